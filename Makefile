@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+ifneq ($(shell command -v uv),)
+CREATE := uv venv --quiet --python '>=3.11' .venv
+INSTALL := uv pip install --quiet --compile-bytecode --python $(BIN)/python
+else
+CREATE := $(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
+	"Sayso needs Python 3.11 or later. Name one: make run PYTHON=python3.11")' && \
+	$(PYTHON) -m venv .venv
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+endif
+
+.PHONY: run test lint
+
+run: .venv/.run
+	@exec $(BIN)/sayso serve --config-dir config $(ARGS)
+
+test: .venv/.dev
+	$(BIN)/pytest -n 3 $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+.venv/.created:
+	@test -x $(BIN)/python || { $(CREATE) || { rm -rf .venv; exit 1; }; }
+	@touch $@
+
+.venv/.run: pyproject.toml constraints.txt | .venv/.created
+	@echo "Installing Sayso into .venv ..."
+	@$(INSTALL) -c constraints.txt -e .
+	@touch $@
+
+.venv/.dev: pyproject.toml constraints.txt | .venv/.created
+	@echo "Installing Sayso and its test tools into .venv ..."
+	@$(INSTALL) -c constraints.txt -e '.[dev]'
+	@touch $@ .venv/.run

@@ -1,0 +1,76 @@
+"""The folders and variables that a process starts with."""
+
+import sys
+import sysconfig
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import platformdirs
+
+from sayso.config.fields import is_web_address
+from sayso.domain.errors import ConfigError
+
+PACKAGE = Path(__file__).resolve().parents[1]
+# A wheel holds web/ inside the package; a checkout has it at the top.
+WEB = PACKAGE / "web" if (PACKAGE / "web").is_dir() else PACKAGE.parents[1] / "web"
+
+
+@dataclass(frozen=True)
+class Environment:
+    data_dir: Path
+    config_dir: Path
+    variables: Mapping[str, str] = field(repr=False)
+
+    @classmethod
+    def find(
+        cls, data_dir: Path | None, config_dir: Path | None, variables: Mapping[str, str]
+    ) -> "Environment":
+        # Never the working directory: a repository must not get to configure the server.
+        data = data_dir or platformdirs.user_data_path("sayso")
+        config = config_dir or platformdirs.user_config_path("sayso")
+        return cls(data.expanduser().resolve(), config.expanduser().resolve(), dict(variables))
+
+    def get(self, name: str) -> str | None:
+        return self.variables.get(name, "").strip() or None
+
+    def secret(self, name: str) -> str | None:
+        """A value that travels in a header. The error never repeats it."""
+        value = self.get(name)
+        if value and not (value.isascii() and value.isprintable()):
+            problem = f"{name} holds a character that cannot be sent in a header"
+            raise ConfigError(problem, "copy the value again, without quotes or line breaks")
+        return value
+
+    @property
+    def model_url(self) -> str | None:
+        url = self.get("ANTHROPIC_BASE_URL")
+        if url and not is_web_address(url):
+            problem = "ANTHROPIC_BASE_URL is not a web address"
+            raise ConfigError(problem, "write it like http://127.0.0.1:11434")
+        # The SDK adds /v1 itself, and many servers' docs print their address with it.
+        return url and url.rstrip("/").removesuffix("/v1")
+
+    @property
+    def database_file(self) -> Path:
+        url = self.get("SAYSO_DATABASE_URL")
+        if url is None:
+            return self.data_dir / "sayso.db"
+        name = url.removeprefix("sqlite:///")
+        if name in (url, "", ":memory:") or "?" in name:
+            problem = "SAYSO_DATABASE_URL does not name a SQLite file"
+            raise ConfigError(problem, "write it like sqlite:////var/lib/sayso/sayso.db")
+        return Path(name).resolve()
+
+    @property
+    def clones_dir(self) -> Path:
+        return self.data_dir / "clones"
+
+    def own_paths(self) -> tuple[Path, ...]:
+        """Sayso's data, config and code. A write to any of them could switch the gate off."""
+        database = [Path(f"{self.database_file}{end}") for end in ("", "-wal", "-shm", ".lock")]
+        in_venv = sys.prefix != sys.base_prefix
+        libraries = Path(sys.prefix if in_venv else sysconfig.get_path("purelib"))
+        linked = list(self.config_dir.glob("*.yaml"))  # these may be links into a dotfiles project
+        paths = (self.data_dir, self.config_dir, *linked, *database, PACKAGE, WEB, libraries)
+        return tuple(path.resolve() for path in paths)

@@ -1,0 +1,46 @@
+"""Building blocks for the operator's files, which people write by hand."""
+
+from typing import Annotated, Any
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BeforeValidator, model_validator
+
+from sayso.domain.settings import to_policy
+from sayso.domain.shapes import Shape, mistake, quoted
+from sayso.domain.verdicts import Policy
+
+
+class Section(Shape):
+    @model_validator(mode="before")
+    @classmethod
+    def _skip_empty_keys(cls, value: Any) -> Any:
+        """A known key whose entries are all commented out keeps its default."""
+        if not isinstance(value, dict):
+            return value
+        return {k: v for k, v in value.items() if v is not None or k not in cls.model_fields}
+
+
+def _policy_in_any_case(value: object) -> Policy:
+    lowered = value.strip().lower() if isinstance(value, str) else value
+    return to_policy(lowered if lowered in list(Policy) else value)
+
+
+def is_web_address(text: str) -> bool:
+    try:
+        parts = urlsplit(text)
+        plain = text.isprintable() and " " not in text
+        return (
+            plain and parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+        )
+    except ValueError:
+        return False
+
+
+def _web_address(text: str) -> str:
+    if not is_web_address(text):
+        raise mistake(f"{quoted(text)} is not a web address", "write it like https://example.com")
+    return text
+
+
+WrittenPolicy = Annotated[Policy, BeforeValidator(_policy_in_any_case)]
+WebAddress = Annotated[str, AfterValidator(_web_address)]

@@ -1,0 +1,57 @@
+"""sayso.yaml."""
+
+from collections.abc import Collection
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from pydantic import Field, field_validator
+
+from sayso.config.document import read_document
+from sayso.config.fields import Section, WebAddress, WrittenPolicy
+from sayso.domain.settings import tool_name_help
+from sayso.domain.shapes import Words, mistake, quoted
+
+
+class ModelConfig(Section):
+    name: Words = "claude-sonnet-5-6"
+    max_tokens: int | None = Field(default=None, ge=1)
+    thinking: bool | None = None
+    prompt_caching: bool | None = None
+    retries: int = Field(default=5, ge=0, le=20)
+
+
+class LimitsConfig(Section):
+    steps: int = Field(default=200, ge=1)
+
+
+class ShellConfig(Section):
+    pass_env: list[Words] = Field(default_factory=list)
+
+
+class GitHubConfig(Section):
+    api_url: WebAddress | None = None
+
+
+class OperatorConfig(Section):
+    model: ModelConfig = Field(default_factory=ModelConfig)
+    tool_policies: dict[str, WrittenPolicy] = Field(default_factory=dict)
+    limits: LimitsConfig = Field(default_factory=LimitsConfig)
+    shell: ShellConfig = Field(default_factory=ShellConfig)
+    github: GitHubConfig = Field(default_factory=GitHubConfig)
+    public_url: WebAddress | None = None
+
+    @field_validator("public_url")
+    @classmethod
+    def _has_no_path(cls, url: str | None) -> str | None:
+        if url and urlsplit(url).path.strip("/"):
+            raise mistake(f"{quoted(url)} has a path", "give Sayso a host name of its own")
+        return url and url.rstrip("/")
+
+
+def load_operator_config(path: Path, tool_names: Collection[str]) -> OperatorConfig:
+    document = read_document(path)
+    config = document.validate(OperatorConfig, document.value)
+    for name in config.tool_policies:
+        if help := tool_name_help(name, tool_names):
+            raise document.error(("tool_policies", name), f"{quoted(name)} is not a tool", help)
+    return config

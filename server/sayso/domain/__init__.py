@@ -1,0 +1,1 @@
+"""The vocabulary: calls, statuses, verdicts and errors."""

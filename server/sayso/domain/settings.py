@@ -1,0 +1,43 @@
+"""A conversation's settings, and the names that a policy can be set for."""
+
+import re
+from collections.abc import Collection
+from typing import Annotated
+
+from pydantic import BeforeValidator, Field
+
+from sayso.domain import limits
+from sayso.domain.errors import suggest
+from sayso.domain.shapes import Shape, Text, mistake, quoted
+from sayso.domain.verdicts import Policy
+
+_MCP_NAME = re.compile(r"mcp__[^*\0]{1,200}__(\*|[^*\0]{1,200})")
+
+
+def to_policy(value: object) -> Policy:
+    if not isinstance(value, str) or value not in list(Policy):
+        raise mistake(f"{quoted(value)} is not a policy", _policy_help(value))
+    return Policy(value)
+
+
+def _policy_help(value: object) -> str:
+    nearest = "did you mean `auto`?" if value == "allow" else suggest(str(value), Policy)
+    return f"use auto, ask or deny; {nearest}" if nearest.endswith("?") else nearest
+
+
+def tool_name_help(name: str, built_in: Collection[str]) -> str | None:
+    """How to mend a name that no tool can have, or None if the name is fine."""
+    if name in built_in or _MCP_NAME.fullmatch(name):
+        return None
+    if name.startswith("mcp_"):
+        return "write `mcp__server__tool` or `mcp__server__*`"
+    return suggest(name, built_in)
+
+
+class Settings(Shape):
+    tool_policies: dict[str, Annotated[Policy, BeforeValidator(to_policy)]] = Field(
+        default_factory=dict, description="auto, ask or deny, by tool name."
+    )
+    instructions: Text = Field(
+        default="", max_length=limits.INSTRUCTIONS_CHARS, description="Joins the system prompt."
+    )

@@ -1,0 +1,90 @@
+"""The states of conversations, runs, calls and approvals."""
+
+from enum import StrEnum
+
+
+class ConversationStatus(StrEnum):
+    IDLE = "idle"
+    RUNNING = "running"
+    WAITING = "waiting"
+
+
+class RunStatus(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    WAITING = "waiting"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+    @property
+    def ended(self) -> bool:
+        return self not in OPEN_RUN
+
+
+class CallStatus(StrEnum):
+    PENDING = "pending"
+    WAITING = "waiting"
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    DENIED = "denied"
+    DECLINED = "declined"
+    CANCELLED = "cancelled"
+    INTERRUPTED = "interrupted"
+
+    @property
+    def ended(self) -> bool:
+        return self not in OPEN_CALL
+
+
+class ApprovalStatus(StrEnum):
+    PENDING = "pending"
+    ALLOWED = "allowed"
+    DECLINED = "declined"
+    CANCELLED = "cancelled"
+    STALE = "stale"
+
+
+class Role(StrEnum):
+    USER = "user"
+    ASSISTANT = "assistant"
+
+
+class Ending(StrEnum):
+    """How a message came to its end."""
+
+    WHOLE = "whole"
+    CUT_OFF = "cut_off"
+    STOPPED = "stopped"
+    REFUSED = "refused"
+
+
+class Decision(StrEnum):
+    """What a line of the audit log records."""
+
+    AUTO = "auto"
+    ASK = "ask"
+    DENY = "deny"
+    INVALID = "invalid"
+    ALLOWED = "allowed"
+    DECLINED = "declined"
+    STALE = "stale"
+    CANCELLED = "cancelled"
+    INTERRUPTED = "interrupted"
+    SETTINGS_CHANGED = "settings_changed"
+
+
+class EventType(StrEnum):
+    """The events that are stored and numbered."""
+
+    RUN = "run"
+    MESSAGE = "message"
+    CALL = "call"
+    APPROVAL = "approval"
+    NOTICE = "notice"
+    CONVERSATION = "conversation"
+
+
+OPEN_RUN = (RunStatus.QUEUED, RunStatus.RUNNING, RunStatus.WAITING)
+OPEN_CALL = (CallStatus.PENDING, CallStatus.WAITING, CallStatus.RUNNING)

@@ -1,0 +1,61 @@
+"""Ids, times, JSON and text."""
+
+import json
+import secrets
+import time
+from datetime import UTC, datetime
+from typing import Any, TypeAlias
+
+import pydantic_core
+
+from sayso.domain import limits
+
+JsonObject: TypeAlias = dict[str, Any]
+"""JSON whose shape belongs to someone else: a model's content block, or a call's arguments."""
+
+
+def new_id(prefix: str) -> str:
+    """An id that sorts by age, so that it can serve as a cursor."""
+    return f"{prefix}_{time.time_ns() // 1000:014x}{secrets.token_hex(5)}"
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+def parse_json(source: str | bytes) -> Any:
+    """Parse whole, finite JSON of bounded depth, or raise ValueError. Nothing is repaired."""
+    too_deep = f"it is nested more than {limits.JSON_DEPTH} levels deep"
+    try:
+        raw = source.encode() if isinstance(source, str) else source
+        value = pydantic_core.from_json(raw, allow_inf_nan=False)
+    except ValueError as error:
+        raise ValueError(too_deep if "recursion" in str(error) else str(error)) from None
+
+    level = [value]
+    for _ in range(limits.JSON_DEPTH):
+        level = [
+            child
+            for item in level
+            if isinstance(item, dict | list)
+            for child in (item.values() if isinstance(item, dict) else item)
+        ]
+    if any(isinstance(item, dict | list) for item in level):
+        raise ValueError(too_deep)
+    json.dumps(value, allow_nan=False)  # 1e999 parses as infinity, which cannot be sent back
+    return value
+
+
+def storable(text: str) -> str:
+    """Replace what a database or an API would refuse: NUL, and half of a surrogate pair."""
+    if not text.isascii():
+        text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return text.replace("\0", "\ufffd")
+
+
+def shorten(text: str, length: int) -> str:
+    return text if len(text) <= length else text[: length - 1] + "…"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,37 @@
+"""What the gate knows of a call, and what it decides."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import PurePosixPath
+
+
+class Policy(StrEnum):
+    AUTO = "auto"
+    ASK = "ask"
+    DENY = "deny"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    policy: Policy
+    reason: str
+    source: str
+    """The file or setting that the deciding rule came from."""
+
+
+@dataclass(frozen=True)
+class Touches:
+    """What one call would act on."""
+
+    writes: tuple[PurePosixPath, ...] = ()
+    """Relative to the project: each path as it was written, and as its links resolve."""
+
+    acts_as: tuple[str, ...] = ()
+    """Other tools whose work this call does, and whose limits therefore hold for it."""
+
+
+@dataclass(frozen=True)
+class Preview:
+    """What a call would do, in Sayso's own words. An approval covers exactly this."""
+
+    facts: dict[str, str]

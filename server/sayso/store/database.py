@@ -1,0 +1,89 @@
+"""Transactions. Each runs whole in a worker thread, which is quicker than an async driver."""
+
+import asyncio
+import json
+import sqlite3
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from sqlalchemy import URL, Connection, Engine, create_engine, event
+from sqlalchemy.exc import OperationalError
+from sqlmodel import Session
+
+from sayso.domain.errors import StorageFailed
+
+T = TypeVar("T")
+
+_READERS = 4
+_LOCK_WAIT_SECONDS = 10
+
+
+def sqlite_engine(file: Path, *, writes: bool) -> Engine:
+    engine = create_engine(
+        URL.create("sqlite", database=str(file)),
+        connect_args={"timeout": _LOCK_WAIT_SECONDS, "isolation_level": None},
+        json_serializer=partial(json.dumps, ensure_ascii=False, separators=(",", ":")),
+        hide_parameters=True,
+    )
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: sqlite3.Connection, _: object) -> None:
+        # FULL, because "this call has started" must survive a power cut.
+        for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON"):
+            connection.execute(f"PRAGMA {pragma}")
+
+    @event.listens_for(engine, "begin")
+    def begin(connection: Connection) -> None:
+        # A writer locks first, so that what it reads cannot change before it commits.
+        connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
+
+    return engine
+
+
+def after_commit(session: Session, callback: Callable[[], None]) -> None:
+    """Call back on the event loop once this transaction has committed, and never if it fails."""
+    session.info.setdefault("after_commit", []).append(callback)
+
+
+class Database:
+    def __init__(self, file: Path) -> None:
+        self._writer = sqlite_engine(file, writes=True)
+        self._reader = sqlite_engine(file, writes=False)
+        self._write_thread = ThreadPoolExecutor(1, "database-write")
+        self._read_threads = ThreadPoolExecutor(_READERS, "database-read")
+
+    async def read(self, work: Callable[[Session], T]) -> T:
+        """Run `work` on one consistent snapshot."""
+        return await self._submit(self._read_threads, self._reader, work)
+
+    async def write(self, work: Callable[[Session], T]) -> T:
+        """Commit all of `work`, or none of it."""
+        return await self._submit(self._write_thread, self._writer, work)
+
+    def close(self) -> None:
+        self._read_threads.shutdown()
+        self._write_thread.shutdown()
+        self._reader.dispose()
+        self._writer.dispose()
+
+    async def _submit(
+        self, threads: ThreadPoolExecutor, engine: Engine, work: Callable[[Session], T]
+    ) -> T:
+        loop = asyncio.get_running_loop()
+
+        def transact() -> T:
+            with Session(engine, expire_on_commit=False) as session:
+                try:
+                    result = work(session)
+                    session.commit()
+                except OperationalError as error:
+                    help = "check that its disk has room and that no other program holds it open"
+                    raise StorageFailed(f"The database failed: {error.orig}.", help) from error
+                for callback in session.info.get("after_commit", ()):
+                    loop.call_soon_threadsafe(callback)
+                return result
+
+        return await loop.run_in_executor(threads, transact)

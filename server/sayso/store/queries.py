@@ -1,0 +1,75 @@
+"""Reads that several parts share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from sqlmodel import Session, SQLModel, col, select
+from sqlmodel.sql.expression import SelectOfScalar
+
+from sayso.domain.errors import Invalid, NotFound
+from sayso.domain.shapes import quoted
+from sayso.domain.statuses import OPEN_CALL, OPEN_RUN
+from sayso.store.tables import Approval, Call, Run
+
+R = TypeVar("R", bound=SQLModel)
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Window:
+    """Which part of a list to read."""
+
+    cursor: str | None = None
+    limit: int = 100
+
+    @property
+    def number(self) -> int:
+        """The cursor, for lists that are ordered by a number."""
+        cursor = self.cursor or "0"
+        if not (cursor.isascii() and cursor.isdigit() and len(cursor) < 18):
+            raise Invalid(f"{quoted(cursor)} is not a cursor", "pass `next` from the last reply")
+        return int(cursor)
+
+
+@dataclass(frozen=True)
+class Page(Generic[T]):
+    items: list[T]
+    next: str | None
+
+
+def page_of(
+    session: Session, query: SelectOfScalar[R], window: Window, cursor_of: Callable[[R], object]
+) -> Page[R]:
+    rows = list(session.exec(query.limit(window.limit + 1)))
+    items = rows[: window.limit]
+    return Page(items, str(cursor_of(items[-1])) if len(rows) > len(items) else None)
+
+
+def require(session: Session, table: type[R], id: str, *, lock: bool = False) -> R:
+    row = session.get(table, id, with_for_update=lock or None)
+    if row is None:
+        raise NotFound(f"There is no {table.__name__.lower()} {quoted(id)}.")
+    return row
+
+
+def open_runs(session: Session, conversation_id: str) -> list[Run]:
+    """The active run first, then those queued behind it."""
+    query = select(Run).where(Run.conversation_id == conversation_id, col(Run.status).in_(OPEN_RUN))
+    return list(session.exec(query.order_by(col(Run.position))))
+
+
+def last_run(session: Session, conversation_id: str) -> Run | None:
+    query = select(Run).where(Run.conversation_id == conversation_id)
+    return session.exec(query.order_by(col(Run.position).desc()).limit(1)).first()
+
+
+def open_calls(session: Session, run_id: str) -> list[Call]:
+    query = select(Call).where(Call.run_id == run_id, col(Call.status).in_(OPEN_CALL))
+    return list(session.exec(query.order_by(col(Call.position))))
+
+
+def approvals_of(session: Session, call_id: str) -> list[Approval]:
+    """Oldest first. A call has several when earlier ones went stale."""
+    query = select(Approval).where(Approval.call_id == call_id)
+    return list(session.exec(query.order_by(col(Approval.position))))

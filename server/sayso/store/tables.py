@@ -1,0 +1,193 @@
+"""The tables. A change here needs a migration, and a test fails until it has one."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Any
+
+from sqlalchemy import JSON, Enum, Index, UniqueConstraint
+from sqlmodel import Field, SQLModel
+
+from sayso.domain.statuses import (
+    ApprovalStatus,
+    CallStatus,
+    ConversationStatus,
+    Decision,
+    Ending,
+    EventType,
+    Role,
+    RunStatus,
+)
+from sayso.domain.values import JsonObject, now
+
+
+def _word(words: type[StrEnum], **options: Any) -> Any:
+    """An enum kept as plain text, so that a new member needs no migration."""
+    kind: Any = Enum(words, native_enum=False, length=24, values_callable=lambda e: [*map(str, e)])
+    return Field(sa_type=kind, **options)
+
+
+def _part_of(table: str, **options: Any) -> Any:
+    return Field(foreign_key=f"{table}.id", ondelete="CASCADE", **options)
+
+
+class Project(SQLModel, table=True):
+    id: str = Field(primary_key=True)
+    name: str
+    path: str = Field(index=True)
+    created_at: datetime = Field(default_factory=now)
+
+
+class Conversation(SQLModel, table=True):
+    id: str = Field(primary_key=True)
+    title: str | None = None
+    project_id: str | None = Field(default=None, foreign_key="project.id", index=True)
+    model: str | None = None
+    settings: JsonObject = Field(default_factory=dict, sa_type=JSON)
+    status: ConversationStatus = _word(ConversationStatus, default="idle", index=True)
+    version: int = 1
+    last_event: int = 0
+    """Numbers the events. A run, message or call takes its first event's number as `position`."""
+    created_at: datetime = Field(default_factory=now)
+    updated_at: datetime = Field(default_factory=now, index=True)
+
+
+class Prompt(SQLModel, table=True):
+    """What comes before the history in a request. Runs share one until it changes."""
+
+    id: str = Field(primary_key=True)
+    conversation_id: str = _part_of("conversation", index=True)
+    position: int
+    """Thinking from before this position was signed for another prompt, and is not sent."""
+    model: str
+    system: str
+    tools: list[JsonObject] = Field(sa_type=JSON)
+
+
+class Run(SQLModel, table=True):
+    __table_args__ = (
+        UniqueConstraint("conversation_id", "position"),
+        UniqueConstraint("conversation_id", "idempotency_key"),
+    )
+
+    id: str = Field(primary_key=True)
+    conversation_id: str = _part_of("conversation")
+    position: int
+    status: RunStatus = _word(RunStatus)
+    input: str | None = None
+    """The user's message, which enters the history when the run starts. A retry has none."""
+    idempotency_key: str | None = None
+    prompt_id: str | None = None
+    settings: JsonObject = Field(default_factory=dict, sa_type=JSON)
+    stopped_by: str | None = None
+    steps: int = 0
+    error: str | None = None
+    error_code: str | None = None
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_input_tokens: int = 0
+    cache_creation_input_tokens: int = 0
+    created_at: datetime = Field(default_factory=now)
+    ended_at: datetime | None = None
+
+
+class Message(SQLModel, table=True):
+    """Never changed once stored. The results of its calls are in `Call`."""
+
+    __table_args__ = (UniqueConstraint("conversation_id", "position"),)
+
+    id: str = Field(primary_key=True)
+    conversation_id: str = _part_of("conversation")
+    run_id: str = _part_of("run", index=True)
+    position: int
+    role: Role = _word(Role)
+    content: list[JsonObject] = Field(sa_type=JSON)
+    ending: Ending = _word(Ending)
+    created_at: datetime = Field(default_factory=now)
+
+    @property
+    def text(self) -> str:
+        return "\n\n".join(block["text"] for block in self.content if block["type"] == "text")
+
+    @property
+    def thinking(self) -> str:
+        thoughts = (block["thinking"] for block in self.content if block["type"] == "thinking")
+        return "\n\n".join(filter(None, thoughts))
+
+
+class Call(SQLModel, table=True):
+    __table_args__ = (
+        UniqueConstraint("conversation_id", "position"),
+        UniqueConstraint("conversation_id", "tool_use_id"),
+    )
+
+    id: str = Field(primary_key=True)
+    conversation_id: str = _part_of("conversation")
+    run_id: str = _part_of("run", index=True)
+    position: int
+    tool_use_id: str
+    """The id that the model knows the call by."""
+    tool: str
+    arguments: JsonObject = Field(sa_type=JSON)
+    status: CallStatus = _word(CallStatus)
+    result: str | None = None
+    printed: str | None = None
+    """The end of a running call's output, kept in case the server dies."""
+
+
+class Approval(SQLModel, table=True):
+    __table_args__ = (Index("ix_approval_status_id", "status", "id"),)
+
+    id: str = Field(primary_key=True)
+    conversation_id: str = _part_of("conversation", index=True)
+    run_id: str = _part_of("run", index=True)
+    call_id: str = _part_of("call", index=True)
+    position: int
+    tool: str
+    arguments: JsonObject = Field(sa_type=JSON)
+    status: ApprovalStatus = _word(ApprovalStatus)
+    reason: str
+    preview: JsonObject | None = Field(default=None, sa_type=JSON)
+    note: str | None = None
+    answered_by: str | None = None
+    answered_at: datetime | None = None
+    created_at: datetime = Field(default_factory=now)
+
+
+class Event(SQLModel, table=True):
+    """Names what changed and the state that it reached. The rest is read from its own row."""
+
+    conversation_id: str = _part_of("conversation", primary_key=True)
+    number: int = Field(primary_key=True)
+    type: EventType = _word(EventType)
+    subject_id: str
+    detail: str
+    """The subject's new status, or the text of a notice."""
+
+
+class AuditEntry(SQLModel, table=True):
+    """Only ever added to. It has no foreign keys, so it outlives its conversation."""
+
+    __tablename__ = "audit"
+
+    id: int | None = Field(default=None, primary_key=True)
+    at: datetime = Field(default_factory=now)
+    conversation_id: str = Field(index=True)
+    run_id: str | None = None
+    call_id: str | None = None
+    tool: str | None = None
+    arguments: JsonObject = Field(sa_type=JSON)
+    decision: Decision = _word(Decision)
+    reason: str
+    source: str | None = None
+    actor: str | None = None
+
+
+class Token(SQLModel, table=True):
+    """A client's token or a browser's session, by its SHA-256."""
+
+    digest: str = Field(primary_key=True)
+    name: str
+    is_session: bool
+    parent: str | None = None
+    """The digest of the token that opened this session. The session ends when that token does."""
+    created_at: datetime = Field(default_factory=now)
