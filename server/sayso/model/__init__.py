@@ -1,0 +1,1 @@
+"""The Messages API client and the demo model."""

@@ -1,0 +1,43 @@
+"""A stand-in for trying Sayso with no model. It follows three fixed patterns."""
+
+from sayso.domain.values import JsonObject, new_id
+from sayso.model.protocol import Listener, Reply, Request
+
+NAME = "demo"
+
+_HELP = """\
+I am the demo model, **not a language model**. In a code project I turn three kinds of message \
+into real tool calls:
+
+- `run <command>` calls `bash`, for example `run git status`
+- `read <path>` calls `read_file`, for example `read README.md`
+- `push` calls `git_push`"""
+
+
+class DemoModel:
+    async def reply(self, request: Request, listener: Listener) -> Reply:
+        last = request.messages[-1]["content"][-1]
+        if last["type"] == "tool_result":
+            failed = last.get("is_error")
+            text = "The call did not succeed." if failed else "The call succeeded."
+            text += " Open it above to see its result."
+        elif call := _call_for(last["text"]):
+            return Reply([call], "tool_use")
+        else:
+            text = _HELP
+        listener("text", text)
+        return Reply([{"type": "text", "text": text}], "end_turn")
+
+
+def _call_for(text: str) -> JsonObject | None:
+    word, *rest = text.strip().split(maxsplit=1)
+    match word.lower(), rest:
+        case "run", [command]:
+            tool, arguments = "bash", {"command": command}
+        case "read", [path]:
+            tool, arguments = "read_file", {"path": path}
+        case "push", []:
+            tool, arguments = "git_push", {}
+        case _:
+            return None
+    return {"type": "tool_use", "id": new_id("toolu"), "name": tool, "input": arguments}

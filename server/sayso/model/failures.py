@@ -1,0 +1,64 @@
+"""Puts the Messages API's errors into plain words."""
+
+import math
+
+import anthropic
+
+from sayso.domain.errors import RunFailed
+from sayso.domain.values import shorten, storable
+from sayso.model.protocol import ModelBusy
+
+# An error in mid-stream arrives under status 200, so its type is all that there is to go by.
+_STATUS_OF_TYPE = {
+    "invalid_request_error": 400,
+    "authentication_error": 401,
+    "billing_error": 402,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "rate_limit_error": 429,
+    "overloaded_error": 529,
+}
+
+
+def explain(error: anthropic.APIStatusError, model: str, key: str | None) -> RunFailed:
+    status = error.status_code
+    if status == 200:
+        status = _STATUS_OF_TYPE.get(str(error.type), 500)
+
+    said = str(error.api_message or error.message)
+    if key:
+        said = said.replace(key, "[the key]")  # gateways like to quote it back
+    said = f'It said: "{shorten(storable(said), 500)}"'
+
+    match status:
+        case 401:
+            help = "set ANTHROPIC_API_KEY to a valid key, restart Sayso, and retry"
+            problem = f"The model's server did not accept the API key. {said}"
+            return RunFailed(problem, help, code="model_key_refused")
+        case 402 | 403:
+            help = "check the account's credit and its access to this model, then retry"
+            problem = f"The model's server refused this account. {said}"
+        case 404:
+            help = "check the model's name (SAYSO_MODEL) and ANTHROPIC_BASE_URL, then retry"
+            problem = f"The model's server does not know `{model}`, or this address. {said}"
+        case 400 | 413 if status == 413 or "too long" in said or "context" in said:
+            help = "start a new conversation, or choose a model with a larger context window"
+            problem = f"The conversation is too long for the model. {said}"
+        case 429:
+            return ModelBusy("The model's rate limit was reached.", said, _wait(error))
+        case 503 | 529:
+            return ModelBusy("The model is overloaded.", said, _wait(error))
+        case _ if status in (408, 409) or status >= 500:
+            return ModelBusy(f"The model's server failed with status {status}.", said, _wait(error))
+        case _:
+            help = "check the `model` settings in sayso.yaml against what this server accepts"
+            problem = f"The model's server refused the request. {said}"
+    return RunFailed(problem, help, code="model_refused")
+
+
+def _wait(error: anthropic.APIStatusError) -> float | None:
+    try:
+        seconds = float(error.response.headers.get("retry-after", ""))
+    except ValueError:
+        return None
+    return max(seconds, 0) if math.isfinite(seconds) else None

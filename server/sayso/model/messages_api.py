@@ -1,0 +1,119 @@
+"""A model behind the Messages API: Anthropic's, a gateway's or a local server's."""
+
+import logging
+import re
+from collections.abc import Callable
+from enum import Enum
+from typing import Any
+
+import anthropic
+import httpx2
+
+from sayso.config.operator import ModelConfig
+from sayso.domain.errors import RunFailed
+from sayso.model.assembly import Assembly
+from sayso.model.failures import explain
+from sayso.model.protocol import Listener, ModelBusy, Reply, Request
+
+log = logging.getLogger(__name__)
+
+HOSTED_URL = "https://api.anthropic.com"
+_CACHED = {"cache_control": {"type": "ephemeral"}}
+_BEFORE_ADAPTIVE_THINKING = re.compile(r"claude-3|-4-[0-5]\b|-4-2025")
+
+
+class Extra(Enum):
+    """An option that not every server accepts. The value matches a refusal that names it."""
+
+    THINKING = r"adaptive|thinking(?![\s`]*(or|block))"
+    CACHING = r"cache_control|caching"
+
+
+class MessagesApi:
+    def __init__(self, url: str | None, key: str | None, config: Callable[[], ModelConfig]) -> None:
+        self._key = key
+        self._config = config
+        self._refused: set[tuple[str, Extra]] = set()
+        # A stand-in key keeps the SDK from finding one on disk and sending it to another server.
+        # Retries are the run's to make, because it shows them to the user.
+        self._client = anthropic.AsyncAnthropic(
+            base_url=url or HOSTED_URL, api_key=key or "no-key", max_retries=0
+        )
+
+    async def reply(self, request: Request, listener: Listener) -> Reply:
+        while True:
+            extras = self._extras(request.model)
+            try:
+                return await self._stream(request, extras, listener)
+            except anthropic.APIStatusError as error:
+                if not self._learn_from(error, request.model, extras):
+                    raise explain(error, request.model, self._key) from None
+            except (anthropic.APIConnectionError, httpx2.HTTPError) as error:
+                place = self._client.base_url.netloc.decode()
+                cause = error.__cause__ or error
+                help = f"check that it is up and that ANTHROPIC_BASE_URL is right ({cause!r})"
+                raise ModelBusy(f"The connection to the model at {place} failed.", help) from None
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    def _extras(self, model: str) -> set[Extra]:
+        """Claude gets them unless its server has refused them. The operator has the last word."""
+        config = self._config()
+        is_claude = "claude" in model.lower()
+        thinks = is_claude and not _BEFORE_ADAPTIVE_THINKING.search(model)
+        choices = (
+            (Extra.THINKING, config.thinking, thinks),
+            (Extra.CACHING, config.prompt_caching, is_claude),
+        )
+        return {
+            extra
+            for extra, chosen, likely in choices
+            if (likely if chosen is None else chosen) and (model, extra) not in self._refused
+        }
+
+    def _learn_from(self, error: anthropic.APIStatusError, model: str, sent: set[Extra]) -> bool:
+        if error.status_code not in (400, 422):
+            return False
+        refused = {extra for extra in sent if re.search(extra.value, error.message)}
+        for extra in refused:
+            log.info("The server of %s does not accept %s.", model, extra.name.lower())
+            self._refused.add((model, extra))
+        return bool(refused)
+
+    async def _stream(self, request: Request, extras: set[Extra], listener: Listener) -> Reply:
+        assembly = Assembly(listener)
+        stream = await self._client.messages.create(stream=True, **self._body(request, extras))
+        async with stream:
+            if "text/html" in stream.response.headers.get("content-type", ""):
+                problem = "The model's address answered with a web page, not the Messages API."
+                raise RunFailed(problem, "check ANTHROPIC_BASE_URL", code="model_refused")
+            try:
+                async for event in stream:
+                    assembly.add(event.to_dict(warnings=False))
+                return assembly.finish()
+            except (ValueError, KeyError, TypeError, AttributeError) as error:
+                problem = "The model's server sent a reply that could not be read."
+                raise ModelBusy(
+                    problem, f"check that it speaks the Messages API ({error!r})"
+                ) from None
+
+    def _body(self, request: Request, extras: set[Extra]) -> dict[str, Any]:
+        usual_limit = 32_000 if "claude" in request.model.lower() else 8_192
+        body: dict[str, Any] = {
+            "model": request.model,
+            "max_tokens": self._config().max_tokens or usual_limit,
+            "system": [{"type": "text", "text": request.system}],
+            "messages": request.messages,
+        }
+        if request.tools:
+            body["tools"] = request.tools
+        if Extra.THINKING in extras:
+            body["thinking"] = {"type": "adaptive", "display": "summarized"}
+        if Extra.CACHING in extras:
+            # Marks on blocks pass through more gateways than the top-level switch does.
+            *earlier, last = request.messages
+            marked = [*last["content"][:-1], last["content"][-1] | _CACHED]
+            body["messages"] = [*earlier, {**last, "content": marked}]
+            body["system"][0] |= _CACHED
+        return body

@@ -1,0 +1,50 @@
+"""What the run loop asks of a model, and what it gets back."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+from sayso.domain.errors import RunFailed
+from sayso.domain.values import JsonObject
+
+Listener = Callable[[Literal["text", "thinking"], str], None]
+
+
+@dataclass(frozen=True)
+class Request:
+    model: str
+    system: str
+    tools: Sequence[JsonObject]
+    messages: Sequence[JsonObject]
+
+
+@dataclass(frozen=True)
+class Usage:
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_input_tokens: int = 0
+    cache_creation_input_tokens: int = 0
+
+
+@dataclass(frozen=True)
+class Reply:
+    content: list[JsonObject]
+    stop_reason: str
+    usage: Usage = field(default_factory=Usage)
+    unreadable: Mapping[int, str] = field(default_factory=dict)
+    """Why a call's arguments could not be read, by the call's index in `content`."""
+
+
+class ModelBusy(RunFailed):
+    """A failure that may pass, so the same request is worth sending again."""
+
+    code = "model_unavailable"
+
+    def __init__(self, problem: str, help: str | None = None, wait: float | None = None) -> None:
+        super().__init__(problem, help)
+        self.wait = wait
+
+
+class Model(Protocol):
+    async def reply(self, request: Request, listener: Listener) -> Reply:
+        """Make one attempt, passing text to `listener` as it arrives."""

@@ -1,0 +1,127 @@
+"""What a tool declares, and what it is given."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, Generic, Protocol, TypeVar
+
+from pydantic import ValidationError
+from pydantic.json_schema import GenerateJsonSchema
+
+from sayso.config.environment import Environment
+from sayso.config.operator import OperatorConfig
+from sayso.domain.errors import SaysoError
+from sayso.domain.shapes import Shape, flaws_in
+from sayso.domain.values import JsonObject
+from sayso.domain.verdicts import Policy, Preview, Touches, Verdict
+from sayso.policy.decide import Subject, built_in_default
+from sayso.tools.workspace import Workspace
+
+A = TypeVar("A")
+S = TypeVar("S", bound=Shape)
+
+
+class ToolFailed(SaysoError):
+    """The call could not do its work. The model is told why, and the run goes on."""
+
+    code = "tool_failed"
+
+
+class BadArguments(ToolFailed):
+    code = "bad_arguments"
+
+
+@dataclass(frozen=True)
+class Result:
+    text: str
+    is_error: bool = False
+
+
+class Context(Protocol):
+    """All that a tool can reach."""
+
+    @property
+    def workspace(self) -> Workspace: ...
+
+    @property
+    def config(self) -> OperatorConfig: ...
+
+    @property
+    def environment(self) -> Environment: ...
+
+    def print(self, text: str) -> None:
+        """Show output while the call runs."""
+
+
+class Tool(ABC, Generic[A]):
+    name: str
+    description: str
+    policy: Policy
+    needs_project = False
+    repeatable = False
+    """Whether a call that a crash cut off may run again."""
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (self.name,)
+
+    @property
+    def default(self) -> Verdict:
+        return built_in_default(self.name, self.policy)
+
+    @property
+    def subject(self) -> Subject:
+        """The tool as a whole, before there is a call to look at."""
+        return Subject(self.names, self.default)
+
+    @abstractmethod
+    def schema(self) -> JsonObject: ...
+
+    @abstractmethod
+    def parse(self, arguments: JsonObject) -> A:
+        """Return checked arguments, or raise BadArguments."""
+
+    def definition(self) -> JsonObject:
+        return {"name": self.name, "description": self.description, "input_schema": self.schema()}
+
+    async def touches(self, arguments: A, context: Context) -> Touches:
+        """Raises Forbidden for a call that no answer could allow."""
+        return Touches()
+
+    async def preview(self, arguments: A, context: Context) -> Preview | None:
+        return None
+
+    @abstractmethod
+    async def run(self, arguments: A, context: Context) -> Result: ...
+
+
+class _LeanSchema(GenerateJsonSchema):
+    """Leaves out what costs tokens and confuses small models: titles, and null as a choice."""
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+    def nullable_schema(self, schema: Any) -> JsonObject:
+        return self.generate_inner(schema["schema"])
+
+    def default_schema(self, schema: Any) -> JsonObject:
+        described = super().default_schema(schema)
+        return {key: value for key, value in described.items() if value is not None}
+
+
+class BuiltIn(Tool[S]):
+    """A tool whose arguments are described by a Shape."""
+
+    shape: type[S]
+
+    def schema(self) -> JsonObject:
+        schema = self.shape.model_json_schema(schema_generator=_LeanSchema)
+        return {key: value for key, value in schema.items() if key != "title"}
+
+    def parse(self, arguments: JsonObject) -> S:
+        # Models often send null for an argument that they mean to leave out.
+        given = {key: value for key, value in arguments.items() if value is not None}
+        try:
+            return self.shape.model_validate(given)
+        except ValidationError as error:
+            flaws = [f"{flaw.located} ({flaw.help})" for flaw in flaws_in(error)[:5]]
+            raise BadArguments(f"Invalid arguments for `{self.name}`: {'; '.join(flaws)}") from None

@@ -1,0 +1,179 @@
+"""list_files and grep."""
+
+import asyncio
+import re
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TypeVar
+
+import regex
+from pathspec import GitIgnoreSpec
+from pydantic import Field
+
+from sayso.domain import limits
+from sayso.domain.shapes import Shape, Text, quoted
+from sayso.domain.values import counted, shorten
+from sayso.domain.verdicts import Policy, Touches
+from sayso.tools.base import BuiltIn, Context, Result, ToolFailed
+from sayso.tools.listing import files_under
+from sayso.tools.text import decode, lines_of, read_bytes
+from sayso.tools.threads import until_cancelled
+
+_MOST_FILES = 500
+_MOST_LINES = 500
+_LINE_CHARS = 400
+_SEARCH_SECONDS = 30
+
+
+class ListArguments(Shape):
+    path: Text = Field(default=".", max_length=4096, description="Relative to the project's root.")
+    glob: Text | None = Field(default=None, max_length=200, description="Such as *.py or src/**.")
+
+
+class GrepArguments(ListArguments):
+    pattern: str = Field(min_length=1, max_length=2_000, description="(?i) ignores case.")
+    context: int = Field(default=0, ge=0, le=50, description="Lines to show around each match.")
+
+
+L = TypeVar("L", bound=ListArguments)
+
+
+class _Finder(BuiltIn[L]):
+    policy = Policy.AUTO
+    needs_project = True
+    repeatable = True
+
+    async def touches(self, arguments: L, context: Context) -> Touches:
+        context.workspace.resolve(arguments.path)
+        return Touches()
+
+    async def find(self, arguments: L, context: Context) -> tuple[str, list[str]]:
+        """A prefix from the project's root, and the chosen files under it."""
+        workspace = context.workspace
+        start = workspace.resolve(arguments.path)
+        if not start.exists():
+            raise ToolFailed(f"{quoted(arguments.path)} does not exist.")
+        if not start.is_dir():
+            return "", [str(workspace.relative(start))]
+
+        prefix = "" if start == workspace.root else f"{workspace.relative(start)}/"
+        names = await files_under(start, workspace, context.environment.variables)
+        if arguments.glob:
+            names = await asyncio.to_thread(_matching, arguments.glob, prefix, names)
+        return prefix, names
+
+
+def _matching(glob: str, prefix: str, names: list[str]) -> list[str]:
+    # Each star multiplies the work of a failing match.
+    if len(re.findall(r"\*+", glob)) > 5 or glob.count(",") > 20 or glob.count("{") > 2:
+        raise ToolFailed("The glob is too intricate.", "use at most 5 stars and 2 pairs of braces")
+    patterns = list(_expand_braces(glob.removeprefix("./")))
+    try:
+        spec = GitIgnoreSpec.from_lines(["*", *patterns] if glob.startswith("!") else patterns)
+    except (ValueError, re.error) as error:
+        raise ToolFailed(f"The glob is not valid: {error}") from None
+    # A glob with folders in it is written as often from the project's root as from `path`.
+    from_root = prefix and glob.startswith(prefix)
+    return [name for name in names if spec.match_file(prefix + name if from_root else name)]
+
+
+def _expand_braces(glob: str) -> Iterator[str]:
+    if not (group := re.search(r"\{([^{}]*,[^{}]*)\}", glob)):
+        yield glob
+        return
+    for choice in group[1].split(","):
+        yield from _expand_braces(glob[: group.start()] + choice + glob[group.end() :])
+
+
+class ListFiles(_Finder[ListArguments]):
+    name = "list_files"
+    description = "List the files under a folder, at any depth, leaving out what git ignores."
+    shape = ListArguments
+
+    async def run(self, arguments: ListArguments, context: Context) -> Result:
+        prefix, names = await self.find(arguments, context)
+        if len(names) <= _MOST_FILES:
+            return Result("\n".join(prefix + name for name in names) or "[No files.]")
+
+        # An overview says more about a large tree than its first few hundred files do.
+        folders = Counter(name.partition("/")[0] for name in names if "/" in name)
+        entries = [f"{prefix}{name}/ ({counted(n, 'file')})" for name, n in folders.items()]
+        entries += [prefix + name for name in names if "/" not in name]
+        note = f"[{len(names):,} files are too many to list. Narrow `path` or `glob`.]"
+        return Result("\n".join([*entries[:_MOST_FILES], note]))
+
+
+class Grep(_Finder[GrepArguments]):
+    name = "grep"
+    description = "Find lines that match a regular expression, leaving out what git ignores."
+    shape = GrepArguments
+
+    async def run(self, arguments: GrepArguments, context: Context) -> Result:
+        pattern = _compile(arguments.pattern)
+        prefix, names = await self.find(arguments, context)
+        search = _Search(pattern, arguments.context, context.workspace.root)
+        paths = [prefix + name for name in names]
+        return Result(await until_cancelled(lambda unwanted: search.through(paths, unwanted)))
+
+
+def _compile(source: str) -> "regex.Pattern[str]":
+    # The engine unrolls counted repeats, so nested ones can use up all memory before any timeout.
+    size = 1
+    for count in re.findall(r"\{(\d+)", source):
+        size *= max(int(count), 1)
+    if size > 1_000_000:
+        raise ToolFailed("The pattern's repeat counts are too large.", "use + or * instead")
+    try:
+        return regex.compile(source, regex.MULTILINE)
+    except (regex.error, RecursionError) as error:
+        raise ToolFailed(f"The pattern is not a valid regular expression: {error}") from None
+
+
+class _Search:
+    def __init__(self, pattern: "regex.Pattern[str]", around: int, root: Path) -> None:
+        self._pattern = pattern
+        self._around = around
+        self._root = root
+        self._deadline = time.monotonic() + _SEARCH_SECONDS
+
+    def through(self, paths: list[str], unwanted: threading.Event) -> str:
+        found: list[str] = []
+        room = limits.RESULT_CHARS - 200
+        try:
+            for path in paths:
+                if unwanted.is_set():
+                    break
+                for line in self._lines_in(path):
+                    room -= len(line) + 1
+                    if len(found) == _MOST_LINES or room < 0:
+                        return "\n".join([*found, "[There are more matches. Narrow the search.]"])
+                    found.append(line)
+        except TimeoutError:
+            problem = f"The search was stopped after {_SEARCH_SECONDS} s."
+            help = "narrow it, or simplify the pattern"
+            raise ToolFailed("\n".join([*found, problem]), help) from None
+        return "\n".join(found) or "[No matches.]"
+
+    def _lines_in(self, path: str) -> Iterator[str]:
+        try:
+            text = decode(read_bytes(f"{self._root}/{path}")).text.replace("\r\n", "\n")
+        except (OSError, ToolFailed):
+            return  # a link, a binary or an unreadable file
+        if not self._matches(text):
+            return
+
+        lines = lines_of(text)
+        hits = {index for index, line in enumerate(lines) if self._matches(line)}
+        near = {i for hit in hits for i in range(hit - self._around, hit + self._around + 1)}
+        for index in sorted(near.intersection(range(len(lines)))):
+            mark = ":" if index in hits else "-"
+            yield f"{path}{mark}{index + 1}{mark}{shorten(lines[index], _LINE_CHARS)}"
+
+    def _matches(self, text: str) -> bool:
+        left = self._deadline - time.monotonic()
+        if left <= 0:
+            raise TimeoutError
+        return self._pattern.search(text, timeout=left, concurrent=True) is not None

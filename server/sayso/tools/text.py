@@ -1,0 +1,117 @@
+"""Text files, read and written without changing their encoding, line ends or mode."""
+
+import codecs
+import contextlib
+import os
+import re
+import secrets
+import stat
+from dataclasses import dataclass
+from pathlib import Path
+
+import charset_normalizer
+
+from sayso.tools.base import ToolFailed
+
+MOST_BYTES = 20 * 1024 * 1024
+
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32-le"),
+    (codecs.BOM_UTF32_BE, "utf-32-be"),
+    (codecs.BOM_UTF8, "utf-8"),
+    (codecs.BOM_UTF16_LE, "utf-16-le"),
+    (codecs.BOM_UTF16_BE, "utf-16-be"),
+)
+_LEGACY = ["cp1252", "cp1250", "cp1251", "cp932", "gb18030", "cp949", "big5", "euc_jp"]
+
+
+class NotText(ToolFailed):
+    """A binary file, or one too large to treat as text."""
+
+
+@dataclass(frozen=True)
+class TextFile:
+    text: str = ""
+    encoding: str = "utf-8"
+    mark: bytes = b""
+
+    def with_own_line_ends(self, text: str) -> str:
+        """`text`, with the line end that most of this file's lines have."""
+        crlf, lf = self.text.count("\r\n"), self.text.count("\n")
+        if not lf:
+            return text
+        return re.sub(r"\r?\n", "\r\n" if crlf * 2 > lf else "\n", text)
+
+    def encode(self, text: str) -> bytes:
+        try:
+            return self.mark + text.removeprefix("\ufeff" if self.mark else "").encode(
+                self.encoding
+            )
+        except UnicodeEncodeError as error:
+            problem = f"The file is in {self.encoding}, which has no `{error.object[error.start]}`."
+            raise ToolFailed(problem, "use an escape, or convert the file first") from None
+
+
+def read_bytes(path: Path | str) -> bytes:
+    # Without O_NONBLOCK, opening a named pipe would wait for ever.
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+    try:
+        status = os.fstat(descriptor)
+        if stat.S_ISDIR(status.st_mode):
+            raise ToolFailed("That is a folder.", "use list_files")
+        if not stat.S_ISREG(status.st_mode):
+            raise ToolFailed("That is not a regular file.")
+        if status.st_size > MOST_BYTES:
+            raise NotText(f"The file is over {MOST_BYTES >> 20} MB.", "use bash for a part of it")
+        with open(descriptor, "rb", buffering=0, closefd=False) as file:
+            return file.readall()
+    finally:
+        os.close(descriptor)
+
+
+def decode(data: bytes) -> TextFile:
+    for mark, encoding in _MARKS:
+        if data.startswith(mark):
+            with contextlib.suppress(UnicodeDecodeError):
+                return TextFile(data[len(mark) :].decode(encoding), encoding, mark)
+    if b"\0" in data:
+        raise NotText("The file is binary.")
+    with contextlib.suppress(UnicodeDecodeError):
+        return TextFile(data.decode())
+
+    # A guess must give the same bytes back. Then a wrong one can garble the view, not the file.
+    guesses = charset_normalizer.from_bytes(data, cp_isolation=_LEGACY)
+    western = [g for g in guesses if "cp1252" in g.could_be_from_charset and g.chaos < 0.1]
+    for encoding in ["cp1252"] if western else [guess.encoding for guess in guesses]:
+        with contextlib.suppress(UnicodeError):
+            if (text := data.decode(encoding)).encode(encoding) == data:
+                return TextFile(text, encoding)
+    return TextFile(data.decode("latin-1"), "latin-1")
+
+
+def lines_of(text: str) -> list[str]:
+    """Lines as editors and grep count them; str.splitlines also breaks at form feeds."""
+    return text.replace("\r\n", "\n").removesuffix("\n").split("\n") if text else []
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    """A reader, or a crash, finds either the old file or the new one."""
+    before = path.stat() if path.exists() else None
+    if before and not os.access(path, os.W_OK):
+        raise ToolFailed("The file is read-only.")
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".sayso-{secrets.token_hex(6)}.tmp")
+    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if before else 0o666)
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(data)
+            file.flush()
+            if before:
+                with contextlib.suppress(PermissionError):
+                    os.fchown(descriptor, before.st_uid, before.st_gid)
+                os.fchmod(descriptor, stat.S_IMODE(before.st_mode))
+            os.fsync(descriptor)
+        os.replace(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)
