@@ -1,0 +1,1 @@
+"""What happens in a conversation, as a stream."""

@@ -1,0 +1,42 @@
+"""Reads numbered events back, each with the row that it is about."""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from sqlmodel import Session, col, select
+
+from sayso.domain.statuses import CallStatus, EventType
+from sayso.store.queries import require
+from sayso.store.tables import Approval, Call, Conversation, Event, Message, Run
+
+Subject: TypeAlias = Run | Message | Call | Approval | Conversation
+
+BATCH = 200
+_TABLES: dict[EventType, type[Subject]] = {
+    EventType.RUN: Run,
+    EventType.NOTICE: Run,
+    EventType.MESSAGE: Message,
+    EventType.CALL: Call,
+    EventType.APPROVAL: Approval,
+    EventType.CONVERSATION: Conversation,
+}
+
+
+@dataclass(frozen=True)
+class Stored:
+    event: Event
+    subject: Subject
+    """As it is now, which may be later than the event."""
+
+    @property
+    def finished_id(self) -> str | None:
+        """The message or call that this event completes."""
+        call_ended = self.event.type is EventType.CALL and CallStatus(self.event.detail).ended
+        return self.subject.id if call_ended or self.event.type is EventType.MESSAGE else None
+
+
+def events_after(session: Session, conversation_id: str, number: int) -> list[Stored]:
+    require(session, Conversation, conversation_id)
+    query = select(Event).where(Event.conversation_id == conversation_id, Event.number > number)
+    events = session.exec(query.order_by(col(Event.number)).limit(BATCH)).all()
+    return [Stored(e, require(session, _TABLES[e.type], e.subject_id)) for e in events]

@@ -1,0 +1,1 @@
+"""The folders that code tools work in."""

@@ -1,0 +1,90 @@
+"""Adds, lists and removes projects."""
+
+import os
+import shutil
+from pathlib import Path
+
+from sqlmodel import Session, col, select
+
+from sayso.config.environment import Environment
+from sayso.domain.errors import Conflict, Invalid
+from sayso.domain.shapes import quoted
+from sayso.domain.values import new_id
+from sayso.store.database import Database
+from sayso.store.queries import Page, Window, page_of, require
+from sayso.store.tables import Conversation, Project
+from sayso.tools.base import ToolFailed
+from sayso.tools.repository import Git, advice
+from sayso.tools.workspace import Workspace
+
+_CLONE_SECONDS = 600
+
+
+class Projects:
+    def __init__(self, database: Database, environment: Environment) -> None:
+        self._database = database
+        self._environment = environment
+
+    async def add_folder(self, name: str | None, path: str) -> Project:
+        folder = self._folder(path)
+        return await self._save(
+            Project(id=new_id("proj"), name=name or folder.name, path=str(folder))
+        )
+
+    async def ensure_folder(self, path: Path) -> Project:
+        folder = str(self._folder(str(path.absolute())))
+        query = select(Project).where(Project.path == folder)
+        known = await self._database.read(lambda session: session.exec(query).first())
+        return known or await self.add_folder(None, folder)
+
+    async def clone(self, name: str | None, url: str) -> Project:
+        id, clones = new_id("proj"), self._environment.clones_dir
+        clones.mkdir(mode=0o700, parents=True, exist_ok=True)
+        git = Git(clones, self._environment.variables)
+        try:
+            outcome = await git.run("clone", "--quiet", "--", url, id, seconds=_CLONE_SECONDS)
+            if outcome.code:
+                raise ToolFailed(outcome.errors, advice(outcome.errors) or "check the address")
+        except ToolFailed as error:
+            shutil.rmtree(clones / id, ignore_errors=True)
+            problem = f"The repository could not be cloned: {error.problem}"
+            raise Invalid(problem, error.help, code="clone_failed") from None
+        name = name or url.rstrip("/").rpartition("/")[2].removesuffix(".git")
+        return await self._save(Project(id=id, name=name, path=str(clones / id)))
+
+    async def get(self, id: str) -> Project:
+        return await self._database.read(lambda session: require(session, Project, id))
+
+    async def page(self, window: Window) -> Page[Project]:
+        query = select(Project).where(col(Project.id) > (window.cursor or ""))
+        query = query.order_by(col(Project.id))
+        return await self._database.read(lambda s: page_of(s, query, window, lambda row: row.id))
+
+    async def remove(self, id: str) -> None:
+        """Forget a project. Its files stay, a clone's too, since they may hold unpushed work."""
+
+        def forget(session: Session) -> None:
+            project = require(session, Project, id)
+            if session.exec(select(Conversation).where(Conversation.project_id == id)).first():
+                problem = f"The project {quoted(project.name)} still has conversations."
+                raise Conflict(problem, "delete them first", code="project_in_use")
+            session.delete(project)
+
+        await self._database.write(forget)
+
+    async def _save(self, project: Project) -> Project:
+        await self._database.write(lambda session: session.add(project))
+        return project
+
+    def _folder(self, path: str) -> Path:
+        written = os.path.expanduser(path)
+        if not os.path.isabs(written):
+            raise Invalid(f"{quoted(path)} is not a full path.", "start it with / or ~/")
+        folder = Path(os.path.realpath(written))
+        if not os.path.isdir(folder):
+            help = "give a folder on the machine that Sayso runs on"
+            raise Invalid(f"{quoted(path)} is not a folder.", help)
+        if Workspace.at(folder, self._environment).hides(str(folder)):
+            problem = f"{quoted(path)} is part of Sayso's own data, config or code."
+            raise Invalid(problem, "choose another folder")
+        return folder

@@ -1,0 +1,1 @@
+"""The loop, the gate, approvals and dispatch."""

@@ -1,0 +1,54 @@
+"""A run while it is being advanced. All of it can be rebuilt from the rows."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from sayso.domain.errors import SaysoError
+from sayso.domain.settings import Settings
+from sayso.domain.statuses import RunStatus
+from sayso.domain.values import storable
+from sayso.runs.history import History
+from sayso.runs.ledger import Change, Ledger
+from sayso.store.queries import require
+from sayso.store.tables import Call, Prompt, Run
+from sayso.tools.workspace import Workspace
+
+T = TypeVar("T")
+
+
+@dataclass
+class ActiveRun:
+    ledger: Ledger
+    row: Run
+    prompt: Prompt
+    settings: Settings
+    workspace: Workspace | None
+    history: History
+    open_calls: deque[Call]
+    stop: asyncio.Event
+    cut_offs: int = 0
+    """How many replies in a row were cut off."""
+
+    async def change(self, work: Callable[[Change, Run], T]) -> T:
+        """Commit `work`, and take on the state that it leaves the run in."""
+
+        def transact(change: Change) -> tuple[T, Run]:
+            row = require(change.session, Run, self.row.id)
+            return work(change, row), row
+
+        result, self.row = await self.ledger.change(self.row.conversation_id, transact)
+        return result
+
+    async def cancel(self) -> None:
+        await self.change(lambda change, row: change.end_run(row, RunStatus.CANCELLED))
+
+    async def fail(self, error: SaysoError) -> None:
+        await self.change(lambda change, row: fail_run(change, row, error))
+
+
+def fail_run(change: Change, run: Run, error: SaysoError) -> None:
+    run.error, run.error_code = storable(str(error)), error.code
+    change.end_run(run, RunStatus.FAILED)

@@ -1,0 +1,134 @@
+"""Creates, changes, lists and deletes conversations."""
+
+from collections.abc import Collection
+from typing import TypedDict
+
+from sqlmodel import Session, col, select
+
+from sayso.domain.errors import Conflict, Invalid, Outdated
+from sayso.domain.settings import Settings, tool_name_help
+from sayso.domain.shapes import quoted
+from sayso.domain.statuses import ConversationStatus, Decision, EventType
+from sayso.domain.values import JsonObject, new_id, now
+from sayso.runs.ledger import Change, Ledger
+from sayso.runs.runs import Runs
+from sayso.runs.views import Transcript, view_transcript
+from sayso.store.queries import Page, Window, open_runs, page_of, require
+from sayso.store.tables import AuditEntry, Conversation, Message, Project
+
+
+class Edits(TypedDict, total=False):
+    """A key that is absent is left alone."""
+
+    title: str | None
+    model: str | None
+    settings: Settings
+
+
+class Conversations:
+    def __init__(self, ledger: Ledger, runs: Runs, tool_names: Collection[str]) -> None:
+        self._ledger = ledger
+        self._database = ledger.database
+        self._runs = runs
+        self._tool_names = tool_names
+
+    async def create(self, project_id: str | None, edits: Edits, actor: str) -> Conversation:
+        values = self._checked(edits)
+        conversation = Conversation(id=new_id("conv"), project_id=project_id, **values)
+
+        def add(session: Session) -> None:
+            if project_id is not None:
+                require(session, Project, project_id)
+            session.add(conversation)
+            if conversation.settings:
+                _audit(session, conversation, {"settings": {}}, actor)
+
+        await self._database.write(add)
+        return conversation
+
+    async def patch(
+        self, id: str, edits: Edits, actor: str, versions: Collection[str] | None = None
+    ) -> Conversation:
+        """Apply `edits`, provided that the conversation is at one of `versions`."""
+        values = self._checked(edits)
+
+        def apply(change: Change) -> Conversation:
+            conversation = change.conversation
+            if versions is not None and str(conversation.version) not in versions:
+                problem = "The conversation has changed since it was read."
+                raise Outdated(problem, "get it again, and send its new ETag in If-Match")
+            held = conversation.model_dump(include=set(values))
+            if before := {key: value for key, value in held.items() if value != values[key]}:
+                conversation.sqlmodel_update(values)
+                conversation.version += 1
+                conversation.updated_at = now()
+                change.emit(EventType.CONVERSATION, id)
+                _audit(change.session, conversation, before, actor)
+            return conversation
+
+        return await self._ledger.change(id, apply)
+
+    async def delete(self, id: str, actor: str) -> None:
+        """Stop its runs, then delete all of it but its audit entries."""
+        for run in reversed(await self._database.read(lambda session: open_runs(session, id))):
+            await self._runs.cancel(run.id, actor)
+
+        def remove(change: Change) -> None:
+            if change.conversation.status is not ConversationStatus.IDLE:
+                raise Conflict("The conversation is still running.", "try again", code="busy")
+            change.session.delete(change.conversation)
+
+        await self._ledger.change(id, remove)
+
+    async def get(self, id: str) -> Conversation:
+        return await self._database.read(lambda session: require(session, Conversation, id))
+
+    async def transcript(self, id: str) -> Transcript:
+        return await self._database.read(lambda session: view_transcript(session, id))
+
+    async def page(self, window: Window) -> Page[Conversation]:
+        """Newest first."""
+        query = select(Conversation).order_by(col(Conversation.id).desc())
+        if window.cursor:
+            query = query.where(col(Conversation.id) < window.cursor)
+        return await self._database.read(lambda s: page_of(s, query, window, lambda row: row.id))
+
+    async def recent(self, limit: int) -> list[Conversation]:
+        """Those that wait on a person, then the ones last used."""
+        latest = select(Conversation).order_by(col(Conversation.updated_at).desc()).limit(limit)
+        waits = col(Conversation.status) == ConversationStatus.WAITING
+        return await self._database.read(
+            lambda session: [
+                *session.exec(latest.where(waits)),
+                *session.exec(latest.where(~waits)),
+            ]
+        )
+
+    async def messages(self, id: str, window: Window) -> Page[Message]:
+        def read(session: Session) -> Page[Message]:
+            require(session, Conversation, id)
+            query = select(Message).where(Message.conversation_id == id)
+            query = query.where(Message.position > window.number).order_by(col(Message.position))
+            return page_of(session, query, window, lambda message: message.position)
+
+        return await self._database.read(read)
+
+    def _checked(self, edits: Edits) -> JsonObject:
+        if "settings" not in edits:
+            return dict(edits)
+        for name in edits["settings"].tool_policies:
+            if help := tool_name_help(name, self._tool_names):
+                raise Invalid(f"settings.tool_policies: {quoted(name)} is not a tool", help)
+        return {**edits, "settings": edits["settings"].model_dump(mode="json", exclude_unset=True)}
+
+
+def _audit(session: Session, conversation: Conversation, before: JsonObject, actor: str) -> None:
+    session.add(
+        AuditEntry(
+            conversation_id=conversation.id,
+            arguments={"before": before, "after": conversation.model_dump(include=set(before))},
+            decision=Decision.SETTINGS_CHANGED,
+            reason=f"The conversation's {' and '.join(sorted(before))} changed.",
+            actor=actor,
+        )
+    )

@@ -1,0 +1,168 @@
+"""The one gate. Every call is validated, decided and started here."""
+
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from typing import Any
+
+from sqlmodel import col, update
+
+from sayso.config.environment import Environment
+from sayso.config.operator import OperatorConfig
+from sayso.config.watched import Watched
+from sayso.domain import limits
+from sayso.domain.errors import Forbidden, suggest
+from sayso.domain.settings import Settings
+from sayso.domain.shapes import quoted
+from sayso.domain.statuses import ApprovalStatus, CallStatus, Decision, EventType, RunStatus
+from sayso.domain.values import JsonObject, new_id, storable
+from sayso.domain.verdicts import Policy, Preview, Verdict
+from sayso.policy.decide import BUILT_IN, Rules, decide
+from sayso.runs.active import ActiveRun
+from sayso.runs.execution import CallContext, describe, execute
+from sayso.runs.ledger import Change
+from sayso.runs.stopping import Stopped, unless_stopped
+from sayso.store.queries import approvals_of, require
+from sayso.store.tables import Approval, Call, Run
+from sayso.tools.base import Tool, ToolFailed
+from sayso.tools.output import clip
+from sayso.tools.toolbox import Toolbox
+
+
+@dataclass(frozen=True)
+class _Judged:
+    tool: Tool[Any]
+    arguments: object
+    verdict: Verdict
+    preview: JsonObject | None = None
+
+
+class Gate:
+    def __init__(
+        self, toolbox: Toolbox, config: Watched[OperatorConfig], environment: Environment
+    ) -> None:
+        self._toolbox = toolbox
+        self._config = config
+        self._environment = environment
+
+    def survey(self, settings: Settings, *, in_project: bool) -> list[tuple[Tool[Any], Verdict]]:
+        """Each tool, with the verdict on it as a whole."""
+        tools, rules = self._toolbox.available(in_project=in_project), self._rules(settings)
+        return [(tool, decide(tool.subject, rules)) for tool in tools.values()]
+
+    async def settle(self, run: ActiveRun, call: Call) -> None:
+        """Give the call a result, or leave the run waiting on a card."""
+        if call.status is CallStatus.RUNNING and not self._is_repeatable(run, call):
+            await run.change(lambda change, _: change.interrupt(_fresh(change, call)))
+            return
+
+        context = CallContext(run, self._config.current, self._environment)
+        try:
+            judged = await unless_stopped(self._judge(call, context), run.stop)
+        except Stopped:
+            raise
+        except Exception as error:  # what cannot be judged does not run
+            await run.change(partial(_reject, call, describe(error)))
+            return
+
+        if await run.change(partial(_admit, call, judged)):
+            await execute(call, judged.tool, judged.arguments, context)
+
+    def _rules(self, settings: Settings) -> Rules:
+        # The operator's file is read as it is now, so that a new deny beats a waiting card.
+        return Rules(settings.tool_policies, self._config.current.tool_policies)
+
+    def _is_repeatable(self, run: ActiveRun, call: Call) -> bool:
+        tool = self._toolbox.available(in_project=run.workspace is not None).get(call.tool)
+        return tool is not None and tool.repeatable
+
+    async def _judge(self, call: Call, context: CallContext) -> _Judged:
+        run = context.run
+        tools = self._toolbox.available(in_project=run.workspace is not None)
+        if (tool := tools.get(call.tool)) is None:
+            if call.tool in self._toolbox.built_in:
+                raise ToolFailed(f"`{call.tool}` works only in a conversation that has a project.")
+            offered = [definition["name"] for definition in run.prompt.tools]
+            raise ToolFailed(f"There is no tool {quoted(call.tool)}.", suggest(call.tool, offered))
+
+        arguments, rules = tool.parse(call.arguments), self._rules(run.settings)
+        verdict = decide(tool.subject, rules)
+        if verdict.policy is not Policy.DENY:
+            try:
+                touches = await tool.touches(arguments, context)
+                verdict = decide(replace(tool.subject, touches=touches), rules)
+            except Forbidden as refusal:
+                verdict = Verdict(Policy.DENY, str(refusal), BUILT_IN)
+
+        was_asked = call.status is CallStatus.WAITING
+        if verdict.policy is Policy.DENY or (verdict.policy is Policy.AUTO and not was_asked):
+            return _Judged(tool, arguments, verdict)
+        return _Judged(tool, arguments, verdict, _stored(await tool.preview(arguments, context)))
+
+
+def _stored(preview: Preview | None) -> JsonObject | None:
+    if preview is None:
+        return None
+    return asdict(Preview({label: storable(fact) for label, fact in preview.facts.items()}))
+
+
+def _fresh(change: Change, call: Call) -> Call:
+    return require(change.session, Call, call.id)
+
+
+def _reject(call: Call, reason: str, change: Change, _: Run) -> None:
+    call, reason = _fresh(change, call), clip(reason, limits.RESULT_CHARS)
+    change.audit(call, Decision.INVALID, reason)
+    change.end_call(call, CallStatus.FAILED, reason)
+
+
+def _admit(seen: Call, judged: _Judged, change: Change, run: Run) -> bool:
+    """Act on the verdict. True means that the call is now `running`, and must be executed."""
+    if run.stopped_by:
+        raise Stopped
+    call, verdict = _fresh(change, seen), judged.verdict
+    if verdict.policy is Policy.DENY:
+        change.audit(call, Decision.DENY, verdict.reason, source=verdict.source)
+        change.end_call(call, CallStatus.DENIED, f"Denied, and not run: {verdict.reason}")
+        return False
+
+    cards = [] if call.status is CallStatus.PENDING else approvals_of(change.session, call.id)
+    if not cards and verdict.policy is Policy.AUTO:
+        change.audit(call, Decision.AUTO, verdict.reason, source=verdict.source)
+    elif not cards or cards[-1].status is not ApprovalStatus.ALLOWED:
+        _ask(change, run, call, judged)
+        return False
+    elif cards[-1].preview != judged.preview:
+        reason = "What this call would do changed after its card was shown."
+        change.set_approval(cards[-1], ApprovalStatus.STALE, None)
+        change.audit(call, Decision.STALE, reason)
+        _ask(change, run, call, replace(judged, verdict=Verdict(Policy.ASK, reason, BUILT_IN)))
+        return False
+
+    # Committed before the call starts, and only from the status that was judged: at most once.
+    unchanged = col(Call.id) == call.id, col(Call.status) == seen.status
+    claim = update(Call).where(*unchanged).values(status=CallStatus.RUNNING)
+    if change.session.exec(claim).rowcount != 1:
+        raise RuntimeError(f"{call.id} was started by someone else")
+    change.emit(EventType.CALL, call.id, CallStatus.RUNNING)
+    return True
+
+
+def _ask(change: Change, run: Run, call: Call, judged: _Judged) -> None:
+    id, verdict = new_id("appr"), judged.verdict
+    change.audit(call, Decision.ASK, verdict.reason, source=verdict.source)
+    change.set_call(call, CallStatus.WAITING)
+    change.session.add(
+        Approval(
+            id=id,
+            conversation_id=call.conversation_id,
+            run_id=run.id,
+            call_id=call.id,
+            position=change.emit(EventType.APPROVAL, id, ApprovalStatus.PENDING),
+            tool=call.tool,
+            arguments=call.arguments,
+            status=ApprovalStatus.PENDING,
+            reason=verdict.reason,
+            preview=judged.preview,
+        )
+    )
+    change.set_run(run, RunStatus.WAITING)

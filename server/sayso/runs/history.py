@@ -1,0 +1,45 @@
+"""The messages that the model is sent. They only ever grow at the end."""
+
+from sqlmodel import Session, col, select
+
+from sayso.domain.statuses import CallStatus, Ending, Role
+from sayso.domain.values import JsonObject
+from sayso.store.tables import Call, Message, Prompt
+
+THINKING = ("thinking", "redacted_thinking")
+
+
+class History:
+    def __init__(self, prompt: Prompt) -> None:
+        self._prompt = prompt
+        self._position = 0
+        self.messages: list[JsonObject] = []
+
+    def catch_up(self, session: Session) -> None:
+        """Read what was stored since the last time. Every call must have its result by now."""
+        id, after = self._prompt.conversation_id, self._position
+        calls = select(Call).where(Call.conversation_id == id, Call.position > after)
+        results = {call.tool_use_id: _result(call) for call in session.exec(calls)}
+
+        query = select(Message).where(Message.conversation_id == id, Message.position > after)
+        for message in session.exec(query.order_by(col(Message.position))):
+            if message.ending is Ending.REFUSED:
+                continue  # sent back, a refused turn draws the same refusal again
+            content = message.content
+            if message.position < self._prompt.position:
+                content = [block for block in content if block["type"] not in THINKING]
+            self._append(message.role, content)
+            self._append(Role.USER, [results[b["id"]] for b in content if b["type"] == "tool_use"])
+            self._position = message.position
+
+    def _append(self, role: Role, content: list[JsonObject]) -> None:
+        # Local models' chat templates insist that the roles take turns.
+        if self.messages and self.messages[-1]["role"] == role:
+            content = self.messages.pop()["content"] + content
+        if content:
+            self.messages.append({"role": role.value, "content": content})
+
+
+def _result(call: Call) -> JsonObject:
+    block = {"type": "tool_result", "tool_use_id": call.tool_use_id, "content": call.result}
+    return block if call.status is CallStatus.SUCCEEDED else {**block, "is_error": True}

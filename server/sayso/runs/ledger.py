@@ -1,0 +1,155 @@
+"""Every change to a conversation. A status, its event and its audit entry commit together."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
+
+from sqlmodel import Session
+
+from sayso.domain.statuses import (
+    ApprovalStatus,
+    CallStatus,
+    ConversationStatus,
+    Decision,
+    Ending,
+    EventType,
+    Role,
+    RunStatus,
+)
+from sayso.domain.values import JsonObject, now, storable
+from sayso.events.feed import Feed
+from sayso.store.database import Database, after_commit
+from sayso.store.queries import approvals_of, open_calls, open_runs, require
+from sayso.store.tables import Approval, AuditEntry, Call, Conversation, Event, Message, Run
+
+T = TypeVar("T")
+
+
+class Ledger:
+    def __init__(self, database: Database, feed: Feed) -> None:
+        self.database = database
+        self.feed = feed
+
+    async def change(self, conversation_id: str, work: Callable[["Change"], T]) -> T:
+        def transact(session: Session) -> T:
+            # The conversation's row is the lock, so its changes happen one after another.
+            conversation = require(session, Conversation, conversation_id, lock=True)
+            after_commit(session, partial(self.feed.committed, conversation_id))
+            return work(Change(session, conversation))
+
+        return await self.database.write(transact)
+
+
+class Change:
+    def __init__(self, session: Session, conversation: Conversation) -> None:
+        self.session = session
+        self.conversation = conversation
+
+    def emit(self, type: EventType, subject_id: str, detail: str = "") -> int:
+        self.conversation.last_event += 1
+        number = self.conversation.last_event
+        self.session.add(
+            Event(
+                conversation_id=self.conversation.id,
+                number=number,
+                type=type,
+                subject_id=subject_id,
+                detail=detail,
+            )
+        )
+        return number
+
+    def audit(
+        self,
+        call: Call,
+        decision: Decision,
+        reason: str,
+        *,
+        source: str | None = None,
+        actor: str | None = None,
+    ) -> None:
+        self.session.add(
+            AuditEntry(
+                conversation_id=self.conversation.id,
+                run_id=call.run_id,
+                call_id=call.id,
+                tool=call.tool,
+                arguments=call.arguments,
+                decision=decision,
+                reason=storable(reason),
+                source=source,
+                actor=actor,
+            )
+        )
+
+    def add_message(
+        self, id: str, run: Run, role: Role, content: list[JsonObject], ending: Ending
+    ) -> None:
+        self.session.add(
+            Message(
+                id=id,
+                conversation_id=self.conversation.id,
+                run_id=run.id,
+                position=self.emit(EventType.MESSAGE, id),
+                role=role,
+                content=content,
+                ending=ending,
+            )
+        )
+
+    def set_call(self, call: Call, status: CallStatus) -> None:
+        call.status = status
+        self.emit(EventType.CALL, call.id, status)
+
+    def end_call(self, call: Call, status: CallStatus, result: str) -> None:
+        if call.status.ended:
+            raise RuntimeError(f"{call.id} already has a result")
+        call.result, call.printed = storable(result), None
+        self.set_call(call, status)
+
+    def interrupt(self, call: Call) -> None:
+        """Close a call that was found running with nothing to run it."""
+        reason = (
+            "Sayso was interrupted while this call was running, so its outcome is unknown: it may "
+            "have done all, part or none of its work. It was not run again."
+        )
+        printed = f"\n\nIts last output was:\n{call.printed}" if call.printed else ""
+        self.audit(call, Decision.INTERRUPTED, reason)
+        self.end_call(call, CallStatus.INTERRUPTED, f"{reason} Check before repeating it.{printed}")
+
+    def set_approval(self, approval: Approval, status: ApprovalStatus, actor: str | None) -> None:
+        approval.status = status
+        if approval.answered_at is None:
+            approval.answered_by, approval.answered_at = actor, now()
+        self.emit(EventType.APPROVAL, approval.id, status)
+
+    def set_run(self, run: Run, status: RunStatus) -> None:
+        run.status = status
+        run.ended_at = now() if status.ended else None
+        self.emit(EventType.RUN, run.id, status)
+        self.refresh_status()
+
+    def end_run(self, run: Run, status: RunStatus) -> None:
+        """However a run ends, its open calls get results and its card closes."""
+        reason = "The user stopped the run" if status is RunStatus.CANCELLED else "The run failed"
+        reason += " before this call started, so it did not run."
+        for call in open_calls(self.session, run.id):
+            if call.status is CallStatus.RUNNING:
+                self.interrupt(call)
+                continue
+            for approval in approvals_of(self.session, call.id):
+                if approval.status is ApprovalStatus.PENDING:
+                    self.set_approval(approval, ApprovalStatus.CANCELLED, run.stopped_by)
+            self.audit(call, Decision.CANCELLED, reason, actor=run.stopped_by)
+            self.end_call(call, CallStatus.CANCELLED, reason)
+        self.set_run(run, status)
+
+    def refresh_status(self) -> None:
+        runs = open_runs(self.session, self.conversation.id)
+        if not runs:
+            self.conversation.status = ConversationStatus.IDLE
+        elif runs[0].status is RunStatus.WAITING:
+            self.conversation.status = ConversationStatus.WAITING
+        else:
+            self.conversation.status = ConversationStatus.RUNNING
+        self.conversation.updated_at = now()

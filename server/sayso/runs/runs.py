@@ -1,0 +1,134 @@
+"""What people do to runs: send, retry, stop and wait."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+
+from sqlmodel import Session, col, select
+
+from sayso.domain import limits
+from sayso.domain.errors import Conflict
+from sayso.domain.statuses import ConversationStatus, EventType, RunStatus
+from sayso.domain.values import new_id, shorten
+from sayso.runs.dispatch import Dispatcher
+from sayso.runs.ledger import Change, Ledger
+from sayso.runs.views import RunView, view_runs
+from sayso.store.queries import Page, Window, last_run, open_runs, page_of, require
+from sayso.store.tables import Conversation, Run
+
+_STOP_SECONDS = 10
+_TITLE_CHARS = 60
+
+
+class Runs:
+    def __init__(self, ledger: Ledger, dispatcher: Dispatcher) -> None:
+        self._ledger = ledger
+        self._database = ledger.database
+        self._dispatcher = dispatcher
+
+    async def send(self, conversation_id: str, text: str, key: str | None = None) -> RunView:
+        def queue(change: Change) -> RunView:
+            if key and (earlier := _sent_with(change.session, conversation_id, key)):
+                if earlier.input != text:
+                    problem = "This Idempotency-Key was used for another message."
+                    raise Conflict(problem, "use a new key for each message", code="key_reused")
+                return view_runs(change.session, [earlier])[0]
+
+            if len(open_runs(change.session, conversation_id)) > limits.QUEUED_RUNS:
+                problem = f"{limits.QUEUED_RUNS} messages are already queued."
+                raise Conflict(problem, "answer the card or stop a run first", code="queue_full")
+            if change.conversation.title is None:
+                change.conversation.title = shorten(" ".join(text.split()), _TITLE_CHARS)
+                change.conversation.version += 1
+                change.emit(EventType.CONVERSATION, conversation_id)
+            return self._queue(change, text, key)
+
+        return await self._ledger.change(conversation_id, queue)
+
+    async def retry(self, id: str) -> RunView:
+        """Start a run that carries on from where a failed one ended. No call runs again."""
+
+        def queue(change: Change) -> RunView:
+            run = require(change.session, Run, id)
+            if run.status is not RunStatus.FAILED or run is not last_run(
+                change.session, run.conversation_id
+            ):
+                problem = "Only a conversation's last run can be retried, and only if it failed."
+                raise Conflict(problem, "send a message instead", code="cannot_retry")
+            return self._queue(change, None, None)
+
+        return await self._ledger.change((await self._row(id)).conversation_id, queue)
+
+    async def cancel(self, id: str, actor: str) -> RunView:
+        def stop(change: Change) -> None:
+            run = require(change.session, Run, id)
+            if run.status.ended:
+                return
+            run.stopped_by = run.stopped_by or actor
+            if run.status is RunStatus.RUNNING:
+                # The loop ends it, since only the loop knows what was written or run so far.
+                self._dispatcher.interrupt(change.session, run.conversation_id)
+            else:
+                change.end_run(run, RunStatus.CANCELLED)
+                self._dispatcher.advance(change.session, run.conversation_id)
+
+        await self._ledger.change((await self._row(id)).conversation_id, stop)
+        await self._wait(id, _STOP_SECONDS, lambda status: status.ended)
+        return await self.get(id)
+
+    async def get(self, id: str, wait: float = 0) -> RunView:
+        """The run, after up to `wait` seconds for it to reach a card or its end."""
+        if wait:
+            await self._wait(id, wait, lambda status: status.ended or status is RunStatus.WAITING)
+        return await self._database.read(lambda s: view_runs(s, [require(s, Run, id)])[0])
+
+    async def page(self, conversation_id: str, window: Window) -> Page[RunView]:
+        def read(session: Session) -> Page[RunView]:
+            require(session, Conversation, conversation_id)
+            query = select(Run).where(Run.conversation_id == conversation_id)
+            query = query.where(Run.position > window.number).order_by(col(Run.position))
+            page = page_of(session, query, window, lambda run: run.position)
+            return Page(view_runs(session, page.items), page.next)
+
+        return await self._database.read(read)
+
+    async def recover(self) -> None:
+        """Advance whatever was under way when the last server ended."""
+
+        def resume(session: Session) -> None:
+            busy = Conversation.status == ConversationStatus.RUNNING
+            for id in session.exec(select(Conversation.id).where(busy)):
+                self._dispatcher.advance(session, id)
+
+        await self._database.write(resume)
+
+    def _queue(self, change: Change, text: str | None, key: str | None) -> RunView:
+        id = new_id("run")
+        run = Run(
+            id=id,
+            conversation_id=change.conversation.id,
+            position=change.emit(EventType.RUN, id, RunStatus.QUEUED),
+            status=RunStatus.QUEUED,
+            input=text,
+            idempotency_key=key,
+        )
+        change.session.add(run)
+        change.refresh_status()
+        self._dispatcher.advance(change.session, run.conversation_id)
+        return RunView(run)
+
+    async def _row(self, id: str) -> Run:
+        return await self._database.read(lambda session: require(session, Run, id))
+
+    async def _wait(self, id: str, seconds: float, until: Callable[[RunStatus], bool]) -> None:
+        commits = self._ledger.feed.commits((await self._row(id)).conversation_id)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds), contextlib.aclosing(commits):
+                async for _ in commits:
+                    if until((await self._row(id)).status):
+                        return
+
+
+def _sent_with(session: Session, conversation_id: str, key: str) -> Run | None:
+    query = select(Run).where(Run.conversation_id == conversation_id, Run.idempotency_key == key)
+    return session.exec(query).first()

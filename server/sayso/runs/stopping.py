@@ -1,0 +1,26 @@
+"""Stop cancels the model's reply or the tool, and never a transaction."""
+
+import asyncio
+from collections.abc import Awaitable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+class Stopped(Exception):
+    """A person has stopped the run."""
+
+
+async def unless_stopped(work: Awaitable[T], stop: asyncio.Event) -> T:
+    """Await `work`. On Stop, cancel it, let it clean up, and raise Stopped unless it finished."""
+    task = asyncio.ensure_future(work)
+    signal = asyncio.ensure_future(stop.wait())
+    try:
+        await asyncio.wait((task, signal), return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        signal.cancel()
+        if task.cancel():
+            await asyncio.wait((task,))
+    if task.cancelled():
+        raise Stopped
+    return task.result()

@@ -1,0 +1,100 @@
+"""Rows gathered into the wholes that the API and the pages show."""
+
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from sqlmodel import Session, col, select
+
+from sayso.domain.statuses import ApprovalStatus, EventType, Role
+from sayso.store.queries import approvals_of, require
+from sayso.store.tables import Approval, Call, Conversation, Event, Message, Project, Run
+
+_Part = TypeVar("_Part", Message, Call, Approval)
+
+
+@dataclass(frozen=True)
+class CallView:
+    call: Call
+    approvals: list[Approval] = field(default_factory=list)
+
+    @property
+    def position(self) -> int:
+        return self.call.position
+
+
+@dataclass(frozen=True)
+class Notice:
+    position: int
+    text: str
+
+
+@dataclass(frozen=True)
+class RunView:
+    run: Run
+    replies: list[Message] = field(default_factory=list)
+    calls: list[CallView] = field(default_factory=list)
+    notices: list[Notice] = field(default_factory=list)
+
+    @property
+    def timeline(self) -> list[Message | CallView | Notice]:
+        parts: list[Message | CallView | Notice] = [*self.replies, *self.calls, *self.notices]
+        return sorted(parts, key=lambda part: part.position)
+
+    @property
+    def text(self) -> str:
+        """The last thing that the model said."""
+        return next((reply.text for reply in reversed(self.replies) if reply.text), "")
+
+    @property
+    def approval(self) -> Approval | None:
+        cards = (card for view in self.calls for card in view.approvals)
+        return next((card for card in cards if card.status is ApprovalStatus.PENDING), None)
+
+
+@dataclass(frozen=True)
+class Transcript:
+    conversation: Conversation
+    project: Project | None
+    runs: list[RunView]
+
+
+def view_call(session: Session, id: str) -> CallView:
+    return CallView(require(session, Call, id), approvals_of(session, id))
+
+
+def view_runs(session: Session, runs: list[Run]) -> list[RunView]:
+    """`runs` are of one conversation, and in order."""
+    if not runs:
+        return []
+    views = {run.id: RunView(run) for run in runs}
+
+    def parts(table: type[_Part]) -> list[_Part]:
+        query = select(table).where(col(table.run_id).in_(views))
+        return list(session.exec(query.order_by(col(table.position))))
+
+    for message in parts(Message):
+        if message.role is Role.ASSISTANT:
+            views[message.run_id].replies.append(message)
+
+    calls = {call.id: CallView(call) for call in parts(Call)}
+    for approval in parts(Approval):
+        calls[approval.call_id].approvals.append(approval)
+    for view in calls.values():
+        views[view.call.run_id].calls.append(view)
+
+    notices = select(Event).where(
+        Event.conversation_id == runs[0].conversation_id,
+        Event.number > runs[0].position,
+        Event.type == EventType.NOTICE,
+        col(Event.subject_id).in_(views),
+    )
+    for event in session.exec(notices.order_by(col(Event.number))):
+        views[event.subject_id].notices.append(Notice(event.number, event.detail))
+    return list(views.values())
+
+
+def view_transcript(session: Session, id: str) -> Transcript:
+    conversation = require(session, Conversation, id)
+    project = session.get(Project, conversation.project_id) if conversation.project_id else None
+    runs = session.exec(select(Run).where(Run.conversation_id == id).order_by(col(Run.position)))
+    return Transcript(conversation, project, view_runs(session, list(runs)))
