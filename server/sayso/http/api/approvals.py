@@ -1,0 +1,41 @@
+"""/api/approvals"""
+
+from litestar import Router, get, post
+from litestar.params import FromPath, FromQuery, JSONBody
+
+from sayso.domain.errors import Invalid, suggest
+from sayso.domain.shapes import quoted
+from sayso.domain.statuses import ApprovalStatus
+from sayso.http.api.bodies import Answer
+from sayso.http.api.paging import Paging
+from sayso.http.api.replies import Approval, Listing, listing
+from sayso.http.request import Visit
+
+
+@get(summary="List cards, oldest first")
+async def list_approvals(
+    request: Visit,
+    window: Paging,
+    status: FromQuery[str | None] = None,
+    conversation_id: FromQuery[str | None] = None,
+) -> Listing[Approval]:
+    if status and status not in list(ApprovalStatus):
+        raise Invalid(f"{quoted(status)} is not a card's status", suggest(status, ApprovalStatus))
+    wanted = ApprovalStatus(status) if status else None
+    return listing(Approval, await request.runtime.approvals.page(window, wanted, conversation_id))
+
+
+@get("/{id:str}", summary="Get a card")
+async def get_approval(request: Visit, id: FromPath[str]) -> Approval:
+    return Approval.model_validate(await request.runtime.approvals.get(id))
+
+
+@post("/{id:str}", status_code=200, summary="Allow or decline a card")
+async def answer_approval(request: Visit, id: FromPath[str], data: JSONBody[Answer]) -> Approval:
+    approval = await request.runtime.approvals.answer(id, data.approved, data.note, request.actor)
+    return Approval.model_validate(approval)
+
+
+router = Router(
+    "/approvals", route_handlers=[list_approvals, get_approval, answer_approval], tags=["Approvals"]
+)

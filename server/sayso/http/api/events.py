@@ -1,0 +1,54 @@
+"""Events as JSON. Each shows its subject as it was then, so a replay equals the live stream."""
+
+import json
+
+from sayso.domain.statuses import ApprovalStatus, CallStatus, EventType, RunStatus
+from sayso.domain.values import JsonObject
+from sayso.events.feed import Delta
+from sayso.events.stored import Stored
+from sayso.http.api import replies
+from sayso.store import tables
+
+
+async def render(item: Stored | Delta) -> str:
+    return json.dumps(_delta(item) if isinstance(item, Delta) else _stored(item))
+
+
+def _delta(delta: Delta) -> JsonObject:
+    subject = "call_id" if delta.kind == "output" else "message_id"
+    return {
+        "type": "delta",
+        "run_id": delta.run_id,
+        subject: delta.subject_id,
+        "kind": delta.kind,
+        "text": delta.added,
+        "replace": delta.replaces,
+    }
+
+
+def _stored(stored: Stored) -> JsonObject:
+    event = stored.event
+    head = {"id": event.number, "type": event.type}
+    if event.type is EventType.NOTICE:
+        return head | {"run_id": event.subject_id, "text": event.detail}
+    return head | {event.type: _subject(stored, event.detail)}
+
+
+def _subject(stored: Stored, status: str) -> JsonObject:
+    match stored.subject:
+        case tables.Message() as message:
+            return replies.Message.model_validate(message).model_dump(mode="json")
+        case tables.Run() as run:
+            error = run.error if RunStatus(status).ended else None
+            return {"id": run.id, "input": run.input, "status": status, "error": error}
+        case tables.Call() as call:
+            then = {"status": status, "result": call.result if CallStatus(status).ended else None}
+            return replies.Call.model_validate(call).model_dump(mode="json") | then
+        case tables.Approval() as approval:
+            now = replies.Approval.model_validate(approval).model_dump(mode="json")
+            later = (
+                ("note", "answered_by", "answered_at") if status == ApprovalStatus.PENDING else ()
+            )
+            return now | {"status": status} | dict.fromkeys(later)
+        case tables.Conversation() as conversation:
+            return {"id": conversation.id}

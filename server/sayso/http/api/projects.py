@@ -1,0 +1,47 @@
+"""/api/projects"""
+
+from litestar import Router, delete, get, post
+from litestar.params import FromPath, JSONBody
+
+from sayso.domain.errors import Invalid
+from sayso.http.api.bodies import NewProject
+from sayso.http.api.paging import Paging
+from sayso.http.api.replies import Listing, Project, listing
+from sayso.http.request import Visit
+from sayso.projects.projects import Projects
+from sayso.store import tables
+
+
+async def add(projects: Projects, new: NewProject) -> tables.Project:
+    if new.path and not new.repo_url:
+        return await projects.add_folder(new.name, new.path)
+    if new.repo_url and not new.path:
+        return await projects.clone(new.name, new.repo_url)
+    raise Invalid("A project needs a folder or a repository.", "give one of `path` and `repo_url`")
+
+
+@post(summary="Add a folder as a project, or clone a repository")
+async def create_project(request: Visit, data: JSONBody[NewProject]) -> Project:
+    return Project.model_validate(await add(request.runtime.projects, data))
+
+
+@get(summary="List projects")
+async def list_projects(request: Visit, window: Paging) -> Listing[Project]:
+    return listing(Project, await request.runtime.projects.page(window))
+
+
+@get("/{id:str}", summary="Get a project")
+async def get_project(request: Visit, id: FromPath[str]) -> Project:
+    return Project.model_validate(await request.runtime.projects.get(id))
+
+
+@delete("/{id:str}", summary="Forget a project, and leave its files")
+async def delete_project(request: Visit, id: FromPath[str]) -> None:
+    await request.runtime.projects.remove(id)
+
+
+router = Router(
+    "/projects",
+    route_handlers=[create_project, list_projects, get_project, delete_project],
+    tags=["Projects"],
+)

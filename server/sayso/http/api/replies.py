@@ -1,0 +1,155 @@
+"""What clients get. These are a promise, so they are spelt out apart from the tables."""
+
+from datetime import datetime
+from typing import Generic, Self, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from sayso.domain.statuses import (
+    ApprovalStatus,
+    CallStatus,
+    ConversationStatus,
+    Decision,
+    Ending,
+    Role,
+    RunStatus,
+)
+from sayso.domain.values import JsonObject
+from sayso.domain.verdicts import Policy
+from sayso.runs.views import RunView
+from sayso.store import tables
+from sayso.store.queries import Page
+
+T = TypeVar("T")
+
+
+class Reply(BaseModel):
+    model_config = ConfigDict(from_attributes=True)
+
+
+class Listing(Reply, Generic[T]):
+    items: list[T]
+    next: str | None = Field(description="Pass it as `cursor` to get the next items.")
+
+
+R = TypeVar("R", bound=Reply)
+
+
+def listing(kind: type[R], page: Page[T]) -> Listing[R]:
+    return Listing(items=[kind.model_validate(row) for row in page.items], next=page.next)
+
+
+class Project(Reply):
+    id: str
+    name: str
+    path: str
+
+
+class Conversation(Reply):
+    id: str
+    title: str | None
+    project_id: str | None
+    model: str = Field(description="The model of the next run.")
+    settings: JsonObject
+    status: ConversationStatus
+    created_at: datetime
+    updated_at: datetime
+
+    @classmethod
+    def of(cls, row: tables.Conversation, default_model: str) -> Self:
+        return cls.model_validate(row.model_dump() | {"model": row.model or default_model})
+
+
+class Message(Reply):
+    id: str
+    run_id: str
+    role: Role
+    text: str
+    content: list[JsonObject] = Field(description="Messages API content blocks.")
+    ending: Ending
+    created_at: datetime
+
+
+class ToolPolicy(Reply):
+    name: str
+    policy: Policy
+    reason: str
+    source: str
+
+
+class Call(Reply):
+    id: str
+    run_id: str
+    tool_use_id: str = Field(description="The id in the model's `tool_use` block.")
+    tool: str
+    arguments: JsonObject
+    status: CallStatus
+    result: str | None
+
+
+class Preview(Reply):
+    facts: dict[str, str]
+
+
+class Approval(Reply):
+    id: str
+    conversation_id: str
+    run_id: str
+    call_id: str
+    tool: str
+    arguments: JsonObject
+    status: ApprovalStatus
+    reason: str
+    preview: Preview | None
+    note: str | None
+    answered_by: str | None
+    answered_at: datetime | None
+    created_at: datetime
+
+
+class Usage(Reply):
+    input_tokens: int
+    output_tokens: int
+    cache_read_input_tokens: int
+    cache_creation_input_tokens: int
+
+
+class Run(Reply):
+    id: str
+    conversation_id: str
+    status: RunStatus
+    input: str | None = Field(description="The user's message. A retry has none.")
+    text: str = Field(description="The last thing that the model said.")
+    error: str | None
+    error_code: str | None
+    notices: list[str]
+    usage: Usage
+    approval: Approval | None = Field(description="The card that the run waits on.")
+    tool_calls: list[Call]
+    created_at: datetime
+    ended_at: datetime | None
+
+    @classmethod
+    def of(cls, view: RunView) -> Self:
+        parts = {
+            "text": view.text,
+            "notices": [notice.text for notice in view.notices],
+            "usage": view.run,
+            "approval": view.approval,
+            "tool_calls": [each.call for each in view.calls],
+        }
+        return cls.model_validate(view.run.model_dump() | parts)
+
+
+class AuditEntry(Reply):
+    id: int
+    at: datetime
+    conversation_id: str
+    run_id: str | None
+    call_id: str | None
+    tool: str | None
+    arguments: JsonObject
+    decision: Decision
+    reason: str
+    source: str | None = Field(description="The file or setting that decided.")
+    actor: str | None = Field(description="Who decided, if a person did.")

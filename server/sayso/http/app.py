@@ -1,0 +1,72 @@
+"""Puts the routes together."""
+
+from importlib.metadata import version
+
+from litestar import Litestar, Router, get
+from litestar.datastructures import CacheControlHeader, State
+from litestar.di import Provide
+from litestar.openapi import OpenAPIConfig
+from litestar.openapi.spec import Components, SecurityScheme
+from litestar.plugins.pydantic import PydanticPlugin
+from litestar.static_files import create_static_files_router
+
+from sayso.config.environment import WEB
+from sayso.domain import limits
+from sayso.http.api import approvals, audit, conversations, paging, projects, runs
+from sayso.http.errors import respond_to
+from sayso.http.guard import Guard
+from sayso.http.pages import chat, sign_in
+from sayso.http.pages import projects as project_pages
+from sayso.http.pages.reference import Document, Reference
+from sayso.http.rendering import Templates
+from sayso.http.request import Visit
+from sayso.runtime import Runtime
+
+
+@get(
+    "/healthz", summary="Say that the server is up; needs no token", tags=["Server"], security=[{}]
+)
+async def health() -> dict[str, str]:
+    return {"status": "ok"}
+
+
+def create_app(runtime: Runtime) -> Guard:
+    api = Router(
+        "/api",
+        route_handlers=[m.router for m in (projects, conversations, runs, approvals, audit)],
+        dependencies={"window": Provide(paging.window)},
+        security=[{"token": []}],
+    )
+    pages = Router(
+        "/",
+        route_handlers=[m.router for m in (chat, project_pages, sign_in)],
+        include_in_schema=False,
+    )
+    static = create_static_files_router(
+        "/static", [WEB / "static"], cache_control=CacheControlHeader(no_cache=True)
+    )
+    app = Litestar(
+        [health, api, pages, static],
+        state=State({"runtime": runtime, "templates": Templates()}),
+        request_class=Visit,
+        request_max_body_size=limits.BODY_BYTES,
+        exception_handlers={Exception: respond_to},
+        # Without this, Litestar would take the string "yes" for an approval.
+        plugins=[PydanticPlugin(validate_strict=True)],
+        openapi_config=_openapi(),
+        logging_config=None,
+        debug=False,
+    )
+    return Guard(app)
+
+
+def _openapi() -> OpenAPIConfig:
+    bearer = SecurityScheme(type="http", scheme="bearer")
+    return OpenAPIConfig(
+        title="Sayso",
+        version=version("sayso"),
+        path="/schema",
+        render_plugins=[Reference(path="/"), Document()],
+        components=Components(security_schemes={"token": bearer}),
+        operation_id_creator=lambda handler, *_: handler.handler_name,
+    )

@@ -1,0 +1,109 @@
+"""Stands before every route, so that a new one cannot be left open by mistake."""
+
+import hashlib
+from collections.abc import Mapping
+from urllib.parse import urlsplit
+
+from litestar import Litestar
+from litestar.datastructures import MutableScopeHeaders
+from litestar.types import Message, Receive, Scope, Send
+
+from sayso.accounts.tokens import Actor
+from sayso.config.environment import Environment
+from sayso.domain.errors import Forbidden, NotSignedIn, SaysoError
+from sayso.domain.shapes import quoted
+from sayso.http.errors import respond_to
+from sayso.http.request import Visit
+
+LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
+_PUBLIC = ("/healthz", "/sign-in")
+_HEADERS = {
+    "content-security-policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
+        "img-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "x-content-type-options": "nosniff",
+    "referrer-policy": "same-origin",
+    "cache-control": "no-store",
+}
+
+
+def cookie_name(environment: Environment) -> str:
+    # Cookies ignore ports, so two servers on one machine need two names.
+    return f"sayso-{hashlib.sha256(bytes(environment.data_dir)).hexdigest()[:8]}"
+
+
+class Guard:
+    def __init__(self, app: Litestar) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableScopeHeaders.from_message(message)
+                for name, value in _HEADERS.items():
+                    headers.setdefault(name, value)
+            await send(message)
+
+        scope["app"] = scope["litestar_app"] = self._app
+        request = Visit(scope, receive)
+        try:
+            _check_address(
+                request.method, request.headers, request.runtime.config.current.public_url
+            )
+            if not _is_public(scope["path"]):
+                scope["user"] = await _identify(request)
+        except SaysoError as error:
+            refusal = respond_to(request, error).to_asgi_response(None, request)
+            await refusal(scope, receive, send_with_headers)
+        else:
+            await self._app(scope, receive, send_with_headers)
+
+
+def _is_public(path: str) -> bool:
+    return path in _PUBLIC or (path.startswith("/static/") and ".." not in path)
+
+
+def _host_name(host: str) -> str | None:
+    try:
+        return urlsplit(f"//{host}").hostname
+    except ValueError:
+        return None
+
+
+def _check_address(method: str, headers: Mapping[str, str], public_url: str | None) -> None:
+    # A stranger's site can point its own name at 127.0.0.1, and so pass the same-origin rule.
+    host, public = headers.get("host", ""), urlsplit(public_url or "")
+    if "@" in host or _host_name(host) not in (*LOOPBACK, public.hostname or "localhost"):
+        problem = f"This server does not answer to {quoted(host)}."
+        raise Forbidden(problem, "set public_url in sayso.yaml to that address", code="bad_host")
+
+    # SameSite does not tell ports apart, and a project's dev server is often one port away.
+    own = {f"http://{host}".lower(), f"https://{host}".lower()}
+    if public_url:
+        usual_port = ":443" if public.scheme == "https" else ":80"
+        own.add(f"{public.scheme}://{public.netloc}".lower().removesuffix(usual_port))
+    origin = headers.get("origin")
+    elsewhere = method not in ("GET", "HEAD") and headers.get("sec-fetch-site", "").endswith(
+        "-site"
+    )
+    if elsewhere or (origin is not None and origin.lower() not in own):
+        problem = f"Requests from the page at {quoted(origin or 'another site')} are refused."
+        raise Forbidden(
+            problem, "use Sayso's own page, or a client with a token", code="bad_origin"
+        )
+
+
+async def _identify(request: Visit) -> Actor:
+    runtime = request.runtime
+    scheme, _, secret = request.headers.get("authorization", "").partition(" ")
+    actor = None
+    if scheme.lower() == "bearer":
+        actor = await runtime.tokens.bearer(secret.strip())
+    elif cookie := request.cookies.get(cookie_name(runtime.environment)):
+        actor = await runtime.tokens.browser(cookie)
+    if actor is None:
+        help = "send `Authorization: Bearer` with SAYSO_TOKEN, or a token from `sayso token`"
+        raise NotSignedIn("This request has no valid token.", help)
+    return actor

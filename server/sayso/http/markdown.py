@@ -1,0 +1,50 @@
+"""A model's Markdown as HTML that can do nothing.
+
+The content security policy does not stop an injected `hx-post`, with which a model could allow its
+own card. So raw HTML is off, and what the parser emits is then held to a list of tags.
+"""
+
+import nh3
+from markdown_it import MarkdownIt
+from markupsafe import Markup
+from pygments import highlight
+from pygments.formatters.html import HtmlFormatter
+from pygments.lexers import get_lexer_by_name
+from pygments.util import ClassNotFound
+
+_HIGHLIGHT_CHARS = 20_000
+_TAGS = {
+    *("p", "br", "hr", "em", "strong", "s", "code", "pre", "span", "blockquote", "a"),
+    *("h1", "h2", "h3", "h4", "h5", "h6", "ul", "ol", "li"),
+    *("table", "thead", "tbody", "tr", "th", "td"),
+}
+
+
+def colour(code: str, language: str, _options: str = "") -> str:
+    """Highlighted HTML, or nothing for a language that is unknown or code that is too long."""
+    if not language or len(code) > _HIGHLIGHT_CHARS:
+        return ""
+    try:
+        lexer = get_lexer_by_name(language, stripnl=False)
+    except ClassNotFound:
+        return ""
+    return highlight(code, lexer, HtmlFormatter(nowrap=True, classprefix="hl-"))
+
+
+class Markdown:
+    def __init__(self) -> None:
+        options = {"html": False, "breaks": True, "highlight": colour}
+        self._parser = MarkdownIt("commonmark", options).enable(["table", "strikethrough"])
+        # The browser would fetch an image at once, and its address could carry data out.
+        self._parser.disable("image")
+        self._cleaner = nh3.Cleaner(
+            tags=_TAGS,
+            attributes={"a": {"href", "title"}, "ol": {"start"}, "span": {"class"}},
+            url_schemes={"http", "https", "mailto"},
+            url_relative="deny",
+            link_rel="noopener noreferrer nofollow",
+            set_tag_attribute_values={"a": {"target": "_blank"}},
+        )
+
+    def __call__(self, text: str) -> Markup:
+        return Markup(self._cleaner.clean(self._parser.render(text)))

@@ -1,0 +1,1 @@
+"""The pages, rendered on the server and updated with htmx."""

@@ -1,0 +1,64 @@
+"""Trades a token for a browser session."""
+
+from litestar import Response, Router, get, post
+from litestar.params import FromQuery
+from litestar.response import Redirect
+
+from sayso.domain.errors import NotSignedIn
+from sayso.http.guard import cookie_name
+from sayso.http.request import Visit
+
+_COOKIE_SECONDS = 400 * 24 * 3600  # the longest that browsers allow
+
+
+async def _sign_in(request: Visit, token: str) -> Redirect:
+    runtime = request.runtime
+    name = cookie_name(runtime.environment)
+    actor = await runtime.tokens.bearer(token.strip())
+    reply = Redirect("/", status_code=303)
+    if actor is None:
+        # A bookmarked link from an earlier start is harmless in a browser that is signed in.
+        if await runtime.tokens.browser(request.cookies.get(name, "")):
+            return reply
+        raise NotSignedIn("That token is not valid.")
+
+    public_url = runtime.config.current.public_url or ""
+    reply.set_cookie(
+        name,
+        await runtime.tokens.sign_in(actor),
+        max_age=_COOKIE_SECONDS,
+        httponly=True,
+        samesite="lax",
+        secure=public_url.startswith("https:") and not _on_loopback_by_choice(request, public_url),
+    )
+    return reply
+
+
+def _on_loopback_by_choice(request: Visit, public_url: str) -> bool:
+    """Beside a TLS proxy the plain loopback address still works, and there Secure would not."""
+    return request.headers["host"] not in public_url and "x-forwarded-proto" not in request.headers
+
+
+@get("/sign-in")
+async def follow_link(request: Visit, token: FromQuery[str] = "") -> Response[str] | Redirect:
+    if not token:
+        return Response(
+            request.templates.page("sign_in.html", refused=False), media_type="text/html"
+        )
+    return await _sign_in(request, token)
+
+
+@post("/sign-in")
+async def submit_token(request: Visit) -> Redirect:
+    return await _sign_in(request, (await request.fields()).get("token", ""))
+
+
+@post("/sign-out")
+async def sign_out(request: Visit) -> Redirect:
+    await request.runtime.tokens.sign_out(request.user)
+    reply = Redirect("/sign-in", status_code=303)
+    reply.delete_cookie(cookie_name(request.runtime.environment))
+    return reply
+
+
+router = Router("/", route_handlers=[follow_link, submit_token, sign_out])

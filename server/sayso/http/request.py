@@ -1,0 +1,58 @@
+"""A request, with the runtime that serves it and the person who sent it."""
+
+from typing import Any, TypeVar
+
+from litestar import Request
+from pydantic import ValidationError
+
+from sayso.accounts.tokens import Actor
+from sayso.domain.errors import Invalid
+from sayso.domain.shapes import Shape, flaws_in
+from sayso.domain.values import parse_json
+from sayso.http.rendering import Templates
+from sayso.runtime import Runtime
+
+S = TypeVar("S", bound=Shape)
+
+
+def invalid(error: ValidationError) -> Invalid:
+    flaw = flaws_in(error)[0]
+    return Invalid(flaw.located if flaw.place else f"the body: {flaw.problem}", flaw.help)
+
+
+class Visit(Request[Actor, None, Any]):
+    @property
+    def runtime(self) -> Runtime:
+        runtime: Runtime = self.app.state.runtime
+        return runtime
+
+    @property
+    def templates(self) -> Templates:
+        templates: Templates = self.app.state.templates
+        return templates
+
+    @property
+    def actor(self) -> str:
+        return self.user.name
+
+    async def json(self) -> Any:
+        try:
+            body = parse_json(await self.body())
+        except ValueError as error:
+            raise Invalid(f"The body is not usable JSON: {error}.", code="bad_json") from None
+        if not isinstance(body, dict):
+            raise Invalid("The body is not a JSON object.", code="bad_json")
+        return body
+
+    async def fields(self) -> dict[str, str]:
+        """A form's filled fields. Browsers send line breaks as CRLF, whatever was typed."""
+        form = (await self.form()).items()
+        return {k: v.replace("\r\n", "\n") for k, v in form if isinstance(v, str) and v}
+
+
+def checked(shape: type[S], **values: object) -> S:
+    """Hold a form to the same rules as the API."""
+    try:
+        return shape.model_validate(values)
+    except ValidationError as error:
+        raise invalid(error) from None

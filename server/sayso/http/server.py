@@ -1,0 +1,61 @@
+"""Serves the app on a socket."""
+
+import errno
+import socket
+from collections.abc import Callable
+
+import uvicorn
+
+from sayso.domain.errors import CannotStart
+from sayso.http.app import create_app
+from sayso.runtime import Runtime
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0][0]
+        listener = socket.create_server(
+            (host, port), family=socket.AF_INET if host == "localhost" else family, backlog=2048
+        )
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            problem = f"Port {port} on {host} is already in use."
+            raise CannotStart(
+                problem, "stop what is using it, or choose another with --port"
+            ) from None
+        problem = f"Cannot listen on {host}, port {port}: {error.strerror}."
+        raise CannotStart(problem, "check --host and --port") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+class Server(uvicorn.Server):
+    def __init__(self, runtime: Runtime, ready: Callable[[], None]) -> None:
+        config = uvicorn.Config(
+            create_app(runtime),
+            interface="asgi3",
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            log_level="warning",
+            access_log=False,  # a sign-in link holds a token
+            server_header=False,
+            timeout_graceful_shutdown=5,
+        )
+        super().__init__(config)
+        self._runtime = runtime
+        self._ready = ready
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await self._runtime.runs.recover()
+        await super().startup(sockets)
+        self._ready()
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._runtime.feed.close()
+        await super().shutdown(sockets)
+
+    def handle_exit(self, sig: int, frame: object) -> None:
+        # Uvicorn's own handler raises the signal again, before the runtime has been closed.
+        self.force_exit = self.should_exit
+        self.should_exit = True
