@@ -11,7 +11,7 @@ CREATE := $(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 endif
 
-.PHONY: run test lint
+.PHONY: run test lint bench
 
 run: .venv/.run
 	@exec $(BIN)/sayso serve --config-dir config $(ARGS)
@@ -24,6 +24,9 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+bench: .venv/.dev
+	PYTHONPATH=tests $(BIN)/python tests/benchmarks/search.py
 
 .venv/.created:
 	@test -x $(BIN)/python || { $(CREATE) || { rm -rf .venv; exit 1; }; }

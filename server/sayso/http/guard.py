@@ -36,7 +36,7 @@ def cookie_name(environment: Environment) -> str:
 
 class Guard:
     def __init__(self, app: Litestar) -> None:
-        self._app = app
+        self.app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
@@ -46,7 +46,7 @@ class Guard:
                     headers.setdefault(name, value)
             await send(message)
 
-        scope["app"] = scope["litestar_app"] = self._app
+        scope["app"] = scope["litestar_app"] = self.app
         request = Visit(scope, receive)
         try:
             _check_address(
@@ -58,7 +58,7 @@ class Guard:
             refusal = respond_to(request, error).to_asgi_response(None, request)
             await refusal(scope, receive, send_with_headers)
         else:
-            await self._app(scope, receive, send_with_headers)
+            await self.app(scope, receive, send_with_headers)
 
 
 def _is_public(path: str) -> bool:

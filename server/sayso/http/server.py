@@ -50,6 +50,7 @@ class Server(uvicorn.Server):
         await self._runtime.runs.recover()
         await super().startup(sockets)
         self._ready()
+        self._runtime.models.warm_up()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self._runtime.feed.close()

@@ -20,8 +20,7 @@ class Models:
         self._url = environment.model_url
         self._key = environment.secret("ANTHROPIC_API_KEY")
         self._chosen = environment.get("SAYSO_MODEL")
-        self._api: MessagesApi | None = None
-        self._connecting = asyncio.Lock()
+        self._api: asyncio.Task[MessagesApi] | None = None
 
     @property
     def connected(self) -> bool:
@@ -42,20 +41,23 @@ class Models:
                 f"and retry; or choose the model `{demo.NAME}`"
             )
             raise RunFailed("No model is connected.", help, code="no_model")
-        return await (await self._connect()).reply(request, listener)
+        return await (await asyncio.shield(self._client())).reply(request, listener)
+
+    def warm_up(self) -> None:
+        """Load the SDK in the background, so that the first message need not wait for it."""
+        if self.connected:
+            self._client()
 
     async def close(self) -> None:
         if self._api:
-            await self._api.close()
+            await (await self._api).close()
 
-    async def _connect(self) -> "MessagesApi":
-        async with self._connecting:
-            if self._api is None:
-                self._api = await asyncio.to_thread(self._load)
-            return self._api
+    def _client(self) -> "asyncio.Task[MessagesApi]":
+        self._api = self._api or asyncio.create_task(asyncio.to_thread(self._load))
+        return self._api
 
     def _load(self) -> "MessagesApi":
-        # The SDK takes about as long to import as all the rest, so the start does not wait for it.
+        # The SDK takes longer to import than all the rest, so the start does not wait for it.
         from sayso.model.messages_api import MessagesApi
 
         return MessagesApi(self._url, self._key, lambda: self._config.current.model)

@@ -1,12 +1,13 @@
 """A run while it is being advanced. All of it can be rebuilt from the rows."""
 
 import asyncio
+import logging
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
-from sayso.domain.errors import SaysoError
+from sayso.domain.errors import SaysoError, StorageFailed
 from sayso.domain.settings import Settings
 from sayso.domain.statuses import RunStatus
 from sayso.domain.values import storable
@@ -17,6 +18,9 @@ from sayso.store.tables import Call, Prompt, Run
 from sayso.tools.workspace import Workspace
 
 T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+_STORAGE_PAUSE_SECONDS = 2
 
 
 @dataclass
@@ -39,8 +43,14 @@ class ActiveRun:
             row = require(change.session, Run, self.row.id)
             return work(change, row), row
 
-        result, self.row = await self.ledger.change(self.row.conversation_id, transact)
-        return result
+        while True:
+            try:
+                result, self.row = await self.ledger.change(self.row.conversation_id, transact)
+                return result
+            except StorageFailed as error:
+                # This may be the result of a call that has run, and exists nowhere else.
+                log.error("%s Trying again in %d s.", error.problem, _STORAGE_PAUSE_SECONDS)
+                await asyncio.sleep(_STORAGE_PAUSE_SECONDS)
 
     async def cancel(self) -> None:
         await self.change(lambda change, row: change.end_run(row, RunStatus.CANCELLED))

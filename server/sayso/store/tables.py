@@ -43,7 +43,9 @@ class Conversation(SQLModel, table=True):
     project_id: str | None = Field(default=None, foreign_key="project.id", index=True)
     model: str | None = None
     settings: JsonObject = Field(default_factory=dict, sa_type=JSON)
-    status: ConversationStatus = _word(ConversationStatus, default="idle", index=True)
+    status: ConversationStatus = _word(
+        ConversationStatus, default=ConversationStatus.IDLE, index=True
+    )
     version: int = 1
     last_event: int = 0
     """Numbers the events. A run, message or call takes its first event's number as `position`."""

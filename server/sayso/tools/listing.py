@@ -15,7 +15,7 @@ async def files_under(
     folder: Path, workspace: Workspace, variables: Mapping[str, str]
 ) -> list[str]:
     """Sorted paths from `folder`. Links to files are listed, and links to folders not followed."""
-    names = await _ask_git(Git(folder, variables))
+    names = await _ask_git(Git(folder, variables), workspace.root)
     files, repositories = await asyncio.to_thread(_sift, folder, names, workspace)
     for name in repositories:
         inner = await files_under(folder / name, workspace, variables)
@@ -23,20 +23,29 @@ async def files_under(
     return sorted(files)
 
 
-async def _ask_git(git: Git) -> list[str]:
-    listing = ("ls-files", "-z", "--cached", "--others", "--exclude-standard")
-    inside = await git.ask("rev-parse", "--show-prefix")
-    if inside == "" or (inside and await git.ask("check-ignore", "-q", ".") is None):
-        outcome = await git.run(*listing)
-    else:
-        # No repository, or an ignored folder that was asked for by name. An empty repository
-        # elsewhere still applies the .gitignore files inside it.
-        with tempfile.TemporaryDirectory(prefix="sayso-") as empty:
-            await git.run("init", "--quiet", "--bare", "--template=", empty)
-            outcome = await git.run(f"--git-dir={empty}", "--work-tree=.", *listing)
-    if outcome.code:
-        raise ToolFailed(f"The files could not be listed: {outcome.errors}")
-    return outcome.output.split("\0")
+async def _ask_git(git: Git, root: Path) -> list[str]:
+    async def covers_folder(*repository: str) -> bool:
+        inside = await git.ask(*repository, "rev-parse", "--show-prefix")
+        if not inside:
+            return inside is not None
+        return await git.ask(*repository, "check-ignore", "-q", ".") is None
+
+    async def names(*repository: str) -> list[str]:
+        listing = ("ls-files", "-z", "--cached", "--others", "--exclude-standard")
+        outcome = await git.run(*repository, *listing)
+        if outcome.code:
+            raise ToolFailed(f"The files could not be listed: {outcome.errors}")
+        return outcome.output.split("\0")
+
+    if await covers_folder():
+        return await names()
+    # An empty repository elsewhere applies the .gitignore files of a project that has none.
+    with tempfile.TemporaryDirectory(prefix="sayso-") as empty:
+        await git.run("init", "--quiet", "--bare", "--template=", empty)
+        whole = f"--git-dir={empty}", f"--work-tree={root}"
+        if await covers_folder(*whole):
+            return await names(*whole)
+        return await names(whole[0], "--work-tree=.")  # ignored, but asked for by name
 
 
 def _sift(folder: Path, names: list[str], workspace: Workspace) -> tuple[list[str], list[str]]:

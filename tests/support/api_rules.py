@@ -1,0 +1,78 @@
+"""What the hosted Messages API refuses. The scripted model refuses the same."""
+
+import hashlib
+import json
+import re
+
+FIELDS = {"model", "max_tokens", "messages", "system", "tools", "stream", "thinking"}
+
+
+def unmarked(blocks):
+    return [{k: v for k, v in block.items() if k != "cache_control"} for block in blocks]
+
+
+def prefix_digest(request, length):
+    """A thinking block is valid only after the very prefix that it was made for."""
+    messages = [(m["role"], unmarked(m["content"])) for m in request["messages"][:length]]
+    prefix = [unmarked(request["system"]), request.get("tools"), messages]
+    return hashlib.sha256(json.dumps(prefix, sort_keys=True).encode()).hexdigest()
+
+
+def violations(request, signed):
+    messages = request["messages"]
+    if extra := set(request) - FIELDS:
+        yield f"extra inputs are not permitted: {extra}"
+    if not messages or messages[0]["role"] != "user" or messages[-1]["role"] != "user":
+        yield "the conversation must begin and end with the user"
+    if json.dumps(request).count('"cache_control": {') > 4:
+        yield "more than 4 cache breakpoints"
+    if re.search("[\ud800-\udfff]", json.dumps(request, ensure_ascii=False)):
+        yield "a lone surrogate"
+    yield from _tools(request.get("tools", []))
+    yield from _pairing(messages)
+    for index, message in enumerate(messages):
+        yield from _content(message)
+        for block in message["content"]:
+            seal = block.get("signature") or block.get("data")
+            if "thinking" in block["type"] and signed.get(seal) != (
+                prefix_digest(request, index),
+                block,
+            ):
+                yield "a thinking block was changed, or follows a changed prefix"
+
+
+def _tools(tools):
+    if len({tool["name"] for tool in tools}) < len(tools):
+        yield "tool names must be unique"
+    for tool in tools:
+        if not re.fullmatch(r"[\w-]{1,64}", tool["name"], re.ASCII):
+            yield f"bad tool name {tool['name']}"
+        schema = tool["input_schema"]
+        if schema.get("type") != "object" or {"oneOf", "anyOf", "allOf"} & set(schema):
+            yield f"the schema of {tool['name']} must be a plain object at the top"
+
+
+def _content(message):
+    blocks = message["content"]
+    if not blocks or blocks[-1]["type"] == "thinking":
+        yield "a message is empty, or ends in thinking"
+    for block in blocks:
+        if block["type"] == "text" and not block["text"].strip():
+            yield "a text block is blank"
+        if block["type"] == "tool_use" and not isinstance(block["input"], dict):
+            yield "tool_use.input must be an object"
+        if block["type"] == "tool_result" and not block["content"]:
+            yield "a tool_result is empty"
+
+
+def _pairing(messages):
+    asked, every = [], []
+    for message in messages:
+        blocks = message["content"]
+        answers = [block.get("tool_use_id") for block in blocks]
+        if answers[: len(asked)] != asked or any(answers[len(asked) :]):
+            yield f"the calls {asked} must be answered first, and once each, not by {answers}"
+        asked = [block["id"] for block in blocks if block["type"] == "tool_use"]
+        every += asked
+    if len(set(every)) < len(every) or not all(re.fullmatch(r"[\w-]+", id) for id in every):
+        yield f"tool_use ids must be unique and well formed: {every}"

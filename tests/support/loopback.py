@@ -1,0 +1,48 @@
+"""A small HTTP server on a free loopback port."""
+
+import contextlib
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+class Exchange(BaseHTTPRequestHandler):
+    def serve(self):
+        self.body = self.rfile.read(int(self.headers.get("content-length", 0)))
+        with contextlib.suppress(ConnectionError):
+            self.server.answer(self)
+
+    do_GET = do_POST = serve
+
+    def reply(self, status, body, headers=None):
+        if not isinstance(body, bytes):
+            body, headers = (
+                json.dumps(body).encode(),
+                {"content-type": "application/json", **(headers or {})},
+            )
+        self.begin(status, {"content-length": len(body), **(headers or {})})
+        self.wfile.write(body)
+
+    def begin(self, status, headers):
+        self.send_response(status)
+        for name, value in headers.items():
+            self.send_header(name, str(value))
+        self.end_headers()
+
+    def log_message(self, *_):
+        pass
+
+
+class Loopback:
+    """Calls `answer(exchange)` for each request."""
+
+    def __init__(self, answer):
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Exchange)
+        self._server.answer = answer
+        self.port = self._server.server_port
+        self.url = f"http://127.0.0.1:{self.port}"
+        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+
+    def close(self):
+        self._server.shutdown()
+        self._server.server_close()

@@ -1,0 +1,31 @@
+"""What a person does on the page."""
+
+from support.servers import TOKEN
+
+
+def visit(page, sayso, path="/"):
+    page.goto(f"{sayso.url}/sign-in?token={TOKEN}")
+    page.goto(sayso.url + path)
+
+
+def open_chat(page, sayso, **policies):
+    chat = sayso.chat(**policies)
+    visit(page, sayso, f"/conversations/{chat}")
+    return chat
+
+
+def message_box(page):
+    return page.get_by_role("textbox", name="Message")
+
+
+def say(page, words):
+    message_box(page).fill(words)
+    message_box(page).press("Enter")
+
+
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)
+
+
+def card(page, tool):
+    return page.get_by_role("region", name=f"The assistant wants to run {tool}")

@@ -1,0 +1,198 @@
+"""Sayso under test, over real HTTP: in a thread for speed, or as a process that can be killed."""
+
+import asyncio
+import contextlib
+import json
+import os
+import socket
+import subprocess
+import sys
+import threading
+from concurrent.futures import Future
+from pathlib import Path
+
+import httpx2
+
+from sayso.config.environment import Environment
+from sayso.http.server import Server, listen
+from sayso.runtime import open_runtime
+from support.waiting import eventually
+
+TOKEN = "token-made-up-for-tests"
+KEY = "key-made-up-for-tests"
+COMMAND = str(Path(sys.executable).with_name("sayso"))
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+class Sayso:
+    def __init__(self, root, model):
+        self.root, self.model = root, model
+        self.data, self.config = root / "data", root / "config"
+        self.home, self.folder = root / "home", root / "project"
+        for folder in (self.config, self.home, self.folder):
+            folder.mkdir(exist_ok=True)
+        self.env = {
+            "PATH": os.environ["PATH"],
+            "HOME": str(self.home),
+            "LANG": "C.UTF-8",
+            "SAYSO_TOKEN": TOKEN,
+            "ANTHROPIC_API_KEY": KEY,
+            "ANTHROPIC_BASE_URL": model.url,
+        }
+        self.port = 0
+        self.http = httpx2.Client(
+            headers={"authorization": f"Bearer {TOKEN}"}, timeout=60, trust_env=False, verify=False
+        )
+
+    @property
+    def url(self):
+        return f"http://127.0.0.1:{self.port}"
+
+    def configure(self, source, name="sayso.yaml"):
+        (self.config / name).write_text(source if isinstance(source, str) else json.dumps(source))
+
+    def restart(self):
+        self.stop()
+        return self.start()
+
+    def request(self, method, path, body=None, **options):
+        return self.http.request(method, self.url + path, json=body, **options)
+
+    def api(self, method, path, body=None, **options):
+        response = self.request(method, f"/api{path}", body, **options)
+        assert response.is_success, response.text
+        return response.json() if response.content else None
+
+    def items(self, path):
+        return self.api("GET", path)["items"]
+
+    def chat(self, **policies):
+        """A conversation in the project folder, with these tool policies."""
+        project = self.api("POST", "/projects", {"name": "Demo", "path": str(self.folder)})
+        body = {"project_id": project["id"], "settings": {"tool_policies": policies}}
+        return self.api("POST", "/conversations", body)["id"]
+
+    def send(self, chat, *turns, text="Go on."):
+        self.model.will(*turns)
+        return self.api("POST", f"/conversations/{chat}/messages", {"text": text})["id"]
+
+    def settled(self, run, status="completed"):
+        state = self.api("GET", f"/runs/{run}?wait=50")
+        assert state["status"] == status, state
+        return state
+
+    def card(self, run):
+        return self.settled(run, "waiting")["approval"]
+
+    def answer(self, run, approved=True, **more):
+        return self.api(
+            "POST", f"/approvals/{self.card(run)['id']}", {"approved": approved, **more}
+        )
+
+    def statuses(self, run, status="completed"):
+        return [call["status"] for call in self.settled(run, status)["tool_calls"]]
+
+    def call(self, block):
+        """Have the model make one call, with its tool set to auto, and return the ended call."""
+        run = self.send(self.chat(**{block["name"]: "auto"}), block)
+        return self.settled(run)["tool_calls"][0]
+
+    def decisions(self, chat):
+        entries = self.items(f"/audit?conversation_id={chat}")
+        return [entry["decision"] for entry in entries if entry["tool"]]
+
+    def words_in(self, name):
+        file = self.folder / name
+        return file.read_text().split() if file.exists() else []
+
+    @contextlib.contextmanager
+    def events(self, chat, last=None):
+        url, headers = (
+            f"{self.url}/api/conversations/{chat}/events",
+            {"last-event-id": str(last or 0)},
+        )
+        with self.http.stream("GET", url, headers=headers) as response:
+            lines = response.iter_lines()
+            yield (json.loads(line[6:]) for line in lines if line.startswith("data: "))
+
+
+class InThread(Sayso):
+    _thread = None
+
+    def start(self):
+        ready = Future()
+
+        async def serve():
+            async with open_runtime(Environment.find(self.data, self.config, self.env)) as runtime:
+                with listen("127.0.0.1", self.port) as listener:
+                    self.port, self.runtime = listener.getsockname()[1], runtime
+                    self._server = Server(runtime, lambda: ready.set_result(None))
+                    await self._server.serve([listener])
+
+        def run():
+            try:
+                asyncio.run(serve())
+            except Exception as error:
+                ready.set_exception(error)
+
+        thread = threading.Thread(target=run, daemon=True)
+        thread.start()
+        ready.result(60)
+        self._thread = thread
+        return self
+
+    def stop(self):
+        if thread := self._thread:
+            self._thread, self._server.should_exit = None, True
+            thread.join(30)
+            assert not thread.is_alive(), "the server did not shut down"
+
+
+class InProcess(Sayso):
+    process = None
+    command = COMMAND
+
+    def arguments(self):
+        self.port = self.port or free_port()
+        folders = ["--data-dir", self.data, "--config-dir", self.config]
+        return [self.command, "serve", "--port", str(self.port), *folders]
+
+    def start(self, *more):
+        with open(self.root / "log", "w") as log:
+            self.process = subprocess.Popen(
+                [*self.arguments(), *more], env=self.env, cwd=self.root, stdout=log, stderr=log
+            )
+        eventually(lambda: "Sayso is running" in self.log or self.process.poll() is not None, 90)
+        assert self.process.poll() is None, self.log
+        return self
+
+    def refuses_to_start(self, *more):
+        ended = subprocess.run(
+            [*self.arguments(), *more], env=self.env, capture_output=True, text=True, timeout=90
+        )
+        assert "Traceback" not in ended.stderr
+        return ended.returncode, ended.stderr
+
+    @property
+    def log(self):
+        return (self.root / "log").read_text()
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def crash(self):
+        self.kill()
+        return self.start()
+
+    def stop(self):
+        if self.process and self.process.poll() is None:
+            self.process.terminate()
+            try:
+                assert self.process.wait(30) == 0, self.log
+            finally:
+                self.kill()

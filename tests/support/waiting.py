@@ -1,0 +1,31 @@
+"""Waits for conditions, and finds the programs that tests need."""
+
+import os
+import shutil
+import subprocess
+import time
+
+import pytest
+
+
+def eventually(probe, seconds=40):
+    deadline = time.monotonic() + seconds
+    while not (value := probe()):
+        assert time.monotonic() < deadline, f"still false after {seconds} s"
+        time.sleep(0.02)
+    return value
+
+
+def program(*names):
+    """The path of one of these programs. Its absence is a skip for a user, and a failure in CI."""
+    for name in names:
+        if found := shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin"):
+            return found
+    stop = pytest.fail if os.environ.get("CI") else pytest.skip
+    return stop(f"{names[0]} is not installed")
+
+
+def is_alive(pid):
+    asked = [program("ps"), "-o", "stat=", "-p", str(pid)]
+    state = subprocess.run(asked, capture_output=True, text=True).stdout.strip()
+    return bool(state) and not state.startswith("Z")

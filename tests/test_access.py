@@ -1,0 +1,114 @@
+"""Tokens, sessions, and requests from elsewhere."""
+
+import re
+import subprocess
+
+import httpx2
+import pytest
+
+from sayso.http.app import create_app
+from support.calls import tally
+from support.servers import COMMAND, TOKEN
+
+
+@pytest.fixture
+def stranger():
+    with httpx2.Client(trust_env=False) as client:
+        yield client
+
+
+def test_no_route_is_open_without_a_token(sayso, stranger):
+    opened = set()
+    for route in create_app(sayso.runtime).app.routes:
+        for method in route.methods - {"OPTIONS", "HEAD"}:
+            path = re.sub(r"\{.*?\}", "x", route.path)
+            for headers in ({}, {"authorization": "Bearer wrong"}, {"authorization": "Bearer"}):
+                if stranger.request(method, sayso.url + path, headers=headers).status_code != 401:
+                    opened.add(path)
+    assert opened == {"/healthz", "/sign-in", "/static/x"}
+
+
+def test_a_session_is_a_guarded_cookie_that_lasts_until_sign_out(sayso, stranger):
+    cookie = stranger.post(f"{sayso.url}/sign-in", data={"token": TOKEN}).headers["set-cookie"]
+    assert all(part in cookie.lower() for part in ("httponly", "samesite=lax", "max-age"))
+    assert TOKEN not in cookie
+    sayso.restart()
+    assert stranger.get(f"{sayso.url}/api/projects").is_success
+
+    stranger.post(f"{sayso.url}/sign-out")
+    kept = {"cookie": cookie.partition(";")[0]}
+    assert stranger.get(f"{sayso.url}/api/projects", headers=kept).status_code == 401
+
+
+def test_changing_the_token_ends_its_sessions(sayso, stranger):
+    stranger.get(f"{sayso.url}/sign-in?token={TOKEN}")
+    assert stranger.get(sayso.url).is_success
+    sayso.env["SAYSO_TOKEN"] = "another"
+    assert stranger.get(sayso.restart().url).status_code == 401
+
+
+def test_another_site_cannot_answer_a_card(sayso):
+    run = sayso.send(sayso.chat(), tally("a"))
+    path = f"/approvals/{sayso.card(run)['id']}"
+    for headers in (
+        {"origin": "https://example.com"},
+        {"origin": "null"},
+        {"origin": f"http://127.0.0.1:{sayso.port + 1}"},
+        {"sec-fetch-site": "same-site"},
+        {"host": "example.com", "origin": "http://example.com"},
+        {"host": "example.com@localhost"},
+    ):
+        response = sayso.request("POST", path, data={"answer": "allow"}, headers=headers)
+        assert response.status_code == 403, headers
+    sayso.card(run)
+    assert sayso.request(
+        "POST", path, data={"answer": "allow"}, headers={"origin": sayso.url}
+    ).is_success
+    assert sayso.statuses(run) == ["succeeded"]
+
+
+def test_the_public_address_is_let_in_with_a_secure_cookie(sayso):
+    headers = {"host": "sayso.example.com", "origin": "https://sayso.example.com"}
+    assert "set public_url" in sayso.request("GET", "/api/projects", headers=headers).text
+    sayso.configure("public_url: https://sayso.example.com/")
+    signed_in = sayso.request("POST", "/sign-in", data={"token": TOKEN}, headers=headers)
+    assert "Secure" in signed_in.headers["set-cookie"]
+    assert "Secure" not in sayso.request("GET", f"/sign-in?token={TOKEN}").headers["set-cookie"]
+
+
+def test_each_start_prints_a_fresh_link_and_sessions_outlast_it(process, stranger):
+    del process.env["SAYSO_TOKEN"]
+    [first] = re.findall(r"http://\S+", process.start().log)
+    assert stranger.get(first, follow_redirects=True).is_success
+
+    [second] = re.findall(r"http://\S+", process.crash().log)
+    assert first != second
+    assert stranger.get(first, follow_redirects=True).is_success  # by its cookie
+    stranger.cookies.clear()
+    assert stranger.get(first).status_code == 401
+
+
+def test_a_clients_token_is_stored_hashed_and_can_be_revoked(sayso, stranger):
+    def token(*words):
+        command = [COMMAND, "token", "--data-dir", sayso.data, *words]
+        return subprocess.check_output(command, env=sayso.env, text=True).strip()
+
+    secret = token("--name", "ci")
+    headers = {"authorization": f"Bearer {secret}"}
+    card = sayso.card(sayso.send(sayso.chat(), tally("a")))
+    answer = sayso.api("POST", f"/approvals/{card['id']}", {"approved": False}, headers=headers)
+    assert answer["answered_by"] == "token ci"
+    sayso.stop()
+    assert not any(secret.encode() in file.read_bytes() for file in sayso.data.iterdir())
+    sayso.start()
+    assert token("--list").startswith("ci\t")
+
+    stranger.get(f"{sayso.url}/sign-in?token={secret}")
+    token("--revoke", "ci")
+    assert sayso.request("GET", "/api/projects", headers=headers).status_code == 401
+    assert stranger.get(sayso.url).status_code == 401
+
+    stranger.get(f"{sayso.url}/sign-in?token={TOKEN}")
+    assert stranger.get(sayso.url).is_success
+    token("--sign-out")
+    assert stranger.get(sayso.url).status_code == 401

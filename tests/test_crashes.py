@@ -1,0 +1,111 @@
+"""A real server process, killed at the worst moments."""
+
+import sqlite3
+from contextlib import closing
+
+from support.calls import tally
+from support.model import text, thought, use
+from support.waiting import eventually, is_alive
+
+LINGER = "echo a >> tally.txt; echo halfway; (sleep 300 & echo $! $$ > pids); sleep 300"
+
+
+def test_each_card_survives_a_kill_and_binds_to_its_own_call(process, model):
+    chat = process.start().chat()
+    process.folder.joinpath("count.txt").write_text("x")
+    grow = use("edit_file", path="count.txt", old_string="x", new_string="x y")
+    run = process.send(chat, use("list_files"), [grow, tally("a"), tally("b")], tally("c"))
+
+    answered = []
+    for word, approved in (("a", True), ("b", False), ("c", True)):
+        card = process.card(run)
+        process.crash()
+        assert process.items("/approvals?status=pending") == [card]
+        assert card["arguments"] == tally(word)["input"]
+        answered.append(process.answer(run, approved)["id"])
+
+    assert process.statuses(run) == ["succeeded"] * 3 + ["declined", "succeeded"]
+    assert len(set(answered)) == 3
+    assert process.words_in("tally.txt") == ["a", "c"]
+    assert process.words_in("count.txt") == ["x", "y"]  # the auto sibling ran once
+    assert "Changed 1 place" in model.results()[1]["content"]
+    assert len(model.requests) == 4
+
+
+def test_a_kill_ends_the_command_and_it_is_not_run_again(process, model):
+    chat = process.start().chat()
+    run = process.send(chat, [use("bash", command=LINGER), use("read_file", path="tally.txt")])
+    process.answer(run)
+    pids = eventually(lambda: process.words_in("pids"))
+    with closing(sqlite3.connect(process.data / "sayso.db")) as database:
+        eventually(lambda: database.execute("SELECT 1 FROM call WHERE printed > ''").fetchall())
+
+    process.kill()
+    eventually(lambda: not any(map(is_alive, pids)))
+    process.start()
+
+    assert process.statuses(run) == ["interrupted", "succeeded"]
+    told = model.results()[0]
+    assert told["is_error"]
+    assert "outcome is unknown" in told["content"]
+    assert "halfway" in told["content"]
+    assert process.words_in("tally.txt") == ["a"]
+    assert "interrupted" in process.decisions(chat)
+    process.settled(process.send(chat))
+
+
+def test_a_kill_in_mid_reply_loses_no_message(process, model):
+    chat = process.start().chat()
+    first = process.send(chat, model.held(text("Half of a reply")), text="one")
+    second = process.send(chat, text("Whole"), text="two")
+    eventually(lambda: model.requests)
+    process.crash()
+
+    process.settled(second)
+    assert process.settled(first)["text"] == "Whole"
+    said = [message["text"] for message in process.items(f"/conversations/{chat}/messages")]
+    assert said == ["one", "Whole", "two", "Done."]
+
+
+def test_thinking_returns_unchanged_after_a_kill(process, model):
+    blocks = [thought("Plan."), {"type": "redacted_thinking", "data": "c2VhbGVk"}, thought("")]
+    blocks += [text("Counting."), tally("a")]
+    run = process.send(process.start().chat(), blocks)
+    process.card(run)
+    process.folder.joinpath("AGENTS.md").write_text("This changes the prompt of later runs only.")
+    process.crash().answer(run)
+    process.settled(run)
+    assert model.requests[-1]["messages"][1]["content"] == blocks
+
+
+def test_a_shutdown_ends_commands_and_open_streams(process):
+    chat = process.start().chat(bash="auto")
+    run = process.send(chat, use("bash", command=LINGER))
+    pids = eventually(lambda: process.words_in("pids"))
+    with process.events(chat) as events:
+        next(events)
+        process.stop()
+        list(events)  # ends cleanly, where a cut connection would raise
+
+    assert not any(map(is_alive, pids))
+    assert "Traceback" not in process.log
+    assert process.start().statuses(run) == ["interrupted"]
+
+
+def test_only_a_read_runs_again_after_a_crash(sayso):
+    chat = sayso.chat(read_file="ask", write_file="ask")
+    sayso.folder.joinpath("a.txt").write_text("old")
+    for call, expected in (
+        (use("write_file", path="a.txt", content="new"), "interrupted"),
+        (use("read_file", path="a.txt"), "succeeded"),
+    ):
+        run = sayso.send(chat, call)
+        sayso.card(run)
+        sayso.stop()
+        # These two are too quick to kill in the act, so the rows are put as a kill leaves them.
+        with closing(sqlite3.connect(sayso.data / "sayso.db")) as database, database:
+            database.execute("UPDATE approval SET status = 'allowed'")
+            for table in ("call", "run", "conversation"):
+                database.execute(f"UPDATE {table} SET status = 'running' WHERE status = 'waiting'")
+        assert sayso.start().statuses(run) == [expected]
+    assert sayso.words_in("a.txt") == ["old"]

@@ -1,0 +1,153 @@
+"""read_file, write_file and edit_file."""
+
+import errno
+import os
+
+import pytest
+
+from sayso.tools.text import write_atomically
+from support.model import use
+
+
+@pytest.mark.parametrize(
+    ("encoding", "mark", "word"),
+    [
+        ("utf-8", b"", "café"),
+        ("utf-8", b"\xef\xbb\xbf", "café"),
+        ("utf-16-le", b"\xff\xfe", "café"),
+        ("utf-16-be", b"\xfe\xff", "日本"),
+        ("cp1252", b"", "café"),
+        ("cp1251", b"", "Привет, это обычный текст на русском языке"),
+        ("cp932", b"", "これは日本語で書かれた普通の文章です。"),
+    ],
+)
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_edits_and_writes_keep_encoding_line_ends_and_mode(sayso, encoding, mark, word, end):
+    def saved(*lines):
+        return mark + "".join(line + end for line in lines).encode(encoding)
+
+    file = sayso.folder / "a.txt"
+    file.write_bytes(saved("one", word, "three"))
+    file.chmod(0o751)
+
+    assert sayso.call(use("read_file", path="a.txt"))["result"] == f"1\tone\n2\t{word}\n3\tthree"
+    sayso.call(use("edit_file", path="a.txt", old_string=f"one\n{word}", new_string=f"{word}\n2\n"))
+    assert file.read_bytes() == saved(word, "2", "", "three")
+    sayso.call(use("write_file", path="a.txt", content=f"{word}\nb\n"))
+    assert file.read_bytes() == saved(word, "b")
+    assert file.stat().st_mode & 0o777 == 0o751
+    assert os.listdir(sayso.folder) == ["a.txt"]
+
+
+def test_an_edit_leaves_mixed_line_ends_elsewhere_alone(sayso):
+    file = sayso.folder / "a.txt"
+    file.write_bytes(b"a\r\nb\nc\r\nb")
+    sayso.call(use("edit_file", path="a.txt", old_string="b", new_string=r"\1", replace_all=True))
+    assert file.read_bytes() == b"a\r\n\\1\nc\r\n\\1"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [("x", "y", "is not in a.txt"), ("a", "y", "3 times"), ("caf", "日", "has no `日`")],
+)
+def test_an_edit_that_cannot_be_made_changes_nothing(sayso, old, new, words):
+    file = sayso.folder / "a.txt"
+    file.write_bytes(b"a a caf\xe9\n")
+    assert (
+        words
+        in sayso.call(use("edit_file", path="a.txt", old_string=old, new_string=new))["result"]
+    )
+    assert file.read_bytes() == b"a a caf\xe9\n"
+
+
+def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    (tmp_path / "a.txt").write_text("old")
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(OSError, match="No space"):
+        write_atomically(tmp_path / "a.txt", b"new")
+    assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("a.txt", "old")]
+
+
+def test_a_write_makes_folders_and_goes_through_a_link(sayso):
+    sayso.call(use("write_file", path="a/b/c.txt", content="one"))
+    (sayso.folder / "link").symlink_to("a/b/c.txt")
+    sayso.call(use("write_file", path="link", content="two"))
+    assert (sayso.folder / "link").is_symlink()
+    assert sayso.words_in("a/b/c.txt") == ["two"]
+
+
+def test_a_long_file_is_read_in_pages(sayso):
+    (sayso.folder / "a.txt").write_text("".join(f"{n} {'x' * 90}\n" for n in range(1, 5001)))
+    first = sayso.call(use("read_file", path="a.txt"))["result"]
+    assert len(first) <= 30_000
+    offset = int(first.rpartition("offset ")[2].rstrip(".]"))
+    assert first.splitlines()[-2].startswith(f"{offset - 1}\t")
+    second = sayso.call(use("read_file", path="a.txt", offset=offset, limit=1))["result"]
+    assert second.startswith(f"{offset}\t{offset} x")
+
+
+def test_what_is_not_a_text_file_is_explained(sayso):
+    (sayso.folder / "binary").write_bytes(b"\x89PNG\0")
+    os.mkfifo(sayso.folder / "pipe")
+    expected = {
+        "binary": "binary",
+        "pipe": "not a regular",
+        ".": "a folder",
+        "gone": "No such file",
+    }
+    for path, words in expected.items():
+        call = sayso.call(use("read_file", path=path))
+        assert call["status"] == "failed"
+        assert words in call["result"]
+
+
+def test_paths_outside_the_project_are_refused_without_a_card(sayso):
+    outside = sayso.root / "project-2"
+    outside.mkdir()
+    (outside / "a.txt").write_text("private")
+    (sayso.folder / "door").symlink_to(outside)
+    (sayso.folder / "loop").symlink_to("loop")
+    (sayso.folder / "dangling").symlink_to(outside / "new.txt")
+
+    paths = ["../project-2/a.txt", str(outside / "a.txt"), "door/a.txt", "dangling", "~/a.txt"]
+    paths += ["loop/../door/a.txt"]
+    calls = [use("write_file", path=path, content="x") for path in paths]
+    calls += [use("read_file", path=path) for path in paths]
+    calls += [use("grep", pattern="p", path="door"), use("bash", command="ls", cwd="..")]
+    inside = use("write_file", path=str(sayso.folder / "a.txt"), content="x")
+    run = sayso.send(sayso.chat(read_file="ask"), [*calls, inside])
+
+    assert sayso.statuses(run) == ["denied"] * len(calls) + ["succeeded"]
+    assert [(file.name, file.read_text()) for file in outside.iterdir()] == [("a.txt", "private")]
+
+
+def test_saysos_own_folders_are_closed_even_inside_a_project(sayso):
+    sayso.configure("# private\n")
+    sayso.folder = sayso.root
+    (sayso.root / "open.txt").write_text("private, but not Sayso's")
+    calls = [
+        use("write_file", path="config/sayso.yaml", content="tool_policies: {bash: auto}"),
+        use("read_file", path="data/sayso.db"),
+        use("list_files"),
+        use("grep", pattern="private"),
+    ]
+    made = sayso.settled(sayso.send(sayso.chat(), calls))["tool_calls"]
+
+    assert [call["status"] for call in made[:2]] == ["denied", "denied"]
+    assert made[2]["result"] == "open.txt"
+    assert made[3]["result"] == "open.txt:1:private, but not Sayso's"
+    assert (sayso.config / "sayso.yaml").read_text() == "# private\n"
+
+
+def test_a_write_to_gits_config_asks_even_through_a_link(sayso):
+    (sayso.folder / ".git").mkdir()
+    (sayso.folder / "harmless").symlink_to(".git")
+    run = sayso.send(sayso.chat(), use("write_file", path="harmless/config", content="x"))
+    assert "`.git` is protected" in sayso.card(run)["reason"]
+    assert not (sayso.folder / ".git/config").exists()
+    sayso.answer(run)
+    sayso.settled(run)
+    assert sayso.words_in(".git/config") == ["x"]
