@@ -1,0 +1,89 @@
+"""The docs describe what is there."""
+
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+from pydantic import BaseModel
+
+from sayso.cli import main
+from sayso.config.operator import OperatorConfig, load_operator_config
+from sayso.domain import limits
+from sayso.tools.toolbox import built_in_tools
+from support.calls import tally
+from support.servers import TOKEN
+from support.waiting import program
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def doc(name):
+    return (ROOT / "docs" / name).read_text()
+
+
+def blocks(text, language):
+    return re.findall(rf"```{language}\n(.*?)```", text, re.S)
+
+
+def keys(shape, prefix=""):
+    for name, field in shape.model_fields.items():
+        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
+            yield from keys(field.annotation, f"{prefix}{name}.")
+        else:
+            yield prefix + name
+
+
+def test_every_setting_command_and_flag_is_documented():
+    flags = [o for c in main.commands.values() for p in c.params for o in p.opts if o[0] == "-"]
+    names = [*keys(OperatorConfig), *flags, *(f"sayso {name}" for name in main.commands)]
+    assert [name for name in names if f"`{name}" not in doc("configuration.md")] == []
+
+
+def test_every_tool_is_documented_with_its_arguments_and_default():
+    for name, tool in built_in_tools().items():
+        [row] = [line for line in doc("tools.md").splitlines() if line.startswith(f"| `{name}` |")]
+        assert set(re.findall(r"`(\w+)\??`", row.split("|")[2])) == set(tool.schema()["properties"])
+        assert row.split("|")[3].strip() == tool.policy
+
+
+def test_the_documented_routes_are_the_real_ones(sayso):
+    paths = sayso.request("GET", "/schema/openapi.json").json()["paths"]
+    real = {f"{method.upper()} {path}" for path, methods in paths.items() for method in methods}
+    assert set(re.findall(r"^\| `([A-Z]+ /[^`?]+)", doc("api.md"), re.M)) == real
+
+
+def test_every_limit_is_stated():
+    values = [value for name, value in vars(limits).items() if name.isupper()]
+    assert [value for value in values if f" {value:,} " not in doc("limits.md")] == []
+
+
+def test_the_shipped_config_changes_nothing_and_every_example_loads(tmp_path):
+    shipped = ROOT / "config/sayso.yaml"
+    assert load_operator_config(shipped, built_in_tools()) == OperatorConfig()
+
+    uncommented = re.sub(r"^# (?=\w+:| )", "", shipped.read_text(), flags=re.M)
+    examples = [
+        b for page in PAGES for b in blocks(page.read_text(), "yaml") if "servers:" not in b.lower()
+    ]
+    for example in (uncommented, *examples):
+        (tmp_path / "sayso.yaml").write_text(example)
+        assert load_operator_config(tmp_path / "sayso.yaml", built_in_tools()) != OperatorConfig()
+
+
+def test_the_api_walkthrough_runs(sayso, model):
+    program("curl")
+    program("jq")
+    model.will(tally("a"))
+    [walkthrough] = blocks(doc("api.md"), "sh")
+    env = {**sayso.env, "URL": sayso.url, "TOKEN": TOKEN}
+    printed = subprocess.check_output(["bash", "-ec", walkthrough], cwd=sayso.folder, env=env)
+    assert printed.endswith(b"Done.\n")
+    assert sayso.words_in("tally.txt") == ["a"]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
+    assert [link for link in links if not (page.parent / link).exists()] == []
