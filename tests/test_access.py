@@ -112,3 +112,10 @@ def test_a_clients_token_is_stored_hashed_and_can_be_revoked(sayso, stranger):
     assert stranger.get(sayso.url).is_success
     token("--sign-out")
     assert stranger.get(sayso.url).status_code == 401
+
+
+def test_odd_input_from_a_stranger_is_refused_plainly(sayso, stranger):
+    for path in ("%00", "a" * 5_000, "%2e%2e/templates/base.html"):
+        assert stranger.get(f"{sayso.url}/static/{path}").status_code == 404
+    form = {"token": (None, b"\xff")}
+    assert stranger.post(f"{sayso.url}/sign-in", files=form).status_code == 400

@@ -3,7 +3,11 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from sqlmodel import update
 
+from sayso.domain.verdicts import Touches
+from sayso.store.tables import Call, Run
+from sayso.tools.shell import Bash
 from support.calls import tally
 from support.model import use
 
@@ -226,8 +230,9 @@ def test_allow_racing_stop_leaves_a_true_record(sayso):
         run = sayso.send(chat, tally(word))
         allow = (f"/api/approvals/{sayso.card(run)['id']}", {"approved": True})
         with ThreadPoolExecutor(2) as pool:
-            for path, body in (allow, (f"/api/runs/{run}/cancel", None)):
-                pool.submit(sayso.request, "POST", path, body)
+            both = (allow, (f"/api/runs/{run}/cancel", None))
+            allowed, stopped = pool.map(lambda sent: sayso.request("POST", *sent), both)
+        assert (allowed.status_code, stopped.status_code) in ((200, 200), (409, 200))
 
         [call] = sayso.api("GET", f"/runs/{run}?wait=30")["tool_calls"]
         ran = sayso.words_in("tally.txt").count(word)
@@ -236,3 +241,27 @@ def test_allow_racing_stop_leaves_a_true_record(sayso):
         else:
             assert ran == 1 or (ran == 0 and call["status"] == "cancelled")
     sayso.settled(sayso.send(chat))
+
+
+def test_a_stop_that_lands_between_the_verdict_and_the_start_wins(sayso, monkeypatch):
+    async def stop_meanwhile(*_):
+        stop = update(Run).values(stopped_by="someone")
+        await sayso.runtime.database.write(lambda session: session.exec(stop))
+        return Touches()
+
+    monkeypatch.setattr(Bash, "touches", stop_meanwhile)
+    run = sayso.send(sayso.chat(bash="auto"), tally("a"))
+    assert sayso.statuses(run, "cancelled") == ["cancelled"]
+    assert sayso.words_in("tally.txt") == []
+
+
+def test_a_call_that_something_else_has_claimed_is_not_started(sayso, monkeypatch):
+    async def claim_meanwhile(*_):
+        claim = update(Call).values(status="running")
+        await sayso.runtime.database.write(lambda session: session.exec(claim))
+        return Touches()
+
+    monkeypatch.setattr(Bash, "touches", claim_meanwhile)
+    run = sayso.send(sayso.chat(bash="auto"), tally("a"))
+    assert sayso.statuses(run, "failed") == ["interrupted"]
+    assert sayso.words_in("tally.txt") == []

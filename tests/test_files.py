@@ -5,8 +5,10 @@ import os
 
 import pytest
 
+from sayso.config.environment import PACKAGE
 from sayso.tools.text import write_atomically
 from support.model import use
+from support.repositories import git, init
 
 
 @pytest.mark.parametrize(
@@ -48,16 +50,22 @@ def test_an_edit_leaves_mixed_line_ends_elsewhere_alone(sayso):
 
 @pytest.mark.parametrize(
     ("old", "new", "words"),
-    [("x", "y", "is not in a.txt"), ("a", "y", "3 times"), ("caf", "日", "has no `日`")],
+    [
+        ("x", "y", "is not in a.txt"),
+        ("a a", "y", "2 times"),
+        ("\n", "\r\n", "only line ends"),
+        ("a", "y", "4 times"),
+        ("caf", "日", "has no `日`"),
+    ],
 )
 def test_an_edit_that_cannot_be_made_changes_nothing(sayso, old, new, words):
     file = sayso.folder / "a.txt"
-    file.write_bytes(b"a a caf\xe9\n")
+    file.write_bytes(b"a a a caf\xe9\n")
     assert (
         words
         in sayso.call(use("edit_file", path="a.txt", old_string=old, new_string=new))["result"]
     )
-    assert file.read_bytes() == b"a a caf\xe9\n"
+    assert file.read_bytes() == b"a a a caf\xe9\n"
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
@@ -151,3 +159,33 @@ def test_a_write_to_gits_config_asks_even_through_a_link(sayso):
     sayso.answer(run)
     sayso.settled(run)
     assert sayso.words_in(".git/config") == ["x"]
+
+
+@pytest.mark.parametrize("path", [".store/config", "tools/hooks/pre-commit", "shared.ini"])
+def test_what_git_obeys_is_protected_under_any_name(sayso, path):
+    init(sayso.folder)
+    git(sayso.folder, "init", "--separate-git-dir", ".store")
+    git(sayso.folder, "config", "core.hooksPath", "tools/hooks")
+    git(sayso.folder, "config", "include.path", "../shared.ini")
+    calls = [use("write_file", path=each, content="x") for each in ("tools/a.txt", path)]
+    assert sayso.card(sayso.send(sayso.chat(), calls))["arguments"]["path"] == path
+
+
+def test_nothing_can_be_put_where_the_server_imports_from(sayso):
+    sayso.folder = PACKAGE.parents[1]
+    beside = use("read_file", path=f"{PACKAGE.parent.name}/brotli.py")
+    assert sayso.call(beside)["status"] == "denied"
+
+
+def test_stray_bytes_and_neighbouring_line_ends_survive_an_edit(sayso):
+    file = sayso.folder / "a.txt"
+    file.write_bytes("déjà vu\na\nb\nc\r\nd".encode() + b"\xff")
+    sayso.call(use("edit_file", path="a.txt", old_string="\nd", new_string="\né"))
+    assert file.read_bytes() == "déjà vu\na\nb\nc\r\né".encode() + b"\xff"
+
+
+def test_a_write_replaces_no_binary_file_and_makes_no_folder_a_file(sayso):
+    (sayso.folder / "a.png").write_bytes(b"\x89PNG\0")
+    run = sayso.send(sayso.chat(), [use("write_file", path=p, content="") for p in ("a.png", "b/")])
+    assert sayso.statuses(run) == ["failed", "failed"]
+    assert [file.read_bytes() for file in sayso.folder.iterdir()] == [b"\x89PNG\0"]

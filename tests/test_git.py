@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from sayso.tools.git import GitPush
 from support.loopback import Loopback
 from support.model import use
 from support.repositories import branches, commit, git, script, with_remote
@@ -52,6 +53,28 @@ def test_a_commit_made_after_the_card_brings_a_new_card(sayso, remote):
     sayso.settled(run)
     assert branches(remote) == {"main": later}
     assert sayso.decisions(chat) == ["ask", "allowed", "stale", "ask", "allowed"]
+
+
+def test_a_commit_made_just_after_the_last_check_is_not_pushed(sayso, remote, monkeypatch):
+    push = GitPush.run
+
+    async def commit_then_push(*arguments):
+        commit(sayso.folder)
+        return await push(*arguments)
+
+    monkeypatch.setattr(GitPush, "run", commit_then_push)
+    run = sayso.send(sayso.chat(), use("git_push"))
+    sayso.answer(run)
+    assert "changed just as it was allowed" in sayso.settled(run)["tool_calls"][0]["result"]
+    assert branches(remote) == {}
+
+
+def test_a_preview_runs_no_transport(sayso, remote):
+    git(sayso.folder, "config", "remote.origin.promisor", "true")
+    git(sayso.folder, "config", "remote.origin.uploadpack", "touch ran; git upload-pack")
+    (sayso.folder / ".git/refs/heads/main").write_text("1" * 40)
+    assert sayso.statuses(sayso.send(sayso.chat(), use("git_push"))) == ["failed"]
+    assert not (sayso.folder / "ran").exists()
 
 
 def test_force_holds_a_lease(sayso, remote):

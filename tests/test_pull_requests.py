@@ -9,6 +9,11 @@ from support.model import use
 from support.repositories import branches, commit, git, script, with_remote
 
 
+def opened(sayso, **arguments):
+    chat = sayso.chat(open_pr="auto", git_push="auto")
+    return sayso.settled(sayso.send(chat, use("open_pr", **arguments)))["tool_calls"][0]
+
+
 class GitHub:
     def __init__(self, remote):
         self.remote, self.pulls = remote, []
@@ -59,34 +64,36 @@ def test_one_card_pushes_the_branch_and_opens_the_pull_request(github, sayso):
 
 
 def test_githubs_refusal_is_passed_on(github, sayso):
-    sayso.call(use("open_pr", title="Fix"))
-    assert "already exists" in sayso.call(use("open_pr", title="Fix"))["result"]
+    opened(sayso, title="Fix")
+    assert "already exists" in opened(sayso, title="Fix")["result"]
 
 
 def test_the_token_can_come_from_gh(github, unstarted):
     del unstarted.env["GITHUB_TOKEN"]
     gh = script(unstarted.home / "bin/gh", "exit 1")
     unstarted.env["PATH"] = f"{gh.parent}:{unstarted.env['PATH']}"
-    assert "There is no token" in unstarted.start().call(use("open_pr", title="Fix"))["result"]
+    assert "There is no token" in opened(unstarted.start(), title="Fix")["result"]
 
     script(
         gh, f'[ "$*" = "auth token --hostname 127.0.0.1:{github.server.port}" ] && echo forge-token'
     )
-    assert unstarted.call(use("open_pr", title="Fix"))["status"] == "succeeded"
+    assert opened(unstarted, title="Fix")["status"] == "succeeded"
 
 
 def test_a_bad_token_pushes_nothing(github, unstarted):
     unstarted.env["GH_TOKEN"] = "expired"
-    assert "Bad credentials" in unstarted.start().call(use("open_pr", title="Fix"))["result"]
+    assert "Bad credentials" in opened(unstarted.start(), title="Fix")["result"]
     assert branches(github.remote) == {}
 
 
 def test_it_does_not_push_to_the_base_branch(github, sayso):
-    assert "nothing was pushed" in sayso.call(use("open_pr", title="Fix", branch="main"))["result"]
+    assert "nothing was pushed" in opened(sayso, title="Fix", branch="main")["result"]
     assert branches(github.remote) == {}
 
 
-def test_it_is_no_way_around_a_denied_push(github, sayso):
+def test_it_is_no_way_around_the_policy_for_pushing(github, sayso):
+    run = sayso.send(sayso.chat(open_pr="auto"), use("open_pr", title="Fix"))
+    assert "does the work of `git_push`" in sayso.card(run)["reason"]
     chat = sayso.chat(git_push="deny", open_pr="auto")
     assert sayso.statuses(sayso.send(chat, use("open_pr", title="Fix"))) == ["denied"]
     git(sayso.folder, "push", "origin", "fix")

@@ -91,6 +91,24 @@ def test_large_results_are_bounded_and_say_so(sayso):
     assert found(sayso, "needle")[500:] == ["[There are more matches. Narrow the search.]"]
 
 
+@pytest.mark.parametrize("pattern", [r"\Afoo", r"foo\Z", r"foo(?!\s)", r"(?<!\s)foo", "^foo$"])
+def test_a_pattern_sees_one_line_at_a_time(sayso, pattern):
+    fill(sayso.folder, {"a.txt": "first\nfoo\nbar\n"})
+    assert found(sayso, pattern) == ["a.txt:2:foo"]
+
+
+def test_a_glob_that_would_backtrack_for_ever_gets_an_answer(sayso):
+    fill(sayso.folder, {"a" * 200 + "b.txt": ""})
+    assert listed(sayso, glob="*a" * 12 + "b") == ["[No files.]"]
+
+
+def test_a_repository_laid_out_by_the_model_is_not_used(sayso):
+    fill(sayso.folder, {"HEAD": "ref: refs/heads/main", "objects/a": "", "refs/a": ""})
+    fill(sayso.folder, {"config": '[remote "origin"]\nurl = elsewhere'})
+    assert git(sayso.folder, "remote") == "origin"
+    assert "cannot use bare repository" in sayso.call(use("git_push"))["result"]
+
+
 def test_a_bad_or_endless_pattern_is_an_error(sayso, monkeypatch):
     monkeypatch.setattr(search, "_SEARCH_SECONDS", 0.2)
     fill(sayso.folder, {"a.txt": "a" * 80 + "!"})

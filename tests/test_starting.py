@@ -79,6 +79,16 @@ def test_a_broken_edit_keeps_the_last_good_config_and_is_shown(sayso):
     assert "is not a policy" in sayso.request("GET", "/").text
 
 
+def test_a_mistyped_deny_makes_changes_ask(sayso):
+    sayso.configure("tool_policies: {bash: auto}")
+    chat = sayso.chat()
+    assert sayso.statuses(sayso.send(chat, tally("a"))) == ["succeeded"]
+    sayso.configure("tool_policies: {bash: denied}")
+    card = sayso.card(sayso.send(chat, [use("list_files"), tally("b")]))
+    assert card["tool"] == "bash"
+    assert "sayso.yaml has a mistake" in card["reason"]
+
+
 def test_a_taken_port_is_a_clear_error(process):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         process.port = taken.getsockname()[1]

@@ -30,7 +30,7 @@ def run_server(environment: Environment, host: str, port: int, projects: Sequenc
 
 def _greeting(runtime: Runtime, host: str, port: int) -> str:
     public_url, token = runtime.config.current.public_url, runtime.tokens.start_up
-    local = {"::1": "[::1]", "::": "[::1]"}.get(host, "127.0.0.1")
+    local = {"::1": "[::1]", "::": "[::1]", "0.0.0.0": "127.0.0.1"}.get(host, host)
     url = public_url or f"http://{local}:{port}"
     if token:
         lines = [
@@ -48,5 +48,5 @@ def _greeting(runtime: Runtime, host: str, port: int) -> str:
     lines += ["", f"Model:  {model}", f"Data:   {runtime.environment.data_dir}"]
     lines += [f"Config: {runtime.environment.config_dir}"]
     if host not in LOOPBACK and not public_url:
-        lines += ["", "Other machines are refused until you set public_url in sayso.yaml."]
+        lines += ["", "Addresses other than loopback are refused until sayso.yaml has public_url."]
     return "\n".join(lines)

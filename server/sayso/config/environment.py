@@ -72,5 +72,5 @@ class Environment:
         in_venv = sys.prefix != sys.base_prefix
         libraries = Path(sys.prefix if in_venv else sysconfig.get_path("purelib"))
         linked = list(self.config_dir.glob("*.yaml"))  # these may be links into a dotfiles project
-        paths = (self.data_dir, self.config_dir, *linked, *database, PACKAGE, WEB, libraries)
+        paths = (self.data_dir, self.config_dir, *linked, *database, PACKAGE.parent, WEB, libraries)
         return tuple(path.resolve() for path in paths)

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import PurePosixPath
 
+from sayso.domain.values import JsonObject, storable
+
 
 class Policy(StrEnum):
     AUTO = "auto"
@@ -26,8 +28,11 @@ class Touches:
     writes: tuple[PurePosixPath, ...] = ()
     """Relative to the project: each path as it was written, and as its links resolve."""
 
-    acts_as: tuple[str, ...] = ()
-    """Other tools whose work this call does, and whose limits therefore hold for it."""
+    acts_as: tuple[tuple[str, Policy], ...] = ()
+    """Other tools whose work this call does, with their defaults. Their limits hold for it."""
+
+    doubts: tuple[str, ...] = ()
+    """Reasons to ask even where the tool is auto."""
 
 
 @dataclass(frozen=True)
@@ -35,3 +40,6 @@ class Preview:
     """What a call would do, in Sayso's own words. An approval covers exactly this."""
 
     facts: dict[str, str]
+
+    def stored(self) -> JsonObject:
+        return {"facts": {label: storable(fact) for label, fact in self.facts.items()}}

@@ -1,6 +1,7 @@
 """Stands before every route, so that a new one cannot be left open by mistake."""
 
 import hashlib
+import re
 from collections.abc import Mapping
 from urllib.parse import urlsplit
 
@@ -10,7 +11,7 @@ from litestar.types import Message, Receive, Scope, Send
 
 from sayso.accounts.tokens import Actor
 from sayso.config.environment import Environment
-from sayso.domain.errors import Forbidden, NotSignedIn, SaysoError
+from sayso.domain.errors import Forbidden, NotFound, NotSignedIn, SaysoError
 from sayso.domain.shapes import quoted
 from sayso.http.errors import respond_to
 from sayso.http.request import Visit
@@ -18,6 +19,7 @@ from sayso.http.request import Visit
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 _PUBLIC = ("/healthz", "/sign-in")
+_STATIC_FILE = re.compile(r"/static(/\w[\w.-]{0,60}){1,2}", re.ASCII)
 _HEADERS = {
     "content-security-policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
@@ -62,7 +64,9 @@ class Guard:
 
 
 def _is_public(path: str) -> bool:
-    return path in _PUBLIC or (path.startswith("/static/") and ".." not in path)
+    if path.startswith("/static/") and not _STATIC_FILE.fullmatch(path):
+        raise NotFound("There is no such file.")
+    return path in _PUBLIC or path.startswith("/static/")
 
 
 def _host_name(host: str) -> str | None:

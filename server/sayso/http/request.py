@@ -46,7 +46,10 @@ class Visit(Request[Actor, None, Any]):
 
     async def fields(self) -> dict[str, str]:
         """A form's filled fields. Browsers send line breaks as CRLF, whatever was typed."""
-        form = (await self.form()).items()
+        try:
+            form = (await self.form()).items()
+        except ValueError:
+            raise Invalid("The form could not be read.", "send it as UTF-8") from None
         return {k: v.replace("\r\n", "\n") for k, v in form if isinstance(v, str) and v}
 
 

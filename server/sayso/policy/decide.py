@@ -17,6 +17,8 @@ _PHRASES = {Policy.AUTO: "runs without asking", Policy.ASK: "asks", Policy.DENY:
 class Rules:
     conversation: Mapping[str, Policy]
     operator: Mapping[str, Policy]
+    unreadable: bool = False
+    """The operator's file has a mistake in it, which may be a mistyped deny."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Subject:
 
     default: Verdict
     touches: Touches = field(default_factory=Touches)
+    harmless: bool = False
 
 
 def built_in_default(tool: str, policy: Policy) -> Verdict:
@@ -44,6 +47,9 @@ def decide(subject: Subject, rules: Rules) -> Verdict:
     defaults = [*_entries(subject.names, rules.operator, OPERATOR), subject.default]
 
     binding = [*own, *_guards(subject.touches, rules)]
+    if rules.unreadable and not subject.harmless:
+        reason = f"{OPERATOR} has a mistake in it, so every change asks until that is mended."
+        binding.append(Verdict(Policy.ASK, reason, OPERATOR))
     if not any(name in rules.conversation for name in subject.names):
         # Only an entry for this very tool lifts a default of deny; a wildcard does not.
         binding += [verdict for verdict in defaults if verdict.policy is Policy.DENY]
@@ -72,8 +78,11 @@ def _guards(touches: Touches, rules: Rules) -> Iterator[Verdict]:
             reason = f"`{part}` is protected, because other programs run or trust what it holds."
             yield Verdict(Policy.ASK, reason, BUILT_IN)
 
-    for other in touches.acts_as:
-        verdict = decide(Subject((other,), built_in_default(other, Policy.AUTO)), rules)
+    for doubt in touches.doubts:
+        yield Verdict(Policy.ASK, doubt, BUILT_IN)
+
+    for other, default in touches.acts_as:
+        verdict = decide(Subject((other,), built_in_default(other, default)), rules)
         if verdict.policy is not Policy.AUTO:
             reason = f"This call does the work of `{other}`, and {verdict.reason}"
             yield Verdict(verdict.policy, reason, verdict.source)

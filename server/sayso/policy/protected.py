@@ -6,8 +6,8 @@ from pathlib import PurePosixPath
 # unseen write to one would be a command that nobody approved.
 PROTECTED = frozenset(
     {
-        *(".git", ".gitconfig", ".husky", ".sayso", ".claude", ".qwen", ".mcp.json"),
-        *(".env", ".npmrc", ".vscode", ".idea", ".devcontainer"),
+        *(".git", ".gitconfig", ".githooks", ".husky", ".sayso", ".claude", ".qwen", ".mcp.json"),
+        *(".env", ".envrc", ".npmrc", ".vscode", ".idea", ".devcontainer"),
         *(".profile", ".bashrc", ".bash_profile", ".bash_login", ".bash_logout", ".bash_aliases"),
         *(".zshrc", ".zshenv", ".zprofile", ".zlogin", ".zlogout", "config.fish"),
     }

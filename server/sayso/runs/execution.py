@@ -13,7 +13,8 @@ from sayso.config.operator import OperatorConfig
 from sayso.domain import limits
 from sayso.domain.errors import SaysoError, StorageFailed
 from sayso.domain.statuses import CallStatus, Decision
-from sayso.domain.values import storable
+from sayso.domain.values import JsonObject, storable
+from sayso.domain.verdicts import Preview
 from sayso.events.feed import Draft
 from sayso.runs.active import ActiveRun
 from sayso.runs.ledger import Change
@@ -37,6 +38,8 @@ class CallContext:
     config: OperatorConfig
     environment: Environment
     draft: Draft | None = None
+    shown: JsonObject | None = None
+    """The preview on the card that allowed this call."""
 
     @property
     def workspace(self) -> Workspace:
@@ -47,6 +50,11 @@ class CallContext:
     def print(self, text: str) -> None:
         if self.draft:
             self.draft.add("output", storable(text))
+
+    def confirm(self, preview: Preview) -> None:
+        if self.shown is not None and self.shown != preview.stored():
+            problem = "What this call would do changed just as it was allowed, so nothing was done."
+            raise ToolFailed(problem, "make the call again")
 
 
 def describe(error: Exception) -> str:

@@ -1,6 +1,6 @@
 """The one gate. Every call is validated, decided and started here."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -14,8 +14,8 @@ from sayso.domain.errors import Forbidden, suggest
 from sayso.domain.settings import Settings
 from sayso.domain.shapes import quoted
 from sayso.domain.statuses import ApprovalStatus, CallStatus, Decision, EventType, RunStatus
-from sayso.domain.values import JsonObject, new_id, storable
-from sayso.domain.verdicts import Policy, Preview, Verdict
+from sayso.domain.values import JsonObject, new_id
+from sayso.domain.verdicts import Policy, Verdict
 from sayso.policy.decide import BUILT_IN, Rules, decide
 from sayso.runs.active import ActiveRun
 from sayso.runs.execution import CallContext, describe, execute
@@ -65,11 +65,14 @@ class Gate:
             return
 
         if await run.change(partial(_admit, call, judged)):
-            await execute(call, judged.tool, judged.arguments, context)
+            await execute(
+                call, judged.tool, judged.arguments, replace(context, shown=judged.preview)
+            )
 
     def _rules(self, settings: Settings) -> Rules:
         # The operator's file is read as it is now, so that a new deny beats a waiting card.
-        return Rules(settings.tool_policies, self._config.current.tool_policies)
+        operator = self._config.current.tool_policies
+        return Rules(settings.tool_policies, operator, unreadable=self._config.error is not None)
 
     def _is_repeatable(self, run: ActiveRun, call: Call) -> bool:
         tool = self._toolbox.available(in_project=run.workspace is not None).get(call.tool)
@@ -96,13 +99,8 @@ class Gate:
         was_asked = call.status is CallStatus.WAITING
         if verdict.policy is Policy.DENY or (verdict.policy is Policy.AUTO and not was_asked):
             return _Judged(tool, arguments, verdict)
-        return _Judged(tool, arguments, verdict, _stored(await tool.preview(arguments, context)))
-
-
-def _stored(preview: Preview | None) -> JsonObject | None:
-    if preview is None:
-        return None
-    return asdict(Preview({label: storable(fact) for label, fact in preview.facts.items()}))
+        preview = await tool.preview(arguments, context)
+        return _Judged(tool, arguments, verdict, preview.stored() if preview else None)
 
 
 def _fresh(change: Change, call: Call) -> Call:
@@ -125,7 +123,7 @@ def _admit(seen: Call, judged: _Judged, change: Change, run: Run) -> bool:
         change.end_call(call, CallStatus.DENIED, f"Denied, and not run: {verdict.reason}")
         return False
 
-    cards = [] if call.status is CallStatus.PENDING else approvals_of(change.session, call.id)
+    cards = [] if seen.status is CallStatus.PENDING else approvals_of(change.session, call.id)
     if not cards and verdict.policy is Policy.AUTO:
         change.audit(call, Decision.AUTO, verdict.reason, source=verdict.source)
     elif not cards or cards[-1].status is not ApprovalStatus.ALLOWED:

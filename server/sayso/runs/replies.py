@@ -133,7 +133,10 @@ def _record(id: str, reply: Reply, cut_offs: int, change: Change, run: Run) -> l
 
 def _refusal(reply: Reply) -> RunFailed:
     if reply.stop_reason == "refusal":
-        problem, help = "The model declined to answer.", "reword the request, or try another model"
+        problem, help = (
+            "The model declined to answer.",
+            "retry with another model, or start a new conversation without that request",
+        )
     else:
         problem, help = "The conversation has filled the model's context window.", "start a new one"
     return RunFailed(problem, help, code="model_refused")

@@ -2,11 +2,13 @@
 
 import asyncio
 from collections import deque
+from contextlib import suppress
 from pathlib import Path
 
 from sqlmodel import Session, col, select
 
 from sayso.config.environment import Environment
+from sayso.domain.errors import NotFound
 from sayso.domain.settings import Settings
 from sayso.domain.statuses import Ending, Role, RunStatus
 from sayso.domain.values import JsonObject, new_id, storable
@@ -92,7 +94,8 @@ class Starter:
                 content = [{"type": "text", "text": run.input}]
                 change.add_message(new_id("msg"), run, Role.USER, content, Ending.WHOLE)
 
-        await self._ledger.change(queued.conversation_id, start)
+        with suppress(NotFound):  # deleted meanwhile
+            await self._ledger.change(queued.conversation_id, start)
 
 
 def _prompt(change: Change, model: str, system: str, tools: list[JsonObject]) -> str:

@@ -12,7 +12,7 @@ from sayso.config.operator import OperatorConfig
 from sayso.domain.errors import SaysoError
 from sayso.domain.shapes import Shape, flaws_in
 from sayso.domain.values import JsonObject
-from sayso.domain.verdicts import Policy, Preview, Touches, Verdict
+from sayso.domain.verdicts import Policy, Preview, Touches
 from sayso.policy.decide import Subject, built_in_default
 from sayso.tools.workspace import Workspace
 
@@ -51,6 +51,9 @@ class Context(Protocol):
     def print(self, text: str) -> None:
         """Show output while the call runs."""
 
+    def confirm(self, preview: Preview) -> None:
+        """Raise unless this is what the call's card showed. A call with no card passes."""
+
 
 class Tool(ABC, Generic[A]):
     name: str
@@ -65,13 +68,11 @@ class Tool(ABC, Generic[A]):
         return (self.name,)
 
     @property
-    def default(self) -> Verdict:
-        return built_in_default(self.name, self.policy)
-
-    @property
     def subject(self) -> Subject:
         """The tool as a whole, before there is a call to look at."""
-        return Subject(self.names, self.default)
+        return Subject(
+            self.names, built_in_default(self.name, self.policy), harmless=self.repeatable
+        )
 
     @abstractmethod
     def schema(self) -> JsonObject: ...

@@ -14,7 +14,8 @@ from sayso.domain.shapes import Shape, Words
 from sayso.domain.values import counted, shorten
 from sayso.domain.verdicts import Policy, Touches
 from sayso.tools.base import BuiltIn, Context, Result, ToolFailed
-from sayso.tools.text import NotText, TextFile, decode, lines_of, read_bytes, write_atomically
+from sayso.tools.repository import Git
+from sayso.tools.text import TextFile, decode, lines_of, read_bytes, write_atomically
 from sayso.tools.threads import to_the_end
 
 _LINE_CHARS = 2_000
@@ -90,7 +91,13 @@ class _Writer(BuiltIn[F]):
         self._writing = writing
 
     async def touches(self, arguments: F, context: Context) -> Touches:
-        return Touches(writes=context.workspace.spellings(arguments.path))
+        workspace = context.workspace
+        if arguments.path.endswith("/"):
+            raise ToolFailed("The path names a folder.", "name a file in it")
+        git = Git(workspace.root, context.environment.variables)
+        obeyed = await git.obeys(workspace.resolve(arguments.path))
+        doubts = ("This file is protected, because git takes settings or hooks from it.",)
+        return Touches(writes=workspace.spellings(arguments.path), doubts=doubts if obeyed else ())
 
     async def run(self, arguments: F, context: Context) -> Result:
         def change() -> Result:
@@ -111,8 +118,6 @@ class WriteFile(_Writer[WriteArguments]):
     def change(self, path: Path, arguments: WriteArguments) -> Result:
         try:
             old, verb = decode(read_bytes(path)), "Replaced"
-        except NotText:
-            old, verb = TextFile(), "Replaced"
         except FileNotFoundError:
             old, verb = TextFile(), "Created"
         write_atomically(path, old.encode(old.with_own_line_ends(arguments.content)))
@@ -132,14 +137,21 @@ class EditFile(_Writer[EditArguments]):
             raise ToolFailed("old_string and new_string are the same.")
         file = decode(read_bytes(path))
         pattern = r"\r?\n".join(map(re.escape, re.split(r"\r?\n", arguments.old_string)))
-        new = file.with_own_line_ends(arguments.new_string)
-        text, found = re.subn(pattern, lambda _: new, file.text)
 
+        def replacement(match: re.Match[str]) -> str:
+            near = TextFile(match[0]) if "\n" in match[0] else file
+            return near.with_own_line_ends(arguments.new_string)
+
+        text, found = re.subn(pattern, replacement, file.text)
         if not found:
             help = "read the file again, and copy the text with its exact indentation"
             raise ToolFailed(f"old_string is not in {arguments.path}.", help)
-        if found > 1 and not arguments.replace_all:
+        # Matches that overlap are as ambiguous as any others.
+        starts = re.finditer(rf"(?!(?<=\r)\n)(?={pattern})", file.text)
+        if not arguments.replace_all and (places := sum(1 for _ in starts)) > 1:
             help = "add the lines around it, or set replace_all"
-            raise ToolFailed(f"old_string is in {arguments.path} {found} times.", help)
+            raise ToolFailed(f"old_string is in {arguments.path} {places} times.", help)
+        if text == file.text:
+            raise ToolFailed("That changes only line ends, which an edit keeps.", "use bash")
         write_atomically(path, file.encode(text))
         return Result(f"Changed {counted(found, 'place')} in {arguments.path}.")

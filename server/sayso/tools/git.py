@@ -121,4 +121,6 @@ class GitPush(BuiltIn[PushArguments]):
         return Preview(await (await Push.plan(arguments, context)).facts())
 
     async def run(self, arguments: PushArguments, context: Context) -> Result:
-        return Result(await (await Push.plan(arguments, context)).send(context))
+        push = await Push.plan(arguments, context)
+        context.confirm(Preview(await push.facts()))  # from here on, the commit is fixed
+        return Result(await push.send(context))

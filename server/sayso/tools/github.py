@@ -42,6 +42,14 @@ class _Target:
     def needs_push(self) -> bool:
         return self.push.commit != self.push.last_seen
 
+    async def preview(self, base: str | None) -> Preview:
+        facts = {"Repository": f"{self.repository} ({without_logins(self.api)})"}
+        facts |= await self.push.facts()
+        facts["Base"] = base or "The repository's default branch."
+        if self.needs_push:
+            facts["Push"] = "The branch is pushed first."
+        return Preview(facts)
+
     @classmethod
     async def find(cls, arguments: PullArguments, context: Context) -> "_Target":
         push = await Push.plan(PushArguments(branch=arguments.branch), context)
@@ -63,19 +71,14 @@ class OpenPullRequest(BuiltIn[PullArguments]):
 
     async def touches(self, arguments: PullArguments, context: Context) -> Touches:
         target = await _Target.find(arguments, context)
-        return Touches(acts_as=(GitPush.name,) if target.needs_push else ())
+        return Touches(acts_as=((GitPush.name, GitPush.policy),) if target.needs_push else ())
 
     async def preview(self, arguments: PullArguments, context: Context) -> Preview:
-        target = await _Target.find(arguments, context)
-        facts = {"Repository": f"{target.repository} ({without_logins(target.api)})"}
-        facts |= await target.push.facts()
-        facts["Base"] = arguments.base or "The repository's default branch."
-        if target.needs_push:
-            facts["Push"] = "The branch is pushed first."
-        return Preview(facts)
+        return await (await _Target.find(arguments, context)).preview(arguments.base)
 
     async def run(self, arguments: PullArguments, context: Context) -> Result:
         target = await _Target.find(arguments, context)
+        context.confirm(await target.preview(arguments.base))
         headers = {
             "Authorization": f"Bearer {await _token(target.api, context)}",
             "Accept": "application/vnd.github+json",

@@ -20,6 +20,7 @@ _RUN_NOTHING = (
     *("-c", "protocol.ext.allow=never"),
 )
 _NEVER_PROMPT = {"GIT_TERMINAL_PROMPT": "0", "SSH_ASKPASS_REQUIRE": "never", "GCM_INTERACTIVE": "0"}
+_NEVER_FETCH = {"GIT_NO_LAZY_FETCH": "1"}  # a mere look at a missing object could run a transport
 _ANOTHER_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
 _LOGIN_IN_ADDRESS = re.compile(r"(?<=://)[^/\s]*:[^/\s]*@|(?:(?<=http://)|(?<=https://))[^/\s]*@")
 
@@ -52,7 +53,7 @@ class Git:
             code = await run_process(
                 ["git", *_RUN_NOTHING, *words],
                 cwd=self.folder,
-                env=env | {"LC_ALL": "C"},
+                env=env | {"LC_ALL": "C"} | ({} if words[0] == "clone" else _NEVER_FETCH),
                 seconds=seconds,
                 output=output.extend,
                 errors=errors,
@@ -67,6 +68,28 @@ class Git:
         """What git prints, or None if it fails."""
         outcome = await self.run(*words)
         return outcome.output.strip() if outcome.code == 0 else None
+
+    async def obeys(self, file: Path) -> bool:
+        """Whether git takes settings or hooks from this file, under whatever name."""
+        for folder in file.parents:
+            if (folder / "HEAD").is_file() and (
+                (folder / "objects").is_dir() or (folder / "commondir").is_file()
+            ):
+                return True
+
+        named = r"^(core\.hookspath|include(if\..*)?\.path)$"
+        found = await self.ask(
+            "config", "-z", "--show-origin", "--type=path", "--get-regexp", named
+        )
+        fields = (found or "").split("\0")
+        for origin, setting in zip(fields[::2], fields[1::2], strict=False):
+            key, _, path = setting.partition("\n")
+            beside = (
+                "." if key == "core.hookspath" else os.path.dirname(origin.removeprefix("file:"))
+            )
+            if path and file.is_relative_to(os.path.realpath(self.folder / beside / path)):
+                return True
+        return False
 
 
 def advice(errors: str) -> str | None:

@@ -26,6 +26,8 @@ _MOST_FILES = 500
 _MOST_LINES = 500
 _LINE_CHARS = 400
 _SEARCH_SECONDS = 30
+# Most files are ruled out by one search of their whole text. These would behave otherwise there.
+_SEES_LINE_ENDS = re.compile(r"\\[AZzGWD]|\(\?[^i:]|\[\^|[*+?}]\+")
 
 
 class ListArguments(Shape):
@@ -67,17 +69,38 @@ class _Finder(BuiltIn[L]):
 
 
 def _matching(glob: str, prefix: str, names: list[str]) -> list[str]:
-    # Each star multiplies the work of a failing match.
-    if len(re.findall(r"\*+", glob)) > 5 or glob.count(",") > 20 or glob.count("{") > 2:
-        raise ToolFailed("The glob is too intricate.", "use at most 5 stars and 2 pairs of braces")
-    patterns = list(_expand_braces(glob.removeprefix("./")))
+    if glob.count(",") > 20 or glob.count("{") > 2:
+        raise ToolFailed("The glob is too intricate.", "use at most 2 pairs of braces")
+    wanted = not glob.startswith("!")
+    glob = glob.removeprefix("!").removeprefix("./")
     try:
-        spec = GitIgnoreSpec.from_lines(["*", *patterns] if glob.startswith("!") else patterns)
+        spec = GitIgnoreSpec.from_lines(_expand_braces(glob))
     except (ValueError, re.error) as error:
         raise ToolFailed(f"The glob is not valid: {error}") from None
+
+    # Matched by `regex`, since `re` can neither be timed out nor let the server's thread run.
+    sources = (getattr(pattern, "regex", None) for pattern in spec.patterns)
+    patterns = [_Timed(regex.compile(source.pattern)) for source in sources if source]
     # A glob with folders in it is written as often from the project's root as from `path`.
-    from_root = prefix and glob.startswith(prefix)
-    return [name for name in names if spec.match_file(prefix + name if from_root else name)]
+    start = prefix if glob.startswith(prefix) else ""
+    try:
+        return [name for name in names if any(p.finds(start + name) for p in patterns) == wanted]
+    except TimeoutError:
+        raise ToolFailed("The glob took too long to match.", "use fewer stars") from None
+
+
+class _Timed:
+    """A pattern whose matches share one time limit."""
+
+    def __init__(self, pattern: "regex.Pattern[str]") -> None:
+        self._pattern = pattern
+        self._deadline = time.monotonic() + _SEARCH_SECONDS
+
+    def finds(self, text: str) -> bool:
+        left = self._deadline - time.monotonic()
+        if left <= 0:
+            raise TimeoutError
+        return self._pattern.search(text, timeout=left, concurrent=True) is not None
 
 
 def _expand_braces(glob: str) -> Iterator[str]:
@@ -134,10 +157,10 @@ def _compile(source: str) -> "regex.Pattern[str]":
 
 class _Search:
     def __init__(self, pattern: "regex.Pattern[str]", around: int, root: Path) -> None:
-        self._pattern = pattern
+        self._matches = _Timed(pattern).finds
+        self._can_skim = not _SEES_LINE_ENDS.search(pattern.pattern)
         self._around = around
         self._root = root
-        self._deadline = time.monotonic() + _SEARCH_SECONDS
 
     def through(self, paths: list[str], unwanted: threading.Event) -> str:
         found: list[str] = []
@@ -162,7 +185,7 @@ class _Search:
             text = decode(read_bytes(f"{self._root}/{path}")).text.replace("\r\n", "\n")
         except (OSError, ToolFailed):
             return  # a link, a binary or an unreadable file
-        if not self._matches(text):
+        if self._can_skim and not self._matches(text):
             return
 
         lines = lines_of(text)
@@ -171,9 +194,3 @@ class _Search:
         for index in sorted(near.intersection(range(len(lines)))):
             mark = ":" if index in hits else "-"
             yield f"{path}{mark}{index + 1}{mark}{shorten(lines[index], _LINE_CHARS)}"
-
-    def _matches(self, text: str) -> bool:
-        left = self._deadline - time.monotonic()
-        if left <= 0:
-            raise TimeoutError
-        return self._pattern.search(text, timeout=left, concurrent=True) is not None

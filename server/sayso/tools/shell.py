@@ -20,6 +20,7 @@ _ORDINARY = (
     *("GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL"),
     *("PYENV_ROOT", "NVM_DIR", "JAVA_HOME", "GOPATH", "GOROOT", "CARGO_HOME", "RUSTUP_HOME"),
 )
+_COMMAND_BYTES = 100_000  # Linux refuses a longer argument
 _UNATTENDED = {"TERM": "dumb", "PAGER": "cat", "GIT_EDITOR": "false", "GIT_TERMINAL_PROMPT": "0"}
 
 
@@ -43,7 +44,7 @@ def _holds_login(name: str, value: str) -> bool:
 
 
 class BashArguments(Shape):
-    command: Words = Field(max_length=100_000)
+    command: Words
     timeout_s: float = Field(default=120, gt=0, le=3600)
     cwd: Words = Field(default=".", max_length=4096, description="A folder in the project.")
 
@@ -59,6 +60,8 @@ class Bash(BuiltIn[BashArguments]):
     needs_project = True
 
     async def touches(self, arguments: BashArguments, context: Context) -> Touches:
+        if len(arguments.command.encode()) > _COMMAND_BYTES:
+            raise ToolFailed("The command is over 100 KB.", "write it to a file, and run that")
         if not context.workspace.resolve(arguments.cwd).is_dir():
             raise ToolFailed(f"cwd {quoted(arguments.cwd)} is not a folder.")
         return Touches()

@@ -7,6 +7,7 @@ import re
 import secrets
 import stat
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import charset_normalizer
@@ -37,16 +38,17 @@ class TextFile:
 
     def with_own_line_ends(self, text: str) -> str:
         """`text`, with the line end that most of this file's lines have."""
+        return re.sub(r"\r?\n", self._line_end, text) if self._line_end else text
+
+    @cached_property
+    def _line_end(self) -> str | None:
         crlf, lf = self.text.count("\r\n"), self.text.count("\n")
-        if not lf:
-            return text
-        return re.sub(r"\r?\n", "\r\n" if crlf * 2 > lf else "\n", text)
+        return None if not lf else "\r\n" if crlf * 2 > lf else "\n"
 
     def encode(self, text: str) -> bytes:
+        text = text.removeprefix("\ufeff") if self.mark else text
         try:
-            return self.mark + text.removeprefix("\ufeff" if self.mark else "").encode(
-                self.encoding
-            )
+            return self.mark + text.encode(self.encoding, "surrogateescape")
         except UnicodeEncodeError as error:
             problem = f"The file is in {self.encoding}, which has no `{error.object[error.start]}`."
             raise ToolFailed(problem, "use an escape, or convert the file first") from None
@@ -78,6 +80,12 @@ def decode(data: bytes) -> TextFile:
         raise NotText("The file is binary.")
     with contextlib.suppress(UnicodeDecodeError):
         return TextFile(data.decode())
+
+    # UTF-8 with a few stray bytes is still UTF-8. They are carried through unchanged.
+    text = data.decode(errors="surrogateescape")
+    stray = len(re.findall("[\udc80-\udcff]", text))
+    if len(re.findall("[^\0-\x7f]", text)) >= 2 * stray and stray * 10 < len(data):
+        return TextFile(text)
 
     # A guess must give the same bytes back. Then a wrong one can garble the view, not the file.
     guesses = charset_normalizer.from_bytes(data, cp_isolation=_LEGACY)
