@@ -4,8 +4,9 @@
 # model:
 #   name: claude-sonnet-5-6     # SAYSO_MODEL overrides this
 #   max_tokens: 32000
-#   thinking: true              # left out, these two are sent only to Claude models
+#   thinking: true              # left out, these three are sent only to Claude models
 #   prompt_caching: true
+#   images: true
 #   retries: 5
 
 # Defaults for every conversation: auto, ask or deny.
@@ -19,6 +20,10 @@
 # Commands get only ordinary variables such as PATH and HOME. Name any more that they need.
 # shell:
 #   pass_env: [DATABASE_URL, "NODE_*"]
+
+# Private or local hosts that web_fetch may reach.
+# web_fetch:
+#   allow_private: [wiki.example.com, 10.1.0.0/16]
 
 # github:
 #   api_url: https://github.example.com/api/v3

@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from support.mcp import HttpServer, Notes
 from support.model import ScriptedModel
 from support.servers import InProcess, InThread
 
@@ -44,3 +45,15 @@ def process(tmp_path, model):
     yield server
     server.stop()
     server.http.close()
+
+
+@pytest.fixture
+def notes(tmp_path):
+    return Notes(tmp_path)
+
+
+@pytest.fixture
+def http_server(tmp_path):
+    server = HttpServer(tmp_path)
+    yield server
+    server.stop()

@@ -8,6 +8,7 @@ import pytest
 from pydantic import BaseModel
 
 from sayso.cli import main
+from sayso.config.mcp import Entry, load_mcp_config
 from sayso.config.operator import OperatorConfig, load_operator_config
 from sayso.domain import limits
 from sayso.tools.toolbox import built_in_tools
@@ -27,6 +28,10 @@ def blocks(text, language):
     return re.findall(rf"```{language}\n(.*?)```", text, re.S)
 
 
+def uncommented(text):
+    return re.sub(r"^# (?=\w+:| )", "", text, flags=re.M)
+
+
 def keys(shape, prefix=""):
     for name, field in shape.model_fields.items():
         if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
@@ -35,9 +40,30 @@ def keys(shape, prefix=""):
             yield prefix + name
 
 
+def words_of(group, path):
+    for name, command in group.commands.items():
+        yield f"{path} {name}"
+        yield from (flag for option in command.params for flag in option.opts)
+        if hasattr(command, "commands"):
+            yield from words_of(command, f"{path} {name}")
+
+
+def test_every_mcp_key_is_documented_and_no_server_is_shipped():
+    assert [name for name in Entry.model_fields if f"`{name}`" not in doc("mcp.md")] == []
+    assert load_mcp_config(ROOT / "config/mcp.yaml", {}) == {}
+
+
+@pytest.mark.parametrize("source", ["config/mcp.yaml", "README.md", "docs/mcp.md"])
+def test_every_mcp_example_loads(source, tmp_path):
+    text = (ROOT / source).read_text()
+    shown = [block for block in blocks(text, "(?:yaml|json)") if "servers" in block.lower()]
+    for example in shown or [uncommented(text)]:
+        (tmp_path / "mcp.yaml").write_text(example)
+        assert load_mcp_config(tmp_path / "mcp.yaml", {"TRACKER_TOKEN": "x"})
+
+
 def test_every_setting_command_and_flag_is_documented():
-    flags = [o for c in main.commands.values() for p in c.params for o in p.opts if o[0] == "-"]
-    names = [*keys(OperatorConfig), *flags, *(f"sayso {name}" for name in main.commands)]
+    names = [*keys(OperatorConfig), *words_of(main, "sayso")]
     assert [name for name in names if f"`{name}" not in doc("configuration.md")] == []
 
 
@@ -63,11 +89,10 @@ def test_the_shipped_config_changes_nothing_and_every_example_loads(tmp_path):
     shipped = ROOT / "config/sayso.yaml"
     assert load_operator_config(shipped, built_in_tools()) == OperatorConfig()
 
-    uncommented = re.sub(r"^# (?=\w+:| )", "", shipped.read_text(), flags=re.M)
     examples = [
         b for page in PAGES for b in blocks(page.read_text(), "yaml") if "servers:" not in b.lower()
     ]
-    for example in (uncommented, *examples):
+    for example in (uncommented(shipped.read_text()), *examples):
         (tmp_path / "sayso.yaml").write_text(example)
         assert load_operator_config(tmp_path / "sayso.yaml", built_in_tools()) != OperatorConfig()
 

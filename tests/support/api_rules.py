@@ -1,8 +1,11 @@
 """What the hosted Messages API refuses. The scripted model refuses the same."""
 
+import functools
 import hashlib
 import json
 import re
+
+from jsonschema import Draft202012Validator
 
 FIELDS = {"model", "max_tokens", "messages", "system", "tools", "stream", "thinking"}
 
@@ -50,6 +53,13 @@ def _tools(tools):
         schema = tool["input_schema"]
         if schema.get("type") != "object" or {"oneOf", "anyOf", "allOf"} & set(schema):
             yield f"the schema of {tool['name']} must be a plain object at the top"
+        if not _is_valid(json.dumps(schema)):
+            yield f"the schema of {tool['name']} is not valid JSON Schema 2020-12"
+
+
+@functools.cache
+def _is_valid(schema):
+    return Draft202012Validator(Draft202012Validator.META_SCHEMA).is_valid(json.loads(schema))
 
 
 def _content(message):
@@ -63,6 +73,8 @@ def _content(message):
             yield "tool_use.input must be an object"
         if block["type"] == "tool_result" and not block["content"]:
             yield "a tool_result is empty"
+        if block.get("is_error") and not isinstance(block["content"], str):
+            yield "an error result must be text"
 
 
 def _pairing(messages):

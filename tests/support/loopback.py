@@ -36,8 +36,10 @@ class Exchange(BaseHTTPRequestHandler):
 class Loopback:
     """Calls `answer(exchange)` for each request."""
 
-    def __init__(self, answer):
+    def __init__(self, answer, tls=None):
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), Exchange)
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
         self._server.answer = answer
         self.port = self._server.server_port
         self.url = f"http://127.0.0.1:{self.port}"

@@ -53,7 +53,9 @@ class Sayso:
         return f"http://127.0.0.1:{self.port}"
 
     def configure(self, source, name="sayso.yaml"):
-        (self.config / name).write_text(source if isinstance(source, str) else json.dumps(source))
+        draft = self.config / "draft"
+        draft.write_text(source if isinstance(source, str) else json.dumps(source))
+        draft.replace(self.config / name)
 
     def restart(self):
         self.stop()
@@ -93,6 +95,12 @@ class Sayso:
             "POST", f"/approvals/{self.card(run)['id']}", {"approved": approved, **more}
         )
 
+    def question(self, run):
+        return self.settled(run, "waiting")["question"]
+
+    def reply(self, run, answer):
+        return self.api("POST", f"/questions/{self.question(run)['id']}", {"answer": answer})
+
     def statuses(self, run, status="completed"):
         return [call["status"] for call in self.settled(run, status)["tool_calls"]]
 
@@ -104,6 +112,20 @@ class Sayso:
     def decisions(self, chat):
         entries = self.items(f"/audit?conversation_id={chat}")
         return [entry["decision"] for entry in entries if entry["tool"]]
+
+    def use_mcp(self, *servers):
+        self.configure({"servers": servers}, "mcp.yaml")
+        return self
+
+    def mcp(self, name, state="connected"):
+        """The server's report, once it is in this state."""
+
+        def report():
+            return [
+                s for s in self.items("/mcp/servers") if (s["name"], s["state"]) == (name, state)
+            ]
+
+        return eventually(report)[0]
 
     def words_in(self, name):
         file = self.folder / name

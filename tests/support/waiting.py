@@ -21,8 +21,12 @@ def program(*names):
     for name in names:
         if found := shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin"):
             return found
+    return missing(names[0])
+
+
+def missing(what):
     stop = pytest.fail if os.environ.get("CI") else pytest.skip
-    return stop(f"{names[0]} is not installed")
+    stop(f"{what} is not installed")
 
 
 def is_alive(pid):

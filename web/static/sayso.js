@@ -94,21 +94,38 @@ function watchConnection(stream, note) {
   new MutationObserver(refreshSidebar).observe(byId("announcement"), changes);
 }
 
+async function copy(button, text) {
+  await navigator.clipboard.writeText(text);
+  button.textContent = "Copied";
+  setTimeout(() => (button.textContent = "Copy"), 1500);
+}
+
+function setUpPanel(panel) {
+  panel.addEventListener("click", async ({ target }) => {
+    if (target.id === "close-panel") panel.replaceChildren();
+    if (target.id === "copy-artifact") copy(target, JSON.parse(target.dataset.content));
+  });
+
+  // A new version opens by itself where there is room beside the chat.
+  const seen = new Set([...document.querySelectorAll(".artifact")].map(({ id }) => id));
+  on("htmx:sse:after:message", () => {
+    const fresh = [...document.querySelectorAll(".artifact")].filter(({ id }) => !seen.has(id));
+    fresh.forEach(({ id }) => seen.add(id));
+    if (matchMedia("(min-width: 1000px)").matches) fresh.at(-1)?.click();
+  });
+}
+
 function decorate() {
   for (const time of document.querySelectorAll("time")) {
     const style = { dateStyle: "medium", timeStyle: "short" };
     const local = new Date(time.dateTime).toLocaleString([], style);
     if (time.textContent !== local) time.textContent = local;
   }
-  if (!navigator.clipboard) return;
+  if (!navigator.clipboard) return byId("copy-artifact")?.remove(); // it needs HTTPS or loopback
   for (const block of document.querySelectorAll(".reply .prose pre:not(:has(.copy))")) {
     const button = Object.assign(document.createElement("button"), { className: "copy" });
     button.textContent = "Copy";
-    button.addEventListener("click", async () => {
-      await navigator.clipboard.writeText(block.querySelector("code").textContent);
-      button.textContent = "Copied";
-      setTimeout(() => (button.textContent = "Copy"), 1500);
-    });
+    button.addEventListener("click", () => copy(button, block.querySelector("code").textContent));
     block.prepend(button);
   }
 }
@@ -126,5 +143,6 @@ if (byId("composer")) setUpComposer(byId("composer"));
 if (byId("stream")) {
   followOutput(byId("scroller"), byId("runs"), byId("latest"));
   watchConnection(byId("stream"), byId("connection"));
+  setUpPanel(byId("panel"));
 }
 decorate();

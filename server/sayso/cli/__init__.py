@@ -77,3 +77,19 @@ def token(
     if sum(map(bool, (name, show, revoke, sign_out))) > 1:
         raise click.UsageError("Give only one of --name, --list, --revoke and --sign-out.")
     manage_tokens(Environment.find(data_dir, None, os.environ), name, show, revoke, sign_out)
+
+
+@main.group()
+def mcp() -> None:
+    """Look at the MCP servers in mcp.yaml."""
+
+
+@mcp.command("list")
+@data_dir
+@config_dir
+def list_servers(data_dir: Path | None, config_dir: Path | None) -> None:
+    """Connect to each server, and show its state and its tools with their policies."""
+    from sayso.cli.mcp_servers import show_servers
+    from sayso.config.environment import Environment
+
+    show_servers(Environment.find(data_dir, config_dir, os.environ))

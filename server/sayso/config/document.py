@@ -1,5 +1,7 @@
 """Reads a YAML file so that every mistake in it can be shown with its line."""
 
+import codecs
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +16,11 @@ from sayso.domain.shapes import flaws_in, quoted
 M = TypeVar("M", bound=BaseModel)
 Place = tuple[str | int, ...]
 
+_COMMENT_HELP = "in YAML, a comment starts with #"
+_PASTED_BY_MISTAKE = (
+    (r"^```", "a Markdown code fence", "remove the ``` lines"),
+    (r"^[ -]*\xa0|^[^#\n]*[:,]\xa0", "a no-break space", "replace it with an ordinary space"),
+)
 _MOST_VALUES = 50_000  # aliases can make a small file stand for a vast or endless one
 
 
@@ -21,12 +28,24 @@ _MOST_VALUES = 50_000  # aliases can make a small file stand for a vast or endle
 class Document:
     path: Path
     value: Any
-    lines: dict[Place, int]
+    nodes: dict[Place, tuple[int, yaml.Node]]
+    """Each value's line and source."""
+
+    def as_written(self, value: Any, place: Place) -> Any:
+        """The value with its numbers as their text. YAML reads 1.10 as 1.1, and 010 as 8."""
+        if isinstance(value, list):
+            return [self.as_written(item, (*place, index)) for index, item in enumerate(value)]
+        if isinstance(value, dict):
+            return {key: self.as_written(item, (*place, key)) for key, item in value.items()}
+        if value is None or isinstance(value, str) or place not in self.nodes:
+            return value
+        return self.nodes[place][1].value
 
     def error(self, place: Place, problem: str, help: str | None) -> ConfigError:
-        while place and place not in self.lines:
+        while place and place not in self.nodes:
             place = place[:-1]
-        return ConfigError(f"{self.path}, line {self.lines.get(place, 1)}: {problem}", help)
+        line = self.nodes[place][0] if place else 1
+        return ConfigError(f"{self.path}, line {line}: {problem}", help)
 
     def validate(self, shape: type[M], value: Any, place: Place = ()) -> M:
         """Check the value found at `place` in this document."""
@@ -41,7 +60,14 @@ class Document:
 def read_document(path: Path) -> Document:
     """A missing or empty file is an empty mapping."""
     try:
-        source = path.read_bytes()
+        data = path.read_bytes()
+        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        source = data.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data[: error.start].count(b"\n") + 1
+        raise ConfigError(
+            f"{path}, line {line}: this is not UTF-8 text", "save it as UTF-8"
+        ) from None
     except FileNotFoundError:
         return Document(path, {}, {})
     except OSError as error:
@@ -53,45 +79,59 @@ def read_document(path: Path) -> Document:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         tab = "'\\t'" in str(error.problem)
         help = "indent with spaces, not tabs" if tab else "check the indentation and quotes there"
+        if re.search(r"(^|\s)/[/*]\s", source):
+            help = _COMMENT_HELP
         raise ConfigError(f"{path}, line {line}: {error.problem}", help) from None
     except yaml.reader.ReaderError as error:
-        line = source[: error.position].count(b"\n") + 1
-        problem = f"{path}, line {line}: this is not UTF-8 text ({error.reason})"
-        raise ConfigError(problem, "save the file as UTF-8") from None
+        line = source[: error.position].count("\n") + 1
+        problem = f"{path}, line {line}: it holds the control character U+{error.character:04X}"
+        raise ConfigError(problem, "remove it, and save the file as UTF-8") from None
     except RecursionError:
         raise ConfigError(f"{path}: it is nested too deeply", "flatten it") from None
     except ValueError as error:
         raise ConfigError(f"{path}: {error}", "put the value in quotes") from None
 
 
-def _parse(path: Path, source: bytes) -> Document:
+def _parse(path: Path, source: str) -> Document:
+    for sign, what, help in _PASTED_BY_MISTAKE:
+        if found := re.search(sign, source, re.M):
+            line = source.count("\n", 0, found.start()) + 1
+            raise ConfigError(f"{path}, line {line}: it holds {what}", help)
+
+    # Pasted JSON is YAML but for its tabs, and JSON has none inside its strings.
+    if source.lstrip().startswith(("{", '"')):
+        source = source.replace("\t", " ")
     loader = yaml.SafeLoader(source)
     root = loader.get_single_node()
     if root is None:
         return Document(path, {}, {})
 
-    lines: dict[Place, int] = {}
-    for place, line in _places(path, root, ()):
-        lines[place] = line
-        if len(lines) > _MOST_VALUES:
+    nodes: dict[Place, tuple[int, yaml.Node]] = {}
+    for place, line, node in _places(path, root, ()):
+        nodes[place] = line, node
+        if len(nodes) > _MOST_VALUES:
             raise ConfigError(f"{path}: it holds over {_MOST_VALUES:,} values", "shorten it")
     value = loader.construct_document(root)
-    return Document(path, {} if value is None else value, lines)
+    return Document(path, {} if value is None else value, nodes)
 
 
-def _places(path: Path, node: yaml.Node, place: Place) -> Iterator[tuple[Place, int]]:
+def _places(path: Path, node: yaml.Node, place: Place) -> Iterator[tuple[Place, int, yaml.Node]]:
     if isinstance(node, yaml.SequenceNode):
         for index, item in enumerate(node.value):
-            yield (*place, index), item.start_mark.line + 1
+            yield (*place, index), item.start_mark.line + 1, item
             yield from _places(path, item, (*place, index))
     elif isinstance(node, yaml.MappingNode):
         seen: dict[str, int] = {}
         for key, item in node.value:
             name, line = str(key.value), key.start_mark.line + 1
+            if name.startswith(("//", "/*")):
+                raise ConfigError(f"{path}, line {line}: this is a comment", _COMMENT_HELP)
             # YAML would keep the last of two, which could drop a deny without a word.
             if name in seen:
                 problem = f"{path}, line {line}: {quoted(name)} is already on line {seen[name]}"
                 raise ConfigError(problem, "keep one of them")
             seen[name] = line
-            yield (*place, name), line
+            if isinstance(key, yaml.ScalarNode) and name != "<<":
+                key.tag = "tag:yaml.org,2002:str"  # a key such as ON or 404 is a name
+            yield (*place, name), line, item
             yield from _places(path, item, (*place, name))

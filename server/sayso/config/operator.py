@@ -1,10 +1,13 @@
 """sayso.yaml."""
 
+import re
 from collections.abc import Collection
+from ipaddress import ip_network
 from pathlib import Path
+from typing import Annotated
 from urllib.parse import urlsplit
 
-from pydantic import Field, field_validator
+from pydantic import AfterValidator, Field, field_validator
 
 from sayso.config.document import read_document
 from sayso.config.fields import Section, WebAddress, WrittenPolicy
@@ -12,11 +15,22 @@ from sayso.domain.settings import tool_name_help
 from sayso.domain.shapes import Words, mistake, quoted
 
 
+def _host_or_network(text: str) -> str:
+    try:
+        ip_network(text, strict=False)
+    except ValueError:
+        if not re.fullmatch(r"[\w.-]+", text, re.ASCII):
+            help = "write it like wiki.example.com, 192.168.1.5 or 10.0.0.0/8, with no port"
+            raise mistake(f"{quoted(text)} is not a host or a network", help) from None
+    return text
+
+
 class ModelConfig(Section):
     name: Words = "claude-sonnet-5-6"
     max_tokens: int | None = Field(default=None, ge=1)
     thinking: bool | None = None
     prompt_caching: bool | None = None
+    images: bool | None = None
     retries: int = Field(default=5, ge=0, le=20)
 
 
@@ -28,6 +42,12 @@ class ShellConfig(Section):
     pass_env: list[Words] = Field(default_factory=list)
 
 
+class WebFetchConfig(Section):
+    allow_private: list[Annotated[str, AfterValidator(_host_or_network)]] = Field(
+        default_factory=list
+    )
+
+
 class GitHubConfig(Section):
     api_url: WebAddress | None = None
 
@@ -37,6 +57,7 @@ class OperatorConfig(Section):
     tool_policies: dict[str, WrittenPolicy] = Field(default_factory=dict)
     limits: LimitsConfig = Field(default_factory=LimitsConfig)
     shell: ShellConfig = Field(default_factory=ShellConfig)
+    web_fetch: WebFetchConfig = Field(default_factory=WebFetchConfig)
     github: GitHubConfig = Field(default_factory=GitHubConfig)
     public_url: WebAddress | None = None
 

@@ -46,6 +46,15 @@ class ApprovalStatus(StrEnum):
     STALE = "stale"
 
 
+class QuestionStatus(StrEnum):
+    PENDING = "pending"
+    ANSWERED = "answered"
+    DECLINED = "declined"
+    CANCELLED = "cancelled"
+    EXPIRED = "expired"
+    INTERRUPTED = "interrupted"
+
+
 class Role(StrEnum):
     USER = "user"
     ASSISTANT = "assistant"
@@ -70,6 +79,7 @@ class Decision(StrEnum):
     ALLOWED = "allowed"
     DECLINED = "declined"
     STALE = "stale"
+    ANSWERED = "answered"
     CANCELLED = "cancelled"
     INTERRUPTED = "interrupted"
     SETTINGS_CHANGED = "settings_changed"
@@ -82,6 +92,7 @@ class EventType(StrEnum):
     MESSAGE = "message"
     CALL = "call"
     APPROVAL = "approval"
+    QUESTION = "question"
     NOTICE = "notice"
     CONVERSATION = "conversation"
 

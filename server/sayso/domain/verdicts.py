@@ -40,6 +40,17 @@ class Preview:
     """What a call would do, in Sayso's own words. An approval covers exactly this."""
 
     facts: dict[str, str]
+    diff: str | None = None
+    basis: str | None = None
+    """What the approval rests on, where that is not all that the card shows."""
 
     def stored(self) -> JsonObject:
-        return {"facts": {label: storable(fact) for label, fact in self.facts.items()}}
+        facts = {label: storable(fact) for label, fact in self.facts.items()}
+        return {"facts": facts, "diff": self.diff and storable(self.diff), "basis": self.basis}
+
+
+def same_basis(one: JsonObject | None, other: JsonObject | None) -> bool:
+    """Whether an approval of one stored preview covers the other."""
+    if one and other and one["basis"]:
+        return bool(one["basis"] == other["basis"])
+    return one == other

@@ -7,9 +7,9 @@ from sqlmodel import Session, col, select
 
 from sayso.domain.statuses import CallStatus, EventType
 from sayso.store.queries import require
-from sayso.store.tables import Approval, Call, Conversation, Event, Message, Run
+from sayso.store.tables import Approval, Call, Conversation, Event, Message, Question, Run
 
-Subject: TypeAlias = Run | Message | Call | Approval | Conversation
+Subject: TypeAlias = Run | Message | Call | Approval | Question | Conversation
 
 BATCH = 200
 _TABLES: dict[EventType, type[Subject]] = {
@@ -18,6 +18,7 @@ _TABLES: dict[EventType, type[Subject]] = {
     EventType.MESSAGE: Message,
     EventType.CALL: Call,
     EventType.APPROVAL: Approval,
+    EventType.QUESTION: Question,
     EventType.CONVERSATION: Conversation,
 }
 

@@ -12,10 +12,21 @@ from litestar.static_files import create_static_files_router
 
 from sayso.config.environment import WEB
 from sayso.domain import limits
-from sayso.http.api import approvals, audit, conversations, paging, projects, runs
+from sayso.http.api import (
+    approvals,
+    audit,
+    conversations,
+    mcp,
+    outputs,
+    paging,
+    projects,
+    questions,
+    runs,
+)
 from sayso.http.errors import respond_to
 from sayso.http.guard import Guard
-from sayso.http.pages import chat, sign_in
+from sayso.http.pages import artifacts, chat, sign_in
+from sayso.http.pages import mcp as mcp_pages
 from sayso.http.pages import projects as project_pages
 from sayso.http.pages.reference import Document, Reference
 from sayso.http.rendering import Templates
@@ -31,15 +42,16 @@ async def health() -> dict[str, str]:
 
 
 def create_app(runtime: Runtime) -> Guard:
+    routes = (projects, conversations, runs, approvals, questions, outputs, mcp, audit)
     api = Router(
         "/api",
-        route_handlers=[m.router for m in (projects, conversations, runs, approvals, audit)],
+        route_handlers=[m.router for m in routes],
         dependencies={"window": Provide(paging.window)},
         security=[{"token": []}],
     )
     pages = Router(
         "/",
-        route_handlers=[m.router for m in (chat, project_pages, sign_in)],
+        route_handlers=[m.router for m in (chat, project_pages, sign_in, artifacts, mcp_pages)],
         include_in_schema=False,
     )
     static = create_static_files_router(

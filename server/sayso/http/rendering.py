@@ -10,7 +10,8 @@ from markupsafe import Markup, escape
 
 from sayso.config.environment import WEB
 from sayso.domain.values import JsonObject, counted, shorten
-from sayso.http.markdown import Markdown
+from sayso.http.forms import fields_of
+from sayso.http.markdown import Markdown, colour
 from sayso.model import demo
 from sayso.runs.views import CallView, Notice
 
@@ -40,6 +41,10 @@ def sentence(text: str) -> Markup:
     return Markup(regex.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(text))))
 
 
+def highlighted(code: str, language: str | None) -> Markup:
+    return Markup(colour(code, language or "")) or escape(code)
+
+
 def moment(at: datetime) -> Markup:
     return Markup('<time datetime="{}">{:%Y-%m-%d %H:%M} UTC</time>').format(at.isoformat(), at)
 
@@ -54,7 +59,7 @@ class Templates:
             lstrip_blocks=True,
             auto_reload=False,
         )
-        filters = (exact, gist, sentence, moment, counted)
+        filters = (exact, gist, sentence, moment, counted, fields_of, highlighted)
         self._jinja.filters |= {each.__name__: each for each in filters} | {"markdown": Markdown()}
         self._jinja.tests["call"] = lambda part: isinstance(part, CallView)
         self._jinja.tests["notice"] = lambda part: isinstance(part, Notice)

@@ -11,6 +11,7 @@ import httpx2
 
 from sayso.config.operator import ModelConfig
 from sayso.domain.errors import RunFailed
+from sayso.domain.values import JsonObject
 from sayso.model.assembly import Assembly
 from sayso.model.failures import explain
 from sayso.model.protocol import Listener, ModelBusy, Reply, Request
@@ -27,6 +28,16 @@ class Extra(Enum):
 
     THINKING = r"adaptive|thinking(?![\s`]*(or|block))"
     CACHING = r"cache_control|caching"
+
+
+def _without_images(block: JsonObject) -> JsonObject:
+    """A model that cannot see would refuse this and every later request."""
+    if block["type"] != "tool_result" or isinstance(block["content"], str):
+        return block
+    return {
+        **block,
+        "content": f"{block['content'][0]['text']}\n[Only the user can see the images.]",
+    }
 
 
 class MessagesApi:
@@ -100,11 +111,14 @@ class MessagesApi:
 
     def _body(self, request: Request, extras: set[Extra]) -> dict[str, Any]:
         usual_limit = 32_000 if "claude" in request.model.lower() else 8_192
+        messages, sees = request.messages, self._config().images
+        if not ("claude" in request.model.lower() if sees is None else sees):
+            messages = [{**m, "content": [*map(_without_images, m["content"])]} for m in messages]
         body: dict[str, Any] = {
             "model": request.model,
             "max_tokens": self._config().max_tokens or usual_limit,
             "system": [{"type": "text", "text": request.system}],
-            "messages": request.messages,
+            "messages": messages,
         }
         if request.tools:
             body["tools"] = request.tools
@@ -112,7 +126,7 @@ class MessagesApi:
             body["thinking"] = {"type": "adaptive", "display": "summarized"}
         if Extra.CACHING in extras:
             # Marks on blocks pass through more gateways than the top-level switch does.
-            *earlier, last = request.messages
+            *earlier, last = messages
             marked = [*last["content"][:-1], last["content"][-1] | _CACHED]
             body["messages"] = [*earlier, {**last, "content": marked}]
             body["system"][0] |= _CACHED

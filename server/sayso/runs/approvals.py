@@ -1,12 +1,10 @@
 """Lists cards and takes answers to them."""
 
-from sqlmodel import col, select
-
 from sayso.domain.errors import Conflict
 from sayso.domain.statuses import ApprovalStatus, CallStatus, Decision, RunStatus
 from sayso.runs.dispatch import Dispatcher
 from sayso.runs.ledger import Change, Ledger
-from sayso.store.queries import Page, Window, page_of, require
+from sayso.store.queries import Page, Window, cards_page, require
 from sayso.store.tables import Approval, Call, Run
 
 
@@ -22,13 +20,9 @@ class Approvals:
     async def page(
         self, window: Window, status: ApprovalStatus | None, conversation_id: str | None
     ) -> Page[Approval]:
-        query = select(Approval).where(col(Approval.id) > (window.cursor or ""))
-        if status:
-            query = query.where(Approval.status == status)
-        if conversation_id:
-            query = query.where(Approval.conversation_id == conversation_id)
-        query = query.order_by(col(Approval.id))
-        return await self._database.read(lambda s: page_of(s, query, window, lambda row: row.id))
+        return await self._database.read(
+            lambda session: cards_page(session, Approval, window, status, conversation_id)
+        )
 
     async def answer(self, id: str, approved: bool, note: str | None, actor: str) -> Approval:
         """Of several answers the first wins. An allowed call goes back through the gate to run."""

@@ -2,59 +2,32 @@
 
 import asyncio
 import logging
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from sqlmodel import Session, col, update
 
-from sayso.config.environment import Environment
-from sayso.config.operator import OperatorConfig
 from sayso.domain import limits
 from sayso.domain.errors import SaysoError, StorageFailed
-from sayso.domain.statuses import CallStatus, Decision
-from sayso.domain.values import JsonObject, storable
-from sayso.domain.verdicts import Preview
+from sayso.domain.questions import Ask
+from sayso.domain.statuses import CallStatus, Decision, QuestionStatus
+from sayso.domain.values import new_id, storable
 from sayso.events.feed import Draft
 from sayso.runs.active import ActiveRun
+from sayso.runs.asking import add_question, last_answer
+from sayso.runs.context import CallContext
 from sayso.runs.ledger import Change
 from sayso.runs.stopping import Stopped, unless_stopped
 from sayso.store.queries import approvals_of, require
-from sayso.store.tables import Call, Run
-from sayso.tools.base import Result, Tool, ToolFailed
+from sayso.store.tables import Blob, Call, Run
+from sayso.tools.base import Result, Tool
+from sayso.tools.blobs import TEXT, abridged
 from sayso.tools.output import clip
-from sayso.tools.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
 _SAVE_OUTPUT_SECONDS = 1
-_NOTED_CHARS = limits.RESULT_CHARS - limits.NOTE_CHARS
 _STOPPED = "The user stopped this call while it was running. It may have done part of its work."
-
-
-@dataclass
-class CallContext:
-    run: ActiveRun
-    config: OperatorConfig
-    environment: Environment
-    draft: Draft | None = None
-    shown: JsonObject | None = None
-    """The preview on the card that allowed this call."""
-
-    @property
-    def workspace(self) -> Workspace:
-        if self.run.workspace is None:
-            raise ToolFailed("This conversation has no project.")
-        return self.run.workspace
-
-    def print(self, text: str) -> None:
-        if self.draft:
-            self.draft.add("output", storable(text))
-
-    def confirm(self, preview: Preview) -> None:
-        if self.shown is not None and self.shown != preview.stored():
-            problem = "What this call would do changed just as it was allowed, so nothing was done."
-            raise ToolFailed(problem, "make the call again")
 
 
 def describe(error: Exception) -> str:
@@ -67,36 +40,65 @@ def describe(error: Exception) -> str:
     return f"The tool failed unexpectedly ({type(error).__name__}). The server's log has details."
 
 
-async def execute(call: Call, tool: Tool[Any], arguments: object, context: CallContext) -> None:
-    run = context.run
+async def execute(tool: Tool[Any], arguments: object, context: CallContext) -> None:
+    run, call = context.run, context.call
     with run.ledger.feed.draft(call.conversation_id, call.run_id, call.id) as draft:
         context.draft = draft
         saving = asyncio.create_task(_keep_saving(run, draft))
         try:
-            result = await unless_stopped(tool.run(arguments, context), run.stop)
+            if call.status is not CallStatus.PENDING:
+                context.answer = await context.database.read(partial(last_answer, call.id))
+            outcome = await unless_stopped(tool.run(arguments, context), run.stop)
         except Stopped:
             await run.change(partial(_record_stopped, call.id, draft.parts.get("output")))
             return
         except Exception as error:
-            result = Result(describe(error), is_error=True)
+            outcome = Result(describe(error), is_error=True)
         finally:
             saving.cancel()
-        await run.change(partial(_record, call, result))
+        await run.change(partial(_record, context, outcome))
 
 
-def _record(seen: Call, result: Result, change: Change, _: Run) -> None:
-    status = CallStatus.FAILED if result.is_error else CallStatus.SUCCEEDED
-    text = clip(result.text, limits.RESULT_CHARS) if result.text.strip() else "[No output.]"
-    if seen.status is CallStatus.WAITING and (
-        note := approvals_of(change.session, seen.id)[-1].note
-    ):
-        text = f"The user allowed this call, with a note: {note}\n\n{clip(text, _NOTED_CHARS)}"
-    change.end_call(require(change.session, Call, seen.id), status, text)
+def _record(context: CallContext, outcome: Result | Ask, change: Change, run: Run) -> None:
+    call = require(change.session, Call, context.call_id)
+    if context.has_held:
+        change.close_questions(call, QuestionStatus.CANCELLED)
+
+    if isinstance(outcome, Ask):
+        if run.stopped_by:
+            _record_stopped(call.id, None, change, run)
+        else:
+            change.set_call(call, CallStatus.WAITING)
+            add_question(change, call, outcome)
+        return
+
+    was_asked = context.call.status is not CallStatus.PENDING
+    cards = approvals_of(change.session, call.id) if was_asked else []
+    note = cards[-1].note if cards else None
+    preface = f"The user allowed this call, with a note: {note}\n\n" if note else ""
+    room = min(outcome.most_chars, limits.RESULT_CHARS - len(preface))
+
+    text = (
+        storable(clip(outcome.text, limits.BLOB_CHARS)) if outcome.text.strip() else "[No output.]"
+    )
+    if len(text) > room:
+        call.blob_id = _keep(change, TEXT, text)
+        text = abridged(text, call.blob_id, room)
+    call.image_ids = [_keep(change, image.media_type, image.base64) for image in outcome.images]
+    status = CallStatus.FAILED if outcome.is_error else CallStatus.SUCCEEDED
+    change.end_call(call, status, preface + text)
+
+
+def _keep(change: Change, media_type: str, content: str) -> str:
+    id, owner = new_id("blob"), change.conversation.id
+    change.session.add(Blob(id=id, conversation_id=owner, media_type=media_type, content=content))
+    return id
 
 
 def _record_stopped(call_id: str, printed: str | None, change: Change, run: Run) -> None:
     call = require(change.session, Call, call_id)
     output = f"\n\nIts last output was:\n{printed}" if printed else ""
+    change.close_questions(call, QuestionStatus.CANCELLED, run.stopped_by)
     change.audit(call, Decision.CANCELLED, _STOPPED, actor=run.stopped_by)
     change.end_call(call, CallStatus.CANCELLED, _STOPPED + output)
 

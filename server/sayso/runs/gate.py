@@ -1,8 +1,9 @@
 """The one gate. Every call is validated, decided and started here."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from sqlmodel import col, update
 
@@ -15,10 +16,11 @@ from sayso.domain.settings import Settings
 from sayso.domain.shapes import quoted
 from sayso.domain.statuses import ApprovalStatus, CallStatus, Decision, EventType, RunStatus
 from sayso.domain.values import JsonObject, new_id
-from sayso.domain.verdicts import Policy, Verdict
+from sayso.domain.verdicts import Policy, Verdict, same_basis
 from sayso.policy.decide import BUILT_IN, Rules, decide
 from sayso.runs.active import ActiveRun
-from sayso.runs.execution import CallContext, describe, execute
+from sayso.runs.context import CallContext
+from sayso.runs.execution import describe, execute
 from sayso.runs.ledger import Change
 from sayso.runs.stopping import Stopped, unless_stopped
 from sayso.store.queries import approvals_of, require
@@ -26,6 +28,8 @@ from sayso.store.tables import Approval, Call, Run
 from sayso.tools.base import Tool, ToolFailed
 from sayso.tools.output import clip
 from sayso.tools.toolbox import Toolbox
+
+T = TypeVar("T", bound=Tool[Any])
 
 
 @dataclass(frozen=True)
@@ -40,22 +44,22 @@ class Gate:
     def __init__(
         self, toolbox: Toolbox, config: Watched[OperatorConfig], environment: Environment
     ) -> None:
-        self._toolbox = toolbox
+        self.toolbox = toolbox
         self._config = config
         self._environment = environment
 
-    def survey(self, settings: Settings, *, in_project: bool) -> list[tuple[Tool[Any], Verdict]]:
+    def survey(self, settings: Settings, tools: Iterable[T]) -> list[tuple[T, Verdict]]:
         """Each tool, with the verdict on it as a whole."""
-        tools, rules = self._toolbox.available(in_project=in_project), self._rules(settings)
-        return [(tool, decide(tool.subject, rules)) for tool in tools.values()]
+        rules = self._rules(settings)
+        return [(tool, decide(tool.subject, rules)) for tool in tools]
 
     async def settle(self, run: ActiveRun, call: Call) -> None:
         """Give the call a result, or leave the run waiting on a card."""
-        if call.status is CallStatus.RUNNING and not self._is_repeatable(run, call):
+        if call.status is CallStatus.RUNNING and not self.toolbox.may_repeat(call.tool):
             await run.change(lambda change, _: change.interrupt(_fresh(change, call)))
             return
 
-        context = CallContext(run, self._config.current, self._environment)
+        context = CallContext(run, call, self._config.current, self._environment)
         try:
             judged = await unless_stopped(self._judge(call, context), run.stop)
         except Stopped:
@@ -65,25 +69,17 @@ class Gate:
             return
 
         if await run.change(partial(_admit, call, judged)):
-            await execute(
-                call, judged.tool, judged.arguments, replace(context, shown=judged.preview)
-            )
+            await execute(judged.tool, judged.arguments, replace(context, shown=judged.preview))
 
     def _rules(self, settings: Settings) -> Rules:
         # The operator's file is read as it is now, so that a new deny beats a waiting card.
         operator = self._config.current.tool_policies
         return Rules(settings.tool_policies, operator, unreadable=self._config.error is not None)
 
-    def _is_repeatable(self, run: ActiveRun, call: Call) -> bool:
-        tool = self._toolbox.available(in_project=run.workspace is not None).get(call.tool)
-        return tool is not None and tool.repeatable
-
     async def _judge(self, call: Call, context: CallContext) -> _Judged:
         run = context.run
-        tools = self._toolbox.available(in_project=run.workspace is not None)
-        if (tool := tools.get(call.tool)) is None:
-            if call.tool in self._toolbox.built_in:
-                raise ToolFailed(f"`{call.tool}` works only in a conversation that has a project.")
+        tool = await self.toolbox.find(call.tool, in_project=run.workspace is not None)
+        if tool is None:
             offered = [definition["name"] for definition in run.prompt.tools]
             raise ToolFailed(f"There is no tool {quoted(call.tool)}.", suggest(call.tool, offered))
 
@@ -92,11 +88,12 @@ class Gate:
         if verdict.policy is not Policy.DENY:
             try:
                 touches = await tool.touches(arguments, context)
+                touches = replace(touches, doubts=(*tool.subject.touches.doubts, *touches.doubts))
                 verdict = decide(replace(tool.subject, touches=touches), rules)
             except Forbidden as refusal:
                 verdict = Verdict(Policy.DENY, str(refusal), BUILT_IN)
 
-        was_asked = call.status is CallStatus.WAITING
+        was_asked = call.status is not CallStatus.PENDING
         if verdict.policy is Policy.DENY or (verdict.policy is Policy.AUTO and not was_asked):
             return _Judged(tool, arguments, verdict)
         preview = await tool.preview(arguments, context)
@@ -109,8 +106,11 @@ def _fresh(change: Change, call: Call) -> Call:
 
 def _reject(call: Call, reason: str, change: Change, _: Run) -> None:
     call, reason = _fresh(change, call), clip(reason, limits.RESULT_CHARS)
-    change.audit(call, Decision.INVALID, reason)
-    change.end_call(call, CallStatus.FAILED, reason)
+    if call.status is CallStatus.RUNNING:  # it ran before a crash, and cannot run again
+        change.interrupt(call)
+    else:
+        change.audit(call, Decision.INVALID, reason)
+        change.end_call(call, CallStatus.FAILED, reason)
 
 
 def _admit(seen: Call, judged: _Judged, change: Change, run: Run) -> bool:
@@ -120,7 +120,10 @@ def _admit(seen: Call, judged: _Judged, change: Change, run: Run) -> bool:
     call, verdict = _fresh(change, seen), judged.verdict
     if verdict.policy is Policy.DENY:
         change.audit(call, Decision.DENY, verdict.reason, source=verdict.source)
-        change.end_call(call, CallStatus.DENIED, f"Denied, and not run: {verdict.reason}")
+        if call.status is CallStatus.RUNNING:
+            change.interrupt(call)
+        else:
+            change.end_call(call, CallStatus.DENIED, f"Denied, and not run: {verdict.reason}")
         return False
 
     cards = [] if seen.status is CallStatus.PENDING else approvals_of(change.session, call.id)
@@ -129,7 +132,7 @@ def _admit(seen: Call, judged: _Judged, change: Change, run: Run) -> bool:
     elif not cards or cards[-1].status is not ApprovalStatus.ALLOWED:
         _ask(change, run, call, judged)
         return False
-    elif cards[-1].preview != judged.preview:
+    elif not same_basis(cards[-1].preview, judged.preview):
         reason = "What this call would do changed after its card was shown."
         change.set_approval(cards[-1], ApprovalStatus.STALE, None)
         change.audit(call, Decision.STALE, reason)

@@ -4,7 +4,8 @@ from sqlmodel import Session, col, select
 
 from sayso.domain.statuses import CallStatus, Ending, Role
 from sayso.domain.values import JsonObject
-from sayso.store.tables import Call, Message, Prompt
+from sayso.store.queries import require
+from sayso.store.tables import Blob, Call, Message, Prompt
 
 THINKING = ("thinking", "redacted_thinking")
 
@@ -19,7 +20,7 @@ class History:
         """Read what was stored since the last time. Every call must have its result by now."""
         id, after = self._prompt.conversation_id, self._position
         calls = select(Call).where(Call.conversation_id == id, Call.position > after)
-        results = {call.tool_use_id: _result(call) for call in session.exec(calls)}
+        results = {call.tool_use_id: _result(session, call) for call in session.exec(calls)}
 
         query = select(Message).where(Message.conversation_id == id, Message.position > after)
         for message in session.exec(query.order_by(col(Message.position))):
@@ -40,6 +41,15 @@ class History:
             self.messages.append({"role": role.value, "content": content})
 
 
-def _result(call: Call) -> JsonObject:
-    block = {"type": "tool_result", "tool_use_id": call.tool_use_id, "content": call.result}
+def _result(session: Session, call: Call) -> JsonObject:
+    content: str | list[JsonObject] | None = call.result
+    # The API takes only text in an error result.
+    if call.image_ids and call.status is CallStatus.SUCCEEDED:
+        images = [require(session, Blob, id) for id in call.image_ids]
+        sources = [
+            {"type": "base64", "media_type": i.media_type, "data": i.content} for i in images
+        ]
+        content = [{"type": "text", "text": call.result}]
+        content += [{"type": "image", "source": source} for source in sources]
+    block = {"type": "tool_result", "tool_use_id": call.tool_use_id, "content": content}
     return block if call.status is CallStatus.SUCCEEDED else {**block, "is_error": True}

@@ -13,14 +13,24 @@ from sayso.domain.statuses import (
     Decision,
     Ending,
     EventType,
+    QuestionStatus,
     Role,
     RunStatus,
 )
 from sayso.domain.values import JsonObject, now, storable
 from sayso.events.feed import Feed
 from sayso.store.database import Database, after_commit
-from sayso.store.queries import approvals_of, open_calls, open_runs, require
-from sayso.store.tables import Approval, AuditEntry, Call, Conversation, Event, Message, Run
+from sayso.store.queries import approvals_of, open_calls, open_runs, questions_of, require
+from sayso.store.tables import (
+    Approval,
+    AuditEntry,
+    Call,
+    Conversation,
+    Event,
+    Message,
+    Question,
+    Run,
+)
 
 T = TypeVar("T")
 
@@ -114,6 +124,7 @@ class Change:
             "have done all, part or none of its work. It was not run again."
         )
         printed = f"\n\nIts last output was:\n{call.printed}" if call.printed else ""
+        self.close_questions(call, QuestionStatus.INTERRUPTED)
         self.audit(call, Decision.INTERRUPTED, reason)
         self.end_call(call, CallStatus.INTERRUPTED, f"{reason} Check before repeating it.{printed}")
 
@@ -122,6 +133,19 @@ class Change:
         if approval.answered_at is None:
             approval.answered_by, approval.answered_at = actor, now()
         self.emit(EventType.APPROVAL, approval.id, status)
+
+    def set_question(self, question: Question, status: QuestionStatus, actor: str | None) -> None:
+        """Close a question, and let its run go on."""
+        question.status, question.answered_by, question.answered_at = status, actor, now()
+        self.emit(EventType.QUESTION, question.id, status)
+        run = require(self.session, Run, question.run_id)
+        if run.status is RunStatus.WAITING:
+            self.set_run(run, RunStatus.RUNNING)
+
+    def close_questions(self, call: Call, status: QuestionStatus, actor: str | None = None) -> None:
+        for question in questions_of(self.session, call.id):
+            if question.status is QuestionStatus.PENDING:
+                self.set_question(question, status, actor)
 
     def set_run(self, run: Run, status: RunStatus) -> None:
         run.status = status
@@ -132,7 +156,7 @@ class Change:
     def end_run(self, run: Run, status: RunStatus) -> None:
         """However a run ends, its open calls get results and its card closes."""
         reason = "The user stopped the run" if status is RunStatus.CANCELLED else "The run failed"
-        reason += " before this call started, so it did not run."
+        reason += " while this call was waiting, so it did not run."
         for call in open_calls(self.session, run.id):
             if call.status is CallStatus.RUNNING:
                 self.interrupt(call)
@@ -140,6 +164,7 @@ class Change:
             for approval in approvals_of(self.session, call.id):
                 if approval.status is ApprovalStatus.PENDING:
                     self.set_approval(approval, ApprovalStatus.CANCELLED, run.stopped_by)
+            self.close_questions(call, QuestionStatus.CANCELLED, run.stopped_by)
             self.audit(call, Decision.CANCELLED, reason, actor=run.stopped_by)
             self.end_call(call, CallStatus.CANCELLED, reason)
         self.set_run(run, status)

@@ -8,13 +8,14 @@ from sqlmodel import Session, col, select
 
 from sayso.domain import limits
 from sayso.domain.errors import Conflict
-from sayso.domain.statuses import ConversationStatus, EventType, RunStatus
+from sayso.domain.statuses import ConversationStatus, EventType, QuestionStatus, RunStatus
 from sayso.domain.values import new_id, shorten
+from sayso.runs.asking import is_held
 from sayso.runs.dispatch import Dispatcher
 from sayso.runs.ledger import Change, Ledger
 from sayso.runs.views import RunView, view_runs
 from sayso.store.queries import Page, Window, last_run, open_runs, page_of, require
-from sayso.store.tables import Conversation, Run
+from sayso.store.tables import Conversation, Question, Run
 
 _STOP_SECONDS = 10
 _TITLE_CHARS = 60
@@ -65,7 +66,7 @@ class Runs:
             if run.status.ended:
                 return
             run.stopped_by = run.stopped_by or actor
-            if run.status is RunStatus.RUNNING:
+            if run.status is RunStatus.RUNNING or is_held(change.session, run):
                 # The loop ends it, since only the loop knows what was written or run so far.
                 self._dispatcher.interrupt(change.session, run.conversation_id)
             else:
@@ -97,7 +98,11 @@ class Runs:
 
         def resume(session: Session) -> None:
             busy = Conversation.status == ConversationStatus.RUNNING
-            for id in session.exec(select(Conversation.id).where(busy)):
+            held = Question.status == QuestionStatus.PENDING, col(Question.expires_at).is_not(None)
+            for id in (
+                *session.exec(select(Conversation.id).where(busy)),
+                *session.exec(select(Question.conversation_id).where(*held)),
+            ):
                 self._dispatcher.advance(session, id)
 
         await self._database.write(resume)

@@ -10,11 +10,12 @@ from sqlmodel import Session, col, select
 from sayso.config.environment import Environment
 from sayso.domain.errors import NotFound
 from sayso.domain.settings import Settings
-from sayso.domain.statuses import Ending, Role, RunStatus
+from sayso.domain.statuses import Ending, QuestionStatus, Role, RunStatus
 from sayso.domain.values import JsonObject, new_id, storable
 from sayso.domain.verdicts import Policy
 from sayso.model.models import Models
 from sayso.runs.active import ActiveRun
+from sayso.runs.asking import is_held
 from sayso.runs.gate import Gate
 from sayso.runs.history import History
 from sayso.runs.ledger import Change, Ledger
@@ -40,6 +41,8 @@ class Starter:
             match await self._ledger.database.read(lambda s: self._next(s, conversation_id, stop)):
                 case (Run() as queued, workspace):
                     await self._start(queued, workspace)
+                case ActiveRun() as active if active.row.status is RunStatus.WAITING:
+                    await active.change(_abandon_held_question)
                 case ActiveRun() as active:
                     return active
                 case _:
@@ -49,7 +52,7 @@ class Starter:
         self, session: Session, conversation_id: str, stop: asyncio.Event
     ) -> ActiveRun | tuple[Run, Workspace | None] | None:
         runs = open_runs(session, conversation_id)
-        if not runs or runs[0].status is RunStatus.WAITING:
+        if not runs or (runs[0].status is RunStatus.WAITING and not is_held(session, runs[0])):
             return None
         run, workspace = runs[0], self._workspace(session, conversation_id)
         if run.prompt_id is None:
@@ -74,14 +77,17 @@ class Starter:
         return Workspace.at(Path(require(session, Project, project_id).path), self._environment)
 
     async def _start(self, queued: Run, workspace: Workspace | None) -> None:
+        await self._gate.toolbox.settle()
         project = await asyncio.to_thread(project_section, workspace) if workspace else None
+
+        available = self._gate.toolbox.available(in_project=workspace is not None)
 
         def start(change: Change) -> None:
             run, conversation = require(change.session, Run, queued.id), change.conversation
             if run.status is not RunStatus.QUEUED:
                 return  # cancelled meanwhile
             settings = Settings.model_validate(conversation.settings)
-            verdicts = self._gate.survey(settings, in_project=workspace is not None)
+            verdicts = self._gate.survey(settings, available)
             tools = [tool.definition() for tool, v in verdicts if v.policy is not Policy.DENY]
             system = storable(system_prompt(conversation, project, settings.instructions))
 
@@ -96,6 +102,11 @@ class Starter:
 
         with suppress(NotFound):  # deleted meanwhile
             await self._ledger.change(queued.conversation_id, start)
+
+
+def _abandon_held_question(change: Change, run: Run) -> None:
+    """Nothing holds the call open any more, or this conversation would not have been taken up."""
+    change.close_questions(open_calls(change.session, run.id)[0], QuestionStatus.INTERRUPTED)
 
 
 def _prompt(change: Change, model: str, system: str, tools: list[JsonObject]) -> str:

@@ -3,23 +3,50 @@
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from sqlalchemy import ColumnElement
+from sqlalchemy.orm import defer
 from sqlmodel import Session, col, select
 
-from sayso.domain.statuses import ApprovalStatus, EventType, Role
-from sayso.store.queries import approvals_of, require
-from sayso.store.tables import Approval, Call, Conversation, Event, Message, Project, Run
+from sayso.domain.statuses import ApprovalStatus, EventType, QuestionStatus, Role
+from sayso.store.queries import approvals_of, questions_of, require
+from sayso.store.tables import (
+    Approval,
+    Artifact,
+    Call,
+    Conversation,
+    Event,
+    Message,
+    Project,
+    Question,
+    Run,
+)
 
-_Part = TypeVar("_Part", Message, Call, Approval)
+_Part = TypeVar("_Part", Message, Call, Approval, Question)
+
+
+@dataclass(frozen=True)
+class ArtifactVersion:
+    id: str
+    version: int
+    kind: str
+    title: str
 
 
 @dataclass(frozen=True)
 class CallView:
     call: Call
     approvals: list[Approval] = field(default_factory=list)
+    questions: list[Question] = field(default_factory=list)
+    artifacts: list[ArtifactVersion] = field(default_factory=list)
 
     @property
     def position(self) -> int:
         return self.call.position
+
+    @property
+    def has_open_card(self) -> bool:
+        cards: list[Approval | Question] = [*self.approvals, *self.questions]
+        return any(card.answered_at is None for card in cards)
 
 
 @dataclass(frozen=True)
@@ -50,6 +77,11 @@ class RunView:
         cards = (card for view in self.calls for card in view.approvals)
         return next((card for card in cards if card.status is ApprovalStatus.PENDING), None)
 
+    @property
+    def question(self) -> Question | None:
+        cards = (card for view in self.calls for card in view.questions)
+        return next((card for card in cards if card.status is QuestionStatus.PENDING), None)
+
 
 @dataclass(frozen=True)
 class Transcript:
@@ -59,7 +91,16 @@ class Transcript:
 
 
 def view_call(session: Session, id: str) -> CallView:
-    return CallView(require(session, Call, id), approvals_of(session, id))
+    made = [version for _, version in _artifacts(session, col(Call.id) == id)]
+    call = require(session, Call, id)
+    return CallView(call, approvals_of(session, id), questions_of(session, id), made)
+
+
+def _artifacts(session: Session, calls: ColumnElement[bool]) -> list[tuple[str, ArtifactVersion]]:
+    """The versions that these calls made, by call, without their content."""
+    query = select(Artifact).join(Call).where(calls).options(defer(Artifact.content))  # type: ignore[arg-type]
+    rows = session.exec(query)
+    return [(a.call_id, ArtifactVersion(a.id, a.version, a.kind, a.title)) for a in rows]
 
 
 def view_runs(session: Session, runs: list[Run]) -> list[RunView]:
@@ -79,6 +120,10 @@ def view_runs(session: Session, runs: list[Run]) -> list[RunView]:
     calls = {call.id: CallView(call) for call in parts(Call)}
     for approval in parts(Approval):
         calls[approval.call_id].approvals.append(approval)
+    for question in parts(Question):
+        calls[question.call_id].questions.append(question)
+    for call_id, version in _artifacts(session, col(Call.run_id).in_(views)):
+        calls[call_id].artifacts.append(version)
     for view in calls.values():
         views[view.call.run_id].calls.append(view)
 

@@ -10,9 +10,10 @@ from sqlmodel.sql.expression import SelectOfScalar
 from sayso.domain.errors import Invalid, NotFound
 from sayso.domain.shapes import quoted
 from sayso.domain.statuses import OPEN_CALL, OPEN_RUN
-from sayso.store.tables import Approval, Call, Run
+from sayso.store.tables import Approval, Artifact, Call, Question, Run
 
 R = TypeVar("R", bound=SQLModel)
+C = TypeVar("C", Approval, Question)
 T = TypeVar("T")
 
 
@@ -46,6 +47,21 @@ def page_of(
     return Page(items, str(cursor_of(items[-1])) if len(rows) > len(items) else None)
 
 
+def cards_page(
+    session: Session,
+    table: type[C],
+    window: Window,
+    status: str | None,
+    conversation_id: str | None,
+) -> Page[C]:
+    query = select(table).where(col(table.id) > (window.cursor or ""))
+    if status:
+        query = query.where(table.status == status)
+    if conversation_id:
+        query = query.where(table.conversation_id == conversation_id)
+    return page_of(session, query.order_by(col(table.id)), window, lambda card: card.id)
+
+
 def require(session: Session, table: type[R], id: str, *, lock: bool = False) -> R:
     row = session.get(table, id, with_for_update=lock or None)
     if row is None:
@@ -73,3 +89,16 @@ def approvals_of(session: Session, call_id: str) -> list[Approval]:
     """Oldest first. A call has several when earlier ones went stale."""
     query = select(Approval).where(Approval.call_id == call_id)
     return list(session.exec(query.order_by(col(Approval.position))))
+
+
+def questions_of(session: Session, call_id: str) -> list[Question]:
+    query = select(Question).where(Question.call_id == call_id)
+    return list(session.exec(query.order_by(col(Question.position))))
+
+
+def find_artifact(session: Session, id: str, version: int | None = None) -> Artifact | None:
+    """That version, or else the latest."""
+    query = select(Artifact).where(Artifact.id == id).order_by(col(Artifact.version).desc())
+    if version is not None:
+        query = query.where(Artifact.version == version)
+    return session.exec(query.limit(1)).first()

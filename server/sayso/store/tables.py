@@ -14,6 +14,7 @@ from sayso.domain.statuses import (
     Decision,
     Ending,
     EventType,
+    QuestionStatus,
     Role,
     RunStatus,
 )
@@ -134,6 +135,9 @@ class Call(SQLModel, table=True):
     result: str | None = None
     printed: str | None = None
     """The end of a running call's output, kept in case the server dies."""
+    blob_id: str | None = None
+    """The whole result, if `result` holds only its head and tail."""
+    image_ids: list[str] = Field(default_factory=list, sa_type=JSON)
 
 
 class Approval(SQLModel, table=True):
@@ -153,6 +157,68 @@ class Approval(SQLModel, table=True):
     answered_by: str | None = None
     answered_at: datetime | None = None
     created_at: datetime = Field(default_factory=now)
+
+
+class Question(SQLModel, table=True):
+    __table_args__ = (Index("ix_question_status_id", "status", "id"),)
+
+    id: str = Field(primary_key=True)
+    conversation_id: str = _part_of("conversation", index=True)
+    run_id: str = _part_of("run", index=True)
+    call_id: str = _part_of("call", index=True)
+    position: int
+    status: QuestionStatus = _word(QuestionStatus)
+    text: str
+    options: list[str] = Field(sa_type=JSON)
+    form: JsonObject | None = Field(sa_type=JSON)
+    server: str | None
+    state: JsonObject = Field(sa_type=JSON)
+    expires_at: datetime | None = None
+    """Set only while a running call is held open for the answer."""
+    answer: Any = Field(default=None, sa_type=JSON)
+    answered_by: str | None = None
+    answered_at: datetime | None = None
+    created_at: datetime = Field(default_factory=now)
+
+
+class Blob(SQLModel, table=True):
+    id: str = Field(primary_key=True)
+    conversation_id: str = _part_of("conversation", index=True)
+    media_type: str
+    content: str
+    """Text, or an image in Base64."""
+
+
+class Artifact(SQLModel, table=True):
+    """One version of an artifact."""
+
+    id: str = Field(primary_key=True)
+    version: int = Field(primary_key=True)
+    conversation_id: str = _part_of("conversation", index=True)
+    call_id: str = _part_of("call", index=True)
+    kind: str
+    title: str
+    language: str | None
+    content: str
+    created_at: datetime = Field(default_factory=now)
+
+
+class McpPin(SQLModel, table=True):
+    __tablename__ = "mcp_pin"
+
+    server: str = Field(primary_key=True)
+    tool: str = Field(primary_key=True)
+    definition: JsonObject = Field(sa_type=JSON)
+
+
+class McpSecret(SQLModel, table=True):
+    """OAuth tokens, registrations and sign-ins under way, in the MCP SDK's own format."""
+
+    __tablename__ = "mcp_secret"
+
+    key: str = Field(primary_key=True)
+    value: str
+    expires_at: datetime | None
 
 
 class Event(SQLModel, table=True):

@@ -9,11 +9,14 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from sayso.config.environment import Environment
 from sayso.config.operator import OperatorConfig
+from sayso.domain import limits
 from sayso.domain.errors import SaysoError
+from sayso.domain.questions import Answer, Ask
 from sayso.domain.shapes import Shape, flaws_in
 from sayso.domain.values import JsonObject
 from sayso.domain.verdicts import Policy, Preview, Touches
 from sayso.policy.decide import Subject, built_in_default
+from sayso.store.database import Database
 from sayso.tools.workspace import Workspace
 
 A = TypeVar("A")
@@ -31,9 +34,18 @@ class BadArguments(ToolFailed):
 
 
 @dataclass(frozen=True)
+class Image:
+    media_type: str
+    base64: str
+
+
+@dataclass(frozen=True)
 class Result:
     text: str
     is_error: bool = False
+    images: tuple[Image, ...] = ()
+    most_chars: int = limits.RESULT_CHARS
+    """A longer text is stored whole, and the model gets its head and tail."""
 
 
 class Context(Protocol):
@@ -47,6 +59,22 @@ class Context(Protocol):
 
     @property
     def environment(self) -> Environment: ...
+
+    @property
+    def database(self) -> Database: ...
+
+    @property
+    def conversation_id(self) -> str: ...
+
+    @property
+    def call_id(self) -> str: ...
+
+    @property
+    def answer(self) -> Answer | None:
+        """The answer to the Ask that this call returned when it last ran."""
+
+    async def hold(self, ask: Ask, seconds: float) -> Answer | None:
+        """Ask in mid-call. Unlike a returned Ask, this has a time limit and outlives no restart."""
 
     def print(self, text: str) -> None:
         """Show output while the call runs."""
@@ -92,7 +120,7 @@ class Tool(ABC, Generic[A]):
         return None
 
     @abstractmethod
-    async def run(self, arguments: A, context: Context) -> Result: ...
+    async def run(self, arguments: A, context: Context) -> Result | Ask: ...
 
 
 class _LeanSchema(GenerateJsonSchema):

@@ -104,7 +104,7 @@ class _Writer(BuiltIn[F]):
             with self._writing:
                 return self.change(context.workspace.resolve(arguments.path), arguments)
 
-        return await to_the_end(change)
+        return await to_the_end(asyncio.to_thread(change))
 
     @abstractmethod
     def change(self, path: Path, arguments: F) -> Result: ...

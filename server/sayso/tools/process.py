@@ -9,14 +9,14 @@ from pathlib import Path
 
 Sink = Callable[[bytes], None]
 
-# The launcher's standard input is a pipe that only the server holds open. However the server
-# dies, the pipe closes, and a watcher in the background ends the whole session. Programs such as
-# `timeout` move to a process group of their own, which is why the group alone is not enough.
-_LAUNCHER = """\
-exec 3<&0 </dev/null
+# Descriptor 3 is a pipe that only the server holds open. However the server dies, the pipe closes,
+# and a watcher in the background ends the whole session. Programs such as `timeout` move to a
+# process group of their own, which is why the group alone is not enough.
+WATCHER = """\
 ( (trap '' HUP INT TERM; read -r _ <&3; pkill -KILL -s 0; kill -s KILL 0) >/dev/null 2>&1 & )
 exec "$@" 3<&-
 """
+_LAUNCHER = f"exec 3<&0 </dev/null\n{WATCHER}"
 _GRACE_SECONDS = 1
 
 
@@ -32,6 +32,18 @@ class _Reader(asyncio.Protocol):
         self.closed.set()
 
 
+async def pipe_to(
+    sink: Sink, stack: contextlib.ExitStack | contextlib.AsyncExitStack
+) -> tuple[int, asyncio.Event]:
+    """A pipe's write end, for the caller to close, and an event that is set when all is read."""
+    read_end, write_end = os.pipe()
+    reader = _Reader(sink)
+    pipe = stack.enter_context(os.fdopen(read_end, "rb", buffering=0))
+    transport, _ = await asyncio.get_running_loop().connect_read_pipe(lambda: reader, pipe)
+    stack.callback(transport.close)
+    return write_end, reader.closed
+
+
 async def run_process(
     argv: Sequence[str],
     *,
@@ -42,22 +54,18 @@ async def run_process(
     errors: Sink | None = None,
 ) -> int:
     """Return the exit code, or raise TimeoutError. Without `errors`, both streams are `output`."""
-    loop = asyncio.get_running_loop()
     with contextlib.ExitStack() as ours:
         with contextlib.ExitStack() as theirs:
             stdin, lifeline = os.pipe()
             theirs.callback(os.close, stdin)
             ours.callback(os.close, lifeline)
 
-            readers: list[_Reader] = []
+            readers: list[asyncio.Event] = []
             ends: list[int] = []
             for sink in filter(None, (output, errors)):
-                read_end, write_end = os.pipe()
+                write_end, closed = await pipe_to(sink, ours)
                 theirs.callback(os.close, write_end)
-                pipe = ours.enter_context(open(read_end, "rb", buffering=0))
-                readers.append(_Reader(sink))
-                transport, _ = await loop.connect_read_pipe(lambda: readers[-1], pipe)
-                ours.callback(transport.close)
+                readers.append(closed)
                 ends.append(write_end)
 
             process = await asyncio.create_subprocess_exec(
@@ -77,7 +85,7 @@ async def run_process(
             await _end(process, readers)
 
 
-async def _end(process: asyncio.subprocess.Process, readers: list[_Reader]) -> None:
+async def _end(process: asyncio.subprocess.Process, readers: list[asyncio.Event]) -> None:
     if process.returncode is None:
         _signal_session(process.pid, signal.SIGTERM)  # lets git and its kind remove their locks
         with contextlib.suppress(TimeoutError):
@@ -89,7 +97,7 @@ async def _end(process: asyncio.subprocess.Process, readers: list[_Reader]) -> N
         async with asyncio.timeout(_GRACE_SECONDS):
             await process.wait()
             for reader in readers:
-                await reader.closed.wait()
+                await reader.wait()
 
 
 def _signal_session(leader: int, number: signal.Signals) -> None:

@@ -71,7 +71,7 @@ class Bash(BuiltIn[BashArguments]):
         return Preview({"Folder": folder, "Sandbox": "None. It runs with the server's rights."})
 
     async def run(self, arguments: BashArguments, context: Context) -> Result:
-        output = Capture(limits.RESULT_CHARS - 500, context.print)
+        output = Capture(limits.BLOB_CHARS - 500, context.print)
         try:
             code = await run_process(
                 ["bash", "-c", "--", arguments.command],

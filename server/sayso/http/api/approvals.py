@@ -3,11 +3,9 @@
 from litestar import Router, get, post
 from litestar.params import FromPath, FromQuery, JSONBody
 
-from sayso.domain.errors import Invalid, suggest
-from sayso.domain.shapes import quoted
 from sayso.domain.statuses import ApprovalStatus
 from sayso.http.api.bodies import Answer
-from sayso.http.api.paging import Paging
+from sayso.http.api.paging import Paging, status_of
 from sayso.http.api.replies import Approval, Listing, listing
 from sayso.http.request import Visit
 
@@ -19,9 +17,7 @@ async def list_approvals(
     status: FromQuery[str | None] = None,
     conversation_id: FromQuery[str | None] = None,
 ) -> Listing[Approval]:
-    if status and status not in list(ApprovalStatus):
-        raise Invalid(f"{quoted(status)} is not a card's status", suggest(status, ApprovalStatus))
-    wanted = ApprovalStatus(status) if status else None
+    wanted = status_of(ApprovalStatus, status)
     return listing(Approval, await request.runtime.approvals.page(window, wanted, conversation_id))
 
 

@@ -59,3 +59,8 @@ class Answer(Body):
     note: Annotated[Text, Field(max_length=limits.NOTE_CHARS)] | None = Field(
         default=None, description="Passed on to the model."
     )
+
+
+class QuestionAnswer(Body):
+    answer: Any = Field(default=None, description="Text for a question; an object for a form.")
+    declined: bool = Field(default=False, description="true, in place of an answer.")

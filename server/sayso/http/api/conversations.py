@@ -93,7 +93,8 @@ async def list_runs(request: Visit, id: FromPath[str], window: Paging) -> Listin
 async def list_tools(request: Visit, id: FromPath[str]) -> Listing[ToolPolicy]:
     row = await request.runtime.conversations.get(id)
     settings = Settings.model_validate(row.settings)
-    verdicts = request.runtime.gate.survey(settings, in_project=row.project_id is not None)
+    gate = request.runtime.gate
+    verdicts = gate.survey(settings, gate.toolbox.available(in_project=row.project_id is not None))
     return Listing(items=[ToolPolicy(name=t.name, **vars(v)) for t, v in verdicts], next=None)
 
 

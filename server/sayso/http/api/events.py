@@ -42,13 +42,17 @@ def _subject(stored: Stored, status: str) -> JsonObject:
             error = run.error if RunStatus(status).ended else None
             return {"id": run.id, "input": run.input, "status": status, "error": error}
         case tables.Call() as call:
-            then = {"status": status, "result": call.result if CallStatus(status).ended else None}
-            return replies.Call.model_validate(call).model_dump(mode="json") | then
+            now = replies.Call.model_validate(call).model_dump(mode="json") | {"status": status}
+            unset: JsonObject = {"result": None, "blob_id": None, "image_ids": []}
+            return now if CallStatus(status).ended else now | unset
         case tables.Approval() as approval:
-            now = replies.Approval.model_validate(approval).model_dump(mode="json")
-            later = (
-                ("note", "answered_by", "answered_at") if status == ApprovalStatus.PENDING else ()
-            )
-            return now | {"status": status} | dict.fromkeys(later)
+            return _card(replies.Approval.model_validate(approval), status, "note")
+        case tables.Question() as question:
+            return _card(replies.Question.model_validate(question), status, "answer")
         case tables.Conversation() as conversation:
             return {"id": conversation.id}
+
+
+def _card(card: replies.Reply, status: str, said: str) -> JsonObject:
+    later = (said, "answered_by", "answered_at") if status == ApprovalStatus.PENDING else ()
+    return card.model_dump(mode="json") | {"status": status} | dict.fromkeys(later)

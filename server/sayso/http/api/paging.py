@@ -1,13 +1,17 @@
-"""The `cursor` and `limit` that every list takes."""
+"""What lists take: `cursor`, `limit` and `status`."""
 
-from typing import Annotated
+from enum import StrEnum
+from typing import Annotated, TypeVar
 
 from litestar.di import NamedDependency
 from litestar.params import FromQuery, QueryParameter
 
 from sayso.domain import limits
+from sayso.domain.errors import Invalid, suggest
+from sayso.domain.shapes import quoted
 from sayso.store.queries import Window
 
+S = TypeVar("S", bound=StrEnum)
 Paging = NamedDependency[Window]
 
 
@@ -16,3 +20,9 @@ async def window(
     limit: Annotated[int, QueryParameter(ge=1, le=limits.PAGE_ITEMS)] = 100,
 ) -> Window:
     return Window(cursor, limit)
+
+
+def status_of(statuses: type[S], word: str | None) -> S | None:
+    if word and word not in list(statuses):
+        raise Invalid(f"{quoted(word)} is not a card's status", suggest(word, statuses))
+    return statuses(word) if word else None

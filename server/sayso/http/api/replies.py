@@ -11,6 +11,7 @@ from sayso.domain.statuses import (
     ConversationStatus,
     Decision,
     Ending,
+    QuestionStatus,
     Role,
     RunStatus,
 )
@@ -85,10 +86,13 @@ class Call(Reply):
     arguments: JsonObject
     status: CallStatus
     result: str | None
+    blob_id: str | None = Field(description="The whole result, if `result` is only a part of it.")
+    image_ids: list[str] = Field(description="Blobs.")
 
 
 class Preview(Reply):
     facts: dict[str, str]
+    diff: str | None
 
 
 class Approval(Reply):
@@ -104,6 +108,34 @@ class Approval(Reply):
     note: str | None
     answered_by: str | None
     answered_at: datetime | None
+    created_at: datetime
+
+
+class Question(Reply):
+    id: str
+    conversation_id: str
+    run_id: str
+    call_id: str
+    status: QuestionStatus
+    text: str
+    options: list[str]
+    form: JsonObject | None = Field(description="The JSON Schema that the answer must fit.")
+    server: str | None = Field(description="The MCP server that asks, if the model does not.")
+    expires_at: datetime | None
+    answer: str | JsonObject | None
+    answered_by: str | None
+    answered_at: datetime | None
+    created_at: datetime
+
+
+class Artifact(Reply):
+    id: str
+    version: int
+    conversation_id: str
+    kind: str
+    title: str
+    language: str | None
+    content: str
     created_at: datetime
 
 
@@ -125,6 +157,7 @@ class Run(Reply):
     notices: list[str]
     usage: Usage
     approval: Approval | None = Field(description="The card that the run waits on.")
+    question: Question | None = Field(description="The question that the run waits on.")
     tool_calls: list[Call]
     created_at: datetime
     ended_at: datetime | None
@@ -136,6 +169,7 @@ class Run(Reply):
             "notices": [notice.text for notice in view.notices],
             "usage": view.run,
             "approval": view.approval,
+            "question": view.question,
             "tool_calls": [each.call for each in view.calls],
         }
         return cls.model_validate(view.run.model_dump() | parts)

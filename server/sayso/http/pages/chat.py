@@ -8,6 +8,7 @@ from litestar.response import ServerSentEvent
 
 from sayso.domain import limits
 from sayso.http.api.bodies import Answer, NewConversation, NewMessage
+from sayso.http.forms import filled_in
 from sayso.http.pages import updates
 from sayso.http.pages.frame import ALL_PROJECTS, SIDEBAR_CONVERSATIONS, framed, go_to
 from sayso.http.request import Visit, checked
@@ -77,6 +78,18 @@ async def answer(request: Visit, id: FromPath[str]) -> str:
     return ""
 
 
+@action("/questions/{id:str}")
+async def answer_question(request: Visit, id: FromPath[str]) -> str:
+    form, questions = await request.fields(), request.runtime.questions
+    schema = (await questions.get(id)).form
+    if "decline" in form:
+        await questions.decline(id, request.actor)
+    else:
+        given = form.get("answer", "") if schema is None else filled_in(schema, form)
+        await questions.answer(id, given, request.actor)
+    return ""
+
+
 @action("/runs/{id:str}/cancel")
 async def cancel(request: Visit, id: FromPath[str]) -> str:
     await request.runtime.runs.cancel(id, request.actor)
@@ -90,5 +103,18 @@ async def retry(request: Visit, id: FromPath[str]) -> str:
 
 
 router = Router(
-    "/", route_handlers=[home, sidebar, start, show, remove, stream, send, answer, cancel, retry]
+    "/",
+    route_handlers=[
+        home,
+        sidebar,
+        start,
+        show,
+        remove,
+        stream,
+        send,
+        answer,
+        answer_question,
+        cancel,
+        retry,
+    ],
 )

@@ -16,6 +16,7 @@ async def framed(request: Visit, template: str, **values: object) -> str:
     frame = {
         "conversations": await runtime.conversations.recent(SIDEBAR_CONVERSATIONS),
         "config_error": runtime.config.error,
+        "mcp_error": runtime.mcp.config.error,
         "models": runtime.models,
     }
     return await asyncio.to_thread(request.templates.page, template, **frame, **values)

@@ -11,7 +11,7 @@ from sayso.events.stored import Stored
 from sayso.http.request import Visit
 from sayso.runs.views import Notice, RunView, view_call
 from sayso.store.queries import open_runs, require
-from sayso.store.tables import Approval, Call, Conversation, Message, Run
+from sayso.store.tables import Approval, Call, Conversation, Message, Question, Run
 
 _TEMPLATE = "updates.html"
 
@@ -35,7 +35,7 @@ async def render(request: Visit, item: Stored | Delta) -> str:
                 return part("run", RunView(run), open_runs(session, conversation.id), conversation)
             case Message() as message:
                 return part("message", message)
-            case Call(id=call_id) | Approval(call_id=call_id):
+            case Call(id=call_id) | Approval(call_id=call_id) | Question(call_id=call_id):
                 return part("call", view_call(session, call_id))
             case Conversation() as conversation:
                 return part("heading", conversation)

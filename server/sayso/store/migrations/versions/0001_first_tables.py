@@ -25,6 +25,20 @@ def upgrade() -> None:
     )
     op.create_index("ix_audit_conversation_id", "audit", ["conversation_id"])
     op.create_table(
+        "mcp_pin",
+        sa.Column("server", sa.String(), nullable=False),
+        sa.Column("tool", sa.String(), nullable=False),
+        sa.Column("definition", sa.JSON(), nullable=False),
+        sa.PrimaryKeyConstraint("server", "tool"),
+    )
+    op.create_table(
+        "mcp_secret",
+        sa.Column("key", sa.String(), nullable=False),
+        sa.Column("value", sa.String(), nullable=False),
+        sa.Column("expires_at", sa.DateTime(timezone=True), nullable=True),
+        sa.PrimaryKeyConstraint("key"),
+    )
+    op.create_table(
         "project",
         sa.Column("id", sa.String(), nullable=False),
         sa.Column("name", sa.String(), nullable=False),
@@ -63,6 +77,16 @@ def upgrade() -> None:
     op.create_index("ix_conversation_project_id", "conversation", ["project_id"])
     op.create_index("ix_conversation_status", "conversation", ["status"])
     op.create_index("ix_conversation_updated_at", "conversation", ["updated_at"])
+    op.create_table(
+        "blob",
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("conversation_id", sa.String(), nullable=False),
+        sa.Column("media_type", sa.String(), nullable=False),
+        sa.Column("content", sa.String(), nullable=False),
+        sa.ForeignKeyConstraint(["conversation_id"], ["conversation.id"], ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index("ix_blob_conversation_id", "blob", ["conversation_id"])
     op.create_table(
         "event",
         sa.Column("conversation_id", sa.String(), nullable=False),
@@ -122,6 +146,8 @@ def upgrade() -> None:
         sa.Column("status", sa.String(24), nullable=False),
         sa.Column("result", sa.String(), nullable=True),
         sa.Column("printed", sa.String(), nullable=True),
+        sa.Column("blob_id", sa.String(), nullable=True),
+        sa.Column("image_ids", sa.JSON(), nullable=False),
         sa.ForeignKeyConstraint(["conversation_id"], ["conversation.id"], ondelete="CASCADE"),
         sa.ForeignKeyConstraint(["run_id"], ["run.id"], ondelete="CASCADE"),
         sa.PrimaryKeyConstraint("id"),
@@ -170,3 +196,47 @@ def upgrade() -> None:
     op.create_index("ix_approval_conversation_id", "approval", ["conversation_id"])
     op.create_index("ix_approval_run_id", "approval", ["run_id"])
     op.create_index("ix_approval_status_id", "approval", ["status", "id"])
+    op.create_table(
+        "artifact",
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("version", sa.Integer(), nullable=False),
+        sa.Column("conversation_id", sa.String(), nullable=False),
+        sa.Column("call_id", sa.String(), nullable=False),
+        sa.Column("kind", sa.String(), nullable=False),
+        sa.Column("title", sa.String(), nullable=False),
+        sa.Column("language", sa.String(), nullable=True),
+        sa.Column("content", sa.String(), nullable=False),
+        sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
+        sa.ForeignKeyConstraint(["call_id"], ["call.id"], ondelete="CASCADE"),
+        sa.ForeignKeyConstraint(["conversation_id"], ["conversation.id"], ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("id", "version"),
+    )
+    op.create_index("ix_artifact_call_id", "artifact", ["call_id"])
+    op.create_index("ix_artifact_conversation_id", "artifact", ["conversation_id"])
+    op.create_table(
+        "question",
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("conversation_id", sa.String(), nullable=False),
+        sa.Column("run_id", sa.String(), nullable=False),
+        sa.Column("call_id", sa.String(), nullable=False),
+        sa.Column("position", sa.Integer(), nullable=False),
+        sa.Column("status", sa.String(24), nullable=False),
+        sa.Column("text", sa.String(), nullable=False),
+        sa.Column("options", sa.JSON(), nullable=False),
+        sa.Column("form", sa.JSON(), nullable=True),
+        sa.Column("server", sa.String(), nullable=True),
+        sa.Column("state", sa.JSON(), nullable=False),
+        sa.Column("expires_at", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("answer", sa.JSON(), nullable=False),
+        sa.Column("answered_by", sa.String(), nullable=True),
+        sa.Column("answered_at", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
+        sa.ForeignKeyConstraint(["call_id"], ["call.id"], ondelete="CASCADE"),
+        sa.ForeignKeyConstraint(["conversation_id"], ["conversation.id"], ondelete="CASCADE"),
+        sa.ForeignKeyConstraint(["run_id"], ["run.id"], ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index("ix_question_call_id", "question", ["call_id"])
+    op.create_index("ix_question_conversation_id", "question", ["conversation_id"])
+    op.create_index("ix_question_run_id", "question", ["run_id"])
+    op.create_index("ix_question_status_id", "question", ["status", "id"])

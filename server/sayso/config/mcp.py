@@ -1,0 +1,273 @@
+"""mcp.yaml, in Sayso's own form or as pasted from another client."""
+
+import hashlib
+import os
+import re
+import shlex
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from pydantic import Field
+
+from sayso.config.document import Document, Place, read_document
+from sayso.config.fields import Section, WebAddress, WrittenPolicy, is_web_address
+from sayso.config.variables import Variables
+from sayso.domain.errors import suggest
+from sayso.domain.shapes import Text, Words, quoted
+from sayso.domain.verdicts import Policy
+
+_WRAPPERS = ("servers", "mcpServers")
+_SYNONYMS = {"type": "transport", "serverUrl": "url", "httpUrl": "url"}
+_USE_POLICIES = "write `policy: auto`, or `policies: {tool: auto}`"
+# Other clients' keys whose meaning differs among them, or that would loosen a policy unseen.
+_FOREIGN = {
+    "timeout": "write `timeout_s`, in seconds",
+    "envFile": "set the variables where Sayso starts, and name them in `env` as ${NAME}",
+    "includeTools": "write `allow`",
+    "excludeTools": "write `deny`",
+    **dict.fromkeys(("autoApprove", "alwaysAllow", "trust"), _USE_POLICIES),
+}
+_AS_WRITTEN = ("name", "command", "args", "env", "headers")
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+
+
+class Transport(StrEnum):
+    STDIO = "stdio"
+    HTTP = "http"
+    SSE = "sse"
+
+
+class OAuthClient(Section):
+    """For an authorization server that does not let clients register themselves."""
+
+    issuer: WebAddress
+    client_id: Words
+    client_secret: Text | None = Field(default=None, repr=False)
+
+
+class Entry(Section):
+    """One server, as it is written."""
+
+    name: Words = Field(max_length=100)
+    description: str = ""
+    enabled: bool = True
+    transport: str | None = None
+    command: Any = None
+    args: list[Text] = Field(default_factory=list)
+    env: dict[Words, Text] = Field(default_factory=dict)
+    cwd: Words | None = None
+    url: Words | None = None
+    headers: dict[str, Text] = Field(default_factory=dict)
+    headers_env: dict[str, Words] = Field(default_factory=dict)
+    oauth: OAuthClient | None = None
+    timeout_s: float = Field(default=120, gt=0, le=86_400)
+    form_timeout_s: float = Field(default=600, gt=0, le=86_400)
+    policy: WrittenPolicy | None = None
+    policies: dict[str, WrittenPolicy] = Field(default_factory=dict)
+    idempotent: list[str] = Field(default_factory=list)
+    allow: list[str] | None = None
+    deny: list[str] = Field(default_factory=list)
+
+
+@dataclass(frozen=True, repr=False)
+class Launch:
+    """How to reach a server, with its variables filled in. A change to it means a reconnect."""
+
+    transport: Transport
+    command: tuple[str, ...] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+    cwd: Path | None = None
+    url: str = ""
+    headers: Mapping[str, str] = field(default_factory=dict)
+    oauth: OAuthClient | None = None
+    secrets: frozenset[str] = frozenset()
+
+    @property
+    def digest(self) -> str:
+        """Which server this is. New credentials do not make it another."""
+        return hashlib.sha256(repr((self.command, str(self.cwd), self.url)).encode()).hexdigest()
+
+    def redact(self, text: str) -> str:
+        for secret in sorted(self.secrets, key=len, reverse=True):
+            text = text.replace(secret, "[hidden]") if len(secret) >= 8 else text
+        return text
+
+
+@dataclass(frozen=True)
+class McpServer:
+    entry: Entry
+    launch: Launch | None
+    """None if the server is switched off."""
+
+    def policy_for(self, tool: str) -> Policy | None:
+        return self.entry.policies.get(tool, self.entry.policy)
+
+
+def load_mcp_config(path: Path, variables: Mapping[str, str]) -> dict[str, McpServer]:
+    document = read_document(path)
+    servers: dict[str, McpServer] = {}
+    for place, written in _entries(document):
+        entry = document.validate(Entry, _translated(document, place, written), place)
+        if entry.name in servers:
+            problem = f"there is already a server named {quoted(entry.name)}"
+            raise document.error(place, problem, "rename one of them")
+        # `mcp__a__*` would otherwise reach the tools of a server named `a__b`.
+        if "__" in entry.name or "*" in entry.name or entry.name.endswith("_"):
+            problem = f"{quoted(entry.name)} cannot be told apart from its tools' names"
+            raise document.error(place, problem, "leave out `__`, `*` and a final `_`")
+        for tool in entry.policies:
+            if "*" in tool or tool.startswith(f"mcp__{entry.name}__"):
+                problem = f"{quoted(tool)} would match no tool"
+                help = "name each tool as its server does, or set `policy` for all of them"
+                raise document.error((*place, "policies", tool), problem, help)
+        reading = _Reading(document, place, entry, Variables(document, variables))
+        servers[entry.name] = McpServer(entry, reading.launch() if entry.enabled else None)
+    return servers
+
+
+def _entries(document: Document) -> Iterator[tuple[Place, Any]]:
+    top = document.value
+    if not isinstance(top, dict):
+        raise document.error((), "this is not a list of servers", "begin the file with `servers:`")
+
+    groups: list[tuple[Place, Any]] = [((key,), top[key]) for key in _WRAPPERS if key in top]
+    for key, value in top.items():
+        if key in (*_WRAPPERS, "$schema") or (key, value) == ("inputs", []):
+            continue
+        bare = isinstance(value, dict) and {"command", "url", *_SYNONYMS} & set(value)
+        if not bare:
+            help = "use ${NAME} variables" if key == "inputs" else suggest(str(key), _WRAPPERS)
+            raise document.error((str(key),), f"{quoted(key)} is not a known key", help)
+        groups.append(((), {key: value}))
+
+    for place, group in groups:
+        if isinstance(group, list):
+            yield from (((*place, index), entry) for index, entry in enumerate(group))
+        elif isinstance(group, dict):
+            for name, entry in group.items():
+                named = {"name": str(name), **entry} if isinstance(entry, dict) else entry
+                yield (*place, str(name)), named
+        elif group is not None:
+            raise document.error(place, f"{quoted(group)} is not a list of servers", None)
+
+
+def _translated(document: Document, place: Place, written: Any) -> Any:
+    """The entry under Sayso's own keys."""
+    if not isinstance(written, dict):
+        return written
+    entry: dict[Any, Any] = {}
+    for key, value in written.items():
+        here = (*place, key)
+        if key in _FOREIGN:
+            if value:
+                raise document.error(here, f"`{key}` is another client's key", _FOREIGN[key])
+            continue
+        if key == "disabled" and isinstance(value, bool):
+            key, value = "enabled", not value
+        if (key := _SYNONYMS.get(key, key)) in entry:
+            raise document.error(here, f"`{here[-1]}` sets `{key}` a second time", "keep one")
+        entry[key] = document.as_written(value, here) if key in _AS_WRITTEN else value
+    return entry
+
+
+@dataclass(frozen=True)
+class _Reading:
+    document: Document
+    place: Place
+    entry: Entry
+    variables: Variables
+
+    def launch(self) -> Launch:
+        entry = self.entry
+        if bool(entry.command) == bool(entry.url):
+            problem = f"{quoted(entry.name)} needs either `command` or `url`"
+            raise self._error((), problem, "give exactly one of them")
+        unused = ("args", "env", "cwd") if entry.url else ("headers", "headers_env", "oauth")
+        for key in unused:
+            if getattr(entry, key):
+                problem = f"`{key}` does nothing beside `{'url' if entry.url else 'command'}`"
+                raise self._error((key,), problem, "remove it")
+        return self._remote(entry.url) if entry.url else self._local()
+
+    def _local(self) -> Launch:
+        program, *rest = [
+            *(self._fill(word, "command", index) for index, word in enumerate(self._command())),
+            *(self._fill(word, "args", index) for index, word in enumerate(self.entry.args)),
+        ]
+        env = {name: self._fill(value, "env", name) for name, value in self.entry.env.items()}
+        # Never the server's working directory, where a model may have written a program's modules.
+        cwd = self.document.path.parent / os.path.expanduser(
+            self._fill(self.entry.cwd or "", "cwd")
+        )
+        return Launch(
+            self._transport([Transport.STDIO]),
+            command=(os.path.expanduser(program), *rest),
+            env=env,
+            cwd=cwd,
+            secrets=frozenset({*self.variables.used, *env.values()}),
+        )
+
+    def _command(self) -> list[str]:
+        command = self.entry.command
+        if isinstance(command, str) and command.strip():
+            if self.entry.args or os.path.exists(command):
+                return [command]
+            try:
+                # A variable's default may hold a space, and is still one word.
+                return shlex.split(
+                    re.sub(r"\$\{[^}]*}", lambda m: m[0].replace(" ", r"\ "), command)
+                )
+            except ValueError:
+                pass
+        elif isinstance(command, list) and all(isinstance(word, str) for word in command):
+            return command
+        raise self._error(("command",), "this is not a command", "write [program, argument, ...]")
+
+    def _remote(self, written: str) -> Launch:
+        entry, url = self.entry, self._fill(written, "url").strip()
+        if not is_web_address(url):
+            problem = f"{quoted(written)} is not a web address"
+            raise self._error(("url",), problem, "write it like https://mcp.example.com/mcp")
+
+        headers = {
+            name: self._fill(value, "headers", name) for name, value in entry.headers.items()
+        }
+        for name, variable in entry.headers_env.items():
+            headers[name] = self._fill(f"${{{variable}}}", "headers_env", name)
+        headers = {name: value.strip() for name, value in headers.items()}
+        for name, value in headers.items():
+            if not (_HEADER_NAME.fullmatch(name) and value.isascii() and value.isprintable()):
+                problem = f"the header {quoted(name)} holds a character that cannot be sent"
+                raise self._error(("headers", name), problem, "use plain ASCII, on one line")
+
+        oauth = entry.oauth
+        if oauth and oauth.client_secret:
+            secret = self._fill(oauth.client_secret, "oauth", "client_secret")
+            oauth = oauth.model_copy(update={"client_secret": secret})
+        looks_old = urlsplit(url).path.rstrip("/").endswith("/sse")
+        kinds = [Transport.SSE, Transport.HTTP] if looks_old else [Transport.HTTP, Transport.SSE]
+        secrets = frozenset({*self.variables.used, *headers.values(), urlsplit(url).query})
+        return Launch(
+            self._transport(kinds), url=url, headers=headers, oauth=oauth, secrets=secrets
+        )
+
+    def _transport(self, possible: list[Transport]) -> Transport:
+        """The one that is named, or else the first."""
+        if (written := self.entry.transport) is None:
+            return possible[0]
+        word = re.sub(r"^streamable[-_]?", "", written.strip().lower())
+        if word not in possible:
+            problem = f"{quoted(written)} is not a transport for this server"
+            key = "type" if (*self.place, "type") in self.document.nodes else "transport"
+            raise self._error((key,), problem, suggest(word, possible))
+        return Transport(word)
+
+    def _fill(self, text: str, *place: str | int) -> str:
+        return self.variables.fill(text, (*self.place, *place))
+
+    def _error(self, place: Place, problem: str, help: str) -> Exception:
+        return self.document.error((*self.place, *place), problem, help)

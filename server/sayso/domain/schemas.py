@@ -1,0 +1,50 @@
+"""Checks values against JSON Schemas that other people wrote."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import regex
+from jsonschema import Draft202012Validator, FormatChecker, SchemaError, ValidationError, validators
+from jsonschema.exceptions import best_match
+from referencing import Registry
+from referencing.exceptions import Unresolvable
+
+from sayso.domain.values import JsonObject, shorten
+
+
+def _pattern(_validator: Any, pattern: str, value: Any, _schema: Any) -> Iterator[ValidationError]:
+    # The standard check has no time limit, and one careless pattern would hang the server.
+    try:
+        if isinstance(value, str) and not regex.search(pattern, value, timeout=0.2):
+            yield ValidationError(f"{value!r} does not match {pattern!r}")
+    except TimeoutError:
+        yield ValidationError(f"it took too long to match against {pattern!r}")
+
+
+def is_current_schema(schema: JsonObject) -> bool:
+    try:
+        Draft202012Validator.check_schema(schema, format_checker=FormatChecker(()))
+    except (SchemaError, RecursionError):
+        return False
+    return True
+
+
+def misfit(value: object, schema: JsonObject, *, formats: bool = False) -> str | None:
+    """What is wrong with the value. A schema that cannot be used leaves the check to its author."""
+    if not is_current_schema(schema):
+        return None
+    checker = validators.extend(Draft202012Validator, {"pattern": _pattern})  # type: ignore[no-untyped-call]
+    # An empty registry, so that a $ref never fetches anything.
+    validator = checker(
+        {key: part for key, part in schema.items() if key != "$schema"},
+        registry=Registry(),
+        format_checker=FormatChecker(("email", "date")) if formats else None,
+    )
+    try:
+        error = best_match(validator.iter_errors(value))
+    except (Unresolvable, RecursionError, regex.error):
+        return None
+    if error is None:
+        return None
+    place = ".".join(map(str, error.absolute_path))
+    return shorten(f"{place}: {error.message}" if place else error.message, 500)

@@ -1,0 +1,38 @@
+"""Artifacts and blobs."""
+
+import base64
+from typing import Annotated
+
+from litestar import Response, Router, get
+from litestar.params import FromPath, QueryParameter
+
+from sayso.http.api.paging import Paging
+from sayso.http.api.replies import Artifact, Listing, listing
+from sayso.http.request import Visit
+from sayso.tools.blobs import TEXT
+
+Version = Annotated[int | None, QueryParameter(ge=1, le=2**30)]
+
+
+@get("/conversations/{id:str}/artifacts", summary="List the latest version of each artifact")
+async def list_artifacts(request: Visit, id: FromPath[str], window: Paging) -> Listing[Artifact]:
+    return listing(Artifact, await request.runtime.outputs.artifacts(id, window))
+
+
+@get("/artifacts/{id:str}", summary="Get an artifact's latest version, or an earlier one")
+async def get_artifact(request: Visit, id: FromPath[str], version: Version = None) -> Artifact:
+    return Artifact.model_validate(await request.runtime.outputs.artifact(id, version))
+
+
+@get(
+    "/conversations/{id:str}/blobs/{key:str}",
+    summary="Get a whole result as text, or an image",
+    media_type="application/octet-stream",
+)
+async def get_blob(request: Visit, id: FromPath[str], key: FromPath[str]) -> Response[bytes]:
+    blob = await request.runtime.outputs.blob(id, key)
+    body = blob.content.encode() if blob.media_type == TEXT else base64.b64decode(blob.content)
+    return Response(body, media_type=blob.media_type)
+
+
+router = Router("/", route_handlers=[list_artifacts, get_artifact, get_blob], tags=["Outputs"])

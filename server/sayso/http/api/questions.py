@@ -1,0 +1,44 @@
+"""/api/questions"""
+
+from litestar import Router, get, post
+from litestar.params import FromPath, FromQuery, JSONBody
+
+from sayso.domain.errors import Invalid
+from sayso.domain.statuses import QuestionStatus
+from sayso.http.api.bodies import QuestionAnswer
+from sayso.http.api.paging import Paging, status_of
+from sayso.http.api.replies import Listing, Question, listing
+from sayso.http.request import Visit
+
+
+@get(summary="List questions and forms, oldest first")
+async def list_questions(
+    request: Visit,
+    window: Paging,
+    status: FromQuery[str | None] = None,
+    conversation_id: FromQuery[str | None] = None,
+) -> Listing[Question]:
+    wanted = status_of(QuestionStatus, status)
+    return listing(Question, await request.runtime.questions.page(window, wanted, conversation_id))
+
+
+@get("/{id:str}", summary="Get a question")
+async def get_question(request: Visit, id: FromPath[str]) -> Question:
+    return Question.model_validate(await request.runtime.questions.get(id))
+
+
+@post("/{id:str}", status_code=200, summary="Answer or decline a question")
+async def answer_question(
+    request: Visit, id: FromPath[str], data: JSONBody[QuestionAnswer]
+) -> Question:
+    questions = request.runtime.questions
+    if not data.declined:
+        return Question.model_validate(await questions.answer(id, data.answer, request.actor))
+    if data.answer is not None:
+        raise Invalid("The body both answers and declines.", "send one of them")
+    return Question.model_validate(await questions.decline(id, request.actor))
+
+
+router = Router(
+    "/questions", route_handlers=[list_questions, get_question, answer_question], tags=["Questions"]
+)

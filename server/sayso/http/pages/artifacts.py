@@ -1,0 +1,72 @@
+"""An artifact in the panel, on a page of its own, and as a download."""
+
+import asyncio
+import re
+from urllib.parse import quote
+
+from litestar import Response, Router, get
+from litestar.params import FromPath
+from pygments.lexers import find_lexer_class_by_name
+from pygments.util import ClassNotFound
+
+from sayso.http.api.outputs import Version
+from sayso.http.request import Visit
+from sayso.store.tables import Artifact
+
+_ENDINGS = {"markdown": "md", "html": "html", "svg": "svg"}
+
+# A model's page is never served as a document of its own, because a top-level page may navigate
+# anywhere, with data in the address. It is the srcdoc of a frame that inherits this policy.
+# `sandbox` gives it an origin with no cookies, and frame-src stops it from navigating.
+_SEALED = {
+    "content-security-policy": (
+        "sandbox allow-scripts; default-src 'none'; script-src 'unsafe-inline' 'unsafe-eval'; "
+        "style-src 'unsafe-inline'; img-src data: blob:; media-src data: blob:; font-src data:; "
+        "frame-src 'none'; form-action 'none'; base-uri 'none'; frame-ancestors 'self'"
+    ),
+    # The policy above reaches neither WebRTC nor preconnects. This does, in browsers that know it.
+    "connection-allowlist": "()",
+    "x-dns-prefetch-control": "off",
+    "referrer-policy": "no-referrer",
+}
+
+
+@get("/{id:str}/panel", media_type="text/html")
+async def show_panel(request: Visit, id: FromPath[str], version: Version = None) -> str:
+    outputs = request.runtime.outputs
+    artifact, latest = await outputs.artifact(id, version), await outputs.artifact(id)
+    page = request.templates.page
+    return await asyncio.to_thread(page, "artifact.html", artifact=artifact, latest=latest.version)
+
+
+@get("/{id:str}")
+async def show_sealed(request: Visit, id: FromPath[str], version: Version = None) -> Response[str]:
+    artifact = await request.runtime.outputs.artifact(id, version)
+    page = await asyncio.to_thread(request.templates.page, "sealed.html", artifact=artifact)
+    return Response(page, media_type="text/html", headers=_SEALED)
+
+
+@get("/{id:str}/download")
+async def download(request: Visit, id: FromPath[str], version: Version = None) -> Response[bytes]:
+    artifact = await request.runtime.outputs.artifact(id, version)
+    headers = {"content-disposition": f"attachment; filename*=UTF-8''{quote(_file_name(artifact))}"}
+    return Response(
+        artifact.content.encode(), media_type="application/octet-stream", headers=headers
+    )
+
+
+def _file_name(artifact: Artifact) -> str:
+    ending = _ENDINGS.get(artifact.kind) or _ending_for(artifact.language or "")
+    stem = re.sub(r"[^\w-]+", "-", artifact.title.removesuffix(f".{ending}")).strip("-")
+    return f"{stem[:60] or 'artifact'}.{ending}"
+
+
+def _ending_for(language: str) -> str:
+    try:
+        patterns = find_lexer_class_by_name(language).filenames
+    except ClassNotFound:
+        return "txt"
+    return next((pattern[2:] for pattern in patterns if re.fullmatch(r"\*\.\w+", pattern)), "txt")
+
+
+router = Router("/artifacts", route_handlers=[show_panel, show_sealed, download])

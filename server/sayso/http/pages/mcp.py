@@ -1,0 +1,75 @@
+"""The MCP servers page, and OAuth sign-in to a server."""
+
+from typing import TYPE_CHECKING
+
+from litestar import Response, Router, get, post
+from litestar.params import FromPath
+from litestar.response import Redirect
+
+from sayso.domain.errors import Invalid
+from sayso.http.api.mcp import describe_servers
+from sayso.http.pages.frame import framed, go_to
+from sayso.http.request import Visit
+from sayso.tools.mcp.connection import Connection
+
+if TYPE_CHECKING:
+    from sayso.tools.mcp.oauth import SignIn
+
+
+@get(media_type="text/html")
+async def show_servers(request: Visit) -> str:
+    servers = await describe_servers(request.runtime)
+    return await framed(request, "mcp.html", servers=servers, file=request.runtime.mcp.config.path)
+
+
+@get("/list", media_type="text/html")
+async def redraw_servers(request: Visit) -> str:
+    servers = await describe_servers(request.runtime)
+    return request.templates.part("listing", servers, of="mcp_servers.html")
+
+
+async def _named(request: Visit) -> Connection:
+    return request.runtime.mcp.connection((await request.fields()).get("server", ""))
+
+
+def _sign_in_of(connection: Connection) -> "SignIn":
+    if connection.sign_in is None:
+        raise Invalid(f"`{connection.name}` does not use OAuth.", code="sign_in_failed")
+    return connection.sign_in
+
+
+@post("/reconnect", status_code=200, media_type="text/html")
+async def reconnect(request: Visit) -> str:
+    (await _named(request)).reconnect()
+    return ""
+
+
+@post("/sign-in")
+async def start_sign_in(request: Visit) -> Response[str]:
+    sign_in = _sign_in_of(await _named(request))
+    # The guard has checked both, and the browser must come back to where its cookie is.
+    own_url = request.headers.get("origin") or f"http://{request.headers['host']}"
+    return go_to(await sign_in.start(own_url, request.user.digest))
+
+
+@get("/oauth/{issuer:str}/callback")
+async def finish_sign_in(request: Visit, issuer: FromPath[str]) -> Redirect:
+    await request.runtime.mcp.finish_sign_in(str(request.url), request.user.digest)
+    return Redirect("/mcp", status_code=303)
+
+
+@post("/sign-out", status_code=200, media_type="text/html")
+async def end_sign_in(request: Visit) -> str:
+    connection = await _named(request)
+    await _sign_in_of(connection).sign_out()
+    connection.reconnect()
+    return ""
+
+
+router = Router(
+    "/mcp",
+    route_handlers=[
+        *(show_servers, redraw_servers, reconnect),
+        *(start_sign_in, finish_sign_in, end_sign_in),
+    ],
+)

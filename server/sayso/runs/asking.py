@@ -1,0 +1,87 @@
+"""Puts a tool's question on a card.
+
+Usually the call waits as rows, and runs again with the answer. An older MCP server instead keeps
+its call running while it asks. Such a question is *held*: it expires, and a restart ends it.
+"""
+
+import asyncio
+import contextlib
+from datetime import timedelta
+
+from sqlmodel import Session
+
+from sayso.domain.questions import Answer, Ask
+from sayso.domain.statuses import CallStatus, EventType, QuestionStatus, RunStatus
+from sayso.domain.values import new_id, now, shorten, storable
+from sayso.runs.ledger import Change, Ledger
+from sayso.store.queries import open_calls, questions_of, require
+from sayso.store.tables import Call, Question, Run
+
+_TEXT_CHARS = 10_000
+_BY_A_PERSON = (QuestionStatus.ANSWERED, QuestionStatus.DECLINED)
+
+
+def add_question(change: Change, call: Call, ask: Ask) -> Question:
+    id = new_id("ques")
+    question = Question(
+        id=id,
+        conversation_id=call.conversation_id,
+        run_id=call.run_id,
+        call_id=call.id,
+        position=change.emit(EventType.QUESTION, id, QuestionStatus.PENDING),
+        status=QuestionStatus.PENDING,
+        text=storable(shorten(ask.text, _TEXT_CHARS)),
+        options=ask.options,
+        form=ask.form,
+        server=ask.server,
+        state=ask.state,
+    )
+    change.session.add(question)
+    change.set_run(require(change.session, Run, call.run_id), RunStatus.WAITING)
+    return question
+
+
+def _answer_to(question: Question) -> Answer | None:
+    return Answer(question.answer, question.state) if question.status in _BY_A_PERSON else None
+
+
+def last_answer(call_id: str, session: Session) -> Answer | None:
+    returned = [each for each in questions_of(session, call_id) if each.expires_at is None]
+    return _answer_to(returned[-1]) if returned else None
+
+
+def is_held(session: Session, run: Run) -> bool:
+    """Whether the run waits on a person while its call is still running."""
+    calls = open_calls(session, run.id) if run.status is RunStatus.WAITING else []
+    return any(call.status is CallStatus.RUNNING for call in calls)
+
+
+async def hold_question(ledger: Ledger, call: Call, ask: Ask, seconds: float) -> Answer | None:
+    """None if the time ran out, or the call ended first."""
+
+    def add(change: Change) -> str | None:
+        if require(change.session, Call, call.id).status is not CallStatus.RUNNING:
+            return None
+        question = add_question(change, call, ask)
+        question.expires_at = now() + timedelta(seconds=seconds)
+        return question.id
+
+    if (id := await ledger.change(call.conversation_id, add)) is None:
+        return None
+
+    with contextlib.suppress(TimeoutError):
+        commits = ledger.feed.commits(call.conversation_id)
+        async with asyncio.timeout(seconds), contextlib.aclosing(commits):
+            async for _ in commits:
+                question = await ledger.database.read(lambda s: require(s, Question, id))
+                if question.status is not QuestionStatus.PENDING:
+                    return _answer_to(question)
+            await asyncio.Event().wait()  # the server is shutting down, and will cancel this
+
+    def expire(change: Change) -> Answer | None:
+        question = require(change.session, Question, id)
+        if question.status is QuestionStatus.PENDING:
+            change.set_question(question, QuestionStatus.EXPIRED, None)
+        return _answer_to(question)
+
+    return await ledger.change(call.conversation_id, expire)

@@ -1,0 +1,61 @@
+"""What the gate hands to a tool for one call."""
+
+from dataclasses import dataclass
+
+from sayso.config.environment import Environment
+from sayso.config.operator import OperatorConfig
+from sayso.domain.questions import Answer, Ask
+from sayso.domain.values import JsonObject, storable
+from sayso.domain.verdicts import Preview, same_basis
+from sayso.events.feed import Draft
+from sayso.runs.active import ActiveRun
+from sayso.runs.asking import hold_question
+from sayso.store.database import Database
+from sayso.store.tables import Call
+from sayso.tools.base import ToolFailed
+from sayso.tools.workspace import Workspace
+
+
+@dataclass
+class CallContext:
+    run: ActiveRun
+    call: Call
+    """As it was before the gate judged it."""
+    config: OperatorConfig
+    environment: Environment
+    draft: Draft | None = None
+    shown: JsonObject | None = None
+    """The preview on the card that allowed this call."""
+    answer: Answer | None = None
+    has_held: bool = False
+
+    @property
+    def workspace(self) -> Workspace:
+        if self.run.workspace is None:
+            raise ToolFailed("This conversation has no project.")
+        return self.run.workspace
+
+    @property
+    def database(self) -> Database:
+        return self.run.ledger.database
+
+    @property
+    def conversation_id(self) -> str:
+        return self.call.conversation_id
+
+    @property
+    def call_id(self) -> str:
+        return self.call.id
+
+    async def hold(self, ask: Ask, seconds: float) -> Answer | None:
+        self.has_held = True
+        return await hold_question(self.run.ledger, self.call, ask, seconds)
+
+    def print(self, text: str) -> None:
+        if self.draft:
+            self.draft.add("output", storable(text))
+
+    def confirm(self, preview: Preview) -> None:
+        if self.shown is not None and not same_basis(self.shown, preview.stored()):
+            problem = "What this call would do changed just as it was allowed, so nothing was done."
+            raise ToolFailed(problem, "make the call again")

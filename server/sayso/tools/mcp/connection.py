@@ -1,0 +1,250 @@
+"""Keeps one MCP server connected. A single task opens and closes it, as the SDK requires."""
+
+import asyncio
+import contextlib
+import importlib
+import logging
+import math
+import time
+from collections.abc import Iterator
+from enum import StrEnum
+from typing import TYPE_CHECKING
+
+import anyio
+
+from sayso.config.environment import Environment
+from sayso.config.mcp import Launch, Transport
+from sayso.domain.errors import SaysoError
+from sayso.domain.values import JsonObject, storable
+from sayso.store.database import Database
+from sayso.tools.base import ToolFailed
+from sayso.tools.mcp.failures import LinkFailed, LinkLost, SignInNeeded
+from sayso.tools.mcp.listing import Listed
+from sayso.tools.mcp.pins import Pins
+
+if TYPE_CHECKING:
+    from sayso.tools.mcp.link import Elicit, Link
+    from sayso.tools.mcp.oauth import SignIn
+
+log = logging.getLogger(__name__)
+
+CONNECT_SECONDS = 60  # npx and uvx may have to download the server first
+_LIST_SECONDS = 20
+_CHECK_SECONDS = 60
+_LONGEST_PAUSE = 60
+_NOTE_BYTES = 600
+
+
+class State(StrEnum):
+    CONNECTING = "connecting"
+    CONNECTED = "connected"
+    FAILED = "failed"
+    NEEDS_SIGN_IN = "needs_sign_in"
+    DISABLED = "disabled"
+
+
+class Connection:
+    def __init__(
+        self, name: str, launch: Launch, database: Database, environment: Environment
+    ) -> None:
+        self.name = name
+        self.launch = launch
+        self.pins = Pins(database, name)
+        self.state = State.CONNECTING
+        self.last_error: str | None = None
+        self.tools: list[Listed] = []
+        """As last listed. Kept while the server is down, so that the prompt holds still."""
+        self.sign_in: SignIn | None = None
+        self.started = time.monotonic()
+        self.tried = asyncio.Event()
+
+        self._database = database
+        self._environment = environment
+        self._link: Link | None = None
+        self._calls: list[Elicit] = []
+        self._asking: set[Elicit] = set()
+        self._notes = bytearray()
+        self._outcome = self.tried
+        self._wake = asyncio.Event()
+        self._scope = anyio.CancelScope()
+        self.task = asyncio.create_task(self._keep())
+
+    def close(self) -> None:
+        """Begin to close; `task` ends when that is done. A plain cancel could leak the process."""
+        self._scope.cancel()
+
+    def reconnect(self) -> None:
+        self._link, self.state = None, State.CONNECTING
+        self._wake.set()
+
+    async def refresh(self) -> None:
+        """List the tools anew. This finds a dead server or a lost session before a call is sent."""
+        if link := self._link:
+            with contextlib.suppress(LinkFailed):
+                await self._check(link)
+                return
+        if self._link is None and not self.task.done():
+            self._wake.set()
+            await self._outcome.wait()
+        if self._link is None or self._link is link:
+            problem = f"The MCP server `{self.name}` is not available, so the call was not sent."
+            raise ToolFailed(f"{problem} {self.last_error or ''}".strip())
+
+    @contextlib.contextmanager
+    def calling(self, elicit: "Elicit") -> Iterator["Link"]:
+        if (link := self._link) is None:
+            raise ToolFailed(f"The MCP server `{self.name}` went away, so the call was not sent.")
+        self._calls.append(elicit)
+        self._notes.clear()
+        try:
+            yield link
+        except LinkLost as error:
+            problem = self._lose(link, error)
+            if isinstance(error, SignInNeeded):
+                raise
+            unknown = "The call was not sent again, and whether it took effect is unknown."
+            raise ToolFailed(f"{unknown} {problem}") from None
+        except LinkFailed as error:
+            raise ToolFailed(self.launch.redact(str(error))) from None
+        finally:
+            self._calls.remove(elicit)
+
+    async def _keep(self) -> None:
+        pause = 1
+        try:
+            with self._scope:
+                await asyncio.to_thread(self._load_sdk)
+                while True:
+                    began, outcome = time.monotonic(), self._outcome
+                    try:
+                        await self._connect()
+                    except Exception as error:
+                        self._fail(error, was_up=outcome.is_set())
+                    pause = 1 if time.monotonic() - began > _LONGEST_PAUSE * 2 else pause
+                    await self._sleep(pause)
+                    pause = min(pause * 2, _LONGEST_PAUSE)
+        finally:
+            self._link = None
+            self._outcome.set()
+
+    def _load_sdk(self) -> None:
+        for module in ("link", "transports", "oauth"):
+            importlib.import_module(f"{__package__}.{module}")
+
+    async def _connect(self) -> None:
+        from sayso.tools.mcp.oauth import SignIn
+
+        has_own_login = any(name.lower() == "authorization" for name in self.launch.headers)
+        if self.launch.url and not has_own_login and self.sign_in is None:
+            self.sign_in = SignIn(self._database, self.name, self.launch)
+
+        outcome = self._outcome
+        try:
+            await self._serve(old_protocol=self.launch.transport is Transport.SSE)
+        except LinkLost:
+            if outcome.is_set() or self.launch.transport is not Transport.STDIO:
+                raise
+            # Some old servers exit when they are asked which protocol they speak.
+            await self._serve(old_protocol=True)
+
+    async def _serve(self, *, old_protocol: bool) -> None:
+        from sayso.tools.mcp.link import open_link
+        from sayso.tools.mcp.transports import streams
+
+        self._notes.clear()
+        auth = self.sign_in.auth if self.sign_in else None
+        opening = open_link(
+            streams(self.launch, self._environment.variables, auth, self._note),
+            old_protocol=old_protocol,
+            elicit=self._elicit,
+            tools_changed=self._wake.set,
+        )
+        with anyio.fail_after(CONNECT_SECONDS) as limit:
+            async with opening as link:
+                await self._take(await link.tools())
+                limit.deadline = math.inf
+                self._link = link
+                self._announce(State.CONNECTED)
+                while self._link is link:
+                    await self._sleep(_CHECK_SECONDS)
+                    # A server that does one thing at a time would seem dead while it works.
+                    if self._link is link and not self._calls:
+                        with contextlib.suppress(LinkFailed):
+                            await self._check(link)
+                    elif self._link is not link:
+                        self._wake.set()  # someone wants the next attempt now
+
+    async def _check(self, link: "Link") -> None:
+        try:
+            with anyio.fail_after(_LIST_SECONDS):
+                tools = await link.tools()
+        except TimeoutError:
+            error = LinkFailed(f"The server did not list its tools within {_LIST_SECONDS} s.")
+            self.last_error = str(error) if self._calls else self._lose(link, error)
+            raise error from None
+        except LinkFailed as error:
+            self._lose(link, error)
+            raise
+        await self._take(tools)
+
+    async def _take(self, tools: list[Listed]) -> None:
+        unique = list({tool.name: tool for tool in tools}.values())
+        await self.pins.pin_new(unique)
+        if unique != self.tools:
+            self.tools = unique
+
+    async def _elicit(self, params: JsonObject) -> JsonObject | None:
+        # The older protocol does not say which call a request belongs to, and a guess could put
+        # one conversation's question into another.
+        free = [call for call in self._calls if call not in self._asking]
+        if len(free) != 1:
+            return None
+        self._asking.add(free[0])
+        try:
+            return await free[0](params)
+        finally:
+            self._asking.discard(free[0])
+
+    def _lose(self, link: "Link", error: Exception) -> str:
+        problem = self._explain(error)
+        if self._link is link:
+            self.last_error = problem
+            self.reconnect()
+        return problem
+
+    def _fail(self, error: Exception, *, was_up: bool) -> None:
+        self._link = None
+        if (problem := self._explain(error)) != self.last_error:
+            log.warning("MCP server %s: %s", self.name, problem)
+        self.last_error = problem
+        state = State.NEEDS_SIGN_IN if isinstance(error, SignInNeeded) else State.FAILED
+        if was_up:
+            self.state = state  # whoever waits is waiting for the next attempt
+        else:
+            self._announce(state)
+
+    def _announce(self, state: State) -> None:
+        """End an attempt, and release those who wait for one."""
+        self.state = state
+        self._wake.clear()
+        self._outcome.set()
+        self._outcome = asyncio.Event()
+
+    def _explain(self, error: Exception) -> str:
+        if isinstance(error, TimeoutError):
+            error = LinkFailed(f"The server did not answer within {CONNECT_SECONDS} s.")
+        problem = str(error) if isinstance(error, SaysoError) else repr(error)
+        notes = self.launch.redact(self._notes.decode(errors="replace")).strip()[-_NOTE_BYTES:]
+        if notes and not isinstance(error, SignInNeeded):
+            problem += f"\nLast from the server: {notes}"
+        return storable(self.launch.redact(problem))
+
+    def _note(self, data: bytes) -> None:
+        if not self._notes.endswith(data):
+            self._notes += data
+            del self._notes[: -8 * _NOTE_BYTES]  # room for a whole secret, so that it can be hidden
+
+    async def _sleep(self, seconds: float) -> None:
+        with anyio.move_on_after(seconds):
+            await self._wake.wait()
+        self._wake.clear()

@@ -1,0 +1,149 @@
+"""One open connection to an MCP server. Plain JSON and Sayso's own errors come out of it."""
+
+import json
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
+from importlib.metadata import version
+from typing import Any
+
+import anyio
+import httpx2
+from mcp import Client, MCPError, types
+from mcp.client.oauth import AuthorizationRequiredError
+from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
+
+from sayso.domain.errors import SaysoError
+from sayso.domain.values import JsonObject, shorten, storable
+from sayso.tools.mcp.failures import LinkFailed, LinkLost, SignInNeeded
+from sayso.tools.mcp.listing import Listed
+
+Elicit = Callable[[JsonObject], Awaitable[JsonObject | None]]
+"""Takes an elicitation's parameters and gives its result, or None if nobody can be asked."""
+
+_MOST_TOOLS = 2_000
+_MOST_PAGES = 200
+_GONE = (ConnectionClosedError, SessionNotFoundError, httpx2.TransportError, OSError)
+_CLOSED = (anyio.ClosedResourceError, anyio.BrokenResourceError)
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except Exception as raised:
+        error: BaseException = raised
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        raise _translated(error) from None
+
+
+def _translated(error: BaseException) -> SaysoError:
+    said = shorten(storable(str(error.__cause__ or error) or type(error).__name__), 500)
+    match error:
+        case SaysoError():
+            return error
+        case AuthorizationRequiredError():
+            return SignInNeeded(
+                "The server wants a sign-in.", "sign in on Sayso's MCP servers page"
+            )
+        case httpx2.HTTPStatusError():
+            return LinkFailed(f"The server answered with status {error.response.status_code}.")
+        case _ if isinstance(error, _GONE + _CLOSED):
+            return LinkLost(f"The connection failed: {said}.")
+        case MCPError():
+            return LinkFailed(f"The server answered with an error: {shorten(str(error), 2_000)}")
+        case _:
+            return LinkFailed(f"The server's answer could not be used: {said}")
+
+
+def _plain(model: Any) -> JsonObject:
+    dumped: JsonObject = model.model_dump(mode="json", by_alias=True, exclude_none=True)
+    return dumped
+
+
+class Link:
+    def __init__(self, client: Client) -> None:
+        self._session = client.session
+
+    async def tools(self) -> list[Listed]:
+        listed: list[Listed] = []
+        cursor = None
+        with plain_errors():
+            for _ in range(_MOST_PAGES):
+                params = types.PaginatedRequestParams(cursor=cursor) if cursor else None
+                page = await self._session.list_tools(params=params)
+                listed += map(_listed, page.tools)
+                if len(listed) > _MOST_TOOLS:
+                    break
+                if not (cursor := page.next_cursor):
+                    return listed
+        raise LinkFailed(f"The server lists over {_MOST_TOOLS:,} tools, or pages without end.")
+
+    async def call(
+        self,
+        tool: str,
+        arguments: JsonObject,
+        resume: JsonObject,
+        show: Callable[[str], None],
+    ) -> JsonObject:
+        """Send the call once. `resume` holds the `state` and `responses` of an earlier round."""
+
+        async def on_progress(progress: float, total: float | None, message: str | None) -> None:
+            show(f"{message or progress}{f' of {total}' if total and not message else ''}\n")
+
+        responses: types.InputResponses = {
+            k: types.ElicitResult(**v) for k, v in resume.get("responses", {}).items()
+        }
+        with plain_errors():
+            result = await self._session.call_tool(
+                tool,
+                arguments,
+                progress_callback=on_progress,
+                request_state=resume.get("state"),
+                input_responses=responses or None,
+                allow_input_required=True,
+            )
+            return _plain(result) | {"needsInput": isinstance(result, types.InputRequiredResult)}
+
+
+def _listed(tool: types.Tool) -> Listed:
+    schema = json.loads(json.dumps(tool.input_schema), parse_constant=lambda _: None)
+    annotations = _plain(tool.annotations) if tool.annotations else {}
+    return Listed(tool.name, storable(tool.description or ""), schema, annotations)
+
+
+@asynccontextmanager
+async def open_link(
+    streams: AbstractAsyncContextManager[Any],
+    *,
+    old_protocol: bool,
+    elicit: Elicit,
+    tools_changed: Callable[[], None],
+) -> AsyncIterator[Link]:
+    """Enter and leave this in one task."""
+
+    async def on_elicit(context: Any, params: Any) -> types.ElicitResult | types.ErrorData:
+        if (result := await elicit(_plain(params))) is None:
+            problem = "This request cannot be matched to one tool call, so nobody was asked."
+            return types.ErrorData(code=types.INVALID_REQUEST, message=problem)
+        return types.ElicitResult(**result)
+
+    async def on_message(message: Any) -> None:
+        if isinstance(message, types.ToolListChangedNotification):
+            tools_changed()
+
+    client = Client(
+        streams,
+        mode="legacy" if old_protocol else "auto",
+        client_info=types.Implementation(name="sayso", version=version("sayso")),
+        elicitation_callback=on_elicit,
+        elicitation_capabilities=types.ElicitationCapability(
+            form=types.FormElicitationCapability()
+        ),
+        message_handler=on_message,
+        validate_tool_results=False,  # by then the call has run, and its result must not be lost
+        cache=None,
+    )
+    with plain_errors():
+        async with client:
+            yield Link(client)

@@ -1,0 +1,42 @@
+"""Each tool's definition as it was first seen, or as a person last allowed it."""
+
+from collections.abc import Iterable
+
+from sqlmodel import Session, select
+
+from sayso.domain.values import JsonObject
+from sayso.store.database import Database
+from sayso.store.tables import McpPin
+from sayso.tools.mcp.listing import Listed
+
+
+class Pins:
+    def __init__(self, database: Database, server: str) -> None:
+        self._database = database
+        self._server = server
+        self._pinned: dict[str, JsonObject] = {}
+
+    def change_in(self, tool: Listed) -> str | None:
+        pinned = self._pinned[tool.name]
+        return None if pinned == tool.definition else tool.change_from(pinned)
+
+    async def pin_new(self, tools: Iterable[Listed]) -> None:
+        """A pin outlives its tool, so that leaving the list and coming back changes nothing."""
+        new = [tool for tool in tools if tool.name not in self._pinned]
+
+        def pin(session: Session) -> dict[str, JsonObject]:
+            rows = session.exec(select(McpPin).where(McpPin.server == self._server))
+            pinned = {row.tool: row.definition for row in rows}
+            session.add_all(self._row(tool) for tool in new if tool.name not in pinned)
+            return {tool.name: tool.definition for tool in new} | pinned
+
+        if new:
+            self._pinned = await self._database.write(pin)
+
+    async def accept(self, tool: Listed) -> None:
+        if self._pinned[tool.name] != tool.definition:
+            await self._database.write(lambda session: session.merge(self._row(tool)))
+            self._pinned[tool.name] = tool.definition
+
+    def _row(self, tool: Listed) -> McpPin:
+        return McpPin(server=self._server, tool=tool.name, definition=tool.definition)

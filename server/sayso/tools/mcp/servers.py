@@ -1,0 +1,162 @@
+"""All the MCP servers in mcp.yaml, kept in step with the file."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import partial
+
+from sayso.config.environment import Environment
+from sayso.config.mcp import Entry, McpServer, load_mcp_config
+from sayso.config.watched import Watched
+from sayso.domain.errors import NotFound, suggest
+from sayso.domain.shapes import quoted
+from sayso.store.database import Database
+from sayso.tools.mcp.connection import Connection, State
+from sayso.tools.mcp.names import name_of, prefix_of
+from sayso.tools.mcp.tool import SOURCE, McpTool
+
+McpConfig = Watched[dict[str, McpServer]]
+
+
+def watch_mcp_config(environment: Environment) -> McpConfig:
+    load = partial(load_mcp_config, variables=environment.variables)
+    return Watched(environment.config_dir / SOURCE, load)
+
+
+@dataclass(frozen=True)
+class Report:
+    name: str
+    transport: str | None
+    state: State
+    last_error: str | None
+    warnings: list[str]
+    signed_in: bool
+    tools: list[McpTool]
+
+
+class McpServers:
+    def __init__(self, config: McpConfig, database: Database, environment: Environment) -> None:
+        self.config = config
+        self._database = database
+        self._environment = environment
+        self._connections: dict[str, Connection] = {}
+        self._closing: set[asyncio.Task[None]] = set()
+        self._open = False
+
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        async def follow_edits() -> None:
+            while True:
+                self._current()
+                await asyncio.sleep(1)
+
+        self._open = True
+        following = asyncio.create_task(follow_edits())
+        try:
+            yield
+        finally:
+            following.cancel()
+            self._open = False
+            self._current()
+            await asyncio.gather(*self._closing)
+
+    def tools(self) -> list[McpTool]:
+        return [tool for pair in self._current() for tool in _tools_of(*pair)]
+
+    async def find(self, name: str) -> McpTool | None:
+        """The tool as its server defines it at this moment. Waits for the server to connect."""
+        for _, connection in self._serving(name):
+            await connection.refresh()
+        tools = (tool for pair in self._serving(name) for tool in _tools_of(*pair))
+        return next((tool for tool in tools if tool.name == name), None)
+
+    def is_idempotent(self, name: str) -> bool:
+        """The operator's word, never the server's hint."""
+        entries = (server.entry for server, _ in self._serving(name))
+        return any(name == name_of(e.name, tool) for e in entries for tool in e.idempotent)
+
+    async def settle(self, seconds: float) -> None:
+        """Wait for first attempts, but not beyond `seconds` from when each began."""
+        for _, connection in self._current():
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(connection.started + seconds - time.monotonic()):
+                    await connection.tried.wait()
+
+    def connection(self, name: str) -> Connection:
+        self._current()
+        if name not in self._connections:
+            raise NotFound(f"There is no enabled MCP server {quoted(name)}.")
+        return self._connections[name]
+
+    async def finish_sign_in(self, callback_url: str, browser: str) -> None:
+        from sayso.tools.mcp.oauth import finish_sign_in
+
+        launches = {connection.name: connection.launch for _, connection in self._current()}
+        connection = self.connection(
+            await finish_sign_in(self._database, launches, callback_url, browser)
+        )
+        connection.last_error = None
+        connection.reconnect()
+
+    async def reports(self) -> list[Report]:
+        connections = {connection.name: connection for _, connection in self._current()}
+        servers = list(self.config.current.items())
+        return [await _report(server, connections.get(name)) for name, server in servers]
+
+    def _serving(self, tool: str) -> list[tuple[McpServer, Connection]]:
+        return [pair for pair in self._current() if tool.startswith(prefix_of(pair[1].name))]
+
+    def _current(self) -> list[tuple[McpServer, Connection]]:
+        """Apply any edit. A server whose policies alone have changed stays connected."""
+        servers = self.config.current if self._open else {}
+        for name, connection in list(self._connections.items()):
+            if name not in servers or servers[name].launch != connection.launch:
+                self._connections.pop(name).close()
+                self._closing.add(connection.task)
+                connection.task.add_done_callback(self._closing.discard)
+        for name, server in servers.items():
+            if server.launch and name not in self._connections:
+                connection = Connection(name, server.launch, self._database, self._environment)
+                self._connections[name] = connection
+        return [(s, self._connections[name]) for name, s in servers.items() if s.launch]
+
+
+def _is_registered(entry: Entry, tool: str) -> bool:
+    def matches(patterns: list[str]) -> bool:
+        return any(tool == pattern or fnmatchcase(tool, pattern) for pattern in patterns)
+
+    return (entry.allow is None or matches(entry.allow)) and not matches(entry.deny)
+
+
+def _tools_of(server: McpServer, connection: Connection) -> list[McpTool]:
+    listed = (tool for tool in connection.tools if _is_registered(server.entry, tool.name))
+    tools = (McpTool(server, connection, tool) for tool in listed)
+    # Sorted, since a new order alone would cost the prompt's cache.
+    return sorted({tool.name: tool for tool in tools}.values(), key=lambda tool: tool.name)
+
+
+async def _report(server: McpServer, connection: Connection | None) -> Report:
+    entry = server.entry
+    if connection is None:
+        return Report(entry.name, None, State.DISABLED, None, [], False, [])
+
+    # A misspelt name under `policies` or `deny` leaves the real tool unguarded.
+    real = [tool.name for tool in connection.tools]
+    warnings = [
+        f"`{key}` names {quoted(name)}, which this server does not have: {suggest(name, real[:30])}"
+        for key in ("policies", "idempotent", "allow", "deny")
+        for name in getattr(entry, key) or ()
+        if real and name not in real and not (key in ("allow", "deny") and "*" in name)
+    ]
+    return Report(
+        name=entry.name,
+        transport=connection.launch.transport,
+        state=connection.state,
+        last_error=connection.last_error,
+        warnings=warnings,
+        signed_in=bool(connection.sign_in and await connection.sign_in.is_signed_in()),
+        tools=_tools_of(server, connection),
+    )

@@ -1,0 +1,130 @@
+"""One tool of an MCP server."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from sayso.config.mcp import McpServer
+from sayso.domain.questions import Answer, Ask
+from sayso.domain.schemas import misfit
+from sayso.domain.values import JsonObject
+from sayso.domain.verdicts import Policy, Preview, Touches, Verdict
+from sayso.policy.decide import BUILT_IN, Subject, set_by
+from sayso.tools.base import BadArguments, Context, Result, Tool, ToolFailed
+from sayso.tools.mcp.connection import Connection
+from sayso.tools.mcp.listing import Listed
+from sayso.tools.mcp.names import names_of
+from sayso.tools.mcp.results import to_result
+
+SOURCE = "mcp.yaml"
+
+_CHANGED = "This tool's description or schema has changed since it was first seen or last allowed."
+
+
+class McpTool(Tool[JsonObject]):
+    def __init__(self, server: McpServer, connection: Connection, listed: Listed) -> None:
+        self._server = server
+        self._connection = connection
+        self.listed = listed
+        self.change = connection.pins.change_in(listed)
+        self.name = self.names[0]
+        self.description = listed.for_model[0]
+        self.policy = server.policy_for(listed.name) or Policy.ASK
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return names_of(self._connection.name, self.listed.name)
+
+    @property
+    def subject(self) -> Subject:
+        if self._server.policy_for(self.listed.name):
+            default = set_by(SOURCE, self.name, self.policy)
+        else:
+            default = Verdict(Policy.ASK, "MCP tools ask by default.", BUILT_IN)
+        return Subject(self.names, default, Touches(doubts=(_CHANGED,) if self.change else ()))
+
+    def schema(self) -> JsonObject:
+        return self.listed.for_model[1]
+
+    def parse(self, arguments: JsonObject) -> JsonObject:
+        if problem := misfit(arguments, self.listed.schema):
+            raise BadArguments(f"Invalid arguments for `{self.name}`: {problem}")
+        return arguments
+
+    async def preview(self, arguments: JsonObject, context: Context) -> Preview:
+        facts = {"MCP server": self._connection.name, "Tool": self.listed.name}
+        if hints := self.listed.hints:
+            facts["The server says"] = f"{', '.join(hints).capitalize()}. This is not checked."
+        launch = self._connection.launch
+        return Preview(facts, diff=self.change, basis=f"{self.listed.digest} {launch.digest}")
+
+    async def run(self, arguments: JsonObject, context: Context) -> Result | Ask:
+        # A changed definition gets this far only through a card that showed the change.
+        await self._connection.pins.accept(self.listed)
+        resume = _with_answer(context.answer) if context.answer else {}
+        seconds = self._server.entry.timeout_s
+        try:
+            async with asyncio.timeout(seconds) as limit:
+                while not (outcome := self._next_form(resume)):
+                    reply = await self._send(arguments, resume, context, limit)
+                    if not reply["needsInput"]:
+                        return await asyncio.to_thread(to_result, reply)
+                    requests = reply.get("inputRequests", {})
+                    resume = {"state": reply.get("requestState"), "requests": requests}
+                    await asyncio.sleep(0 if requests else 0.25)  # with none, it means "not yet"
+        except TimeoutError:
+            problem = f"The server did not answer within {seconds:g} s, and was told to stop."
+            raise ToolFailed(f"{problem} The call may have taken effect.") from None
+        return outcome
+
+    async def _send(
+        self, arguments: JsonObject, resume: JsonObject, context: Context, limit: asyncio.Timeout
+    ) -> JsonObject:
+        async def elicit(params: JsonObject) -> JsonObject:
+            """An older server asks in mid-call, and holds the call open for the answer."""
+            with _paused(limit):
+                answer = await context.hold(
+                    self._form(params, {}), self._server.entry.form_timeout_s
+                )
+            return _response(answer) if answer else {"action": "cancel"}
+
+        with self._connection.calling(elicit) as link:
+            return await link.call(self.listed.name, arguments, resume, context.print)
+
+    def _next_form(self, resume: JsonObject) -> Ask | None:
+        """A newer server ends the call with its requests, which can wait like any other card."""
+        for key, request in resume.get("requests", {}).items():
+            if key in resume.get("responses", {}):
+                continue
+            if "requestedSchema" not in request.get("params", {}):
+                raise ToolFailed(f"The server asked for {request['method']}, which Sayso lacks.")
+            return self._form(request["params"], {**resume, "asked": key})
+        return None
+
+    def _form(self, params: JsonObject, state: JsonObject) -> Ask:
+        form = params["requestedSchema"]
+        return Ask(params["message"], form=form, server=self._connection.name, state=state)
+
+
+def _response(answer: Answer) -> JsonObject:
+    if answer.value is None:
+        return {"action": "decline"}
+    return {"action": "accept", "content": answer.value}
+
+
+def _with_answer(answer: Answer) -> JsonObject:
+    state = answer.state
+    return {**state, "responses": {**state.get("responses", {}), state["asked"]: _response(answer)}}
+
+
+@contextmanager
+def _paused(limit: asyncio.Timeout) -> Iterator[None]:
+    """The time that a person takes does not count against the server."""
+    clock = asyncio.get_running_loop().time
+    left = (limit.when() or clock()) - clock()
+    limit.reschedule(None)
+    try:
+        yield
+    finally:
+        with suppress(RuntimeError):  # the call may have ended meanwhile
+            limit.reschedule(clock() + left)

@@ -1,0 +1,34 @@
+"""ask_user."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from sayso.domain.questions import Ask
+from sayso.domain.shapes import Shape, Words
+from sayso.domain.verdicts import Policy
+from sayso.tools.base import BuiltIn, Context, Result
+
+
+class QuestionArguments(Shape):
+    question: Words = Field(max_length=4_000)
+    options: list[Annotated[Words, Field(max_length=300)]] = Field(
+        default_factory=list, max_length=12, description="Choices. The user may write another."
+    )
+
+
+class AskUser(BuiltIn[QuestionArguments]):
+    name = "ask_user"
+    description = (
+        "Ask the user something that you cannot find out or decide, and wait for the answer."
+    )
+    shape = QuestionArguments
+    policy = Policy.AUTO
+    repeatable = True
+
+    async def run(self, arguments: QuestionArguments, context: Context) -> Result | Ask:
+        if context.answer is None:
+            return Ask(arguments.question, list(dict.fromkeys(arguments.options)))
+        if context.answer.value is None:
+            return Result("The user chose not to answer.")
+        return Result(f"The user answered: {context.answer.value}")

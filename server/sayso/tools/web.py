@@ -1,0 +1,175 @@
+"""web_fetch."""
+
+import asyncio
+import contextlib
+import re
+import ssl
+import sys
+import tempfile
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+import httpx2
+from pydantic import AfterValidator, Field
+from w3lib.encoding import html_to_unicode
+
+from sayso.domain import limits
+from sayso.domain.shapes import Shape, mistake, quoted
+from sayso.domain.values import shorten, storable
+from sayso.domain.verdicts import Policy
+from sayso.tools.addresses import checked_addresses
+from sayso.tools.base import BuiltIn, Context, Result, ToolFailed
+from sayso.tools.process import run_process
+from sayso.tools.shell import without_own_secrets
+
+_MOST_BYTES = 5 * 1024 * 1024
+_MOST_REDIRECTS = 5
+_SECONDS = 30
+_HTML = ("text/html", "application/xhtml+xml")
+_TEXT = re.compile(r"text/.*|.*[/+](json|xml|javascript|yaml|toml)|")
+_HEADERS = {
+    "user-agent": "Mozilla/5.0 (compatible; Sayso)",
+    "accept": "text/markdown, text/html;q=0.9, text/*;q=0.8, */*;q=0.5",
+}
+
+
+def _flaw_in(address: str) -> str | None:
+    try:
+        url = httpx2.URL(address)
+        if url.scheme not in ("http", "https") or not url.host or (url.port or 0) > 65535:
+            return "is not an http or https address"
+    except (httpx2.InvalidURL, UnicodeError):
+        return "is not a valid address"
+    return "holds a user name or password" if url.userinfo else None
+
+
+def _fetchable(address: str) -> str:
+    if flaw := _flaw_in(address):
+        raise mistake(f"{quoted(address)} {flaw}", "write it like https://example.com/page")
+    return address
+
+
+class FetchArguments(Shape):
+    url: Annotated[str, Field(max_length=8_000), AfterValidator(_fetchable)]
+    max_chars: int = Field(default=limits.RESULT_CHARS, ge=1, description="How much to return.")
+
+
+@dataclass(frozen=True)
+class _Page:
+    url: httpx2.URL
+    status: int
+    content_type: str
+    body: bytes
+    whole: bool
+
+
+class WebFetch(BuiltIn[FetchArguments]):
+    name = "web_fetch"
+    description = "Fetch a web page as Markdown, or a text file as it is. It runs no JavaScript."
+    shape = FetchArguments
+    policy = Policy.AUTO
+
+    async def run(self, arguments: FetchArguments, context: Context) -> Result:
+        try:
+            async with asyncio.timeout(_SECONDS):
+                page = await _fetch(
+                    httpx2.URL(arguments.url), context.config.web_fetch.allow_private
+                )
+            text = await _readable(page, context)
+        except TimeoutError:
+            raise ToolFailed(f"The page was not read within {_SECONDS} s.") from None
+        except (httpx2.HTTPError, httpx2.InvalidURL) as error:
+            raise ToolFailed(f"The fetch failed: {str(error) or type(error).__name__}") from None
+
+        if page.status >= 300:
+            raise ToolFailed(
+                f"{page.url} answered with status {page.status}.\n{shorten(text, 1_000)}"
+            )
+        source = f"From {page.url}" if page.whole else f"From the first 5 MB of {page.url}"
+        text = text or "[The page has no readable text. It may need JavaScript.]"
+        return Result(f"{source}\n{text}", most_chars=arguments.max_chars + len(source) + 1)
+
+
+async def _fetch(url: httpx2.URL, listed: list[str]) -> _Page:
+    for _ in range(_MOST_REDIRECTS + 1):
+        async with _get(url, listed) as response:
+            if not response.has_redirect_location:
+                return await _download(url, response)
+            url = url.join(response.headers["location"])
+        if flaw := _flaw_in(str(url)):
+            raise ToolFailed(f"The page redirects to {quoted(str(url))}, which {flaw}.")
+    raise ToolFailed(f"The page redirects more than {_MOST_REDIRECTS} times.")
+
+
+@contextlib.asynccontextmanager
+async def _get(url: httpx2.URL, listed: list[str]) -> AsyncIterator[httpx2.Response]:
+    host = url.raw_host.decode()
+    addresses = await checked_addresses(host, listed)
+    tls = await asyncio.to_thread(ssl.create_default_context) if url.scheme == "https" else False
+    headers = {**_HEADERS, "host": url.netloc.decode()}
+    timeout = httpx2.Timeout(None, connect=8)
+
+    # No proxy, since it would look the name up again. A new client, so no cookies carry over.
+    async with httpx2.AsyncClient(verify=tls, trust_env=False, timeout=timeout) as http:
+        for address in addresses:
+            pinned = url.copy_with(host=str(address))
+            request = http.build_request(
+                "GET", pinned, headers=headers, extensions={"sni_hostname": host}
+            )
+            try:
+                response = await http.send(request, stream=True)
+                break
+            except (httpx2.ConnectError, httpx2.ConnectTimeout):
+                if address == addresses[-1]:
+                    raise
+        async with contextlib.aclosing(response):
+            yield response
+
+
+def _kind(content_type: str) -> str:
+    return content_type.partition(";")[0].strip().lower()
+
+
+async def _download(url: httpx2.URL, response: httpx2.Response) -> _Page:
+    content_type = response.headers.get("content-type", "")
+    if not _TEXT.fullmatch(_kind(content_type)):
+        raise ToolFailed(f"{url} is {shorten(_kind(content_type), 100)}, which is not text.")
+
+    body = bytearray()
+    async for chunk in response.aiter_bytes():  # counted after decompression
+        body += chunk
+        if len(body) > _MOST_BYTES:
+            break
+    if not (whole := len(body) <= _MOST_BYTES):
+        # At a space, since half a character would make UTF-8 look like another encoding.
+        del body[max(body.rfind(b" ", 0, _MOST_BYTES), _MOST_BYTES - 1_000) :]
+    return _Page(url, response.status_code, content_type, bytes(body), whole)
+
+
+async def _readable(page: _Page, context: Context) -> str:
+    _, text = await asyncio.to_thread(
+        html_to_unicode, page.content_type, page.body, url=str(page.url)
+    )
+    if "\0" in text[:1_000]:
+        raise ToolFailed(f"{page.url} is binary, not text.")
+    kind = _kind(page.content_type)
+    if kind not in _HTML and (kind or "<html" not in text[:1_000].lower()):
+        return text
+
+    markdown = bytearray()
+    with tempfile.TemporaryDirectory(prefix="sayso-") as folder:
+        Path(folder, "page.html").write_text(storable(text), encoding="utf-8")
+        program = str(Path(__file__).with_name("readable.py"))
+        code = await run_process(
+            [sys.executable, "-P", program, "page.html", str(page.url)],
+            cwd=Path(folder),
+            env=without_own_secrets(context.environment.variables),
+            seconds=_SECONDS,
+            output=markdown.extend,
+            errors=lambda _: None,
+        )
+    if code:
+        raise ToolFailed("The page's HTML could not be read.")
+    return markdown.decode(errors="replace").strip()

@@ -1,0 +1,65 @@
+"""MCP servers of the tests' own."""
+
+import json
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+from support.servers import free_port
+from support.waiting import eventually
+
+PROGRAMS = Path(__file__).with_name("programs")
+NAME_FORM = {"type": "object", "properties": {"name": {"type": "string"}}, "required": ["name"]}
+
+
+def tool(name, **more):
+    return {"name": name, "description": f"Does {name}.", "inputSchema": {"type": "object"}, **more}
+
+
+class Notes:
+    """The folder through which programs/notes_server.py is steered and watched."""
+
+    def __init__(self, root):
+        self.folder = root / "notes"
+        self.folder.mkdir()
+        self.offer(tool("read"), tool("add"), tool("drop"))
+
+    def offer(self, *tools):
+        (self.folder / "draft").write_text(json.dumps(tools))
+        (self.folder / "draft").replace(self.folder / "tools.json")
+
+    def entry(self, *quirks, **more):
+        command = [sys.executable, str(PROGRAMS / "notes_server.py"), str(self.folder), *quirks]
+        return {"name": "notes", "command": command, **more}
+
+    def logged(self, key):
+        log = self.folder / "log.jsonl"
+        lines = log.read_text().splitlines() if log.exists() else []
+        return [entry[key] for entry in map(json.loads, lines) if key in entry]
+
+
+class HttpServer:
+    def __init__(self, root):
+        self.port, self._log, self._process = free_port(), root / "shop.log", None
+        self.url = f"http://127.0.0.1:{self.port}"
+
+    def start(self, *quirks):
+        def is_up():
+            assert self._process.poll() is None
+            with socket.socket() as probe:
+                return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+        program = [sys.executable, PROGRAMS / "sdk_server.py", str(self.port), self._log, *quirks]
+        self._process = subprocess.Popen(program)
+        eventually(is_up)
+        return {"name": "shop", "url": f"{self.url}/{'sse' if 'sse' in quirks else 'mcp'}"}
+
+    def stop(self):
+        if self._process:
+            self._process.kill()
+            self._process.wait()
+
+    @property
+    def calls(self):
+        return self._log.read_text().split() if self._log.exists() else []

@@ -1,0 +1,198 @@
+"""MCP servers that start, die, hang and change."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from sayso.tools import toolbox
+from sayso.tools.mcp import connection
+from support.loopback import Loopback
+from support.model import use
+from support.servers import COMMAND, free_port
+from support.waiting import eventually, is_alive, program
+
+ADD = {"a": 2, "b": 3}
+
+
+@pytest.mark.parametrize("quirks", [(), ("old",), ("sse",)], ids=str)
+def test_an_http_server_that_restarts_under_a_card_gets_the_call_once(sayso, http_server, quirks):
+    sayso.use_mcp(http_server.start(*quirks)).mcp("shop")
+    run = sayso.send(sayso.chat(), use("mcp__shop__add", **ADD))
+    sayso.card(run)
+    http_server.stop()
+    http_server.start(*quirks)
+    sayso.answer(run)
+
+    [call] = sayso.settled(run)["tool_calls"]
+    assert (call["status"], "".join(call["result"].split())) == ("succeeded", '{"total":5}')
+    assert http_server.calls == ["add"]
+
+
+def test_a_server_that_is_down_gets_no_call_and_is_found_again(sayso, http_server):
+    sayso.use_mcp(http_server.start()).mcp("shop")
+    http_server.stop()
+    assert "so the call was not sent" in sayso.call(use("mcp__shop__add", **ADD))["result"]
+    http_server.start()
+    sayso.mcp("shop")
+    assert sayso.call(use("mcp__shop__add", **ADD))["status"] == "succeeded"
+    assert http_server.calls == ["add"]
+
+
+def test_headers_are_sent_and_a_wrong_key_is_named(unstarted, http_server):
+    entry = http_server.start("key")
+    unstarted.env["SHOP"] = "Bearer shop-key"
+    sayso = unstarted.use_mcp({**entry, "headers": {"Authorization": "Bearer wrong"}}).start()
+    assert "HTTP 401" in sayso.mcp("shop", "failed")["last_error"]
+    sayso.use_mcp({**entry, "headers_env": {"Authorization": "SHOP"}})
+    assert sayso.call(use("mcp__shop__add", **ADD))["status"] == "succeeded"
+
+
+def test_a_death_in_mid_call_is_explained_and_the_call_is_not_repeated(sayso, notes):
+    entry = notes.entry(policy="auto", idempotent=["add"], env={"SECRET": "very-secret-value"})
+    calls = use("mcp__notes__add", do="crash"), use("mcp__notes__read")
+    died, after = sayso.settled(sayso.send(sayso.use_mcp(entry).chat(), *calls))["tool_calls"]
+
+    assert (died["status"], after["status"]) == ("failed", "succeeded")
+    assert "whether it took effect is unknown" in died["result"]
+    assert "Out of luck. [hidden]" in died["result"]
+    assert notes.logged("call") == ["add", "read"]
+
+
+def test_a_server_that_died_while_idle_is_started_before_the_call(sayso, notes):
+    sayso.use_mcp(notes.entry()).mcp("notes")
+    os.kill(notes.logged("pid")[0], signal.SIGKILL)
+    assert sayso.call(use("mcp__notes__add"))["status"] == "succeeded"
+    assert notes.logged("call") == ["add"]
+
+
+def test_a_server_that_exits_at_the_newer_greeting_still_connects(sayso, notes):
+    assert len(sayso.use_mcp(notes.entry("fragile")).mcp("notes")["tools"]) == 3
+
+
+@pytest.mark.parametrize("ending", ["timeout", "stop"])
+def test_a_call_that_hangs_is_cancelled_at_the_server(sayso, notes, ending):
+    sayso.use_mcp(notes.entry(policy="auto", timeout_s=1 if ending == "timeout" else 99))
+    run = sayso.send(sayso.chat(), use("mcp__notes__add", do="hang"))
+    eventually(lambda: notes.logged("call"))
+    if ending == "stop":
+        assert sayso.api("POST", f"/runs/{run}/cancel")["tool_calls"][0]["status"] == "cancelled"
+    else:
+        assert "did not answer within 1 s" in sayso.settled(run)["tool_calls"][0]["result"]
+
+    eventually(lambda: notes.logged("cancelled"))
+    assert sayso.call(use("mcp__notes__read"))["status"] == "succeeded"
+    assert len(notes.logged("pid")) == 1
+
+
+def test_bad_servers_hold_up_neither_the_start_nor_a_good_one(unstarted, notes, monkeypatch):
+    monkeypatch.setattr(toolbox, "_SETTLE_SECONDS", 0)
+    broken = Loopback(lambda exchange: exchange.reply(500, b"Oops"))
+    silent = [
+        sys.executable,
+        "-c",
+        "import os, time; open('pid', 'w').write(str(os.getpid())); time.sleep(300)",
+    ]
+    sayso = unstarted.use_mcp(
+        {"name": "silent", "command": silent, "cwd": str(unstarted.folder)},
+        {"name": "missing", "command": "no-such-program --flag"},
+        {"name": "broken", "url": broken.url},
+        {"name": "absent", "url": f"http://127.0.0.1:{free_port()}/mcp"},
+        {"name": "off", "command": "${UNSET}", "enabled": False},
+        notes.entry(),
+    ).start()
+
+    assert sayso.call(use("mcp__notes__read"))["status"] == "succeeded"
+    assert "`no-such-program` was not found" in sayso.mcp("missing", "failed")["last_error"]
+    assert "HTTP 500" in sayso.mcp("broken", "failed")["last_error"]
+    assert "The connection failed" in sayso.mcp("absent", "failed")["last_error"]
+    assert sayso.mcp("off", "disabled")["tools"] == sayso.mcp("silent", "connecting")["tools"] == []
+
+    pids = [*eventually(lambda: sayso.words_in("pid")), *notes.logged("pid")]
+    sayso.stop()
+    broken.close()
+    assert not any(map(is_alive, pids))
+
+
+def test_a_server_that_never_answers_is_given_up_on_and_ended(sayso, notes, monkeypatch):
+    monkeypatch.setattr(connection, "CONNECT_SECONDS", 1)
+    (notes.folder / "wait").touch()
+    assert (
+        "did not answer within 1 s"
+        in sayso.use_mcp(notes.entry()).mcp("notes", "failed")["last_error"]
+    )
+    assert not is_alive(eventually(lambda: notes.logged("pid"))[0])
+    (notes.folder / "wait").unlink()
+    monkeypatch.undo()
+    sayso.mcp("notes")
+
+
+@pytest.mark.parametrize("ending", ["stop", "kill"])
+def test_no_child_outlives_sayso(process, notes, ending):
+    program("pkill")
+    process.use_mcp(notes.entry("stubborn")).start().mcp("notes")
+    pids = notes.logged("pid")
+    assert [is_alive(pid) for pid in pids] == [True, True]
+    getattr(process, ending)()
+    eventually(lambda: not any(map(is_alive, pids)))
+    assert "Traceback" not in process.log
+
+
+def test_a_card_answered_just_after_a_kill_waits_for_its_server(process, notes):
+    run = process.send(process.use_mcp(notes.entry()).start().chat(), use("mcp__notes__add"))
+    process.card(run)
+    (notes.folder / "wait").touch()
+    process.crash().answer(run)
+    eventually(lambda: len(notes.logged("pid")) == 2)
+    assert process.api("GET", f"/runs/{run}")["status"] == "running"
+
+    (notes.folder / "wait").unlink()
+    assert process.statuses(run) == ["succeeded"]
+    assert notes.logged("call") == ["add"]
+
+
+def test_only_a_tool_listed_as_idempotent_runs_again_after_a_kill(process, notes):
+    process.use_mcp(notes.entry(policy="auto", idempotent=["read"])).start()
+    runs = []
+    for name in ("add", "read"):
+        runs.append(process.send(process.chat(), use(f"mcp__notes__{name}", do="hang")))
+        eventually(lambda: len(notes.logged("call")) == len(runs))
+    process.crash()
+
+    assert process.statuses(runs[0]) == ["interrupted"]
+    eventually(lambda: notes.logged("call") == ["add", "read", "read"])
+
+
+def test_edits_apply_without_a_restart_and_a_broken_one_changes_nothing(sayso, notes):
+    run = sayso.send(sayso.use_mcp(notes.entry()).chat(), use("mcp__notes__add"))
+    sayso.card(run)
+    sayso.use_mcp(notes.entry(policy="auto", policies={"add": "deny"})).answer(run)
+    assert sayso.statuses(run) == ["denied"]
+
+    sayso.use_mcp(notes.entry(policy="dney"))
+    run = sayso.send(sayso.chat(), [use("mcp__notes__add"), use("mcp__notes__read")])
+    assert sayso.statuses(run) == ["denied", "succeeded"]
+    assert "`dney` is not a policy" in sayso.api("GET", "/mcp/servers")["config_error"]
+    assert "is not a policy" in sayso.request("GET", "/mcp").text
+
+    [pid] = notes.logged("pid")  # none of that restarted it
+    sayso.use_mcp()
+    eventually(lambda: not is_alive(pid))
+    assert sayso.api("GET", "/mcp/servers") == {"items": [], "next": None, "config_error": None}
+
+
+def test_the_command_lists_servers_beside_a_running_one(sayso, notes):
+    noisy = {"name": "noisy", "command": ["sh", "-c", r"printf '\033[2Jno token' >&2"]}
+    sayso.use_mcp(notes.entry(policies={"read": "auto", "drop": "deny"}), noisy)
+    command = [COMMAND, "mcp", "list", "--data-dir", sayso.data, "--config-dir", sayso.config]
+    printed = subprocess.check_output(command, env=sayso.env, text=True)
+    assert printed.splitlines()[:5] == [
+        "notes: connected",
+        "  ask   mcp__notes__add",
+        "  deny  mcp__notes__drop",
+        "  auto  mcp__notes__read",
+        "noisy: failed",
+    ]
+    assert "?[2Jno token" in printed

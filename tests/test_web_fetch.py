@@ -1,0 +1,194 @@
+"""web_fetch. Names come from a stub resolver, and every connection is to a server of the test's."""
+
+import gzip
+import ssl
+import subprocess
+import threading
+from ipaddress import ip_address
+
+import pytest
+
+from sayso.tools import addresses, web
+from support.loopback import Loopback
+from support.model import use
+from support.waiting import program
+
+ARTICLE = """<html><head><title>Kettles</title>{meta}<script>var tracker = 1;</script></head><body>
+<nav><a href="/">Home</a> <a href="/shop">Shop menu</a></nav>
+<article><h1>Descaling a kettle</h1>
+<p>Hard water leaves scale, which makes a kettle slow and noisy. {words} Once a month is
+enough for most homes, and it takes only half an hour from start to finish.</p>
+<h2>Steps</h2>
+<ul><li>Fill it with vinegar and water.</li><li>Boil it, then rinse it twice.</li></ul>
+<p>The <a href="../guide">full guide</a> covers filters, and other appliances that suffer too.</p>
+<pre><code>descale --now
+rinse --twice</code></pre></article><footer>Cookie notice</footer></body></html>"""
+
+
+class Site:
+    def __init__(self):
+        self.pages, self.seen, self.lookups = {}, [], []
+        self.server = Loopback(self.answer)
+
+    def url(self, path="/", host="docs.example.com"):
+        return f"http://{host}:{self.server.port}{path}"
+
+    def serve(self, body, kind="text/plain", path="/", status=200, **headers):
+        self.pages[path] = status, body, {"content-type": kind, **headers}
+
+    def answer(self, exchange):
+        self.seen.append((exchange.headers["host"].partition(":")[0], exchange.path))
+        page = self.pages.get(exchange.path, (404, b"No such page"))
+        return page(exchange) if callable(page) else exchange.reply(*page)
+
+    async def resolve(self, host):
+        self.lookups.append(host)
+        if host == "unknown.example.com":
+            raise OSError("no such host")
+        return [ip_address("127.0.0.1")]
+
+
+@pytest.fixture
+def site(sayso, monkeypatch):
+    site = Site()
+    monkeypatch.setattr(addresses, "resolve", site.resolve)
+    sayso.configure({"web_fetch": {"allow_private": ["docs.example.com"]}})
+    yield site
+    site.server.close()
+
+
+def fetch(sayso, url, **more):
+    return sayso.call(use("web_fetch", url=url, **more))["result"]
+
+
+def test_a_page_becomes_markdown_without_its_clutter(sayso, site):
+    site.serve(ARTICLE.format(meta="", words="").encode(), "text/html", "/a/b/page")
+    text = fetch(sayso, site.url("/a/b/page"))
+    for kept in (
+        "Title: Kettles",
+        "## Steps",
+        "- Fill it",
+        f"[full guide]({site.url('/a/guide')})",
+    ):
+        assert kept in text
+    assert "descale --now\nrinse --twice" in text
+    assert [word for word in ("tracker", "Shop menu", "Cookie notice") if word in text] == []
+
+
+def test_a_tiny_page_is_not_lost(sayso, site):
+    site.serve(b"<p>All <b>systems</b> go</p>", "text/html")
+    assert "systems" in fetch(sayso, site.url())
+
+
+@pytest.mark.parametrize(
+    ("encoding", "header", "meta", "words"),
+    [
+        ("cp1252", "; charset=ISO-8859-1", "", "“Café” costs 3 €."),
+        ("shift_jis", "", '<meta charset="Shift_JIS">', "やかんの水垢を取る。"),
+        ("cp1251", "; charset=windows-1251", '<meta charset="utf-8">', "Чайник кипит."),
+        ("utf-16", "; charset=utf-8", "", "Größe"),
+        ("utf-8", "", "", "Größe 日本"),
+    ],
+)
+def test_charsets(sayso, site, encoding, header, meta, words):
+    site.serve(ARTICLE.format(meta=meta, words=words).encode(encoding), f"text/html{header}")
+    assert words in fetch(sayso, site.url())
+
+
+def test_a_local_address_is_refused_unless_it_is_listed(sayso, site):
+    site.serve(b'{"ok": true}', "application/json")
+    for host in ("other.example.com", "127.0.0.1", "localhost", "2130706433"):
+        assert "a private or local address" in fetch(sayso, site.url(host=host))
+    assert site.seen == []
+
+    sayso.configure({"web_fetch": {"allow_private": ["127.0.0.0/8"]}})
+    assert fetch(sayso, site.url(host="other.example.com")).endswith('\n{"ok": true}')
+
+
+def test_it_connects_to_the_address_that_it_checked(sayso, site):
+    site.serve(b"Reached")
+    assert fetch(sayso, site.url()).endswith("Reached")  # only the stub knows this name
+    assert (site.lookups, site.seen) == (["docs.example.com"], [("docs.example.com", "/")])
+
+
+def test_each_redirect_is_checked_and_counted(sayso, site):
+    site.serve(b"Arrived", path="/end")
+    moves = {"/near": "end", "/far": site.url("/end", "inner.example.com"), "/loop": "/loop"}
+    for path, location in (moves | {"/file": "file:///etc/hostname"}).items():
+        site.serve(b"", path=path, status=302, location=location)
+
+    assert "a private or local address" in fetch(sayso, site.url("/far"))
+    assert site.seen == [("docs.example.com", "/far")]
+    assert fetch(sayso, site.url("/near")) == f"From {site.url('/end')}\nArrived"
+    assert "more than 5 times" in fetch(sayso, site.url("/loop"))
+    assert "is not an http or https address" in fetch(sayso, site.url("/file"))
+
+
+def test_which_addresses_are_public():
+    """A pure check: nothing connects to these."""
+    private = """0.0.0.0 127.0.0.1 10.0.0.1 172.16.0.1 192.168.0.1 169.254.0.1 100.64.0.1
+        192.0.0.192 224.0.0.1 255.255.255.255 :: ::1 fe80::1
+        fc00::1 fec0::1 ff02::1 ::ffff:127.0.0.1
+        ::127.0.0.1 64:ff9b::10.0.0.1 2002:7f00:1::"""
+    public = ["93.184.215.14", "2606:2800:21f:cb07::1", "::ffff:93.184.215.14"]
+    assert [a for a in [*private.split(), *public] if addresses.is_public(ip_address(a))] == public
+
+
+def test_the_certificate_is_checked_against_the_name(sayso, site, monkeypatch):
+    key, certificate = sayso.root / "key.pem", sayso.root / "certificate.pem"
+    make = [
+        program("openssl"),
+        "req",
+        "-x509",
+        "-newkey",
+        "rsa:2048",
+        "-nodes",
+        "-subj",
+        "/CN=Tests",
+    ]
+    make += ["-addext", "subjectAltName=DNS:docs.example.com", "-keyout", key, "-out", certificate]
+    subprocess.run(make, check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, key)
+    secure = Loopback(site.answer, tls)
+    site.serve(b"Secure")
+    sayso.configure({"web_fetch": {"allow_private": ["127.0.0.1"]}})
+
+    assert "verify failed" in fetch(sayso, f"https://docs.example.com:{secure.port}/")
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+    assert fetch(sayso, f"https://docs.example.com:{secure.port}/").endswith("Secure")
+    assert "Hostname mismatch" in fetch(sayso, f"https://other.example.com:{secure.port}/")
+    secure.close()
+
+
+def test_size_is_limited_after_decompression_and_the_rest_is_a_blob(sayso, site):
+    site.serve(gzip.compress(b"word " * 20_000_000, 1), **{"content-encoding": "gzip"})
+    text = fetch(sayso, site.url(), max_chars=500)
+    assert text.startswith("From the first 5 MB of")
+    assert "call read_blob" in text
+    assert len(text) < 900
+
+
+def test_a_page_that_drips_for_ever_times_out(sayso, site, monkeypatch):
+    def drip(exchange):
+        exchange.begin(200, {"content-type": "text/plain"})
+        for _ in range(600):
+            exchange.wfile.write(b".")
+            threading.Event().wait(0.05)
+
+    monkeypatch.setattr(web, "_SECONDS", 0.5)
+    site.pages["/"] = drip
+    assert "not read within 0.5 s" in fetch(sayso, site.url())
+
+
+def test_other_failures_are_explained(sayso, site):
+    site.serve(b"%PDF", "application/pdf")
+    for url, words in (
+        (site.url(), "is application/pdf, which is not text"),
+        (site.url("/gone"), "status 404.\nNo such page"),
+        (site.url(host="unknown.example.com"), "could not be found"),
+        (site.url(host="me:secret@docs.example.com"), "holds a user name"),
+        ("file:///etc/hostname", "is not an http or https address"),
+        ("http://docs.example.com:port/", "is not a valid address"),
+    ):
+        assert words in fetch(sayso, url)
