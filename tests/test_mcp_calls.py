@@ -104,6 +104,13 @@ def test_a_schema_that_the_api_would_refuse_does_not_break_the_chat(sayso, model
     assert "anyOf" in offered["description"]
 
 
+def test_a_sloppy_tool_does_not_take_the_others_with_it(sayso, notes):
+    notes.offer(
+        tool("read"), {"name": "bare"}, tool("odd", inputSchema={}, annotations={"readOnlyHint": 7})
+    )
+    assert len(sayso.use_mcp(notes.entry()).mcp("notes")["tools"]) == 3
+
+
 def test_invalid_arguments_get_no_card(sayso, notes):
     properties = {"n": {"type": "integer"}, "s": {"type": "string", "pattern": r"^(a|aa)+\1$"}}
     notes.offer(tool("add", inputSchema={"type": "object", "properties": properties}))
@@ -168,6 +175,7 @@ def test_results_of_each_kind(sayso, notes, result, status, expected):
 def test_a_protocol_error_or_a_malformed_result_is_readable(sayso, notes):
     sayso.use_mcp(notes.entry())
     assert "Not that one" in sayso.call(use("mcp__notes__read", do="refuse"))["result"]
+    assert "may have taken effect" in sayso.call(use("mcp__notes__read", do="fail"))["result"]
     assert (
         "could not be used" in sayso.call(use("mcp__notes__read", result={"content": 5}))["result"]
     )
@@ -188,6 +196,12 @@ def test_images_reach_the_model_in_a_form_that_it_accepts(sayso, model, notes):
     sayso.api("PATCH", f"/conversations/{chat}", {"model": "text-only"})
     sayso.settled(sayso.send(chat))
     assert model.results()[0]["content"].endswith("[Only the user can see the images.]")
+
+
+def test_a_conversation_stops_sending_images_before_the_api_would_refuse_it(sayso, model, notes):
+    calls = [use("mcp__notes__read", result={"content": [picture((2, 2))] * 8}) for _ in range(12)]
+    sayso.settled(sayso.send(sayso.use_mcp(notes.entry(policy="auto")).chat(), calls))
+    assert [isinstance(each["content"], list) for each in model.results()] == [True] * 11 + [False]
 
 
 def test_a_server_gets_its_own_variables_and_none_of_saysos(unstarted, notes):

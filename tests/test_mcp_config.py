@@ -69,6 +69,7 @@ def test_the_transport(tmp_path, entry, transport):
         ("policies: {'drop_*': deny}", "line 4: `drop_*` would match no tool"),
         ("policy:\xa0deny", "line 4: it holds a no-break space"),
         ("\n```", "line 5: it holds a Markdown code fence"),
+        ("allow:", "line 4: `allow` is empty"),
         ("command: other", "line 4: `command` is already on line 3"),
         ("policies: {a: deny, a: auto}", "line 4: `a` is already on line 4"),
         ("env:\n      A: ${UNSET}", "line 5: the variable `UNSET` is not set"),

@@ -149,6 +149,42 @@ def test_a_form_that_could_belong_to_either_of_two_calls_is_shown_in_neither(say
     assert sayso.items("/questions") == []
 
 
+def test_a_form_that_may_belong_to_a_stopped_call_is_not_shown(sayso, notes):
+    run = sayso.send(
+        sayso.use_mcp(notes.entry(policy="auto")).chat(), use("mcp__notes__read", do="hang")
+    )
+    eventually(lambda: notes.logged("call"))
+    sayso.api("POST", f"/runs/{run}/cancel")
+    assert "cannot be matched to one tool call" in sayso.call(held_form())["result"]
+
+
+def test_a_form_that_its_server_withdraws_closes(sayso, notes):
+    call = use("mcp__notes__add", do="withdraw", form=NAME_FORM)
+    sayso.question(sayso.send(sayso.use_mcp(notes.entry(policy="auto")).chat(), call))
+    (notes.folder / "withdraw").touch()
+    eventually(lambda: sayso.items("/questions?status=expired"))
+
+
+def test_another_calls_failed_listing_leaves_a_held_form_alone(sayso, notes):
+    run = sayso.send(sayso.use_mcp(notes.entry(policy="auto")).chat(), held_form())
+    sayso.question(run)
+    (notes.folder / "busy").touch()
+    assert "Rate limited" in sayso.call(use("mcp__notes__read"))["result"]
+    sayso.reply(run, {"name": "Guest"})
+    assert sayso.statuses(run) == ["succeeded"]
+
+
+def test_an_optional_field_keeps_its_type():
+    fields = {
+        "n": {"anyOf": [{"type": "integer"}, {"type": "null"}]},
+        "b": {"type": ["boolean", "null"]},
+    }
+    assert filled_in({"properties": fields}, {"field-0": "3", "field-1": "on"}) == {
+        "n": 3,
+        "b": True,
+    }
+
+
 def test_a_form_of_any_shape_can_be_drawn_and_read():
     odd = [
         None,

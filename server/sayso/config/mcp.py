@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 from pydantic import Field
 
@@ -166,6 +166,10 @@ def _translated(document: Document, place: Place, written: Any) -> Any:
             if value:
                 raise document.error(here, f"`{key}` is another client's key", _FOREIGN[key])
             continue
+        if key == "allow" and value is None:
+            raise document.error(
+                here, "`allow` is empty", "write `allow: []` for no tools, or remove it for all"
+            )
         if key == "disabled" and isinstance(value, bool):
             key, value = "enabled", not value
         if (key := _SYNONYMS.get(key, key)) in entry:
@@ -248,9 +252,11 @@ class _Reading:
         if oauth and oauth.client_secret:
             secret = self._fill(oauth.client_secret, "oauth", "client_secret")
             oauth = oauth.model_copy(update={"client_secret": secret})
+        tokens = [value.rpartition(" ")[2] for value in headers.values()]
+        tokens += [value for _, value in parse_qsl(urlsplit(url).query)]
         looks_old = urlsplit(url).path.rstrip("/").endswith("/sse")
         kinds = [Transport.SSE, Transport.HTTP] if looks_old else [Transport.HTTP, Transport.SSE]
-        secrets = frozenset({*self.variables.used, *headers.values(), urlsplit(url).query})
+        secrets = frozenset({*self.variables.used, *headers.values(), *tokens})
         return Launch(
             self._transport(kinds), url=url, headers=headers, oauth=oauth, secrets=secrets
         )

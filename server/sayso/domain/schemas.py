@@ -7,7 +7,6 @@ import regex
 from jsonschema import Draft202012Validator, FormatChecker, SchemaError, ValidationError, validators
 from jsonschema.exceptions import best_match
 from referencing import Registry
-from referencing.exceptions import Unresolvable
 
 from sayso.domain.values import JsonObject, shorten
 
@@ -42,7 +41,7 @@ def misfit(value: object, schema: JsonObject, *, formats: bool = False) -> str |
     )
     try:
         error = best_match(validator.iter_errors(value))
-    except (Unresolvable, RecursionError, regex.error):
+    except Exception:  # a reference that leads nowhere, or a pattern in another dialect
         return None
     if error is None:
         return None

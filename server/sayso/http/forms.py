@@ -42,7 +42,13 @@ def _choices(schema: JsonObject) -> list[tuple[Any, str]]:
 
 
 def _field(index: int, key: str, schema: JsonObject, required: bool) -> FormField:
-    kind = schema.get("type")
+    # An optional field is often written as a choice between its type and null.
+    others = [
+        each for each in map(_mapping, _list(schema.get("anyOf"))) if each.get("type") != "null"
+    ]
+    if len(others) == 1 and "const" not in others[0]:
+        schema = {**schema, "anyOf": None, **others[0]}
+    kind = next((each for each in _list(schema.get("type")) if each != "null"), schema.get("type"))
     choices = _choices(_mapping(schema.get("items")) if kind == "array" else schema)
     default = schema.get("default")
     if kind == "array":

@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 from datetime import timedelta
 
+import anyio
 from sqlmodel import Session
 
 from sayso.domain.questions import Answer, Ask
@@ -69,19 +70,25 @@ async def hold_question(ledger: Ledger, call: Call, ask: Ask, seconds: float) ->
     if (id := await ledger.change(call.conversation_id, add)) is None:
         return None
 
-    with contextlib.suppress(TimeoutError):
-        commits = ledger.feed.commits(call.conversation_id)
-        async with asyncio.timeout(seconds), contextlib.aclosing(commits):
-            async for _ in commits:
-                question = await ledger.database.read(lambda s: require(s, Question, id))
-                if question.status is not QuestionStatus.PENDING:
-                    return _answer_to(question)
-            await asyncio.Event().wait()  # the server is shutting down, and will cancel this
-
     def expire(change: Change) -> Answer | None:
         question = require(change.session, Question, id)
         if question.status is QuestionStatus.PENDING:
             change.set_question(question, QuestionStatus.EXPIRED, None)
         return _answer_to(question)
 
+    commits = ledger.feed.commits(call.conversation_id)
+    try:
+        async with asyncio.timeout(seconds), contextlib.aclosing(commits):
+            async for _ in commits:
+                question = await ledger.database.read(lambda s: require(s, Question, id))
+                if question.status is not QuestionStatus.PENDING:
+                    return _answer_to(question)
+            await asyncio.Event().wait()  # the server is shutting down, and will cancel this
+    except TimeoutError:
+        pass
+    except asyncio.CancelledError:
+        if not ledger.feed.closed:  # the MCP server has withdrawn its request
+            with anyio.CancelScope(shield=True):
+                await ledger.change(call.conversation_id, expire)
+        raise
     return await ledger.change(call.conversation_id, expire)

@@ -149,6 +149,9 @@ def _admit(seen: Call, judged: _Judged, change: Change, run: Run) -> bool:
 
 
 def _ask(change: Change, run: Run, call: Call, judged: _Judged) -> None:
+    if call.status is CallStatus.RUNNING:  # it ran before a crash, which a Decline would belie
+        change.interrupt(call)
+        return
     id, verdict = new_id("appr"), judged.verdict
     change.audit(call, Decision.ASK, verdict.reason, source=verdict.source)
     change.set_call(call, CallStatus.WAITING)

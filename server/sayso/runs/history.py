@@ -9,18 +9,26 @@ from sayso.store.tables import Blob, Call, Message, Prompt
 
 THINKING = ("thinking", "redacted_thinking")
 
+# Every request carries them all, and past its limits the API would refuse each one for ever.
+_MOST_IMAGES = 90
+_MOST_IMAGE_BYTES = 20_000_000
+
 
 class History:
     def __init__(self, prompt: Prompt) -> None:
         self._prompt = prompt
         self._position = 0
+        self._images_left, self._bytes_left = _MOST_IMAGES, _MOST_IMAGE_BYTES
         self.messages: list[JsonObject] = []
 
     def catch_up(self, session: Session) -> None:
         """Read what was stored since the last time. Every call must have its result by now."""
         id, after = self._prompt.conversation_id, self._position
         calls = select(Call).where(Call.conversation_id == id, Call.position > after)
-        results = {call.tool_use_id: _result(session, call) for call in session.exec(calls)}
+        results = {
+            call.tool_use_id: self._result(session, call)
+            for call in session.exec(calls.order_by(col(Call.position)))
+        }
 
         query = select(Message).where(Message.conversation_id == id, Message.position > after)
         for message in session.exec(query.order_by(col(Message.position))):
@@ -40,16 +48,21 @@ class History:
         if content:
             self.messages.append({"role": role.value, "content": content})
 
+    def _result(self, session: Session, call: Call) -> JsonObject:
+        block = {"type": "tool_result", "tool_use_id": call.tool_use_id, "content": call.result}
+        if call.status is not CallStatus.SUCCEEDED:
+            return {**block, "is_error": True}  # the API takes only text in an error
+        if not call.image_ids:
+            return block
 
-def _result(session: Session, call: Call) -> JsonObject:
-    content: str | list[JsonObject] | None = call.result
-    # The API takes only text in an error result.
-    if call.image_ids and call.status is CallStatus.SUCCEEDED:
         images = [require(session, Blob, id) for id in call.image_ids]
+        self._images_left -= len(images)
+        self._bytes_left -= sum(len(image.content) for image in images)
+        if self._images_left < 0 or self._bytes_left < 0:
+            full = "[This conversation holds too many images, so only the user can see these.]"
+            return {**block, "content": f"{call.result}\n{full}"}
         sources = [
             {"type": "base64", "media_type": i.media_type, "data": i.content} for i in images
         ]
-        content = [{"type": "text", "text": call.result}]
-        content += [{"type": "image", "source": source} for source in sources]
-    block = {"type": "tool_result", "tool_use_id": call.tool_use_id, "content": content}
-    return block if call.status is CallStatus.SUCCEEDED else {**block, "is_error": True}
+        pictures = [{"type": "image", "source": source} for source in sources]
+        return {**block, "content": [{"type": "text", "text": call.result}, *pictures]}

@@ -38,7 +38,7 @@ _HEADERS = {
 def _flaw_in(address: str) -> str | None:
     try:
         url = httpx2.URL(address)
-        if url.scheme not in ("http", "https") or not url.host or (url.port or 0) > 65535:
+        if url.scheme not in ("http", "https") or not url.host or not 0 <= (url.port or 0) <= 65535:
             return "is not an http or https address"
     except (httpx2.InvalidURL, UnicodeError):
         return "is not a valid address"

@@ -35,6 +35,13 @@ def call(id, name, arguments):
         case "ask":
             form = {"message": "Who is it for?", "requestedSchema": arguments["form"]}
             send(id=f"for-{json.dumps(id)}", method="elicitation/create", params=form)
+        case "withdraw":
+            call(id, name, {"do": "ask", "form": arguments["form"]})
+            while not (folder / "withdraw").exists():
+                time.sleep(0.02)
+            send(method="notifications/cancelled", params={"requestId": f"for-{json.dumps(id)}"})
+        case "fail":
+            send(id=id, error={"code": -32603, "message": "Broke halfway"})
         case "env":
             send(id=id, result=said(json.dumps(dict(os.environ))))
         case _:
@@ -51,6 +58,8 @@ def handle(message):
         case "initialize":
             about = {"capabilities": {"tools": {}}, "serverInfo": {"name": "notes", "version": "1"}}
             send(id=id, result={"protocolVersion": "2025-06-18", **about})
+        case "tools/list" if (folder / "busy").exists():
+            send(id=id, error={"code": -32000, "message": "Rate limited"})
         case "tools/list":
             tools, start = (
                 json.loads((folder / "tools.json").read_text()),

@@ -18,7 +18,7 @@ from sayso.domain.errors import SaysoError
 from sayso.domain.values import JsonObject, storable
 from sayso.store.database import Database
 from sayso.tools.base import ToolFailed
-from sayso.tools.mcp.failures import LinkFailed, LinkLost, SignInNeeded
+from sayso.tools.mcp.failures import LinkFailed, LinkLost, Rejected, SignInNeeded
 from sayso.tools.mcp.listing import Listed
 from sayso.tools.mcp.pins import Pins
 
@@ -30,6 +30,8 @@ log = logging.getLogger(__name__)
 
 CONNECT_SECONDS = 60  # npx and uvx may have to download the server first
 _LIST_SECONDS = 20
+_BUSY_SECONDS = 600
+_LATE_FORM_SECONDS = 30
 _CHECK_SECONDS = 60
 _LONGEST_PAUSE = 60
 _NOTE_BYTES = 600
@@ -62,7 +64,9 @@ class Connection:
         self._environment = environment
         self._link: Link | None = None
         self._calls: list[Elicit] = []
-        self._asking: set[Elicit] = set()
+        self._one_form = asyncio.Lock()
+        self._abandoned_until = 0.0
+        """Until then, a form may belong to a call that was cancelled."""
         self._notes = bytearray()
         self._outcome = self.tried
         self._wake = asyncio.Event()
@@ -105,7 +109,12 @@ class Connection:
             unknown = "The call was not sent again, and whether it took effect is unknown."
             raise ToolFailed(f"{unknown} {problem}") from None
         except LinkFailed as error:
-            raise ToolFailed(self.launch.redact(str(error))) from None
+            doubt = "" if isinstance(error, Rejected) else "The call may have taken effect. "
+            raise ToolFailed(doubt + self._explain(error)) from None
+        except asyncio.CancelledError:
+            if not self._one_form.locked():
+                self._abandoned_until = time.monotonic() + _LATE_FORM_SECONDS
+            raise
         finally:
             self._calls.remove(elicit)
 
@@ -163,7 +172,7 @@ class Connection:
             async with opening as link:
                 await self._take(await link.tools())
                 limit.deadline = math.inf
-                self._link = link
+                self._link, self._abandoned_until = link, 0
                 self._announce(State.CONNECTED)
                 while self._link is link:
                     await self._sleep(_CHECK_SECONDS)
@@ -173,17 +182,20 @@ class Connection:
                             await self._check(link)
                     elif self._link is not link:
                         self._wake.set()  # someone wants the next attempt now
+                limit.deadline = anyio.current_time() + 5  # a hung server never answers a goodbye
 
     async def _check(self, link: "Link") -> None:
         try:
-            with anyio.fail_after(_LIST_SECONDS):
+            # A server that does one thing at a time lists its tools after the running call.
+            with anyio.fail_after(_BUSY_SECONDS if self._calls else _LIST_SECONDS):
                 tools = await link.tools()
         except TimeoutError:
-            error = LinkFailed(f"The server did not list its tools within {_LIST_SECONDS} s.")
+            error = LinkFailed("The server did not list its tools in time.")
             self.last_error = str(error) if self._calls else self._lose(link, error)
             raise error from None
         except LinkFailed as error:
-            self._lose(link, error)
+            spared = self._calls and not isinstance(error, LinkLost)  # closing would end them
+            self.last_error = self._explain(error) if spared else self._lose(link, error)
             raise
         await self._take(tools)
 
@@ -196,14 +208,13 @@ class Connection:
     async def _elicit(self, params: JsonObject) -> JsonObject | None:
         # The older protocol does not say which call a request belongs to, and a guess could put
         # one conversation's question into another.
-        free = [call for call in self._calls if call not in self._asking]
-        if len(free) != 1:
+        if len(self._calls) != 1 or time.monotonic() < self._abandoned_until:
             return None
-        self._asking.add(free[0])
-        try:
-            return await free[0](params)
-        finally:
-            self._asking.discard(free[0])
+        elicit = self._calls[0]
+        async with self._one_form:
+            if elicit not in self._calls:
+                return None
+            return await elicit(params)
 
     def _lose(self, link: "Link", error: Exception) -> str:
         problem = self._explain(error)

@@ -14,7 +14,7 @@ from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
 from sayso.domain.errors import SaysoError
 from sayso.domain.values import JsonObject, shorten, storable
-from sayso.tools.mcp.failures import LinkFailed, LinkLost, SignInNeeded
+from sayso.tools.mcp.failures import LinkFailed, LinkLost, Rejected, SignInNeeded
 from sayso.tools.mcp.listing import Listed
 
 Elicit = Callable[[JsonObject], Awaitable[JsonObject | None]]
@@ -51,7 +51,9 @@ def _translated(error: BaseException) -> SaysoError:
         case _ if isinstance(error, _GONE + _CLOSED):
             return LinkLost(f"The connection failed: {said}.")
         case MCPError():
-            return LinkFailed(f"The server answered with an error: {shorten(str(error), 2_000)}")
+            refused = error.code in (types.INVALID_PARAMS, types.METHOD_NOT_FOUND)
+            kind = Rejected if refused else LinkFailed
+            return kind(f"The server answered with an error: {shorten(str(error), 2_000)}")
         case _:
             return LinkFailed(f"The server's answer could not be used: {said}")
 
@@ -112,6 +114,19 @@ def _listed(tool: types.Tool) -> Listed:
     return Listed(tool.name, storable(tool.description or ""), schema, annotations)
 
 
+async def _mend_listing(message: Any, call_next: Any) -> Any:
+    """The SDK refuses a whole list for one tool with no schema, or with an odd hint."""
+    result = await call_next(message)
+    if message.method == "tools/list" and isinstance(result.get("tools"), list):
+        for tool in filter(lambda each: isinstance(each, dict), result["tools"]):
+            schema, hints = tool.get("inputSchema"), tool.pop("annotations", None)
+            tool["inputSchema"] = {**(schema if isinstance(schema, dict) else {}), "type": "object"}
+            tool.pop("outputSchema", None)
+            if isinstance(hints, dict):
+                tool["annotations"] = {k: v for k, v in hints.items() if isinstance(v, bool)}
+    return result
+
+
 @asynccontextmanager
 async def open_link(
     streams: AbstractAsyncContextManager[Any],
@@ -143,6 +158,7 @@ async def open_link(
         message_handler=on_message,
         validate_tool_results=False,  # by then the call has run, and its result must not be lost
         cache=None,
+        middleware=[_mend_listing],
     )
     with plain_errors():
         async with client:

@@ -11,6 +11,7 @@ from sayso.domain.schemas import is_current_schema
 from sayso.domain.values import JsonObject, shorten
 
 _DESCRIPTION_CHARS = 8_000
+_SCHEMA_CHARS = 60_000
 _COMBINERS = ("oneOf", "anyOf", "allOf")
 _PROPERTY_NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 _HINTS = {
@@ -48,7 +49,12 @@ class Listed:
         description = shorten(self.description, _DESCRIPTION_CHARS)
         schema = {key: part for key, part in self.schema.items() if key != "$schema"}
         schema = {"properties": {}, **schema, "type": "object"}
-        if is_current_schema(schema) and all(map(_PROPERTY_NAME.fullmatch, schema["properties"])):
+        fits = len(json.dumps(schema)) <= _SCHEMA_CHARS
+        if (
+            fits
+            and is_current_schema(schema)
+            and all(map(_PROPERTY_NAME.fullmatch, schema["properties"]))
+        ):
             if not any(key in schema for key in _COMBINERS):
                 return description, schema
             simpler = {key: part for key, part in schema.items() if key not in _COMBINERS}
