@@ -26,6 +26,7 @@ lint: .venv/.dev
 	$(BIN)/lint-imports
 
 bench: .venv/.dev
+	PYTHONPATH=tests $(BIN)/python tests/benchmarks/decisions.py
 	PYTHONPATH=tests $(BIN)/python tests/benchmarks/search.py
 
 .venv/.created:

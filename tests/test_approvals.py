@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from sqlmodel import update
 
-from sayso.domain.verdicts import Touches
+from sayso.policy.parts import Touches
 from sayso.store.tables import Call, Run
 from sayso.tools.shell import Bash
 from support.calls import tally
@@ -72,7 +72,7 @@ def test_only_true_is_a_yes(sayso):
     run = sayso.send(sayso.chat(), tally("a"))
     card = sayso.card(run)
     unclear = [{"approved": value} for value in (None, "", "true", "yes", 1, [], {})]
-    for body in [*unclear, {}, None, [], {"approved": True, "arguments": {"command": "ls"}}]:
+    for body in [*unclear, {}, None, [], {"approved": True, "command": "ls"}]:
         assert sayso.request("POST", f"/api/approvals/{card['id']}", body).status_code == 400, body
     for form in ({}, {"answer": ""}, {"answer": "yes"}):
         assert sayso.request("POST", f"/approvals/{card['id']}", data=form).status_code == 400

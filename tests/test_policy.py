@@ -1,27 +1,56 @@
-"""The pure decision."""
+"""The pure decision: a table of cases, and properties that hold for any rules."""
 
-from pathlib import PurePosixPath
+from pathlib import Path
 
 import pytest
+import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sayso.domain.verdicts import Policy, Touches
-from sayso.policy.decide import Rules, Subject, built_in_default, decide
+from sayso.domain.errors import Invalid
+from sayso.domain.modes import Effect, Mode
+from sayso.domain.verdicts import Policy
+from sayso.policy.decide import Subject, built_in_default, decide, set_by
+from sayso.policy.rules import parse_rule
+from sayso.policy.ruleset import Rules
+from sayso.policy.shadows import shadowed
+from support.policy import Bench
 
 AUTO, ASK, DENY = Policy
 TOOL, ALL = "mcp__s__t", "mcp__s__*"
+GROUPS = yaml.safe_load(Path(__file__).with_name("rule_cases.yaml").read_text())
+CALLS = [call for group in GROUPS for policy in Policy for call in group.get(policy, [])]
+RULES = sorted(
+    {
+        r
+        for g in GROUPS
+        for key in ("allow", "ask", "deny")
+        for r in g["rules"].get(key, [])
+        if "(!" not in r
+    }
+)
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=600)
 
 
-def verdict(default, operator, conversation, **touches):
-    subject = Subject((TOOL,), built_in_default(TOOL, default), Touches(**touches))
-    return decide(subject, Rules(conversation, operator))
+@pytest.fixture(scope="module")
+def bench(tmp_path_factory):
+    return Bench(tmp_path_factory.mktemp("policy"))
+
+
+@pytest.mark.parametrize("group", GROUPS, ids=lambda group: group["name"])
+def test_cases(bench, group):
+    rules = bench.rules(**group["rules"])
+    verdicts = [(c, p, bench.decide(c, rules)) for p in Policy for c in group.get(p, [])]
+    wrong = [
+        f"{c!r} should be {p}: {v.policy}, {v.reason}" for c, p, v in verdicts if v.policy is not p
+    ]
+    assert not wrong, "\n".join(wrong)
 
 
 @pytest.mark.parametrize(
-    ("default", "operator", "conversation", "expected"),
+    ("server", "operator", "conversation", "expected"),
     [
-        (ASK, {}, {}, ASK),
+        (None, {}, {}, ASK),
         (ASK, {TOOL: AUTO}, {}, AUTO),
         (AUTO, {ALL: ASK}, {}, ASK),
         (ASK, {ALL: ASK, TOOL: AUTO}, {}, AUTO),
@@ -36,27 +65,120 @@ def verdict(default, operator, conversation, **touches):
         (DENY, {TOOL: AUTO}, {}, DENY),
     ],
 )
-def test_who_decides(default, operator, conversation, expected):
-    assert verdict(default, operator, conversation).policy is expected
+def test_defaults_and_a_conversations_entries(server, operator, conversation, expected):
+    default = set_by("mcp.yaml", TOOL, server) if server else built_in_default(TOOL, ASK)
+    rules = Rules(conversation=conversation, operator=operator)
+    assert decide(Subject((TOOL,), Effect.MCP, default), rules).policy is expected
 
 
-def test_a_verdict_names_its_rule_and_source():
-    found = verdict(AUTO, {ALL: ASK}, {})
-    assert (found.reason, found.source) == (f"`{ALL}` is set to ask in sayso.yaml.", "sayso.yaml")
+def test_a_default_yields_to_a_rule_unless_it_is_deny(bench):
+    def verdict(default, **more):
+        return bench.decide("make", bench.rules(operator={"bash": default}, **more)).policy
+
+    assert verdict(ASK, allow=["Bash(make)"]) is verdict(ASK, mode=Mode.BYPASS) is AUTO
+    assert verdict(DENY, allow=["Bash"]) is verdict(DENY, mode=Mode.BYPASS) is DENY
+
+
+lists = st.lists(st.sampled_from(RULES), max_size=5)
+policies = st.fixed_dictionaries(
+    {"allow": lists, "ask": lists, "deny": lists, "mode": st.sampled_from(Mode)}
+)
+
+
+@seeded
+@given(policies, st.sampled_from(["ask", "deny"]), st.sampled_from(RULES), st.sampled_from(CALLS))
+def test_another_deny_or_ask_rule_never_loosens(bench, policy, key, rule, call):
+    before = bench.decide(call, bench.rules(**policy)).policy
+    after = bench.decide(call, bench.rules(**{**policy, key: [*policy[key], rule]})).policy
+    assert list(Policy).index(after) >= list(Policy).index(before)
+
+
+@seeded
+@given(policies, st.sampled_from(CALLS), st.randoms())
+def test_the_order_of_rules_does_not_matter(bench, policy, call, random):
+    mixed = {key: random.sample(policy[key], len(policy[key])) for key in ("allow", "ask", "deny")}
+    assert (
+        bench.decide(call, bench.rules(**policy | mixed)).policy
+        is bench.decide(call, bench.rules(**policy)).policy
+    )
+
+
+@seeded
+@given(
+    st.text("Bash()*:! '\"\\|&>/[].~ab$", max_size=14),
+    st.sampled_from(["Bash", "Read", "Edit", "WebFetch"]),
+    st.sampled_from(CALLS),
+)
+def test_any_rule_is_either_refused_or_usable(bench, specifier, tool, call):
+    text = f"{tool}({specifier})"
+    try:
+        rules = bench.rules(allow=[text], deny=[text])
+    except Invalid:
+        return
+    assert bench.decide(call, rules).reason
 
 
 @pytest.mark.parametrize(
-    ("path", "expected"),
-    [(".git/config", ASK), ("a/.GIT/hooks/x", ASK), (".env", ASK), (".gitignore", AUTO)],
+    "line",
+    [
+        "echo " + "a" * 30_000,
+        "echo a;" * 500,
+        "echo " + "$(echo " * 40 + ")" * 40,
+        "(" * 5_000 + "echo" + ")" * 5_000 + "; echo " + "( " * 40,
+        "echo && " * 2_000 + "echo",
+        "eval " * 100 + "echo",
+        "".join(f"for {name} in 1 2 3 4 5 6; do " for name in "abc") + "echo" + "; done" * 3,
+    ],
+    ids=lambda line: line[:20],
 )
-def test_a_protected_path_asks_even_where_the_tool_is_auto(path, expected):
-    assert verdict(AUTO, {}, {TOOL: AUTO}, writes=(PurePosixPath(path),)).policy is expected
+def test_a_line_past_the_limits_asks_even_where_bash_is_allowed(bench, line):
+    verdict = bench.decide(line, bench.rules(allow=["Bash"]))
+    assert verdict.policy is ASK
+    assert "too large to check" in verdict.reason
 
 
-tables = st.dictionaries(st.sampled_from([TOOL, ALL, "other"]), st.sampled_from(Policy))
+@pytest.mark.parametrize(
+    ("call", "expected"),
+    [
+        ("pytest -q tests", ["Bash(pytest *)"]),
+        (
+            "cd app && npm run lint -- -q | tail; cargo test",
+            ["Bash(npm run lint *)", "Bash(cargo test *)"],
+        ),
+        ("python -m pytest -x", ["Bash(python -m pytest *)"]),
+        ("uv run ruff check", ["Bash(uv run ruff *)"]),
+        ("python manage.py test", ["Bash(python manage.py *)"]),
+        ("A=1 make all", ["Bash(A=1 make all *)"]),
+        ("rm -r build *.pyc", [r"Bash(rm -r build '\*.pyc')"]),
+        ("git push origin main", ["Bash(git push origin main)"]),
+        ("ls && git status", ["ReadOnlyCommands"]),
+        ("python", []),
+        ("sudo make", []),
+        ("rm -rf ~", []),
+        ("npm publish && make a", ["Bash(make a *)"]),
+        ("mcp__a__x", ["mcp__a__x"]),
+    ],
+)
+def test_proposals(bench, call, expected):
+    assert bench.propose(call, bench.rules(ask=["Bash(npm publish *)"])) == expected
 
 
-@settings(derandomize=True, database=None)
-@given(st.sampled_from(Policy), tables, tables, st.sampled_from([TOOL, ALL]))
-def test_a_conversations_deny_always_wins(default, operator, conversation, name):
-    assert verdict(default, operator, {**conversation, name: DENY}).policy is DENY
+def test_proposals_for_files_and_hosts(bench):
+    calls = ["edit:app/a.py", "edit:a.py", "edit:.git/config", "fetch:example.com"]
+    assert [bench.propose(call, bench.rules(mode="manual")) for call in calls] == [
+        ["Edit(/app/**)"],
+        ["Edit(/a.py)"],
+        [],
+        ["WebFetch(domain:example.com)"],
+    ]
+
+
+def test_rules_that_can_never_match_or_are_shadowed(bench):
+    for text in ("Bash(mkdir:/tmp/*)", "WebSearch", "mcp__*", "Bash(timeout *)", "Read(/tmp/**)"):
+        assert parse_rule(text, AUTO, "a test").warning
+    hidden = ["Bash(git push *)", "Edit(docs/a/**)", "WebFetch(a.example.com)", "mcp__a__x"]
+    deny = ["Bash(git push*)", "Edit(docs/**)", "WebFetch(*.example.com)", "mcp__a"]
+    rules = bench.rules(allow=[*hidden, "Bash(git *)", "Edit(**)", "mcp__b"], deny=deny)
+    assert [(rule.text, by.text) for rule, by in shadowed(rules)] == list(
+        zip(hidden, deny, strict=True)
+    )

@@ -1,6 +1,6 @@
 """Builds the parts of a running Sayso, and owns their lifetime."""
 
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
@@ -8,11 +8,14 @@ from sayso.accounts.tokens import Tokens
 from sayso.audit.log import AuditLog
 from sayso.config.environment import Environment
 from sayso.config.operator import OperatorConfig, load_operator_config
+from sayso.config.scopes import Scopes
 from sayso.config.watched import Watched
 from sayso.events.feed import Feed
 from sayso.model.models import Models
 from sayso.projects.projects import Projects
+from sayso.projects.trust import Trust
 from sayso.runs.approvals import Approvals
+from sayso.runs.backtests import Backtests
 from sayso.runs.conversations import Conversations
 from sayso.runs.dispatch import LocalDispatcher
 from sayso.runs.gate import Gate
@@ -21,11 +24,13 @@ from sayso.runs.loop import Loop
 from sayso.runs.outputs import Outputs
 from sayso.runs.questions import Questions
 from sayso.runs.replies import Replies
+from sayso.runs.rulebook import Rulebook
 from sayso.runs.runs import Runs
+from sayso.runs.saved_rules import SavedRules
 from sayso.runs.starting import Starter
 from sayso.store.database import Database
 from sayso.store.opening import open_database, sole_server
-from sayso.tools.mcp.servers import McpServers, watch_mcp_config
+from sayso.tools.mcp.servers import McpConfig, McpServers, watch_mcp_config
 from sayso.tools.toolbox import Toolbox, built_in_tools
 
 
@@ -33,67 +38,80 @@ from sayso.tools.toolbox import Toolbox, built_in_tools
 class Runtime:
     environment: Environment
     config: Watched[OperatorConfig]
+    mcp_config: McpConfig
     database: Database
     feed: Feed
     models: Models
-    gate: Gate
+    mcp: McpServers
+    rulebook: Rulebook
+    saved_rules: SavedRules
+    backtests: Backtests
     tokens: Tokens
     projects: Projects
+    trust: Trust
     conversations: Conversations
     runs: Runs
     approvals: Approvals
     questions: Questions
     outputs: Outputs
-    mcp: McpServers
     audit: AuditLog
 
 
-def watch_operator_config(
-    environment: Environment, tools: Collection[str]
-) -> Watched[OperatorConfig]:
-    path = environment.config_dir / "sayso.yaml"
-    return Watched(path, lambda path: load_operator_config(path, tools))
-
-
 @asynccontextmanager
-async def open_runtime(environment: Environment) -> AsyncIterator[Runtime]:
-    """Nothing that was left running resumes until `runs.recover` is called."""
+async def open_runtime(environment: Environment, *, serving: bool = True) -> AsyncIterator[Runtime]:
+    """Nothing that was left running resumes until `runs.recover` is called.
+
+    Without `serving` it takes no lock and starts no MCP server, so it can stand beside a server.
+    """
     built_in = built_in_tools()
-    config = watch_operator_config(environment, built_in)
+    config = Watched(
+        environment.config_dir / "sayso.yaml", lambda p: load_operator_config(p, built_in)
+    )
+    scopes = Scopes(environment, config)
     mcp_config = watch_mcp_config(environment)
     models = Models(environment, config)
 
     async with AsyncExitStack() as stack:
-        stack.enter_context(sole_server(environment.database_file))
+        if serving:
+            stack.enter_context(sole_server(environment.database_file))
         database = open_database(environment.database_file)
         stack.callback(database.close)
         stack.push_async_callback(models.close)
 
-        mcp = McpServers(mcp_config, database, environment)
-        await stack.enter_async_context(mcp.running())
+        mcp = McpServers(lambda: mcp_config.current, database, environment)
+        trust = Trust(database, environment, lambda: mcp_config.current)
+        if serving:
+            await stack.enter_async_context(mcp.running())
+            await stack.enter_async_context(trust.running())
 
         feed = Feed(database)
         ledger = Ledger(database, feed)
-        gate = Gate(Toolbox(built_in, mcp), config, environment)
-        starter = Starter(ledger, gate, models, environment)
-        dispatcher = LocalDispatcher(Loop(starter, gate, Replies(models, config), config).advance)
+        rulebook = Rulebook(database, scopes, trust, Toolbox(built_in, (mcp,)))
+        loop = Loop(
+            Starter(ledger, rulebook, models), Gate(rulebook), Replies(models, config), config
+        )
+        dispatcher = LocalDispatcher(loop.advance)
         stack.push_async_callback(dispatcher.close)
 
-        runs = Runs(ledger, dispatcher)
+        runs, audit = Runs(ledger, dispatcher), AuditLog(database)
         yield Runtime(
             environment=environment,
             config=config,
+            mcp_config=mcp_config,
             database=database,
             feed=feed,
             models=models,
-            gate=gate,
+            mcp=mcp,
+            rulebook=rulebook,
+            saved_rules=SavedRules(database),
+            backtests=Backtests(audit, rulebook),
             tokens=Tokens(database, environment.secret("SAYSO_TOKEN")),
             projects=Projects(database, environment),
-            conversations=Conversations(ledger, runs, built_in),
+            trust=trust,
+            conversations=Conversations(ledger, runs, rulebook),
             runs=runs,
-            approvals=Approvals(ledger, dispatcher),
+            approvals=Approvals(ledger, dispatcher, rulebook),
             questions=Questions(ledger, dispatcher),
             outputs=Outputs(database),
-            mcp=mcp,
-            audit=AuditLog(database),
+            audit=audit,
         )

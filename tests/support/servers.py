@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import Future
+from dataclasses import replace
 from pathlib import Path
 
 import httpx2
@@ -43,6 +44,7 @@ class Sayso:
             "ANTHROPIC_API_KEY": KEY,
             "ANTHROPIC_BASE_URL": model.url,
         }
+        self.managed = root / "managed/sayso.yaml"
         self.port = 0
         self.http = httpx2.Client(
             headers={"authorization": f"Bearer {TOKEN}"}, timeout=60, trust_env=False, verify=False
@@ -77,6 +79,33 @@ class Sayso:
         project = self.api("POST", "/projects", {"name": "Demo", "path": str(self.folder)})
         body = {"project_id": project["id"], "settings": {"tool_policies": policies}}
         return self.api("POST", "/conversations", body)["id"]
+
+    def chat_with(self, **settings):
+        """Every such conversation is in the same project."""
+        known = [each for each in self.items("/projects") if each["path"] == str(self.folder)]
+        self.project = (known or [self.api("POST", "/projects", {"path": str(self.folder)})])[0][
+            "id"
+        ]
+        return self.api(
+            "POST", "/conversations", {"project_id": self.project, "settings": settings}
+        )["id"]
+
+    def check(self, chat, command):
+        call = {"tool": "bash", "arguments": {"command": command}}
+        return self.api("POST", f"/conversations/{chat}/check", call)
+
+    def cli(self, *words, code=0, input=None):
+        folders = ["--data-dir", self.data] * (words[0] != "import") + ["--config-dir", self.config]
+        done = subprocess.run(
+            [COMMAND, *words, *folders],
+            env=self.env,
+            cwd=self.folder,
+            input=input,
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == code, done.stdout + done.stderr
+        return done.stdout + done.stderr
 
     def send(self, chat, *turns, text="Go on."):
         self.model.will(*turns)
@@ -149,7 +178,11 @@ class InThread(Sayso):
         ready = Future()
 
         async def serve():
-            async with open_runtime(Environment.find(self.data, self.config, self.env)) as runtime:
+            async with open_runtime(
+                replace(
+                    Environment.find(self.data, self.config, self.env), managed_file=self.managed
+                )
+            ) as runtime:
                 with listen("127.0.0.1", self.port) as listener:
                     self.port, self.runtime = listener.getsockname()[1], runtime
                     self._server = Server(runtime, lambda: ready.set_result(None))

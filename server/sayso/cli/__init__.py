@@ -1,15 +1,15 @@
 """The `sayso` command. Each subcommand imports its own work, so that `--help` stays quick."""
 
-import os
-from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
+from sayso.cli.common import FOLDER, config_dir, data_dir, environment_of, folders, say
+from sayso.cli.policy import policy as policy_commands
 from sayso.domain.errors import ConfigError, SaysoError
-
-F = TypeVar("F", bound=Callable[..., Any])
+from sayso.domain.statuses import Decision
 
 BAD_CONFIG = 52
 
@@ -21,14 +21,6 @@ class _Commands(click.Group):
         except SaysoError as error:
             click.echo(f"error: {error}", err=True)
             ctx.exit(BAD_CONFIG if isinstance(error, ConfigError) else 1)
-
-
-def _folder(flag: str, help: str) -> Callable[[F], F]:
-    return click.option(flag, type=click.Path(file_okay=False, path_type=Path), help=help)
-
-
-data_dir = _folder("--data-dir", "Where the database is kept.  [default: your data folder]")
-config_dir = _folder("--config-dir", "Where the YAML files are.  [default: your config folder]")
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -49,14 +41,23 @@ def main() -> None:
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     help="A folder to add as a code project. Can be repeated.",
 )
+@click.option("--mode", help="The mode of every conversation, whatever it chooses itself.")
 def serve(
-    host: str, port: int, data_dir: Path | None, config_dir: Path | None, projects: tuple[Path, ...]
+    host: str,
+    port: int,
+    data_dir: Path | None,
+    config_dir: Path | None,
+    projects: tuple[Path, ...],
+    mode: str | None,
 ) -> None:
     """Start the server, and print a link that signs you in."""
+    from sayso.cli.beside import mode_named
     from sayso.cli.serving import run_server
-    from sayso.config.environment import Environment
 
-    run_server(Environment.find(data_dir, config_dir, os.environ), host, port, projects)
+    environment = replace(
+        environment_of(data_dir, config_dir), mode=mode_named(mode) if mode else None
+    )
+    run_server(environment, host, port, projects)
 
 
 @main.command()
@@ -72,11 +73,10 @@ def token(
 ) -> None:
     """Make a token for an API client. It is printed once."""
     from sayso.cli.tokens import manage_tokens
-    from sayso.config.environment import Environment
 
     if sum(map(bool, (name, show, revoke, sign_out))) > 1:
         raise click.UsageError("Give only one of --name, --list, --revoke and --sign-out.")
-    manage_tokens(Environment.find(data_dir, None, os.environ), name, show, revoke, sign_out)
+    manage_tokens(environment_of(data_dir, None), name, show, revoke, sign_out)
 
 
 @main.group()
@@ -89,7 +89,93 @@ def mcp() -> None:
 @config_dir
 def list_servers(data_dir: Path | None, config_dir: Path | None) -> None:
     """Connect to each server, and show its state and its tools with their policies."""
+    from sayso.cli.beside import with_runtime
     from sayso.cli.mcp_servers import show_servers
-    from sayso.config.environment import Environment
 
-    show_servers(Environment.find(data_dir, config_dir, os.environ))
+    with_runtime((data_dir, config_dir), show_servers)
+
+
+main.add_command(policy_commands)
+
+
+@main.command()
+@click.argument("path", type=FOLDER, default=".")
+@click.option("--digest", help="Trust without asking, if the files still have this digest.")
+@click.option("--revoke", is_flag=True, help="End the trust.")
+@folders
+def trust(
+    path: Path, digest: str | None, revoke: bool, data_dir: Path | None, config_dir: Path | None
+) -> None:
+    """Show what a project's files ask for, and trust that exact content."""
+    from sayso.cli.beside import with_runtime
+    from sayso.cli.records import review_trust
+
+    with_runtime(
+        (data_dir, config_dir), lambda runtime: review_trust(runtime, path, digest, revoke)
+    )
+
+
+@main.command()
+@click.option(
+    "--format", "form", type=click.Choice(["jsonl", "csv"]), default="jsonl", show_default=True
+)
+@click.option("--conversation", help="A conversation's id.")
+@click.option("--tool")
+@click.option(
+    "--decision", type=click.Choice([d.value for d in Decision if d is not Decision.ENDED])
+)
+@click.option("--since", help="A date or a time, in ISO 8601.")
+@click.option("--until", help="A date or a time, in ISO 8601.")
+@folders
+def audit(
+    form: str,
+    conversation: str | None,
+    tool: str | None,
+    decision: str | None,
+    since: str | None,
+    until: str | None,
+    data_dir: Path | None,
+    config_dir: Path | None,
+) -> None:
+    """Export the audit log."""
+    from sayso.audit.log import Search, moment_of
+    from sayso.cli.beside import with_runtime
+    from sayso.cli.records import export_audit
+
+    kind = Decision(decision) if decision else None
+    search = Search(
+        conversation, tool=tool, decision=kind, since=moment_of(since), until=moment_of(until)
+    )
+    with_runtime(
+        (data_dir, config_dir), lambda runtime: export_audit(runtime, search, form == "csv")
+    )
+
+
+@main.command()
+@click.option("--project", type=FOLDER, help="Only this project.  [default: every added one]")
+@folders
+def doctor(project: Path | None, data_dir: Path | None, config_dir: Path | None) -> None:
+    """Check the settings files and their rules, the database, the model and the MCP servers."""
+    from sayso.cli.beside import with_runtime
+    from sayso.cli.examining import examine
+
+    if not with_runtime((data_dir, config_dir), lambda runtime: examine(runtime, project)):
+        raise SystemExit(1)
+
+
+@main.command("import")
+@click.argument("product", type=click.Choice(["claude", "qwen"]), required=False)
+@click.option("--dry-run", is_flag=True, help="Show what would be copied, and write nothing.")
+@config_dir
+def import_settings(product: str | None, dry_run: bool, config_dir: Path | None) -> None:
+    """Copy your own Claude Code or Qwen Code rules and MCP servers. Both, if neither is named."""
+    from sayso.config.importing import SOURCES, plan_import
+
+    plan = plan_import([product] if product else list(SOURCES), environment_of(None, config_dir))
+    if not dry_run:
+        plan.write()
+    for heading, lines in (
+        ("Would copy" if dry_run else "Copied", plan.copied),
+        ("Left out", plan.left_out),
+    ):
+        say("\n  ".join([f"{heading}:", *(lines or ["nothing"])]))

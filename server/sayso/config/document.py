@@ -21,6 +21,7 @@ _PASTED_BY_MISTAKE = (
     (r"^```", "a Markdown code fence", "remove the ``` lines"),
     (r"^[ -]*\xa0|^[^#\n]*[:,]\xa0", "a no-break space", "replace it with an ordinary space"),
 )
+_STRING_OR_COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*+"?)|//[^\n]*|/\*.*?(?:\*/|\Z)', re.S)
 _MOST_VALUES = 50_000  # aliases can make a small file stand for a vast or endless one
 
 
@@ -60,7 +61,15 @@ class Document:
 def read_document(path: Path) -> Document:
     """A missing or empty file is an empty mapping."""
     try:
-        data = path.read_bytes()
+        return parse_document(path, path.read_bytes())
+    except FileNotFoundError:
+        return Document(path, {}, {})
+    except OSError as error:
+        raise ConfigError(f"{path}: {error.strerror}", "make it a readable file") from None
+
+
+def parse_document(path: Path, data: bytes) -> Document:
+    try:
         wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         source = data.decode("utf-16" if wide else "utf-8-sig")
     except UnicodeDecodeError as error:
@@ -68,11 +77,11 @@ def read_document(path: Path) -> Document:
         raise ConfigError(
             f"{path}, line {line}: this is not UTF-8 text", "save it as UTF-8"
         ) from None
-    except FileNotFoundError:
-        return Document(path, {}, {})
-    except OSError as error:
-        raise ConfigError(f"{path}: {error.strerror}", "make it a readable file") from None
 
+    if path.suffix == ".json":  # Qwen Code and editors allow comments in it
+        source = _STRING_OR_COMMENT.sub(
+            lambda found: found[1] or "\n" * found[0].count("\n"), source
+        )
     try:
         return _parse(path, source)
     except yaml.MarkedYAMLError as error:

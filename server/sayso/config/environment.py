@@ -1,5 +1,6 @@
 """The folders and variables that a process starts with."""
 
+import os
 import sys
 import sysconfig
 from collections.abc import Mapping
@@ -10,6 +11,7 @@ import platformdirs
 
 from sayso.config.fields import is_web_address
 from sayso.domain.errors import ConfigError
+from sayso.domain.modes import Mode, find_mode, mode_help
 
 PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel holds web/ inside the package; a checkout has it at the top.
@@ -21,6 +23,9 @@ class Environment:
     data_dir: Path
     config_dir: Path
     variables: Mapping[str, str] = field(repr=False)
+    mode: Mode | None = None
+    """From the command line."""
+    managed_file: Path = Path("/etc/sayso/sayso.yaml")
 
     @classmethod
     def find(
@@ -41,6 +46,20 @@ class Environment:
             problem = f"{name} holds a character that cannot be sent in a header"
             raise ConfigError(problem, "copy the value again, without quotes or line breaks")
         return value
+
+    @property
+    def home(self) -> str:
+        return os.path.realpath(self.get("HOME") or Path.home())
+
+    @property
+    def chosen_mode(self) -> tuple[Mode, str] | None:
+        if self.mode:
+            return self.mode, "--mode"
+        if (name := self.get("SAYSO_MODE")) is None:
+            return None
+        if (mode := find_mode(name)) is None:
+            raise ConfigError(f"SAYSO_MODE: `{name}` is not a mode", mode_help(name))
+        return mode, "SAYSO_MODE"
 
     @property
     def model_url(self) -> str | None:
@@ -72,5 +91,14 @@ class Environment:
         in_venv = sys.prefix != sys.base_prefix
         libraries = Path(sys.prefix if in_venv else sysconfig.get_path("purelib"))
         linked = list(self.config_dir.glob("*.yaml"))  # these may be links into a dotfiles project
-        paths = (self.data_dir, self.config_dir, *linked, *database, PACKAGE.parent, WEB, libraries)
+        paths = (
+            self.data_dir,
+            self.config_dir,
+            self.managed_file.parent,
+            *linked,
+            *database,
+            PACKAGE.parent,
+            WEB,
+            libraries,
+        )
         return tuple(path.resolve() for path in paths)

@@ -5,7 +5,7 @@ import os
 import re
 import shlex
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Any
@@ -110,26 +110,40 @@ class McpServer:
 def load_mcp_config(path: Path, variables: Mapping[str, str]) -> dict[str, McpServer]:
     document = read_document(path)
     servers: dict[str, McpServer] = {}
-    for place, written in _entries(document):
-        entry = document.validate(Entry, _translated(document, place, written), place)
-        if entry.name in servers:
-            problem = f"there is already a server named {quoted(entry.name)}"
+    for place, written in entries_in(document):
+        server = read_server(document, place, written, variables, path.parent)
+        if (name := server.entry.name) in servers:
+            problem = f"there is already a server named {quoted(name)}"
             raise document.error(place, problem, "rename one of them")
-        # `mcp__a__*` would otherwise reach the tools of a server named `a__b`.
-        if "__" in entry.name or "*" in entry.name or entry.name.endswith("_"):
-            problem = f"{quoted(entry.name)} cannot be told apart from its tools' names"
-            raise document.error(place, problem, "leave out `__`, `*` and a final `_`")
-        for tool in entry.policies:
-            if "*" in tool or tool.startswith(f"mcp__{entry.name}__"):
-                problem = f"{quoted(tool)} would match no tool"
-                help = "name each tool as its server does, or set `policy` for all of them"
-                raise document.error((*place, "policies", tool), problem, help)
-        reading = _Reading(document, place, entry, Variables(document, variables))
-        servers[entry.name] = McpServer(entry, reading.launch() if entry.enabled else None)
+        servers[name] = server
     return servers
 
 
-def _entries(document: Document) -> Iterator[tuple[Place, Any]]:
+def read_server(
+    document: Document, place: Place, written: Any, variables: Mapping[str, str], folder: Path
+) -> McpServer:
+    """`folder` is where it runs, unless its entry says otherwise."""
+    entry = document.validate(Entry, _translated(document, place, written), place)
+    # `mcp__a__*` would otherwise reach the tools of a server named `a__b`.
+    if "__" in entry.name or "*" in entry.name or entry.name.endswith("_"):
+        problem = f"{quoted(entry.name)} cannot be told apart from its tools' names"
+        raise document.error(place, problem, "leave out `__`, `*` and a final `_`")
+    for tool in entry.policies:
+        if "*" in tool or tool.startswith(f"mcp__{entry.name}__"):
+            help = "name each tool as its server does, or set `policy` for all of them"
+            problem = f"{quoted(tool)} would match no tool"
+            raise document.error((*place, "policies", tool), problem, help)
+    reading = _Reading(document, place, entry, Variables(document, variables), folder)
+    return McpServer(entry, reading.launch() if entry.enabled else None)
+
+
+def entries_in_settings(document: Document) -> Iterator[tuple[Place, Any]]:
+    """The servers in a settings file, which has other keys too."""
+    if isinstance(document.value, dict) and "mcpServers" in document.value:
+        yield from entries_in(replace(document, value={"mcpServers": document.value["mcpServers"]}))
+
+
+def entries_in(document: Document) -> Iterator[tuple[Place, Any]]:
     top = document.value
     if not isinstance(top, dict):
         raise document.error((), "this is not a list of servers", "begin the file with `servers:`")
@@ -184,6 +198,7 @@ class _Reading:
     place: Place
     entry: Entry
     variables: Variables
+    folder: Path
 
     def launch(self) -> Launch:
         entry = self.entry
@@ -204,9 +219,7 @@ class _Reading:
         ]
         env = {name: self._fill(value, "env", name) for name, value in self.entry.env.items()}
         # Never the server's working directory, where a model may have written a program's modules.
-        cwd = self.document.path.parent / os.path.expanduser(
-            self._fill(self.entry.cwd or "", "cwd")
-        )
+        cwd = self.folder / os.path.expanduser(self._fill(self.entry.cwd or "", "cwd"))
         return Launch(
             self._transport([Transport.STDIO]),
             command=(os.path.expanduser(program), *rest),

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from ipaddress import ip_network
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, field_validator
@@ -55,6 +55,8 @@ class GitHubConfig(Section):
 class OperatorConfig(Section):
     model: ModelConfig = Field(default_factory=ModelConfig)
     tool_policies: dict[str, WrittenPolicy] = Field(default_factory=dict)
+    permissions: dict[str, Any] = Field(default_factory=dict)
+    """Read by config/permissions.py."""
     limits: LimitsConfig = Field(default_factory=LimitsConfig)
     shell: ShellConfig = Field(default_factory=ShellConfig)
     web_fetch: WebFetchConfig = Field(default_factory=WebFetchConfig)

@@ -17,7 +17,7 @@ class Watched(Generic[T]):
     def __init__(self, path: Path, load: Callable[[Path], T]) -> None:
         self.path = path
         self._load = load
-        self._stamp = self._read_stamp()
+        self._stamp = stamp_of(self.path)
         self._value = load(path)
         self._error: ConfigError | None = None
 
@@ -32,7 +32,7 @@ class Watched(Generic[T]):
         return self._error
 
     def _refresh(self) -> None:
-        stamp = self._read_stamp()
+        stamp = stamp_of(self.path)
         if stamp == self._stamp:
             return
         self._stamp = stamp
@@ -42,9 +42,11 @@ class Watched(Generic[T]):
             self._error = error
             log.error("%s\nThe last good settings stay in force.", error)
 
-    def _read_stamp(self) -> tuple[int, ...] | None:
-        try:
-            stat = self.path.stat()
-        except OSError:
-            return None
-        return stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+
+def stamp_of(path: Path) -> tuple[int, ...] | None:
+    """Changes whenever the file does."""
+    try:
+        stat = path.stat()
+    except (OSError, ValueError):
+        return None
+    return stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns

@@ -4,10 +4,11 @@ import re
 from collections.abc import Collection
 from typing import Annotated
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from sayso.domain import limits
 from sayso.domain.errors import suggest
+from sayso.domain.modes import to_mode
 from sayso.domain.shapes import Shape, Text, mistake, quoted
 from sayso.domain.verdicts import Policy
 
@@ -34,7 +35,26 @@ def tool_name_help(name: str, built_in: Collection[str]) -> str | None:
     return suggest(name, built_in)
 
 
+def _mode_name(text: str) -> str:
+    to_mode(text)
+    return text
+
+
+RuleList = Annotated[list[Text], Field(max_length=limits.RULES)]
+
+
+class Permissions(Shape):
+    allow: RuleList = Field(default_factory=list)
+    ask: RuleList = Field(default_factory=list)
+    deny: RuleList = Field(default_factory=list)
+
+    def lists(self) -> dict[Policy, list[str]]:
+        return {Policy.AUTO: self.allow, Policy.ASK: self.ask, Policy.DENY: self.deny}
+
+
 class Settings(Shape):
+    mode: Annotated[str, AfterValidator(_mode_name)] | None = None
+    permissions: Permissions = Field(default_factory=Permissions)
     tool_policies: dict[str, Annotated[Policy, BeforeValidator(to_policy)]] = Field(
         default_factory=dict, description="auto, ask or deny, by tool name."
     )

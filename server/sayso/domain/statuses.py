@@ -79,10 +79,24 @@ class Decision(StrEnum):
     ALLOWED = "allowed"
     DECLINED = "declined"
     STALE = "stale"
+    EDITED = "edited"
     ANSWERED = "answered"
     CANCELLED = "cancelled"
     INTERRUPTED = "interrupted"
     SETTINGS_CHANGED = "settings_changed"
+    RULE_SAVED = "rule_saved"
+    RULE_REVOKED = "rule_revoked"
+    TRUST_CHANGED = "trust_changed"
+    ENDED = "ended"
+    """Holds a call's outcome. Readers show it on the call's other entries."""
+
+
+class Scope(StrEnum):
+    """Where a saved rule holds."""
+
+    CONVERSATION = "conversation"
+    PROJECT = "project"
+    EVERYWHERE = "everywhere"
 
 
 class EventType(StrEnum):

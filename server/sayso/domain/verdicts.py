@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
-from pathlib import PurePosixPath
 
 from sayso.domain.values import JsonObject, storable
 
@@ -14,25 +13,24 @@ class Policy(StrEnum):
 
 
 @dataclass(frozen=True)
+class PartVerdict:
+    """The verdict on one command of a line, or on the whole of any other call."""
+
+    text: str
+    policy: Policy
+    reason: str
+    source: str
+    rule: str | None
+
+
+@dataclass(frozen=True)
 class Verdict:
     policy: Policy
     reason: str
     source: str
     """The file or setting that the deciding rule came from."""
-
-
-@dataclass(frozen=True)
-class Touches:
-    """What one call would act on."""
-
-    writes: tuple[PurePosixPath, ...] = ()
-    """Relative to the project: each path as it was written, and as its links resolve."""
-
-    acts_as: tuple[tuple[str, Policy], ...] = ()
-    """Other tools whose work this call does, with their defaults. Their limits hold for it."""
-
-    doubts: tuple[str, ...] = ()
-    """Reasons to ask even where the tool is auto."""
+    rule: str | None = None
+    parts: tuple[PartVerdict, ...] = ()
 
 
 @dataclass(frozen=True)

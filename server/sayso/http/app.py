@@ -19,6 +19,7 @@ from sayso.http.api import (
     mcp,
     outputs,
     paging,
+    policy,
     projects,
     questions,
     runs,
@@ -42,7 +43,7 @@ async def health() -> dict[str, str]:
 
 
 def create_app(runtime: Runtime) -> Guard:
-    routes = (projects, conversations, runs, approvals, questions, outputs, mcp, audit)
+    routes = (projects, conversations, runs, approvals, questions, outputs, mcp, policy, audit)
     api = Router(
         "/api",
         route_handlers=[m.router for m in routes],

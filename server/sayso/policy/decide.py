@@ -1,24 +1,21 @@
 """The one function that turns a call into auto, ask or deny."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 
-from sayso.domain.verdicts import Policy, Touches, Verdict
-from sayso.policy.protected import protected_part
-
-CONVERSATION = "this conversation's settings"
-OPERATOR = "sayso.yaml"
-BUILT_IN = "built-in"
+from sayso.domain.modes import Effect, Mode
+from sayso.domain.values import JsonObject, shorten
+from sayso.domain.verdicts import PartVerdict, Policy, Verdict
+from sayso.policy import allowing
+from sayso.policy.limiting import by_rule, limits_on, limits_on_command
+from sayso.policy.parts import Command, Part, Touches
+from sayso.policy.rules import Kind, Rule
+from sayso.policy.ruleset import BUILT_IN, CONVERSATION, OPERATOR, Rules
 
 _PHRASES = {Policy.AUTO: "runs without asking", Policy.ASK: "asks", Policy.DENY: "is denied"}
-
-
-@dataclass(frozen=True)
-class Rules:
-    conversation: Mapping[str, Policy]
-    operator: Mapping[str, Policy]
-    unreadable: bool = False
-    """The operator's file has a mistake in it, which may be a mistyped deny."""
+_ORDER = {Policy.DENY: 0, Policy.ASK: 1, Policy.AUTO: 2}
+_HARMLESS = (Effect.NONE, Effect.READ)
+_CORE = (Effect.READ, Effect.EDIT, Effect.SHELL, Effect.FETCH)
 
 
 @dataclass(frozen=True)
@@ -27,10 +24,10 @@ class Subject:
 
     names: tuple[str, ...]
     """The tool's name, then any other that it goes by."""
-
+    effect: Effect
     default: Verdict
     touches: Touches = field(default_factory=Touches)
-    harmless: bool = False
+    arguments: JsonObject = field(default_factory=dict)
 
 
 def built_in_default(tool: str, policy: Policy) -> Verdict:
@@ -38,27 +35,49 @@ def built_in_default(tool: str, policy: Policy) -> Verdict:
 
 
 def set_by(source: str, name: str, policy: Policy) -> Verdict:
-    return Verdict(policy, f"`{name}` is set to {policy} in {source}.", source)
+    return Verdict(policy, f"`{name}` is set to {policy} in {source}.", source, name)
 
 
 def decide(subject: Subject, rules: Rules) -> Verdict:
-    """Any deny beats any ask, which beats any auto. A default counts only where no rule does."""
-    own = list(_entries(subject.names, rules.conversation, CONVERSATION))
-    defaults = [*_entries(subject.names, rules.operator, OPERATOR), subject.default]
+    """Any deny beats any ask, which beats any allow. Then come defaults, and then the mode."""
+    parts = subject.touches.parts or (Part(),)
+    on_all = [*_limits_on_tool(subject, rules), *_limits_on_call(subject, rules)]
+    covered = allowing.patterns_covering(parts, rules)
+    # A line of nothing but `cd` and the like is left to the tool's own policy.
+    has_work = not all(part.command and part.command.neutral for part in parts)
 
-    binding = [*own, *_guards(subject.touches, rules)]
-    if rules.unreadable and not subject.harmless:
-        reason = f"{OPERATOR} has a mistake in it, so every change asks until that is mended."
-        binding.append(Verdict(Policy.ASK, reason, OPERATOR))
-    if not any(name in rules.conversation for name in subject.names):
-        # Only an entry for this very tool lifts a default of deny; a wildcard does not.
-        binding += [verdict for verdict in defaults if verdict.policy is Policy.DENY]
+    verdicts = []
+    for part in parts:
+        pattern = covered.get(id(part.command))
+        verdict = _strictest(
+            [*on_all, *limits_on(part, rules), *_limits_by_role(part, subject, rules)]
+        )
+        verdict = verdict or _permission(part, subject, rules, pattern, has_work)
+        verdict = _capped(verdict, part, subject, rules)
+        text = shorten(part.text, 300) or subject.names[0]
+        verdicts.append(
+            PartVerdict(text, verdict.policy, verdict.reason, verdict.source, verdict.rule)
+        )
+    return _joined(list(dict.fromkeys(verdicts)))
 
-    for policy in (Policy.DENY, Policy.ASK, Policy.AUTO):
-        for verdict in binding:
-            if verdict.policy is policy:
-                return verdict
-    return defaults[0]
+
+def is_denied_whole(subject: Subject, rules: Rules) -> bool:
+    """Such a tool is not offered to the model."""
+    return any(verdict.policy is Policy.DENY for verdict in _limits_on_tool(subject, rules))
+
+
+def _strictest(verdicts: Iterable[Verdict]) -> Verdict | None:
+    # By reason too, so that the order of rules cannot change even the explanation.
+    return min(verdicts, key=lambda v: (_ORDER[v.policy], v.reason), default=None)
+
+
+def _joined(parts: list[PartVerdict]) -> Verdict:
+    policy = min((part.policy for part in parts), key=_ORDER.__getitem__)
+    deciding = sorted((part for part in parts if part.policy is policy), key=lambda p: not p.rule)
+    first, reason = deciding[0], deciding[0].reason
+    if len(parts) > 1 and {part.reason for part in parts} != {reason}:
+        reason = " ".join(f"`{shorten(part.text, 80)}`: {part.reason}" for part in deciding[:5])
+    return Verdict(policy, reason, first.source, first.rule, tuple(parts))
 
 
 def _entries(names: tuple[str, ...], table: Mapping[str, Policy], source: str) -> Iterator[Verdict]:
@@ -71,18 +90,144 @@ def _entries(names: tuple[str, ...], table: Mapping[str, Policy], source: str) -
             yield set_by(source, pattern, policy)
 
 
-def _guards(touches: Touches, rules: Rules) -> Iterator[Verdict]:
-    """Reasons to ask or deny that hold however the tool itself is set."""
-    for path in touches.writes:
-        if part := protected_part(path):
-            reason = f"`{part}` is protected, because other programs run or trust what it holds."
-            yield Verdict(Policy.ASK, reason, BUILT_IN)
+def _configured(subject: Subject, rules: Rules) -> list[Verdict]:
+    own = [] if subject.default.source == BUILT_IN else [subject.default]
+    defaults = [*_entries(subject.names, rules.operator, OPERATOR), *own]
+    return [v for v in defaults if not (rules.managed_allows_only and v.policy is Policy.AUTO)]
 
-    for doubt in touches.doubts:
-        yield Verdict(Policy.ASK, doubt, BUILT_IN)
 
+def _limits_on_tool(subject: Subject, rules: Rules) -> Iterator[Verdict]:
+    names = subject.names
+    yield from map(by_rule, rules.named(Kind.WHOLE, names, restricting=True))
+    own = _entries(names, rules.conversation, CONVERSATION)
+    yield from (verdict for verdict in own if verdict.policy is not Policy.AUTO)
+    if not any(name in rules.conversation for name in names):
+        # Only an entry for this very tool lifts a default of deny; a wildcard does not.
+        yield from (v for v in _configured(subject, rules) if v.policy is Policy.DENY)
+    for source, listed in rules.only:
+        if subject.effect in _CORE and not any(rule.names(names) for rule in listed):
+            yield Verdict(
+                Policy.DENY, f"`tools.core` in {source} leaves it out.", source, "tools.core"
+            )
+
+
+def _limits_on_call(subject: Subject, rules: Rules) -> Iterator[Verdict]:
+    touches = subject.touches
+    for rule in rules.named(Kind.ARGUMENTS, subject.names, restricting=True):
+        if rule.has_arguments(subject.arguments):
+            yield by_rule(rule)
+    for words in touches.stands_for:
+        yield from limits_on_command(Command(views=[words]), rules)
     for other, default in touches.acts_as:
-        verdict = decide(Subject((other,), built_in_default(other, default)), rules)
+        verdict = decide(_remote(other, default), rules)
         if verdict.policy is not Policy.AUTO:
-            reason = f"This call does the work of `{other}`, and {verdict.reason}"
-            yield Verdict(verdict.policy, reason, verdict.source)
+            yield replace(verdict, reason=f"It does the work of `{other}`. {verdict.reason}")
+
+    yield from (Verdict(Policy.ASK, doubt, BUILT_IN) for doubt in touches.doubts)
+    if subject.effect not in _HARMLESS:
+        for file in rules.malformed:
+            reason = f"{file} has a mistake in it, so every change asks until that is mended."
+            yield Verdict(Policy.ASK, reason, file)
+
+
+def _remote(tool: str, default: Policy = Policy.ASK) -> Subject:
+    return Subject((tool,), Effect.REMOTE, built_in_default(tool, default))
+
+
+def _limits_by_role(part: Part, subject: Subject, rules: Rules) -> Iterator[Verdict]:
+    if part.acts_as:
+        for verdict in _limits_on_tool(_remote(part.acts_as), rules):
+            yield replace(verdict, reason=f"It counts as `{part.acts_as}`. {verdict.reason}")
+    if (command := part.command) and not command.neutral:
+        for source, listed in rules.only:
+            shell = [rule for rule in listed if rule.names(subject.names)]
+            if not any(not r.segments or r.segments[0].allows(command) for r in shell):
+                reason = f"`tools.core` in {source} leaves this command out."
+                yield Verdict(Policy.DENY, reason, source, "tools.core")
+
+
+def _permission(
+    part: Part, subject: Subject, rules: Rules, pattern: Rule | None, has_work: bool
+) -> Verdict:
+    command = part.command
+    if pattern:
+        return by_rule(pattern)
+    if command and command.inner:
+        return Verdict(Policy.AUTO, "The command that runs it decides.", BUILT_IN)
+
+    looks = allowing.only_reads(part) and allowing.stays_inside(part, rules)
+    if command and command.neutral and looks and has_work:
+        return Verdict(Policy.AUTO, "It needs no rule.", BUILT_IN)
+    if looks and (for_all := rules.of(Kind.READ_ONLY, restricting=False)):
+        return by_rule(for_all[0])
+    if not command and (rule := allowing.rule_covering(part, subject.names[0], rules)):
+        return by_rule(rule)
+
+    verdict = _for_whole_tool(subject, rules) or _by_mode(part, subject, rules, looks)
+    if verdict.policy is Policy.AUTO and part.acts_as:
+        other = decide(_remote(part.acts_as), rules)
+        if other.policy is not Policy.AUTO:
+            return replace(other, reason=f"It counts as `{part.acts_as}`. {other.reason}")
+    if verdict.policy is Policy.ASK:
+        return replace(verdict, reason=verdict.reason + allowing.why_uncovered(part, rules))
+    return verdict
+
+
+def _for_whole_tool(subject: Subject, rules: Rules) -> Verdict | None:
+    names = subject.names
+    allowed = [*rules.named(Kind.WHOLE, names, restricting=False)]
+    allowed += [
+        r
+        for r in rules.named(Kind.ARGUMENTS, names, restricting=False)
+        if r.has_arguments(subject.arguments)
+    ]
+    verdicts = [*sorted(map(by_rule, allowed), key=lambda verdict: verdict.reason)]
+    if not rules.managed_allows_only:
+        verdicts += _entries(names, rules.conversation, CONVERSATION)
+    # A default of deny that gets this far has been lifted.
+    verdicts += [v for v in _configured(subject, rules) if v.policy is not Policy.DENY]
+
+    if rules.mode is Mode.BYPASS:
+        verdicts = [verdict for verdict in verdicts if verdict.policy is Policy.AUTO]
+    if rules.mode is Mode.AUTO and subject.effect is Effect.SHELL:
+        verdicts = [verdict for verdict in verdicts if verdict.policy is not Policy.AUTO]
+    return verdicts[0] if verdicts else None
+
+
+def _by_mode(part: Part, subject: Subject, rules: Rules, looks: bool) -> Verdict:
+    mode, effect = rules.mode, subject.effect
+    if mode is Mode.STANDARD:
+        if looks and (source := rules.read_only_commands):
+            reason = f"It only reads, and {source} lets read-only commands through."
+            return Verdict(Policy.AUTO, reason, source, "allowReadOnlyCommands")
+        if subject.default.source == BUILT_IN:
+            return subject.default
+        return built_in_default(subject.names[0], Policy.ASK)
+
+    command = part.command
+    edits = effect is Effect.EDIT or bool(
+        command and (command.only_edits or command.read_only) and allowing.stays_inside(part, rules)
+    )
+    runs = mode is Mode.BYPASS or effect in _HARMLESS or looks
+    runs |= edits and mode in (Mode.ACCEPT_EDITS, Mode.AUTO)
+    policy = Policy.AUTO if runs else Policy.ASK
+    return Verdict(policy, f"In the {mode} mode, it {_PHRASES[policy]}.", rules.mode_source)
+
+
+def _capped(verdict: Verdict, part: Part, subject: Subject, rules: Rules) -> Verdict:
+    effect, source = subject.effect, rules.mode_source
+    if verdict.policy is Policy.DENY:
+        return verdict
+    if effect is Effect.PLAN and rules.mode is not Mode.PLAN:
+        return Verdict(Policy.DENY, "It works only in the plan mode.", source)
+    if rules.mode is Mode.PLAN:
+        changes = effect in (Effect.EDIT, Effect.REMOTE)
+        if changes or (part.command and not allowing.only_reads(part)):
+            reason = "The plan mode changes nothing. Present the plan with `exit_plan` first."
+            return Verdict(Policy.DENY, reason, source)
+        if effect is Effect.MCP and verdict.policy is Policy.AUTO:
+            return Verdict(Policy.ASK, "In the plan mode, MCP tools ask.", source)
+    if rules.mode is Mode.DONT_ASK and verdict.policy is Policy.ASK:
+        reason = f"{verdict.reason} In the dontAsk mode, what would ask is denied."
+        return replace(verdict, policy=Policy.DENY, reason=reason)
+    return verdict

@@ -1,6 +1,10 @@
-"""Paths that a write always asks for."""
+"""Writes that always ask, and removals that are never auto."""
 
-from pathlib import PurePosixPath
+import posixpath
+
+from sayso.policy.parts import UNKNOWN, Target
+from sayso.policy.path_patterns import Places, under
+from sayso.policy.ruleset import Rules
 
 # Git, editors, shells and agents later run or obey these files with the operator's rights, so an
 # unseen write to one would be a command that nobody approved.
@@ -14,6 +18,27 @@ PROTECTED = frozenset(
 )
 
 
-def protected_part(path: PurePosixPath) -> str | None:
-    # Some file systems ignore case.
-    return next((part for part in path.parts if part.casefold() in PROTECTED), None)
+def why_protected(target: Target, rules: Rules) -> str | None:
+    for path in (target.path, target.real):
+        inside = rules.places.from_root(path)
+        names = (path if inside is None else inside).split("/")
+        # Some file systems ignore case.
+        if name := next((name for name in names if name.casefold() in PROTECTED), None):
+            return f"`{name}` is protected, because other programs run or trust what it holds."
+        if names[-1] == "HEAD":
+            return "`HEAD` is protected, because it would make its folder a git repository."
+        if inside and any(under(path, file) is not None for file in rules.protected):
+            return f"`{inside}` is protected, because the project's hooks or MCP servers run it."
+    return target.guarded
+
+
+def why_critical(target: Target, places: Places) -> str | None:
+    if target == UNKNOWN:
+        return "What it removes cannot be known, and could be the project or your home folder."
+    for written in (target.path, target.real):
+        folder, name = posixpath.split(written)
+        path = folder if name in ("*", ".*", "**") else written
+        holds = (under(path, place) is not None for place in (places.project, places.home) if place)
+        if path.count("/") <= 1 or any(holds):
+            return f"It removes `{written}`, which is never done without asking."
+    return None

@@ -31,11 +31,13 @@ class Projects:
             Project(id=new_id("proj"), name=name or folder.name, path=str(folder))
         )
 
+    async def at(self, folder: Path) -> Project | None:
+        query = select(Project).where(Project.path == str(folder)).order_by(col(Project.id))
+        return await self._database.read(lambda session: session.exec(query).first())
+
     async def ensure_folder(self, path: Path) -> Project:
-        folder = str(self._folder(str(path.absolute())))
-        query = select(Project).where(Project.path == folder)
-        known = await self._database.read(lambda session: session.exec(query).first())
-        return known or await self.add_folder(None, folder)
+        folder = self._folder(str(path.absolute()))
+        return await self.at(folder) or await self.add_folder(None, str(folder))
 
     async def clone(self, name: str | None, url: str) -> Project:
         id, clones = new_id("proj"), self._environment.clones_dir

@@ -15,7 +15,6 @@ from sayso.runs.history import History
 from sayso.runs.ledger import Change, Ledger
 from sayso.store.queries import require
 from sayso.store.tables import Call, Prompt, Run
-from sayso.tools.workspace import Workspace
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -28,13 +27,15 @@ class ActiveRun:
     ledger: Ledger
     row: Run
     prompt: Prompt
-    settings: Settings
-    workspace: Workspace | None
     history: History
     open_calls: deque[Call]
     stop: asyncio.Event
     cut_offs: int = 0
     """How many replies in a row were cut off."""
+
+    @property
+    def settings(self) -> Settings:
+        return Settings.model_validate(self.row.settings)
 
     async def change(self, work: Callable[[Change, Run], T]) -> T:
         """Commit `work`, and take on the state that it leaves the run in."""

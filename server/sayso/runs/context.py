@@ -8,8 +8,10 @@ from sayso.domain.questions import Answer, Ask
 from sayso.domain.values import JsonObject, storable
 from sayso.domain.verdicts import Preview, same_basis
 from sayso.events.feed import Draft
+from sayso.policy.ruleset import Rules
 from sayso.runs.active import ActiveRun
 from sayso.runs.asking import hold_question
+from sayso.runs.scene import Scene
 from sayso.store.database import Database
 from sayso.store.tables import Call
 from sayso.tools.base import ToolFailed
@@ -21,8 +23,7 @@ class CallContext:
     run: ActiveRun
     call: Call
     """As it was before the gate judged it."""
-    config: OperatorConfig
-    environment: Environment
+    scene: Scene
     draft: Draft | None = None
     shown: JsonObject | None = None
     """The preview on the card that allowed this call."""
@@ -31,9 +32,19 @@ class CallContext:
 
     @property
     def workspace(self) -> Workspace:
-        if self.run.workspace is None:
-            raise ToolFailed("This conversation has no project.")
-        return self.run.workspace
+        return self.scene.workspace
+
+    @property
+    def config(self) -> OperatorConfig:
+        return self.scene.config
+
+    @property
+    def environment(self) -> Environment:
+        return self.scene.environment
+
+    @property
+    def rules(self) -> Rules:
+        return self.scene.rules
 
     @property
     def database(self) -> Database:

@@ -5,16 +5,17 @@ from typing import TypedDict
 
 from sqlmodel import Session, col, select
 
-from sayso.domain.errors import Conflict, Invalid, Outdated
-from sayso.domain.settings import Settings, tool_name_help
-from sayso.domain.shapes import quoted
-from sayso.domain.statuses import ConversationStatus, Decision, EventType
-from sayso.domain.values import JsonObject, new_id, now
+from sayso.domain.errors import Conflict, Outdated
+from sayso.domain.settings import Settings
+from sayso.domain.statuses import ConversationStatus
+from sayso.domain.values import JsonObject, new_id
 from sayso.runs.ledger import Change, Ledger
+from sayso.runs.revising import audit_settings, revise
+from sayso.runs.rulebook import Rulebook
 from sayso.runs.runs import Runs
 from sayso.runs.views import Transcript, view_transcript
 from sayso.store.queries import Page, Window, open_runs, page_of, require
-from sayso.store.tables import AuditEntry, Conversation, Message, Project
+from sayso.store.tables import Conversation, Message, Project
 
 
 class Edits(TypedDict, total=False):
@@ -26,11 +27,11 @@ class Edits(TypedDict, total=False):
 
 
 class Conversations:
-    def __init__(self, ledger: Ledger, runs: Runs, tool_names: Collection[str]) -> None:
+    def __init__(self, ledger: Ledger, runs: Runs, rulebook: Rulebook) -> None:
         self._ledger = ledger
         self._database = ledger.database
         self._runs = runs
-        self._tool_names = tool_names
+        self._rulebook = rulebook
 
     async def create(self, project_id: str | None, edits: Edits, actor: str) -> Conversation:
         values = self._checked(edits)
@@ -41,7 +42,7 @@ class Conversations:
                 require(session, Project, project_id)
             session.add(conversation)
             if conversation.settings:
-                _audit(session, conversation, {"settings": {}}, actor)
+                audit_settings(session, conversation, {"settings": {}}, actor)
 
         await self._database.write(add)
         return conversation
@@ -57,13 +58,7 @@ class Conversations:
             if versions is not None and str(conversation.version) not in versions:
                 problem = "The conversation has changed since it was read."
                 raise Outdated(problem, "get it again, and send its new ETag in If-Match")
-            held = conversation.model_dump(include=set(values))
-            if before := {key: value for key, value in held.items() if value != values[key]}:
-                conversation.sqlmodel_update(values)
-                conversation.version += 1
-                conversation.updated_at = now()
-                change.emit(EventType.CONVERSATION, id)
-                _audit(change.session, conversation, before, actor)
+            revise(change, values, actor)
             return conversation
 
         return await self._ledger.change(id, apply)
@@ -116,19 +111,5 @@ class Conversations:
     def _checked(self, edits: Edits) -> JsonObject:
         if "settings" not in edits:
             return dict(edits)
-        for name in edits["settings"].tool_policies:
-            if help := tool_name_help(name, self._tool_names):
-                raise Invalid(f"settings.tool_policies: {quoted(name)} is not a tool", help)
+        self._rulebook.check(edits["settings"])
         return {**edits, "settings": edits["settings"].model_dump(mode="json", exclude_unset=True)}
-
-
-def _audit(session: Session, conversation: Conversation, before: JsonObject, actor: str) -> None:
-    session.add(
-        AuditEntry(
-            conversation_id=conversation.id,
-            arguments={"before": before, "after": conversation.model_dump(include=set(before))},
-            decision=Decision.SETTINGS_CHANGED,
-            reason=f"The conversation's {' and '.join(sorted(before))} changed.",
-            actor=actor,
-        )
-    )

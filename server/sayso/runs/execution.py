@@ -17,6 +17,7 @@ from sayso.runs.active import ActiveRun
 from sayso.runs.asking import add_question, last_answer
 from sayso.runs.context import CallContext
 from sayso.runs.ledger import Change
+from sayso.runs.revising import revise
 from sayso.runs.stopping import Stopped, unless_stopped
 from sayso.store.queries import approvals_of, require
 from sayso.store.tables import Blob, Call, Run
@@ -76,7 +77,9 @@ def _record(context: CallContext, outcome: Result | Ask, change: Change, run: Ru
     cards = approvals_of(change.session, call.id) if was_asked else []
     note = cards[-1].note if cards else None
     preface = f"The user allowed this call, with a note: {note}\n\n" if note else ""
-    room = min(outcome.most_chars, limits.RESULT_CHARS - len(preface))
+    room = min(
+        outcome.most_chars, limits.RESULT_CHARS - len(preface) - call.edited * limits.NOTE_CHARS
+    )
 
     text = (
         storable(clip(outcome.text, limits.BLOB_CHARS)) if outcome.text.strip() else "[No output.]"
@@ -87,6 +90,10 @@ def _record(context: CallContext, outcome: Result | Ask, change: Change, run: Ru
     call.image_ids = [_keep(change, image.media_type, image.base64) for image in outcome.images]
     status = CallStatus.FAILED if outcome.is_error else CallStatus.SUCCEEDED
     change.end_call(call, status, preface + text)
+    if outcome.mode:
+        run.settings = {**run.settings, "mode": outcome.mode.value}
+        settings = {**change.conversation.settings, "mode": outcome.mode.value}
+        revise(change, {"settings": settings}, cards[-1].answered_by if cards else None)
 
 
 def _keep(change: Change, media_type: str, content: str) -> str:

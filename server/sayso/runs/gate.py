@@ -1,35 +1,30 @@
 """The one gate. Every call is validated, decided and started here."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+import asyncio
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from sqlmodel import col, update
 
-from sayso.config.environment import Environment
-from sayso.config.operator import OperatorConfig
-from sayso.config.watched import Watched
 from sayso.domain import limits
-from sayso.domain.errors import Forbidden, suggest
-from sayso.domain.settings import Settings
+from sayso.domain.errors import suggest
+from sayso.domain.modes import Effect
 from sayso.domain.shapes import quoted
 from sayso.domain.statuses import ApprovalStatus, CallStatus, Decision, EventType, RunStatus
 from sayso.domain.values import JsonObject, new_id
 from sayso.domain.verdicts import Policy, Verdict, same_basis
-from sayso.policy.decide import BUILT_IN, Rules, decide
+from sayso.policy.ruleset import BUILT_IN
 from sayso.runs.active import ActiveRun
 from sayso.runs.context import CallContext
 from sayso.runs.execution import describe, execute
 from sayso.runs.ledger import Change
+from sayso.runs.rulebook import Rulebook
 from sayso.runs.stopping import Stopped, unless_stopped
 from sayso.store.queries import approvals_of, require
 from sayso.store.tables import Approval, Call, Run
 from sayso.tools.base import Tool, ToolFailed
 from sayso.tools.output import clip
-from sayso.tools.toolbox import Toolbox
-
-T = TypeVar("T", bound=Tool[Any])
 
 
 @dataclass(frozen=True)
@@ -38,28 +33,22 @@ class _Judged:
     arguments: object
     verdict: Verdict
     preview: JsonObject | None = None
+    proposals: list[str] = field(default_factory=list)
 
 
 class Gate:
-    def __init__(
-        self, toolbox: Toolbox, config: Watched[OperatorConfig], environment: Environment
-    ) -> None:
-        self.toolbox = toolbox
-        self._config = config
-        self._environment = environment
-
-    def survey(self, settings: Settings, tools: Iterable[T]) -> list[tuple[T, Verdict]]:
-        """Each tool, with the verdict on it as a whole."""
-        rules = self._rules(settings)
-        return [(tool, decide(tool.subject, rules)) for tool in tools]
+    def __init__(self, rulebook: Rulebook) -> None:
+        self._rulebook = rulebook
 
     async def settle(self, run: ActiveRun, call: Call) -> None:
         """Give the call a result, or leave the run waiting on a card."""
-        if call.status is CallStatus.RUNNING and not self.toolbox.may_repeat(call.tool):
+        # Files and saved rules are read as they are now, so that a new deny beats a waiting card.
+        scene = await self._rulebook.of_conversation(call.conversation_id, run.settings)
+        if call.status is CallStatus.RUNNING and not scene.toolbox.may_repeat(call.tool):
             await run.change(lambda change, _: change.interrupt(_fresh(change, call)))
             return
 
-        context = CallContext(run, call, self._config.current, self._environment)
+        context = CallContext(run, call, scene)
         try:
             judged = await unless_stopped(self._judge(call, context), run.stop)
         except Stopped:
@@ -71,33 +60,25 @@ class Gate:
         if await run.change(partial(_admit, call, judged)):
             await execute(judged.tool, judged.arguments, replace(context, shown=judged.preview))
 
-    def _rules(self, settings: Settings) -> Rules:
-        # The operator's file is read as it is now, so that a new deny beats a waiting card.
-        operator = self._config.current.tool_policies
-        return Rules(settings.tool_policies, operator, unreadable=self._config.error is not None)
-
     async def _judge(self, call: Call, context: CallContext) -> _Judged:
-        run = context.run
-        tool = await self.toolbox.find(call.tool, in_project=run.workspace is not None)
-        if tool is None:
-            offered = [definition["name"] for definition in run.prompt.tools]
+        if (tool := await context.scene.toolbox.find(call.tool)) is None:
+            offered = [definition["name"] for definition in context.run.prompt.tools]
             raise ToolFailed(f"There is no tool {quoted(call.tool)}.", suggest(call.tool, offered))
+        if tool.effect is Effect.MCP:  # waiting for its server may have taken a while
+            context.scene = await self._rulebook.of_conversation(
+                call.conversation_id, context.run.settings
+            )
 
-        arguments, rules = tool.parse(call.arguments), self._rules(run.settings)
-        verdict = decide(tool.subject, rules)
-        if verdict.policy is not Policy.DENY:
-            try:
-                touches = await tool.touches(arguments, context)
-                touches = replace(touches, doubts=(*tool.subject.touches.doubts, *touches.doubts))
-                verdict = decide(replace(tool.subject, touches=touches), rules)
-            except Forbidden as refusal:
-                verdict = Verdict(Policy.DENY, str(refusal), BUILT_IN)
-
+        arguments = tool.parse(call.arguments)
+        case = await context.scene.case_of(tool, call.arguments, arguments)
+        verdict = await asyncio.to_thread(case.verdict, context.rules)
         was_asked = call.status is not CallStatus.PENDING
         if verdict.policy is Policy.DENY or (verdict.policy is Policy.AUTO and not was_asked):
             return _Judged(tool, arguments, verdict)
+
         preview = await tool.preview(arguments, context)
-        return _Judged(tool, arguments, verdict, preview.stored() if preview else None)
+        proposals = await asyncio.to_thread(case.proposals, context.rules)
+        return _Judged(tool, arguments, verdict, preview.stored() if preview else None, proposals)
 
 
 def _fresh(change: Change, call: Call) -> Call:
@@ -119,7 +100,7 @@ def _admit(seen: Call, judged: _Judged, change: Change, run: Run) -> bool:
         raise Stopped
     call, verdict = _fresh(change, seen), judged.verdict
     if verdict.policy is Policy.DENY:
-        change.audit(call, Decision.DENY, verdict.reason, source=verdict.source)
+        change.audit_verdict(run, call, verdict)
         if call.status is CallStatus.RUNNING:
             change.interrupt(call)
         else:
@@ -128,7 +109,7 @@ def _admit(seen: Call, judged: _Judged, change: Change, run: Run) -> bool:
 
     cards = [] if seen.status is CallStatus.PENDING else approvals_of(change.session, call.id)
     if not cards and verdict.policy is Policy.AUTO:
-        change.audit(call, Decision.AUTO, verdict.reason, source=verdict.source)
+        change.audit_verdict(run, call, verdict)
     elif not cards or cards[-1].status is not ApprovalStatus.ALLOWED:
         _ask(change, run, call, judged)
         return False
@@ -153,7 +134,7 @@ def _ask(change: Change, run: Run, call: Call, judged: _Judged) -> None:
         change.interrupt(call)
         return
     id, verdict = new_id("appr"), judged.verdict
-    change.audit(call, Decision.ASK, verdict.reason, source=verdict.source)
+    change.audit_verdict(run, call, verdict)
     change.set_call(call, CallStatus.WAITING)
     change.session.add(
         Approval(
@@ -167,6 +148,8 @@ def _ask(change: Change, run: Run, call: Call, judged: _Judged) -> None:
             status=ApprovalStatus.PENDING,
             reason=verdict.reason,
             preview=judged.preview,
+            parts=[asdict(part) for part in verdict.parts],
+            proposals=judged.proposals,
         )
     )
     change.set_run(run, RunStatus.WAITING)

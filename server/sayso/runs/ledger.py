@@ -1,11 +1,13 @@
 """Every change to a conversation. A status, its event and its audit entry commit together."""
 
+import json
 from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
 from sqlmodel import Session
 
+from sayso.domain import limits
 from sayso.domain.statuses import (
     ApprovalStatus,
     CallStatus,
@@ -17,7 +19,8 @@ from sayso.domain.statuses import (
     Role,
     RunStatus,
 )
-from sayso.domain.values import JsonObject, now, storable
+from sayso.domain.values import JsonObject, now, shorten, storable
+from sayso.domain.verdicts import Verdict
 from sayso.events.feed import Feed
 from sayso.store.database import Database, after_commit
 from sayso.store.queries import approvals_of, open_calls, open_runs, questions_of, require
@@ -70,27 +73,28 @@ class Change:
         return number
 
     def audit(
-        self,
-        call: Call,
-        decision: Decision,
-        reason: str,
-        *,
-        source: str | None = None,
-        actor: str | None = None,
-    ) -> None:
-        self.session.add(
-            AuditEntry(
-                conversation_id=self.conversation.id,
-                run_id=call.run_id,
-                call_id=call.id,
-                tool=call.tool,
-                arguments=call.arguments,
-                decision=decision,
-                reason=storable(reason),
-                source=source,
-                actor=actor,
-            )
+        self, call: Call, decision: Decision, reason: str, *, actor: str | None = None
+    ) -> AuditEntry:
+        entry = AuditEntry(
+            project_id=self.conversation.project_id,
+            conversation_id=self.conversation.id,
+            run_id=call.run_id,
+            call_id=call.id,
+            tool=call.tool,
+            arguments={} if decision is Decision.ENDED else call.arguments,
+            decision=decision,
+            reason=storable(reason),
+            actor=actor,
         )
+        self.session.add(entry)
+        return entry
+
+    def audit_verdict(self, run: Run, call: Call, verdict: Verdict) -> None:
+        entry = self.audit(call, Decision(verdict.policy), verdict.reason)
+        entry.source, entry.rule = verdict.source, verdict.rule
+        entry.settings = {
+            key: value for key, value in run.settings.items() if key != "instructions"
+        }
 
     def add_message(
         self, id: str, run: Run, role: Role, content: list[JsonObject], ending: Ending
@@ -114,7 +118,11 @@ class Change:
     def end_call(self, call: Call, status: CallStatus, result: str) -> None:
         if call.status.ended:
             raise RuntimeError(f"{call.id} already has a result")
+        if call.edited:
+            edited = shorten(json.dumps(call.arguments, ensure_ascii=False), limits.NOTE_CHARS)
+            result = f"The user edited this call. Its arguments became: {edited}\n\n{result}"
         call.result, call.printed = storable(result), None
+        self.audit(call, Decision.ENDED, "").outcome = status
         self.set_call(call, status)
 
     def interrupt(self, call: Call) -> None:

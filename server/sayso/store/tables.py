@@ -17,8 +17,10 @@ from sayso.domain.statuses import (
     QuestionStatus,
     Role,
     RunStatus,
+    Scope,
 )
 from sayso.domain.values import JsonObject, now
+from sayso.domain.verdicts import Policy
 
 
 def _word(words: type[StrEnum], **options: Any) -> Any:
@@ -35,6 +37,7 @@ class Project(SQLModel, table=True):
     id: str = Field(primary_key=True)
     name: str
     path: str = Field(index=True)
+    trusted_digest: str | None = None
     created_at: datetime = Field(default_factory=now)
 
 
@@ -132,6 +135,8 @@ class Call(SQLModel, table=True):
     tool: str
     arguments: JsonObject = Field(sa_type=JSON)
     status: CallStatus = _word(CallStatus)
+    edited: bool = False
+    """A person has changed `arguments`. The model's own are still in its message."""
     result: str | None = None
     printed: str | None = None
     """The end of a running call's output, kept in case the server dies."""
@@ -153,6 +158,9 @@ class Approval(SQLModel, table=True):
     status: ApprovalStatus = _word(ApprovalStatus)
     reason: str
     preview: JsonObject | None = Field(default=None, sa_type=JSON)
+    parts: list[JsonObject] = Field(default_factory=list, sa_type=JSON)
+    proposals: list[str] = Field(default_factory=list, sa_type=JSON)
+    edited_arguments: JsonObject | None = Field(default=None, sa_type=JSON)
     note: str | None = None
     answered_by: str | None = None
     answered_at: datetime | None = None
@@ -239,15 +247,33 @@ class AuditEntry(SQLModel, table=True):
 
     id: int | None = Field(default=None, primary_key=True)
     at: datetime = Field(default_factory=now)
-    conversation_id: str = Field(index=True)
+    project_id: str | None = None
+    conversation_id: str | None = Field(default=None, index=True)
     run_id: str | None = None
-    call_id: str | None = None
+    call_id: str | None = Field(default=None, index=True)
     tool: str | None = None
     arguments: JsonObject = Field(sa_type=JSON)
     decision: Decision = _word(Decision)
     reason: str
     source: str | None = None
+    rule: str | None = None
     actor: str | None = None
+    outcome: str | None = None
+    settings: JsonObject | None = Field(default=None, sa_type=JSON)
+    """With a verdict: the run's policy settings, so that the call can be decided again."""
+
+
+class SavedRule(SQLModel, table=True):
+    __tablename__ = "saved_rule"
+
+    id: str = Field(primary_key=True)
+    rule: str
+    policy: Policy = _word(Policy)
+    scope: Scope = _word(Scope)
+    conversation_id: str | None = _part_of("conversation", default=None, index=True)
+    project_id: str | None = _part_of("project", default=None, index=True)
+    created_by: str
+    created_at: datetime = Field(default_factory=now)
 
 
 class Token(SQLModel, table=True):

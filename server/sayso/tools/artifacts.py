@@ -6,6 +6,7 @@ from pydantic import Field
 from sqlmodel import Session
 
 from sayso.domain import limits
+from sayso.domain.modes import Effect
 from sayso.domain.shapes import Shape, Words, quoted
 from sayso.domain.values import new_id
 from sayso.domain.verdicts import Policy
@@ -39,6 +40,7 @@ class CreateArtifact(BuiltIn[CreateArguments]):
     )
     shape = CreateArguments
     policy = Policy.AUTO
+    effect = Effect.NONE
 
     async def run(self, arguments: CreateArguments, context: Context) -> Result:
         first = Artifact(
@@ -57,6 +59,7 @@ class UpdateArtifact(BuiltIn[UpdateArguments]):
     description = "Save a new version of an artifact. The earlier versions are kept."
     shape = UpdateArguments
     policy = Policy.AUTO
+    effect = Effect.NONE
 
     async def run(self, arguments: UpdateArguments, context: Context) -> Result:
         def add_version(session: Session) -> int:

@@ -11,11 +11,14 @@ from sayso.config.environment import Environment
 from sayso.config.operator import OperatorConfig
 from sayso.domain import limits
 from sayso.domain.errors import SaysoError
+from sayso.domain.modes import Effect, Mode
 from sayso.domain.questions import Answer, Ask
 from sayso.domain.shapes import Shape, flaws_in
 from sayso.domain.values import JsonObject
-from sayso.domain.verdicts import Policy, Preview, Touches
+from sayso.domain.verdicts import Policy, Preview
 from sayso.policy.decide import Subject, built_in_default
+from sayso.policy.parts import Touches
+from sayso.policy.ruleset import Rules
 from sayso.store.database import Database
 from sayso.tools.workspace import Workspace
 
@@ -46,10 +49,12 @@ class Result:
     images: tuple[Image, ...] = ()
     most_chars: int = limits.RESULT_CHARS
     """A longer text is stored whole, and the model gets its head and tail."""
+    mode: Mode | None = None
+    """The mode that the conversation is in from now on."""
 
 
-class Context(Protocol):
-    """All that a tool can reach."""
+class Sight(Protocol):
+    """What a tool can look at before it is allowed to act."""
 
     @property
     def workspace(self) -> Workspace: ...
@@ -59,6 +64,13 @@ class Context(Protocol):
 
     @property
     def environment(self) -> Environment: ...
+
+    @property
+    def rules(self) -> Rules: ...
+
+
+class Context(Sight, Protocol):
+    """All that a running tool can reach."""
 
     @property
     def database(self) -> Database: ...
@@ -87,6 +99,7 @@ class Tool(ABC, Generic[A]):
     name: str
     description: str
     policy: Policy
+    effect: Effect
     needs_project = False
     repeatable = False
     """Whether a call that a crash cut off may run again."""
@@ -98,9 +111,7 @@ class Tool(ABC, Generic[A]):
     @property
     def subject(self) -> Subject:
         """The tool as a whole, before there is a call to look at."""
-        return Subject(
-            self.names, built_in_default(self.name, self.policy), harmless=self.repeatable
-        )
+        return Subject(self.names, self.effect, built_in_default(self.name, self.policy))
 
     @abstractmethod
     def schema(self) -> JsonObject: ...
@@ -112,7 +123,7 @@ class Tool(ABC, Generic[A]):
     def definition(self) -> JsonObject:
         return {"name": self.name, "description": self.description, "input_schema": self.schema()}
 
-    async def touches(self, arguments: A, context: Context) -> Touches:
+    async def touches(self, arguments: A, context: Sight) -> Touches:
         """Raises Forbidden for a call that no answer could allow."""
         return Touches()
 

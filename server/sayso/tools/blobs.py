@@ -4,6 +4,7 @@ from pydantic import Field
 from sqlmodel import Session, func, select
 
 from sayso.domain import limits
+from sayso.domain.modes import Effect
 from sayso.domain.shapes import Shape, Words, quoted
 from sayso.domain.verdicts import Policy
 from sayso.store.tables import Blob
@@ -34,6 +35,7 @@ class ReadBlob(BuiltIn[BlobArguments]):
     description = "Read more of a tool result that was too large to show whole."
     shape = BlobArguments
     policy = Policy.AUTO
+    effect = Effect.NONE
     repeatable = True
 
     async def run(self, arguments: BlobArguments, context: Context) -> Result:

@@ -4,16 +4,19 @@ import asyncio
 import re
 import threading
 from abc import abstractmethod
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
 from pydantic import Field
 
 from sayso.domain import limits
+from sayso.domain.modes import Effect
 from sayso.domain.shapes import Shape, Words
 from sayso.domain.values import counted, shorten
-from sayso.domain.verdicts import Policy, Touches
-from sayso.tools.base import BuiltIn, Context, Result, ToolFailed
+from sayso.domain.verdicts import Policy
+from sayso.policy.parts import Part, Touches
+from sayso.tools.base import BuiltIn, Context, Result, Sight, ToolFailed
 from sayso.tools.repository import Git
 from sayso.tools.text import TextFile, decode, lines_of, read_bytes, write_atomically
 from sayso.tools.threads import to_the_end
@@ -48,12 +51,12 @@ class ReadFile(BuiltIn[ReadArguments]):
     description = "Read a text file in the project. Each line comes after its number and a tab."
     shape = ReadArguments
     policy = Policy.AUTO
+    effect = Effect.READ
     needs_project = True
     repeatable = True
 
-    async def touches(self, arguments: ReadArguments, context: Context) -> Touches:
-        context.workspace.resolve(arguments.path)
-        return Touches()
+    async def touches(self, arguments: ReadArguments, context: Sight) -> Touches:
+        return Touches((Part(arguments.path, reads=[context.workspace.located(arguments.path)]),))
 
     async def run(self, arguments: ReadArguments, context: Context) -> Result:
         return await asyncio.to_thread(_read, context.workspace.resolve(arguments.path), arguments)
@@ -84,20 +87,23 @@ def _read(path: Path, arguments: ReadArguments) -> Result:
 
 class _Writer(BuiltIn[F]):
     policy = Policy.AUTO
+    effect = Effect.EDIT
     needs_project = True
 
     def __init__(self, writing: threading.Lock) -> None:
         # Two conversations that edit one file at once would otherwise lose one of the edits.
         self._writing = writing
 
-    async def touches(self, arguments: F, context: Context) -> Touches:
+    async def touches(self, arguments: F, context: Sight) -> Touches:
         workspace = context.workspace
         if arguments.path.endswith("/"):
             raise ToolFailed("The path names a folder.", "name a file in it")
         git = Git(workspace.root, context.environment.variables)
-        obeyed = await git.obeys(workspace.resolve(arguments.path))
-        doubts = ("This file is protected, because git takes settings or hooks from it.",)
-        return Touches(writes=workspace.spellings(arguments.path), doubts=doubts if obeyed else ())
+        target = workspace.located(arguments.path)
+        if await git.obeys(Path(target.real)):
+            why = "This file is protected, because git takes settings or hooks from it."
+            target = replace(target, guarded=why)
+        return Touches((Part(arguments.path, writes=[target]),))
 
     async def run(self, arguments: F, context: Context) -> Result:
         def change() -> Result:

@@ -1,14 +1,18 @@
 """git_push."""
 
+import contextlib
 from dataclasses import dataclass
 
 from pydantic import Field
 
 from sayso.domain.errors import suggest
+from sayso.domain.modes import Effect
 from sayso.domain.shapes import Shape, Words, quoted
 from sayso.domain.values import shorten
 from sayso.domain.verdicts import Policy, Preview
-from sayso.tools.base import BuiltIn, Context, Result, ToolFailed
+from sayso.policy import parts
+from sayso.policy.parts import Touches, words_of
+from sayso.tools.base import BuiltIn, Context, Result, Sight, ToolFailed
 from sayso.tools.repository import Git, advice, without_logins
 
 _PUSH_SECONDS = 600
@@ -35,7 +39,7 @@ class Push:
     force: bool
 
     @classmethod
-    async def plan(cls, arguments: PushArguments, context: Context) -> "Push":
+    async def plan(cls, arguments: PushArguments, context: Sight) -> "Push":
         git = Git(context.workspace.resolve("."), context.environment.variables)
         listed = await git.run("remote")
         if listed.code:
@@ -110,12 +114,27 @@ async def _usual_remote(git: Git, branch: str, remotes: list[str]) -> str:
     return remotes[0] if len(remotes) == 1 else "origin"
 
 
+async def push_commands(arguments: PushArguments, context: Sight) -> tuple[parts.Words, ...]:
+    """The ways in which this push would be written as a command."""
+    remote, branch = arguments.remote or "origin", arguments.branch
+    with contextlib.suppress(ToolFailed):  # the preview says what is wrong
+        push = await Push.plan(arguments, context)
+        remote, branch = push.remote, push.branch
+    options = [["--force"], ["--force-with-lease"]] if arguments.force else [[]]
+    places = [[], [remote], *([[remote, branch]] if branch else [])]
+    return tuple(words_of("git", "push", *option, *place) for option in options for place in places)
+
+
 class GitPush(BuiltIn[PushArguments]):
     name = "git_push"
     description = "Push a branch's commits with the user's credentials, and set its upstream."
     shape = PushArguments
     policy = Policy.ASK
+    effect = Effect.REMOTE
     needs_project = True
+
+    async def touches(self, arguments: PushArguments, context: Sight) -> Touches:
+        return Touches(stands_for=await push_commands(arguments, context))
 
     async def preview(self, arguments: PushArguments, context: Context) -> Preview:
         return Preview(await (await Push.plan(arguments, context)).facts())

@@ -8,11 +8,13 @@ from urllib.parse import urlsplit
 import httpx2
 from pydantic import Field
 
+from sayso.domain.modes import Effect
 from sayso.domain.shapes import Shape, Text, Words
 from sayso.domain.values import JsonObject, shorten
-from sayso.domain.verdicts import Policy, Preview, Touches
-from sayso.tools.base import BuiltIn, Context, Result, ToolFailed
-from sayso.tools.git import GitPush, Push, PushArguments
+from sayso.domain.verdicts import Policy, Preview
+from sayso.policy.parts import Touches, words_of
+from sayso.tools.base import BuiltIn, Context, Result, Sight, ToolFailed
+from sayso.tools.git import GitPush, Push, PushArguments, push_commands
 from sayso.tools.process import run_process
 from sayso.tools.repository import without_logins
 from sayso.tools.shell import without_own_secrets
@@ -51,7 +53,7 @@ class _Target:
         return Preview(facts)
 
     @classmethod
-    async def find(cls, arguments: PullArguments, context: Context) -> "_Target":
+    async def find(cls, arguments: PullArguments, context: Sight) -> "_Target":
         push = await Push.plan(PushArguments(branch=arguments.branch), context)
         address = await push.git.ask("config", "--get", f"remote.{push.remote}.url") or ""
         api = context.config.github.api_url or context.environment.get("GITHUB_API_URL")
@@ -67,11 +69,20 @@ class OpenPullRequest(BuiltIn[PullArguments]):
     description = "Open a pull request on GitHub. Pushes the branch if needed, and commits nothing."
     shape = PullArguments
     policy = Policy.ASK
+    effect = Effect.REMOTE
     needs_project = True
 
-    async def touches(self, arguments: PullArguments, context: Context) -> Touches:
-        target = await _Target.find(arguments, context)
-        return Touches(acts_as=((GitPush.name, GitPush.policy),) if target.needs_push else ())
+    async def touches(self, arguments: PullArguments, context: Sight) -> Touches:
+        base = ["--base", arguments.base] if arguments.base else []
+        command = words_of("gh", "pr", "create", "--title", arguments.title, *base)
+        try:
+            needs_push = (await _Target.find(arguments, context)).needs_push
+        except ToolFailed:  # then it cannot run either, and says why
+            needs_push = False
+        if not needs_push:
+            return Touches(stands_for=(command,))
+        pushes = await push_commands(PushArguments(branch=arguments.branch), context)
+        return Touches(stands_for=(command, *pushes), acts_as=((GitPush.name, GitPush.policy),))
 
     async def preview(self, arguments: PullArguments, context: Context) -> Preview:
         return await (await _Target.find(arguments, context)).preview(arguments.base)

@@ -15,7 +15,7 @@ async def files_under(
     folder: Path, workspace: Workspace, variables: Mapping[str, str]
 ) -> list[str]:
     """Sorted paths from `folder`. Links to files are listed, and links to folders not followed."""
-    names = await _ask_git(Git(folder, variables), workspace.root)
+    names = await _ask_git(Git(folder, variables), workspace.root_of(folder) or folder)
     files, repositories = await asyncio.to_thread(_sift, folder, names, workspace)
     for name in repositories:
         inner = await files_under(folder / name, workspace, variables)

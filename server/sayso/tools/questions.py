@@ -4,6 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from sayso.domain.modes import Effect
 from sayso.domain.questions import Ask
 from sayso.domain.shapes import Shape, Words
 from sayso.domain.verdicts import Policy
@@ -24,6 +25,7 @@ class AskUser(BuiltIn[QuestionArguments]):
     )
     shape = QuestionArguments
     policy = Policy.AUTO
+    effect = Effect.NONE
     repeatable = True
 
     async def run(self, arguments: QuestionArguments, context: Context) -> Result | Ask:

@@ -70,13 +70,7 @@ class Git:
         return outcome.output.strip() if outcome.code == 0 else None
 
     async def obeys(self, file: Path) -> bool:
-        """Whether git takes settings or hooks from this file, under whatever name."""
-        for folder in file.parents:
-            if (folder / "HEAD").is_file() and (
-                (folder / "objects").is_dir() or (folder / "commondir").is_file()
-            ):
-                return True
-
+        """Whether git's config names this file, as more config or as a hook."""
         named = r"^(core\.hookspath|include(if\..*)?\.path)$"
         found = await self.ask(
             "config", "-z", "--show-origin", "--type=path", "--get-regexp", named

@@ -1,6 +1,7 @@
 """list_files and grep."""
 
 import asyncio
+import os
 import re
 import threading
 import time
@@ -14,10 +15,14 @@ from pathspec import GitIgnoreSpec
 from pydantic import Field
 
 from sayso.domain import limits
+from sayso.domain.modes import Effect
 from sayso.domain.shapes import Shape, Text, quoted
 from sayso.domain.values import counted, shorten
-from sayso.domain.verdicts import Policy, Touches
-from sayso.tools.base import BuiltIn, Context, Result, ToolFailed
+from sayso.domain.verdicts import Policy
+from sayso.policy.parts import Part, Target, Touches
+from sayso.policy.rules import Kind, Rule
+from sayso.policy.ruleset import Rules
+from sayso.tools.base import BuiltIn, Context, Result, Sight, ToolFailed
 from sayso.tools.listing import files_under
 from sayso.tools.text import decode, lines_of, read_bytes
 from sayso.tools.threads import until_cancelled
@@ -45,12 +50,13 @@ L = TypeVar("L", bound=ListArguments)
 
 class _Finder(BuiltIn[L]):
     policy = Policy.AUTO
+    effect = Effect.READ
     needs_project = True
     repeatable = True
+    hidden_by: tuple[Policy, ...] = (Policy.DENY,)
 
-    async def touches(self, arguments: L, context: Context) -> Touches:
-        context.workspace.resolve(arguments.path)
-        return Touches()
+    async def touches(self, arguments: L, context: Sight) -> Touches:
+        return Touches((Part(arguments.path, reads=[context.workspace.located(arguments.path)]),))
 
     async def find(self, arguments: L, context: Context) -> tuple[str, list[str]]:
         """A prefix from the project's root, and the chosen files under it."""
@@ -65,7 +71,22 @@ class _Finder(BuiltIn[L]):
         names = await files_under(start, workspace, context.environment.variables)
         if arguments.glob:
             names = await asyncio.to_thread(_matching, arguments.glob, prefix, names)
+        if context.rules.of(Kind.READ, restricting=True):
+            names = await asyncio.to_thread(self._readable, start, names, context.rules)
         return prefix, names
+
+    def _readable(self, folder: Path, names: list[str], rules: Rules) -> list[str]:
+        """An ask rule on the folder itself has been answered. One on a file in it has not."""
+
+        def limits_on(path: str) -> set[Rule]:
+            return set(rules.for_path(Kind.READ, Target(path, path), restricting=True))
+
+        answered = {rule for rule in limits_on(str(folder)) if rule.policy is Policy.ASK}
+        return [
+            name
+            for name in names
+            if not any(r.policy in self.hidden_by for r in limits_on(f"{folder}/{name}") - answered)
+        ]
 
 
 def _matching(glob: str, prefix: str, names: list[str]) -> list[str]:
@@ -133,6 +154,7 @@ class Grep(_Finder[GrepArguments]):
     name = "grep"
     description = "Find lines that match a regular expression, leaving out what git ignores."
     shape = GrepArguments
+    hidden_by = (Policy.DENY, Policy.ASK)
 
     async def run(self, arguments: GrepArguments, context: Context) -> Result:
         pattern = _compile(arguments.pattern)
@@ -182,7 +204,7 @@ class _Search:
 
     def _lines_in(self, path: str) -> Iterator[str]:
         try:
-            text = decode(read_bytes(f"{self._root}/{path}")).text.replace("\r\n", "\n")
+            text = decode(read_bytes(os.path.join(self._root, path))).text.replace("\r\n", "\n")
         except (OSError, ToolFailed):
             return  # a link, a binary or an unreadable file
         if self._can_skim and not self._matches(text):

@@ -1,14 +1,19 @@
 """bash."""
 
+import asyncio
+import os
 from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 
 from pydantic import Field
 
 from sayso.domain import limits
+from sayso.domain.modes import Effect
 from sayso.domain.shapes import Shape, Words, quoted
-from sayso.domain.verdicts import Policy, Preview, Touches
-from sayso.tools.base import BuiltIn, Context, Result, ToolFailed
+from sayso.domain.verdicts import Policy, Preview
+from sayso.policy.parts import Touches
+from sayso.policy.shell.line import analyse
+from sayso.tools.base import BuiltIn, Context, Result, Sight, ToolFailed
 from sayso.tools.output import Capture
 from sayso.tools.process import run_process
 
@@ -57,18 +62,23 @@ class Bash(BuiltIn[BashArguments]):
     )
     shape = BashArguments
     policy = Policy.ASK
+    effect = Effect.SHELL
     needs_project = True
 
-    async def touches(self, arguments: BashArguments, context: Context) -> Touches:
+    async def touches(self, arguments: BashArguments, context: Sight) -> Touches:
         if len(arguments.command.encode()) > _COMMAND_BYTES:
             raise ToolFailed("The command is over 100 KB.", "write it to a file, and run that")
-        if not context.workspace.resolve(arguments.cwd).is_dir():
+        if not (folder := context.workspace.resolve(arguments.cwd)).is_dir():
             raise ToolFailed(f"cwd {quoted(arguments.cwd)} is not a folder.")
-        return Touches()
+        return await asyncio.to_thread(analyse, arguments.command, str(folder), context.workspace)
 
     async def preview(self, arguments: BashArguments, context: Context) -> Preview:
-        folder = str(context.workspace.resolve(arguments.cwd))
-        return Preview({"Folder": folder, "Sandbox": "None. It runs with the server's rights."})
+        workspace = context.workspace
+        folder = str(workspace.resolve(arguments.cwd))
+        is_plain = folder == os.path.normpath(workspace.written(arguments.cwd))
+        facts = {"Folder": folder, "Sandbox": "None. It runs with the server's rights."}
+        # The arguments say where it runs, unless a link leads elsewhere.
+        return Preview(facts, basis=str(workspace.root) if is_plain else f"link to {folder}")
 
     async def run(self, arguments: BashArguments, context: Context) -> Result:
         output = Capture(limits.BLOB_CHARS - 500, context.print)

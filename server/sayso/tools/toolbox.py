@@ -1,8 +1,10 @@
 """The tools that this server has."""
 
 import threading
+from dataclasses import dataclass
 from typing import Any
 
+from sayso.policy.decide import Subject
 from sayso.tools.artifacts import CreateArtifact, UpdateArtifact
 from sayso.tools.base import Tool, ToolFailed
 from sayso.tools.blobs import ReadBlob
@@ -10,6 +12,8 @@ from sayso.tools.files import EditFile, ReadFile, WriteFile
 from sayso.tools.git import GitPush
 from sayso.tools.github import OpenPullRequest
 from sayso.tools.mcp.servers import McpServers
+from sayso.tools.mcp.tool import unlisted_subject
+from sayso.tools.plans import ExitPlan
 from sayso.tools.questions import AskUser
 from sayso.tools.search import Grep, ListFiles
 from sayso.tools.shell import Bash
@@ -26,6 +30,7 @@ def built_in_tools() -> dict[str, Tool[Any]]:
         WebFetch(),
         ReadBlob(),
         AskUser(),
+        ExitPlan(),
         ReadFile(),
         WriteFile(writing),
         EditFile(writing),
@@ -38,25 +43,41 @@ def built_in_tools() -> dict[str, Tool[Any]]:
     return {tool.name: tool for tool in tools}
 
 
+@dataclass(frozen=True)
 class Toolbox:
-    def __init__(self, built_in: dict[str, Tool[Any]], mcp: McpServers) -> None:
-        self._built_in = built_in
-        self._mcp = mcp
+    """The tools of one conversation."""
 
-    def available(self, *, in_project: bool) -> list[Tool[Any]]:
-        usable = [tool for tool in self._built_in.values() if in_project or not tool.needs_project]
-        return [*usable, *self._mcp.tools()]
+    built_in: dict[str, Tool[Any]]
+    servers: tuple[McpServers, ...]
+    in_project: bool = False
+
+    def available(self) -> list[Tool[Any]]:
+        usable = [t for t in self.built_in.values() if self.in_project or not t.needs_project]
+        return [*usable, *(tool for group in self.servers for tool in group.tools())]
 
     async def settle(self) -> None:
         """Give servers that have only just started a moment, so that a run gets their tools."""
-        await self._mcp.settle(_SETTLE_SECONDS)
+        for group in self.servers:
+            await group.settle(_SETTLE_SECONDS)
 
-    async def find(self, name: str, *, in_project: bool) -> Tool[Any] | None:
-        tool = self._built_in.get(name) or await self._mcp.find(name)
-        if tool and tool.needs_project and not in_project:
+    def known(self, name: str) -> Tool[Any] | None:
+        """Without asking any server."""
+        if name in self.built_in and self.built_in[name].needs_project and not self.in_project:
             raise ToolFailed(f"`{name}` works only in a conversation that has a project.")
-        return tool
+        return self.built_in.get(name) or next(
+            (t for t in self.available() if t.name == name), None
+        )
+
+    async def find(self, name: str) -> Tool[Any] | None:
+        for group in () if name in self.built_in else self.servers:
+            if tool := await group.find(name):
+                return tool
+        return self.known(name)
+
+    def unlisted(self, name: str) -> Subject:
+        policies = (group.configured_policy(name) for group in self.servers)
+        return unlisted_subject(name, next(filter(None, policies), None))
 
     def may_repeat(self, name: str) -> bool:
-        tool = self._built_in.get(name)
-        return tool.repeatable if tool else self._mcp.is_idempotent(name)
+        tool = self.built_in.get(name)
+        return tool.repeatable if tool else any(group.is_idempotent(name) for group in self.servers)

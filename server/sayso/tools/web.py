@@ -6,8 +6,9 @@ import re
 import ssl
 import sys
 import tempfile
-from collections.abc import AsyncIterator
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -16,11 +17,15 @@ from pydantic import AfterValidator, Field
 from w3lib.encoding import html_to_unicode
 
 from sayso.domain import limits
+from sayso.domain.modes import Effect
 from sayso.domain.shapes import Shape, mistake, quoted
 from sayso.domain.values import shorten, storable
 from sayso.domain.verdicts import Policy
+from sayso.policy.decide import decide
+from sayso.policy.parts import Part, Touches
+from sayso.policy.rules import plain_host
 from sayso.tools.addresses import checked_addresses
-from sayso.tools.base import BuiltIn, Context, Result, ToolFailed
+from sayso.tools.base import BuiltIn, Context, Result, Sight, ToolFailed
 from sayso.tools.process import run_process
 from sayso.tools.shell import without_own_secrets
 
@@ -70,12 +75,30 @@ class WebFetch(BuiltIn[FetchArguments]):
     description = "Fetch a web page as Markdown, or a text file as it is. It runs no JavaScript."
     shape = FetchArguments
     policy = Policy.AUTO
+    effect = Effect.FETCH
+
+    async def touches(self, arguments: FetchArguments, context: Sight) -> Touches:
+        return _touching(httpx2.URL(arguments.url))
+
+    def _check_redirect(self, url: httpx2.URL, context: Sight) -> None:
+        verdict = decide(replace(self.subject, touches=_touching(url)), context.rules)
+        if verdict.policy is not Policy.AUTO:
+            help = (
+                "fetch that address itself, which asks the user"
+                if verdict.policy is Policy.ASK
+                else None
+            )
+            raise ToolFailed(
+                f"The page redirects to {url}, which was not followed. {verdict.reason}", help
+            )
 
     async def run(self, arguments: FetchArguments, context: Context) -> Result:
         try:
             async with asyncio.timeout(_SECONDS):
                 page = await _fetch(
-                    httpx2.URL(arguments.url), context.config.web_fetch.allow_private
+                    httpx2.URL(arguments.url),
+                    context.config.web_fetch.allow_private,
+                    partial(self._check_redirect, context=context),
                 )
             text = await _readable(page, context)
         except TimeoutError:
@@ -92,7 +115,12 @@ class WebFetch(BuiltIn[FetchArguments]):
         return Result(f"{source}\n{text}", most_chars=arguments.max_chars + len(source) + 1)
 
 
-async def _fetch(url: httpx2.URL, listed: list[str]) -> _Page:
+def _touching(url: httpx2.URL) -> Touches:
+    return Touches((Part(str(url), hosts=[plain_host(url.raw_host.decode())]),))
+
+
+async def _fetch(url: httpx2.URL, listed: list[str], check: Callable[[httpx2.URL], None]) -> _Page:
+    first = url.host
     for _ in range(_MOST_REDIRECTS + 1):
         async with _get(url, listed) as response:
             if not response.has_redirect_location:
@@ -100,6 +128,8 @@ async def _fetch(url: httpx2.URL, listed: list[str]) -> _Page:
             url = url.join(response.headers["location"])
         if flaw := _flaw_in(str(url)):
             raise ToolFailed(f"The page redirects to {quoted(str(url))}, which {flaw}.")
+        if url.host != first:
+            check(url)
     raise ToolFailed(f"The page redirects more than {_MOST_REDIRECTS} times.")
 
 

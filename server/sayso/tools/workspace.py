@@ -1,34 +1,72 @@
 """Keeps file tools inside a project, and out of Sayso's own folders."""
 
 import os
+import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from fnmatch import fnmatch
+from functools import cached_property, partial
+from glob import iglob
+from itertools import islice
 from pathlib import Path, PurePosixPath
 
 from sayso.config.environment import Environment
 from sayso.domain.errors import Forbidden, NotFound
 from sayso.domain.shapes import quoted
+from sayso.policy.parts import Target
+
+_MOST_MATCHES = 2_000
+_MOST_FILES = 20_000
+_SKIPPED = {".git", "node_modules", ".venv", "__pycache__"}
+_IN_GIT = "This file is protected, because git takes settings or hooks from its folder."
+
+
+def _is_in_git_folder(real: str) -> bool:
+    """Whatever that folder is called."""
+    while (real := os.path.dirname(real)) != "/":
+        if os.path.isfile(f"{real}/HEAD") and any(
+            os.path.exists(f"{real}/{n}") for n in ("objects", "commondir")
+        ):
+            return True
+    return False
+
+
+def _files_in(folder: str, names: list[str]) -> Iterator[str]:
+    seen = 0
+    for parent, folders, files in os.walk(folder):
+        folders[:] = [name for name in folders if name not in _SKIPPED]
+        yield from (f"{parent}/{file}" for file in files if any(fnmatch(file, n) for n in names))
+        if (seen := seen + len(files)) > _MOST_FILES:
+            return
 
 
 @dataclass(frozen=True)
 class Workspace:
     root: Path
     off_limits: tuple[Path, ...]
+    home: str
+    additional: tuple[Path, ...] = ()
 
     @classmethod
-    def at(cls, root: Path, environment: Environment) -> "Workspace":
+    def at(
+        cls, root: Path, environment: Environment, additional: Iterable[str] = ()
+    ) -> "Workspace":
         own = environment.own_paths()
         if root.parent == environment.clones_dir:
             # A clone lives in the data folder, and its root already shuts out the rest of that.
-            own = tuple(path for path in own if not root.is_relative_to(path))
-        return cls(root, own)
+            beside = (*root.parent.glob("*"), *environment.data_dir.glob("*"))
+            own = tuple(path for path in (*own, *beside) if not root.is_relative_to(path))
+        return cls(root, own, environment.home, tuple(map(Path, additional)))
+
+    def written(self, path: str) -> str:
+        return os.path.join(self.root, re.sub(r"^~(?=/|$)", lambda _: self.home, path))
 
     def resolve(self, path: str) -> Path:
         """The real file that `path` stands for, with every link followed."""
         if not self.root.is_dir():
             raise NotFound(f"The project's folder {self.root} no longer exists.")
-        real = os.path.realpath(self.root / os.path.expanduser(path))
-        if not Path(real).is_relative_to(self.root):
+        real = os.path.realpath(self.written(path))
+        if self.root_of(Path(real)) is None:
             raise Forbidden(f"{quoted(path)} is outside the project.", f"stay within {self.root}")
         # At a loop of links realpath gives up, and what it returns may still hold a link.
         if os.path.realpath(real) != real or os.path.islink(real):
@@ -37,13 +75,36 @@ class Workspace:
             raise Forbidden(f"{quoted(path)} is part of Sayso's own data, config or code.")
         return Path(real)
 
-    def spellings(self, path: str) -> tuple[PurePosixPath, ...]:
-        """The path from the project's root, both as it resolves and as it was written."""
-        both = (self.resolve(path), Path(os.path.normpath(self.root / path)))
-        return tuple(self.relative(each) for each in both if each.is_relative_to(self.root))
+    def root_of(self, real: Path) -> Path | None:
+        return next((r for r in (self.root, *self.additional) if real.is_relative_to(r)), None)
+
+    def located(self, path: str) -> Target:
+        """For a file tool, which may not leave the project."""
+        self.resolve(path)
+        return self.target(self.written(path))
+
+    def target(self, path: str, descends: list[str] | None = None) -> Target:
+        real = os.path.realpath(path)
+        is_folder = os.path.isdir(real)
+        contents = partial(_files_in, real, descends) if descends and is_folder else None
+        guarded = _IN_GIT if _is_in_git_folder(real) else None
+        plain = "/" + os.path.normpath(path).lstrip("/")
+        return Target(plain, real, is_folder, guarded, self.hides(real), contents)
+
+    def matches(self, folder: str, glob: str) -> list[str] | None:
+        # Python knows neither [^a] nor [[:alpha:]], and a glob over many levels may take long.
+        if "[^" in glob or "[:" in glob or sum("*" in name for name in glob.split("/")) > 3:
+            return None
+        found = list(islice(iglob(glob, root_dir=folder), _MOST_MATCHES + 1))
+        return (
+            None if len(found) > _MOST_MATCHES else [os.path.join(folder, name) for name in found]
+        )
 
     def relative(self, path: Path) -> PurePosixPath:
-        return PurePosixPath(path.relative_to(self.root))
+        """From the project's root, or whole if it is in an additional folder."""
+        return PurePosixPath(
+            path.relative_to(self.root) if path.is_relative_to(self.root) else path
+        )
 
     def hides(self, real: str) -> bool:
         return f"{real}/".casefold().startswith(self._hidden)

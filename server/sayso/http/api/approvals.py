@@ -28,7 +28,7 @@ async def get_approval(request: Visit, id: FromPath[str]) -> Approval:
 
 @post("/{id:str}", status_code=200, summary="Allow or decline a card")
 async def answer_approval(request: Visit, id: FromPath[str], data: JSONBody[Answer]) -> Approval:
-    approval = await request.runtime.approvals.answer(id, data.approved, data.note, request.actor)
+    approval = await request.runtime.approvals.answer(id, data.given(), request.actor)
     return Approval.model_validate(approval)
 
 

@@ -1,37 +1,40 @@
 """/api/audit"""
 
-from datetime import UTC, datetime
-
 from litestar import Router, get
 from litestar.params import FromQuery
 
-from sayso.domain.errors import Invalid
-from sayso.domain.shapes import quoted
-from sayso.http.api.paging import Paging
-from sayso.http.api.replies import AuditEntry, Listing, listing
+from sayso.audit.log import Record, Search, moment_of
+from sayso.domain.statuses import CallStatus, Decision
+from sayso.http.api.paging import Paging, status_of
+from sayso.http.api.replies import Listing
 from sayso.http.request import Visit
 
-
-def _moment(text: str) -> datetime:
-    try:
-        moment = datetime.fromisoformat(text)
-        return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
-    except (ValueError, OverflowError):
-        help = "write it like 2026-12-01 or 2026-12-01T09:30:00Z, and a + as %2B"
-        raise Invalid(f"since: {quoted(text)} is not a time", help) from None
+Filter = FromQuery[str | None]
 
 
 @get(summary="List decisions, oldest first")
 async def list_audit(
     request: Visit,
     window: Paging,
-    conversation_id: FromQuery[str | None] = None,
-    tool: FromQuery[str | None] = None,
-    since: FromQuery[str | None] = None,
-) -> Listing[AuditEntry]:
-    start = _moment(since) if since else None
-    page = await request.runtime.audit.search(window, conversation_id, tool, start)
-    return listing(AuditEntry, page)
+    conversation_id: Filter = None,
+    project_id: Filter = None,
+    run_id: Filter = None,
+    tool: Filter = None,
+    actor: Filter = None,
+    decision: Filter = None,
+    outcome: Filter = None,
+    since: Filter = None,
+    until: Filter = None,
+) -> Listing[Record]:
+    search = Search(
+        *(conversation_id, project_id, run_id, tool, actor),
+        decision=status_of(Decision, decision),
+        outcome=status_of(CallStatus, outcome),
+        since=moment_of(since),
+        until=moment_of(until),
+    )
+    page = await request.runtime.audit.page(search, window)
+    return Listing(items=page.items, next=page.next)
 
 
 router = Router("/audit", route_handlers=[list_audit], tags=["Audit"])

@@ -1,13 +1,23 @@
 """What clients send."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, ModelWrapValidatorHandler, ValidationError, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    ModelWrapValidatorHandler,
+    ValidationError,
+    model_validator,
+)
 
 from sayso.domain import limits
-from sayso.domain.settings import Settings
+from sayso.domain.settings import Permissions, Settings, to_policy
 from sayso.domain.shapes import Shape, Text, Words
+from sayso.domain.statuses import Scope
+from sayso.domain.values import JsonObject
+from sayso.domain.verdicts import Policy
 from sayso.http.request import invalid
+from sayso.runs.approvals import Given
 from sayso.runs.conversations import Edits
 
 Name = Annotated[Words, Field(max_length=limits.NAME_CHARS)]
@@ -54,11 +64,53 @@ class NewMessage(Body):
     text: Words = Field(max_length=limits.MESSAGE_CHARS)
 
 
+ScopeName = Literal["conversation", "project", "everywhere"]
+
+
+class Remember(Shape):
+    rule: Text | Annotated[list[Text], Field(min_length=1, max_length=50)]
+    scope: ScopeName
+
+
 class Answer(Body):
     approved: bool
     note: Annotated[Text, Field(max_length=limits.NOTE_CHARS)] | None = Field(
         default=None, description="Passed on to the model."
     )
+    arguments: JsonObject | None = Field(default=None, description="Replace the call's own, whole.")
+    remember: Remember | None = Field(default=None, description="Allow rules; deny if declined.")
+
+    def given(self) -> Given:
+        if self.remember is None:
+            return Given(self.approved, self.note, self.arguments)
+        rule = self.remember.rule
+        rules = (rule,) if isinstance(rule, str) else tuple(rule)
+        return Given(self.approved, self.note, self.arguments, rules, Scope(self.remember.scope))
+
+
+class CallToCheck(Body):
+    tool: Name
+    arguments: JsonObject = Field(default_factory=dict)
+
+
+class TrustChange(Body):
+    trusted: bool
+    digest: Name | None = Field(default=None, description="Of the files as you saw them.")
+
+
+class RuleToSave(Body):
+    rule: Text
+    policy: Annotated[Policy, BeforeValidator(to_policy)] = Policy.AUTO
+    scope: ScopeName
+    conversation_id: Name | None = None
+    project_id: Name | None = None
+
+
+class Proposal(Body):
+    permissions: Permissions = Field(default_factory=Permissions)
+    settings_file: Text | None = Field(default=None, description="The text of a settings file.")
+    conversation_id: Name | None = None
+    project_id: Name | None = None
 
 
 class QuestionAnswer(Body):

@@ -7,11 +7,10 @@ from litestar.params import FromPath, FromQuery, HeaderParameter, JSONBody
 from litestar.response import ServerSentEvent
 
 from sayso.domain import limits
-from sayso.domain.settings import Settings
 from sayso.http.api import events
-from sayso.http.api.bodies import ConversationChanges, NewConversation, NewMessage
+from sayso.http.api.bodies import CallToCheck, ConversationChanges, NewConversation, NewMessage
 from sayso.http.api.paging import Paging
-from sayso.http.api.replies import Conversation, Listing, Message, Run, ToolPolicy, listing
+from sayso.http.api.replies import Conversation, Listing, Message, Run, ToolPolicy, Verdict, listing
 from sayso.http.request import Visit
 from sayso.http.streams import event_stream
 from sayso.store import tables
@@ -91,11 +90,18 @@ async def list_runs(request: Visit, id: FromPath[str], window: Paging) -> Listin
 
 @get("/{id:str}/tools", summary="List each tool's policy for the next run")
 async def list_tools(request: Visit, id: FromPath[str]) -> Listing[ToolPolicy]:
-    row = await request.runtime.conversations.get(id)
-    settings = Settings.model_validate(row.settings)
-    gate = request.runtime.gate
-    verdicts = gate.survey(settings, gate.toolbox.available(in_project=row.project_id is not None))
+    scene = await request.runtime.rulebook.of_conversation(id)
+    verdicts = scene.survey(scene.toolbox.available())
     return Listing(items=[ToolPolicy(name=t.name, **vars(v)) for t, v in verdicts], next=None)
+
+
+@post("/{id:str}/check", status_code=200, summary="Give the verdict on a call, and run nothing")
+async def check_call(request: Visit, id: FromPath[str], data: JSONBody[CallToCheck]) -> Verdict:
+    scene = await request.runtime.rulebook.of_conversation(id)
+    verdict, proposals = await scene.check(data.tool, data.arguments)
+    return Verdict.model_validate(
+        vars(verdict) | {"proposals": proposals, "mode": scene.rules.mode}
+    )
 
 
 @get(
@@ -114,7 +120,7 @@ router = Router(
     route_handlers=[
         *(create_conversation, list_conversations, get_conversation),
         *(patch_conversation, delete_conversation, send_message),
-        *(list_messages, list_runs, list_tools, stream_events),
+        *(list_messages, list_runs, list_tools, check_call, stream_events),
     ],
     tags=["Conversations"],
 )

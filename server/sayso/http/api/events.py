@@ -46,13 +46,15 @@ def _subject(stored: Stored, status: str) -> JsonObject:
             unset: JsonObject = {"result": None, "blob_id": None, "image_ids": []}
             return now if CallStatus(status).ended else now | unset
         case tables.Approval() as approval:
-            return _card(replies.Approval.model_validate(approval), status, "note")
+            return _card(
+                replies.Approval.model_validate(approval), status, "note", "edited_arguments"
+            )
         case tables.Question() as question:
             return _card(replies.Question.model_validate(question), status, "answer")
         case tables.Conversation() as conversation:
             return {"id": conversation.id}
 
 
-def _card(card: replies.Reply, status: str, said: str) -> JsonObject:
-    later = (said, "answered_by", "answered_at") if status == ApprovalStatus.PENDING else ()
+def _card(card: replies.Reply, status: str, *said: str) -> JsonObject:
+    later = (*said, "answered_by", "answered_at") if status == ApprovalStatus.PENDING else ()
     return card.model_dump(mode="json") | {"status": status} | dict.fromkeys(later)

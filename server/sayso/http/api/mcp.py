@@ -34,7 +34,7 @@ class McpServers(Reply):
 
 
 async def describe_servers(runtime: Runtime) -> list[McpServer]:
-    servers = []
+    servers, scene = [], await runtime.rulebook.scene(None, Settings())
     for report in await runtime.mcp.reports():
         tools = [
             McpTool(
@@ -45,7 +45,7 @@ async def describe_servers(runtime: Runtime) -> list[McpServer]:
                 change=tool.change,
                 **vars(verdict),
             )
-            for tool, verdict in runtime.gate.survey(Settings(), report.tools)
+            for tool, verdict in scene.survey(report.tools)
         ]
         servers.append(McpServer.model_validate(vars(report) | {"tools": tools}))
     return servers
@@ -53,7 +53,7 @@ async def describe_servers(runtime: Runtime) -> list[McpServer]:
 
 @get("/servers", summary="List MCP servers, with their state and their tools' default policies")
 async def list_mcp_servers(request: Visit) -> McpServers:
-    servers, error = await describe_servers(request.runtime), request.runtime.mcp.config.error
+    servers, error = await describe_servers(request.runtime), request.runtime.mcp_config.error
     return McpServers(items=servers, next=None, config_error=str(error) if error else None)
 
 

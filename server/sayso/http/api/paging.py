@@ -24,5 +24,5 @@ async def window(
 
 def status_of(statuses: type[S], word: str | None) -> S | None:
     if word and word not in list(statuses):
-        raise Invalid(f"{quoted(word)} is not a card's status", suggest(word, statuses))
+        raise Invalid(f"{quoted(word)} is not a value of this filter", suggest(word, statuses))
     return statuses(word) if word else None

@@ -4,11 +4,12 @@ from litestar import Router, delete, get, post
 from litestar.params import FromPath, JSONBody
 
 from sayso.domain.errors import Invalid
-from sayso.http.api.bodies import NewProject
+from sayso.http.api.bodies import NewProject, TrustChange
 from sayso.http.api.paging import Paging
 from sayso.http.api.replies import Listing, Project, listing
 from sayso.http.request import Visit
 from sayso.projects.projects import Projects
+from sayso.projects.trust import TrustReport
 from sayso.store import tables
 
 
@@ -38,10 +39,29 @@ async def get_project(request: Visit, id: FromPath[str]) -> Project:
 @delete("/{id:str}", summary="Forget a project, and leave its files")
 async def delete_project(request: Visit, id: FromPath[str]) -> None:
     await request.runtime.projects.remove(id)
+    request.runtime.trust.forget(id)
+
+
+@get("/{id:str}/trust", summary="Show what a project's files ask for")
+async def get_trust(request: Visit, id: FromPath[str]) -> TrustReport:
+    return await request.runtime.trust.report(await request.runtime.projects.get(id))
+
+
+@post("/{id:str}/trust", status_code=200, summary="Trust that exact content, or end the trust")
+async def set_trust(request: Visit, id: FromPath[str], data: JSONBody[TrustChange]) -> TrustReport:
+    trust = request.runtime.trust
+    return await trust.report(await trust.change(id, data.trusted, data.digest, request.actor))
 
 
 router = Router(
     "/projects",
-    route_handlers=[create_project, list_projects, get_project, delete_project],
+    route_handlers=[
+        create_project,
+        list_projects,
+        get_project,
+        delete_project,
+        get_trust,
+        set_trust,
+    ],
     tags=["Projects"],
 )

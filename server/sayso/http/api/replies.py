@@ -5,11 +5,11 @@ from typing import Generic, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from sayso.domain.modes import Mode
 from sayso.domain.statuses import (
     ApprovalStatus,
     CallStatus,
     ConversationStatus,
-    Decision,
     Ending,
     QuestionStatus,
     Role,
@@ -78,12 +78,31 @@ class ToolPolicy(Reply):
     source: str
 
 
+class PartVerdict(Reply):
+    text: str
+    policy: Policy
+    reason: str
+    source: str
+    rule: str | None
+
+
+class Verdict(Reply):
+    policy: Policy
+    reason: str
+    source: str
+    rule: str | None
+    mode: Mode
+    parts: list[PartVerdict]
+    proposals: list[str] = Field(description="Allow rules for the parts that ask.")
+
+
 class Call(Reply):
     id: str
     run_id: str
     tool_use_id: str = Field(description="The id in the model's `tool_use` block.")
     tool: str
     arguments: JsonObject
+    edited: bool = Field(description="A person changed the model's arguments to these.")
     status: CallStatus
     result: str | None
     blob_id: str | None = Field(description="The whole result, if `result` is only a part of it.")
@@ -105,6 +124,9 @@ class Approval(Reply):
     status: ApprovalStatus
     reason: str
     preview: Preview | None
+    parts: list[PartVerdict]
+    proposals: list[str] = Field(description="Rules that `remember` could save.")
+    edited_arguments: JsonObject | None
     note: str | None
     answered_by: str | None
     answered_at: datetime | None
@@ -173,17 +195,3 @@ class Run(Reply):
             "tool_calls": [each.call for each in view.calls],
         }
         return cls.model_validate(view.run.model_dump() | parts)
-
-
-class AuditEntry(Reply):
-    id: int
-    at: datetime
-    conversation_id: str
-    run_id: str | None
-    call_id: str | None
-    tool: str | None
-    arguments: JsonObject
-    decision: Decision
-    reason: str
-    source: str | None = Field(description="The file or setting that decided.")
-    actor: str | None = Field(description="Who decided, if a person did.")

@@ -74,7 +74,7 @@ async def answer(request: Visit, id: FromPath[str]) -> str:
     form = await request.fields()
     approved = {"allow": True, "decline": False}.get(form.get("answer", ""))
     given = checked(Answer, approved=approved, note=form.get("note"))
-    await request.runtime.approvals.answer(id, given.approved, given.note, request.actor)
+    await request.runtime.approvals.answer(id, given.given(), request.actor)
     return ""
 
 

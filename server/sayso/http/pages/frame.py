@@ -15,8 +15,8 @@ async def framed(request: Visit, template: str, **values: object) -> str:
     runtime = request.runtime
     frame = {
         "conversations": await runtime.conversations.recent(SIDEBAR_CONVERSATIONS),
-        "config_error": runtime.config.error,
-        "mcp_error": runtime.mcp.config.error,
+        "config_error": next(iter(runtime.rulebook.scopes.errors.values()), None),
+        "mcp_error": runtime.mcp_config.error,
         "models": runtime.models,
     }
     return await asyncio.to_thread(request.templates.page, template, **frame, **values)

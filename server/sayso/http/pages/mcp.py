@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 @get(media_type="text/html")
 async def show_servers(request: Visit) -> str:
     servers = await describe_servers(request.runtime)
-    return await framed(request, "mcp.html", servers=servers, file=request.runtime.mcp.config.path)
+    return await framed(request, "mcp.html", servers=servers, file=request.runtime.mcp_config.path)
 
 
 @get("/list", media_type="text/html")

@@ -32,6 +32,7 @@ async def add_project(request: Visit) -> Response[str]:
 @delete("/{id:str}", status_code=200)
 async def remove_project(request: Visit, id: FromPath[str]) -> Response[str]:
     await request.runtime.projects.remove(id)
+    request.runtime.trust.forget(id)
     return go_to("/projects")
 
 

@@ -47,11 +47,11 @@ class State(StrEnum):
 
 class Connection:
     def __init__(
-        self, name: str, launch: Launch, database: Database, environment: Environment
+        self, name: str, launch: Launch, database: Database, environment: Environment, scope: str
     ) -> None:
         self.name = name
         self.launch = launch
-        self.pins = Pins(database, name)
+        self.pins = Pins(database, scope + name)
         self.state = State.CONNECTING
         self.last_error: str | None = None
         self.tools: list[Listed] = []

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import partial
@@ -13,6 +13,7 @@ from sayso.config.mcp import Entry, McpServer, load_mcp_config
 from sayso.config.watched import Watched
 from sayso.domain.errors import NotFound, suggest
 from sayso.domain.shapes import quoted
+from sayso.domain.verdicts import Policy
 from sayso.store.database import Database
 from sayso.tools.mcp.connection import Connection, State
 from sayso.tools.mcp.names import name_of, prefix_of
@@ -38,8 +39,16 @@ class Report:
 
 
 class McpServers:
-    def __init__(self, config: McpConfig, database: Database, environment: Environment) -> None:
-        self.config = config
+    def __init__(
+        self,
+        wanted: Callable[[], Mapping[str, McpServer]],
+        database: Database,
+        environment: Environment,
+        scope: str = "",
+    ) -> None:
+        """`scope` keeps a project's pins apart from those of the operator's servers."""
+        self._wanted = wanted
+        self._scope = scope
         self._database = database
         self._environment = environment
         self._connections: dict[str, Connection] = {}
@@ -73,6 +82,13 @@ class McpServers:
         tools = (tool for pair in self._serving(name) for tool in _tools_of(*pair))
         return next((tool for tool in tools if tool.name == name), None)
 
+    def configured_policy(self, name: str) -> Policy | None:
+        """What mcp.yaml says of a tool, whether or not its server is up."""
+        for server in self._wanted().values():
+            if name.startswith(prefix := prefix_of(server.entry.name)):
+                return server.policy_for(name.removeprefix(prefix))
+        return None
+
     def is_idempotent(self, name: str) -> bool:
         """The operator's word, never the server's hint."""
         entries = (server.entry for server, _ in self._serving(name))
@@ -103,7 +119,7 @@ class McpServers:
 
     async def reports(self) -> list[Report]:
         connections = {connection.name: connection for _, connection in self._current()}
-        servers = list(self.config.current.items())
+        servers = list(self._wanted().items())
         return [await _report(server, connections.get(name)) for name, server in servers]
 
     def _serving(self, tool: str) -> list[tuple[McpServer, Connection]]:
@@ -111,7 +127,7 @@ class McpServers:
 
     def _current(self) -> list[tuple[McpServer, Connection]]:
         """Apply any edit. A server whose policies alone have changed stays connected."""
-        servers = self.config.current if self._open else {}
+        servers = self._wanted() if self._open else {}
         for name, connection in list(self._connections.items()):
             if name not in servers or servers[name].launch != connection.launch:
                 self._connections.pop(name).close()
@@ -119,7 +135,9 @@ class McpServers:
                 connection.task.add_done_callback(self._closing.discard)
         for name, server in servers.items():
             if server.launch and name not in self._connections:
-                connection = Connection(name, server.launch, self._database, self._environment)
+                connection = Connection(
+                    name, server.launch, self._database, self._environment, self._scope
+                )
                 self._connections[name] = connection
         return [(s, self._connections[name]) for name, s in servers.items() if s.launch]
 

@@ -3,13 +3,17 @@
 import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 
 from sayso.config.mcp import McpServer
+from sayso.domain.modes import Effect
 from sayso.domain.questions import Answer, Ask
 from sayso.domain.schemas import misfit
 from sayso.domain.values import JsonObject
-from sayso.domain.verdicts import Policy, Preview, Touches, Verdict
-from sayso.policy.decide import BUILT_IN, Subject, set_by
+from sayso.domain.verdicts import Policy, Preview, Verdict
+from sayso.policy.decide import Subject, set_by
+from sayso.policy.parts import Touches
+from sayso.policy.ruleset import BUILT_IN
 from sayso.tools.base import BadArguments, Context, Result, Tool, ToolFailed
 from sayso.tools.mcp.connection import Connection
 from sayso.tools.mcp.listing import Listed
@@ -21,7 +25,15 @@ SOURCE = "mcp.yaml"
 _CHANGED = "This tool's description or schema has changed since it was first seen or last allowed."
 
 
+def unlisted_subject(name: str, policy: Policy | None) -> Subject:
+    """For a tool that no connected server lists just now."""
+    default = Verdict(Policy.ASK, "MCP tools ask by default.", BUILT_IN)
+    return Subject((name,), Effect.MCP, set_by(SOURCE, name, policy) if policy else default)
+
+
 class McpTool(Tool[JsonObject]):
+    effect = Effect.MCP
+
     def __init__(self, server: McpServer, connection: Connection, listed: Listed) -> None:
         self._server = server
         self._connection = connection
@@ -37,11 +49,9 @@ class McpTool(Tool[JsonObject]):
 
     @property
     def subject(self) -> Subject:
-        if self._server.policy_for(self.listed.name):
-            default = set_by(SOURCE, self.name, self.policy)
-        else:
-            default = Verdict(Policy.ASK, "MCP tools ask by default.", BUILT_IN)
-        return Subject(self.names, default, Touches(doubts=(_CHANGED,) if self.change else ()))
+        plain = unlisted_subject(self.name, self._server.policy_for(self.listed.name))
+        touches = Touches(doubts=(_CHANGED,) if self.change else ())
+        return replace(plain, names=self.names, touches=touches)
 
     def schema(self) -> JsonObject:
         return self.listed.for_model[1]

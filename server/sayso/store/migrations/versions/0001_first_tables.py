@@ -12,7 +12,8 @@ def upgrade() -> None:
         "audit",
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("at", sa.DateTime(timezone=True), nullable=False),
-        sa.Column("conversation_id", sa.String(), nullable=False),
+        sa.Column("project_id", sa.String(), nullable=True),
+        sa.Column("conversation_id", sa.String(), nullable=True),
         sa.Column("run_id", sa.String(), nullable=True),
         sa.Column("call_id", sa.String(), nullable=True),
         sa.Column("tool", sa.String(), nullable=True),
@@ -20,9 +21,13 @@ def upgrade() -> None:
         sa.Column("decision", sa.String(24), nullable=False),
         sa.Column("reason", sa.String(), nullable=False),
         sa.Column("source", sa.String(), nullable=True),
+        sa.Column("rule", sa.String(), nullable=True),
         sa.Column("actor", sa.String(), nullable=True),
+        sa.Column("outcome", sa.String(), nullable=True),
+        sa.Column("settings", sa.JSON(), nullable=True),
         sa.PrimaryKeyConstraint("id"),
     )
+    op.create_index("ix_audit_call_id", "audit", ["call_id"])
     op.create_index("ix_audit_conversation_id", "audit", ["conversation_id"])
     op.create_table(
         "mcp_pin",
@@ -43,6 +48,7 @@ def upgrade() -> None:
         sa.Column("id", sa.String(), nullable=False),
         sa.Column("name", sa.String(), nullable=False),
         sa.Column("path", sa.String(), nullable=False),
+        sa.Column("trusted_digest", sa.String(), nullable=True),
         sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
@@ -135,6 +141,22 @@ def upgrade() -> None:
         sa.UniqueConstraint("conversation_id", "position"),
     )
     op.create_table(
+        "saved_rule",
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("rule", sa.String(), nullable=False),
+        sa.Column("policy", sa.String(24), nullable=False),
+        sa.Column("scope", sa.String(24), nullable=False),
+        sa.Column("conversation_id", sa.String(), nullable=True),
+        sa.Column("project_id", sa.String(), nullable=True),
+        sa.Column("created_by", sa.String(), nullable=False),
+        sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
+        sa.ForeignKeyConstraint(["conversation_id"], ["conversation.id"], ondelete="CASCADE"),
+        sa.ForeignKeyConstraint(["project_id"], ["project.id"], ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index("ix_saved_rule_conversation_id", "saved_rule", ["conversation_id"])
+    op.create_index("ix_saved_rule_project_id", "saved_rule", ["project_id"])
+    op.create_table(
         "call",
         sa.Column("id", sa.String(), nullable=False),
         sa.Column("conversation_id", sa.String(), nullable=False),
@@ -144,6 +166,7 @@ def upgrade() -> None:
         sa.Column("tool", sa.String(), nullable=False),
         sa.Column("arguments", sa.JSON(), nullable=False),
         sa.Column("status", sa.String(24), nullable=False),
+        sa.Column("edited", sa.Boolean(), nullable=False),
         sa.Column("result", sa.String(), nullable=True),
         sa.Column("printed", sa.String(), nullable=True),
         sa.Column("blob_id", sa.String(), nullable=True),
@@ -183,6 +206,9 @@ def upgrade() -> None:
         sa.Column("status", sa.String(24), nullable=False),
         sa.Column("reason", sa.String(), nullable=False),
         sa.Column("preview", sa.JSON(), nullable=True),
+        sa.Column("parts", sa.JSON(), nullable=False),
+        sa.Column("proposals", sa.JSON(), nullable=False),
+        sa.Column("edited_arguments", sa.JSON(), nullable=True),
         sa.Column("note", sa.String(), nullable=True),
         sa.Column("answered_by", sa.String(), nullable=True),
         sa.Column("answered_at", sa.DateTime(timezone=True), nullable=True),
@@ -240,3 +266,10 @@ def upgrade() -> None:
     op.create_index("ix_question_conversation_id", "question", ["conversation_id"])
     op.create_index("ix_question_run_id", "question", ["run_id"])
     op.create_index("ix_question_status_id", "question", ["status", "id"])
+
+    if op.get_bind().dialect.name == "sqlite":
+        for change in ("UPDATE", "DELETE"):
+            op.execute(
+                f"CREATE TRIGGER audit_no_{change.lower()} BEFORE {change} ON audit "
+                "BEGIN SELECT RAISE(ABORT, 'the audit log is append-only'); END"
+            )

@@ -1,0 +1,161 @@
+"""The work of `sayso policy`."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from sayso.audit.log import Search
+from sayso.cli.beside import ACTOR, mode_named, project_at
+from sayso.cli.common import say
+from sayso.config.document import read_document
+from sayso.config.fields import Section, WrittenPolicy
+from sayso.config.permissions import PermissionFile, read_permissions
+from sayso.config.scopes import rules_in
+from sayso.domain.errors import Invalid, NotFound
+from sayso.domain.settings import Permissions, Settings
+from sayso.domain.values import JsonObject, counted, parse_json, shorten
+from sayso.policy.rules import TOOL_NAMES
+from sayso.runs.backtests import PROPOSED
+from sayso.runtime import Runtime
+from sayso.store.queries import Window
+
+# What a bare argument means for each tool, and stand-ins for the others that it needs.
+_BARE: dict[str, tuple[str, JsonObject]] = {
+    "bash": ("command", {}),
+    "web_fetch": ("url", {}),
+    "read_file": ("path", {}),
+    "list_files": ("path", {}),
+    "grep": ("path", {"pattern": "x"}),
+    "write_file": ("path", {"content": ""}),
+    "edit_file": ("path", {"old_string": "x", "new_string": ""}),
+}
+
+
+class Expected(Section):
+    tool: str = "bash"
+    arguments: str | JsonObject | None = None
+    command: str | None = None
+    mode: str | None = None
+    expect: WrittenPolicy
+
+
+def _call(tool: str, given: str | JsonObject | None) -> tuple[str, JsonObject]:
+    tool = TOOL_NAMES.get(tool, (tool,))[0]
+    if not isinstance(given, str):
+        return tool, given or {}
+    if tool in _BARE and not given.lstrip().startswith('{"'):
+        key, others = _BARE[tool]
+        return tool, {key: given, **others}
+    try:
+        return tool, dict(parse_json(given))
+    except (ValueError, TypeError) as error:
+        raise Invalid(f"The arguments are not a JSON object: {error}.") from None
+
+
+def _settings(runtime: Runtime, mode: str | None) -> Settings:
+    settings = Settings(mode=mode_named(mode).value if mode else None)
+    runtime.rulebook.check(settings)
+    return settings
+
+
+async def check(
+    runtime: Runtime,
+    tool: str,
+    arguments: str | None,
+    path: Path | None,
+    mode: str | None,
+    trust: bool,
+    as_json: bool,
+) -> None:
+    project, settings = await project_at(runtime, path), _settings(runtime, mode)
+    scene = await runtime.rulebook.scene(project, settings, as_if_trusted=trust)
+    verdict, proposals = await scene.check(*_call(tool, arguments))
+    if as_json:
+        click.echo(json.dumps(asdict(verdict) | {"proposals": proposals, "mode": scene.rules.mode}))
+        return
+    say(verdict.policy if verdict.parts else f"{verdict.policy}: {verdict.reason}")
+    for part in verdict.parts:
+        say(f"  {part.policy:<4}  {part.text}\n        {part.reason}")
+    for line in (*(f"To allow it: {rule}" for rule in proposals), *scene.faults, *scene.remarks):
+        say(line)
+
+
+def proposal(
+    allow: Sequence[str], ask: Sequence[str], deny: Sequence[str], file: Path | None
+) -> PermissionFile:
+    proposed = read_permissions(read_document(file), PROPOSED) if file else PermissionFile(PROPOSED)
+    if proposed.errors:
+        raise proposed.errors[0]
+    proposed.rules += rules_in(Permissions(allow=[*allow], ask=[*ask], deny=[*deny]), PROPOSED)
+    return proposed
+
+
+async def _search(runtime: Runtime, path: Path | None) -> Search:
+    if path and not (project := await project_at(runtime, path)).id:
+        raise NotFound(f"{path} is not one of Sayso's projects.")
+    return Search(project_id=project.id) if path else Search()
+
+
+async def backtest(runtime: Runtime, proposed: PermissionFile, path: Path | None) -> None:
+    result = await runtime.backtests.test(proposed, await _search(runtime, path))
+    skipped = (
+        f", and skipped {result.skipped} whose project or tool is gone" if result.skipped else ""
+    )
+    say(f"Replayed {counted(result.replayed, 'call')}{skipped}. {result.summary}")
+    for each in result.differences:
+        call = each.call
+        shown = shorten(json.dumps(call.arguments, ensure_ascii=False), 150)
+        was = call.answer or call.decision
+        say(f"  {call.at:%Y-%m-%d %H:%M}  {was:<8} -> {each.would_be:<4}  {call.tool} {shown}")
+    for warning in result.warnings:
+        say(f"warning: {warning}")
+
+
+async def run_cases(
+    runtime: Runtime, file: Path, proposed: PermissionFile, path: Path | None
+) -> bool:
+    """Nothing runs, so the project's files are taken as trusted."""
+    document, project = read_document(file), await project_at(runtime, path)
+    if not isinstance(document.value, list) or not document.value:
+        raise document.error(
+            (), "this is not a list of cases", "write `- {command: ls, expect: ask}`"
+        )
+
+    failed, faults = 0, set[str]()
+    for index, written in enumerate(document.value):
+        case = document.validate(Expected, written, (index,))
+        try:
+            settings = _settings(runtime, case.mode)
+            scene = await runtime.rulebook.scene(
+                project, settings, as_if_trusted=True, proposed=proposed
+            )
+            verdict, _ = await scene.check(*_call(case.tool, case.command or case.arguments))
+        except Invalid as error:
+            raise document.error((index,), error.problem, error.help) from None
+        faults.update(scene.faults)
+        if verdict.policy is not case.expect:
+            failed += 1
+            problem = f"expected {case.expect}, got {verdict.policy}. {verdict.reason}"
+            say(str(document.error((index,), problem, None)))
+    say("\n".join([*sorted(faults), f"{len(document.value) - failed} passed, {failed} failed"]))
+    return not failed and not faults
+
+
+async def suggest(runtime: Runtime, path: Path | None) -> None:
+    suggestions = await runtime.backtests.suggest(await _search(runtime, path))
+    for each in suggestions:
+        say(f"{counted(each.prompts_saved, 'prompt'):>12}  {each.rule}")
+    if not suggestions:
+        say("No rule would have saved a prompt without covering a call that you declined.")
+
+
+async def saved_rules(runtime: Runtime, revoke: str | None) -> None:
+    if revoke:
+        await runtime.saved_rules.revoke(revoke, ACTOR)
+        return
+    for row in (await runtime.saved_rules.page(Window(limit=100_000))).items:
+        where = row.conversation_id or row.project_id or row.scope
+        say(f"{row.id}  {row.policy:<4}  {where}  {row.rule}")

@@ -1,0 +1,163 @@
+"""Copies a person's own Claude Code or Qwen Code settings into Sayso's files."""
+
+import io
+import os
+import shutil
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from sayso.config.document import Document, read_document
+from sayso.config.environment import Environment
+from sayso.config.mcp import entries_in_settings, load_mcp_config, read_server
+from sayso.config.permissions import LISTS, PermissionFile, load_own_permissions, read_permissions
+from sayso.domain.errors import ConfigError, NotFound
+from sayso.domain.modes import Mode
+from sayso.domain.verdicts import Policy
+from sayso.policy.rules import Kind, Rule
+
+SOURCES = {"claude": (".claude/settings.json", ".claude.json"), "qwen": (".qwen/settings.json",)}
+
+
+@dataclass
+class Import:
+    copied: list[str] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)
+    texts: dict[Path, str] = field(default_factory=dict)
+
+    def write(self) -> None:
+        """Each file that changes is first copied to `.bak`."""
+        for path, text in self.texts.items():
+            path = path.resolve()
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if path.exists():
+                shutil.copy2(path, f"{path}.bak")
+            # Private, since a server's entry may hold a key.
+            descriptor, draft = tempfile.mkstemp(dir=path.parent)
+            with open(descriptor, "w", encoding="utf-8") as file:
+                file.write(text)
+            os.replace(draft, path)
+
+
+def plan_import(products: list[str], environment: Environment) -> Import:
+    paths = [Path(environment.home, name) for product in products for name in SOURCES[product]]
+    if not (found := [path for path in paths if path.is_file()]):
+        raise NotFound(f"There is nothing to import: {', '.join(map(str, paths))} do not exist.")
+
+    plan = Import()
+    settings, servers = environment.config_dir / "sayso.yaml", environment.config_dir / "mcp.yaml"
+    load_own_permissions(settings, "")  # a file with a mistake in it is not rewritten
+    names = set(load_mcp_config(servers, environment.variables))
+    for document in map(read_document, found):
+        if document.path.name == "settings.json":
+            file = read_permissions(document, str(document.path))
+            _edit(plan, settings, lambda top, file=file: _add_permissions(top, file, plan))  # type: ignore[misc]
+        elif isinstance(document.value, dict) and document.value.get("projects"):
+            plan.left_out.append(f"{document.path}: its settings for single projects")
+        if new := _servers_in(document, names, environment, plan):
+            _edit(plan, servers, lambda top, new=new: _add_servers(top, new))  # type: ignore[misc]
+    return plan
+
+
+def _edit(plan: Import, path: Path, change: Callable[[Any], None]) -> None:
+    """Change a YAML file's content, and keep its comments."""
+    before = plan.texts.get(path) or (_text_of(path) if path.exists() else "")
+    yaml, output = YAML(), io.StringIO()
+    yaml.preserve_quotes, yaml.width = True, 4096
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    loaded = yaml.load(before)
+    top = {} if loaded is None else loaded
+    shape = repr(top)
+    change(top)
+    if repr(top) != shape:
+        yaml.dump(top, output)
+        kept = f"{before.rstrip()}\n\n".lstrip() if loaded is None else ""
+        plan.texts[path] = kept + output.getvalue()
+
+
+def _text_of(path: Path) -> str:
+    data = path.read_bytes()
+    text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    return text.replace("\t", " ") if text.lstrip().startswith("{") else text
+
+
+def _spellings(rule: Rule) -> list[str]:
+    """The rule as sayso.yaml must write it to mean the same."""
+    widened = rule.segments and not rule.segments[-1].is_exact and "*" not in rule.text
+    family = "Read" if rule.kind is Kind.READ else "Edit"
+    exceptions = [f"{family}(!{pattern.written})" for pattern in rule.exceptions]
+    return [f"{rule.text[:-1]} *)" if widened else rule.text, *exceptions]
+
+
+def _add_permissions(top: Any, file: PermissionFile, plan: Import) -> None:
+    plan.left_out += [*file.warnings, *(error.problem for error in file.errors)]
+    if file.only is not None:
+        plan.left_out.append(f"{file.source}: `tools.core`; deny the other tools by name")
+    loses_limits = bool(file.errors) or file.only is not None
+    if loses_limits:
+        plan.left_out.append(
+            f"{file.source}: all that it allows, since some of its limits are lost"
+        )
+
+    block = top.get("permissions") or {}
+    for key, policy in LISTS.items():
+        had, new = list(block.get(key) or []), list[str]()
+        for rule in (rule for rule in file.rules if rule.policy is policy):
+            if rule.warning:
+                plan.left_out.append(f"{file.source}: `{rule.text}`: {rule.warning}")
+            elif (texts := _spellings(rule))[0] not in had + new and not (
+                loses_limits and policy is Policy.AUTO
+            ):
+                new += texts
+        if new:
+            # In front, so that a `!` among them cannot carve anything out of the operator's own.
+            block[key] = block.get(key) or []
+            block[key][:0] = new
+            plan.copied += [f"{key}: {text}" for text in new]
+
+    if file.mode in (Mode.AUTO, Mode.BYPASS):
+        plan.left_out.append(f"{file.source}: the {file.mode} mode, which you must choose yourself")
+    values = {"additionalDirectories": file.additional, **file.switches}
+    if file.mode and file.mode not in (Mode.AUTO, Mode.BYPASS):
+        values["defaultMode"] = file.mode.value
+    for key, value in values.items():
+        if value and not loses_limits and block.get(key) is None:
+            block[key] = value
+            plan.copied.append(f"{key}: {value}")
+        elif value and block.get(key) != value and not loses_limits:
+            plan.left_out.append(f"{file.source}: `{key}`, which sayso.yaml already sets")
+    if block:
+        top["permissions"] = block
+
+
+def _servers_in(
+    document: Document, names: set[str], environment: Environment, plan: Import
+) -> list[Any]:
+    new = []
+    for place, written in entries_in_settings(document):
+        try:
+            name = read_server(document, place, written, environment.variables, Path()).entry.name
+        except ConfigError as error:
+            plan.left_out.append(f"the MCP server `{place[-1]}`: {error.problem}; {error.help}")
+            continue
+        if name in names:
+            plan.left_out.append(f"the MCP server `{name}`, since mcp.yaml has one of that name")
+        else:
+            names.add(name)
+            new.append(written)
+            plan.copied.append(f"MCP server: {name}")
+    return new
+
+
+def _add_servers(top: Any, servers: list[Any]) -> None:
+    key = "mcpServers" if "mcpServers" in top else "servers"
+    group = top[key] = top.get(key) or []
+    for server in servers:
+        if isinstance(group, list):
+            group.append(server)
+        else:
+            group[server["name"]] = {k: v for k, v in server.items() if k != "name"}

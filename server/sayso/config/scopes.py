@@ -1,0 +1,171 @@
+"""Merges the scopes: every scope's rules hold, and for a single value the highest scope wins."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache, partial
+
+from sayso.config.environment import Environment
+from sayso.config.operator import OperatorConfig
+from sayso.config.permissions import MANAGED_ONLY, PermissionFile, load_own_permissions
+from sayso.config.watched import Watched
+from sayso.domain.errors import ConfigError
+from sayso.domain.modes import Mode, find_mode
+from sayso.domain.settings import Permissions, Settings
+from sayso.domain.verdicts import Policy
+from sayso.policy.path_patterns import Places
+from sayso.policy.rules import Rule, parse_rule, with_exceptions
+from sayso.policy.ruleset import BUILT_IN, CONVERSATION, OPERATOR, Rules
+
+MANAGED = "the managed settings"
+
+Saved = tuple[str, Policy, str]
+"""A rule's text, policy and source."""
+
+
+@dataclass(frozen=True)
+class ProjectScope:
+    root: str
+    files: tuple[PermissionFile, ...]
+    """Local files first."""
+    trusted: bool
+    protected: frozenset[str]
+
+
+def rules_in(permissions: Permissions, source: str) -> list[Rule]:
+    lists = (
+        [parse_rule(t, policy, source) for t in texts]
+        for policy, texts in permissions.lists().items()
+    )
+    return [rule for rules in lists for rule in with_exceptions(rules)]
+
+
+class Scopes:
+    def __init__(self, environment: Environment, config: Watched[OperatorConfig]) -> None:
+        self.environment = environment
+        self.config = config
+        self.operator = Watched(config.path, partial(load_own_permissions, source=OPERATOR))
+        load_managed = partial(load_own_permissions, source=MANAGED, managed=True)
+        self.managed = Watched(environment.managed_file, load_managed)
+        self._remembered = lru_cache(64)(self._merge)
+
+        for mode, source in self._modes(None, (), (self.operator.current,), self.managed.current):
+            if why := self.why_unavailable(mode):
+                if source == OPERATOR and why.endswith("managed settings"):
+                    continue  # overruled, which is no mistake of the operator's
+                raise ConfigError(f"{source} chooses the {mode} mode", why)
+
+    @property
+    def errors(self) -> dict[str, ConfigError]:
+        """Mistakes in edits made since the start, by source."""
+        found = {OPERATOR: self.config.error or self.operator.error, MANAGED: self.managed.error}
+        return {source: error for source, error in found.items() if error}
+
+    def why_unavailable(self, mode: Mode) -> str | None:
+        switch = {Mode.AUTO: "disableAutoMode", Mode.BYPASS: "disableBypassPermissionsMode"}.get(
+            mode, ""
+        )
+        files = (self.managed.current, self.operator.current)
+        if barring := next((file for file in files if file.switches.get(switch)), None):
+            return f"it is switched off in {barring.source}"
+        if mode is Mode.BYPASS and not any(
+            f.switches.get("allowBypassPermissionsMode") for f in files
+        ):
+            return "the operator must set permissions.allowBypassPermissionsMode in sayso.yaml"
+        return None
+
+    def rules(
+        self,
+        settings: Settings,
+        project: ProjectScope | None,
+        saved: tuple[Saved, ...] = (),
+        proposed: PermissionFile | None = None,
+    ) -> Rules:
+        own = settings.model_dump_json(exclude={"instructions"})
+        defaults = tuple(self.config.current.tool_policies.items())
+        operator = (proposed, self.operator.current) if proposed else (self.operator.current,)
+        return self._remembered(
+            own, project, saved, operator, self.managed.current, defaults, tuple(self.errors)
+        )
+
+    def _merge(
+        self,
+        own: str,
+        project: ProjectScope | None,
+        saved: tuple[Saved, ...],
+        operator: tuple[PermissionFile, ...],
+        managed: PermissionFile,
+        defaults: tuple[tuple[str, Policy], ...],
+        broken: tuple[str, ...],
+    ) -> Rules:
+        settings = Settings.model_validate_json(own)
+        theirs = project.files if project else ()
+        trusted = theirs if project and project.trusted else ()
+        only_managed = managed.switches.get(MANAGED_ONLY, False)
+
+        others = [
+            *rules_in(settings.permissions, CONVERSATION),
+            *(parse_rule(*rule) for rule in saved),
+        ]
+        others += [rule for file in (*trusted, *operator) for rule in file.rules]
+        if not trusted:  # a stranger's file can only tighten
+            others += [
+                rule for file in theirs for rule in file.rules if rule.policy is not Policy.AUTO
+            ]
+        kept = [rule for rule in others if not (only_managed and rule.policy is Policy.AUTO)]
+
+        modes = self._modes(settings.mode, trusted, operator, managed)
+        usable = ((mode, source) for mode, source in modes if not self.why_unavailable(mode))
+        mode, mode_source = next(usable, (Mode.STANDARD, BUILT_IN))
+        deciding = (managed,) if only_managed else (managed, *trusted, *operator)
+        reading = next(
+            (file for file in deciding if "allowReadOnlyCommands" in file.switches), None
+        )
+
+        return Rules(
+            rules=(*managed.rules, *kept),
+            conversation=settings.tool_policies,
+            operator=dict(defaults),
+            mode=mode,
+            mode_source=mode_source,
+            mode_is_fixed=mode_source in (MANAGED, "--mode", "SAYSO_MODE"),
+            read_only_commands=reading.source
+            if reading and reading.switches["allowReadOnlyCommands"]
+            else None,
+            places=self._places(project, (managed, *trusted, *operator)),
+            malformed=(*broken, *(file.source for file in theirs if file.errors)),
+            protected=project.protected if project else frozenset(),
+            only=tuple(
+                (f.source, tuple(f.only)) for f in (*theirs, *operator) if f.only is not None
+            ),
+            managed_allows_only=only_managed,
+        )
+
+    def _modes(
+        self,
+        conversation: str | None,
+        project: Sequence[PermissionFile],
+        operator: Sequence[PermissionFile],
+        managed: PermissionFile,
+    ) -> Iterator[tuple[Mode, str]]:
+        if managed.mode:
+            yield managed.mode, MANAGED
+        if chosen := self.environment.chosen_mode:
+            yield chosen
+        if mode := find_mode(conversation):
+            yield mode, CONVERSATION
+        for file in project:
+            if file.mode and file.mode not in (Mode.AUTO, Mode.BYPASS):
+                yield file.mode, file.source
+        yield from ((file.mode, file.source) for file in operator if file.mode)
+
+    def _places(self, project: ProjectScope | None, files: Sequence[PermissionFile]) -> Places:
+        home = self.environment.home
+        if project is None:
+            return Places(None, home)
+        written = (
+            re.sub(r"^~(?=/|$)", lambda _: home, f) for file in files for f in file.additional
+        )
+        additional = (os.path.realpath(os.path.join(project.root, folder)) for folder in written)
+        return Places(project.root, home, tuple(additional))

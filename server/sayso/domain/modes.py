@@ -1,0 +1,47 @@
+"""Modes, and the kinds of effect that they tell apart."""
+
+from enum import Enum, StrEnum, auto
+
+from sayso.domain.errors import suggest
+from sayso.domain.shapes import mistake, quoted
+
+
+class Mode(StrEnum):
+    STANDARD = "standard"
+    MANUAL = "manual"
+    ACCEPT_EDITS = "acceptEdits"
+    PLAN = "plan"
+    DONT_ASK = "dontAsk"
+    AUTO = "auto"
+    BYPASS = "bypassPermissions"
+
+
+class Effect(Enum):
+    NONE = auto()
+    """It stays within the conversation."""
+    READ = auto()
+    EDIT = auto()
+    FETCH = auto()
+    SHELL = auto()
+    REMOTE = auto()
+    MCP = auto()
+    PLAN = auto()
+
+
+_SPELLINGS = {mode.lower(): mode for mode in Mode}
+_SPELLINGS |= {"default": Mode.MANUAL, "yolo": Mode.BYPASS}
+_SPELLINGS |= {"auto-edit": Mode.ACCEPT_EDITS, "auto_edit": Mode.ACCEPT_EDITS}
+
+
+def find_mode(value: object) -> Mode | None:
+    return _SPELLINGS.get(value.strip().lower()) if isinstance(value, str) else None
+
+
+def mode_help(value: object) -> str:
+    return suggest(str(value), Mode)
+
+
+def to_mode(value: object) -> Mode:
+    if (mode := find_mode(value)) is None:
+        raise mistake(f"{quoted(value)} is not a mode", mode_help(value))
+    return mode

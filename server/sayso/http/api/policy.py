@@ -1,0 +1,82 @@
+"""Saved rules, backtests and suggestions."""
+
+from datetime import datetime
+from pathlib import Path
+
+from litestar import Router, delete, get, post
+from litestar.params import FromPath, JSONBody
+
+from sayso.audit.log import Search
+from sayso.config.document import parse_document
+from sayso.config.permissions import read_permissions
+from sayso.config.scopes import rules_in
+from sayso.domain.errors import ConfigError, Invalid
+from sayso.domain.statuses import Scope
+from sayso.domain.verdicts import Policy
+from sayso.http.api.audit import Filter
+from sayso.http.api.bodies import Proposal, RuleToSave
+from sayso.http.api.paging import Paging
+from sayso.http.api.replies import Listing, Reply, listing
+from sayso.http.request import Visit
+from sayso.runs.backtests import PROPOSED, Backtest, Suggestion
+from sayso.runs.saved_rules import NewRule
+
+
+class SavedRule(Reply):
+    id: str
+    rule: str
+    policy: Policy
+    scope: Scope
+    conversation_id: str | None
+    project_id: str | None
+    created_by: str
+    created_at: datetime
+
+
+@get("/rules", summary="List saved rules: all, or those that hold in one place")
+async def list_rules(
+    request: Visit, window: Paging, conversation_id: Filter = None, project_id: Filter = None
+) -> Listing[SavedRule]:
+    return listing(
+        SavedRule, await request.runtime.saved_rules.page(window, conversation_id, project_id)
+    )
+
+
+@post("/rules", summary="Save a rule")
+async def save_rule(request: Visit, data: JSONBody[RuleToSave]) -> SavedRule:
+    new = NewRule(data.rule, data.policy, Scope(data.scope), data.conversation_id, data.project_id)
+    return SavedRule.model_validate(await request.runtime.saved_rules.save(new, request.actor))
+
+
+@delete("/rules/{id:str}", summary="Revoke a saved rule")
+async def revoke_rule(request: Visit, id: FromPath[str]) -> None:
+    await request.runtime.saved_rules.revoke(id, request.actor)
+
+
+@post("/policy/test", status_code=200, summary="Replay the audit log under more rules")
+async def backtest(request: Visit, data: JSONBody[Proposal]) -> Backtest:
+    text = data.settings_file or ""
+    name = Path("settings.json" if text.lstrip().startswith("{") else "settings.yaml")
+    try:
+        proposed = read_permissions(parse_document(name, text.encode()), PROPOSED)
+    except ConfigError as error:
+        raise Invalid(error.problem, error.help, code="bad_rule") from None
+    proposed.rules += rules_in(data.permissions, PROPOSED)
+    return await request.runtime.backtests.test(
+        proposed, Search(data.conversation_id, data.project_id)
+    )
+
+
+@get("/policy/suggestions", summary="Rank rules by the prompts that they would have saved")
+async def suggest_rules(
+    request: Visit, conversation_id: Filter = None, project_id: Filter = None
+) -> Listing[Suggestion]:
+    found = await request.runtime.backtests.suggest(Search(conversation_id, project_id))
+    return Listing(items=found, next=None)
+
+
+router = Router(
+    "/",
+    route_handlers=[list_rules, save_rule, revoke_rule, backtest, suggest_rules],
+    tags=["Policy"],
+)

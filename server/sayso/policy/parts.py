@@ -1,0 +1,104 @@
+"""What a call would act on. A command line has a part for each command; other calls have one."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from sayso.domain.verdicts import Policy
+
+
+@dataclass(frozen=True)
+class Word:
+    text: str
+    """Without its quotes. What cannot be known stays as it was written."""
+    dynamic: bool = False
+    """It holds a variable or a command's output."""
+    splits: bool = False
+    """It may become several words."""
+    glob: str | None = None
+
+    @property
+    def known(self) -> bool:
+        return not self.dynamic and self.glob is None
+
+    @property
+    def may_be_option(self) -> bool:
+        return self.dynamic and (self.splits or self.text.startswith(("$", "`", "-", "+")))
+
+
+Words = tuple[Word, ...]
+
+
+@dataclass(frozen=True)
+class Target:
+    """A file or folder, by the full path that was written and the one that its links lead to."""
+
+    path: str
+    real: str
+    is_folder: bool = False
+    guarded: str | None = None
+    """Why writing it always asks, where its name does not say so."""
+    own: bool = False
+    """It is part of Sayso's data, config or code."""
+    contents: Callable[[], Iterable[str]] | None = field(default=None, compare=False)
+    """The files that a recursive read of this folder would reach."""
+
+
+UNKNOWN = Target("", "")
+
+
+@dataclass
+class Command:
+    words: Words = ()
+    """What an allow pattern is matched with: the program and its arguments, less wrappers."""
+    also_spelt: list[Words] = field(default_factory=list)
+    variables: list[str] = field(default_factory=list)
+    """`NAME=value` prefixes that a pattern must spell out."""
+    assigned: list[str] = field(default_factory=list)
+    """All its `NAME=value` prefixes."""
+    redirects: list[str] = field(default_factory=list)
+    views: list[Words] = field(default_factory=list)
+    """Every command that a deny or ask pattern is matched with, wrappers and all."""
+    launches: Words = ()
+    """A command that this one only passes on, and that must be allowed too."""
+    after: "tuple[str, Command] | None" = None
+    """The operator and the command before this one."""
+    exact_only: str | None = None
+    """Why no pattern with a wildcard covers it."""
+    opaque: str | None = None
+    """Why it may hide a command."""
+    neutral: bool = False
+    read_only: bool = False
+    only_edits: bool = False
+    inner: bool = False
+    """Another command runs this one. It can be denied or asked for, but needs no allow."""
+
+
+@dataclass
+class Part:
+    text: str = ""
+    command: Command | None = None
+    reads: list[Target] = field(default_factory=list)
+    writes: list[Target] = field(default_factory=list)
+    removes: list[Target] = field(default_factory=list)
+    enters: list[Target] = field(default_factory=list)
+    spelt_writes: list[Target] = field(default_factory=list)
+    """The writes that are redirects, which a pattern can spell out."""
+    hosts: list[str] = field(default_factory=list)
+    """An empty string is a host that cannot be known."""
+    acts_as: str | None = None
+    """The tool whose work this command does."""
+
+
+@dataclass(frozen=True)
+class Touches:
+    parts: tuple[Part, ...] = ()
+    stands_for: tuple[Words, ...] = ()
+    """Commands that would do the same. Bash deny and ask patterns hold for them."""
+    acts_as: tuple[tuple[str, Policy], ...] = ()
+    """Other tools whose work this call does, with their defaults. Their limits hold for it."""
+    doubts: tuple[str, ...] = ()
+    """Reasons to ask even where the tool is auto."""
+
+
+def words_of(*texts: str) -> Words:
+    return tuple(map(Word, texts))

@@ -1,0 +1,110 @@
+"""The specifier of a Read or Edit rule. It follows gitignore, with `//`, `~/`, `/` and `./`."""
+
+import posixpath
+import re
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import cached_property
+
+
+@dataclass(frozen=True)
+class Places:
+    project: str | None = None
+    home: str | None = None
+    additional: tuple[str, ...] = ()
+
+    def from_root(self, path: str) -> str | None:
+        """The path from the project or additional folder that holds it, if one does."""
+        roots = (self.project, *self.additional) if self.project else ()
+        return next((rest for root in roots if (rest := under(root, path)) is not None), None)
+
+
+def under(folder: str, path: str) -> str | None:
+    if path == folder:
+        return ""
+    prefix = folder.rstrip("/") + "/"
+    return path[len(prefix) :] if path.startswith(prefix) else None
+
+
+@dataclass(frozen=True)
+class PathPattern:
+    written: str
+    restricting: bool
+    """Where gitignore leaves room for doubt, a deny or ask reaches further than an allow."""
+
+    @cached_property
+    def needle(self) -> str:
+        """Text that every matching path holds, by which most rules are ruled out at once."""
+        plain = re.split(r"[*?/~\\]|\[.*\]", self.written)
+        return max(
+            (piece for piece in plain if piece not in (".", "..")), key=len, default=""
+        ).lower()
+
+    def matches(self, path: str, places: Places, *, whole_folder: bool = False) -> bool:
+        """`whole_folder` also matches a folder that is sure to hold what the pattern names."""
+        fold = str.lower if self.restricting else str  # some file systems ignore case
+        for base, pattern in self._readings(places):
+            if base is None or (rest := under(fold(base), fold(path))) is None:
+                continue
+            names, segments = rest.split("/") if rest else [], fold(pattern).split("/")
+            if self._fits(segments, names, whole_folder):
+                return True
+        return False
+
+    def _readings(self, places: Places) -> list[tuple[str | None, str]]:
+        text = self.written.rstrip("/") or "/**"
+        if text.startswith("//"):
+            return [("/", text[2:])]
+        if text == "~" or text.startswith("~/"):
+            return [(places.home, text[2:] or "**")]
+        if text.startswith(("../", "./../")) and places.project:
+            return [("/", posixpath.normpath(f"{places.project}/{text}")[1:])]
+        if text.startswith("/"):
+            # People write /etc/passwd and mean it, and such a deny must not be dead.
+            return [
+                (places.project, text[1:]),
+                (
+                    "/" if self.restricting and "/" in text[1:] and text[1] != "*" else None,
+                    text[1:],
+                ),
+            ]
+        if text == "." or text.startswith("./"):
+            return [(places.project, text[2:] or "**")]
+
+        floats = "/" not in text or (self.restricting and re.fullmatch(r"[^/]+/\*\*", text))
+        pattern = f"**/{text}" if floats else text
+        return [(places.project, pattern)]
+
+    def matches_elsewhere(self, path: str) -> bool:
+        """Outside the project, a restricting pattern that holds at any depth still holds."""
+        [(_, pattern), *_] = self._readings(Places())
+        floats = pattern.startswith("**") and not self.written.startswith(("/", "~", "./"))
+        return floats and self._fits(pattern.lower().split("/"), path.lower().split("/")[1:], False)
+
+    def _fits(self, segments: list[str], names: list[str], whole_folder: bool) -> bool:
+        # As in git, what matches a folder matches all that is in it.
+        covers_inside = self.restricting or "*" not in segments[-1]
+        reached = {0}
+        for name in names:
+            if covers_inside and len(segments) in reached:
+                return True
+            reached = {
+                index + step
+                for index in _skipping(segments, reached)
+                if index < len(segments)
+                for step in ((0, 1) if segments[index] == "**" else (1,))
+                if segments[index] in ("**", name) or fnmatchcase(name, segments[index])
+            }
+        if len(segments) in reached or any(set(segments[i:]) == {"**"} for i in reached):
+            return True
+        is_named = bool(names) and any(i and segments[i - 1] != "**" for i in reached)
+        return whole_folder and is_named
+
+
+def _skipping(segments: list[str], reached: set[int]) -> set[int]:
+    """`**` may stand for no folder at all."""
+    more = set(reached)
+    for index, segment in enumerate(segments[:-1]):
+        if index in more and segment == "**":
+            more.add(index + 1)
+    return more

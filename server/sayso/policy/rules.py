@@ -1,0 +1,213 @@
+"""The rule grammar, `Tool` or `Tool(specifier)`, with Claude Code's and Qwen Code's names."""
+
+import contextlib
+import json
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+from urllib.parse import urlsplit
+
+from sayso.domain.errors import Invalid, suggest
+from sayso.domain.shapes import quoted
+from sayso.domain.values import JsonObject
+from sayso.domain.verdicts import Policy
+from sayso.policy.command_patterns import Segment, parse_command_pattern
+from sayso.policy.path_patterns import PathPattern
+from sayso.policy.wildcards import STAR, fits
+
+READ_ONLY = "ReadOnlyCommands"
+MOST_RULE_CHARS = 2_000
+
+READ_TOOLS = ("read_file", "list_files", "grep")
+EDIT_TOOLS = ("write_file", "edit_file")
+_OWN: tuple[str, ...] = (
+    *READ_TOOLS,
+    *EDIT_TOOLS,
+    "bash",
+    "git_push",
+    "open_pr",
+    "web_fetch",
+    "exit_plan",
+)
+_OWN += ("create_artifact", "update_artifact", "read_blob", "ask_user")
+TOOL_NAMES: dict[str, tuple[str, ...]] = {
+    **{name: (name,) for name in _OWN},
+    **dict.fromkeys(("Bash", "Shell", "run_shell_command", "ShellTool"), ("bash",)),
+    **dict.fromkeys(("Edit", "edit", "Write", "MultiEdit", "replace", "EditTool"), EDIT_TOOLS),
+    **dict.fromkeys(("Grep", "grep_search", "search_file_content", "GrepTool"), ("grep",)),
+    **dict.fromkeys(("Glob", "glob", "LS", "list_directory", "GlobTool"), ("list_files",)),
+    **dict.fromkeys(("ReadFile", "ReadFileTool", "read_many_files"), ("read_file",)),
+    **dict.fromkeys(("WriteFile", "WriteFileTool"), ("write_file",)),
+    "Read": READ_TOOLS,
+    "WebFetch": ("web_fetch",),
+    "AskUserQuestion": ("ask_user",),
+    "ExitPlanMode": ("exit_plan",),
+}
+
+
+class Kind(Enum):
+    WHOLE = auto()
+    COMMAND = auto()
+    READ_ONLY = auto()
+    READ = auto()
+    EDIT = auto()
+    HOST = auto()
+    ARGUMENTS = auto()
+
+
+@dataclass(frozen=True, eq=False)
+class Rule:
+    text: str
+    policy: Policy
+    source: str
+    kind: Kind
+    tools: tuple[str, ...]
+    """Names, or patterns for MCP tools."""
+    segments: list[Segment] = field(default_factory=list)
+    path: PathPattern | None = None
+    negated: bool = False
+    exceptions: tuple[PathPattern, ...] = ()
+    host: str = ""
+    arguments: tuple[tuple[str, str], ...] = ()
+    warning: str | None = None
+
+    def names(self, names: Iterable[str]) -> bool:
+        return any(fits(pattern, name, "*") for pattern in self.tools for name in names)
+
+    def has_host(self, host: str) -> bool:
+        return fits(self.host, plain_host(host), "*")
+
+    def has_arguments(self, given: JsonObject) -> bool:
+        def has(key: str, pattern: str) -> bool:
+            value = given.get(key)
+            values = value if isinstance(value, list) and value else [value]
+            texts = (each if isinstance(each, str) else json.dumps(each) for each in values)
+            enough = all if self.policy is Policy.AUTO else any
+            return key in given and enough(fits(pattern, text, "*") for text in texts)
+
+        return all(has(key, pattern) for key, pattern in self.arguments)
+
+
+def plain_host(host: str) -> str:
+    with contextlib.suppress(UnicodeError):
+        host = host.encode("idna").decode()
+    return host.lower().rstrip(".")
+
+
+def _unreadable(text: object, why: str, help: str) -> Invalid:
+    return Invalid(f"{quoted(text)} {why}", help, code="bad_rule")
+
+
+def parse_rule(text: object, policy: Policy, source: str) -> Rule:
+    """Raises Invalid for what cannot be read. A rule that can never match gets a `warning`."""
+    if not isinstance(text, str) or len(text) > MOST_RULE_CHARS or "\0" in text:
+        raise _unreadable(text, "is not a rule", "write it as text, like `Bash(pytest *)`")
+    parts = re.fullmatch(r"([\w.*:-]+|mcp__[^()]+?)\s*(?:\((.*)\))?", text.strip(), re.S)
+    if not parts:
+        raise _unreadable(text, "is not a rule", "write `Tool` or `Tool(specifier)`")
+
+    name, specifier = parts[1], parts[2] and parts[2].strip()
+    if specifier == "":
+        raise _unreadable(text, "has nothing in its brackets", f"write `{name}` for the whole tool")
+    rule = Rule(text.strip(), policy, source, Kind.WHOLE, _tools(name))
+    if name == READ_ONLY and not specifier and policy is Policy.AUTO:
+        return replace(rule, kind=Kind.READ_ONLY, tools=("bash",))
+    if not rule.tools:
+        nearest = suggest(name, ["Bash", "Read", "Edit", "Write", "WebFetch", *_OWN])
+        hint = f": {nearest}" if nearest.endswith("?") else ""
+        return replace(rule, warning=f"Sayso has no tool {quoted(name)}{hint}")
+    if policy is Policy.AUTO and re.match(r"\*|mcp__(?:(?!__).)*\*", name):
+        return replace(rule, tools=(), warning="an allow rule must name its MCP server or its tool")
+    return rule if specifier in (None, "*") else _with_specifier(rule, specifier)
+
+
+def _tools(name: str) -> tuple[str, ...]:
+    if name.startswith("mcp__") or name == "*":
+        return (name if "__" in name[5:] or name.endswith("*") else f"{name}__*",)
+    spelt = (tools for known, tools in TOOL_NAMES.items() if known.lower() == name.lower())
+    return TOOL_NAMES.get(name) or next(spelt, ())
+
+
+def _with_specifier(rule: Rule, specifier: str) -> Rule:
+    tool, restricting = rule.tools[0], rule.policy is not Policy.AUTO
+    if tool == "bash":
+        return _command_rule(rule, specifier.removeprefix("command:") if restricting else specifier)
+    if tool in READ_TOOLS + EDIT_TOOLS:
+        written = specifier.removeprefix("!")
+        if not written.strip() or written.count("/") > 64:
+            raise _unreadable(rule.text, "names no usable path", "write it like `Read(src/**)`")
+        negated, kind = specifier.startswith("!"), Kind.READ if tool in READ_TOOLS else Kind.EDIT
+        rule = replace(
+            rule, kind=kind, path=PathPattern(written, restricting != negated), negated=negated
+        )
+        if not restricting and re.match(r"/(tmp|etc|home|Users|var|usr|opt)/", written):
+            return replace(
+                rule, warning=f"`/` is the project; for the system's, write `/{written}`"
+            )
+        return rule
+    if tool == "web_fetch":
+        return replace(rule, kind=Kind.HOST, host=_host(rule, specifier))
+
+    pairs = [
+        re.fullmatch(r"([\w.-]+)\s*:\s*(.*)", each, re.S)
+        for each in re.split(r",\s*(?=[\w.-]+:)", specifier)
+    ]
+    if not all(pairs):
+        raise _unreadable(rule.text, "names no argument", "write it like `tool(name:value)`")
+    return replace(rule, kind=Kind.ARGUMENTS, arguments=tuple((p[1], p[2]) for p in pairs if p))
+
+
+def _command_rule(rule: Rule, specifier: str) -> Rule:
+    segments = parse_command_pattern(specifier)
+    if not segments or len(segments) > 20:
+        raise _unreadable(rule.text, "names no usable command", "write it like `Bash(pytest *)`")
+    rule = replace(rule, kind=Kind.COMMAND, segments=segments)
+    first = segments[0].words[0] if segments[0].words else ""
+    if re.match(r"[\w-]+:.", first):
+        mend = f"Bash({specifier.replace(':', ' ', 1)})"
+        if rule.policy is not Policy.AUTO:
+            raise _unreadable(rule.text, "can never match", f"write `{mend}`")
+        return replace(
+            rule, warning=f"it can never match, since only a final `:*` is special; write `{mend}`"
+        )
+    needless = first in ("timeout", "time", "nice", "nohup", "stdbuf")
+    if rule.policy is Policy.AUTO and needless and segments[0].words[1:] == [STAR]:
+        return replace(rule, warning=f"the command that `{first}` runs needs its own rule")
+    return rule
+
+
+def _host(rule: Rule, specifier: str) -> str:
+    written = specifier.removeprefix("domain:").strip()
+    try:
+        address = urlsplit(written if "://" in written else f"//{written}")
+        host, narrower = address.hostname or "", address.path not in ("", "/", "/*")
+    except ValueError:
+        host, narrower = "", False
+    if not re.fullmatch(r"[\w.*:-]+", host) or (narrower and rule.policy is Policy.AUTO):
+        raise _unreadable(
+            rule.text, "names no host", "write it like `WebFetch(domain:example.com)`"
+        )
+    return plain_host(host)
+
+
+def with_exceptions(rules: list[Rule]) -> list[Rule]:
+    """Apply each `!` to the rules before it. `rules` are one list of one file."""
+    kept: list[Rule] = []
+    for rule in rules:
+        if not rule.negated or rule.path is None:
+            kept.append(rule)
+            continue
+        if not any(each.kind is rule.kind for each in kept):
+            kept.append(
+                replace(
+                    rule, tools=(), warning="there is no earlier rule in its list to carve out of"
+                )
+            )
+        kept = [
+            replace(each, exceptions=(*each.exceptions, rule.path))
+            if each.kind is rule.kind
+            else each
+            for each in kept
+        ]
+    return kept

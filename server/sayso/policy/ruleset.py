@@ -1,0 +1,111 @@
+"""Everything that decides calls in one conversation, indexed so that a decision stays quick."""
+
+import posixpath
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from sayso.domain.modes import Mode
+from sayso.domain.verdicts import Policy
+from sayso.policy.parts import Target
+from sayso.policy.path_patterns import Places
+from sayso.policy.rules import Kind, Rule
+from sayso.policy.wildcards import STAR
+
+CONVERSATION = "this conversation's settings"
+OPERATOR = "sayso.yaml"
+BUILT_IN = "built-in"
+
+
+@dataclass(frozen=True)
+class Rules:
+    rules: tuple[Rule, ...] = ()
+    conversation: Mapping[str, Policy] = field(default_factory=dict)
+    """The conversation's `tool_policies`."""
+    operator: Mapping[str, Policy] = field(default_factory=dict)
+    mode: Mode = Mode.STANDARD
+    mode_source: str = BUILT_IN
+    mode_is_fixed: bool = False
+    """It comes from a scope that a conversation cannot override."""
+    read_only_commands: str | None = None
+    """The file that lets read-only commands through in the standard mode."""
+    places: Places = field(default_factory=Places)
+    malformed: tuple[str, ...] = ()
+    """Files with a mistake in them, which may be a mistyped deny."""
+    protected: frozenset[str] = frozenset()
+    only: tuple[tuple[str, tuple[Rule, ...]], ...] = ()
+    """Each file's `tools.core`: a built-in tool that is not on the list is denied."""
+    managed_allows_only: bool = False
+
+    def of(self, kind: Kind, *, restricting: bool) -> list[Rule]:
+        return self._by_kind.get((kind, restricting), [])
+
+    def named(self, kind: Kind, names: tuple[str, ...], *, restricting: bool) -> Iterator[Rule]:
+        keys = {"", *names, *(name.rpartition("__")[0] for name in names)}
+        keys |= {"__".join(name.split("__")[:2]) for name in names}
+        for key in keys:
+            yield from (
+                r for r in self._by_tool.get((kind, restricting, key), ()) if r.names(names)
+            )
+
+    def for_programs(self, programs: Iterable[str], *, restricting: bool) -> list[Rule]:
+        """The command rules that could match a command with one of these programs."""
+        names = {posixpath.basename(program) for program in programs}
+        keys = {"", *names, *(name[:length] + STAR for name in names for length in (1, 2, 3))}
+        return [rule for key in keys for rule in self._by_program.get((restricting, key), ())]
+
+    def for_path(
+        self, kind: Kind, target: Target, *, restricting: bool, whole: bool = False
+    ) -> Iterator[Rule]:
+        """Allow must match a link and what it leads to. A deny or ask may match either."""
+        paths = {target.path, target.real}
+        both = f"{target.path}\n{target.real}".lower()
+        for rule in self.of(kind, restricting=restricting):
+            if rule.path and (whole or rule.path.needle in both):
+                found = (self._has_path(rule, path, whole) for path in paths)
+                if any(found) if restricting else all(found):
+                    yield rule
+
+    def _has_path(self, rule: Rule, path: str, whole: bool) -> bool:
+        places, pattern = self.places, rule.path
+        if pattern is None or any(each.matches(path, places) for each in rule.exceptions):
+            return False
+        if pattern.matches(path, places, whole_folder=whole):
+            return True
+        outside = not places.project or not f"{path}/".startswith(f"{places.project}/")
+        return outside and rule.policy is not Policy.AUTO and pattern.matches_elsewhere(path)
+
+    @cached_property
+    def _by_kind(self) -> dict[tuple[Kind, bool], list[Rule]]:
+        index = defaultdict(list)
+        for rule in self.rules:
+            if rule.tools:
+                index[rule.kind, rule.policy is not Policy.AUTO].append(rule)
+        return index
+
+    @cached_property
+    def _by_tool(self) -> dict[tuple[Kind, bool, str], list[Rule]]:
+        index = defaultdict(list)
+        for rule in self.rules:
+            for tool in rule.tools:
+                key = tool.partition("*")[0].rpartition("__")[0] if "*" in tool else tool
+                key = "" if key == "mcp" else "__".join(key.split("__")[:2]) if "*" in tool else key
+                index[rule.kind, rule.policy is not Policy.AUTO, key].append(rule)
+        return index
+
+    @cached_property
+    def _by_program(self) -> dict[tuple[bool, str], list[Rule]]:
+        index = defaultdict(list)
+        for restricting in (False, True):
+            for rule in self.of(Kind.COMMAND, restricting=restricting):
+                last = rule.segments[-1]
+                words = last.words if restricting else last.core
+                first = words[0] if words else STAR
+                start, star, _ = first.partition(STAR)
+                if not star:
+                    key = posixpath.basename(first)
+                else:
+                    key = start[:3] + STAR if start and "/" not in first else ""
+                index[restricting, key].append(rule)
+        return index

@@ -1,0 +1,1 @@
+"""Reads a command line into the commands that it would run."""

@@ -1,0 +1,283 @@
+"""Walks a command line, keeping track of the folder, and gives a part for each command in it."""
+
+import posixpath
+import re
+from dataclasses import dataclass, field, replace
+from itertools import accumulate
+
+from sayso.policy.parts import UNKNOWN, Command, Part, Touches, Word, Words
+from sayso.policy.shell import builtins
+from sayso.policy.shell.commands import Files, Folders, Site, describe, locate, note_variable
+from sayso.policy.shell.expansion import expand
+from sayso.policy.shell.syntax import MOST_DEPTH, TooDeep, parse
+from sayso.policy.shell.tree import Block, RawWord, Redirect, Script, Simple, Unclear
+from sayso.policy.shell.wrappers import ASSIGNMENT, SHELLS, commands_of_find, program_of, script_of
+
+MOST_CHARS = 20_000
+MOST_COMMANDS = 200
+_MOST_HEREDOCS = 16
+_MOST_ROUNDS = 12
+_ANYWHERE: Folders = frozenset({None})
+_TOO_BIG = (
+    f"The command is too large to check: over {MOST_CHARS:,} characters, {MOST_COMMANDS} commands "
+    f"or {MOST_DEPTH} levels."
+)
+
+
+def analyse(line: str, folder: str, files: Files) -> Touches:
+    """Never raises. What is not understood is marked, so that it cannot be allowed by a pattern."""
+    walk = _Walk(line, files)
+    try:
+        if len(line) > MOST_CHARS or line.count("<<") > _MOST_HEREDOCS:
+            raise TooDeep
+        walk.text(line, _State(frozenset({folder})))
+    except (TooDeep, RecursionError):
+        return Touches(
+            (*walk.parts, Part(line, Command(opaque="it is too large"))), doubts=(_TOO_BIG,)
+        )
+    return Touches(tuple(walk.parts or [Part(line, Command())]))
+
+
+@dataclass(frozen=True)
+class _State:
+    folders: Folders
+    values: dict[str, Word] = field(default_factory=dict)
+    inner: bool = False
+    piped: bool = False
+    depth: int = 0
+
+    def deeper(self) -> "_State":
+        if self.depth >= MOST_DEPTH:
+            raise TooDeep
+        return replace(self, depth=self.depth + 1, piped=False)
+
+
+class _Walk:
+    def __init__(self, line: str, files: Files) -> None:
+        self._line = line
+        self._files = files
+        self.parts: list[Part] = []
+        self._last: tuple[str, Command] | None = None
+
+    def text(self, line: str, state: _State) -> Folders:
+        try:
+            return self._script(parse(line), state)
+        except TooDeep:
+            raise
+        except (Unclear, LookupError, ValueError, StopIteration) as error:
+            depths = accumulate((char in "({") - (char in ")}") for char in line)
+            if max(depths, default=0) > MOST_DEPTH:
+                raise TooDeep from None
+            why = str(error) if isinstance(error, Unclear) else "it does not parse"
+            self._add(line, state).opaque = why
+            self._roughly(line, state)
+            return state.folders | _ANYWHERE
+
+    def _roughly(self, line: str, state: _State) -> None:
+        """Look for commands with no regard to quotes, so that a plain one is still denied."""
+        state = replace(state, inner=True)
+        for stretch in re.split(r"[;&|\n`(){}]", re.sub(r"\\\n|[\\'\"]", "", line)):
+            texts = stretch.replace("~", self._files.home or "~").split()
+            while texts and (
+                texts[0] in ("then", "do", "else", "if", "!") or ASSIGNMENT.match(texts[0])
+            ):
+                texts.pop(0)
+            if texts:
+                words = tuple(Word(text, dynamic="$" in text) for text in texts)
+                describe(
+                    *self._new(stretch.strip(), state), words, Site(state.folders, self._files)
+                )
+
+    def _script(self, script: Script, state: _State) -> Folders:
+        """Returns where the shell may be afterwards."""
+        passed = failed = began = state.folders
+        last: Command | None = None
+        for index, step in enumerate(script):
+            if step.operator == ";":
+                passed = failed = began = passed | failed
+            start = (failed if step.operator == "||" else passed) or began
+            if step.operator == "|":
+                start = passed | failed
+            self._last = (step.operator, last) if last else None
+
+            piped = step.operator == "|" or (state.piped and not index)
+            on_success, on_failure = self._node(
+                step.node, replace(state, folders=start, piped=piped)
+            )
+            last = self._last[1] if self._last else None
+            if "|" in (step.operator, *(s.operator for s in script[index + 1 : index + 2])):
+                on_success = on_failure = start  # each stage is a subshell
+            if step.in_background:
+                passed = failed = began
+            else:
+                passed = on_success | (passed if step.operator == "||" else frozenset())
+                failed = on_failure | (failed if step.operator in ("&&", "|") else frozenset())
+            if len(passed | failed) > _MOST_ROUNDS:
+                passed = failed = _ANYWHERE
+        return passed | failed
+
+    def _node(self, node: Simple | Block, state: _State) -> tuple[Folders, Folders]:
+        if isinstance(node, Simple):
+            return self._simple(node, state)
+        if node.redirects:
+            text = " ".join(r.operator + "".join(p.text for p in r.target) for r in node.redirects)
+            self._simple(Simple(text, redirects=node.redirects), state)
+        values = [word for raw in node.values for word in self._words(raw, state)]
+        after = self._block(node, values, replace(state.deeper(), piped=state.piped))
+        return after, after
+
+    def _block(self, block: Block, values: list[Word], state: _State) -> Folders:
+        name = block.variable
+        if name and not builtins.is_plain_variable(name):
+            raise Unclear(f"its loop sets `{name}`")
+        if name and 0 < len(values) <= _MOST_ROUNDS and self._is_only_set_by_loop(name):
+            ends = state.folders
+            for value in values:
+                bound = {} if value.dynamic else {name: value}
+                ends |= self._script(
+                    block.body, replace(state, folders=ends, values=state.values | bound)
+                )
+            return ends if ends == state.folders else ends | _ANYWHERE
+
+        ends = self._script(block.body, state)
+        if block.kind == "loop" and ends != state.folders:
+            return self._script(block.body, replace(state, folders=_ANYWHERE)) | _ANYWHERE
+        return {"subshell": state.folders, "group": ends}.get(block.kind, ends | state.folders)
+
+    def _is_only_set_by_loop(self, name: str) -> bool:
+        setters = rf"\b{name}=|\b(read|printf|mapfile|readarray|eval|source|unset|declare|IFS)\b"
+        loops = re.findall(rf"\bfor[\s\\]+{name}\b", self._line)
+        return len(loops) == 1 and name != "_" and not re.search(setters, self._line)
+
+    def _words(self, raw: RawWord, state: _State) -> list[Word]:
+        values = dict(state.values)
+        if self._files.home and not re.search(r"\bHOME\+?=", self._line):
+            values["HOME"] = Word(self._files.home)
+        if (
+            len(state.folders) == 1
+            and (folder := next(iter(state.folders)))
+            and "PWD=" not in self._line
+        ):
+            values["PWD"] = Word(folder)
+
+        for piece in raw:
+            is_text = (
+                piece.text[:1] in "$`" and expand([replace(piece, quoted=True)], values)[0].known
+            )
+            if piece.kind == "output" and not is_text:
+                last = self._last
+                self._script(piece.script, state.deeper())
+                self._last = last
+        return expand(raw, values)
+
+    def _new(self, text: str, state: _State) -> tuple[Part, Command]:
+        if len(self.parts) >= MOST_COMMANDS:
+            raise TooDeep
+        command = Command(inner=state.inner)
+        self.parts.append(Part(text, command))
+        return self.parts[-1], command
+
+    def _add(self, text: str, state: _State) -> Command:
+        return self._new(text, state)[1]
+
+    def _simple(self, simple: Simple, state: _State) -> tuple[Folders, Folders]:
+        part, command = self._new(simple.text, state)
+        command.after, self._last = self._last, (";", command)
+        words = tuple(word for raw in simple.words for word in self._words(raw, state))
+        for name, raw in simple.assignments:
+            value = Word("".join(word.text for word in self._words(raw, state)))
+            if words or not builtins.is_plain_variable(name):
+                note_variable(command, name, value)
+        given = [self._redirect(part, command, each, state) for each in simple.redirects]
+
+        if not words:
+            command.neutral = command.read_only = not command.variables
+            return state.folders, state.folders
+        self._run(part, command, words, next(filter(None, given), None), state)
+        if command.words[0].text in ("cd", "pushd", "popd") or program_of(words) == "builtin":
+            return self._cd(part, command, state)
+        moves = command.words[0].text in ("eval", "source", ".") and re.search(
+            r"\bcd\b", simple.text
+        )
+        after = state.folders | _ANYWHERE if moves else state.folders
+        return after, after
+
+    def _run(
+        self, part: Part, command: Command, words: Words, given: Word | None, state: _State
+    ) -> None:
+        wrapped = describe(part, command, words, Site(state.folders, self._files, state.piped))
+        program, inner = program_of(command.words), replace(state.deeper(), inner=True, values={})
+        launched = commands_of_find(command.words) if program == "find" else []
+        if wrapped and program != "watch":
+            launched = [wrapped.inner]
+            inner = replace(inner, folders=_ANYWHERE) if wrapped.moves else inner
+        for each in launched:
+            its_part, its = self._new(" ".join(word.text for word in each), inner)
+            self._run(its_part, its, each, given, inner)
+            if command.launches:  # what limits a pattern for that command limits one for this
+                sets = (
+                    "it sets variables"
+                    if its.variables or (wrapped and wrapped.assignments)
+                    else None
+                )
+                command.exact_only = its.exact_only or its.opaque or sets
+                part.writes += its_part.writes
+        command.views += launched
+
+        script = script_of(command.words)
+        if (
+            script is None
+            and program in SHELLS
+            and all(w.text[:1] == "-" for w in command.words[1:])
+        ):
+            script = given or (Word("", dynamic=True) if state.piped else None)
+        if script is not None:
+            if script.dynamic:
+                self._add(part.text, inner).opaque = "it hands a shell text that cannot be known"
+            last = self._last
+            self.text(script.text, inner)
+            self._last = last
+
+    def _redirect(
+        self, part: Part, command: Command, redirect: Redirect, state: _State
+    ) -> Word | None:
+        """Returns the text that it feeds to the command, if it does."""
+        operator = redirect.operator.lstrip("0123456789")
+        words = self._words(redirect.target, state) if redirect.target else []
+        if operator in ("<<", "<<<"):
+            return words[0] if words else None
+        if not words or ("&" in operator[1:] and re.fullmatch(r"\d+-?|-", words[0].text)):
+            return None  # it joins or closes descriptors
+
+        if any(word.text.startswith(("/dev/tcp/", "/dev/udp/")) for word in words):
+            command.opaque = "it opens a network connection"
+        named = [Word("./-") if word.text == "-" else word for word in words]
+        targets = locate(named, state.folders, self._files)
+        if operator.startswith("<"):
+            part.reads += targets
+        elif targets:
+            part.writes += targets
+            part.spelt_writes += targets
+            command.redirects.append(words[0].text)
+        return None
+
+    def _cd(self, part: Part, command: Command, state: _State) -> tuple[Folders, Folders]:
+        name, *rest = command.words
+        rest = [word for word in rest if word.text != "--"] or [Word(self._files.home or "-")]
+        where = rest[0]
+        known = name.text == "cd" and len(rest) == 1 and where.known and where.text[:1] != "-"
+        if not known or command.variables or "CDPATH" in self._line:
+            part.enters.append(UNKNOWN)
+            return _ANYWHERE, state.folders | _ANYWHERE
+
+        # Bash takes `..` off the path as it is written, whatever links are in it.
+        bases = {"/"} if where.text.startswith("/") else state.folders
+        ends = frozenset(
+            base and posixpath.normpath(posixpath.join(base, where.text)) for base in bases
+        )
+        entered = [self._files.target(end) if end else UNKNOWN for end in ends]
+        part.enters += entered
+        if len(command.views) > 1:  # under a wrapper such as timeout, the shell itself may not move
+            return ends | state.folders, ends | state.folders
+        command.neutral = command.read_only = True
+        return ends, frozenset() if all(each.is_folder for each in entered) else state.folders

@@ -1,0 +1,260 @@
+"""What common programs do with their arguments."""
+
+import posixpath
+import re
+from dataclasses import dataclass, field, replace
+from urllib.parse import urlsplit
+
+from sayso.policy.parts import Word, Words
+from sayso.policy.shell.options import Arguments, split
+from sayso.policy.shell.wrappers import FIND_RUNS, program_of
+
+
+@dataclass
+class Use:
+    """What one command does, as far as its words show."""
+
+    reads: list[Word] = field(default_factory=list)
+    writes: list[Word] = field(default_factory=list)
+    removes: list[Word] = field(default_factory=list)
+    hosts: list[str] = field(default_factory=list)
+    descends: list[str] | None = None
+    """If it reads whole folders: globs for the names that it reads there."""
+    read_only: bool = False
+    filters: bool = False
+    only_edits: bool = False
+    exact_only: str | None = None
+
+
+@dataclass(frozen=True)
+class _Reader:
+    valued: str = ""
+    reads: str = ""
+    writes: str = ""
+    runs: str = ""
+    """Options that name a program, or files that cannot be seen."""
+    script: str | None = None
+    """Set if the first operand is not a file, unless one of these options is given."""
+    filters: bool = True
+
+
+_GREP = _Reader(
+    "-e -m -A -B -C -d -D --regexp --max-count --include --exclude --exclude-dir --context",
+    reads="-f --file --exclude-from",
+    script="-e -f --regexp --file",
+)
+_READERS = {
+    **dict.fromkeys(("grep", "egrep", "fgrep"), _GREP),
+    **dict.fromkeys(("cat", "tac", "nl", "rev", "strings", "od", "hexdump", "expand"), _Reader()),
+    **dict.fromkeys(("md5sum", "sha1sum", "sha256sum", "cksum", "comm", "cmp"), _Reader()),
+    **dict.fromkeys(("head", "tail"), _Reader("-n -c --lines --bytes")),
+    **dict.fromkeys(("ls", "stat", "realpath", "readlink", "df"), _Reader("-I", filters=False)),
+    "rg": _Reader(
+        "-e -m -A -B -C -g -t -T -r -M -j --regexp --glob --type --max-count --context",
+        reads="-f --file --ignore-file",
+        runs="--pre --hostname-bin",
+        script="-e -f --regexp --file --files",
+    ),
+    "wc": _Reader(runs="--files0-from"),
+    "du": _Reader("-d", runs="--files0-from", filters=False),
+    "sort": _Reader(
+        "-k -t -S --key --field-separator",
+        writes="-o -T --output --temporary-directory",
+        runs="--compress-program --files0-from",
+    ),
+    "uniq": _Reader("-f -s -w"),
+    "xxd": _Reader("-c -g -l -s"),
+    "cut": _Reader("-b -c -d -f --delimiter --fields"),
+    "paste": _Reader("-d"),
+    "column": _Reader("-s -c"),
+    "fold": _Reader("-w"),
+    "base64": _Reader("-w", reads="-i", writes="-o"),
+    "diff": _Reader("-U -x", reads="--from-file --to-file", filters=False),
+    "file": _Reader(runs="-C -f --compile --files-from", filters=False),
+    "tree": _Reader("-L -I -P", writes="-o", runs="-R", filters=False),
+    "jq": _Reader(reads="-f --from-file --slurpfile --rawfile", script="-f --from-file"),
+}
+_OTHER_READERS = {"less", "more", "bat", "source", ".", "awk", "gawk", "zcat", "tar", "zip", "scp"}
+_PRINTERS = {"echo", "pwd", "whoami", "id", "uname", "which", "type", "basename", "dirname"}
+_PRINTERS |= {"seq", "sleep", "nproc", "true", "false", "tr", "printf"}
+_MAKERS = {"mkdir": "-m --mode", "touch": "-d -t -r --date --reference", "rmdir": ""}
+_WRITERS = {"tee": "", "truncate": "-s --size", "shred": "-n -s", "unlink": ""}
+_WRITERS |= dict.fromkeys(("chmod", "chown", "chgrp"), "")
+_FIND_WRITES = ("-fprint", "-fprint0", "-fprintf", "-fls")
+
+# Only commands that print, delete or substitute. `e` runs a program; `w` and `r` name files.
+_ADDRESS = r"(?:\d+|\$|/(?:[^/\\\n\[]|\\.)*/)"
+_SUBSTITUTE = "|".join(
+    # In a bracket expression sed does not take the mark for the end, so there it may not appear.
+    rf"s{d}(?:[^{d}\\\n\[]|\\.|\[\^?+[^{d}\]\[\\\n]++\])*+{d}(?:[^{d}\\\n]|\\.)*+{d}[gpiI\d]*"
+    for d in map(re.escape, "/|#,@")
+)
+_PLAIN_SED = re.compile(
+    rf"(?:\s*+(?:{_ADDRESS}(?:,{_ADDRESS})?)?!?(?:[pdq=]|{_SUBSTITUTE})\s*+(?:;|$))++"
+)
+
+
+def use_of(words: Words) -> Use:
+    program, rest = program_of(words), words[1:]
+    if program in _READERS:
+        use = _reader(program, rest)
+    elif program in _PRINTERS:
+        sets_variable = (
+            program == "printf"
+            and rest
+            and (rest[0].text.startswith("-v") or rest[0].may_be_option)
+        )
+        why = "`printf -v` sets a variable" if sets_variable else None
+        return Use(read_only=not why, filters=program == "tr", exact_only=why)
+    elif program == "date":
+        return Use(read_only=all(w.known and re.match(r"\+|-[uIR]$", w.text) for w in rest))
+    elif program in ("cp", "mv", "ln", "install", "rsync"):
+        use = _copier(program, rest)
+    elif program in ("curl", "wget"):
+        use = _fetcher(program, rest)
+    else:
+        use = _other(program, rest)
+
+    if any(word.may_be_option for word in rest):
+        use.read_only = use.filters = use.only_edits = False
+    return use
+
+
+def _reader(program: str, rest: Words) -> Use:
+    table = _READERS[program]
+    arguments = split(rest, f"{table.valued} {table.reads} {table.writes}")
+    files = arguments.operands
+    if table.script is not None and not arguments.has(table.script):
+        files = files[1:]
+    use = Use(reads=files + arguments.values(table.reads), writes=arguments.values(table.writes))
+    if program in ("uniq", "xxd"):
+        use.reads, use.writes = files[:1], files[1:]
+    if arguments.has(table.runs):
+        use.exact_only = f"this option of `{program}` can run a program or reach other files"
+
+    use.descends = _descent(program, arguments)
+    use.read_only = not use.writes and not use.exact_only
+    use.filters = table.filters and use.read_only and not use.reads
+    if use.descends is not None and not files:
+        use.filters &= program == "rg"  # which reads its pipe if it has one
+        use.reads.append(Word("."))
+    return use
+
+
+def _descent(program: str, arguments: Arguments) -> list[str] | None:
+    if program == "rg":
+        hidden = arguments.has("-u -. --hidden --unrestricted -g --glob")
+        return ["*" if hidden else "[!.]*"]
+    is_grep = _READERS[program] is _GREP
+    recursive = arguments.has("-r -R --recursive --dereference-recursive -d --directories")
+    if recursive and (is_grep or program == "diff"):
+        return [word.text for word in arguments.values("--include")] or ["*"]
+    return None
+
+
+def _copier(program: str, rest: Words) -> Use:
+    arguments = split(rest, "-t -S -m --target-directory --suffix")
+    sources, places = arguments.operands, arguments.values("-t --target-directory")
+    if not places and len(sources) > 1:
+        sources, places = sources[:-1], sources[-1:]
+    # Where the last operand is a folder, each source lands in it under its own name.
+    inside = [
+        Word(f"{place.text}/{posixpath.basename(source.text.rstrip('/'))}", not source.known)
+        for place in places
+        for source in sources
+        if place.known and not source.glob
+    ]
+    use = Use(reads=sources, writes=[*places, *inside], only_edits=program in ("cp", "mv"))
+    if program == "mv":
+        use.removes = sources
+    elif program == "ln" or arguments.has("-l -s --link --symbolic-link"):
+        use.writes += sources  # a link is a second way to write them
+    if program != "ln":
+        use.descends = ["*"]
+    return use
+
+
+def _fetcher(program: str, rest: Words) -> Use:
+    if program == "curl":
+        writes = "-o -D -c --output --output-dir --dump-header --cookie-jar"
+        reads, hides = "-T --upload-file", "-K -x --config --proxy --resolve --connect-to"
+        data = "-d -F -H --data --data-binary --data-urlencode --json --form --header"
+        valued = f"{data} -X -A -e -u -m -w -b --request --max-time --retry --data-raw --user-agent"
+    else:
+        writes = "-O -o -a -P --output-document --output-file --directory-prefix"
+        reads, hides = "--post-file --body-file", "-i -e --input-file --execute"
+        data, valued = "", "-t -T -U --header --post-data --timeout --tries --user-agent"
+    arguments = split(rest, f"{valued} {writes} {reads} {hides}")
+
+    use = Use(reads=arguments.values(reads), writes=arguments.values(writes))
+    for word in arguments.values(data):
+        if sent := re.match(r"(?:[\w-]*=?[@<])([^;]+)", word.text):
+            use.reads.append(replace(word, text=sent[1]))
+    use.hosts = [_host_of(word) for word in (*arguments.operands, *arguments.values("--url"))]
+    if arguments.has(hides):
+        use.hosts.append("")
+    return use
+
+
+def _host_of(word: Word) -> str:
+    try:
+        parts = urlsplit(word.text if "://" in word.text else f"//{word.text}")
+    except ValueError:
+        return ""
+    unclear = word.splits or re.search(r"[$`{}\\%*?]", parts.netloc)
+    return "" if unclear else parts.hostname or ""
+
+
+def _other(program: str, rest: Words) -> Use:
+    if program == "rm":
+        arguments = split(rest)
+        whole = arguments.has("-r -R --recursive") or any(word.splits for word in rest)
+        files = arguments.operands
+        return Use(
+            writes=files, removes=[f for f in files if whole or not f.dynamic], only_edits=True
+        )
+    if program in _MAKERS or program in _WRITERS:
+        files = split(rest, (_MAKERS | _WRITERS)[program]).operands
+        removes = [file for file in files if program == "rmdir" and not file.dynamic]
+        return Use(writes=files, removes=removes, only_edits=program in _MAKERS)
+    if program == "dd":
+        named = [(word.text[:3], replace(word, text=word.text[3:])) for word in rest]
+        return Use([w for key, w in named if key == "if="], [w for key, w in named if key == "of="])
+    if program in _OTHER_READERS:
+        operands = split(rest, "-F -v").operands
+        return Use(reads=operands[1:] if program.endswith("awk") else operands)
+    if program == "sed":
+        return _sed(rest)
+    return _find(rest) if program == "find" else Use()
+
+
+def _sed(rest: Words) -> Use:
+    arguments = split(rest, "-e -f -l --expression --file")
+    operands = [word for word in arguments.operands if word.text]  # macOS writes -i ''
+    scripts, given = arguments.values("-e --expression"), arguments.values("-f --file")
+    if not scripts and not given:
+        scripts, operands = operands[:1], operands[1:]
+    plain = not given and all(s.known and _PLAIN_SED.fullmatch(s.text) for s in scripts)
+    plain &= not any(re.match(r"-\w*i.*[/*]|--in.*=.*[/*]", word.text) for word in rest)
+    if arguments.has("-i -I --in-place"):
+        return Use(reads=operands + given, writes=operands, only_edits=plain)
+    return Use(reads=operands + given, read_only=plain, filters=plain and not operands)
+
+
+def _find(rest: Words) -> Use:
+    words = [word for word in rest if word.text not in ("-H", "-L", "-P")]
+    end = next((i for i, w in enumerate(words) if w.text.startswith(("-", "(", "!"))), len(words))
+    places, texts = words[:end] or [Word(".")], [word.text for word in words[end:]]
+    use = Use(reads=places)
+    use.writes = [words[end + i + 1] for i, text in enumerate(texts[:-1]) if text in _FIND_WRITES]
+    if "-delete" in texts:
+        use.writes += places
+        if not any(re.match(r"-i?(name|path|regex)|-[acm](time|min)|-empty", t) for t in texts):
+            use.removes = places
+
+    if action := next((t for t in texts if t in (*FIND_RUNS, *_FIND_WRITES, "-delete")), None):
+        use.exact_only = f"`find {action}` does more than find"
+    elif any(word.may_be_option for word in rest) or "-files0-from" in texts:
+        use.exact_only = "an argument of `find` cannot be known"
+    use.read_only = not use.exact_only
+    return use

@@ -1,0 +1,75 @@
+"""Reads the text of a word as bash does, and refuses text that could hide an expansion."""
+
+import re
+
+from sayso.policy.shell.tree import Piece, RawWord, Unclear
+
+_NAME = r"[A-Za-z_]\w*"
+_PLAIN = re.compile(rf"\$({_NAME})|\$\{{({_NAME})}}", re.ASCII)
+# These neither assign nor evaluate anything. Arithmetic on a variable can run a command.
+_HARMLESS = re.compile(
+    rf"\$[\d?$!#@*-]|\$\{{#?(?:{_NAME}|\d+|[@*])}}|\$\(\([\d\s+*/%-]*\)\)"
+    rf"|\$\{{(?:{_NAME}|\d+)(?::?[-+?]|##?|%%?|//?|\^\^?|,,?)(?:[^$`\\'\"{{}}<>()\n]|\${_NAME})*}}",
+    re.ASCII,
+)
+_ANSI = {"n": "\n", "t": "\t", "r": "\r", "\\": "\\", "'": "'", '"': '"'}
+
+
+def bare(text: str) -> RawWord:
+    pieces = []
+    for escaped, plain in re.findall(r"\\(.)|([^\\]+|\\)", text, re.S):
+        if escaped == "\n":
+            raise Unclear("a line is continued in the middle of a word")
+        if re.search(r"[ \t\n\\`'\"|&;<>()]|\$[\w{\[@*?$!#-]", plain):
+            raise Unclear("it is not clear where one word ends")
+        pieces.append(Piece(escaped or plain, bool(escaped)))
+    return pieces
+
+
+def double(text: str, *, before_expansion: bool = False) -> Piece:
+    unescaped = re.sub(
+        r"\\.", "_", text.replace("\\\n", "\\\n" if "\\\\" in text else ""), flags=re.S
+    )
+    hidden = re.search(r'[`"\\]|\$[\w({\[@*?$!#-]', unescaped)
+    if hidden or "$\\\n" in text or (before_expansion and unescaped.endswith("$")):
+        raise Unclear("it holds an unusual expansion")
+    return Piece(re.sub(r'\\([$`"\\])|\\\n', lambda match: match[1] or "", text), True)
+
+
+def ansi(text: str) -> Piece:
+    def character(match: re.Match[str]) -> str:
+        if match[1] not in _ANSI:
+            raise Unclear("it spells characters by their codes")
+        return _ANSI[match[1]]
+
+    return Piece(re.sub(r"\\(.?)|'", character, text[2:-1], flags=re.S), True)
+
+
+def expansion(text: str, quoted: bool) -> Piece:
+    if plain := _PLAIN.fullmatch(text):
+        return Piece(text, quoted, "variable", plain[1] or plain[2])
+    if not _HARMLESS.fullmatch(text):
+        raise Unclear(f"`{text[:40]}` could run a command")
+    return Piece(text, quoted and "@" not in text, "variable")
+
+
+def heredoc(opener: str, rest: str, *, strip_tabs: bool) -> tuple[Piece, int]:
+    """A here-document's text, and how many bytes of `rest` it takes up, through its last line."""
+    named = re.fullmatch(r"""([\w.-]+)|'([\w. -]+)'|"([\w. -]+)"|\\([\w.-]+)""", opener)
+    first, *lines = rest.split("\n")
+    if named and not first.strip(" \t"):
+        for count, line in enumerate(lines):
+            if (line.lstrip("\t") if strip_tabs else line) == named[named.lastindex or 0]:
+                text = "\n".join(lines[:count])
+                length = len("\n".join([first, *lines[: count + 1]]).encode())
+                return _heredoc_text(text, expands=bool(named[1])), length
+    raise Unclear("it is not clear where its here-document ends")
+
+
+def _heredoc_text(text: str, *, expands: bool) -> Piece:
+    if not expands or not re.search(r"[$`\\]", text):
+        return Piece(text, True)
+    active = _HARMLESS.sub("", re.sub(r"\\[^\n]", "_", text))
+    if re.search(r"`|\$[({\[]|\\$", active, re.M):
+        raise Unclear("its here-document could run a command")
+    return Piece(text, True, "variable")

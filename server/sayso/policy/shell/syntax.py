@@ -1,0 +1,308 @@
+"""Turns tree-sitter's parse into Sayso's own tree, or raises Unclear.
+
+A parse without errors can still differ from what bash does. So only known nodes are taken, the text
+between them must be blank, and the text of each word and here-document is checked again here.
+"""
+
+import re
+from collections.abc import Iterator
+from itertools import pairwise
+
+import tree_sitter_bash
+from tree_sitter import Language, Node, Parser
+
+from sayso.policy.shell import quoting
+from sayso.policy.shell.tree import Block, Piece, RawWord, Redirect, Script, Simple, Step, Unclear
+
+MOST_DEPTH = 16
+
+_BASH = Language(tree_sitter_bash.language())
+_OPERATORS = {"&&", "||", "|", "|&", ";", "&"}
+_KEYWORDS = {"if", "then", "elif", "else", "fi", "while", "until", "do", "done", "!"}
+_KEYWORDS |= {"(", ")", "{", "}", "$(", "`", "<(", ">(", ";;", "case", "in", "esac"}
+_BLOCKS = {"if_statement", "elif_clause", "else_clause", "negated_command"}
+_COMMANDS = {"command", "declaration_command", "unset_command", "variable_assignments"}
+_REDIRECTS = {"file_redirect", "heredoc_redirect", "herestring_redirect"}
+_LITERALS = {"word", "number", "brace_expression", "variable_name", "test_operator", "regex"}
+_LITERALS |= {"extglob_pattern", "$", "==", "=", "!=", "!", "=~"}
+_RESERVED = {*_KEYWORDS, "for", "select", "function", "coproc", "[[", "]]"}
+_BETWEEN_WORDS = re.compile(r"(?:\\\n)*[ \t](?:[ \t]|\\\n)*")
+_BLANK = re.compile(r"(?:[ \t\n]|\\\n)*")
+
+
+class TooDeep(Unclear):
+    pass
+
+
+def parse(line: str) -> Script:
+    source = line.encode()
+    root = Parser(_BASH).parse(source).root_node
+    if root.has_error:
+        raise Unclear("it does not parse")
+    reader = _Reader(source)
+    reader.blank(0, root.children[0].start_byte if root.children else len(source))
+    reader.blank(root.children[-1].end_byte if root.children else 0, len(source))
+    return reader.script(root.children)
+
+
+class _Reader:
+    def __init__(self, source: bytes) -> None:
+        self._source = source
+        self._depth = 0
+
+    def text(self, node: Node) -> str:
+        return self.span(node.start_byte, node.end_byte)
+
+    def span(self, start: int, end: int) -> str:
+        return self._source[start:end].decode(errors="replace")
+
+    def blank(self, start: int, end: int) -> str:
+        if not _BLANK.fullmatch(gap := self.span(start, end)):
+            raise Unclear("it holds an unusual character between words")
+        return gap
+
+    def script(self, nodes: list[Node]) -> Script:
+        self._depth += 1
+        if self._depth > MOST_DEPTH:
+            raise TooDeep
+        steps: Script = []
+        self._extend(steps, nodes, ";")
+        self._depth -= 1
+        return steps
+
+    def _extend(self, steps: Script, nodes: list[Node], operator: str) -> None:
+        """Lists and pipelines are laid flat, since tree-sitter does not nest them as bash does."""
+        for before, node in pairwise(nodes):
+            gap = self.blank(before.end_byte, node.start_byte).replace("\\\n", "")
+            statements = before.is_named and node.is_named and "comment" not in (node.type,)
+            if statements and "\n" not in gap and not node.type.endswith(("_clause", "_group")):
+                raise Unclear("it is not clear where one command ends")
+
+        for node in nodes:
+            if node.type == "comment":
+                self._comment(node)
+            elif node.type == "&" and steps:
+                steps[-1].in_background = True
+            elif node.type in _OPERATORS:
+                operator = "|" if node.type == "|&" else node.type
+            elif node.type not in _KEYWORDS:
+                self._statement(steps, node, operator)
+                operator = ";"
+
+    def _comment(self, node: Node) -> None:
+        before = self._source[: node.start_byte].replace(b"\\\n", b"")
+        if before and (before[-1:] not in b" \t\n;" or before[-2:-1] == b"\\"):
+            raise Unclear("it holds a # that may not start a comment")
+
+    def _statement(self, steps: Script, node: Node, operator: str) -> None:
+        if node.type in ("list", "pipeline"):
+            self._extend(steps, node.children, operator)
+        elif node.type == "redirected_statement":
+            first, *rest = node.children
+            if first.type in _REDIRECTS:
+                steps.append(Step(operator, Simple(self.text(node))))
+            else:
+                self._statement(steps, first, operator)
+            last = steps[-1].node
+            # tree-sitter drops a lone dash that comes before a here-document.
+            dash = rest and re.fullmatch(
+                r"[ \t]+-[ \t]*", self.span(first.end_byte, rest[0].start_byte)
+            )
+            self._arguments(last, [[Piece("-", False)]] if dash else [])
+            self._separate(rest if dash else node.children)
+            for child in node.children if first.type in _REDIRECTS else rest:
+                self._redirect(steps, last, child)
+        elif node.type in _COMMANDS or node.type == "variable_assignment":
+            simple = Simple(self.text(node))
+            steps.append(Step(operator, simple))
+            self._command(steps, simple, node)
+        else:
+            steps.append(Step(operator, self._compound(node)))
+
+    def _compound(self, node: Node) -> Simple | Block:
+        children = node.children
+        match node.type:
+            case "subshell":
+                return Block("subshell", self.script(children))
+            case "compound_statement" | "do_group" if children[0].type != "((":
+                return Block("group", self.script(children))
+            case "while_statement":
+                return Block("loop", self.script(children))
+            case "for_statement" if children[0].type == "for":
+                self._separate([child for child in children[:-1] if child.type != ";"], lines=True)
+                values = [self.word(value) for value in node.children_by_field_name("value")]
+                return Block("loop", self.script(children[-1:]), self.text(children[1]), values)
+            case "case_statement":
+                return self._case(node)
+            case "test_command" if children[0].type in ("[", "[["):
+                leaves = list(self._test_words(node))
+                self._separate(leaves)
+                words = [self._test_word(leaf, children[0].type) for leaf in leaves]
+                return Simple(self.text(node), words=words, is_test=True)
+            case kind if kind in _BLOCKS:
+                return Block("maybe", self.script(children))
+            case kind:
+                raise Unclear(f"it holds a {kind.replace('_', ' ')}")
+
+    def _case(self, node: Node) -> Block:
+        for parent in (node, *(item for item in node.children if item.type == "case_item")):
+            for before, after in pairwise(parent.children):
+                self.blank(before.end_byte, after.start_byte)
+        self._separate(node.children[:3])
+        body: Script = []
+        values = [self.word(node.children[1])]
+        for item in node.named_children[1:]:
+            if item.type == "comment":
+                continue
+            end = next(i for i, child in enumerate(item.children) if child.type == ")")
+            if re.search(r"[$`<>]", self.span(item.start_byte, item.children[end].start_byte)):
+                raise Unclear("a pattern of its case holds an expansion")
+            body.append(Step(";", Block("maybe", self.script(item.children[end:]))))
+        return Block("maybe", body, values=values)
+
+    def _test_words(self, node: Node) -> Iterator[Node]:
+        if node.type in ("test_command", "unary_expression", "binary_expression"):
+            for child in node.children:
+                yield from self._test_words(child)
+        else:
+            yield node
+
+    def _test_word(self, node: Node, bracket: str) -> RawWord:
+        joins = bracket == "[[" and node.type in ("&&", "||")
+        return (
+            [Piece(node.type, True)]
+            if joins or node.type in ("[", "]", "[[", "]]")
+            else self.word(node)
+        )
+
+    def _separate(self, nodes: list[Node], *, lines: bool = False) -> None:
+        """Bash must see the same words: neither joined by a continuation, nor on a new line."""
+        for before, node in pairwise(nodes):
+            gap = self.span(before.end_byte, node.start_byte)
+            if not gap and node.type in _REDIRECTS and not self.text(node)[0].isdigit():
+                if self.text(before).isdigit() or re.fullmatch(r"\{\w+}", self.text(before)):
+                    raise Unclear("it holds an unusual redirect")
+            elif not _BETWEEN_WORDS.fullmatch(gap.replace(";", " ") if lines else gap):
+                raise Unclear("it is not clear where one word ends")
+
+    def _command(self, steps: Script, simple: Simple, node: Node) -> None:
+        children = [node] if node.type == "variable_assignment" else node.children
+        self._separate(children)
+        for child in children:
+            if child.type in _REDIRECTS:
+                self._redirect(steps, simple, child)
+            elif child.type == "variable_assignment":
+                name, value = self._assignment(child)
+                if simple.words:  # an argument of export or its kind
+                    simple.words.append([Piece(f"{name}=", True), *value])
+                else:
+                    simple.assignments.append((name, value))
+            elif child.type == "command_name":
+                if self.text(child) in _RESERVED or re.match(r"\w+(\[.*)?\+?=", self.text(child)):
+                    raise Unclear(f"it uses `{self.text(child)}` in an unusual way")
+                simple.words.append(self.word(child.children[0]))
+            elif not child.is_named and not simple.words:
+                simple.words.append([Piece(child.type, False)])
+            else:
+                simple.words.append(self.word(child))
+
+    def _assignment(self, node: Node) -> tuple[str, RawWord]:
+        name, sign, *value = node.children
+        if not re.fullmatch(r"[A-Za-z_]\w*", self.text(name), re.ASCII) or sign.type != "=":
+            raise Unclear("it holds an unusual assignment")
+        if value and value[0].start_byte != sign.end_byte:
+            raise Unclear("it is not clear where one word ends")
+        return self.text(name), self.word(value[0]) if value else []
+
+    def _redirect(self, steps: Script, owner: Simple | Block, node: Node) -> None:
+        if node.type not in _REDIRECTS:
+            raise Unclear("it holds an unusual redirect")
+        children = [child for child in node.children if child.type != "file_descriptor"]
+        operator = self.span(node.start_byte, children[0].end_byte)
+        if not re.fullmatch(r"\d*[<>&|-]+", operator):
+            raise Unclear("it holds an unusual redirect")
+        if node.type == "heredoc_redirect":
+            self._heredoc(steps, owner, children)
+            return
+        if isinstance(owner, Simple) and self.text(node) not in owner.text:
+            owner.text += f" {self.text(node)}"
+
+        operands = children[1:]
+        if operands and "\n" in self.blank(children[0].end_byte, operands[0].start_byte):
+            raise Unclear("it is not clear where one word ends")
+        self._separate(operands)
+        words = [self.word(operand) for operand in operands]
+        owner.redirects.append(Redirect(operator, [] if operator.endswith("-") else words.pop(0)))
+        # tree-sitter files the words after a redirect under it, but they are arguments.
+        self._arguments(owner, words)
+
+    def _arguments(self, owner: Simple | Block, words: list[RawWord]) -> None:
+        if words:
+            if not isinstance(owner, Simple) or not owner.words:
+                raise Unclear("it holds words after a redirect")
+            owner.words += words
+
+    def _heredoc(self, steps: Script, owner: Simple | Block, children: list[Node]) -> None:
+        opener, start, *middle, end = children
+        middle = [child for child in middle if child.type != "heredoc_body"]
+        line_end = (middle[-1] if middle else start).end_byte
+        rest = self._source[line_end:].decode(errors="replace")
+        text, length = quoting.heredoc(self.text(start), rest, strip_tabs=opener.type == "<<-")
+        if "\n" in self.span(opener.end_byte, line_end) or line_end + length != end.end_byte:
+            raise Unclear("it is not clear where its here-document ends")
+        owner.redirects.append(Redirect("<<", [text]))
+
+        for index, child in enumerate(middle):
+            if child.type in ("pipeline", "&&", "||"):
+                self._extend(steps, middle[index:], ";")
+                break
+            if child.type in _REDIRECTS:
+                self._redirect(steps, owner, child)
+            else:
+                self._arguments(owner, [self.word(child)])
+
+    def word(self, node: Node, *, quoted: bool = False) -> RawWord:
+        text = self.text(node)
+        match node.type:
+            case kind if kind in _LITERALS:
+                return quoting.bare(text)
+            case "raw_string" if "'" not in text[1:-1]:
+                return [Piece(text[1:-1], True)]
+            case "ansi_c_string":
+                return [quoting.ansi(text)]
+            case "string":
+                return self._string(node)
+            case "concatenation" if "".join(map(self.text, node.children)) == text:
+                if any(child.type == "$" for child in node.children[:-1]):
+                    raise Unclear("it holds an unusual expansion")
+                return [piece for child in node.children for piece in self.word(child)]
+            case "simple_expansion" | "expansion" | "arithmetic_expansion":
+                return [*self._lead(text, quoted), quoting.expansion(text.lstrip(), quoted)]
+            case "command_substitution" | "process_substitution":
+                inner = text.lstrip()
+                odd_ticks = inner[0] == "`" and re.search(r"[\\`#]", inner[1:-1])
+                if odd_ticks or inner.startswith(("$((", "$`")):
+                    raise Unclear("it holds an unusual substitution")
+                script = self.script(node.children)
+                return [*self._lead(text, quoted), Piece(inner, quoted, "output", script=script)]
+            case kind:
+                raise Unclear(f"it holds a {kind.replace('_', ' ')}")
+
+    def _lead(self, text: str, quoted: bool) -> RawWord:
+        """tree-sitter counts the blanks before an expansion as a part of it."""
+        blanks = text[: len(text) - len(text.lstrip())]
+        if blanks and not quoted:
+            raise Unclear("it is not clear where one word ends")
+        return [Piece(blanks, True)] if blanks else []
+
+    def _string(self, node: Node) -> RawWord:
+        if not self.text(node).startswith('"'):
+            raise Unclear("it is not clear where one word ends")
+        pieces: RawWord = []
+        at = node.start_byte + 1
+        for child in node.named_children:
+            if child.type != "string_content":
+                pieces += [quoting.double(self.span(at, child.start_byte), before_expansion=True)]
+                pieces += self.word(child, quoted=True)
+                at = child.end_byte
+        return [*pieces, quoting.double(self.span(at, node.end_byte - 1))]

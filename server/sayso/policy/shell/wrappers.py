@@ -1,0 +1,131 @@
+"""Programs that run another program."""
+
+import posixpath
+import re
+from dataclasses import dataclass
+
+from sayso.policy.parts import Word, Words
+from sayso.policy.shell.options import split
+
+FED = Word("$(input)", dynamic=True, splits=True)
+"""The arguments that xargs or find adds."""
+
+# For each: its options that take a value, and how many operands come before the command.
+_RUNNERS = {
+    "timeout": ("-s -k --signal --kill-after", 1),
+    "time": ("-f -o --format --output", 0),
+    "nice": ("-n --adjustment", 0),
+    "nohup": ("", 0),
+    "stdbuf": ("-i -o -e --input --output --error", 0),
+    "command": ("", 0),
+    "xargs": ("-a -d -E -I -L -n -P -s --arg-file --delimiter --max-args --max-procs", 0),
+    "env": ("-u -C -S --unset --chdir --split-string", 0),
+    "sudo": ("-u -g -C -D -h -p -r -t -T -U --user --group --chdir --host --prompt", 0),
+    "doas": ("-u -C", 0),
+    "exec": ("-a", 0),
+    "builtin": ("", 0),
+    "setsid": ("", 0),
+    "busybox": ("", 0),
+    "unbuffer": ("", 0),
+    "caffeinate": ("-t -w", 0),
+    "ionice": ("-c -n -p --class --classdata", 0),
+    "taskset": ("", 1),
+    "chroot": ("", 1),
+    "flock": ("-w -E --timeout", 1),
+    "strace": ("-e -o -p -s", 0),
+    "watch": ("-n --interval", 0),
+    "npx": ("-p --package", 0),
+    "uvx": ("-p --python --from --with", 0),
+}
+_RUN_SUBCOMMANDS = {("uv", "run"), ("poetry", "run"), ("pipenv", "run"), ("bundle", "exec")}
+_RUN_SUBCOMMANDS |= {("npm", "exec"), ("pnpm", "exec"), ("yarn", "exec")}
+PASS_ON = {"timeout", "time", "nice", "nohup", "stdbuf", "command", "xargs", "env"}
+SHELLS = {"bash", "sh", "zsh", "dash", "ksh", "ash", "fish"}
+ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=", re.ASCII)
+FIND_RUNS = ("-exec", "-execdir", "-ok", "-okdir")
+
+
+def program_of(words: Words) -> str:
+    return posixpath.basename(words[0].text) if words else ""
+
+
+@dataclass(frozen=True)
+class Wrapped:
+    inner: Words
+    assignments: Words = ()
+    harmless: bool = False
+    """The wrapper adds nothing that a rule should have to allow."""
+    moves: bool = False
+    """The inner command runs in another folder."""
+
+
+def unwrap(words: Words) -> Wrapped | None:
+    program = program_of(words)
+    if len(words) > 2 and (program, words[1].text) in _RUN_SUBCOMMANDS:
+        inner = split(words[2:], "-p --python --with --project --extra --group", in_order=True)
+        return Wrapped(tuple(inner.operands)) if inner.operands else None
+    if program not in _RUNNERS:
+        return None
+
+    valued, skipped = _RUNNERS[program]
+    arguments = split(words[1:], valued, in_order=True)
+    inner_words = tuple(arguments.operands[skipped:])
+    count = 0
+    while program in ("env", "sudo", "time") and inner_words[count:]:
+        if not ASSIGNMENT.match(inner_words[count].text):
+            break
+        count += 1
+    assignments, command = inner_words[:count], inner_words[count:]
+    if not command or (program == "command" and arguments.has("-v -V")):
+        return None
+
+    own = words[: len(words) - len(inner_words)]
+    harmless = program in PASS_ON and words[0].text == program
+    harmless &= all(word.known for word in own) and not any(word.splits for word in assignments)
+    if program in ("xargs", "env") or (program == "time" and arguments.has("-o --output")):
+        harmless &= not arguments.options
+    harmless &= not (program == "time" and assignments)  # only the keyword takes them
+    if program == "xargs":
+        marks = [mark.text for mark in arguments.values("-I --replace")] or ["{}"] * arguments.has(
+            "-i"
+        )
+        command = _fed(command, marks[0]) if marks else (*command, FED)
+    return Wrapped(
+        command, assignments, harmless, program != "xargs" and arguments.has("-C -D --chdir")
+    )
+
+
+def _fed(command: Words, mark: str) -> Words:
+    return tuple(
+        Word(word.text.replace(mark, FED.text), dynamic=True) if mark in word.text else word
+        for word in command
+    )
+
+
+def commands_of_find(words: Words) -> list[Words]:
+    commands = []
+    for start, word in enumerate(words):
+        if word.text in FIND_RUNS:
+            rest = words[start + 1 :]
+            end = next((i for i, each in enumerate(rest) if each.text in (";", "+")), len(rest))
+            # What find passes begins with a folder's name, so it is never an option.
+            commands.append(
+                tuple(Word("./$(input)", True) if "{}" in w.text else w for w in rest[:end])
+            )
+    return [command for command in commands if command]
+
+
+def script_of(words: Words) -> Word | None:
+    """The text that this command hands to a shell."""
+    program, rest = program_of(words), words[1:]
+    if program in ("eval", "watch", "trap"):
+        rest = tuple(split(rest, "-n --interval", in_order=True).operands)
+        rest = rest[:1] if program == "trap" else rest
+        return Word(" ".join(w.text for w in rest), dynamic=any(w.dynamic for w in rest))
+    if program in SHELLS:
+        arguments = split(rest, "-o -O --rcfile --init-file", in_order=True)
+        return arguments.operands[0] if arguments.has("-c") and arguments.operands else None
+    if program in ("su", "script", "flock", "env"):
+        option = "-S --split-string" if program == "env" else "-c --command"
+        return next(iter(split(rest, option, in_order=program == "env").values(option)), None)
+    return None

@@ -1,0 +1,144 @@
+"""A project's own settings files, which a stranger may have written."""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from sayso.config.document import Document, parse_document
+from sayso.config.mcp import McpServer, entries_in, entries_in_settings, read_server
+from sayso.config.permissions import PermissionFile, read_permissions
+from sayso.config.watched import stamp_of
+from sayso.domain.errors import ConfigError
+from sayso.domain.modes import Mode
+
+FILES = (
+    *(".sayso/settings.local.yaml", ".claude/settings.local.json", ".qwen/settings.local.json"),
+    *(".sayso/settings.yaml", ".claude/settings.json", ".qwen/settings.json", ".mcp.json"),
+)
+_MOST_BYTES = 1024 * 1024
+_MOST_WORDS = 2_000
+_PROJECT_VARIABLES = ("CLAUDE_PROJECT_DIR", "QWEN_PROJECT_DIR", "workspaceFolder")
+
+
+@dataclass
+class ProjectSettings:
+    files: list[PermissionFile] = field(default_factory=list)
+    servers: dict[str, McpServer] = field(default_factory=dict)
+    written_servers: dict[str, Any] = field(default_factory=dict)
+    hooks: dict[str, Any] = field(default_factory=dict)
+    named: list[str] = field(default_factory=list)
+    """The files in the project that its hooks and servers name."""
+    digest: str = ""
+    stamps: dict[Path, object] = field(default_factory=dict)
+
+    def is_current(self) -> bool:
+        return all(stamp_of(path) == stamp for path, stamp in self.stamps.items())
+
+
+def read_project_settings(root: Path, variables: Mapping[str, str]) -> ProjectSettings:
+    settings, digest = ProjectSettings(), hashlib.sha256()
+    variables = {**variables, **dict.fromkeys(_PROJECT_VARIABLES, str(root))}
+    for name in FILES:
+        settings.stamps[root / name] = stamp_of(root / name)
+        if not os.path.lexists(root / name):
+            continue
+        try:
+            data = _read(root, name)
+            digest.update(f"{name}\0{len(data)}\0".encode() + data)
+            settings.files.append(
+                _take(parse_document(Path(name), data), settings, root, variables)
+            )
+        except ConfigError as error:
+            digest.update(f"{name}\0broken\0".encode())
+            settings.files.append(PermissionFile(name, errors=[error]))
+
+    for path in _named_paths(root, [settings.hooks, settings.written_servers]):
+        settings.stamps[path] = stamp_of(path)
+        if os.path.isfile(path) and os.access(path, os.R_OK):
+            settings.named.append(str(path))
+            with path.open("rb") as file:
+                digest.update(os.fsencode(path) + hashlib.file_digest(file, "sha256").digest())
+    settings.digest = digest.hexdigest()
+    return settings
+
+
+def _read(root: Path, name: str) -> bytes:
+    path = Path(os.path.realpath(root / name))
+    try:
+        # An error quotes the file, which through a link could be any file on the machine.
+        if not path.is_relative_to(root) or not path.is_file():
+            raise ConfigError(f"{name}: it is not a file in the project", "make it a plain file")
+        if path.stat().st_size > _MOST_BYTES:
+            raise ConfigError(f"{name}: it is over 1 MB", "shorten it")
+        return path.read_bytes()
+    except OSError as error:
+        raise ConfigError(f"{name}: {error.strerror}", "make it a readable file") from None
+
+
+def _take(
+    document: Document, settings: ProjectSettings, root: Path, variables: Mapping[str, str]
+) -> PermissionFile:
+    name = str(document.path)
+    only_servers = name == ".mcp.json"
+    file = PermissionFile(name) if only_servers else read_permissions(document, name)
+    if file.mode in (Mode.AUTO, Mode.BYPASS):
+        file.warnings.append(f"{name}: a project cannot choose the {file.mode} mode")
+    if not only_servers and isinstance(document.value, dict) and document.value.get("hooks"):
+        settings.hooks[name] = _plain(document.value["hooks"])
+
+    try:
+        entries = list((entries_in if only_servers else entries_in_settings)(document))
+    except ConfigError as error:
+        file.errors.append(error)
+        return file
+    for place, written in entries:
+        try:
+            server = read_server(document, place, written, variables, root)
+        except ConfigError as error:
+            file.warnings.append(f"{error.problem}, so that MCP server is left out")
+            continue
+        settings.servers.setdefault(server.entry.name, server)
+        settings.written_servers.setdefault(server.entry.name, _plain(written))
+    return file
+
+
+def _plain(value: Any) -> Any:
+    return json.loads(json.dumps(value, default=str), parse_constant=str)
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item)
+
+
+def _named_paths(root: Path, commands: Any) -> list[Path]:
+    """Every word that could name a file in the project, whether or not there is one yet."""
+    words: set[str] = set()
+    for text in _texts(commands):
+        text = re.sub(rf"\"?\$\{{?({'|'.join(_PROJECT_VARIABLES)})}}?\"?", ".", text)
+        quoted = [
+            single or double for single, double in re.findall(r"'([^']*)'|\"([^\"]*)\"", text)
+        ]
+        words |= {text, *quoted, *re.split(r"[\s;&|<>()='\"]+", text)}
+
+    words = {word for word in words if 0 < len(word) < 250 and word.isprintable()}
+    folders = [
+        root,
+        *(root / word for word in sorted(words) if word != "." and os.path.isdir(root / word)),
+    ]
+    # `python -m server` names server.py, and a server's `cwd` may be any folder that is named.
+    spellings = [*sorted(words), *(f"{word.replace('.', '/')}.py" for word in sorted(words))]
+    paths = (
+        Path(os.path.normpath(folder / word))
+        for folder in folders[:5]
+        for word in spellings[:_MOST_WORDS]
+    )
+    return sorted({path for path in paths if path.is_relative_to(root) and not os.path.isdir(path)})

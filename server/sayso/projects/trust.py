@@ -1,0 +1,168 @@
+"""Project trust, which holds for one exact content of the project's files."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import AsyncIterator, Callable, Collection
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, Field
+from sqlmodel import Session
+
+from sayso.config.environment import Environment
+from sayso.config.mcp import McpServer
+from sayso.config.scopes import ProjectScope
+from sayso.domain.errors import Conflict, Invalid
+from sayso.domain.modes import Mode
+from sayso.domain.statuses import Decision
+from sayso.domain.verdicts import Policy
+from sayso.projects.settings import FILES, ProjectSettings, read_project_settings
+from sayso.store.database import Database
+from sayso.store.queries import require
+from sayso.store.tables import AuditEntry, Project
+from sayso.tools.mcp.servers import McpServers
+from sayso.tools.shell import without_own_secrets
+
+
+class FileReport(BaseModel):
+    path: str
+    allow: list[str]
+    ask: list[str]
+    deny: list[str]
+    mode: Mode | None
+    additional_directories: list[str]
+    allow_read_only_commands: bool
+    warnings: list[str]
+    errors: list[str]
+
+
+class TrustReport(BaseModel):
+    trusted: bool
+    needs_trust: bool = Field(description="Whether the files ask for anything that trust gives.")
+    digest: str
+    files: list[FileReport]
+    mcp_servers: dict[str, Any]
+    hooks: dict[str, Any]
+    named_files: list[str] = Field(description="Named by hooks and servers, and in the digest.")
+
+
+def asks_for_trust(settings: ProjectSettings) -> bool:
+    return bool(settings.servers or settings.hooks) or any(
+        file.mode
+        or file.additional
+        or file.switches
+        or any(r.policy is Policy.AUTO for r in file.rules)
+        for file in settings.files
+    )
+
+
+class Trust:
+    def __init__(
+        self, database: Database, environment: Environment, taken: Callable[[], Collection[str]]
+    ) -> None:
+        """`taken` gives the names of the operator's MCP servers, which a project cannot replace."""
+        self._database = database
+        self._environment = environment
+        self._taken = taken
+        self._settings: dict[str, ProjectSettings] = {}
+        self._trusted: dict[str, str | None] = {}
+        self._servers: dict[str, McpServers] = {}
+        self._stack: contextlib.AsyncExitStack | None = None
+
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        async with contextlib.AsyncExitStack() as self._stack:
+            yield
+
+    def settings_of(self, root: str) -> ProjectSettings:
+        settings = self._settings.get(root)
+        if settings is None or not settings.is_current():
+            variables = without_own_secrets(self._environment.variables)
+            settings = self._settings[root] = read_project_settings(Path(root), variables)
+        return settings
+
+    async def scope_of(self, project: Project, *, as_if_trusted: bool = False) -> ProjectScope:
+        settings = await asyncio.to_thread(self.settings_of, project.path)
+        self._trusted[project.id] = project.trusted_digest
+        trusted = as_if_trusted or project.trusted_digest == settings.digest
+        own = (os.path.join(project.path, name) for name in FILES)
+        protected = frozenset(
+            p
+            for path in (*settings.named, *own)
+            if os.path.exists(path)
+            for p in (path, os.path.realpath(path))
+        )
+        return ProjectScope(project.path, tuple(settings.files), trusted, protected)
+
+    async def servers_of(self, project: Project) -> McpServers:
+        def wanted() -> dict[str, McpServer]:
+            """Looked at anew every second, so that an edit ends the servers before they restart."""
+            if self._trusted.get(project.id) is None:
+                return {}
+            settings = self.settings_of(project.path)
+            servers = settings.servers if self._trusted[project.id] == settings.digest else {}
+            return {name: server for name, server in servers.items() if name not in self._taken()}
+
+        if (servers := self._servers.get(project.id)) is None:
+            servers = McpServers(wanted, self._database, self._environment, f"{project.id}/")
+            if self._stack and wanted():
+                self._servers[project.id] = servers
+                await self._stack.enter_async_context(servers.running())
+        return servers
+
+    def forget(self, project_id: str) -> None:
+        self._trusted.pop(project_id, None)
+
+    async def report(self, project: Project) -> TrustReport:
+        settings = await asyncio.to_thread(self.settings_of, project.path)
+        files = [
+            FileReport(
+                path=file.source,
+                allow=[rule.text for rule in file.rules if rule.policy is Policy.AUTO],
+                ask=[rule.text for rule in file.rules if rule.policy is Policy.ASK],
+                deny=[rule.text for rule in file.rules if rule.policy is Policy.DENY],
+                mode=file.mode,
+                additional_directories=file.additional,
+                allow_read_only_commands=file.switches.get("allowReadOnlyCommands", False),
+                warnings=[
+                    *file.warnings,
+                    *(f"`{r.text}`: {r.warning}" for r in file.rules if r.warning),
+                ],
+                errors=[str(error) for error in file.errors],
+            )
+            for file in settings.files
+        ]
+        return TrustReport(
+            trusted=project.trusted_digest == settings.digest,
+            needs_trust=asks_for_trust(settings),
+            digest=settings.digest,
+            files=files,
+            mcp_servers=settings.written_servers,
+            hooks=settings.hooks,
+            named_files=[os.path.relpath(path, project.path) for path in settings.named],
+        )
+
+    async def change(self, id: str, trusted: bool, digest: str | None, actor: str) -> Project:
+        if trusted and not digest:
+            raise Invalid("Trust needs the `digest` of the files that you saw.", "get it first")
+
+        def change(session: Session) -> Project:
+            project = require(session, Project, id, lock=True)
+            if trusted and digest != self.settings_of(project.path).digest:
+                problem = "The project's files have changed since that digest."
+                raise Conflict(problem, "look at them again", code="files_changed")
+            project.trusted_digest = digest if trusted else None
+            entry = AuditEntry(
+                project_id=id,
+                arguments={"trusted": trusted, "digest": digest, "path": project.path},
+                decision=Decision.TRUST_CHANGED,
+                reason=f"The project's files are {'now' if trusted else 'no longer'} trusted.",
+                actor=actor,
+            )
+            session.add(entry)
+            return project
+
+        project = await self._database.write(change)
+        self._trusted[id] = project.trusted_digest
+        return project

@@ -1,0 +1,34 @@
+"""Changes to a conversation's title, model and settings, each with its audit entry."""
+
+from sqlmodel import Session
+
+from sayso.domain.statuses import Decision, EventType
+from sayso.domain.values import JsonObject, now
+from sayso.runs.ledger import Change
+from sayso.store.tables import AuditEntry, Conversation
+
+
+def revise(change: Change, values: JsonObject, actor: str | None) -> None:
+    conversation = change.conversation
+    held = conversation.model_dump(include=set(values))
+    if before := {key: value for key, value in held.items() if value != values[key]}:
+        conversation.sqlmodel_update(values)
+        conversation.version += 1
+        conversation.updated_at = now()
+        change.emit(EventType.CONVERSATION, conversation.id)
+        audit_settings(change.session, conversation, before, actor)
+
+
+def audit_settings(
+    session: Session, conversation: Conversation, before: JsonObject, actor: str | None
+) -> None:
+    session.add(
+        AuditEntry(
+            project_id=conversation.project_id,
+            conversation_id=conversation.id,
+            arguments={"before": before, "after": conversation.model_dump(include=set(before))},
+            decision=Decision.SETTINGS_CHANGED,
+            reason=f"The conversation's {' and '.join(sorted(before))} changed.",
+            actor=actor,
+        )
+    )

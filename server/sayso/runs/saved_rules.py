@@ -1,0 +1,123 @@
+"""Rules that people save. They are rows of their own, so a PATCH does not erase them."""
+
+from dataclasses import dataclass
+
+from sqlalchemy import ColumnElement
+from sqlmodel import Session, col, or_, select
+
+from sayso.config.scopes import Saved
+from sayso.domain.errors import Invalid
+from sayso.domain.shapes import quoted
+from sayso.domain.statuses import Decision, Scope
+from sayso.domain.values import new_id
+from sayso.domain.verdicts import Policy
+from sayso.policy.rules import parse_rule
+from sayso.store.database import Database
+from sayso.store.queries import Page, Window, page_of, require
+from sayso.store.tables import AuditEntry, Conversation, Project, SavedRule
+
+_SOURCES = {
+    Scope.CONVERSATION: "the rules saved for this conversation",
+    Scope.PROJECT: "the rules saved for this project",
+    Scope.EVERYWHERE: "the rules saved for everywhere",
+}
+
+
+@dataclass(frozen=True)
+class NewRule:
+    text: str
+    policy: Policy
+    scope: Scope
+    conversation_id: str | None
+    project_id: str | None
+
+
+def _holding_in(conversation_id: str | None, project_id: str | None) -> ColumnElement[bool]:
+    return or_(
+        col(SavedRule.scope) == Scope.EVERYWHERE,
+        col(SavedRule.conversation_id) == (conversation_id or ""),
+        col(SavedRule.project_id) == (project_id or ""),
+    )
+
+
+def saved_for(
+    session: Session, conversation_id: str | None, project_id: str | None
+) -> tuple[Saved, ...]:
+    query = select(SavedRule).where(_holding_in(conversation_id, project_id))
+    rows = session.exec(query.order_by(col(SavedRule.id)))
+    return tuple((row.rule, row.policy, _SOURCES[row.scope]) for row in rows)
+
+
+def save_rule(session: Session, new: NewRule, actor: str) -> SavedRule:
+    rule = parse_rule(new.text, new.policy, _SOURCES[new.scope])
+    if rule.negated or rule.warning:
+        why = rule.warning or "a `!` works only within one list"
+        raise Invalid(f"{quoted(new.text)} would do nothing: {why}", code="bad_rule")
+
+    row = SavedRule(
+        id=new_id("rule"), rule=rule.text, policy=new.policy, scope=new.scope, created_by=actor
+    )
+    if new.scope is Scope.CONVERSATION and new.conversation_id:
+        row.conversation_id = require(session, Conversation, new.conversation_id).id
+    elif new.scope is Scope.PROJECT and new.project_id:
+        row.project_id = require(session, Project, new.project_id).id
+    elif new.scope is not Scope.EVERYWHERE:
+        raise Invalid(f"There is no {new.scope} to save the rule for.", "choose another scope")
+
+    same = select(SavedRule).where(SavedRule.rule == row.rule, SavedRule.policy == row.policy)
+    same = same.where(
+        SavedRule.conversation_id == row.conversation_id, SavedRule.project_id == row.project_id
+    )
+    if earlier := session.exec(same).first():
+        return earlier
+    session.add(row)
+    _audit(session, row, Decision.RULE_SAVED, actor, new.conversation_id)
+    return row
+
+
+def _audit(
+    session: Session, row: SavedRule, decision: Decision, actor: str, where: str | None
+) -> None:
+    verb = "saved" if decision is Decision.RULE_SAVED else "revoked"
+    entry = AuditEntry(
+        project_id=row.project_id,
+        conversation_id=where,
+        arguments={"policy": row.policy, "scope": row.scope},
+        decision=decision,
+        reason=f"The rule `{row.rule}` was {verb}.",
+        rule=row.rule,
+        actor=actor,
+    )
+    session.add(entry)
+
+
+class SavedRules:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def save(self, new: NewRule, actor: str) -> SavedRule:
+        return await self._database.write(lambda session: save_rule(session, new, actor))
+
+    async def page(
+        self, window: Window, conversation_id: str | None = None, project_id: str | None = None
+    ) -> Page[SavedRule]:
+        """All of them, or those that hold in one conversation or project."""
+
+        def read(session: Session) -> Page[SavedRule]:
+            query = select(SavedRule).where(col(SavedRule.id) > (window.cursor or ""))
+            if conversation_id:
+                project = require(session, Conversation, conversation_id).project_id
+                query = query.where(_holding_in(conversation_id, project))
+            elif project_id:
+                query = query.where(_holding_in(None, project_id))
+            return page_of(session, query.order_by(col(SavedRule.id)), window, lambda row: row.id)
+
+        return await self._database.read(read)
+
+    async def revoke(self, id: str, actor: str) -> None:
+        def remove(session: Session) -> None:
+            row = require(session, SavedRule, id)
+            _audit(session, row, Decision.RULE_REVOKED, actor, row.conversation_id)
+            session.delete(row)
+
+        await self._database.write(remove)

@@ -1,0 +1,104 @@
+"""A conversation's tools, folder and rules at one moment, for the gate, checks and backtests."""
+
+import asyncio
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+from sayso.config.environment import Environment
+from sayso.config.operator import OperatorConfig
+from sayso.domain.errors import Forbidden, Invalid, NotFound, suggest
+from sayso.domain.modes import Effect, Mode
+from sayso.domain.settings import Settings, tool_name_help
+from sayso.domain.shapes import quoted
+from sayso.domain.values import JsonObject
+from sayso.domain.verdicts import Policy, Verdict
+from sayso.policy.decide import Subject, decide, is_denied_whole
+from sayso.policy.proposals import propose
+from sayso.policy.ruleset import BUILT_IN, Rules
+from sayso.tools.base import Tool, ToolFailed
+from sayso.tools.toolbox import Toolbox
+from sayso.tools.workspace import Workspace
+
+T = TypeVar("T", bound=Tool[Any])
+
+
+@dataclass(frozen=True)
+class Case:
+    """A call with its paths resolved, ready to be decided under any rules."""
+
+    subject: Subject
+    refusal: str | None = None
+
+    def verdict(self, rules: Rules) -> Verdict:
+        return (
+            Verdict(Policy.DENY, self.refusal, BUILT_IN)
+            if self.refusal
+            else decide(self.subject, rules)
+        )
+
+    def proposals(self, rules: Rules) -> list[str]:
+        return propose(self.subject, rules) if self.verdict(rules).policy is Policy.ASK else []
+
+
+@dataclass(frozen=True)
+class Scene:
+    settings: Settings
+    rules: Rules
+    toolbox: Toolbox
+    folder: Workspace | None
+    config: OperatorConfig
+    environment: Environment
+    faults: tuple[str, ...] = ()
+    """For the conversation to say at every run."""
+    remarks: tuple[str, ...] = ()
+    """For it to say once."""
+
+    @property
+    def workspace(self) -> Workspace:
+        if self.folder is None:
+            raise ToolFailed("This conversation has no project.")
+        return self.folder
+
+    def survey(self, tools: Iterable[T]) -> list[tuple[T, Verdict]]:
+        """Each tool, with the verdict on it as a whole."""
+        return [(tool, decide(tool.subject, self.rules)) for tool in tools]
+
+    def offered(self) -> list[Tool[Any]]:
+        """A plan's run keeps the tools that change things, for when the plan is accepted."""
+        return [
+            tool
+            for tool in self.toolbox.available()
+            if not is_denied_whole(tool.subject, self.rules)
+            and (tool.effect is not Effect.PLAN or self.rules.mode is Mode.PLAN)
+        ]
+
+    async def case_of(self, tool: Tool[Any], written: JsonObject, arguments: object) -> Case:
+        subject = replace(tool.subject, arguments=written)
+        try:
+            touches = await tool.touches(arguments, self)
+        except Forbidden as refusal:
+            return Case(subject, str(refusal))
+        except ToolFailed:
+            if not is_denied_whole(subject, self.rules):
+                raise
+            return Case(subject)
+        doubts = (*subject.touches.doubts, *touches.doubts)
+        return Case(replace(subject, touches=replace(touches, doubts=doubts)))
+
+    async def case(self, name: str, written: JsonObject) -> Case:
+        """For a call that is not going to run. It asks no server, and raises Invalid."""
+        try:
+            if tool := self.toolbox.known(name):
+                return await self.case_of(tool, written, tool.parse(written))
+        except (ToolFailed, NotFound) as error:
+            raise Invalid(error.problem, error.help, code=error.code) from None
+        if "*" in name or tool_name_help(name, ()):
+            raise Invalid(f"There is no tool {quoted(name)}.", suggest(name, self.toolbox.built_in))
+        return Case(replace(self.toolbox.unlisted(name), arguments=written))
+
+    async def check(self, name: str, written: JsonObject) -> tuple[Verdict, list[str]]:
+        case = await self.case(name, written)
+        return await asyncio.to_thread(
+            lambda: (case.verdict(self.rules), case.proposals(self.rules))
+        )

@@ -1,0 +1,65 @@
+"""Decides calls with no server, on a real folder."""
+
+from pathlib import Path
+
+from sayso.config.scopes import rules_in
+from sayso.domain.modes import Effect, Mode
+from sayso.domain.settings import Permissions
+from sayso.policy.decide import Subject, built_in_default, decide
+from sayso.policy.parts import Part, Touches
+from sayso.policy.path_patterns import Places
+from sayso.policy.proposals import propose
+from sayso.policy.ruleset import Rules
+from sayso.policy.shell.line import analyse
+from sayso.tools.toolbox import built_in_tools
+from sayso.tools.workspace import Workspace
+
+TOOLS = built_in_tools()
+
+
+class Bench:
+    def __init__(self, root):
+        self.home, self.folder = root / "home", root / "home/project"
+        for name in ("app", "secrets", "docs/api"):
+            (self.folder / name).mkdir(parents=True)
+        for name in (".env", "app/main.py", "secrets/key.pem"):
+            (self.folder / name).touch()
+        (self.folder / "shortcut").symlink_to(".env")
+        (self.folder / "door").symlink_to(self.home)
+        self.workspace = Workspace(self.folder, (Path("/sayso-data"),), str(self.home))
+
+    def rules(self, allow=(), ask=(), deny=(), mode="standard", **more):
+        listed = Permissions(allow=list(allow), ask=list(ask), deny=list(deny))
+        places = Places(str(self.folder), str(self.home))
+        return Rules(tuple(rules_in(listed, "a test")), mode=Mode(mode), places=places, **more)
+
+    def subject(self, call):
+        """A command line, or `read:path`, `edit:path`, `fetch:host` or an MCP tool's name."""
+        kind, _, what = call.partition(":")
+        if call.startswith("mcp__"):
+            arguments = dict([what.split("=")]) if what else {}
+            return Subject(
+                (kind,),
+                Effect.MCP,
+                built_in_default(kind, TOOLS["bash"].policy),
+                arguments=arguments,
+            )
+        if kind == "fetch":
+            tool, touches = "web_fetch", Touches((Part(what, hosts=[what]),))
+        elif kind in ("read", "edit"):
+            targets = {
+                "reads" if kind == "read" else "writes": [
+                    self.workspace.target(self.workspace.written(what))
+                ]
+            }
+            tool, touches = f"{kind}_file", Touches((Part(what, **targets),))
+        else:
+            tool, touches = "bash", analyse(call, str(self.folder), self.workspace)
+        plain = TOOLS[tool].subject
+        return Subject(plain.names, plain.effect, plain.default, touches)
+
+    def decide(self, call, rules):
+        return decide(self.subject(call), rules)
+
+    def propose(self, call, rules):
+        return propose(self.subject(call), rules)
