@@ -14,6 +14,12 @@
 #   write_file: ask
 #   edit_file: ask
 
+# Rules for single commands, paths and hosts. See docs/rules.md.
+# permissions:
+#   allow: ["Bash(pytest *)"]
+#   deny: ["Read(.env)"]
+#   allowReadOnlyCommands: true
+
 # limits:
 #   steps: 200                  # model replies in one run
 

@@ -10,7 +10,10 @@ from pydantic import BaseModel
 from sayso.cli import main
 from sayso.config.mcp import Entry, load_mcp_config
 from sayso.config.operator import OperatorConfig, load_operator_config
+from sayso.config.permissions import KEYS, load_own_permissions
 from sayso.domain import limits
+from sayso.domain.modes import Mode
+from sayso.policy.rules import TOOL_NAMES
 from sayso.tools.toolbox import built_in_tools
 from support.calls import tally
 from support.servers import TOKEN
@@ -43,7 +46,7 @@ def keys(shape, prefix=""):
 def words_of(group, path):
     for name, command in group.commands.items():
         yield f"{path} {name}"
-        yield from (flag for option in command.params for flag in option.opts)
+        yield from (flag for option in command.params for flag in option.opts if flag[0] == "-")
         if hasattr(command, "commands"):
             yield from words_of(command, f"{path} {name}")
 
@@ -80,6 +83,12 @@ def test_the_documented_routes_are_the_real_ones(sayso):
     assert set(re.findall(r"^\| `([A-Z]+ /[^`?]+)", doc("api.md"), re.M)) == real
 
 
+def test_every_mode_and_permissions_key_is_documented_and_rules_know_every_tool():
+    assert [mode for mode in Mode if f"| `{mode}` |" not in doc("rules.md")] == []
+    assert [key for key in KEYS if f"`{key}`" not in doc("scopes.md")] == []
+    assert set(built_in_tools()) <= set(TOOL_NAMES)
+
+
 def test_every_limit_is_stated():
     values = [value for name, value in vars(limits).items() if name.isupper()]
     assert [value for value in values if f" {value:,} " not in doc("limits.md")] == []
@@ -94,6 +103,9 @@ def test_the_shipped_config_changes_nothing_and_every_example_loads(tmp_path):
     ]
     for example in (uncommented(shipped.read_text()), *examples):
         (tmp_path / "sayso.yaml").write_text(example)
+        assert not any(
+            rule.warning for rule in load_own_permissions(tmp_path / "sayso.yaml", "").rules
+        )
         assert load_operator_config(tmp_path / "sayso.yaml", built_in_tools()) != OperatorConfig()
 
 

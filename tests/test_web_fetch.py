@@ -124,6 +124,20 @@ def test_each_redirect_is_checked_and_counted(sayso, site):
     assert "is not an http or https address" in fetch(sayso, site.url("/file"))
 
 
+def test_a_redirect_to_another_host_is_decided_anew(sayso, site):
+    rules = {"deny": ["WebFetch(denied.example.com)"], "ask": ["WebFetch(asked.example.com)"]}
+    sayso.configure({"web_fetch": {"allow_private": ["127.0.0.1"]}, "permissions": rules})
+    site.serve(b"Arrived", path="/end")
+    for name, words in (
+        ("denied", "denies"),
+        ("asked", "which asks the user"),
+        ("free", "Arrived"),
+    ):
+        site.serve(b"", status=302, location=site.url("/end", f"{name}.example.com"))
+        assert words in fetch(sayso, site.url())
+    assert [host for host, path in site.seen if path == "/end"] == ["free.example.com"]
+
+
 def test_which_addresses_are_public():
     """A pure check: nothing connects to these."""
     private = """0.0.0.0 127.0.0.1 10.0.0.1 172.16.0.1 192.168.0.1 169.254.0.1 100.64.0.1

@@ -77,6 +77,17 @@ def test_a_card_shows_in_a_new_tab_and_closes_in_both(sayso, model, page):
     expect(page.locator(".result")).to_have_text("counted a")
 
 
+def test_a_card_names_the_parts_that_ask(sayso, page):
+    sayso.configure({"permissions": {"allow": ["Bash(echo *)"], "ask": ["Bash(npm publish *)"]}})
+    sayso.send(open_chat(page, sayso), use("bash", command="echo a && npm publish && make b"))
+    expect(card(page, "bash").locator(".facts dd div")).to_have_text(
+        [
+            "npm publish: The rule Bash(npm publish *) in sayso.yaml asks for it.",
+            "make b: bash asks by default.",
+        ]
+    )
+
+
 def test_a_card_shows_every_character_of_its_arguments(sayso, page):
     command = "\n  echo  '<b>x</b>' &amp;\n\trm\u200b a\u202eb\rc" + " long" * 400 + " the end"
     chat = open_chat(page, sayso)

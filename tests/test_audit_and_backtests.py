@@ -1,0 +1,81 @@
+"""The audit log, and what is learnt from it."""
+
+import csv
+import io
+import json
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from support.model import use
+
+ANSWERS = {
+    "echo a": True,
+    "echo b": True,
+    "echo c": True,
+    "touch a": True,
+    "touch b": False,
+    "mkdir d": True,
+}
+
+
+@pytest.fixture
+def history(sayso):
+    chat = sayso.chat_with()
+    run = sayso.send(
+        chat, [*(use("bash", command=line) for line in ANSWERS), use("list_files"), use("=1+1")]
+    )
+    for approved in ANSWERS.values():
+        sayso.answer(run, approved)
+    sayso.settled(run)
+    sayso.api("DELETE", f"/conversations/{chat}")
+
+
+def test_each_entry_says_who_answered_and_how_the_call_ended(sayso, history):
+    [entry] = sayso.items("/audit?decision=ask&outcome=declined")
+    assert (entry["arguments"], entry["answer"]) == ({"command": "touch b"}, "declined")
+    assert (entry["answered_by"], entry["project_id"]) == ("SAYSO_TOKEN", sayso.project)
+    assert len(sayso.items("/audit?actor=SAYSO_TOKEN&tool=bash")) == len(ANSWERS)
+    assert sayso.items("/audit?until=2000-01-01") == []
+
+    sayso.stop()
+    with closing(sqlite3.connect(sayso.data / "sayso.db")) as database:
+        for statement in ("DELETE FROM audit", "UPDATE audit SET reason = ''"):
+            with pytest.raises(sqlite3.IntegrityError, match="append-only"):
+                database.execute(statement)
+
+
+def test_exports(sayso, history):
+    assert [json.loads(line) for line in sayso.cli("audit").splitlines()] == sayso.items("/audit")
+    printed = sayso.cli("audit", "--format", "csv", "--decision", "invalid")
+    [row] = csv.DictReader(io.StringIO(printed.removeprefix("\ufeff")))
+    assert (row["tool"], row["outcome"]) == ("'=1+1", "failed")
+
+
+def test_a_backtest_counts_and_lists_what_would_change(sayso, history):
+    result = sayso.api("POST", "/policy/test", {"permissions": {"allow": ["Bash(touch *)"]}})
+    assert result["summary"] == "It would have run 2 calls that asked, 1 of which you declined."
+    assert [each["call"]["arguments"]["command"] for each in result["differences"]] == [
+        "touch a",
+        "touch b",
+    ]
+
+    file = '{"permissions": {"deny": ["LS"], "defaultMode": "acceptEdits"}}'
+    summary = sayso.api("POST", "/policy/test", {"settings_file": file})["summary"]
+    assert summary.startswith("It would have run 6 calls")
+    assert summary.endswith("It would have denied 1 call that ran.")
+    assert "declined -> auto  bash" in sayso.cli("policy", "test", "--allow", "Bash(touch *)")
+    assert sayso.items("/rules") == []
+
+
+def test_suggestions_are_ranked_and_cover_nothing_declined(sayso, history):
+    assert sayso.items("/policy/suggestions") == [
+        {"rule": "ReadOnlyCommands", "prompts_saved": 3},
+        {"rule": "Bash(mkdir *)", "prompts_saved": 1},
+    ]
+    saved = sayso.api("POST", "/rules", {"rule": "ReadOnlyCommands", "scope": "everywhere"})
+    assert sayso.cli("policy", "suggest").split() == ["1", "prompt", "Bash(mkdir", "*)"]
+    assert saved["id"] in sayso.cli("policy", "rules")
+    sayso.cli("policy", "rules", "--revoke", saved["id"])
+    assert sayso.items("/rules") == []
