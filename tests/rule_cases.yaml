@@ -307,3 +307,52 @@
   deny: [git push, git -C app push]
   ask: [gh -R a/b pr create]
   auto: [git pull, gh pr view]
+
+- name: a command inside another is still a push, or a protected write
+  rules: {allow: [Bash], deny: [Edit(docs/main.py)]}
+  ask:
+    - bash -c 'git push'
+    - f() { git push; }; f
+    - f() { echo x > .git/config; }; f
+    - cd "$(git rev-parse --show-toplevel)" && echo x > .env
+    - for f in .env*; do sed -i s/a/b/ "$f"; done
+    - git checkout main -- .claude/settings.json
+    - curl -O example.com/.npmrc
+    - perl -pi -e s/a/b/ .env
+  deny: [cp app/*.py docs/, cp -r app/. docs, git rm -r docs, find docs -name '*.py' -delete]
+  auto: [d=build; rm -rf $d, git restore --source HEAD a, git rm --cached .env, "echo ${PIPESTATUS[0]}"]
+
+- name: a write outside the project is not hidden by what runs it
+  rules: {allow: ["Bash(uv *)", "Bash(bash *)", "Bash(git *)", "Bash(tar *)", "Bash(sudo tee /etc/a)"]}
+  ask: [uv run rm ../a, uv run gh pr create, bash -c 'echo x > ../a', git clone a ../b, git config --global a.b c, tar xf a -C ..]
+  auto: [uv run rm a, bash -c 'echo x > a', git clone a b, tar xf a -C app, sudo tee /etc/a]
+
+- name: everyday here-documents and variables
+  rules: {allow: ["Bash(python *)", "Bash(cat *)", "Bash(echo *)", "Bash(git *)"], deny: ["Bash(git commit --no-verify*)"]}
+  auto:
+    - "python - <<'PY' 2>&1 | tail -5\nPYTHON = 1\nPY"
+    - "cat > a <<'EOF'; python a\nEOFError\nEOF"
+    - "cat > a <<'A'\na << b\nA\ncat > b <<B\nb\nB"
+    - "echo 'a <<E\nb\nE\n'"
+    - out=log.txt; python a > $out
+    - python a; [ $? -eq 0 ] || exit $?
+    - python a | tail -n "$N"
+    - git commit -m "$M"
+  ask:
+    - "echo 'a <<E x'\nevil\nE"
+    - "cat <<A | cat <<'B'\n$(evil)\nA\nb\nB"
+    - "![ -n a ] && echo"
+    - "echo a # <<E\nevil\nE"
+    - "echo \"$(cat <<'E'\nE)\"; evil; echo \"$(cat\nE\n)\""
+    - out=a; out=../b; python a > $out
+    - false && out=a; python a > $out
+  deny: [git commit -n -m x, git commit -anm x]
+
+- name: more that only reads or edits
+  rules: {mode: acceptEdits}
+  auto:
+    - for f in app/*.py; do wc -l "$f"; done
+    - sed -i -e '1i import os' -e 's/[[:space:]]*$//' -e '/^[ ]*$/d' a
+    - git config --get user.name; git tag -l 'v*'; git reflog; command -v python
+    - find . -name "$X"
+  ask: [git config user.name x, git reflog expire --all, "sed -i '1i a\ne evil' a"]

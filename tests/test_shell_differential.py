@@ -14,7 +14,7 @@ from support.policy import Bench
 from support.repositories import script
 from support.waiting import program
 
-ALLOWED, FILTERS, OTHER = ["good", "fine"], ["head", "wc", "cat"], "evil"
+ALLOWED, FILTERS, OTHER = ["good", "fine"], ["head", "wc", "od", "cat"], "evil"
 WRAPPERS = {"nice": '"$@"', "time": '"$@"', "timeout": 'shift; "$@"', "xargs": '"$@"'}
 ARGUMENTS = [
     "a",
@@ -50,6 +50,7 @@ SHAPES = [
     *("good \"$(cat <<'E'\n{}\nE\n)\"", "{} # {}", 'good <<< "$({})"', "[ -n a ] && {}"),
     *("nice {}", "timeout 5 {}", "command {}", "time {}", "CI=1 {}", "good | xargs {}"),
 ]
+SHAPES += ["X=good; {}", "X=evil; {}", "good <<'E' 2>&1; {}\nEa\n{}\nE", "good '<<E\n'; {}\nE"]
 NOISE = [*"'\"`\\$(){}#;&|<>\n\t\r !=[]-E", "\\\n", "$(", "evil", " evil ", "\\ ", "${", "<<", "\v"]
 
 
@@ -72,6 +73,7 @@ def test_an_auto_line_runs_only_what_is_allowed(tmp_path, seed):
     bench, stubs, log = Bench(tmp_path), tmp_path / "bin", tmp_path / "log"
     for name in (*ALLOWED, *FILTERS, OTHER):
         script(stubs / name, f"echo {name} >> {log}")
+    script(stubs / "cat", f'echo cat >> {log}; while read -r line; do echo "$line"; done')
     for name, body in WRAPPERS.items():
         script(stubs / name, body)
     (tmp_path / "start").write_text(f'command_not_found_handle() {{ echo "missing" >> {log}; }}')

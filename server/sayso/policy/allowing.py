@@ -32,15 +32,16 @@ def patterns_covering(parts: tuple[Part, ...], rules: Rules) -> dict[int, Rule]:
     covered: dict[int, Rule] = {}
     by_command = {id(part.command): part for part in parts}
     for part in parts:
-        if (command := part.command) and not command.inner:
+        if command := part.command:
             program = command.words[0].text if command.words else ""
             for rule in rules.for_programs([program], restricting=False):
                 chain = list(_chain(rule.segments, command))
                 if len(chain) == len(rule.segments) and all(
                     _covers(segment, each, by_command[id(each)], rules) for segment, each in chain
                 ):
-                    for _, each in chain:
-                        covered.setdefault(id(each), rule)
+                    for segment, each in chain:
+                        for one in (each, *(each.runs if segment.is_exact else ())):
+                            covered.setdefault(id(one), rule)
     return covered
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from sayso.domain.modes import Mode
 from sayso.domain.verdicts import Policy, Verdict
-from sayso.policy.parts import UNKNOWN, Command, Part, Target
+from sayso.policy.parts import UNKNOWN, Command, Part, Target, Word
 from sayso.policy.protected import why_critical, why_protected
 from sayso.policy.restricting import Match, restricts
 from sayso.policy.rules import EDIT_TOOLS, READ_TOOLS, Kind, Rule
@@ -30,8 +30,9 @@ def limits_on(part: Part, rules: Rules) -> Iterator[Verdict]:
     for target in part.reads:
         yield from _on_path(Kind.READ, target, rules)
         yield from _on_contents(target, rules)
+    sweeps = bool(part.command and Word("-delete") in part.command.words)
     for target in part.writes:
-        yield from _on_path(Kind.EDIT, target, rules, whole=target in part.removes)
+        yield from _on_path(Kind.EDIT, target, rules, whole=sweeps or target in part.removes)
         # Editing a file reveals it, and replacing it destroys what could not be read.
         yield from (v for v in _on_path(Kind.READ, target, rules) if v.policy is Policy.DENY)
     for host in part.hosts:
@@ -82,6 +83,10 @@ def _on_path(kind: Kind, target: Target, rules: Rules, *, whole: bool = False) -
 def _on_contents(folder: Target, rules: Rules) -> Iterator[Verdict]:
     if folder.contents and rules.of(Kind.READ, restricting=True):
         for path in folder.contents():
+            if not path:
+                first = rules.of(Kind.READ, restricting=True)[0]
+                yield _might_apply(first, "it reads a folder that is too large to check")
+                return
             file = Target(path, path)
             for rule in rules.for_path(Kind.READ, file, restricting=True):
                 yield _might_apply(rule, f"it reads a folder that holds {_shown(file, rules)}")
@@ -91,7 +96,7 @@ def _on_contents(folder: Target, rules: Rules) -> Iterator[Verdict]:
 def _guards(part: Part, rules: Rules) -> Iterator[Verdict]:
     reasons = [why_critical(target, rules.places) for target in part.removes]
     if rules.mode is not Mode.BYPASS:
-        reasons += [why_protected(target, rules) for target in part.writes if target != UNKNOWN]
+        reasons += [why_protected(target, rules) for target in part.writes]
     if any(target.own for target in (*part.reads, *part.writes)):
         reasons.append("It names Sayso's own data, config or code.")
     yield from (Verdict(Policy.ASK, reason, BUILT_IN) for reason in reasons if reason)

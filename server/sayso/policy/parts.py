@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 
 from sayso.domain.verdicts import Policy
 
+NUMBERS = ("$?", "$#", "$!", "$$")
+"""Expansions that can only be a number."""
+
 
 @dataclass(frozen=True)
 class Word:
@@ -22,6 +25,8 @@ class Word:
 
     @property
     def may_be_option(self) -> bool:
+        if self.text in NUMBERS:
+            return False
         return self.dynamic and (self.splits or self.text.startswith(("$", "`", "-", "+")))
 
 
@@ -35,12 +40,12 @@ class Target:
     path: str
     real: str
     is_folder: bool = False
-    guarded: str | None = None
+    guarded: str | None = field(default=None, compare=False)
     """Why writing it always asks, where its name does not say so."""
     own: bool = False
     """It is part of Sayso's data, config or code."""
     contents: Callable[[], Iterable[str]] | None = field(default=None, compare=False)
-    """The files that a recursive read of this folder would reach."""
+    """The files that a recursive read of this folder would reach. An empty name means more."""
 
 
 UNKNOWN = Target("", "")
@@ -60,6 +65,8 @@ class Command:
     """Every command that a deny or ask pattern is matched with, wrappers and all."""
     launches: Words = ()
     """A command that this one only passes on, and that must be allowed too."""
+    runs: "list[Command]" = field(default_factory=list)
+    """The commands that run inside this one."""
     after: "tuple[str, Command] | None" = None
     """The operator and the command before this one."""
     exact_only: str | None = None
@@ -70,7 +77,7 @@ class Command:
     read_only: bool = False
     only_edits: bool = False
     inner: bool = False
-    """Another command runs this one. It can be denied or asked for, but needs no allow."""
+    """Another command runs this one. It can be denied or asked for, but seldom needs an allow."""
 
 
 @dataclass

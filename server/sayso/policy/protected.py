@@ -18,13 +18,18 @@ PROTECTED = frozenset(
 )
 
 
+def why_protected_name(names: list[str]) -> str | None:
+    # Some file systems ignore case.
+    name = next((name for name in names if name.casefold() in PROTECTED), None)
+    return name and f"`{name}` is protected, because other programs run or trust what it holds."
+
+
 def why_protected(target: Target, rules: Rules) -> str | None:
     for path in (target.path, target.real):
         inside = rules.places.from_root(path)
         names = (path if inside is None else inside).split("/")
-        # Some file systems ignore case.
-        if name := next((name for name in names if name.casefold() in PROTECTED), None):
-            return f"`{name}` is protected, because other programs run or trust what it holds."
+        if why := why_protected_name(names):
+            return why
         if names[-1] == "HEAD":
             return "`HEAD` is protected, because it would make its folder a git repository."
         if inside and any(under(path, file) is not None for file in rules.protected):

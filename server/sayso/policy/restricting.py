@@ -3,6 +3,7 @@
 import posixpath
 import re
 from enum import IntEnum
+from itertools import pairwise
 
 from sayso.policy.command_patterns import Segment
 from sayso.policy.parts import Command, Word, Words
@@ -17,6 +18,7 @@ _SAME = {
     "docker": {"--force": "-f", "--volumes": "-v"},
     "npm": {"--global": "-g"},
 }
+_MESSAGE = ("-m", "-am", "--message", "--title", "--body")
 _ONE_DASH_WORDS = {"find", "go", "java", "terraform", "tofu", "openssl", "ffmpeg", "gcc"}
 
 
@@ -89,12 +91,16 @@ def restricts_words(pattern: list[str], words: Words) -> Match:
     operands = [i for i, word in enumerate(words) if i and not word.text.startswith("-")]
     # A word after an option may be that option's value, as in `kubectl -n prod delete`.
     values = [i for i in operands if re.fullmatch(r"-[^=]+", words[i - 1].text)]
+    hides_option = any(
+        word.may_be_option and (word.splits or before.text not in _MESSAGE)
+        for before, word in pairwise(words)
+    )
     best = Match.NO
     for count in sorted({*range(min(len(values), 4) + 1), len(values)}):
         kept = [words[i] for i in operands if i not in values[:count]]
         if has_options and _operands_fit(wanted, kept):
             return Match.MAYBE if count else Match.YES
-        if (has_options or any(word.may_be_option for word in words)) and _might_fit(wanted, kept):
+        if (has_options or hides_option) and _might_fit(wanted, kept):
             best = Match.MAYBE
     return best
 
@@ -146,6 +152,9 @@ def _has_options(program: str, wanted: list[str], texts: list[str]) -> bool:
     written = [text for text in texts if text.startswith("-")]
     if program == "git" and "push" in texts and any(text.startswith("+") for text in texts):
         written.append("--force")  # +branch forces it too
+    if program == "git" and "commit" in texts:
+        has_n = any(re.fullmatch(r"-[aeiopqsv]*n[a-z]*", text) for text in written)
+        written += ["-n", "--no-verify"] if has_n or "--no-verify" in written else []
     written += [text.partition("=")[0] for text in written]
     given = _options(program, written, most_letters=20) | set(written)
 

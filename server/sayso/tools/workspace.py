@@ -37,6 +37,7 @@ def _files_in(folder: str, names: list[str]) -> Iterator[str]:
         folders[:] = [name for name in folders if name not in _SKIPPED]
         yield from (f"{parent}/{file}" for file in files if any(fnmatch(file, n) for n in names))
         if (seen := seen + len(files)) > _MOST_FILES:
+            yield ""
             return
 
 

@@ -33,14 +33,16 @@ def is_plain_variable(name: str) -> bool:
 
 def needs_no_rule(words: Words) -> bool:
     name, *rest = [word.text for word in words]
-    if name in ("true", "false", ":"):
+    if name in ("true", "false", ":", "exit"):
         return True
     if name == "export":
         pairs = [text.partition("=") for text in rest]
         return bool(pairs) and all(is_harmless(key, Word(value)) for key, _, value in pairs)
+    if name == "wait" and rest == ["$!"]:
+        return True
     if not all(word.known for word in words):
         return False
-    if name in ("exit", "break", "continue", "wait"):
+    if name in ("break", "continue", "wait"):
         return all(map(str.isdigit, rest))
     if name == "set":
         return bool(rest) and all(

@@ -2,10 +2,11 @@
 
 import posixpath
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from sayso.policy.parts import UNKNOWN, Command, Part, Target, Word, Words
+from sayso.policy.protected import why_protected_name
 from sayso.policy.shell import builtins
 from sayso.policy.shell.git import read_git
 from sayso.policy.shell.options import split
@@ -40,7 +41,7 @@ def locate(
             continue
         for folder in {"/"} if word.text.startswith("/") else folders:
             if folder is None or word.dynamic:
-                targets.append(UNKNOWN)
+                targets.append(replace(UNKNOWN, guarded=why_protected_name(word.text.split("/"))))
                 continue
             matched = files.matches(folder, word.glob) if word.glob else []
             paths = [posixpath.join(folder, word.text), *(matched or ())]
@@ -85,6 +86,12 @@ def describe(part: Part, command: Command, words: Words, site: Site) -> Wrapped 
         part.reads += locate(use.reads, folders, site.files, use.descends)
     part.removes += locate(use.removes, folders, site.files)
     part.writes += locate(use.writes, folders, site.files) + part.removes
+    for source, place in use.landing:
+        names = {posixpath.basename(each.path) for each in locate([source], folders, site.files)}
+        landed = [
+            Word(f"{place.text}/{name}", not name) for name in sorted(names) if "*" not in name
+        ]
+        part.writes += locate(landed, folders, site.files)
     part.hosts += use.hosts
     _classify(command, use, is_filter)
     return wrapped

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import bracex
 
-from sayso.policy.parts import Word
+from sayso.policy.parts import NUMBERS, Word
 from sayso.policy.shell.tree import Piece, RawWord, Simple, Unclear
 
 _MOST_BRACE_WORDS = 64
@@ -15,7 +15,8 @@ _MARK = "\0"  # stands around the number of a piece that is not plain, unquoted 
 
 def expand(raw: RawWord, values: Mapping[str, Word]) -> list[Word]:
     pieces = [_filled(piece, values) for piece in raw]
-    if len(raw) == 1 and raw[0].name and (value := values.get(raw[0].name)) and value.glob:
+    filled = [piece for piece in raw if piece.text]
+    if len(filled) == 1 and (value := values.get(filled[0].name or "")) and value.glob:
         return [value]  # a loop's variable, which takes each file that the glob matches
 
     plain = [
@@ -73,6 +74,6 @@ def _word(template: str, pieces: list[Piece], values: Mapping[str, Word]) -> Wor
     return Word(
         "".join(part.text for part in parts),
         dynamic=bool(unknown),
-        splits=any(not part.quoted for part in unknown),
+        splits=any(not part.quoted and part.text not in NUMBERS for part in unknown),
         glob=pattern if is_glob and not unknown and pattern != "[" else None,
     )

@@ -16,16 +16,19 @@ _HARMLESS_SETTING = re.compile(
 )
 _READ_ONLY = {"status", "diff", "log", "show", "blame", "grep", "rev-parse", "rev-list", "describe"}
 _READ_ONLY |= {"ls-files", "ls-tree", "shortlog", "cat-file", "merge-base", "show-ref", "version"}
-_LISTING = "-a -r -v -l -n --all --remotes --verbose --list --show-current --merged --no-merged"
+_LISTING = (
+    "-a -r -v -l -n --all --remotes --verbose --list --show-current --merged --no-merged --contains"
+)
 _RUNS = "--upload-pack --receive-pack --exec --extcmd --open-files-in-pager --ext-diff --template"
 _RUNS_IN = {
     "rebase": "-x",
-    "difftool": "-x",
     "grep": "-O",
     "clone": "-u -c --config",
     "ls-remote": "-u",
 }
-_ALWAYS_RUNS = re.compile(r"filter-branch|bisect run|submodule foreach|for-each-repo|hook run")
+_ALWAYS_RUNS = re.compile(
+    r"filter-branch|difftool|mergetool|bisect run|submodule foreach|for-each-repo|hook run"
+)
 _TEXT = "-m -S -G -n --message --grep --author --format --pretty --since --until"
 
 
@@ -60,8 +63,8 @@ def _use(rest: Words) -> Use:
     if name in _READ_ONLY:
         paths = arguments.operands[1:] if name == "grep" else arguments.operands
         use.reads += [replace(word, text=word.text.rpartition(":")[2] or ".") for word in paths]
-    elif name in ("rm", "mv", "restore"):
-        use.writes += arguments.operands
+    else:
+        _add_writes(use, name, rest[1:])
 
     runs = split(rest[1:], "-m --message").has(f"{_RUNS} {_RUNS_IN.get(name, '')}")
     sets_program = name == "config" and _sets_program(arguments)
@@ -77,9 +80,32 @@ def _use(rest: Words) -> Use:
     return use
 
 
+def _add_writes(use: Use, name: str, words: Words) -> None:
+    arguments = split(words, "-s -o -b -B --source --output --branch --depth")
+    operands = arguments.operands
+    if arguments.has("--cached --staged") and not arguments.has("-W --worktree"):
+        return  # only the index changes
+    match name:
+        case "rm":
+            use.removes += [word for word in operands if not word.dynamic]
+            use.writes += operands
+        case "mv":
+            use.removes, use.writes = operands[:-1], operands
+        case "restore" | "init":
+            use.writes += operands
+        case "checkout" if Word("--") in words:
+            use.writes += words[words.index(Word("--")) + 1 :]
+        case "clone" | "worktree":
+            use.writes += operands[1:2]
+        case "archive" | "format-patch":
+            use.writes += arguments.values("-o")
+
+
 def _sets_program(arguments: Arguments) -> bool:
     operands = [word for word in arguments.operands if word.text not in ("set", "get", "list")]
     if arguments.has("-e --edit") or any(word.may_be_option for word in operands[:1]):
+        return True
+    if len(operands) > 1 and arguments.has("-f --file --global --system"):
         return True
     return len(operands) > 1 and not _HARMLESS_SETTING.fullmatch(operands[0].text)
 
@@ -88,7 +114,13 @@ def _lists(name: str, arguments: Arguments) -> bool:
     texts = [word.text for word in arguments.operands]
     only_listing = all(option in _LISTING.split() for option, _ in arguments.options)
     if name in ("branch", "tag"):
-        return only_listing and (not texts or arguments.has("--list"))
+        filters = "--list --contains --merged --no-merged" + " -l" * (name == "tag")
+        return only_listing and (not texts or arguments.has(filters))
+    if name == "config":
+        options = {option for option, _ in arguments.options}
+        return bool(options) and options <= {"--get", "--get-all", "--list", "-l"}
+    if name == "reflog":
+        return texts in ([], ["show"])
     if name == "remote":
         return only_listing and texts[:1] in ([], ["get-url"])
-    return name in ("stash", "worktree") and texts == ["list"]
+    return name in ("stash", "worktree") and texts[:1] in (["list"], ["show"])

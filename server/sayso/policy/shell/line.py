@@ -15,9 +15,12 @@ from sayso.policy.shell.wrappers import ASSIGNMENT, SHELLS, commands_of_find, pr
 
 MOST_CHARS = 20_000
 MOST_COMMANDS = 200
-_MOST_HEREDOCS = 16
 _MOST_ROUNDS = 12
 _ANYWHERE: Folders = frozenset({None})
+_SETTERS = re.compile(
+    r"\b(read|printf|mapfile|readarray|getopts|eval|source|unset|declare|typeset|export|let|IFS)\b"
+    r"|(^|[\s;&|(])\.\s+\S*[./]"
+)
 _TOO_BIG = (
     f"The command is too large to check: over {MOST_CHARS:,} characters, {MOST_COMMANDS} commands "
     f"or {MOST_DEPTH} levels."
@@ -28,7 +31,7 @@ def analyse(line: str, folder: str, files: Files) -> Touches:
     """Never raises. What is not understood is marked, so that it cannot be allowed by a pattern."""
     walk = _Walk(line, files)
     try:
-        if len(line) > MOST_CHARS or line.count("<<") > _MOST_HEREDOCS:
+        if len(line) > MOST_CHARS:
             raise TooDeep
         walk.text(line, _State(frozenset({folder})))
     except (TooDeep, RecursionError):
@@ -76,6 +79,9 @@ class _Walk:
     def _roughly(self, line: str, state: _State) -> None:
         """Look for commands with no regard to quotes, so that a plain one is still denied."""
         state = replace(state, inner=True)
+        for name in re.findall(r">[>|]?[ \t]*[\"']?([^\s;&|<>()\"']+)", line)[: MOST_COMMANDS // 4]:
+            word = Word(re.sub(r"^~", lambda _: self._files.home or "~", name), "$" in name)
+            self._new(f"> {name}", state)[0].writes += locate([word], state.folders, self._files)
         for stretch in re.split(r"[;&|\n`(){}]", re.sub(r"\\\n|[\\'\"]", "", line)):
             texts = stretch.replace("~", self._files.home or "~").split()
             while texts and (
@@ -112,9 +118,22 @@ class _Walk:
             else:
                 passed = on_success | (passed if step.operator == "||" else frozenset())
                 failed = on_failure | (failed if step.operator in ("&&", "|") else frozenset())
+            following = script[index + 1].operator if script[index + 1 :] else ";"
+            if step.operator == ";" and following != "|" and not step.in_background:
+                state = replace(state, values=state.values | self._constants(step.node, state))
             if len(passed | failed) > _MOST_ROUNDS:
                 passed = failed = _ANYWHERE
         return passed | failed
+
+    def _constants(self, node: Simple | Block, state: _State) -> dict[str, Word]:
+        """A variable that is set once, to plain text, by a command that is sure to run."""
+        if isinstance(node, Block) or node.words or node.redirects or len(node.assignments) != 1:
+            return {}
+        [(name, raw)] = node.assignments
+        plain = all(piece.kind == "literal" and not re.search(r"[{~]", piece.text) for piece in raw)
+        if plain and builtins.is_plain_variable(name) and self._is_set_once(name):
+            return {name: Word("".join(piece.text for piece in raw))}
+        return {}
 
     def _node(self, node: Simple | Block, state: _State) -> tuple[Folders, Folders]:
         if isinstance(node, Simple):
@@ -130,7 +149,7 @@ class _Walk:
         name = block.variable
         if name and not builtins.is_plain_variable(name):
             raise Unclear(f"its loop sets `{name}`")
-        if name and 0 < len(values) <= _MOST_ROUNDS and self._is_only_set_by_loop(name):
+        if name and 0 < len(values) <= _MOST_ROUNDS and self._is_set_once(name):
             ends = state.folders
             for value in values:
                 bound = {} if value.dynamic else {name: value}
@@ -144,10 +163,10 @@ class _Walk:
             return self._script(block.body, replace(state, folders=_ANYWHERE)) | _ANYWHERE
         return {"subshell": state.folders, "group": ends}.get(block.kind, ends | state.folders)
 
-    def _is_only_set_by_loop(self, name: str) -> bool:
-        setters = rf"\b{name}=|\b(read|printf|mapfile|readarray|eval|source|unset|declare|IFS)\b"
-        loops = re.findall(rf"\bfor[\s\\]+{name}\b", self._line)
-        return len(loops) == 1 and name != "_" and not re.search(setters, self._line)
+    def _is_set_once(self, name: str) -> bool:
+        text = re.sub(r"\\\n|[\\'\"]", "", self._line)
+        settings = re.findall(rf"\b{name}\+?=|\bfor\s+{name}\b", text)
+        return len(settings) == 1 and name != "_" and not _SETTERS.search(text)
 
     def _words(self, raw: RawWord, state: _State) -> list[Word]:
         values = dict(state.values)
@@ -193,7 +212,9 @@ class _Walk:
         if not words:
             command.neutral = command.read_only = not command.variables
             return state.folders, state.folders
+        count = len(self.parts)
         self._run(part, command, words, next(filter(None, given), None), state)
+        command.runs = [each.command for each in self.parts[count:] if each.command]
         if command.words[0].text in ("cd", "pushd", "popd") or program_of(words) == "builtin":
             return self._cd(part, command, state)
         moves = command.words[0].text in ("eval", "source", ".") and re.search(

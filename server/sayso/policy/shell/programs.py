@@ -1,8 +1,10 @@
 """What common programs do with their arguments."""
 
+import glob
 import posixpath
 import re
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from urllib.parse import urlsplit
 
 from sayso.policy.parts import Word, Words
@@ -17,6 +19,10 @@ class Use:
     reads: list[Word] = field(default_factory=list)
     writes: list[Word] = field(default_factory=list)
     removes: list[Word] = field(default_factory=list)
+    landing: list[tuple[Word, Word]] = field(default_factory=list)
+    """Globs whose matches are copied, each with the folder that they land in."""
+    values: list[Word] = field(default_factory=list)
+    """Words that are only the value of an option, whatever they turn out to be."""
     hosts: list[str] = field(default_factory=list)
     descends: list[str] | None = None
     """If it reads whole folders: globs for the names that it reads there."""
@@ -74,7 +80,7 @@ _READERS = {
     "tree": _Reader("-L -I -P", writes="-o", runs="-R", filters=False),
     "jq": _Reader(reads="-f --from-file --slurpfile --rawfile", script="-f --from-file"),
 }
-_OTHER_READERS = {"less", "more", "bat", "source", ".", "awk", "gawk", "zcat", "tar", "zip", "scp"}
+_OTHER_READERS = {"less", "more", "bat", "source", ".", "awk", "gawk", "zcat", "scp"}
 _PRINTERS = {"echo", "pwd", "whoami", "id", "uname", "which", "type", "basename", "dirname"}
 _PRINTERS |= {"seq", "sleep", "nproc", "true", "false", "tr", "printf"}
 _MAKERS = {"mkdir": "-m --mode", "touch": "-d -t -r --date --reference", "rmdir": ""}
@@ -83,14 +89,16 @@ _WRITERS |= dict.fromkeys(("chmod", "chown", "chgrp"), "")
 _FIND_WRITES = ("-fprint", "-fprint0", "-fprintf", "-fls")
 
 # Only commands that print, delete or substitute. `e` runs a program; `w` and `r` name files.
-_ADDRESS = r"(?:\d+|\$|/(?:[^/\\\n\[]|\\.)*/)"
+_BRACKET = r"\[\^?+(?:\[:[a-z]+:\]|[^{0}\]\[\\\n])++\]"
+# Versions of sed differ on whether a mark in brackets ends the expression, so none may be there.
+_REGEX = r"(?:[^{0}\\\n\[]|\\.|" + _BRACKET + ")*+"
+_ADDRESS = rf"(?:\+?\d+|\$|/{_REGEX.format('/')}/)"
 _SUBSTITUTE = "|".join(
-    # In a bracket expression sed does not take the mark for the end, so there it may not appear.
-    rf"s{d}(?:[^{d}\\\n\[]|\\.|\[\^?+[^{d}\]\[\\\n]++\])*+{d}(?:[^{d}\\\n]|\\.)*+{d}[gpiI\d]*"
-    for d in map(re.escape, "/|#,@")
+    rf"s{d}{_REGEX.format(d)}{d}(?:[^{d}\\\n]|\\.)*+{d}[gpiI\d]*" for d in map(re.escape, "/|#,@:")
 )
 _PLAIN_SED = re.compile(
-    rf"(?:\s*+(?:{_ADDRESS}(?:,{_ADDRESS})?)?!?(?:[pdq=]|{_SUBSTITUTE})\s*+(?:;|$))++"
+    rf"(?:\s*+(?:{_ADDRESS}(?:,{_ADDRESS})?)?!?"
+    rf"(?:[aic][ \\].*+\Z|[pdq=]|{_SUBSTITUTE})\s*+(?:;|$))++"
 )
 
 
@@ -115,7 +123,7 @@ def use_of(words: Words) -> Use:
     else:
         use = _other(program, rest)
 
-    if any(word.may_be_option for word in rest):
+    if any(word.may_be_option and word not in use.values for word in rest):
         use.read_only = use.filters = use.only_edits = False
     return use
 
@@ -132,6 +140,11 @@ def _reader(program: str, rest: Words) -> Use:
     if arguments.has(table.runs):
         use.exact_only = f"this option of `{program}` can run a program or reach other files"
 
+    use.values = [
+        word
+        for word in arguments.values(table.valued)
+        if not word.splits and word not in arguments.operands
+    ]
     use.descends = _descent(program, arguments)
     use.read_only = not use.writes and not use.exact_only
     use.filters = table.filters and use.read_only and not use.reads
@@ -165,6 +178,14 @@ def _copier(program: str, rest: Words) -> Use:
         if place.known and not source.glob
     ]
     use = Use(reads=sources, writes=[*places, *inside], only_edits=program in ("cp", "mv"))
+    for source in sources:
+        if source.known and (
+            source.text.endswith("/.") or arguments.has("-T --no-target-directory")
+        ):
+            globs = [Word("*", glob=f"{glob.escape(source.text)}/{name}") for name in ("*", ".*")]
+        else:
+            globs = [source] if source.glob else []
+        use.landing += [(each, place) for each in globs for place in places if place.known]
     if program == "mv":
         use.removes = sources
     elif program == "ln" or arguments.has("-l -s --link --symbolic-link"):
@@ -191,6 +212,12 @@ def _fetcher(program: str, rest: Words) -> Use:
         if sent := re.match(r"(?:[\w-]*=?[@<])([^;]+)", word.text):
             use.reads.append(replace(word, text=sent[1]))
     use.hosts = [_host_of(word) for word in (*arguments.operands, *arguments.values("--url"))]
+    if arguments.has("-O --remote-name") if program == "curl" else not use.writes:
+        paths = (
+            word.text.partition("?")[0].split("://")[-1].partition("/")[2]
+            for word in arguments.operands
+        )
+        use.writes += [Word(name) for path in paths if (name := posixpath.basename(path))]
     if arguments.has(hides):
         use.hosts.append("")
     return use
@@ -220,6 +247,19 @@ def _other(program: str, rest: Words) -> Use:
     if program == "dd":
         named = [(word.text[:3], replace(word, text=word.text[3:])) for word in rest]
         return Use([w for key, w in named if key == "if="], [w for key, w in named if key == "of="])
+    if program in ("tar", "zip", "unzip"):
+        arguments = split(rest, "-C -d --directory")
+        unpacks = (
+            program == "unzip"
+            or arguments.has("-x --extract")
+            or any("x" in w.text for w in rest[:1])
+        )
+        places = arguments.values("-C -d --directory") if unpacks else []
+        return Use(reads=arguments.operands, writes=places, descends=None if unpacks else ["*"])
+    if program == "perl" and (arguments := split(rest, "-e -E -I -M")).has("-i"):
+        return Use(reads=arguments.operands, writes=arguments.operands)
+    if program == "command":  # one that runs something has been unwrapped by now
+        return Use(read_only=split(rest, in_order=True).has("-v -V"))
     if program in _OTHER_READERS:
         operands = split(rest, "-F -v").operands
         return Use(reads=operands[1:] if program.endswith("awk") else operands)
@@ -247,6 +287,12 @@ def _find(rest: Words) -> Use:
     places, texts = words[:end] or [Word(".")], [word.text for word in words[end:]]
     use = Use(reads=places)
     use.writes = [words[end + i + 1] for i, text in enumerate(texts[:-1]) if text in _FIND_WRITES]
+    named = [
+        w
+        for before, w in pairwise(rest)
+        if before.text in ("-name", "-iname", "-path") and not w.splits
+    ]
+    use.values = [word for word in named if named.count(word) == rest.count(word)]
     if "-delete" in texts:
         use.writes += places
         if not any(re.match(r"-i?(name|path|regex)|-[acm](time|min)|-empty", t) for t in texts):
@@ -254,7 +300,7 @@ def _find(rest: Words) -> Use:
 
     if action := next((t for t in texts if t in (*FIND_RUNS, *_FIND_WRITES, "-delete")), None):
         use.exact_only = f"`find {action}` does more than find"
-    elif any(word.may_be_option for word in rest) or "-files0-from" in texts:
+    elif any(w.may_be_option and w not in use.values for w in rest) or "-files0-from" in texts:
         use.exact_only = "an argument of `find` cannot be known"
     use.read_only = not use.exact_only
     return use

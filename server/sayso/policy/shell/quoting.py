@@ -9,6 +9,7 @@ _PLAIN = re.compile(rf"\$({_NAME})|\$\{{({_NAME})}}", re.ASCII)
 # These neither assign nor evaluate anything. Arithmetic on a variable can run a command.
 _HARMLESS = re.compile(
     rf"\$[\d?$!#@*-]|\$\{{#?(?:{_NAME}|\d+|[@*])}}|\$\(\([\d\s+*/%-]*\)\)"
+    rf"|\$\{{{_NAME}(?:\[\d+\]|:\d+(?::\d+)?)}}"
     rf"|\$\{{(?:{_NAME}|\d+)(?::?[-+?]|##?|%%?|//?|\^\^?|,,?)(?:[^$`\\'\"{{}}<>()\n]|\${_NAME})*}}",
     re.ASCII,
 )

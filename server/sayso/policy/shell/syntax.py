@@ -4,6 +4,7 @@ A parse without errors can still differ from what bash does. So only known nodes
 between them must be blank, and the text of each word and here-document is checked again here.
 """
 
+import contextlib
 import re
 from collections.abc import Iterator
 from itertools import pairwise
@@ -12,6 +13,7 @@ import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
 from sayso.policy.shell import quoting
+from sayso.policy.shell.heredocs import MARK, Lifted, lift
 from sayso.policy.shell.tree import Block, Piece, RawWord, Redirect, Script, Simple, Step, Unclear
 
 MOST_DEPTH = 16
@@ -26,6 +28,7 @@ _REDIRECTS = {"file_redirect", "heredoc_redirect", "herestring_redirect"}
 _LITERALS = {"word", "number", "brace_expression", "variable_name", "test_operator", "regex"}
 _LITERALS |= {"extglob_pattern", "$", "==", "=", "!=", "!", "=~"}
 _RESERVED = {*_KEYWORDS, "for", "select", "function", "coproc", "[[", "]]"}
+_BRACKETS = {"(", ")", "$(", "`", "<(", ">(", ";;", "}", "fi", "done", "esac"}
 _BETWEEN_WORDS = re.compile(r"(?:\\\n)*[ \t](?:[ \t]|\\\n)*")
 _BLANK = re.compile(r"(?:[ \t\n]|\\\n)*")
 
@@ -35,20 +38,32 @@ class TooDeep(Unclear):
 
 
 def parse(line: str) -> Script:
-    source = line.encode()
-    root = Parser(_BASH).parse(source).root_node
-    if root.has_error:
-        raise Unclear("it does not parse")
-    reader = _Reader(source)
-    reader.blank(0, root.children[0].start_byte if root.children else len(source))
-    reader.blank(root.children[-1].end_byte if root.children else 0, len(source))
-    return reader.script(root.children)
+    if (lifted := lift(line)).texts:
+        reader = _Reader(lifted)
+        with contextlib.suppress(Unclear):
+            script = reader.read()
+            if not reader.unused:
+                return script
+    return _Reader(Lifted(line)).read()
 
 
 class _Reader:
-    def __init__(self, source: bytes) -> None:
-        self._source = source
+    def __init__(self, lifted: Lifted) -> None:
+        self._lifted = lifted
+        self._source = lifted.line.encode()
         self._depth = 0
+        self.unused = dict(lifted.texts)
+
+    def read(self) -> Script:
+        if self._source.count(b"<<") > MOST_DEPTH:
+            raise TooDeep
+        root = Parser(_BASH).parse(self._source).root_node
+        if root.has_error:
+            raise Unclear("it does not parse")
+        children, end = root.children, len(self._source)
+        self.blank(0, children[0].start_byte if children else end)
+        self.blank(children[-1].end_byte if children else 0, end)
+        return self.script(children)
 
     def text(self, node: Node) -> str:
         return self.span(node.start_byte, node.end_byte)
@@ -74,6 +89,12 @@ class _Reader:
         """Lists and pipelines are laid flat, since tree-sitter does not nest them as bash does."""
         for before, node in pairwise(nodes):
             gap = self.blank(before.end_byte, node.start_byte).replace("\\\n", "")
+            if (
+                not gap
+                and before.type in _RESERVED - _BRACKETS
+                and self.text(node)[:1] not in "();&|"
+            ):
+                raise Unclear("it is not clear where one word ends")
             statements = before.is_named and node.is_named and "comment" not in (node.type,)
             if statements and "\n" not in gap and not node.type.endswith(("_clause", "_group")):
                 raise Unclear("it is not clear where one command ends")
@@ -224,14 +245,17 @@ class _Reader:
         if node.type == "heredoc_redirect":
             self._heredoc(steps, owner, children)
             return
-        if isinstance(owner, Simple) and self.text(node) not in owner.text:
-            owner.text += f" {self.text(node)}"
+        if isinstance(owner, Simple):
+            written = "" if self.text(node) in owner.text else f" {self.text(node)}"
+            owner.text = self._lifted.as_written(owner.text + written)
 
         operands = children[1:]
         if operands and "\n" in self.blank(children[0].end_byte, operands[0].start_byte):
             raise Unclear("it is not clear where one word ends")
         self._separate(operands)
         words = [self.word(operand) for operand in operands]
+        if operator.lstrip("0123456789") == "<" and self.text(operands[0]) in self.unused:
+            operator, words[0] = "<<", [self.unused.pop(self.text(operands[0]))]
         owner.redirects.append(Redirect(operator, [] if operator.endswith("-") else words.pop(0)))
         # tree-sitter files the words after a redirect under it, but they are arguments.
         self._arguments(owner, words)
@@ -280,7 +304,7 @@ class _Reader:
                 return [*self._lead(text, quoted), quoting.expansion(text.lstrip(), quoted)]
             case "command_substitution" | "process_substitution":
                 inner = text.lstrip()
-                odd_ticks = inner[0] == "`" and re.search(r"[\\`#]", inner[1:-1])
+                odd_ticks = inner[0] == "`" and re.search(rf"[\\`#]|<<|{MARK}", inner[1:-1])
                 if odd_ticks or inner.startswith(("$((", "$`")):
                     raise Unclear("it holds an unusual substitution")
                 script = self.script(node.children)
