@@ -33,8 +33,7 @@ def patterns_covering(parts: tuple[Part, ...], rules: Rules) -> dict[int, Rule]:
     by_command = {id(part.command): part for part in parts}
     for part in parts:
         if command := part.command:
-            program = command.words[0].text if command.words else ""
-            for rule in rules.for_programs([program], restricting=False):
+            for rule in rules.for_commands([command.words], restricting=False):
                 chain = list(_chain(rule.segments, command))
                 if len(chain) == len(rule.segments) and all(
                     _covers(segment, each, by_command[id(each)], rules) for segment, each in chain
@@ -63,7 +62,7 @@ def _covers(segment: Segment, command: Command, part: Part, rules: Rules) -> boo
         )
     if command.launches and command.launches[0].text not in segment.words:
         inner = Command(command.launches)
-        others = rules.for_programs([inner.words[0].text], restricting=False)
+        others = rules.for_commands([inner.words], restricting=False)
         if not any(len(r.segments) == 1 and r.segments[0].allows(inner) for r in others):
             return False
     return _reaches(segment, command, part, rules)

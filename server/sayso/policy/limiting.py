@@ -45,7 +45,7 @@ def limits_on(part: Part, rules: Rules) -> Iterator[Verdict]:
 
 
 def limits_on_command(command: Command, rules: Rules) -> Iterator[Verdict]:
-    for rule in rules.for_programs((view[0].text for view in command.views), restricting=True):
+    for rule in rules.for_commands(command.views, restricting=True):
         match restricts(rule.segments, command):
             case Match.YES:
                 yield by_rule(rule)

@@ -64,10 +64,6 @@ def _segment(segment: Segment, command: Command, *, open_ended: bool) -> Match:
 
 
 def restricts_words(pattern: list[str], words: Words) -> Match:
-    second = pattern[1] if len(pattern) > 1 and STAR not in pattern[0] else ""
-    if second.isalnum() and not any(second in word.text or not word.known for word in words):
-        return Match.NO  # most rules end here, at their subcommand
-
     first, program = pattern[0], posixpath.basename(words[0].text)
     texts = [word.text for word in words[1:]]
     whole = " ".join(pattern)

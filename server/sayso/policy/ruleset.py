@@ -1,6 +1,7 @@
 """Everything that decides calls in one conversation, indexed so that a decision stays quick."""
 
 import posixpath
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -8,7 +9,7 @@ from functools import cached_property
 
 from sayso.domain.modes import Mode
 from sayso.domain.verdicts import Policy
-from sayso.policy.parts import Target
+from sayso.policy.parts import Target, Words
 from sayso.policy.path_patterns import Places
 from sayso.policy.rules import Kind, Rule
 from sayso.policy.wildcards import STAR
@@ -16,6 +17,8 @@ from sayso.policy.wildcards import STAR
 CONVERSATION = "this conversation's settings"
 OPERATOR = "sayso.yaml"
 BUILT_IN = "built-in"
+
+_PLAIN_WORD = re.compile(r"\w[\w-]*")
 
 
 @dataclass(frozen=True)
@@ -49,11 +52,18 @@ class Rules:
                 r for r in self._by_tool.get((kind, restricting, key), ()) if r.names(names)
             )
 
-    def for_programs(self, programs: Iterable[str], *, restricting: bool) -> list[Rule]:
-        """The command rules that could match a command with one of these programs."""
-        names = {posixpath.basename(program) for program in programs}
-        keys = {"", *names, *(name[:length] + STAR for name in names for length in (1, 2, 3))}
-        return [rule for key in keys for rule in self._by_program.get((restricting, key), ())]
+    def for_commands(self, spellings: Iterable[Words], *, restricting: bool) -> list[Rule]:
+        """The command rules that could match, found by their program and their second word."""
+        found: dict[Rule, None] = {}
+        for words in spellings:
+            name = posixpath.basename(words[0].text) if words else ""
+            seconds = ["", *_PLAIN_WORD.findall(" ".join(word.text for word in words[1:]))]
+            any_second = restricting and not all(word.known for word in words)
+            for key in ("", name, *(name[:length] + STAR for length in (1, 2, 3))):
+                by_second = self._by_program.get((restricting, key), {})
+                for second in by_second if any_second or not by_second else seconds:
+                    found |= dict.fromkeys(by_second.get(second, ()))
+        return list(found)
 
     def for_path(
         self, kind: Kind, target: Target, *, restricting: bool, whole: bool = False
@@ -95,8 +105,8 @@ class Rules:
         return index
 
     @cached_property
-    def _by_program(self) -> dict[tuple[bool, str], list[Rule]]:
-        index = defaultdict(list)
+    def _by_program(self) -> dict[tuple[bool, str], dict[str, list[Rule]]]:
+        index: dict[tuple[bool, str], dict[str, list[Rule]]] = defaultdict(dict)
         for restricting in (False, True):
             for rule in self.of(Kind.COMMAND, restricting=restricting):
                 last = rule.segments[-1]
@@ -107,5 +117,7 @@ class Rules:
                     key = posixpath.basename(first)
                 else:
                     key = start[:3] + STAR if start and "/" not in first else ""
-                index[restricting, key].append(rule)
+                second = "" if star or len(words) < 2 else words[1]
+                second = second if _PLAIN_WORD.fullmatch(second) else ""
+                index[restricting, key].setdefault(second, []).append(rule)
         return index
