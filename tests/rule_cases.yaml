@@ -356,3 +356,8 @@
     - git config --get user.name; git tag -l 'v*'; git reflog; command -v python
     - find . -name "$X"
   ask: [git config user.name x, git reflog expire --all, "sed -i '1i a\ne evil' a"]
+
+- name: a redirect in a rule does not free what its command runs
+  rules: {allow: ["Bash(xargs * 2>/dev/null)", "Bash(wc *)"]}
+  auto: [xargs -n1 wc 2>/dev/null]
+  ask: [xargs -n1 evil 2>/dev/null]

@@ -56,10 +56,8 @@ def _chain(segments: list[Segment], command: Command) -> Iterator[tuple[Segment,
 def _covers(segment: Segment, command: Command, part: Part, rules: Rules) -> bool:
     if not segment.allows(command):
         return False
-    if segment.redirects and not command.redirects:
-        return segment.redirects == ["/dev/null"] * len(segment.redirects) and _reaches(
-            segment, command, part, rules
-        )
+    if not command.redirects and any(target != "/dev/null" for target in segment.redirects):
+        return False
     if command.launches and command.launches[0].text not in segment.words:
         inner = Command(command.launches)
         others = rules.for_commands([inner.words], restricting=False)
