@@ -68,10 +68,20 @@ def read_document(path: Path) -> Document:
         raise ConfigError(f"{path}: {error.strerror}", "make it a readable file") from None
 
 
+def text_of(data: bytes) -> str:
+    """A config file's text, however it was saved. Raises UnicodeDecodeError."""
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return data.decode("utf-16" if wide else "utf-8-sig")
+
+
+def without_json_tabs(source: str) -> str:
+    """Pasted JSON is YAML but for its tabs, and JSON has none inside its strings."""
+    return source.replace("\t", " ") if source.lstrip().startswith(("{", '"')) else source
+
+
 def parse_document(path: Path, data: bytes) -> Document:
     try:
-        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        source = data.decode("utf-16" if wide else "utf-8-sig")
+        source = text_of(data)
     except UnicodeDecodeError as error:
         line = data[: error.start].count(b"\n") + 1
         raise ConfigError(
@@ -107,10 +117,7 @@ def _parse(path: Path, source: str) -> Document:
             line = source.count("\n", 0, found.start()) + 1
             raise ConfigError(f"{path}, line {line}: it holds {what}", help)
 
-    # Pasted JSON is YAML but for its tabs, and JSON has none inside its strings.
-    if source.lstrip().startswith(("{", '"')):
-        source = source.replace("\t", " ")
-    loader = yaml.SafeLoader(source)
+    loader = yaml.SafeLoader(without_json_tabs(source))
     root = loader.get_single_node()
     if root is None:
         return Document(path, {}, {})

@@ -11,7 +11,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from sayso.config.document import Document, read_document
+from sayso.config.document import Document, read_document, text_of, without_json_tabs
 from sayso.config.environment import Environment
 from sayso.config.mcp import entries_in_settings, load_mcp_config, read_server
 from sayso.config.permissions import LISTS, PermissionFile, load_own_permissions, read_permissions
@@ -65,7 +65,9 @@ def plan_import(products: list[str], environment: Environment) -> Import:
 
 def _edit(plan: Import, path: Path, change: Callable[[Any], None]) -> None:
     """Change a YAML file's content, and keep its comments."""
-    before = plan.texts.get(path) or (_text_of(path) if path.exists() else "")
+    before = plan.texts.get(path) or without_json_tabs(
+        text_of(path.read_bytes() if path.exists() else b"")
+    )
     yaml, output = YAML(), io.StringIO()
     yaml.preserve_quotes, yaml.width = True, 4096
     yaml.indent(mapping=2, sequence=4, offset=2)
@@ -77,12 +79,6 @@ def _edit(plan: Import, path: Path, change: Callable[[Any], None]) -> None:
         yaml.dump(top, output)
         kept = f"{before.rstrip()}\n\n".lstrip() if loaded is None else ""
         plan.texts[path] = kept + output.getvalue()
-
-
-def _text_of(path: Path) -> str:
-    data = path.read_bytes()
-    text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    return text.replace("\t", " ") if text.lstrip().startswith("{") else text
 
 
 def _spellings(rule: Rule) -> list[str]:

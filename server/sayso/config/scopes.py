@@ -1,7 +1,6 @@
 """Merges the scopes: every scope's rules hold, and for a single value the highest scope wins."""
 
 import os
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -14,7 +13,7 @@ from sayso.domain.errors import ConfigError
 from sayso.domain.modes import Mode, find_mode
 from sayso.domain.settings import Permissions, Settings
 from sayso.domain.verdicts import Policy
-from sayso.policy.path_patterns import Places
+from sayso.policy.path_patterns import Places, with_home
 from sayso.policy.rules import Rule, parse_rule, with_exceptions
 from sayso.policy.ruleset import BUILT_IN, CONVERSATION, OPERATOR, Rules
 
@@ -164,8 +163,6 @@ class Scopes:
         home = self.environment.home
         if project is None:
             return Places(None, home)
-        written = (
-            re.sub(r"^~(?=/|$)", lambda _: home, f) for file in files for f in file.additional
-        )
+        written = (with_home(f, home) for file in files for f in file.additional)
         additional = (os.path.realpath(os.path.join(project.root, folder)) for folder in written)
         return Places(project.root, home, tuple(additional))

@@ -30,6 +30,10 @@ class Extra(Enum):
     CACHING = r"cache_control|caching"
 
 
+def _is_claude(model: str) -> bool:
+    return "claude" in model.lower()
+
+
 def _without_images(block: JsonObject) -> JsonObject:
     """A model that cannot see would refuse this and every later request."""
     if block["type"] != "tool_result" or isinstance(block["content"], str):
@@ -71,7 +75,7 @@ class MessagesApi:
     def _extras(self, model: str) -> set[Extra]:
         """Claude gets them unless its server has refused them. The operator has the last word."""
         config = self._config()
-        is_claude = "claude" in model.lower()
+        is_claude = _is_claude(model)
         thinks = is_claude and not _BEFORE_ADAPTIVE_THINKING.search(model)
         choices = (
             (Extra.THINKING, config.thinking, thinks),
@@ -110,9 +114,9 @@ class MessagesApi:
                 ) from None
 
     def _body(self, request: Request, extras: set[Extra]) -> dict[str, Any]:
-        usual_limit = 32_000 if "claude" in request.model.lower() else 8_192
+        usual_limit = 32_000 if _is_claude(request.model) else 8_192
         messages, sees = request.messages, self._config().images
-        if not ("claude" in request.model.lower() if sees is None else sees):
+        if not (_is_claude(request.model) if sees is None else sees):
             messages = [{**m, "content": [*map(_without_images, m["content"])]} for m in messages]
         body: dict[str, Any] = {
             "model": request.model,

@@ -18,9 +18,13 @@ def _is_open(kind: Kind, target: Target, rules: Rules) -> bool:
     )
 
 
+def writes_inside(part: Part, rules: Rules) -> bool:
+    return all(is_inside(target, rules) for target in part.writes)
+
+
 def stays_inside(part: Part, rules: Rules) -> bool:
     reads = all(_is_open(Kind.READ, target, rules) for target in (*part.reads, *part.enters))
-    return reads and all(is_inside(target, rules) for target in part.writes)
+    return reads and writes_inside(part, rules)
 
 
 def only_reads(part: Part) -> bool:

@@ -152,8 +152,7 @@ def _permission(
     command = part.command
     if pattern:
         return by_rule(pattern)
-    stays = all(allowing.is_inside(target, rules) for target in part.writes)
-    if command and command.inner and stays and not part.acts_as:
+    if command and command.inner and not part.acts_as and allowing.writes_inside(part, rules):
         return Verdict(Policy.AUTO, "The command that runs it decides.", BUILT_IN)
 
     looks = allowing.only_reads(part) and allowing.stays_inside(part, rules)

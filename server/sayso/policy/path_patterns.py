@@ -19,6 +19,10 @@ class Places:
         return next((rest for root in roots if (rest := under(root, path)) is not None), None)
 
 
+def with_home(path: str, home: str) -> str:
+    return home + path[1:] if path == "~" or path.startswith("~/") else path
+
+
 def under(folder: str, path: str) -> str | None:
     if path == folder:
         return ""

@@ -52,10 +52,10 @@ def propose(subject: Subject, rules: Rules) -> list[str]:
         only = replace(subject, touches=replace(subject.touches, parts=parts))
         return decide(only, in_force).policy is not Policy.AUTO
 
-    if rules.managed_allows_only:
+    whole = decide(subject, rules)
+    if whole.policy is not Policy.ASK or rules.managed_allows_only:
         return []
-    whole = decide(subject, rules).parts
-    open_texts = {verdict.text[:100] for verdict in whole if verdict.policy is Policy.ASK}
+    open_texts = {verdict.text[:100] for verdict in whole.parts if verdict.policy is Policy.ASK}
     proposals: list[str] = []
     for part in subject.touches.parts or (Part(),):
         if part.command and (part.command.inner or part.text[:100] not in open_texts):

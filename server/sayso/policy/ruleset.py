@@ -61,7 +61,7 @@ class Rules:
             any_second = restricting and not all(word.known for word in words)
             for key in ("", name, *(name[:length] + STAR for length in (1, 2, 3))):
                 by_second = self._by_program.get((restricting, key), {})
-                for second in by_second if any_second or not by_second else seconds:
+                for second in by_second if any_second else seconds:
                     found |= dict.fromkeys(by_second.get(second, ()))
         return list(found)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from sqlmodel import Session
 
 from sayso.config.permissions import PermissionFile, is_misspelt
-from sayso.config.scopes import ProjectScope, Saved, Scopes, rules_in
+from sayso.config.scopes import Saved, Scopes, rules_in
 from sayso.domain.errors import Invalid
 from sayso.domain.modes import find_mode
 from sayso.domain.settings import Settings, tool_name_help
@@ -57,10 +57,7 @@ class Rulebook:
             return row, project, saved_for(session, id, row.project_id)
 
         row, project, saved = await self.database.read(read)
-        scope = await self._trust.scope_of(project) if project else None
-        return await self._scene(
-            settings or Settings.model_validate(row.settings), project, scope, saved, None
-        )
+        return await self._scene(settings or Settings.model_validate(row.settings), project, saved)
 
     async def scene(
         self,
@@ -74,20 +71,19 @@ class Rulebook:
         """For a conversation that need not exist."""
         project_id = project.id if project else None
         saved = await self.database.read(lambda s: saved_for(s, conversation_id, project_id))
-        scope = (
-            await self._trust.scope_of(project, as_if_trusted=as_if_trusted) if project else None
-        )
-        return await self._scene(settings, project, scope, saved, proposed)
+        return await self._scene(settings, project, saved, proposed, as_if_trusted)
 
     async def _scene(
         self,
         settings: Settings,
         project: Project | None,
-        scope: ProjectScope | None,
         saved: tuple[Saved, ...],
-        proposed: PermissionFile | None,
+        proposed: PermissionFile | None = None,
+        as_if_trusted: bool = False,
     ) -> Scene:
-        scopes = self.scopes
+        scopes, scope = self.scopes, None
+        if project:
+            scope = await self._trust.scope_of(project, as_if_trusted=as_if_trusted)
         rules = scopes.rules(settings, scope, saved, proposed)
         scene = Scene(
             settings, rules, self._toolbox, None, scopes.config.current, scopes.environment

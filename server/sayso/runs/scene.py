@@ -38,7 +38,7 @@ class Case:
         )
 
     def proposals(self, rules: Rules) -> list[str]:
-        return propose(self.subject, rules) if self.verdict(rules).policy is Policy.ASK else []
+        return [] if self.refusal else propose(self.subject, rules)
 
 
 @dataclass(frozen=True)

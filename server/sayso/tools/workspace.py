@@ -1,7 +1,6 @@
 """Keeps file tools inside a project, and out of Sayso's own folders."""
 
 import os
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatch
@@ -14,6 +13,7 @@ from sayso.config.environment import Environment
 from sayso.domain.errors import Forbidden, NotFound
 from sayso.domain.shapes import quoted
 from sayso.policy.parts import Target
+from sayso.policy.path_patterns import with_home
 
 _MOST_MATCHES = 2_000
 _MOST_FILES = 20_000
@@ -60,7 +60,7 @@ class Workspace:
         return cls(root, own, environment.home, tuple(map(Path, additional)))
 
     def written(self, path: str) -> str:
-        return os.path.join(self.root, re.sub(r"^~(?=/|$)", lambda _: self.home, path))
+        return os.path.join(self.root, with_home(path, self.home))
 
     def resolve(self, path: str) -> Path:
         """The real file that `path` stands for, with every link followed."""

@@ -159,7 +159,7 @@ class _Reader:
                 leaves = list(self._test_words(node))
                 self._separate(leaves)
                 words = [self._test_word(leaf, children[0].type) for leaf in leaves]
-                return Simple(self.text(node), words=words, is_test=True)
+                return Simple(self.text(node), words=words)
             case kind if kind in _BLOCKS:
                 return Block("maybe", self.script(children))
             case kind:

@@ -32,7 +32,6 @@ class Simple:
     assignments: list[tuple[str, RawWord]] = field(default_factory=list)
     words: list[RawWord] = field(default_factory=list)
     redirects: list[Redirect] = field(default_factory=list)
-    is_test: bool = False
 
 
 @dataclass
