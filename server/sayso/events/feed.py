@@ -42,14 +42,16 @@ class Delta:
 @dataclass
 class _Channel:
     followers: set[asyncio.Event] = field(default_factory=set)
+    watchers: set[asyncio.Event] = field(default_factory=set)
+    """Followers that only a milestone wakes."""
     users: int = 0
     commits: int = 0
     milestones: int = 0
     """The commits that may have changed a run's status."""
     draft: "Draft | None" = None
 
-    def wake(self) -> None:
-        for follower in self.followers:
+    def wake(self, *, watchers_too: bool = False) -> None:
+        for follower in self.followers | self.watchers if watchers_too else self.followers:
             follower.set()
 
 
@@ -113,13 +115,13 @@ class Feed:
         if channel := self._channels.get(conversation_id):
             channel.commits += 1
             channel.milestones += not is_mid_run
-            channel.wake()
+            channel.wake(watchers_too=not is_mid_run)
 
     def close(self) -> None:
         """End every stream, which would otherwise hold up a shutdown."""
         self.closed = True
         for channel in self._channels.values():
-            channel.wake()
+            channel.wake(watchers_too=True)
 
     @contextlib.contextmanager
     def draft(
@@ -148,7 +150,7 @@ class Feed:
     ) -> AsyncGenerator[None]:
         """Yield at once, and again after each commit."""
         seen = -1
-        with self._following(conversation_id) as (channel, woken):
+        with self._following(conversation_id, only_milestones) as (channel, woken):
             while not self.closed:
                 woken.clear()
                 if seen != (count := channel.milestones if only_milestones else channel.commits):
@@ -205,14 +207,19 @@ class Feed:
                 await woken.wait()
 
     @contextlib.contextmanager
-    def _following(self, conversation_id: str) -> Iterator[tuple[_Channel, asyncio.Event]]:
+    def _following(
+        self, conversation_id: str, only_milestones: bool = False
+    ) -> Iterator[tuple[_Channel, asyncio.Event]]:
         with self._channel(conversation_id) as channel:
-            woken = asyncio.Event()
-            channel.followers.add(woken)
+            woken, group = (
+                asyncio.Event(),
+                channel.watchers if only_milestones else channel.followers,
+            )
+            group.add(woken)
             try:
                 yield channel, woken
             finally:
-                channel.followers.remove(woken)
+                group.remove(woken)
 
     @contextlib.contextmanager
     def _channel(self, conversation_id: str) -> Iterator[_Channel]:

@@ -16,8 +16,9 @@ from sayso.domain.statuses import RunStatus
 from sayso.domain.values import new_id, storable
 from sayso.runs.history import History
 from sayso.runs.ledger import Change, Ledger
+from sayso.runs.standing import Standing
 from sayso.store.queries import lock_run
-from sayso.store.tables import Call, Prompt, Run
+from sayso.store.tables import Call, Conversation, Prompt, Run
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -40,6 +41,8 @@ class ActiveRun:
     """It waits on a job, and is only rows until that ends."""
     halt: str | None = None
     """Why a hook has told it to end."""
+    just_read: tuple[Conversation, Standing] | None = None
+    """From the commit of a reply, for the gate to use once, on the reply's first call."""
 
     @property
     def has_nobody_to_ask(self) -> bool:
@@ -83,6 +86,7 @@ class ActiveRun:
             except StorageFailed as error:
                 # This may be the result of a call that has run, and exists nowhere else.
                 log.error("%s Trying again in %d s.", error.problem, _STORAGE_PAUSE_SECONDS)
+                self.just_read = None
                 await asyncio.sleep(_STORAGE_PAUSE_SECONDS)
 
     async def cancel(self) -> None:

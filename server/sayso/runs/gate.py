@@ -22,12 +22,13 @@ from sayso.runs.judging import Judge, Judged
 from sayso.runs.ledger import Change
 from sayso.runs.recovering import recover
 from sayso.runs.stopping import Stopped
+from sayso.store.prepared import Statement
 from sayso.store.queries import approvals_of, require
 from sayso.store.tables import Approval, Call, Run
 from sayso.tools.base import Overtaken
 from sayso.tools.output import clip
 
-_CLAIM = (
+_CLAIM = Statement(
     update(Call)
     .where(col(Call.id) == bindparam("call"), col(Call.status) == bindparam("judged"))
     .values(status=CallStatus.RUNNING, intent={}, outside=bindparam("brings_in"))
@@ -138,7 +139,7 @@ def _admit(seen: Call, judged: Judged, change: Change, run: Run) -> bool:
     # Committed before the call starts, and only from the status that was judged: at most once.
     outside = judged.matter.case.subject.touches.brings_in
     values = {"call": call.id, "judged": seen.status, "brings_in": outside}
-    if change.session.connection().execute(_CLAIM, values).rowcount != 1:
+    if _CLAIM.write(change.session, values) != 1:
         raise RuntimeError(f"{call.id} was started by someone else")
     change.emit(EventType.CALL, call.id, CallStatus.RUNNING)
     return True

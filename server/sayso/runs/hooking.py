@@ -62,6 +62,9 @@ class Hooking:
         self.transcripts = Transcripts(rulebook.scopes.environment.work_dir / "transcripts")
 
     async def scene_of(self, run: ActiveRun) -> Scene:
+        if just_read := run.just_read:
+            run.just_read = None
+            return await self._rulebook.of_row(*just_read, run.settings)
         return await self._rulebook.of_conversation(run.row.conversation_id, run.settings)
 
     async def has_say_in_ending(self, run: ActiveRun) -> bool:

@@ -17,7 +17,9 @@ from sayso.runs.compaction import NEARLY_FULL, Compactor, is_crowded
 from sayso.runs.history import THINKING
 from sayso.runs.hooking import Hooking
 from sayso.runs.ledger import Change
+from sayso.runs.standing import with_standing
 from sayso.runs.stopping import Stopped, unless_stopped
+from sayso.store.prepared import Statement
 from sayso.store.tables import Call, Run
 
 _CROWDED = (
@@ -27,8 +29,10 @@ _CROWDED = (
 )
 _MOST_CUT_OFFS = 3
 _USABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,128}")
-_CALL_WITH_ID = select(Call.id).where(
-    Call.conversation_id == bindparam("conversation"), Call.tool_use_id == bindparam("id")
+_CALL_WITH_ID = Statement(
+    select(Call.id).where(
+        Call.conversation_id == bindparam("conversation"), Call.tool_use_id == bindparam("id")
+    )
 )
 
 
@@ -90,7 +94,12 @@ class Replies:
             run.cut_offs = run.cut_offs + 1 if _ending(reply) is Ending.CUT_OFF else 0
             is_last = all(block["type"] != "tool_use" for block in reply.content)
             awaits_hooks = is_last and await self._hooking.has_say_in_ending(run)
-            record = partial(_record, id, reply, run.cut_offs, awaits_hooks)
+
+            def record(change: Change, row: Run) -> list[Call]:
+                if calls := _record(id, reply, run.cut_offs, awaits_hooks, change, row):
+                    run.just_read = with_standing(change.session, row.conversation_id)
+                return calls
+
             run.open_calls += await run.change(record)
 
 
@@ -173,9 +182,8 @@ def _flaw(ending: Ending, unreadable: str | None) -> str | None:
 def _with_usable_ids(change: Change, content: list[JsonObject]) -> list[JsonObject]:
     """Local servers reuse ids, and an answer or a result must never reach another call."""
     ids = [block["id"] for block in content if block["type"] == "tool_use"]
-    own = {"conversation": change.conversation.id}
-    is_taken = partial(change.session.connection().scalar, _CALL_WITH_ID)
-    taken = {id for id in ids if _USABLE_ID.fullmatch(id) and is_taken(own | {"id": id})}
+    is_taken = partial(_CALL_WITH_ID.read, change.session, conversation=change.conversation.id)
+    taken = {id for id in ids if _USABLE_ID.fullmatch(id) and is_taken(id=id)}
 
     usable = []
     for block in content:

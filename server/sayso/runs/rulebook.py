@@ -21,13 +21,11 @@ from sayso.projects.trust import Trust, asks_for_trust
 from sayso.runs.provenance import hosts_read
 from sayso.runs.rights import check_loosening
 from sayso.runs.scene import Scene
-from sayso.runs.standing import Standing
+from sayso.runs.standing import Standing, with_standing
 from sayso.sandbox.profile import Profile
 from sayso.sandbox.sandboxes import Backends, NoSandbox, Sandbox
 from sayso.store.database import Database
-from sayso.store.queries import require
 from sayso.store.tables import Conversation, Project
-from sayso.store.visibility import user_as_actor
 from sayso.tools.base import Tool
 from sayso.tools.toolbox import Toolbox
 from sayso.tools.workspace import Workspace
@@ -101,13 +99,13 @@ class Rulebook:
 
     async def of_conversation(self, id: str, settings: Settings | None = None) -> Scene:
         """Under a run's settings, or else those that the next run would have."""
+        row, standing = await self.database.read(lambda session: with_standing(session, id))
+        return await self.of_row(row, standing, settings)
 
-        def read(session: Session) -> tuple[Conversation, Standing]:
-            row = require(session, Conversation, id)
-            project = require(session, Project, row.project_id) if row.project_id else None
-            return row, Standing.of(session, user_as_actor(session, row.owner_id), project, id)
-
-        row, standing = await self.database.read(read)
+    async def of_row(
+        self, row: Conversation, standing: Standing, settings: Settings | None
+    ) -> Scene:
+        id = row.id
         scene = await self._scene(id, settings or Settings.model_validate(row.settings), standing)
         scene = replace(scene, lane=row.lane) if row.lane else scene
         if "ask" not in (scene.settings.untrusted_content, scene.config.untrusted_content):

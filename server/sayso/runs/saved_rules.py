@@ -1,8 +1,6 @@
 """Rules that people save. They are rows of their own, so a PATCH does not erase them."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 from sqlalchemy import ColumnElement, bindparam
 from sqlmodel import Session, col, or_, select
@@ -18,6 +16,7 @@ from sayso.policy.rules import Rule, parse_rule
 from sayso.runs.rights import check_loosening, project_of
 from sayso.store.appending import add_entry
 from sayso.store.database import Database
+from sayso.store.prepared import Statement
 from sayso.store.queries import Page, Window, page_of, require, root_of
 from sayso.store.tables import Conversation, Project, SavedRule
 from sayso.store.visibility import rules_for
@@ -46,7 +45,7 @@ def _holding_in(conversation_id: object, project_id: object) -> ColumnElement[bo
     )
 
 
-_HOLDING = (
+_HOLDING = Statement(
     select(SavedRule.rule, SavedRule.policy, SavedRule.scope, SavedRule.user_id)
     .where(_holding_in(bindparam("conversation"), bindparam("project")))
     .order_by(col(SavedRule.id))
@@ -58,13 +57,11 @@ def saved_for(
 ) -> tuple[Saved, ...]:
     """The allow rules of the user `bound` are left out."""
     root = conversation_id and root_of(session, conversation_id)
-    rows: Iterable[Any] = session.connection().execute(
-        _HOLDING, {"conversation": root or "", "project": project_id or ""}
-    )
+    rows = _HOLDING.read(session, conversation=root or "", project=project_id or "")
     return tuple(
-        (rule, policy, SOURCES[scope])
-        for rule, policy, scope, user_id in rows
-        if user_id != bound or policy is not Policy.AUTO
+        (row["rule"], row["policy"], SOURCES[row["scope"]])
+        for row in rows
+        if row["user_id"] != bound or row["policy"] is not Policy.AUTO
     )
 
 

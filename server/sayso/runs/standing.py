@@ -7,8 +7,9 @@ from sqlmodel import Session, select
 from sayso.config.scopes import Saved
 from sayso.domain.actors import Actor
 from sayso.runs.saved_rules import saved_for
-from sayso.store.tables import Project
-from sayso.store.visibility import is_bound, is_member, projects_of
+from sayso.store.queries import require
+from sayso.store.tables import Conversation, Project
+from sayso.store.visibility import is_bound, is_member, projects_of, user_as_actor
 
 
 @dataclass(frozen=True)
@@ -36,3 +37,9 @@ class Standing:
         paths = select(Project.path)
         foreign = {*session.exec(paths)} - {*session.exec(paths.where(projects_of(owner)))}
         return cls(project, saved, bound, tuple(sorted(foreign)))
+
+
+def with_standing(session: Session, conversation_id: str) -> tuple[Conversation, Standing]:
+    row = require(session, Conversation, conversation_id)
+    project = require(session, Project, row.project_id) if row.project_id else None
+    return row, Standing.of(session, user_as_actor(session, row.owner_id), project, row.id)

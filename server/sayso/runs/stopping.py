@@ -14,13 +14,21 @@ class Stopped(Exception):
 async def unless_stopped(work: Awaitable[T], stop: asyncio.Event) -> T:
     """Await `work`. On Stop, cancel it, let it clean up, and raise Stopped unless it finished."""
     task = asyncio.ensure_future(work)
-    signal = asyncio.ensure_future(stop.wait())
     try:
-        await asyncio.wait((task, signal), return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.sleep(0)  # much work never waits, and is done by now
+        if not task.done():
+            await _either(task, stop)
     finally:
-        signal.cancel()
         if task.cancel():
             await asyncio.wait((task,))
     if task.cancelled():
         raise Stopped
     return task.result()
+
+
+async def _either(task: asyncio.Future[T], stop: asyncio.Event) -> None:
+    signal = asyncio.ensure_future(stop.wait())
+    try:
+        await asyncio.wait((task, signal), return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        signal.cancel()

@@ -7,10 +7,11 @@ commit, in the order given, so the transaction that adds them cannot read them.
 from functools import cache
 from typing import Any
 
-from sqlalchemy import Insert, insert
+from sqlalchemy import insert
 from sqlmodel import Session
 
 from sayso.domain.values import now
+from sayso.store.prepared import Statement
 from sayso.store.tables import AuditEntry, Event, Message
 
 Appendable = type[Message] | type[Event] | type[AuditEntry]
@@ -28,9 +29,9 @@ def add_entry(session: Session, **values: Any) -> None:
 
 def write_appended(session: Session) -> None:
     for table, rows in session.info.pop("appended", {}).items():
-        session.connection().execute(_insert_into(table), rows)
+        _insert_into(table, tuple(rows[0])).write(session, *rows)
 
 
 @cache
-def _insert_into(table: Appendable) -> Insert:
-    return insert(table)
+def _insert_into(table: Appendable, columns: tuple[str, ...]) -> Statement:
+    return Statement(insert(table), columns)

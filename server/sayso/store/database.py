@@ -1,13 +1,13 @@
 """Transactions. Each runs whole in a worker thread, which is quicker than an async driver."""
 
 import asyncio
-import json
 import sqlite3
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from contextlib import closing, suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from sqlalchemy import URL, Connection, Engine, create_engine, event
 from sqlalchemy.exc import DBAPIError, OperationalError
@@ -15,16 +15,32 @@ from sqlmodel import Session
 
 from sayso.domain.errors import SaysoError, StorageFailed
 from sayso.store.appending import write_appended
+from sayso.store.direct import DirectSession
+from sayso.store.driver import to_json as to_json  # programs import it from here too
 
 T = TypeVar("T")
 
 READERS = 4
 _LOCK_WAIT_SECONDS = 10
 
-to_json = partial(json.dumps, ensure_ascii=False, separators=(",", ":"))
+
+def _begin(writes: bool) -> str:
+    # A writer locks first, so that what it reads cannot change before it commits.
+    return "BEGIN IMMEDIATE" if writes else "BEGIN"
 
 
 def sqlite_engine(file: Path, *, writes: bool) -> Engine:
+    engine = _plain_engine(file)
+
+    @event.listens_for(engine, "begin")
+    def begin(connection: Connection) -> None:
+        connection.exec_driver_sql(_begin(writes))
+
+    return engine
+
+
+def _plain_engine(file: Path) -> Engine:
+    """Whoever uses it begins the transactions."""
     engine = create_engine(
         URL.create("sqlite", database=str(file)),
         connect_args={"timeout": _LOCK_WAIT_SECONDS, "isolation_level": None},
@@ -39,11 +55,6 @@ def sqlite_engine(file: Path, *, writes: bool) -> Engine:
         for pragma in ("page_size=1024", "journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON"):
             connection.execute(f"PRAGMA {pragma}")
 
-    @event.listens_for(engine, "begin")
-    def begin(connection: Connection) -> None:
-        # A writer locks first, so that what it reads cannot change before it commits.
-        connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
-
     return engine
 
 
@@ -57,53 +68,91 @@ class Database:
     """Whether other servers use it too."""
 
     def __init__(self, file: Path) -> None:
-        self._connect(sqlite_engine(file, writes=False), sqlite_engine(file, writes=True), 1)
+        self._connect(engine := _plain_engine(file), engine, 1)
 
     def _connect(self, reader: Engine, writer: Engine, writers: int) -> None:
         self._reader, self._writer = reader, writer
+        self._connections: dict[int, Connection] = {}
+        """On SQLite, each thread keeps one."""
         self._write_threads = ThreadPoolExecutor(writers, "database-write")
         self._read_threads = ThreadPoolExecutor(READERS, "database-read")
 
     async def read(self, work: Callable[[Session], T]) -> T:
         """Run `work` on one consistent snapshot."""
-        return await self._submit(self._read_threads, self._reader, work)
+        return await self._submit(work, writes=False)
 
     async def write(self, work: Callable[[Session], T], *, alone: bool = True) -> T:
         """Commit all of `work`, or none of it.
 
         Writes take turns, but for those that are not `alone`, which must lock what they rely on.
         """
-        return await self._submit(self._write_threads, self._writer, work)
+        return await self._submit(work, writes=True)
 
     def close(self) -> None:
         self._read_threads.shutdown()
         self._write_threads.shutdown()
+        for connection in self._connections.values():
+            connection.close()
         self._reader.dispose()
         self._writer.dispose()
 
-    async def _submit(
-        self, threads: ThreadPoolExecutor, engine: Engine, work: Callable[[Session], T]
-    ) -> T:
+    async def _submit(self, work: Callable[[Session], T], *, writes: bool) -> T:
         loop = asyncio.get_running_loop()
+        done: asyncio.Future[T] = loop.create_future()
 
-        def transact() -> T:
-            committing = False
+        def succeed(result: T, callbacks: Sequence[Callable[[], None]]) -> None:
+            for callback in callbacks:
+                loop.call_soon(callback)
+            if not done.cancelled():
+                done.set_result(result)
+
+        def fail(error: BaseException) -> None:
+            if not done.cancelled():
+                done.set_exception(error)
+
+        def run() -> None:
+            """It wakes the loop once. Each waking costs as much as a small transaction."""
+            with suppress(RuntimeError):  # the loop has closed
+                try:
+                    outcome = self._transact(work, writes)
+                except BaseException as error:
+                    loop.call_soon_threadsafe(fail, error)
+                else:
+                    loop.call_soon_threadsafe(succeed, *outcome)
+
+        queued = (self._write_threads if writes else self._read_threads).submit(run)
+        try:
+            return await done
+        except asyncio.CancelledError:
+            queued.cancel()
+            raise
+
+    def _transact(
+        self, work: Callable[[Session], T], writes: bool
+    ) -> tuple[T, Sequence[Callable[[], None]]]:
+        committing = False
+        try:
             try:
-                with Session(engine, expire_on_commit=False) as session:
+                with closing(self._open(writes)) as session:
                     result = work(session)
                     session.flush()
                     write_appended(session)
                     committing = True
                     session.commit()
-            except DBAPIError as error:
-                if explained := self._explain(error, committing and engine is self._writer):
-                    raise explained from error
-                raise
-            for callback in session.info.get("after_commit", ()):
-                loop.call_soon_threadsafe(callback)
-            return result
+            except sqlite3.Error as error:
+                raise DBAPIError.instance(None, None, error, sqlite3.Error) from error
+        except DBAPIError as error:
+            if explained := self._explain(error, committing and writes):
+                raise explained from error
+            raise
+        return result, session.info.get("after_commit", ())
 
-        return await loop.run_in_executor(threads, transact)
+    def _open(self, writes: bool) -> Session:
+        if (connection := self._connections.get(thread := threading.get_ident())) is None:
+            connection = self._connections[thread] = self._writer.connect()
+        driver = cast(sqlite3.Connection, connection.connection.dbapi_connection)
+        driver.execute(_begin(writes))
+        return cast(Session, DirectSession(connection, driver))
 
     def _explain(self, error: DBAPIError, may_have_committed: bool) -> SaysoError | None:
         if not isinstance(error, OperationalError):

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import psycopg
@@ -13,7 +12,8 @@ from sqlalchemy.exc import DataError, DBAPIError, OperationalError
 from sqlmodel import Session
 
 from sayso.domain.errors import ConfigError, Invalid, SaysoError, StorageFailed
-from sayso.store.database import READERS, Database, to_json
+from sayso.store.database import READERS, Database
+from sayso.store.driver import to_json
 from sayso.store.fencing import FENCE
 
 T = TypeVar("T")
@@ -101,14 +101,15 @@ class SharedDatabase(Database):
 
         return await super().write(guarded)
 
-    async def _submit(
-        self, threads: ThreadPoolExecutor, engine: Engine, work: Callable[[Session], T]
-    ) -> T:
+    def _open(self, writes: bool) -> Session:
+        return Session(self._writer if writes else self._reader, expire_on_commit=False)
+
+    async def _submit(self, work: Callable[[Session], T], *, writes: bool) -> T:
         """A request gives up soon. A run waits for as long as it takes."""
         deadline, pause = time.monotonic() + _PATIENCE_SECONDS, 0.01
         while True:
             try:
-                return await super()._submit(threads, engine, work)
+                return await super()._submit(work, writes=writes)
             except Unreachable:
                 if FENCE.get() is None and time.monotonic() > deadline:
                     raise

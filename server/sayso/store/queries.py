@@ -13,6 +13,7 @@ from sqlmodel.sql.expression import SelectOfScalar
 from sayso.domain.errors import Invalid, NotFound
 from sayso.domain.shapes import quoted
 from sayso.domain.statuses import OPEN_CALL, OPEN_RUN
+from sayso.store.prepared import Query, as_direct
 from sayso.store.tables import Approval, Artifact, Call, Conversation, Question, Run
 
 R = TypeVar("R", bound=SQLModel)
@@ -86,40 +87,52 @@ _RUN = (
     .outerjoin(Call, col(Call.id) == bindparam("call"))
     .where(Run.id == bindparam("run"))
 )
-_OPEN_RUNS = (
+_OPEN_RUNS = Query(
     select(Run)
     .where(Run.conversation_id == bindparam("id"), col(Run.status).in_(OPEN_RUN))
     .order_by(col(Run.position))
 )
-_OPEN_CALLS = (
+_LAST_RUN = Query(
+    select(Run)
+    .where(Run.conversation_id == bindparam("id"))
+    .order_by(col(Run.position).desc())
+    .limit(1)
+)
+_OPEN_CALLS = Query(
     select(Call)
     .where(Call.run_id == bindparam("id"), col(Call.status).in_(OPEN_CALL))
     .order_by(col(Call.position))
 )
-_APPROVALS = (
+_APPROVALS = Query(
     select(Approval).where(Approval.call_id == bindparam("id")).order_by(col(Approval.position))
 )
-_QUESTIONS = (
+_QUESTIONS = Query(
     select(Question).where(Question.call_id == bindparam("id")).order_by(col(Question.position))
 )
 
 
 def require(session: Session, table: type[R], id: str, *, lock: bool = False) -> R:
-    row = None if lock else session.identity_map.get(identity_key(table, id))
-    if row is None and "\0" not in id:
-        row = session.exec(_by_id(table, lock), params={"id": id}).first()
-    if row is None:
+    if (row := None if "\0" in id else _find(session, table, id, lock)) is None:
         raise NotFound(f"There is no {table.__name__.lower()} {quoted(id)}.")
     return row
+
+
+def _find(session: Session, table: type[R], id: str, lock: bool) -> R | None:
+    if direct := as_direct(session):  # on SQLite a writer has locked everything
+        return direct.get(table, id)
+    held: R | None = None if lock else session.identity_map.get(identity_key(table, id))
+    return held or session.exec(_by_id(table, lock), params={"id": id}).first()
 
 
 def lock_run(
     session: Session, run: Run, call: Call | None
 ) -> tuple[Conversation, Run, Call | None]:
     """The rows as they are now, under their conversation's lock."""
-    if session.get_bind().dialect.name != "sqlite":  # there a writer has locked everything
-        # On its own, since a join would give the other rows as they were before the wait.
-        require(session, Conversation, run.conversation_id, lock=True)
+    if as_direct(session):  # there one row at a time is as quick as a join
+        now, its = require(session, Run, run.id), call and session.get(Call, call.id)
+        return require(session, Conversation, run.conversation_id), now, its
+    # On its own, since a join would give the other rows as they were before the wait.
+    require(session, Conversation, run.conversation_id, lock=True)
     found = session.exec(_RUN, params={"run": run.id, "call": call.id if call else ""}).first()
     if found is None:
         raise NotFound(f"There is no run {quoted(run.id)}.")
@@ -128,16 +141,15 @@ def lock_run(
 
 def open_runs(session: Session, conversation_id: str) -> list[Run]:
     """The active run first, then those queued behind it."""
-    return list(session.exec(_OPEN_RUNS, params={"id": conversation_id}))
+    return _OPEN_RUNS.all(session, id=conversation_id)
 
 
 def last_run(session: Session, conversation_id: str) -> Run | None:
-    query = select(Run).where(Run.conversation_id == conversation_id)
-    return session.exec(query.order_by(col(Run.position).desc()).limit(1)).first()
+    return _LAST_RUN.first(session, id=conversation_id)
 
 
 def open_calls(session: Session, run_id: str) -> list[Call]:
-    return list(session.exec(_OPEN_CALLS, params={"id": run_id}))
+    return _OPEN_CALLS.all(session, id=run_id)
 
 
 def runs_of_jobs(session: Session, run_id: str) -> list[Run]:
@@ -148,11 +160,11 @@ def runs_of_jobs(session: Session, run_id: str) -> list[Run]:
 
 def approvals_of(session: Session, call_id: str) -> list[Approval]:
     """Oldest first. A call has several when earlier ones went stale."""
-    return list(session.exec(_APPROVALS, params={"id": call_id}))
+    return _APPROVALS.all(session, id=call_id)
 
 
 def questions_of(session: Session, call_id: str) -> list[Question]:
-    return list(session.exec(_QUESTIONS, params={"id": call_id}))
+    return _QUESTIONS.all(session, id=call_id)
 
 
 def find_artifact(session: Session, id: str, version: int | None = None) -> Artifact | None:

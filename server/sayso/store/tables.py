@@ -34,7 +34,14 @@ def _part_of(table: str, **options: Any) -> Any:
     return Field(foreign_key=f"{table}.id", ondelete="CASCADE", **options)
 
 
-class Project(SQLModel, table=True):
+class Row(SQLModel):
+    """A default that is a list or a dict is copied. A factory would be inspected at each use."""
+
+    # SQLModel sets each value twice, the second time for a validation that tables do not have.
+    __setattr__ = object.__setattr__  # type: ignore[assignment]
+
+
+class Project(Row, table=True):
     id: str = Field(primary_key=True)
     name: str
     path: str = Field(index=True)
@@ -46,7 +53,7 @@ class Project(SQLModel, table=True):
     created_at: datetime = Field(default_factory=now)
 
 
-class Conversation(SQLModel, table=True):
+class Conversation(Row, table=True):
     __table_args__ = (
         Index("ix_conversation_owner_id", "owner_id", "id"),
         Index("ix_conversation_owner_status", "owner_id", "status", "updated_at"),
@@ -57,7 +64,7 @@ class Conversation(SQLModel, table=True):
     title: str | None = None
     project_id: str | None = Field(default=None, foreign_key="project.id", index=True)
     model: str | None = None
-    settings: JsonObject = Field(default_factory=dict, sa_type=JSON)
+    settings: JsonObject = Field(default={}, sa_type=JSON)
     status: ConversationStatus = _word(
         ConversationStatus, default=ConversationStatus.IDLE, index=True
     )
@@ -77,7 +84,7 @@ class Conversation(SQLModel, table=True):
     updated_at: datetime = Field(default_factory=now, index=True)
 
 
-class Prompt(SQLModel, table=True):
+class Prompt(Row, table=True):
     """What comes before the history in a request. Runs share one until it changes."""
 
     id: str = Field(primary_key=True)
@@ -93,7 +100,7 @@ WATCHED = text("(owner IS NOT NULL OR stopped_by IS NOT NULL)")
 """The few runs that the server looks at every few seconds, however many others wait."""
 
 
-class Run(SQLModel, table=True):
+class Run(Row, table=True):
     __table_args__ = (
         Index("ix_run_watched", "status", sqlite_where=WATCHED, postgresql_where=WATCHED),
         UniqueConstraint("conversation_id", "position"),
@@ -110,7 +117,7 @@ class Run(SQLModel, table=True):
     """The `id`, `name` and `media_type` of each blob that came with the message."""
     idempotency_key: str | None = None
     prompt_id: str | None = None
-    settings: JsonObject = Field(default_factory=dict, sa_type=JSON)
+    settings: JsonObject = Field(default={}, sa_type=JSON)
     headless: JsonObject | None = Field(default=None, sa_type=JSON)
     owner: str | None = Field(default=None, index=True)
     """The claim of the `sayso run` that advances it. Without one, it is the server's."""
@@ -136,7 +143,7 @@ class Run(SQLModel, table=True):
             setattr(self, name, getattr(self, name) + count)
 
 
-class Message(SQLModel, table=True):
+class Message(Row, table=True):
     """Never changed once stored. The results of its calls are in `Call`."""
 
     __table_args__ = (UniqueConstraint("conversation_id", "position"),)
@@ -160,7 +167,7 @@ class Message(SQLModel, table=True):
         return "\n\n".join(filter(None, thoughts))
 
 
-class Call(SQLModel, table=True):
+class Call(Row, table=True):
     __table_args__ = (
         UniqueConstraint("conversation_id", "position"),
         UniqueConstraint("conversation_id", "tool_use_id"),
@@ -190,7 +197,7 @@ class Call(SQLModel, table=True):
     """Where its result came from, if that is outside the project. Set when the call starts."""
     blob_id: str | None = None
     """The whole result, if `result` holds only its head and tail."""
-    image_ids: list[str] = Field(default_factory=list, sa_type=JSON)
+    image_ids: list[str] = Field(default=[], sa_type=JSON)
 
     @property
     def is_changed(self) -> bool:
@@ -198,7 +205,7 @@ class Call(SQLModel, table=True):
         return self.edited or bool(self.advice and self.advice["is_rewritten"])
 
 
-class Approval(SQLModel, table=True):
+class Approval(Row, table=True):
     __table_args__ = (Index("ix_approval_status_id", "status", "id"),)
 
     id: str = Field(primary_key=True)
@@ -211,8 +218,8 @@ class Approval(SQLModel, table=True):
     status: ApprovalStatus = _word(ApprovalStatus)
     reason: str
     preview: JsonObject | None = Field(default=None, sa_type=JSON)
-    parts: list[JsonObject] = Field(default_factory=list, sa_type=JSON)
-    proposals: list[str] = Field(default_factory=list, sa_type=JSON)
+    parts: list[JsonObject] = Field(default=[], sa_type=JSON)
+    proposals: list[str] = Field(default=[], sa_type=JSON)
     provenance: JsonObject | None = Field(default=None, sa_type=JSON)
     edited_arguments: JsonObject | None = Field(default=None, sa_type=JSON)
     note: str | None = None
@@ -221,7 +228,7 @@ class Approval(SQLModel, table=True):
     created_at: datetime = Field(default_factory=now)
 
 
-class Question(SQLModel, table=True):
+class Question(Row, table=True):
     __table_args__ = (Index("ix_question_status_id", "status", "id"),)
 
     id: str = Field(primary_key=True)
@@ -243,7 +250,7 @@ class Question(SQLModel, table=True):
     created_at: datetime = Field(default_factory=now)
 
 
-class Blob(SQLModel, table=True):
+class Blob(Row, table=True):
     id: str = Field(primary_key=True)
     conversation_id: str = _part_of("conversation", index=True)
     media_type: str
@@ -256,7 +263,7 @@ class Blob(SQLModel, table=True):
     pages: int | None = None
 
 
-class Summary(SQLModel, table=True):
+class Summary(Row, table=True):
     """What the model is sent in place of the messages up to `through`. They stay as they are."""
 
     id: str = Field(primary_key=True)
@@ -266,7 +273,7 @@ class Summary(SQLModel, table=True):
     text: str
 
 
-class Edit(SQLModel, table=True):
+class Edit(Row, table=True):
     """The stretch of a file that a call replaced, with a little of what is around it."""
 
     call_id: str = _part_of("call", primary_key=True)
@@ -284,7 +291,7 @@ class Edit(SQLModel, table=True):
     """It was reverted, and the model has yet to hear of that."""
 
 
-class Notification(SQLModel, table=True):
+class Notification(Row, table=True):
     """A run that has begun to wait, or has ended. Kept for a short while."""
 
     id: str = Field(primary_key=True)
@@ -297,7 +304,7 @@ class Notification(SQLModel, table=True):
     created_at: datetime = Field(default_factory=now)
 
 
-class Artifact(SQLModel, table=True):
+class Artifact(Row, table=True):
     """One version of an artifact."""
 
     id: str = Field(primary_key=True)
@@ -311,7 +318,7 @@ class Artifact(SQLModel, table=True):
     created_at: datetime = Field(default_factory=now)
 
 
-class McpPin(SQLModel, table=True):
+class McpPin(Row, table=True):
     __tablename__ = "mcp_pin"
 
     server: str = Field(primary_key=True)
@@ -319,7 +326,7 @@ class McpPin(SQLModel, table=True):
     definition: JsonObject = Field(sa_type=JSON)
 
 
-class McpSecret(SQLModel, table=True):
+class McpSecret(Row, table=True):
     """OAuth tokens, registrations and sign-ins under way, in the MCP SDK's own format."""
 
     __tablename__ = "mcp_secret"
@@ -329,7 +336,7 @@ class McpSecret(SQLModel, table=True):
     expires_at: datetime | None
 
 
-class Event(SQLModel, table=True):
+class Event(Row, table=True):
     """Names what changed and the state that it reached. The rest is read from its own row."""
 
     conversation_id: str = _part_of("conversation", primary_key=True)
@@ -340,7 +347,7 @@ class Event(SQLModel, table=True):
     """The subject's new status, or the text of a notice."""
 
 
-class AuditEntry(SQLModel, table=True):
+class AuditEntry(Row, table=True):
     """Only ever added to. It has no foreign keys, so it outlives its conversation."""
 
     __tablename__ = "audit"
@@ -363,7 +370,7 @@ class AuditEntry(SQLModel, table=True):
     """With a verdict: the run's policy settings, so that the call can be decided again."""
 
 
-class SavedRule(SQLModel, table=True):
+class SavedRule(Row, table=True):
     __tablename__ = "saved_rule"
 
     id: str = Field(primary_key=True)
@@ -377,7 +384,7 @@ class SavedRule(SQLModel, table=True):
     created_at: datetime = Field(default_factory=now)
 
 
-class Token(SQLModel, table=True):
+class Token(Row, table=True):
     """A client's token or a browser's session, by its SHA-256."""
 
     digest: str = Field(primary_key=True)

@@ -1,0 +1,155 @@
+"""On SQLite a transaction goes without the ORM while it can, and must do what the ORM would."""
+
+import asyncio
+import shutil
+import sqlite3
+import tempfile
+import threading
+from contextlib import closing, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+from sqlalchemy.exc import IntegrityError
+from sqlmodel import Session, select
+
+from sayso.domain.statuses import RunStatus
+from sayso.store.database import Database, after_commit, sqlite_engine
+from sayso.store.opening import open_database
+from sayso.store.queries import last_run, open_runs, require
+from sayso.store.tables import Conversation, Run
+
+THEN = datetime(2026, 1, 2, 3, 4, 5, 6, UTC)
+TEXT = st.text(st.characters(codec="utf-8", exclude_characters="\0"), max_size=5)
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | TEXT,
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(TEXT, inner, max_size=2),
+    max_leaves=4,
+)
+VALUES = {
+    "status": st.sampled_from(RunStatus),
+    "input": st.none() | TEXT,
+    "headless": st.none() | st.dictionaries(TEXT, st.lists(JSON, max_size=1), min_size=1),
+    "is_ending": st.booleans(),
+    "ended_at": st.none() | st.datetimes(timezones=st.just(UTC)),
+}
+STEPS = st.tuples(
+    st.sampled_from(["add", "set", "set", "get", "open", "last", "select", "delete", "fail"]),
+    st.integers(0, 2),
+    st.one_of(st.tuples(st.just(name), values) for name, values in VALUES.items()),
+)
+
+
+class Abandoned(Exception):
+    pass
+
+
+@pytest.fixture(scope="module")
+def blank(tmp_path_factory):
+    open_database(file := tmp_path_factory.mktemp("blank") / "sayso.db").close()
+    with Session(engine := sqlite_engine(file, writes=True)) as session, session.begin():
+        session.add(Conversation(id="chat", created_at=THEN, updated_at=THEN))
+        session.flush()
+        session.add(new_run(0))
+    engine.dispose()
+    return file
+
+
+@pytest.fixture
+def database(blank, tmp_path):
+    with closing(Database(shutil.copy(blank, tmp_path / "sayso.db"))) as database:
+        yield database
+
+
+def new_run(number, conversation="chat"):
+    values = {"position": number, "status": RunStatus.QUEUED, "created_at": THEN}
+    return Run(id=f"run{number}", conversation_id=conversation, **values)
+
+
+def play(session, steps, seen):
+    held = {}
+    for step, number, change in steps:
+        run = held[number] = held.get(number) or session.get(Run, f"run{number}")
+        found = [run] if run else []
+        if step == "add" and not run:
+            session.add(new_run(number))
+        elif step == "set" and run:
+            setattr(run, *change)
+        elif step == "open":
+            found = open_runs(session, "chat")
+        elif step == "last":
+            found = [each for each in [last_run(session, "chat")] if each]
+        elif step == "select":
+            found = session.exec(select(Run).order_by(Run.position)).all()
+        elif step == "delete" and run:
+            session.delete(found.pop())
+            del held[number]
+            session.flush()
+        elif step == "fail":
+            raise Abandoned
+        assert all(each is require(session, Run, each.id) for each in found)
+        seen.append([each.model_dump() for each in found])
+
+
+def rows_in(file):
+    with closing(sqlite3.connect(file)) as connection:
+        return connection.execute("SELECT * FROM run ORDER BY id").fetchall()
+
+
+@settings(max_examples=100, deadline=None, database=None)
+@given(st.lists(st.lists(STEPS, max_size=8), min_size=1, max_size=3))
+@example([[("select", 0, None), ("set", 0, ("input", "After the ORM took over."))]])
+def test_it_reads_and_stores_what_the_orm_would(blank, transactions):
+    with tempfile.TemporaryDirectory() as folder:
+        ours, theirs = (shutil.copy(blank, Path(folder, name)) for name in ("ours", "theirs"))
+        database, engine = Database(ours), sqlite_engine(theirs, writes=True)
+        seen, expected = [], []
+        for steps in transactions:
+            with suppress(Abandoned):
+                asyncio.run(database.write(lambda session, s=steps: play(session, s, seen)))
+            with suppress(Abandoned), Session(engine) as session, session.begin():
+                play(session, steps, expected)
+        database.close()
+        engine.dispose()
+        assert seen == expected
+        assert rows_in(ours) == rows_in(theirs)
+
+
+async def test_a_row_goes_in_after_the_one_that_it_refers_to_and_not_without_it(database):
+    def add_both(session):
+        session.add(new_run(1, "other"))
+        session.add(Conversation(id="other"))
+
+    await database.write(add_both)
+    with pytest.raises(IntegrityError):
+        await database.write(lambda session: session.add(new_run(2, "missing")))
+    assert await database.read(lambda s: set(s.exec(select(Run.id)))) == {"run0", "run1"}
+
+
+async def test_a_row_from_an_earlier_transaction_can_be_changed_and_added_again(database):
+    run = await database.read(lambda session: require(session, Run, "run0"))
+    run.input = "Changed."
+    await database.write(lambda session: session.add(run))
+    assert await database.read(lambda s: s.exec(select(Run.input)).all()) == ["Changed."]
+
+
+async def test_a_commit_is_told_of_though_its_caller_left_and_one_not_begun_is_dropped(database):
+    begun, may_end, told = threading.Event(), threading.Event(), asyncio.Event()
+
+    def slow(session):
+        begun.set()
+        may_end.wait()
+        session.add(new_run(1))
+        after_commit(session, told.set)
+
+    works = (slow, lambda session: session.add(new_run(2)))
+    callers = [asyncio.create_task(database.write(work)) for work in works]
+    await asyncio.to_thread(begun.wait)
+    for caller in callers:
+        caller.cancel()
+    await asyncio.wait(callers)
+    may_end.set()
+    await asyncio.wait_for(told.wait(), 30)
+    assert await database.write(lambda s: set(s.exec(select(Run.id)))) == {"run0", "run1"}
