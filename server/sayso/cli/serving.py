@@ -1,6 +1,7 @@
 """sayso serve, and sayso worker"""
 
 import asyncio
+import gc
 import logging
 import sys
 from collections.abc import Sequence
@@ -73,6 +74,9 @@ def _prepare(environment: Environment, as_json: bool) -> None:
     # A transaction gives up the interpreter's lock dozens of times. Beside a busy event loop it
     # would wait the usual 5 ms to get it back, each time.
     sys.setswitchinterval(0.0005)
+    # What a stream holds between two tokens would outlive the usual young collection, every 700
+    # objects, and bring on the full ones that stall every stream.
+    gc.set_threshold(50_000, 20, 20)
 
 
 def _need_postgres(environment: Environment, what: str) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from itertools import chain
 from typing import TypedDict
 
+from sqlalchemy import bindparam
 from sqlmodel import Session, col, func, select
 
 from sayso.accounts.access import require_visible
@@ -23,6 +24,7 @@ from sayso.runs.runs import Runs
 from sayso.runs.views import Stretch, Transcript, view_transcript
 from sayso.sandbox.profile import scratch_of, within
 from sayso.sandbox.sandboxes import discard
+from sayso.store.prepared import Query
 from sayso.store.queries import Page, Window, family_of, last_run, open_runs, page_of, require
 from sayso.store.search import Hit, search
 from sayso.store.tables import Approval, Conversation, Message, Project
@@ -35,6 +37,14 @@ class Edits(TypedDict, total=False):
     title: str | None
     model: str | None
     settings: Settings
+
+
+_LATEST = Query(
+    select(Conversation)
+    .where(Conversation.owner_id == bindparam("owner"), Conversation.status == bindparam("status"))
+    .order_by(col(Conversation.updated_at).desc())
+    .limit(bindparam("most"))
+)
 
 
 class Conversations:
@@ -161,12 +171,11 @@ class Conversations:
 
     async def recent(self, limit: int, who: Actor = FIRST_ADMIN) -> list[Conversation]:
         """Those that wait on a person, then the ones last used."""
-        latest = select(Conversation).order_by(col(Conversation.updated_at).desc()).limit(limit)
 
         def read(session: Session) -> list[Conversation]:
             # One status at a time, since the index has them in that order.
             found = {
-                status: session.exec(latest.where(own(who), Conversation.status == status)).all()
+                status: _LATEST.all(session, owner=who.user_id, status=status, most=limit)
                 for status in ConversationStatus
             }
             waiting, others = found.pop(ConversationStatus.WAITING), chain(*found.values())

@@ -3,6 +3,7 @@
 import asyncio
 from pathlib import Path
 
+from sqlalchemy import bindparam
 from sqlmodel import Session, col, select
 
 from sayso.domain.actors import Actor, acting
@@ -14,12 +15,15 @@ from sayso.runs.execution import describe
 from sayso.runs.ledger import Change, Ledger
 from sayso.runs.rights import check_loosening, project_of
 from sayso.runs.rulebook import Rulebook
+from sayso.store.prepared import Query
 from sayso.store.queries import require
 from sayso.store.tables import Call, Conversation, Edit
 from sayso.tools.base import ToolFailed
 from sayso.tools.patches import Patch
 from sayso.tools.text import read_resolved, write_atomically
 from sayso.tools.threads import to_the_end
+
+_UNTOLD = Query(select(Edit).where(Edit.conversation_id == bindparam("id"), col(Edit.is_untold)))
 
 
 class Edits:
@@ -92,9 +96,8 @@ def note_of_revert(edit: Edit, call: Call) -> str:
 
 def news_of_reverts(change: Change) -> str | None:
     """For the model, once. It would otherwise go on from files that are not as it left them."""
-    untold = select(Edit).where(Edit.conversation_id == change.conversation.id, col(Edit.is_untold))
     lines = []
-    for edit in change.session.exec(untold).all():
+    for edit in _UNTOLD.all(change.session, id=change.conversation.id):
         edit.is_untold = False
         lines.append(note_of_revert(edit, require(change.session, Call, edit.call_id)))
     return "\n".join(lines) or None

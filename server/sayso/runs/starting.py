@@ -6,8 +6,8 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
+from sqlalchemy import bindparam
 from sqlmodel import Session, col, select
-from sqlmodel.sql.expression import SelectOfScalar
 
 from sayso.config.hooks import HookEvent
 from sayso.domain.errors import NotFound, RunFailed
@@ -28,10 +28,17 @@ from sayso.runs.prompt import project_section, system_prompt
 from sayso.runs.rulebook import Rulebook
 from sayso.runs.scene import Scene
 from sayso.store.claims import Claims
+from sayso.store.prepared import Query
 from sayso.store.queries import open_calls, open_runs, require
 from sayso.store.tables import Prompt, Run
 
 _CLAIM_SECONDS = 1
+_LAST_PROMPT = Query(
+    select(Prompt)
+    .where(Prompt.conversation_id == bindparam("id"))
+    .order_by(col(Prompt.position).desc())
+    .limit(1)
+)
 
 
 class Starter:
@@ -98,8 +105,8 @@ class Starter:
             return await consult(HookEvent.SUBAGENT_START, scene.lane, {})
         heard = Outcome()
         if scene.has_hooks(HookEvent.SESSION_START):
-            known = _prompts_of(run.conversation_id)
-            if await self._ledger.database.read(lambda s: s.exec(known).first()) is None:
+            known = partial(_LAST_PROMPT.first, id=run.conversation_id)
+            if await self._ledger.database.read(known) is None:
                 heard = await consult(HookEvent.SESSION_START, "startup", {"source": "startup"})
         if run.input is None or heard.block or heard.halt:
             return heard
@@ -133,7 +140,7 @@ class Starter:
             system = system_prompt(
                 conversation, project, scene.settings.instructions, scene.rules.mode
             )
-            is_first = change.session.exec(_prompts_of(conversation.id)).first() is None
+            is_first = _LAST_PROMPT.first(change.session, id=conversation.id) is None
 
             run.settings = conversation.settings
             run.prompt_id = _prompt(
@@ -155,12 +162,6 @@ class Starter:
         await self._ledger.change(queued.conversation_id, start)
 
 
-def _prompts_of(conversation_id: str) -> SelectOfScalar[Prompt]:
-    """The latest one."""
-    query = select(Prompt).where(Prompt.conversation_id == conversation_id)
-    return query.order_by(col(Prompt.position).desc()).limit(1)
-
-
 def _abandon_held_question(change: Change, run: Run) -> None:
     """Nothing holds the call open any more, or this conversation would not have been taken up."""
     change.close_questions(open_calls(change.session, run.id)[0], QuestionStatus.INTERRUPTED)
@@ -168,7 +169,7 @@ def _abandon_held_question(change: Change, run: Run) -> None:
 
 def _prompt(change: Change, model: str, system: str, tools: list[JsonObject]) -> str:
     conversation = change.conversation
-    last = change.session.exec(_prompts_of(conversation.id)).first()
+    last = _LAST_PROMPT.first(change.session, id=conversation.id)
     if last and (last.model, last.system, last.tools) == (model, system, tools):
         return last.id
 
