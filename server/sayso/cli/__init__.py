@@ -61,7 +61,7 @@ def trust(
 ) -> None:
     """Show what a project's files ask for, and trust that exact content."""
     from sayso.cli.beside import with_runtime
-    from sayso.cli.records import review_trust
+    from sayso.cli.trusting import review_trust
 
     with_runtime(
         (data_dir, config_dir), lambda runtime: review_trust(runtime, path, digest, revoke)

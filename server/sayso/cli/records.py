@@ -1,14 +1,11 @@
-"""sayso audit, and sayso trust."""
+"""sayso audit."""
 
-import json
-from pathlib import Path
 
 import click
 
 from sayso.audit import export
 from sayso.audit.log import Search
-from sayso.cli.beside import ACTOR, project_at
-from sayso.cli.common import say
+from sayso.cli.trusting import review_trust as review_trust  # programs import it from here too
 from sayso.runtime import Runtime
 from sayso.store.queries import Window
 
@@ -22,34 +19,3 @@ async def export_audit(runtime: Runtime, search: Search, as_csv: bool) -> None:
         page = await runtime.audit.page(search, Window(cursor, 500))
         click.echo("".join(map(line, page.items)).encode(), nl=False)
         cursor = page.next
-
-
-async def review_trust(runtime: Runtime, path: Path, digest: str | None, revoke: bool) -> None:
-    project = await project_at(runtime, path)
-    if revoke:
-        if project.id:
-            await runtime.trust.change(project.id, False, None, ACTOR)
-        say("The project's files are not trusted.")
-        return
-
-    report = await runtime.trust.report(project)
-    for file in report.files:
-        say(file.path)
-        for label, value in file.model_dump(exclude={"path"}).items():
-            for item in value if isinstance(value, list) else filter(None, [value]):
-                say(f"  {label.replace('_', ' ')}: {item}")
-    for label, entries in (("MCP server", report.mcp_servers), ("hooks in", report.hooks)):
-        for name, entry in entries.items():
-            say(f"{label} {name}: {json.dumps(entry)}")
-    for name in report.named_files:
-        say(f"They name the file {name}")
-    say(f"Digest: {report.digest}")
-
-    if report.trusted or not report.needs_trust:
-        say("These files are trusted." if report.trusted else "Nothing here needs trust.")
-    elif digest or click.confirm("Trust exactly these files?"):
-        added = (
-            await runtime.projects.ensure_folder(Path(project.path)) if not project.id else project
-        )
-        await runtime.trust.change(added.id, True, digest or report.digest, ACTOR)
-        say("These files are trusted, until one of them changes.")

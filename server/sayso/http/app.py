@@ -37,6 +37,7 @@ from sayso.http.pages import (
     chat,
     finding,
     people,
+    polling,
     preferences,
     rules,
     settings,
@@ -66,7 +67,7 @@ def blank_app() -> Litestar:
     )
     screens = (
         *(chat, cards, settings, finding, project_pages, rules),
-        *(sign_in, preferences, artifacts, mcp_pages, account, people),
+        *(sign_in, preferences, polling, artifacts, mcp_pages, account, people),
     )
     api = Router(
         "/api",

@@ -49,6 +49,7 @@ class Server(uvicorn.Server):
             self._app,
             interface="asgi3",
             lifespan="off",
+            http="h11",  # httptools, if it is installed, would take headers of any size
             ws="none",
             log_config=None,
             log_level="warning",

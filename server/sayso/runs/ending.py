@@ -1,4 +1,4 @@
-"""The end of a run: its Stop hooks, its job, and whoever waits for it."""
+"""The end of a run: its limits, its Stop hooks, its job, and whoever waits for it."""
 
 from functools import partial
 
@@ -64,6 +64,13 @@ class Endings:
         row = await self._database.read(lambda session: session.get(Conversation, conversation_id))
         if row and (parent := row.parent_id) and row.status is ConversationStatus.IDLE:
             await self._database.write(lambda session: self._dispatcher.advance(session, parent))
+
+    def check_steps(self, run: ActiveRun, most: int) -> None:
+        """Raise if the run may take no further step."""
+        if run.row.steps >= min(most, (run.row.headless or {}).get("max_turns") or most):
+            problem = f"The run reached its limit of {counted(run.row.steps, 'step')}."
+            help = "retry to carry on, or raise limits.steps in sayso.yaml"
+            raise RunFailed(problem, help if run.row.steps >= most else None, code="step_limit")
 
     async def check_calls(self, run: ActiveRun, call: Call) -> None:
         """Raise if this call is one more than the run may make."""

@@ -7,7 +7,6 @@ from sayso.config.operator import OperatorConfig
 from sayso.config.watched import Watched
 from sayso.domain.errors import RunFailed, StorageFailed
 from sayso.domain.statuses import RunStatus
-from sayso.domain.values import counted
 from sayso.runs.active import ActiveRun
 from sayso.runs.ending import Endings
 from sayso.runs.gate import Gate
@@ -69,12 +68,5 @@ class Loop:
             elif run.row.is_ending:
                 await self._endings.hear_stop_hooks(run)
             else:
-                self._check_steps(run)
+                self._endings.check_steps(run, self._config.current.limits.steps)
                 await self._replies.add_next(run)
-
-    def _check_steps(self, run: ActiveRun) -> None:
-        most, asked = self._config.current.limits.steps, (run.row.headless or {}).get("max_turns")
-        if run.row.steps >= min(most, asked or most):
-            problem = f"The run reached its limit of {counted(run.row.steps, 'step')}."
-            help = "retry to carry on, or raise limits.steps in sayso.yaml"
-            raise RunFailed(problem, help if run.row.steps >= most else None, code="step_limit")

@@ -4,18 +4,18 @@ import asyncio
 import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import fields
-from functools import partial
 
 import sqlalchemy
 from sqlmodel import Session, col, func, select
 
 from sayso.domain import limits
 from sayso.domain.actors import FIRST_ADMIN, Actor
-from sayso.domain.errors import Conflict, NotFound, StorageFailed
+from sayso.domain.errors import Conflict
 from sayso.domain.settings import Headless
-from sayso.domain.statuses import OPEN_RUN, ConversationStatus, QuestionStatus, RunStatus
+from sayso.domain.statuses import RunStatus
 from sayso.domain.values import JsonObject
 from sayso.model.protocol import Usage
+from sayso.runs import catching_up
 from sayso.runs.asking import is_held
 from sayso.runs.attachments import attach
 from sayso.runs.dispatch import Dispatcher
@@ -23,7 +23,7 @@ from sayso.runs.ledger import Change, Ledger
 from sayso.runs.titles import first_title
 from sayso.runs.views import RunView, view_runs
 from sayso.store.queries import Page, Window, last_run, open_runs, page_of, require, runs_of_jobs
-from sayso.store.tables import WATCHED, Blob, Conversation, Question, Run
+from sayso.store.tables import Blob, Conversation, Run
 from sayso.store.visibility import own
 
 _STOP_SECONDS = 10
@@ -159,45 +159,13 @@ class Runs:
         return Usage(*row)
 
     async def recover(self) -> None:
-        """Advance whatever was under way when the last server ended."""
-
-        def resume(session: Session) -> None:
-            busy = Conversation.status == ConversationStatus.RUNNING
-            held = Question.status == QuestionStatus.PENDING, col(Question.expires_at).is_not(None)
-            for id in (
-                *session.exec(select(Conversation.id).where(busy)),
-                *session.exec(select(Question.conversation_id).where(*held)),
-            ):
-                self._dispatcher.advance(session, id)
-
-        await self._database.write(resume)
+        await catching_up.after_start(self._database, self._dispatcher)
 
     async def watch_commands(self) -> None:
-        """Act on what commands beside the server have done, since they cannot tell it.
-
-        `sayso run` may have been killed, and `sayso users remove` stops runs. A worker that was
-        told to stop one may have died first.
-        """
-        query = select(Run).where(WATCHED, col(Run.status).in_(OPEN_RUN))
-        with contextlib.suppress(StorageFailed, NotFound):
-            for run in await self._database.read(lambda session: session.exec(query).all()):
-                if run.stopped_by and not run.owner:
-                    await self.stop(run.id, run.stopped_by)
-                else:
-                    await self._database.write(
-                        partial(self.wake, conversation_id=run.conversation_id), alone=False
-                    )
+        await catching_up.with_commands(self._database, self._dispatcher, self.stop)
 
     async def look_again(self) -> None:
-        """Act on what another process has done to this owner's runs."""
-        running = select(Run).where(Run.owner == self._owner, Run.status == RunStatus.RUNNING)
-
-        def wake(session: Session) -> None:
-            for run in session.exec(running):
-                tell = self._dispatcher.interrupt if run.stopped_by else self._dispatcher.advance
-                tell(session, run.conversation_id)
-
-        await self._database.read(wake)
+        await catching_up.as_owner(self._database, self._dispatcher, self._owner)
 
     def wake(self, session: Session, conversation_id: str) -> None:
         self._dispatcher.advance(session, conversation_id)

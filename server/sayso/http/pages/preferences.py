@@ -1,17 +1,15 @@
 """This browser's theme and notifications, and signing a phone in."""
 
-from dataclasses import asdict
-from typing import Any
 
 import segno
-from litestar import Router, get
-from litestar.params import FromQuery
+from litestar import Router
 from markupsafe import Markup
 
 from sayso.accounts.tokens import CODE_SECONDS
 from sayso.domain.errors import Invalid
 from sayso.http.access import READ
-from sayso.http.pages.frame import action, framed, has_worker, page
+from sayso.http.pages.frame import action, framed, page
+from sayso.http.pages.polling import activity as activity  # programs import it from here too
 from sayso.http.request import Visit
 
 
@@ -31,16 +29,4 @@ async def invite_phone(request: Visit) -> str:
     return request.templates.part("phone_code", Markup(picture), link, CODE_SECONDS // 60)
 
 
-@get("/activity")
-async def activity(request: Visit, after: FromQuery[str]) -> dict[str, Any]:
-    """A hidden tab has no stream, so every tab asks this for its count and its notifications."""
-    runtime = request.runtime
-    news = [asdict(each) for each in await runtime.notifications.after(after, request.user)]
-    return {
-        "waiting": await runtime.conversations.waiting(request.user),
-        "news": news,
-        "has_workers": await has_worker(request, None),
-    }
-
-
-router = Router("/", route_handlers=[show_preferences, invite_phone, activity])
+router = Router("/", route_handlers=[show_preferences, invite_phone])

@@ -1,0 +1,25 @@
+"""What an open tab asks for now and then."""
+
+from dataclasses import asdict
+from typing import Any
+
+from litestar import Router, get
+from litestar.params import FromQuery
+
+from sayso.http.pages.frame import has_worker
+from sayso.http.request import Visit
+
+
+@get("/activity")
+async def activity(request: Visit, after: FromQuery[str]) -> dict[str, Any]:
+    """A hidden tab has no stream, so every tab asks this for its count and its notifications."""
+    runtime = request.runtime
+    news = [asdict(each) for each in await runtime.notifications.after(after, request.user)]
+    return {
+        "waiting": await runtime.conversations.waiting(request.user),
+        "news": news,
+        "has_workers": await has_worker(request, None),
+    }
+
+
+router = Router("/", route_handlers=[activity])
