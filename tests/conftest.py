@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -5,7 +6,7 @@ import pytest
 from support.mcp import HttpServer, Notes
 from support.model import ScriptedModel
 from support.postgres import OwnPostgres, Postgres
-from support.servers import InProcess, InThread
+from support.servers import NO_AUTHORITIES, InProcess, InThread
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -13,9 +14,18 @@ def _nothing_of_the_callers():
     """Libraries read these from the process, and tests must reach only their own servers."""
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
-            if name.startswith(("ANTHROPIC_", "SAYSO_")) or name.lower().endswith("_proxy"):
+            if name.startswith(("ANTHROPIC_", "SAYSO_", "SSL_CERT_")) or name.lower().endswith(
+                "_proxy"
+            ):
                 patch.delenv(name)
+        patch.setenv("SSL_CERT_DIR", NO_AUTHORITIES)
         yield
+
+
+def pytest_collection_finish():
+    """Or the collector goes through every library again and again."""
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 20)
 
 
 @pytest.fixture

@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import subprocess
 
 import httpx2
 import pytest
@@ -10,7 +9,7 @@ import pytest
 from sayso.http import assets
 from sayso.http.app import create_app
 from support.calls import tally
-from support.servers import COMMAND, TOKEN
+from support.servers import TOKEN
 
 
 @pytest.fixture
@@ -92,8 +91,7 @@ def test_each_start_prints_a_fresh_link_and_sessions_outlast_it(process, strange
 
 def test_a_clients_token_is_stored_hashed_and_can_be_revoked(sayso, stranger):
     def token(*words):
-        command = [COMMAND, "token", "--data-dir", sayso.data, *words]
-        return subprocess.check_output(command, env=sayso.env, text=True).strip()
+        return sayso.cli("token", *words).strip()
 
     secret = token("--name", "ci")
     headers = {"authorization": f"Bearer {secret}"}

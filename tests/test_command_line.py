@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from support.calls import tally
+from support.forking import Forked, Piped
 from support.hooks import Log, on
 from support.loopback import Loopback
 from support.model import Refusal, text, use
@@ -16,14 +17,18 @@ from support.waiting import eventually, lingering
 
 @pytest.fixture
 def begin(unstarted):
-    """Starts `sayso run` in the project."""
+    """Starts `sayso run` in the project. A fork ends without the interpreter's own shutdown."""
     begun = []
 
-    def begin(*flags):
+    def begin(*flags, forked=True):
         folders = ["--data-dir", unstarted.data, "--config-dir", unstarted.config]
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        argv = [COMMAND, "run", "--project", unstarted.folder, *folders, *flags]
-        begun.append(subprocess.Popen(argv, env=unstarted.env, text=True, **pipes))
+        words = ["run", "--project", unstarted.folder, *folders, *flags]
+        if forked:
+            unstarted.lay_database()
+            begun.append(Piped(words, unstarted.env, unstarted.root))
+        else:
+            begun.append(subprocess.Popen([COMMAND, *words], env=unstarted.env, text=True, **pipes))
         return begun[-1]
 
     yield begin
@@ -41,9 +46,8 @@ def ending(command, given=""):
 
 
 def approvals(sayso, *words):
-    argv = [COMMAND, "approvals", *words, "--server", sayso.url]
-    done = subprocess.run(argv, env=sayso.env, capture_output=True, text=True, timeout=60)
-    return done.returncode, done.stdout + done.stderr
+    words, said = ["approvals", *words, "--server", sayso.url], sayso.root / "said"
+    return Forked(words, sayso.env, sayso.root, said).wait(60), said.read_text()
 
 
 def waiting_card(sayso):
@@ -54,7 +58,7 @@ def waiting_card(sayso):
 def test_what_would_ask_is_denied_and_listed(begin, unstarted, model, tmp_path):
     unstarted.configure({"hooks": {"SessionEnd": on((log := Log(tmp_path)).command)}})
     model.will([tally("a"), use("ask_user", question="Which?")], text("I could not."))
-    code, output, errors = ending(begin(), "Count, plëase.")
+    code, output, errors = ending(begin(forked=False), "Count, plëase.")
     assert (code, output, unstarted.words_in("tally.txt")) == (0, "I could not.\n", [])
     assert "denied: bash" in errors
     assert "denied: ask_user" in errors
@@ -175,7 +179,7 @@ def test_a_servers_fixed_mode_is_not_passed_over_in_silence(begin, unstarted, mo
 def test_a_prompt_in_the_terminal_can_end_in_other_ways(begin, sayso, model, tmp_path, how, code):
     sayso.configure({"hooks": {"SessionEnd": on((log := Log(tmp_path)).command)}})
     model.will(tally("a"))
-    command = begin("-p", "Go.", "--on-ask", "prompt")
+    command = begin("-p", "Go.", "--on-ask", "prompt", forked=False)
     card = waiting_card(sayso)
     assert any("Why Sayso asks" in line for line in command.stderr)
     if how == "answer":

@@ -1,13 +1,13 @@
 """A real server process, killed at the worst moments."""
 
-import shlex
-import sys
 from contextlib import suppress
+from functools import partial
 
 import httpx2
 import pytest
 
 from support.calls import tally
+from support.forking import die_at_a_files_rename
 from support.model import text, thought, use
 from support.repositories import branches, script, with_remote
 from support.waiting import eventually, lingering
@@ -155,20 +155,7 @@ def test_a_remote_that_cannot_be_asked_leaves_the_outcome_unknown(process):
 )
 def test_after_a_kill_in_a_write_the_file_is_looked_at(process, moment, since, status, content):
     (file := process.folder / "a.txt").write_text("old")
-    # A write is too quick to kill from outside, so this server kills itself at the rename.
-    dying = f"""if 1:
-        import os, sys
-        from sayso.cli import main
-        def replace(*names, real=os.replace, **folders):
-            if not folders or {moment == "after"}:
-                real(*names, **folders)
-            if folders:
-                os.kill(os.getpid(), 9)
-        os.replace = replace
-        main()"""
-    process.command = script(
-        process.root / "dying", f'exec {sys.executable} -c {shlex.quote(dying)} "$@"'
-    )
+    process.first = partial(die_at_a_files_rename, after=moment == "after")
     run = process.send(
         process.start().chat(write_file="ask"), use("write_file", path="a.txt", content="new")
     )
@@ -178,7 +165,7 @@ def test_after_a_kill_in_a_write_the_file_is_looked_at(process, moment, since, s
     if since:
         file.write_text(since)
 
-    process.command = None
+    process.first = None
     assert process.start().statuses(run) == [status]
     assert [(each.name, each.read_text()) for each in process.folder.iterdir()] == [
         ("a.txt", content)

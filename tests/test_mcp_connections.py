@@ -2,7 +2,6 @@
 
 import os
 import signal
-import subprocess
 import sys
 
 import pytest
@@ -11,7 +10,7 @@ from sayso.tools import toolbox
 from sayso.tools.mcp import connection
 from support.loopback import Loopback
 from support.model import use
-from support.servers import COMMAND, free_port
+from support.servers import free_port
 from support.waiting import eventually, is_alive, program
 
 ADD = {"a": 2, "b": 3}
@@ -186,8 +185,7 @@ def test_edits_apply_without_a_restart_and_a_broken_one_changes_nothing(sayso, n
 def test_the_command_lists_servers_beside_a_running_one(sayso, notes):
     noisy = {"name": "noisy", "command": ["sh", "-c", r"printf '\033[2Jno token' >&2"]}
     sayso.use_mcp(notes.entry(policies={"read": "auto", "drop": "deny"}), noisy)
-    command = [COMMAND, "mcp", "list", "--data-dir", sayso.data, "--config-dir", sayso.config]
-    printed = subprocess.check_output(command, env=sayso.env, text=True)
+    printed = sayso.cli("mcp", "list")
     assert printed.splitlines()[:5] == [
         "notes: connected",
         "  ask   mcp__notes__add",

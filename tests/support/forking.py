@@ -2,50 +2,109 @@
 
 import multiprocessing
 import os
+import runpy
+import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from multiprocessing.connection import Connection
 from unittest.mock import patch
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(["support.prepared"])
 
 
-def _become_sayso(words, env, cwd, files):
+def _become_sayso(words, env, cwd, streams, first):
     from sayso.cli import main
 
     os.environ.clear()
     os.environ.update(env)
     os.chdir(cwd)
-    for number, file in enumerate(files):
-        os.dup2(
-            opened := os.open(file, os.O_WRONLY | os.O_APPEND if number else os.O_RDONLY), number
-        )
-        os.close(opened)
+    for number, stream in enumerate(streams):
+        os.dup2(stream.fileno(), number)
+        stream.close()
     sys.stdin = os.fdopen(0, closefd=False)
+    if first:
+        first()
     main(words, prog_name="sayso")
 
 
-class Forked:
+def die_at_a_files_rename(after):
+    """A write is too quick to kill from outside."""
+
+    def replace(*names, real=os.replace, **folders):
+        if after or not folders:
+            real(*names, **folders)
+        if folders:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    os.replace = replace
+
+
+def fork(target, *arguments):
+    process = _CONTEXT.Process(target=target, args=arguments, daemon=True)
+    # The first start makes the parent of them all, which does not inherit sys.path.
+    with patch.dict(os.environ, PYTHONPATH=os.pathsep.join(sys.path)):
+        process.start()
+    return process
+
+
+def run_script(*words):
+    sys.argv = [*map(str, words)]
+    runpy.run_path(sys.argv[0])
+
+
+class _Fork:
     """As much of Popen as the tests use."""
 
-    def __init__(self, words, env, cwd, output, input=os.devnull):
-        output.write_text("")
-        arguments = [*map(str, words)], env, cwd, (input, output, output)
-        self._process = _CONTEXT.Process(target=_become_sayso, args=arguments, daemon=True)
-        # The first start makes the parent of them all, which does not inherit sys.path.
-        with patch.dict(os.environ, PYTHONPATH=os.pathsep.join(sys.path)):
-            self._process.start()
-        self.pid, self.kill, self.terminate = (
-            self._process.pid,
-            self._process.kill,
-            self._process.terminate,
-        )
+    def __init__(self, words, env, cwd, descriptors, first=None):
+        streams = [Connection(each) for each in descriptors]  # these can be sent to a process
+        self._process = fork(_become_sayso, [*map(str, words)], env, cwd, streams, first)
+        for stream in streams:
+            stream.close()
+        self.pid = self._process.pid
+        self.kill, self.terminate = self._process.kill, self._process.terminate
+
+    @property
+    def returncode(self):
+        return self.poll()
 
     def poll(self):
         return self._process.exitcode
+
+    def send_signal(self, number):
+        os.kill(self.pid, number)
 
     def wait(self, timeout=None):
         self._process.join(timeout)
         if self.poll() is None:
             raise subprocess.TimeoutExpired("sayso", timeout)
         return self.poll()
+
+
+class Forked(_Fork):
+    """All that it prints goes to one file."""
+
+    def __init__(self, words, env, cwd, output, input=os.devnull, first=None):
+        output.write_text("")
+        writing = [os.open(output, os.O_WRONLY | os.O_APPEND) for _ in range(2)]
+        super().__init__(words, env, cwd, [os.open(input, os.O_RDONLY), *writing], first)
+
+
+class Piped(_Fork):
+    def __init__(self, words, env, cwd):
+        (its_input, given), (output, its_output), (errors, its_errors) = (os.pipe() for _ in "012")
+        self.stdin, self.stdout, self.stderr = map(os.fdopen, (given, output, errors), "wrr")
+        super().__init__(words, env, cwd, [its_input, its_output, its_errors])
+
+    def communicate(self, given="", timeout=None):
+        with ThreadPoolExecutor(2) as threads:
+            reading = [threads.submit(pipe.read) for pipe in (self.stdout, self.stderr)]
+            with suppress(BrokenPipeError), self.stdin:
+                self.stdin.write(given)
+            try:
+                self.wait(timeout)
+            finally:
+                self.kill()
+            return [each.result() for each in reading]

@@ -2,10 +2,10 @@
 
 import json
 import socket
-import subprocess
 import sys
 from pathlib import Path
 
+from support.forking import fork, run_script
 from support.servers import free_port
 from support.waiting import eventually
 
@@ -46,19 +46,18 @@ class HttpServer:
 
     def start(self, *quirks):
         def is_up():
-            assert self._process.poll() is None
+            assert self._process.is_alive()
             with socket.socket() as probe:
                 return probe.connect_ex(("127.0.0.1", self.port)) == 0
 
-        program = [sys.executable, PROGRAMS / "sdk_server.py", str(self.port), self._log, *quirks]
-        self._process = subprocess.Popen(program)
+        self._process = fork(run_script, PROGRAMS / "sdk_server.py", self.port, self._log, *quirks)
         eventually(is_up)
         return {"name": "shop", "url": f"{self.url}/{'sse' if 'sse' in quirks else 'mcp'}"}
 
     def stop(self):
         if self._process:
             self._process.kill()
-            self._process.wait()
+            self._process.join()
 
     @property
     def calls(self):

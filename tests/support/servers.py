@@ -10,9 +10,11 @@ import socket
 import sqlite3
 import subprocess
 import sys
+import tempfile
 import threading
 from concurrent.futures import Future
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import httpx2
@@ -21,6 +23,7 @@ import psycopg
 from sayso.config.environment import Environment
 from sayso.http.server import Server, listen
 from sayso.runtime import open_runtime
+from sayso.store.opening import open_database
 from support.forking import Forked
 from support.model import use
 from support.waiting import eventually
@@ -28,12 +31,20 @@ from support.waiting import eventually
 TOKEN = "token-made-up-for-tests"
 PASSWORD = "made up for tests"
 KEY = "key-made-up-for-tests"
+NO_AUTHORITIES = "/nonexistent"  # the system's are slow to load, and no test has a use for them
 COMMAND = str(Path(sys.executable).with_name("sayso"))
 
 
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
+
+
+@cache
+def _empty_database():
+    with tempfile.TemporaryDirectory() as folder:
+        open_database(file := Path(folder, "sayso.db")).close()
+        return file.read_bytes()
 
 
 class Sayso:
@@ -47,6 +58,7 @@ class Sayso:
             "PATH": os.environ["PATH"],
             "HOME": str(self.home),
             "LANG": "C.UTF-8",
+            "SSL_CERT_DIR": NO_AUTHORITIES,
             "SAYSO_TOKEN": TOKEN,
             "ANTHROPIC_API_KEY": KEY,
             "ANTHROPIC_BASE_URL": model.url,
@@ -67,6 +79,14 @@ class Sayso:
         draft = self.config / "draft"
         draft.write_text(source if isinstance(source, str) else json.dumps(source))
         draft.replace(self.config / name)
+
+    def lay_database(self):
+        """Migrating takes longer than most tests. A real `sayso` command still does it."""
+        file = self.data / "sayso.db"
+        if "SAYSO_DATABASE_URL" not in self.env and not file.exists():
+            self.data.mkdir(0o700, parents=True, exist_ok=True)
+            file.touch(0o600)
+            file.write_bytes(_empty_database())
 
     def sql(self, statement):
         """The rows, straight from whichever database it has."""
@@ -217,6 +237,7 @@ class InThread(Sayso):
     _thread = None
 
     def start(self):
+        self.lay_database()
         ready = Future()
 
         async def serve():
@@ -253,6 +274,8 @@ class InProcess(Sayso):
     process = None
     command = None
     """A program to start anew, in place of a fork."""
+    first = None
+    """What the fork calls before it becomes Sayso."""
 
     def arguments(self):
         self.port = self.port or free_port()
@@ -265,7 +288,8 @@ class InProcess(Sayso):
     def launch(self, *more):
         words = [*self.arguments(), *more]
         if self.command is None:
-            self.process = Forked(words, self.env, self.root, self.root / "log")
+            self.lay_database()
+            self.process = Forked(words, self.env, self.root, self.root / "log", first=self.first)
             return self
         with open(self.root / "log", "w") as log:
             self.process = subprocess.Popen(

@@ -1,6 +1,5 @@
 """sayso audit."""
 
-
 import click
 
 from sayso.audit import export

@@ -1,6 +1,5 @@
 """This browser's theme and notifications, and signing a phone in."""
 
-
 import segno
 from litestar import Router
 from markupsafe import Markup
