@@ -1,11 +1,15 @@
 """On SQLite a transaction goes without the ORM while it can, and must do what the ORM would."""
 
 import asyncio
+import json
+import os
+import resource
 import shutil
 import sqlite3
 import tempfile
 import threading
 from contextlib import closing, suppress
+from copy import deepcopy
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -13,8 +17,10 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from sqlalchemy.exc import IntegrityError
+from sqlalchemy.orm.attributes import flag_modified
 from sqlmodel import Session, select
 
+from sayso.domain.errors import StorageFailed
 from sayso.domain.statuses import RunStatus
 from sayso.store.database import Database, after_commit, sqlite_engine
 from sayso.store.opening import open_database
@@ -36,7 +42,12 @@ VALUES = {
     "ended_at": st.none() | st.datetimes(timezones=st.just(UTC)),
 }
 STEPS = st.tuples(
-    st.sampled_from(["add", "set", "set", "get", "open", "last", "select", "delete", "fail"]),
+    st.sampled_from(
+        [
+            *("add", "set", "set", "get", "open", "last", "select", "delete", "fail"),
+            *("commit", "rollback", "flush", "refresh", "flag"),
+        ]
+    ),
     st.integers(0, 2),
     st.one_of(st.tuples(st.just(name), values) for name, values in VALUES.items()),
 )
@@ -76,7 +87,7 @@ def play(session, steps, seen):
         if step == "add" and not run:
             session.add(new_run(number))
         elif step == "set" and run:
-            setattr(run, *change)
+            setattr(run, *deepcopy(change))
         elif step == "open":
             found = open_runs(session, "chat")
         elif step == "last":
@@ -87,10 +98,22 @@ def play(session, steps, seen):
             session.delete(found.pop())
             del held[number]
             session.flush()
+        elif step in ("commit", "rollback", "flush"):
+            getattr(session, step)()
+            held, found = {}, []
+        elif step == "refresh" and run:
+            session.flush()
+            run.input = "Dropped."
+            session.refresh(run)
+        elif step == "flag" and run and run.headless:
+            run.headless["in place"] = number
+            flag_modified(run, "headless")
         elif step == "fail":
             raise Abandoned
         assert all(each is require(session, Run, each.id) for each in found)
-        seen.append([each.model_dump() for each in found])
+        seen.append(
+            deepcopy([[getattr(each, name) for name in Run.model_fields] for each in found])
+        )
 
 
 def rows_in(file):
@@ -98,7 +121,7 @@ def rows_in(file):
         return connection.execute("SELECT * FROM run ORDER BY id").fetchall()
 
 
-@settings(max_examples=100, deadline=None, database=None)
+@settings(max_examples=100 * int(os.environ.get("EFFORT", "1")), deadline=None, database=None)
 @given(st.lists(st.lists(STEPS, max_size=8), min_size=1, max_size=3))
 @example([[("select", 0, None), ("set", 0, ("input", "After the ORM took over."))]])
 def test_it_reads_and_stores_what_the_orm_would(blank, transactions):
@@ -109,8 +132,9 @@ def test_it_reads_and_stores_what_the_orm_would(blank, transactions):
         for steps in transactions:
             with suppress(Abandoned):
                 asyncio.run(database.write(lambda session, s=steps: play(session, s, seen)))
-            with suppress(Abandoned), Session(engine) as session, session.begin():
+            with suppress(Abandoned), Session(engine, expire_on_commit=False) as session:
                 play(session, steps, expected)
+                session.commit()
         database.close()
         engine.dispose()
         assert seen == expected
@@ -133,6 +157,53 @@ async def test_a_row_from_an_earlier_transaction_can_be_changed_and_added_again(
     run.input = "Changed."
     await database.write(lambda session: session.add(run))
     assert await database.read(lambda s: s.exec(select(Run.input)).all()) == ["Changed."]
+
+
+async def test_a_row_that_is_added_again_writes_only_what_has_changed_since(database):
+    def setting(text):
+        def work(session):
+            (run := require(session, Run, "run0")).input = text
+            return run
+
+        return work
+
+    run = await database.write(setting("First."))
+    await database.write(setting("Second."))
+    run.steps = 3
+    await database.write(lambda session: session.add(run))
+    assert await database.read(lambda s: s.exec(select(Run.input, Run.steps)).all()) == [
+        ("Second.", 3)
+    ]
+
+
+@pytest.mark.parametrize("with_the_orm", [False, True])
+async def test_a_write_whose_commit_failed_can_be_tried_again(database, tmp_path, with_the_orm):
+    run = new_run(1)
+
+    def add(session):
+        session.add(run)
+        session.flush()
+        if with_the_orm:
+            session.exec(select(Run)).all()
+
+    await database.write(lambda session: session.add(new_run(2)))
+    usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(
+        resource.RLIMIT_FSIZE, ((tmp_path / "sayso.db-wal").stat().st_size, usual[1])
+    )
+    try:
+        with pytest.raises(StorageFailed):
+            await database.write(add)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+    await database.write(add)
+    assert await database.read(lambda s: set(s.exec(select(Run.id)))) == {"run0", "run1", "run2"}
+
+
+async def test_deeply_nested_json_that_was_stored_can_be_read(database):
+    (run := new_run(1)).headless = json.loads('{"a":' * 300 + "1" + "}" * 300)
+    await database.write(lambda session: session.add(run))
+    assert (await database.read(lambda s: require(s, Run, "run1"))).headless == run.headless
 
 
 async def test_a_commit_is_told_of_though_its_caller_left_and_one_not_begun_is_dropped(database):

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 from typing import TypeVar, cast
 
@@ -24,18 +25,22 @@ READERS = 4
 _LOCK_WAIT_SECONDS = 10
 
 
-def _begin(writes: bool) -> str:
+def _driver_of(connection: Connection) -> sqlite3.Connection:
+    return cast(sqlite3.Connection, connection.connection.dbapi_connection)
+
+
+def _opening(writes: bool) -> str:
     # A writer locks first, so that what it reads cannot change before it commits.
     return "BEGIN IMMEDIATE" if writes else "BEGIN"
 
 
+def _begin(connection: Connection, writes: bool) -> None:
+    if not _driver_of(connection).in_transaction:
+        connection.exec_driver_sql(_opening(writes))
+
+
 def sqlite_engine(file: Path, *, writes: bool) -> Engine:
-    engine = _plain_engine(file)
-
-    @event.listens_for(engine, "begin")
-    def begin(connection: Connection) -> None:
-        connection.exec_driver_sql(_begin(writes))
-
+    event.listen(engine := _plain_engine(file), "begin", partial(_begin, writes=writes))
     return engine
 
 
@@ -150,8 +155,8 @@ class Database:
     def _open(self, writes: bool) -> Session:
         if (connection := self._connections.get(thread := threading.get_ident())) is None:
             connection = self._connections[thread] = self._writer.connect()
-        driver = cast(sqlite3.Connection, connection.connection.dbapi_connection)
-        driver.execute(_begin(writes))
+            event.listen(connection, "begin", partial(_begin, writes=writes))
+        (driver := _driver_of(connection)).execute(_opening(writes))
         return cast(Session, DirectSession(connection, driver))
 
     def _explain(self, error: DBAPIError, may_have_committed: bool) -> SaysoError | None:

@@ -7,12 +7,12 @@ transaction, and passes everything on from then.
 """
 
 import sqlite3
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any, TypeVar, cast
 
 from sqlalchemy import Connection, Table, bindparam, insert, inspect, update
-from sqlalchemy.orm import Mapper, make_transient, make_transient_to_detached
+from sqlalchemy.orm import Mapper, make_transient
 from sqlalchemy.orm.attributes import instance_state
 from sqlmodel import Session, SQLModel, select
 
@@ -20,6 +20,7 @@ from sayso.store.driver import Compiled
 
 R = TypeVar("R", bound=SQLModel)
 Values = dict[str, Any]
+Key = tuple[Any, ...]
 
 
 class _Table:
@@ -34,36 +35,36 @@ class _Table:
         self._insert = Compiled(insert(table), self.names)
         self._updates: dict[tuple[str, ...], Compiled] = {}
 
-    def key_of(self, values: Mapping[str, Any]) -> tuple[Any, ...]:
+    def key_of(self, values: Mapping[str, Any]) -> Key:
         return tuple([values[name] for name in self.key_names])
 
-    def read(self, driver: sqlite3.Connection, key: tuple[Any, ...]) -> list[Values]:
+    def read(self, driver: sqlite3.Connection, key: Key) -> list[Values]:
         return self._by_key.read(driver, self._naming(key))
 
-    def write(self, driver: sqlite3.Connection, now: Values, stored: Values | None) -> bool:
-        """False if there was nothing to write."""
-        if stored is None:
-            self._insert.run(driver, now)
-            return True
-        if not (changed := tuple([name for name in self.names if now[name] is not stored[name]])):
-            return False
-        if changed not in self._updates:
-            self._updates[changed] = Compiled(update(self._table).where(*self._is_this), changed)
-        self._updates[changed].run(driver, now | self._naming(self.key_of(stored)))
-        return True
+    def insert(self, driver: sqlite3.Connection, row: SQLModel) -> None:
+        self._insert.run(driver, vars(row))
+        self.mark_as_stored(row)
 
-    def _naming(self, key: tuple[Any, ...]) -> Values:
+    def update(self, driver: sqlite3.Connection, row: SQLModel, key: Key) -> None:
+        now, before = vars(row), instance_state(row).committed_state
+        if changed := tuple(sorted([name for name, old in before.items() if now[name] is not old])):
+            if changed not in self._updates:
+                statement = update(self._table).where(*self._is_this)
+                self._updates[changed] = Compiled(statement, changed)
+            self._updates[changed].run(driver, now | self._naming(key))
+        before.clear()
+
+    def mark_as_stored(self, row: SQLModel) -> None:
+        """Or a later session that is given it would write it again."""
+        state = instance_state(row)
+        state.key = self.mapper.identity_key_from_primary_key(self.key_of(vars(row)))
+        state.committed_state.clear()
+
+    def _naming(self, key: Key) -> Values:
         return {f"own_{name}": value for name, value in zip(self.key_names, key, strict=True)}
 
 
 _table_of = cache(_Table)
-
-
-class _Held:
-    def __init__(self, row: SQLModel, stored: Values | None) -> None:
-        self.row, self.table = row, _table_of(type(row))
-        self.stored = stored
-        """As the database has it. None until it is inserted."""
 
 
 class DirectSession:
@@ -71,27 +72,30 @@ class DirectSession:
         self.driver = driver
         self.info: dict[Any, Any] = {}
         self._connection = connection
-        self._held: dict[tuple[type[SQLModel], tuple[Any, ...]], _Held] = {}
+        self._held: dict[tuple[type[SQLModel], Key], SQLModel] = {}
+        self._inserted: list[SQLModel] = []
         self._real: Session | None = None
 
     @property
     def is_direct(self) -> bool:
-        return self._real is None
+        return self._real is None and self.driver.in_transaction
 
     def get(self, table: type[R], id: Any, **options: Any) -> R | None:
-        if self._real is not None or options or not isinstance(id, str | tuple):
+        if not self.is_direct or options or not isinstance(id, str | tuple):
             return self._hand_over().get(table, id, **options)
         key = id if isinstance(id, tuple) else (id,)
         if held := self._held.get((table, key)):
-            return cast(R, held.row)
+            if instance_state(held).key is None:
+                self.flush()  # what the ORM finds is always stored
+            return cast(R, held)
         found = _table_of(table).read(self.driver, key)
         return self._hold(table, found[0]) if found else None
 
     def add(self, row: SQLModel) -> None:
-        if self._real is None and instance_state(row).transient:
-            key = _table_of(type(row)).key_of(vars(row))
-            if None not in key and (type(row), key) not in self._held:
-                self._held[type(row), key] = _Held(row, None)
+        table = _table_of(type(row))
+        if self.is_direct and instance_state(row).transient and vars(row).keys() >= {*table.names}:
+            key = table.key_of(vars(row))
+            if None not in key and self._held.setdefault((type(row), key), row) is row:
                 return
         self._hand_over().add(row)
 
@@ -101,51 +105,62 @@ class DirectSession:
         return [self._hold(table, found) for found in query.read(self.driver, values)]
 
     def flush(self) -> None:
-        if self._real is not None:
-            self._real.flush()
+        if not self.is_direct:
+            self._hand_over().flush()
             return
         # A row goes in after those that it refers to.
-        for held in sorted(self._held.values(), key=lambda each: each.table.rank):
-            if held.table.write(self.driver, now := vars(held.row), held.stored):
-                if held.stored is None:
-                    _mark_as_stored(held.row, held.table, held.table.key_of(now))
-                held.stored = dict(now)
+        for (kind, key), row in sorted(self._held.items(), key=lambda e: _table_of(e[0][0]).rank):
+            if instance_state(row).key is None:
+                _table_of(kind).insert(self.driver, row)
+                self._inserted.append(row)
+            else:
+                _table_of(kind).update(self.driver, row, key)
 
     def commit(self) -> None:
-        if self._real is not None:
-            self._real.commit()
-        self.driver.commit()
+        if self.is_direct:
+            self.flush()
+            self.driver.commit()
+        else:
+            self._hand_over().commit()
+        self._inserted.clear()
+
+    def rollback(self) -> None:
+        self._hand_over().rollback()
+        self._forget_inserts()
 
     def close(self) -> None:
         try:
             if self._real is not None:
                 self._real.close()
+                self._connection.rollback()  # after a failed commit it would refuse to begin
         finally:
             self.driver.rollback()
+            self._forget_inserts()
+
+    def __contains__(self, row: object) -> bool:
+        return row in self._hand_over()
+
+    def __iter__(self) -> Iterator[object]:
+        return iter(self._hand_over())
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._hand_over(), name)
 
     def _hold(self, kind: type[R], values: Values) -> R:
         table = _table_of(kind)
-        if (held := self._held.get((kind, key := table.key_of(values)))) is None:
-            row = table.mapper.class_manager.new_instance()
+        if (row := self._held.get((kind, key := table.key_of(values)))) is None:
+            row = self._held[kind, key] = table.mapper.class_manager.new_instance()
             vars(row).update(values)
-            _mark_as_stored(row, table, key)
-            held = self._held[kind, key] = _Held(row, values)
-        return cast(R, held.row)
+            table.mark_as_stored(row)
+        return cast(R, row)
+
+    def _forget_inserts(self) -> None:
+        while self._inserted:
+            make_transient(self._inserted.pop())
 
     def _hand_over(self) -> Session:
         if self._real is None:
-            self.flush()
             self._real = Session(self._connection, expire_on_commit=False)
-            for held in self._held.values():
-                make_transient(held.row)  # together these forget the changes that are written
-                make_transient_to_detached(held.row)
-                self._real.add(held.row)
+            self._real.connection()  # so that its commit or rollback covers what is written
+            self._real.add_all(self._held.values())
         return self._real
-
-
-def _mark_as_stored(row: SQLModel, table: _Table, key: tuple[Any, ...]) -> None:
-    """Or a later session that is given it would insert it again."""
-    instance_state(row).key = table.mapper.identity_key_from_primary_key(key)

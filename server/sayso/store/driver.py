@@ -13,10 +13,18 @@ from sqlalchemy.sql.compiler import SQLCompiler
 
 to_json = partial(json.dumps, ensure_ascii=False, separators=(",", ":"))
 
+
+def _from_json(text: str) -> Any:
+    try:
+        return pydantic_core.from_json(text)
+    except ValueError:  # it is quicker, but gives up at 200 levels
+        return json.loads(text)
+
+
 _DIALECT = SQLiteDialect_pysqlite(
     paramstyle="qmark",
     json_serializer=json.JSONEncoder(**to_json.keywords).encode,
-    json_deserializer=pydantic_core.from_json,
+    json_deserializer=_from_json,
 )
 
 

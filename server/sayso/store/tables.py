@@ -37,8 +37,11 @@ def _part_of(table: str, **options: Any) -> Any:
 class Row(SQLModel):
     """A default that is a list or a dict is copied. A factory would be inspected at each use."""
 
-    # SQLModel sets each value twice, the second time for a validation that tables do not have.
-    __setattr__ = object.__setattr__  # type: ignore[assignment]
+    def __setattr__(self, name: str, value: Any) -> None:
+        """SQLModel sets each value twice, the second time for a validation that tables lack."""
+        object.__setattr__(self, name, value)
+        if name in self.__pydantic_fields__:
+            self.__pydantic_fields_set__.add(name)
 
 
 class Project(Row, table=True):
