@@ -1,7 +1,9 @@
 import gc
 import os
+from functools import partial
 
 import pytest
+from argon2 import PasswordHasher, profiles
 
 from support.mcp import HttpServer, Notes
 from support.model import ScriptedModel
@@ -19,6 +21,15 @@ def _nothing_of_the_callers():
             ):
                 patch.delenv(name)
         patch.setenv("SSL_CERT_DIR", NO_AUTHORITIES)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _cheap_password_hashes():
+    """For the servers in this process. One in a process of its own has the real cost."""
+    with pytest.MonkeyPatch.context() as patch:
+        cheap = partial(PasswordHasher.from_parameters, profiles.CHEAPEST)
+        patch.setattr("sayso.accounts.passwords.PasswordHasher", cheap)
         yield
 
 
