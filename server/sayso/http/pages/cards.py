@@ -17,7 +17,7 @@ from sayso.http.access import APPROVE, READ
 from sayso.http.api.bodies import Answer, Remember
 from sayso.http.forms import filled_in
 from sayso.http.forwarding import at_folder
-from sayso.http.pages.frame import action, framed, page
+from sayso.http.pages.frame import action, frame_of, framed, page
 from sayso.http.request import Visit, checked
 from sayso.runs.backtests import PROPOSED
 from sayso.runs.inbox import view_inbox
@@ -125,12 +125,15 @@ async def source(
 
 @page("/inbox")
 async def inbox(request: Visit) -> str:
-    letters = await request.runtime.database.read(
-        lambda s: view_inbox(s, _INBOX_CARDS, request.user)
-    )
+    reading = request.runtime.database.read(lambda s: view_inbox(s, _INBOX_CARDS, request.user))
     if "hx-request" not in request.headers:
-        return await framed(request, "inbox.html", letters=letters)
-    waiting = await request.runtime.conversations.waiting(request.user)
+        frame, letters = await asyncio.gather(frame_of(request), reading)
+        return await asyncio.to_thread(
+            request.templates.page, "inbox.html", **frame, letters=letters
+        )
+    waiting, letters = await asyncio.gather(
+        request.runtime.conversations.waiting(request.user), reading
+    )
     return await asyncio.to_thread(
         request.templates.part, "listing", letters, waiting, of="letters.html"
     )

@@ -22,6 +22,12 @@ async def has_worker(request: Visit, project_id: str | None) -> bool:
 
 
 async def framed(request: Visit, template: str, **values: object) -> str:
+    return await asyncio.to_thread(
+        request.templates.page, template, **await frame_of(request), **values
+    )
+
+
+async def frame_of(request: Visit) -> dict[str, object]:
     runtime = request.runtime
     if runtime.rulebook.reach.works:
         runtime.models.warm_up()  # while they write their first message
@@ -29,7 +35,7 @@ async def framed(request: Visit, template: str, **values: object) -> str:
         runtime.conversations.recent(SIDEBAR_CONVERSATIONS, request.user),
         runtime.conversations.waiting(request.user),
     )
-    frame = {
+    return {
         "conversations": recent,
         "config_error": next(iter(runtime.rulebook.scopes.errors.values()), None),
         "mcp_error": runtime.mcp_config.error,
@@ -41,7 +47,6 @@ async def framed(request: Visit, template: str, **values: object) -> str:
         "theme": request.cookies.get(THEME_COOKIE, ""),
         "path": request.url.path,
     }
-    return await asyncio.to_thread(request.templates.page, template, **frame, **values)
 
 
 action = partial(post, status_code=200, media_type="text/html")
