@@ -34,7 +34,8 @@ def main():
         (sayso.folder / "a.txt").write_text("A line of the file.\n" * 20)
         try:
             fill(sayso.start(), chat := sayso.chat())
-            page = playwright.chromium.launch(executable_path=program("chromium")).new_page()
+            browser = program("chromium", "chromium-headless-shell")
+            page = playwright.chromium.launch(executable_path=browser).new_page()
             page.add_init_script(PAINTED)
             visit(page, sayso)
             times = []
