@@ -39,11 +39,13 @@ QUIET = {
 def one_trial(system, steps, url=None):
     module, options = SYSTEMS[system]
     run = importlib.import_module(f"contenders.{module}").run
-    for count in (int(steps) if url else 5, int(steps)):  # the first warms it up
-        with tempfile.TemporaryDirectory() as folder:
-            asyncio.run(run(trial := Trial(count, Path(folder), url), **options))
-            stored = sum(file.stat().st_size for file in Path(folder).rglob("*") if file.is_file())
-        assert len(trial.lookups) == count
+    with asyncio.Runner() as runner:  # one loop, since a peer closes its client late
+        for count in (int(steps) if url else 5, int(steps)):  # the first warms it up
+            with tempfile.TemporaryDirectory() as folder:
+                runner.run(run(trial := Trial(count, Path(folder), url), **options))
+                files = filter(Path.is_file, Path(folder).rglob("*"))
+                stored = sum(file.stat().st_size for file in files)
+            assert len(trial.lookups) == count
     return {
         "step": (trial.lookups[-1] - trial.lookups[0]) * 1000 / (count - 1),
         "allow": trial.published_at and (trial.published_at - trial.allowed_at) * 1000,
