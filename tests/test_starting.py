@@ -18,6 +18,8 @@ from support.model import use
 from support.servers import free_port
 from support.waiting import eventually
 
+GUARD = "{PreToolUse: [{hooks: [{type: command, command: exit 2}]}]}"
+
 
 def load(tmp_path, source):
     file = tmp_path / "sayso.yaml"
@@ -84,6 +86,22 @@ def test_a_broken_edit_keeps_the_last_good_config_and_is_shown(sayso):
     sayso.configure("tool_policies: {bash: atuo}")
     assert sayso.statuses(sayso.send(chat, tally("a"))) == ["denied"]
     assert "is not a policy" in sayso.request("GET", "/").text
+
+
+@pytest.mark.parametrize(
+    ("good", "broken"),
+    [
+        ("permissions: {deny: [Read(key)]}", "permisions: {deny: [Read(key)]}"),
+        ("tool_policies: {read_file: deny}", "permissions: {deny: ['Read(key']}"),
+        (f"hooks: {GUARD}", f"hoks: {GUARD}"),
+    ],
+)
+def test_no_part_of_a_broken_edit_applies(sayso, good, broken):
+    (sayso.folder / "key").write_text("secret")
+    chat = sayso.chat()
+    for source, status in ((good, "denied"), (broken, "denied"), ("", "succeeded")):
+        sayso.configure(source)
+        assert sayso.statuses(sayso.send(chat, use("read_file", path="key"))) == [status]
 
 
 def test_a_mistyped_deny_makes_changes_ask(sayso):

@@ -65,10 +65,10 @@ class Scopes:
     def __init__(self, environment: Environment, config: Watched[OperatorConfig]) -> None:
         self.environment = environment
         self.config = config
-        self.operator = Watched(config.path, partial(load_own_permissions, source=OPERATOR))
+        self.operator = config.also(partial(load_own_permissions, source=OPERATOR))
         load_managed = partial(load_own_permissions, source=MANAGED, managed=True)
         self.managed = Watched(environment.managed_file, load_managed)
-        self.hooks = Watched(config.path, _load_hooks)
+        self.hooks = config.also(_load_hooks)
         self._remembered = lru_cache(64)(self._merge)
 
         for mode, source in self._modes(None, (), (self.operator.current,), self.managed.current):
@@ -80,7 +80,7 @@ class Scopes:
     @property
     def errors(self) -> dict[str, ConfigError]:
         """Mistakes in edits made since the start, by source."""
-        found = {OPERATOR: self.config.error or self.operator.error, MANAGED: self.managed.error}
+        found = {OPERATOR: self.config.error, MANAGED: self.managed.error}
         return {source: error for source, error in found.items() if error}
 
     @property

@@ -3,11 +3,12 @@
 import logging
 from collections.abc import Callable
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from sayso.domain.errors import ConfigError
 
 T = TypeVar("T")
+U = TypeVar("U")
 log = logging.getLogger(__name__)
 
 
@@ -20,6 +21,14 @@ class Watched(Generic[T]):
         self._stamp = stamp_of(self.path)
         self._value = load(path)
         self._error: ConfigError | None = None
+        self._readings: list[Watched[Any]] = [self]
+
+    def also(self, load: Callable[[Path], U]) -> "Watched[U]":
+        """Another reading of the same file. An edit applies to every reading, or to none."""
+        other = Watched(self.path, load)
+        self._readings.append(other)
+        other._readings = self._readings
+        return other
 
     @property
     def current(self) -> T:
@@ -35,12 +44,13 @@ class Watched(Generic[T]):
         stamp = stamp_of(self.path)
         if stamp == self._stamp:
             return
-        self._stamp = stamp
         try:
-            self._value, self._error = self._load(self.path), None
+            values, mistake = [each._load(self.path) for each in self._readings], None
         except ConfigError as error:
-            self._error = error
+            values, mistake = [each._value for each in self._readings], error
             log.error("%s\nThe last good settings stay in force.", error)
+        for each, value in zip(self._readings, values, strict=True):
+            each._value, each._error, each._stamp = value, mistake, stamp
 
 
 def stamp_of(path: Path) -> tuple[int, ...] | None:
