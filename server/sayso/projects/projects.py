@@ -34,6 +34,11 @@ def is_clone(project: Project) -> bool:
     return project.path.endswith(f"/clones/{project.id}")
 
 
+def _first_at(session: Session, folder: Path) -> Project | None:
+    query = select(Project).where(Project.path == str(folder)).order_by(col(Project.id))
+    return session.exec(query).first()
+
+
 class Projects:
     def __init__(
         self, database: Database, environment: Environment, reach: Reach | None = None
@@ -49,15 +54,13 @@ class Projects:
         )
 
     async def at(self, folder: Path) -> Project | None:
-        query = select(Project).where(Project.path == str(folder)).order_by(col(Project.id))
-        return await self._database.read(lambda session: session.exec(query).first())
+        return await self._database.read(lambda session: _first_at(session, folder))
 
     async def ensure_folder(self, path: Path) -> Project:
         folder = self._folder(str(path.absolute()))
-        known = select(Project).where(Project.path == str(folder)).order_by(col(Project.id))
 
         def ensure(session: Session) -> Project:
-            project = session.exec(known).first()
+            project = _first_at(session, folder)
             session.add(
                 project := project or Project(id=new_id("proj"), name=folder.name, path=str(folder))
             )
