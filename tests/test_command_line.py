@@ -11,7 +11,8 @@ from support.forking import Forked, Piped
 from support.hooks import Log, on
 from support.loopback import Loopback
 from support.model import Refusal, text, use
-from support.servers import COMMAND, free_port
+from support.ports import free_port
+from support.servers import COMMAND
 from support.waiting import eventually, lingering
 
 

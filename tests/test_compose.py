@@ -11,9 +11,10 @@ import pytest
 
 from sayso.cli.logs import Redacting
 from support.calls import tally
+from support.ports import free_port
 from support.postgres import binary
 from support.sandboxes import break_bubblewrap
-from support.servers import COMMAND, KEY, TOKEN, InProcess, free_port
+from support.servers import COMMAND, KEY, TOKEN, InProcess
 from support.waiting import program
 
 ROOT = Path(__file__).parents[1]

@@ -10,7 +10,7 @@ from sayso.tools import toolbox
 from sayso.tools.mcp import connection
 from support.loopback import Loopback
 from support.model import use
-from support.servers import free_port
+from support.ports import free_port
 from support.waiting import eventually, is_alive, program
 
 ADD = {"a": 2, "b": 3}

@@ -4,7 +4,8 @@ import pytest
 
 from support.calls import tally
 from support.model import Refusal, Turn, text, thought, use
-from support.servers import KEY, free_port
+from support.ports import free_port
+from support.servers import KEY
 from support.waiting import eventually
 
 

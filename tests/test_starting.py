@@ -15,7 +15,7 @@ from sayso.store import database
 from sayso.store.opening import open_database
 from support.calls import tally
 from support.model import use
-from support.servers import free_port
+from support.ports import free_port
 from support.waiting import eventually
 
 GUARD = "{PreToolUse: [{hooks: [{type: command, command: exit 2}]}]}"

@@ -3,7 +3,8 @@
 import os
 import signal
 
-from support.servers import InProcess, free_port
+from support.ports import free_port
+from support.servers import InProcess
 from support.waiting import eventually
 
 

@@ -12,8 +12,8 @@ from urllib.parse import parse_qsl
 import httpx2
 
 from support.loopback import Loopback
+from support.ports import free_port
 from support.repositories import branches
-from support.servers import free_port
 from support.waiting import eventually, program
 
 

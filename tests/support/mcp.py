@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from support.forking import fork, run_script
-from support.servers import free_port
+from support.ports import free_port
 from support.waiting import eventually
 
 PROGRAMS = Path(__file__).with_name("programs")

@@ -3,7 +3,6 @@
 import os
 import secrets
 import shutil
-import socket
 import subprocess
 import tempfile
 from glob import glob
@@ -12,6 +11,7 @@ from pathlib import Path
 import psycopg
 
 from sayso.store.opening import open_shared_database
+from support.ports import free_port
 from support.waiting import program
 
 
@@ -54,8 +54,7 @@ class OwnPostgres(Postgres):
         self._folder = Path(tempfile.mkdtemp(prefix="sayso-postgres-"))
         if self._user:
             shutil.chown(self._folder, self._user)
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+        self.port = free_port()
         self.password = secrets.token_hex(8)
         (self._folder / "password").write_text(self.password)
         options = ("--no-sync", "--encoding=UTF8", "--locale=C.UTF-8", "--auth=scram-sha-256")

@@ -6,7 +6,6 @@ import copy
 import json
 import os
 import re
-import socket
 import sqlite3
 import subprocess
 import sys
@@ -26,6 +25,7 @@ from sayso.runtime import open_runtime
 from sayso.store.opening import open_database
 from support.forking import Forked
 from support.model import use
+from support.ports import free_port
 from support.waiting import eventually
 
 TOKEN = "token-made-up-for-tests"
@@ -33,11 +33,6 @@ PASSWORD = "made up for tests"
 KEY = "key-made-up-for-tests"
 NO_AUTHORITIES = "/nonexistent"  # the system's are slow to load, and no test has a use for them
 COMMAND = str(Path(sys.executable).with_name("sayso"))
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 @cache
