@@ -71,6 +71,7 @@
     - pytest | uniq - out
     - pytest | sed 'e evil'
     - pytest | sed 's/a/b/w out'
+    - pytest | sed 's/[/a/'
     - pytest | tee out
     - cd .. && pytest
     - cd door && pytest
@@ -87,6 +88,7 @@
     - "cat <<EOF\nEO\\\nF\nevil\nEOF"
     - "cat <<'EOF' | evil\nx\nEOF"
     - "cat <<EOF && evil\nx\nEOF"
+    - "cat <<'EOF' '\n'; evil\nEOF\n'"
     - echo ${x:-`evil`}
     - echo ${x@P} ${!x}
     - echo $((x)) $[x]

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+import regex
 import yaml
 from pydantic import BaseModel, ValidationError
 
@@ -21,7 +22,7 @@ _PASTED_BY_MISTAKE = (
     (r"^```", "a Markdown code fence", "remove the ``` lines"),
     (r"^[ -]*\xa0|^[^#\n]*[:,]\xa0", "a no-break space", "replace it with an ordinary space"),
 )
-_STRING_OR_COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*+"?)|//[^\n]*|/\*.*?(?:\*/|\Z)', re.S)
+_STRING_OR_COMMENT = regex.compile(r'("(?:[^"\\\n]|\\.)*+"?)|//[^\n]*|/\*.*?(?:\*/|\Z)', regex.S)
 _MOST_VALUES = 50_000  # aliases can make a small file stand for a vast or endless one
 
 

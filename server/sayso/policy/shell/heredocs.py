@@ -7,16 +7,19 @@ can; if one does not, what looked like a here-document was quoted text, and none
 import re
 from dataclasses import dataclass, field
 
+import regex
+
 from sayso.policy.shell import quoting
 from sayso.policy.shell.tree import Piece, Unclear
 
 MARK = "__here_document_"
 
 # The text starts on the next line only if nothing on the rest of this one is left open.
-_OPENER = re.compile(
+# Not `re`, whose possessive groups keep half of a failed match before Python 3.11.5.
+_OPENER = regex.compile(
     r"""(?<![<\\])<<(-?)[ \t]*([\w.-]+|'[\w. -]+'|"[\w. -]+"|\\[\w.-]+)(?=[ \t\n;&|>])"""
     r"""((?:[^'"`\\(){}\[<#$\n]|\$(?=\w)|'[^'\n]*'|"[^"`\\(){}\[\n]*")*+)\n""",
-    re.ASCII,
+    regex.ASCII,
 )
 
 

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from urllib.parse import urlsplit
 
+import regex
+
 from sayso.domain.shapes import as_code
 from sayso.policy.parts import Word, Words
 from sayso.policy.shell.options import Arguments, split
@@ -97,7 +99,7 @@ _ADDRESS = rf"(?:\+?\d+|\$|/{_REGEX.format('/')}/)"
 _SUBSTITUTE = "|".join(
     rf"s{d}{_REGEX.format(d)}{d}(?:[^{d}\\\n]|\\.)*+{d}[gpiI\d]*" for d in map(re.escape, "/|#,@:")
 )
-_PLAIN_SED = re.compile(
+_PLAIN_SED = regex.compile(  # `re` misreads possessive groups before Python 3.11.5
     rf"(?:\s*+(?:{_ADDRESS}(?:,{_ADDRESS})?)?!?"
     rf"(?:[aic][ \\].*+\Z|[pdq=]|{_SUBSTITUTE})\s*+(?:;|$))++"
 )
