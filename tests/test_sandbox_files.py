@@ -412,3 +412,8 @@ def test_tokens_in_included_config_are_hidden_outside_a_repository_too(unstarted
     seen = unstarted.start().sh("git config --list; cat ~/main ~/more")
     assert "user.name=Me" in seen
     assert "canary" not in seen
+
+
+def test_it_works_on_a_python_built_as_condas_is(sayso, monkeypatch):
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    assert write_all(sayso, "inside", sayso.home / "outside") == ["inside"]

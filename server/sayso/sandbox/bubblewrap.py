@@ -18,6 +18,7 @@ from sayso.sandbox.layout import Access, Layout, lay_out
 from sayso.sandbox.placeholders import is_placeholder, reserved, restore_link
 from sayso.sandbox.profile import Profile, within
 from sayso.sandbox.repositories import small_file
+from sayso.sandbox.unnamed import unnamed_file
 
 MOST_MOUNTS = 1_000
 
@@ -159,9 +160,7 @@ def _restore(link: str, target: str, notes: list[str]) -> None:
 
 
 def _in_memory(content: bytes, launch: Launch) -> str:
-    descriptor = os.memfd_create("sandbox")
-    os.pwrite(descriptor, content, 0)
-    return str(launch.inherit(descriptor))
+    return str(launch.inherit(unnamed_file(content)))
 
 
 def _blanks(profile: Profile) -> tuple[str, str]:

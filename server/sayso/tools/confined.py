@@ -3,13 +3,13 @@
 import contextlib
 import fcntl
 import os
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from sayso.sandbox.sandboxes import NoSandbox, Sandbox
+from sayso.sandbox.unnamed import unnamed_file
 from sayso.tools.process import Sink, run_process
 
 
@@ -24,10 +24,7 @@ class Ended:
 @contextlib.contextmanager
 def _readable(data: bytes) -> Iterator[int]:
     """Not a pipe, which a program that never reads would fill."""
-    has_memory = hasattr(os, "memfd_create")  # which a sandbox can open again, as /dev/stdin
-    with open(os.memfd_create("input"), "w+b") if has_memory else tempfile.TemporaryFile() as file:
-        file.write(data)
-        file.seek(0)
+    with open(unnamed_file(data), "rb") as file:
         descriptor = fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, 20)
     try:
         yield descriptor

@@ -1,0 +1,28 @@
+"""Files without a name, which hand a program more than a pipe or its arguments can hold."""
+
+import ctypes
+import os
+import sys
+import tempfile
+from typing import BinaryIO
+
+_CLOSE_ON_EXEC = 1
+
+
+def unnamed_file(content: bytes) -> int:
+    """A descriptor at the start of `content`, for the caller to close."""
+    with _empty_file() as file:
+        file.write(content)
+        file.seek(0)
+        return os.dup(file.fileno())
+
+
+def _empty_file() -> BinaryIO:
+    """On Linux it is in memory, so a sandboxed command can open it again as /dev/stdin."""
+    if sys.platform != "linux":
+        return tempfile.TemporaryFile()
+    # conda's Python has no os.memfd_create.
+    descriptor = ctypes.CDLL(None, use_errno=True).memfd_create(b"sayso", _CLOSE_ON_EXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return open(descriptor, "w+b")
