@@ -9,10 +9,10 @@ import stat
 import struct
 import sys
 from collections.abc import Iterator, Sequence
-from functools import cache
 
 from sayso.config.sandbox import SandboxConfig
 from sayso.domain.errors import SandboxFailed
+from sayso.sandbox import libc
 from sayso.sandbox.backend import SYSTEM_CALLS, Backend, Launch
 from sayso.sandbox.layout import Access, Layout, lay_out
 from sayso.sandbox.profile import Profile, within
@@ -32,16 +32,9 @@ _AUDIT_ARCH = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}
 _IO_URING_SETUP = 425
 
 
-@cache
-def _libc() -> ctypes.CDLL:
-    return ctypes.CDLL(None, use_errno=True)
-
-
 def _call(number: int, *arguments: int | bytes | None) -> int:
     wide = (ctypes.c_long(each) if isinstance(each, int) else each for each in arguments)
-    if (result := int(_libc().syscall(number, *wide))) < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return result
+    return libc.call("syscall", number, *wide)
 
 
 def kernel_abi() -> int:

@@ -1,10 +1,11 @@
 """Files without a name, which hand a program more than a pipe or its arguments can hold."""
 
-import ctypes
 import os
 import sys
 import tempfile
 from typing import BinaryIO
+
+from sayso.sandbox import libc
 
 _CLOSE_ON_EXEC = 1
 
@@ -22,7 +23,4 @@ def _empty_file() -> BinaryIO:
     if sys.platform != "linux":
         return tempfile.TemporaryFile()
     # conda's Python has no os.memfd_create.
-    descriptor = ctypes.CDLL(None, use_errno=True).memfd_create(b"sayso", _CLOSE_ON_EXEC)
-    if descriptor < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return open(descriptor, "w+b")
+    return open(libc.call("memfd_create", b"sayso", _CLOSE_ON_EXEC), "w+b")

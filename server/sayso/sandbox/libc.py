@@ -1,0 +1,16 @@
+"""Calls into the C library, for what Python's `os` lacks."""
+
+import ctypes
+import os
+from functools import cache
+
+
+@cache
+def _library() -> ctypes.CDLL:
+    return ctypes.CDLL(None, use_errno=True)
+
+
+def call(function: str, *arguments: object) -> int:
+    if (result := int(getattr(_library(), function)(*arguments))) < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
