@@ -2,6 +2,7 @@
 
 import sqlite3
 from contextlib import closing
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -27,6 +28,8 @@ def stored(request, unstarted, monkeypatch):
     """Each dump waits on a write, a command and a push of this very commit."""
     for name in ("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"):
         monkeypatch.setenv(name, "2026-01-01T00:00:00Z")
+    # A server clears out delivered notifications after a day, and the dumps only get older.
+    monkeypatch.setattr("sayso.events.notifications._KEPT", timedelta(days=36_500))
     with_remote(unstarted.folder)
     unstarted.data.mkdir()
     with closing(sqlite3.connect(unstarted.data / "sayso.db")) as database:
