@@ -9,6 +9,9 @@ from support.mcp import HttpServer, Notes
 from support.model import ScriptedModel
 from support.postgres import OwnPostgres, Postgres
 from support.servers import NO_AUTHORITIES, InProcess, InThread
+from support.statements import share_compiled_statements
+
+share_compiled_statements()
 
 
 @pytest.fixture(scope="session", autouse=True)

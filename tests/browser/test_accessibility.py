@@ -58,17 +58,19 @@ def fill(sayso, notes):
     return chat, card["provenance"]["marks"][0]["source_id"]
 
 
-@pytest.mark.parametrize(("theme", "width"), [("light", 1200), ("dark", 1200), ("light", 360)])
-def test_no_page_has_a_serious_violation_or_is_too_wide(sayso, notes, page, theme, width):
+@pytest.mark.parametrize(("width", "themes"), [(1200, ["dark", "light"]), (360, ["light"])])
+def test_no_page_has_a_serious_violation_or_is_too_wide(sayso, notes, page, width, themes):
     if not AXE.exists():
         missing("axe-core")
-    page.emulate_media(color_scheme=theme)
     page.set_viewport_size({"width": width, "height": 800})
     faults = {}
 
     def check(name):
-        page.evaluate(AXE.read_text())
-        faults[name] = page.evaluate(FAULTS)
+        if not page.evaluate("'axe' in window"):
+            page.evaluate(AXE.read_text())
+        for theme in themes:
+            page.emulate_media(color_scheme=theme)
+            faults[name, theme] = page.evaluate(FAULTS)
 
     for path in ("/sign-in", "/sign-in?code=a", "/sign-in?token=a"):
         page.goto(sayso.url + path)

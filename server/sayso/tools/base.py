@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache
 from typing import Any, Generic, Protocol, TypeVar
 
 from pydantic import ValidationError
@@ -185,18 +185,18 @@ class _LeanSchema(GenerateJsonSchema):
         return {key: value for key, value in described.items() if value is not None}
 
 
+@cache
+def _schema_of(shape: type[Shape]) -> JsonObject:
+    return shape.model_json_schema(schema_generator=_LeanSchema)
+
+
 class BuiltIn(Tool[S]):
     """A tool whose arguments are described by a Shape."""
 
     shape: type[S]
 
     def schema(self) -> JsonObject:
-        return dict(self._schema)
-
-    @cached_property
-    def _schema(self) -> JsonObject:
-        schema = self.shape.model_json_schema(schema_generator=_LeanSchema)
-        return {key: value for key, value in schema.items() if key != "title"}
+        return {key: value for key, value in _schema_of(self.shape).items() if key != "title"}
 
     def parse(self, arguments: JsonObject) -> S:
         # Models often send null for an argument that they mean to leave out.
