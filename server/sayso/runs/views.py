@@ -1,15 +1,17 @@
 """Rows gathered into the wholes that the API and the pages show."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from sqlalchemy import ColumnElement
-from sqlalchemy.orm import defer
+from sqlalchemy import ColumnElement, bindparam
+from sqlalchemy import select as select_columns
 from sqlmodel import Session, col, func, select
 
 from sayso.domain.actors import Actor
 from sayso.domain.statuses import ApprovalStatus, EventType, QuestionStatus, Role
 from sayso.runs.rights import project_of, why_not_answer
+from sayso.store.prepared import Query, Statement
 from sayso.store.queries import approvals_of, open_runs, questions_of, require
 from sayso.store.tables import (
     Approval,
@@ -138,62 +140,83 @@ class Stretch:
     """An earlier run that must be among them."""
 
 
+class _Products:
+    """What some calls have made. An artifact comes without its content."""
+
+    def __init__(self, calls: ColumnElement[bool]) -> None:
+        named = (Artifact.call_id, Artifact.id, Artifact.version, Artifact.kind, Artifact.title)
+        self._artifacts = Statement(select_columns(*map(col, named)).join(Call).where(calls))
+        self._edits = Statement(
+            select(Edit.call_id, Edit.diff, Edit.reverted_by).join(Call).where(calls)
+        )
+
+    def add_to(self, views: dict[str, CallView], session: Session, **values: object) -> None:
+        for row in self._artifacts.read(session, **values):
+            version = ArtifactVersion(row["id"], row["version"], row["kind"], row["title"])
+            views[row["call_id"]].artifacts.append(version)
+        for row in self._edits.read(session, **values):
+            views[row["call_id"]].edits.append(EditView(row["diff"], row["reverted_by"]))
+
+
+_RUN_IDS = select(Run.id).where(
+    Run.conversation_id == bindparam("conversation"),
+    col(Run.position).between(bindparam("first"), bindparam("last")),
+)
+
+
+def _parts(table: type[_Part]) -> Query[_Part]:
+    return Query(select(table).where(col(table.run_id).in_(_RUN_IDS)).order_by(col(table.position)))
+
+
+_MESSAGES, _CALLS = _parts(Message), _parts(Call)
+_APPROVALS, _QUESTIONS = _parts(Approval), _parts(Question)
+_OF_A_CALL = _Products(col(Call.id) == bindparam("call"))
+_OF_RUNS = _Products(col(Call.run_id).in_(_RUN_IDS))
+_NOTICES = Query(
+    select(Event)
+    .where(
+        Event.conversation_id == bindparam("conversation"),
+        col(Event.number) > bindparam("first"),
+        Event.type == EventType.NOTICE,
+        col(Event.subject_id).in_(_RUN_IDS),
+    )
+    .order_by(col(Event.number))
+)
+
+
 def view_call(session: Session, id: str) -> CallView:
-    made = [version for _, version in _artifacts(session, col(Call.id) == id)]
     call = require(session, Call, id)
-    edits = [edit for _, edit in _edits(session, col(Call.id) == id)]
     cards = approvals_of(session, id), questions_of(session, id)
-    return CallView(call, *cards, made, edits, Seat.of(session, call.conversation_id))
-
-
-def _edits(session: Session, calls: ColumnElement[bool]) -> list[tuple[str, EditView]]:
-    rows = session.exec(select(Edit.call_id, Edit.diff, Edit.reverted_by).join(Call).where(calls))
-    return [(id, EditView(diff, reverted_by)) for id, diff, reverted_by in rows]
-
-
-def _artifacts(session: Session, calls: ColumnElement[bool]) -> list[tuple[str, ArtifactVersion]]:
-    """The versions that these calls made, by call, without their content."""
-    query = select(Artifact).join(Call).where(calls).options(defer(Artifact.content))  # type: ignore[arg-type]
-    rows = session.exec(query)
-    return [(a.call_id, ArtifactVersion(a.id, a.version, a.kind, a.title)) for a in rows]
+    view = CallView(call, *cards, seat=Seat.of(session, call.conversation_id))
+    _OF_A_CALL.add_to({id: view}, session, call=id)
+    return view
 
 
 def view_runs(session: Session, runs: list[Run]) -> list[RunView]:
     """`runs` are of one conversation, and in order."""
     if not runs:
         return []
-    views = {run.id: RunView(run) for run in runs}
+    conversation = runs[0].conversation_id
+    span = {"conversation": conversation, "first": runs[0].position, "last": runs[-1].position}
+    replies, calls_of, notices = defaultdict(list), defaultdict(list), defaultdict(list)
 
-    def parts(table: type[_Part]) -> list[_Part]:
-        query = select(table).where(col(table.run_id).in_(views))
-        return list(session.exec(query.order_by(col(table.position))))
-
-    for message in parts(Message):
+    for message in _MESSAGES.all(session, **span):
         if message.role is Role.ASSISTANT:
-            views[message.run_id].replies.append(message)
+            replies[message.run_id].append(message)
 
-    seat = Seat.of(session, runs[0].conversation_id)
-    calls = {call.id: CallView(call, seat=seat) for call in parts(Call)}
-    for approval in parts(Approval):
+    seat = Seat.of(session, conversation)
+    calls = {call.id: CallView(call, seat=seat) for call in _CALLS.all(session, **span)}
+    for approval in _APPROVALS.all(session, **span):
         calls[approval.call_id].approvals.append(approval)
-    for question in parts(Question):
+    for question in _QUESTIONS.all(session, **span):
         calls[question.call_id].questions.append(question)
-    for call_id, version in _artifacts(session, col(Call.run_id).in_(views)):
-        calls[call_id].artifacts.append(version)
-    for call_id, edit in _edits(session, col(Call.run_id).in_(views)):
-        calls[call_id].edits.append(edit)
+    _OF_RUNS.add_to(calls, session, **span)
     for view in calls.values():
-        views[view.call.run_id].calls.append(view)
+        calls_of[view.call.run_id].append(view)
 
-    notices = select(Event).where(
-        Event.conversation_id == runs[0].conversation_id,
-        Event.number > runs[0].position,
-        Event.type == EventType.NOTICE,
-        col(Event.subject_id).in_(views),
-    )
-    for event in session.exec(notices.order_by(col(Event.number))):
-        views[event.subject_id].notices.append(Notice(event.number, event.detail))
-    return list(views.values())
+    for event in _NOTICES.all(session, **span):
+        notices[event.subject_id].append(Notice(event.number, event.detail))
+    return [RunView(run, replies[run.id], calls_of[run.id], notices[run.id]) for run in runs]
 
 
 def view_transcript(session: Session, id: str, stretch: Stretch | None = None) -> Transcript:
