@@ -4,7 +4,7 @@ import hashlib
 import os
 import sys
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from sayso.config.environment import Environment
@@ -21,7 +21,11 @@ def scratch_of(environment: Environment, conversation_id: str) -> Path:
 
 
 def cache_of(environment: Environment, root: str) -> Path:
-    return environment.sandbox_dir / "caches" / hashlib.sha256(os.fsencode(root)).hexdigest()[:16]
+    return environment.sandbox_dir / "caches" / _cache_name(root)
+
+
+def _cache_name(root: str) -> str:
+    return hashlib.sha256(os.fsencode(root)).hexdigest()[:16]
 
 
 def within(path: str, *folders: str) -> bool:
@@ -32,14 +36,18 @@ def host_variables(environment: Environment, *writable: str) -> dict[str, str]:
     """For a program that Sayso itself runs. A server that was started in a project's virtual
     environment has a PATH on which a command could put its own `git`."""
 
-    def is_safe(entry: str) -> bool:
-        if not entry.startswith("/"):
+    @cache
+    def is_exposed(path: str) -> bool:
+        if not path.strip("/"):
             return False
-        above = {
-            str(p) for path in (Path(entry), Path(entry).resolve()) for p in (path, *path.parents)
-        }
-        return not any(p in writable or cache_of(environment, p).exists() for p in above - {"/"})
+        is_project = path in writable or os.path.exists(f"{caches}/{_cache_name(path)}")
+        return is_project or is_exposed(os.path.dirname(path))
 
+    def is_safe(entry: str) -> bool:
+        ways = (str(Path(entry)), os.path.realpath(entry))
+        return entry.startswith("/") and not any(map(is_exposed, ways))
+
+    caches = str(environment.sandbox_dir / "caches")
     kept = filter(is_safe, environment.variables.get("PATH", "").split(":"))
     return {**environment.variables, "PATH": ":".join([*kept, os.defpath])}
 

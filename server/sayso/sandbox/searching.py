@@ -40,6 +40,8 @@ class _Listing:
     lowered: str
     folders: tuple[str, ...]
     is_closed: bool = False
+    searched: tuple[str, ...] = ()
+    """The whole paths of the folders that a search goes into."""
 
 
 def _listing(folder: str) -> _Listing:
@@ -60,20 +62,20 @@ def _read(folder: str, *version: int) -> _Listing:
     entries = entries_in(folder)
     names = "/".join(["", *(entry.name for entry in entries), ""])
     folders = tuple(entry.name for entry in entries if entry.is_dir(follow_symlinks=False))
-    return _Listing(names, names.lower(), folders)
+    searched = tuple(os.path.join(folder, name) for name in folders if name not in _SKIPPED)
+    return _Listing(names, names.lower(), folders, searched=searched)
 
 
 def nested_repositories(root: str) -> Iterator[str]:
     """And the closed folders, which may hold one."""
-    waiting = [(root, 0)]
-    while waiting:
-        folder, depth = waiting.pop()
-        listing = _listing(folder)
-        if listing.is_closed or (depth and "/.git/" in listing.names):
-            yield folder
-        if depth < REPOSITORY_DEPTH:
-            inner = (name for name in listing.folders if name not in _SKIPPED)
-            waiting += [(os.path.join(folder, name), depth + 1) for name in inner]
+    level = [root]
+    for depth in range(REPOSITORY_DEPTH + 1):
+        folders, level = level, []
+        for folder in folders:
+            listing = _listing(folder)
+            if listing.is_closed or (depth and "/.git/" in listing.names):
+                yield folder
+            level += listing.searched
 
 
 def matches(denying: Sequence[Rule], rules: Rules) -> Iterator[str]:
@@ -108,8 +110,7 @@ def _search(start: str, depth: int | None, sought: list[Rule], rules: Rules) -> 
                 path = os.path.join(folder, name)
                 may_be_carved = rule.exceptions and name in listing.folders
                 if needle in path.lower() and not may_be_carved and rules.has_path(rule, path):
-                    named.add(name)
+                    named.add(path)
                     yield path
         if level != depth:
-            inner = (name for name in listing.folders if name not in named and name not in _SKIPPED)
-            waiting += [(os.path.join(folder, name), level + 1) for name in inner]
+            waiting += [(path, level + 1) for path in listing.searched if path not in named]
