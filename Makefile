@@ -17,7 +17,7 @@ run: .venv/.run
 	@exec $(BIN)/sayso serve --config-dir config $(ARGS)
 
 test: .venv/.dev
-	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
+	$(BIN)/pytest -n 5 --dist loadgroup $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

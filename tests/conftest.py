@@ -7,11 +7,18 @@ from argon2 import PasswordHasher, profiles
 
 from support.mcp import HttpServer, Notes
 from support.model import ScriptedModel
+from support.once import compile_statements_once, try_bubblewrap_once
 from support.postgres import OwnPostgres, Postgres
 from support.servers import NO_AUTHORITIES, InProcess, InThread
-from support.statements import share_compiled_statements
 
-share_compiled_statements()
+GROUPS = {
+    "browser": "browser",
+    "test_cluster.py": "cluster",
+    "test_crashes.py": "crashes",
+}
+
+compile_statements_once()
+try_bubblewrap_once()
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -40,6 +47,14 @@ def pytest_collection_finish():
     """Or the collector goes through every library again and again."""
     gc.freeze()
     gc.set_threshold(50_000, 20, 20)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Each group has one worker from the start, so that its waits overlap with the other tests."""
+    for item in items:
+        if group := GROUPS.get(item.path.name) or GROUPS.get(item.path.parent.name):
+            item.add_marker(pytest.mark.xdist_group(group))
 
 
 @pytest.fixture

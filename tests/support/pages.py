@@ -4,7 +4,7 @@ from support.servers import TOKEN
 
 
 def visit(page, sayso, path="/"):
-    page.goto(f"{sayso.url}/sign-in?token={TOKEN}")
+    page.request.get(f"{sayso.url}/sign-in?token={TOKEN}", max_redirects=0)  # it sets the cookie
     page.goto(sayso.url + path)
 
 
