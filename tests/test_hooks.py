@@ -335,3 +335,16 @@ def test_an_odd_decision_is_a_warning_and_the_rest_of_the_output_counts(sayso, m
     [notice] = sayso.settled(sayso.send(sayso.chat()))["notices"]
     assert "is not a decision" in notice
     assert "it is noon" in sent(model)
+
+
+@pytest.mark.both_databases
+def test_stop_ends_a_hook_that_holds_up_a_message(sayso, model):
+    command, running = lingering()
+    sayso.configure({"hooks": {"UserPromptSubmit": on(f"! grep -q first || {command}")}})
+    first = sayso.send(chat := sayso.chat(), text="The first.")
+    eventually(running)
+    second = sayso.send(chat, text="The second.")
+    assert sayso.api("POST", f"/runs/{first}/cancel")["status"] == "cancelled"
+    eventually(lambda: not running(), 20)
+    sayso.settled(second)
+    assert "The first." not in sent(model)

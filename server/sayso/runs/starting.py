@@ -2,7 +2,8 @@
 
 import asyncio
 from collections import deque
-from contextlib import suppress
+from collections.abc import Awaitable
+from contextlib import aclosing, suppress
 from dataclasses import replace
 from functools import partial
 
@@ -10,7 +11,7 @@ from sqlalchemy import bindparam
 from sqlmodel import Session, col, select
 
 from sayso.config.hooks import HookEvent
-from sayso.domain.errors import NotFound, RunFailed
+from sayso.domain.errors import NotFound, RunFailed, StorageFailed
 from sayso.domain.settings import Settings
 from sayso.domain.statuses import Ending, QuestionStatus, Role, RunStatus
 from sayso.domain.values import JsonObject, new_id, storable
@@ -27,12 +28,14 @@ from sayso.runs.ledger import Change, Ledger
 from sayso.runs.prompt import project_section, system_prompt
 from sayso.runs.rulebook import Rulebook
 from sayso.runs.scene import Scene
+from sayso.runs.stopping import Stopped, unless_stopped
 from sayso.store.claims import Claims
 from sayso.store.prepared import Query
 from sayso.store.queries import open_calls, open_runs, require
 from sayso.store.tables import Prompt, Run
 
 _CLAIM_SECONDS = 1
+_AT_THE_START = (HookEvent.SESSION_START, HookEvent.USER_PROMPT_SUBMIT, HookEvent.SUBAGENT_START)
 _LAST_PROMPT = Query(
     select(Prompt)
     .where(Prompt.conversation_id == bindparam("id"))
@@ -61,7 +64,7 @@ class Starter:
                         return None
                     await self._outlast(theirs)
                 case Run() as queued:
-                    with suppress(NotFound):  # deleted meanwhile
+                    with suppress(NotFound, Stopped):  # deleted or stopped meanwhile
                         await self._start(queued)
                 case ActiveRun() as active if active.row.status is RunStatus.WAITING:
                     await active.change(_abandon_held_question)
@@ -115,9 +118,31 @@ class Starter:
             more, context=heard.context + more.context, notices=heard.notices + more.notices
         )
 
+    async def _while_queued(self, run: Run, work: Awaitable[Outcome]) -> Outcome:
+        """Stop ends a queued run by itself, and tells no loop."""
+        is_over = asyncio.Event()
+
+        def is_queued(session: Session) -> bool:
+            return bool((row := session.get(Run, run.id)) and row.status is RunStatus.QUEUED)
+
+        async def watch() -> None:
+            async with aclosing(self._ledger.feed.commits(run.conversation_id)) as commits:
+                async for _ in commits:
+                    with suppress(StorageFailed):
+                        if not await self._ledger.database.read(is_queued):
+                            is_over.set()
+
+        watching = asyncio.create_task(watch())
+        try:
+            return await unless_stopped(work, is_over)
+        finally:
+            watching.cancel()
+
     async def _start(self, queued: Run) -> None:
         scene = await self._rulebook.of_conversation(queued.conversation_id)
-        heard = await self._hear_of_start(queued, scene)
+        heard = Outcome()
+        if any(map(scene.has_hooks, _AT_THE_START)):
+            heard = await self._while_queued(queued, self._hear_of_start(queued, scene))
         await scene.toolbox.settle()
         tools = [tool.definition() for tool in scene.offered()]
         project = None
