@@ -1,11 +1,14 @@
 """read_file, write_file and edit_file."""
 
 import errno
+import fcntl
 import os
+import threading
 
 import pytest
 
 from sayso.config.environment import PACKAGE
+from sayso.tools import turns
 from sayso.tools.text import write_atomically
 from support.model import use
 from support.repositories import git, init
@@ -189,3 +192,31 @@ def test_a_write_replaces_no_binary_file_and_makes_no_folder_a_file(sayso):
     run = sayso.send(sayso.chat(), [use("write_file", path=p, content="") for p in ("a.png", "b/")])
     assert sayso.statuses(run) == ["failed", "failed"]
     assert [file.read_bytes() for file in sayso.folder.iterdir()] == [b"\x89PNG\0"]
+
+
+def test_edits_from_two_processes_take_turns(sayso, monkeypatch):
+    (file := sayso.folder / "list.txt").write_text("one two")
+    refused, real = threading.Event(), fcntl.flock
+
+    def flock(*given):
+        try:
+            real(*given)
+        except BlockingIOError:
+            refused.set()
+            raise
+
+    real(other := os.open(sayso.folder, os.O_RDONLY), fcntl.LOCK_EX)
+    monkeypatch.setattr(fcntl, "flock", flock)
+    monkeypatch.setattr(turns, "_PATIENCE_SECONDS", 60)
+    edit = use("edit_file", path="list.txt", old_string="two", new_string="2")
+    run = sayso.send(chat := sayso.chat(), edit)
+    assert refused.wait(30)
+    file.write_text("1 two")
+    real(other, fcntl.LOCK_UN)
+    assert (sayso.statuses(run), file.read_text()) == (["succeeded"], "1 2")
+
+    real(other, fcntl.LOCK_EX)  # a lock that is never given up holds nothing up for good
+    monkeypatch.setattr(turns, "_PATIENCE_SECONDS", 0.1)
+    sayso.settled(sayso.send(chat, use("write_file", path="list.txt", content="3")))
+    os.close(other)
+    assert file.read_text() == "3"

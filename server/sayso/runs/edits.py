@@ -22,6 +22,7 @@ from sayso.tools.base import ToolFailed
 from sayso.tools.patches import Patch
 from sayso.tools.text import read_resolved, write_atomically
 from sayso.tools.threads import to_the_end
+from sayso.tools.turns import turn_at
 
 _UNTOLD = Query(select(Edit).where(Edit.conversation_id == bindparam("id"), col(Edit.is_untold)))
 
@@ -71,7 +72,8 @@ class Edits:
                 await self._ledger.database.read(check_right)
             patch = Patch(edit.path, edit.start, edit.old, edit.new, edit.after, edit.diff)
             try:
-                await asyncio.to_thread(_undo, patch)
+                async with turn_at(Path(edit.path)):
+                    await asyncio.to_thread(_undo, patch)
             except (OSError, ToolFailed) as error:
                 raise Conflict(
                     f"Nothing was reverted: {describe(error)}", code="files_changed"

@@ -23,6 +23,7 @@ from sayso.tools.patches import Patch
 from sayso.tools.repository import Git
 from sayso.tools.text import TextFile, decode, draft_name, lines_of, read_resolved, write_atomically
 from sayso.tools.threads import to_the_end
+from sayso.tools.turns import turn_at
 
 _LINE_CHARS = 2_000
 _KEPT_DIFF_CHARS = 20_000
@@ -169,7 +170,7 @@ class _Writer(BuiltIn[F]):
             return data, {"path": str(path), "result": change.result, **states}, patch
 
         async def write() -> Result:
-            async with self._writing:
+            async with self._writing, turn_at(path):
                 data, intent, patch = await asyncio.to_thread(prepare)
                 await context.intend(intent)
                 await asyncio.to_thread(write_atomically, path, data, context.call_id)
