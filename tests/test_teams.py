@@ -1,6 +1,7 @@
 """Users, members, approvers and scopes."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -334,3 +335,18 @@ def test_a_session_has_only_the_scopes_of_the_token_that_opened_it(sayso):
     me = browser.api("GET", "/me")
     assert (me["actor"], me["scopes"]) == ("dev (browser, token ci)", ["read"])
     assert "did you mean `read`" in sayso.cli("token", "--scope", "raed", code=1)
+
+
+def test_remove_is_offered_only_where_it_is_allowed(sayso):
+    dev, project = sayso.user("dev"), project_for(sayso, members=["dev"])
+    dev.request("POST", "/first-card")
+    [own] = {each["id"] for each in dev.items("/projects")} - {project}
+
+    def offered(user):
+        return set(re.findall(r'hx-delete="/projects/(\w+)', user.request("GET", "/projects").text))
+
+    assert (offered(dev), offered(sayso)) == ({own}, {own, project})
+    sayso.user("other")
+    sayso.api("PUT", f"/projects/{own}/members", {"members": ["dev", "other"]})
+    assert offered(dev) == set()
+    assert refusal(dev, "DELETE", f"/projects/{own}") == (403, "not_admin")

@@ -4,6 +4,7 @@ import asyncio
 import os
 import re
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
 from sqlmodel import Session, col, select
@@ -32,6 +33,11 @@ _ON_THE_NETWORK = re.compile(r"(https?|ssh|git)://[^/]|\w[\w.-]*@\w[\w.-]*:(?!:)
 
 def is_clone(project: Project) -> bool:
     return project.path.endswith(f"/clones/{project.id}")
+
+
+def _is_own_clone(session: Session, project: Project, who: Actor) -> bool:
+    members = select(Member.user_id).where(Member.project_id == project.id)
+    return is_clone(project) and list(session.exec(members)) == [who.user_id]
 
 
 def _first_at(session: Session, folder: Path) -> Project | None:
@@ -114,13 +120,18 @@ class Projects:
         query = query.order_by(col(Project.id))
         return await self._database.read(lambda s: page_of(s, query, window, lambda row: row.id))
 
+    async def removable(self, projects: Sequence[Project], who: Actor) -> set[str]:
+        """The ids of those that this user has the right to remove."""
+        return await self._database.read(
+            lambda s: {p.id for p in projects if who.is_admin or _is_own_clone(s, p, who)}
+        )
+
     async def remove(self, id: str, who: Actor = FIRST_ADMIN) -> None:
         """Forget a project. Its files stay, a clone's too, since they may hold unpushed work."""
 
         def forget(session: Session) -> str:
             project = require(session, Project, id, lock=True)
-            members = session.exec(select(Member.user_id).where(Member.project_id == id)).all()
-            if not (is_clone(project) and list(members) == [who.user_id]):
+            if not _is_own_clone(session, project, who):
                 who.needs_admin("remove a host folder, or a project that has other members")
             if session.exec(select(Conversation).where(Conversation.project_id == id)).first():
                 problem = f"The project {quoted(project.name)} still has conversations."

@@ -19,7 +19,8 @@ _ADDRESS = re.compile(r"\w+://|[\w.-]+@[\w.-]+:")
 @page()
 async def show_projects(request: Visit) -> str:
     projects = await request.runtime.projects.page(ALL_PROJECTS, request.user)
-    return await framed(request, "projects.html", projects=projects.items)
+    removable = await request.runtime.projects.removable(projects.items, request.user)
+    return await framed(request, "projects.html", projects=projects.items, removable=removable)
 
 
 @page("/{id:str}/state")
