@@ -9,6 +9,7 @@ import pytest
 from sayso.tools import toolbox
 from sayso.tools.mcp import connection
 from support.loopback import Loopback
+from support.mcp import tool
 from support.model import use
 from support.ports import free_port
 from support.waiting import eventually, is_alive, program
@@ -194,3 +195,13 @@ def test_the_command_lists_servers_beside_a_running_one(sayso, notes):
         "noisy: failed",
     ]
     assert "?[2Jno token" in printed
+
+
+def test_a_server_whose_answer_cannot_be_read_is_said_to_be_so(sayso, notes, monkeypatch):
+    monkeypatch.setattr(connection, "CONNECT_SECONDS", 3)
+    deep = {}
+    for _ in range(250):
+        deep = {"items": deep}
+    notes.offer(tool("read", inputSchema=deep))
+    sayso.use_mcp(notes.entry())
+    eventually(lambda: "cannot be read" in sayso.mcp("notes", "failed")["last_error"])

@@ -169,6 +169,7 @@ class Connection:
             old_protocol=old_protocol,
             elicit=self._elicit,
             tools_changed=self._wake.set,
+            note=self._note,
         )
         with anyio.fail_after(CONNECT_SECONDS) as limit:
             async with opening as link:

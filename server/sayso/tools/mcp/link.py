@@ -11,6 +11,7 @@ import httpx2
 from mcp import Client, MCPError, types
 from mcp.client.oauth import AuthorizationRequiredError
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
+from pydantic import ValidationError
 
 from sayso.domain.errors import SaysoError
 from sayso.domain.values import JsonObject, shorten, storable
@@ -134,6 +135,7 @@ async def open_link(
     old_protocol: bool,
     elicit: Elicit,
     tools_changed: Callable[[], None],
+    note: Callable[[bytes], None] = lambda _: None,
 ) -> AsyncIterator[Link]:
     """Enter and leave this in one task."""
 
@@ -146,6 +148,9 @@ async def open_link(
     async def on_message(message: Any) -> None:
         if isinstance(message, types.ToolListChangedNotification):
             tools_changed()
+        elif isinstance(message, ValidationError):  # the SDK leaves its request unanswered
+            why = message.errors(include_input=False)[0]["msg"]
+            note(f"a message that cannot be read ({why})\n".encode(errors="replace"))
 
     client = Client(
         streams,
