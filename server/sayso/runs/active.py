@@ -5,13 +5,13 @@ import logging
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import TypeVar
 
 from sqlmodel import Session
 
 from sayso.domain.errors import SaysoError, StorageFailed
-from sayso.domain.settings import Settings
+from sayso.domain.settings import Headless, Settings
 from sayso.domain.statuses import RunStatus
 from sayso.domain.values import new_id, storable
 from sayso.runs.history import History
@@ -44,9 +44,15 @@ class ActiveRun:
     just_read: tuple[Conversation, Standing] | None = None
     """From the commit of a reply, for the gate to use once, on the reply's first call."""
 
+    @cached_property
+    def headless(self) -> Headless:
+        """A run that a person has started waits for them, and has no limits of its own."""
+        stored = self.row.headless or {"on_ask": "wait"}
+        return Headless(**{name: stored[name] for name in Headless.model_fields if name in stored})
+
     @property
     def has_nobody_to_ask(self) -> bool:
-        return (self.row.headless or {}).get("on_ask") == "deny"
+        return self.headless.on_ask == "deny"
 
     async def notify(self, notice: str) -> None:
         await self.change(lambda change, row: change.notify(row, notice))

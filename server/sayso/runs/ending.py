@@ -67,14 +67,14 @@ class Endings:
 
     def check_steps(self, run: ActiveRun, most: int) -> None:
         """Raise if the run may take no further step."""
-        if run.row.steps >= min(most, (run.row.headless or {}).get("max_turns") or most):
+        if run.row.steps >= min(most, run.headless.max_turns or most):
             problem = f"The run reached its limit of {counted(run.row.steps, 'step')}."
             help = "retry to carry on, or raise limits.steps in sayso.yaml"
             raise RunFailed(problem, help if run.row.steps >= most else None, code="step_limit")
 
     async def check_calls(self, run: ActiveRun, call: Call) -> None:
         """Raise if this call is one more than the run may make."""
-        if run.row.headless is None or (most := run.row.headless.get("max_tool_calls")) is None:
+        if (most := run.headless.max_tool_calls) is None:
             return
         earlier = select(func.count()).where(
             Call.run_id == run.row.id, Call.position < call.position

@@ -31,6 +31,14 @@ def _perl() -> str | None:
     return shutil.which("perl", path=os.defpath) or shutil.which("perl")
 
 
+def set_aside(descriptor: int, stack: ExitStack) -> int:
+    """Takes it over, under a new number. Low ones belong to the shell that starts the command."""
+    moved = fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, 20)
+    os.close(descriptor)
+    stack.callback(os.close, moved)
+    return moved
+
+
 @dataclass
 class Launch:
     """One command on its way into a sandbox. `stack` is unwound when the command has ended."""
@@ -47,11 +55,7 @@ class Launch:
     """For the model, once the command has ended."""
 
     def inherit(self, descriptor: int) -> int:
-        """Takes it over. Low numbers belong to the shell that starts the command."""
-        moved = fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, 20)
-        os.close(descriptor)
-        self.stack.callback(os.close, moved)
-        self.descriptors.append(moved)
+        self.descriptors.append(moved := set_aside(descriptor, self.stack))
         return moved
 
     def through_launcher(

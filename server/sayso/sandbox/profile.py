@@ -160,9 +160,10 @@ class Profile:
             ]
         return []
 
-    def summary(self) -> dict[str, str]:
-        """Each line is pinned by a card."""
+    def pins(self) -> dict[str, str]:
+        return {f"Sandbox, {name.lower()}": line for name, line in self.summary().items()}
 
+    def summary(self) -> dict[str, str]:
         def listed(*entries: str, otherwise: str = "nothing more") -> str:
             return ", ".join(dict.fromkeys(entries)) or otherwise
 

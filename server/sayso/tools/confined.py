@@ -1,13 +1,12 @@
 """Runs a program in its sandbox, or outside if it has none."""
 
 import contextlib
-import fcntl
-import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from sayso.sandbox.backend import set_aside
 from sayso.sandbox.sandboxes import NoSandbox, Sandbox
 from sayso.sandbox.unnamed import unnamed_file
 from sayso.tools.process import Sink, run_process
@@ -19,17 +18,6 @@ class Ended:
     """None if its time ran out."""
     notes: list[str]
     """What the sandbox refused it."""
-
-
-@contextlib.contextmanager
-def _readable(data: bytes) -> Iterator[int]:
-    """Not a pipe, which a program that never reads would fill."""
-    with open(unnamed_file(data), "rb") as file:
-        descriptor = fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, 20)
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)
 
 
 async def run_confined(
@@ -47,7 +35,8 @@ async def run_confined(
     notes, passed, code = list[str](), list[int](), None
     with contextlib.ExitStack() as stack, contextlib.suppress(TimeoutError):
         if given is not None:
-            passed.append(number := stack.enter_context(_readable(given)))
+            # Not a pipe, which a program that never reads would fill.
+            passed.append(number := set_aside(unnamed_file(given), stack))
             argv = ["bash", "-c", f'exec "$@" <&{number} {number}<&-', "bash", *argv]
         if isinstance(sandbox, NoSandbox):
             code = await start(argv, env=env, descriptors=passed)

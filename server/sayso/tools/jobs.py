@@ -116,11 +116,11 @@ class SpawnJob(BuiltIn[JobArguments]):
                 f"A conversation with {lane.model or 'this model'}, under this one's rules."
             )
             return Preview(facts, pins=pins)
-        summary = _sandbox_for(lane, context).profile.summary()
+        summary = (profile := _sandbox_for(lane, context).profile).summary()
         facts |= {"Runs": shlex.join(lane.command), "Network": summary["Network"]}
         facts["Sandbox"] = f"It can write {summary['Writes']}."
         warning = "What this agent does in the sandbox gets no card, and no command rule sees it."
-        pins |= {f"Sandbox, {key.lower()}": value for key, value in summary.items()}
+        pins |= profile.pins()
         return Preview(facts, pins=pins, warnings=[warning])
 
     async def run(self, arguments: JobArguments, context: Context) -> Result | Job:

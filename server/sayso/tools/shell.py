@@ -163,9 +163,7 @@ class Bash(BuiltIn[BashArguments]):
             backend, summary = sandbox.backend, sandbox.profile.summary()
             facts["Sandbox"] = f"{backend.name}. It can write {summary['Writes']}."
             facts["Network"] = summary["Network"]
-            pins |= {"Sandbox": backend.name} | {
-                f"Sandbox, {k.lower()}": v for k, v in summary.items()
-            }
+            pins |= {"Sandbox": backend.name} | sandbox.profile.pins()
             config = context.config.sandbox
             warnings = [] if backend.guards_project(config) else backend.gaps(config)[:1]
             warnings += sandbox.profile.hindrances
