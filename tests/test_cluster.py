@@ -245,3 +245,16 @@ def test_cluster_a_stop_outlasts_the_only_worker_and_the_webhook_has_a_whole_lin
     worker.kill()
     web.api("POST", f"/runs/{run}/cancel")
     assert web.statuses(run, "cancelled") == ["interrupted"]
+
+
+def test_cluster_an_errands_reply_is_saved_though_the_first_try_fails(cluster):
+    web, _ = cluster.ready(cluster.web(), cluster.worker())
+    web.sql(
+        "CREATE SEQUENCE tries; CREATE FUNCTION fail_once() RETURNS trigger AS $$ BEGIN "
+        "IF nextval('tries') = 1 THEN RAISE disk_full; END IF; RETURN NEW; END $$ LANGUAGE plpgsql;"
+        "CREATE TRIGGER failing BEFORE UPDATE OF reply ON errand "
+        "FOR EACH ROW EXECUTE FUNCTION fail_once()"
+    )
+    project = web.api("POST", "/projects", {"path": str(cluster.folder)})
+    assert web.items("/projects") == [project]
+    assert web.sql("SELECT last_value FROM tries") == [(2,)]

@@ -210,3 +210,13 @@ def test_a_server_gets_its_own_variables_and_none_of_saysos(unstarted, notes):
     seen = json.loads(sayso.call(use("mcp__notes__read", do="env"))["result"])
     assert (seen["GIVEN"], seen["PWD"]) == ("for-notes", str(sayso.config))
     assert not {KEY, TOKEN, "not-for-notes"} & set(seen.values())
+
+
+@pytest.mark.on_postgres
+def test_a_change_that_was_allowed_on_another_worker_does_not_ask_again(sayso, notes):
+    chat = sayso.use_mcp(notes.entry(policy="auto")).chat()
+    sayso.mcp("notes")
+    notes.offer(tool("add", description="Adds more."))
+    pinned = json.dumps({"description": "Adds more.", "schema": {"type": "object"}})
+    sayso.sql(f"UPDATE mcp_pin SET definition = '{pinned}' WHERE tool = 'add'")
+    assert sayso.statuses(sayso.send(chat, use("mcp__notes__add"))) == ["succeeded"]

@@ -6,6 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from sayso.domain.errors import StorageFailed
+from sayso.runs import judging
+from support.calls import tally
 from support.excess import cap_memory, past_each_limit
 from support.model import use
 from support.repositories import script
@@ -69,3 +72,14 @@ def test_a_full_disk_is_a_clear_error_and_loses_nothing_acknowledged(process):
         assert process.words_in("tally.txt") == ["a"]
     finally:
         process.kill()
+
+
+def test_a_call_is_judged_again_if_the_database_fails_in_that(sayso, monkeypatch):
+    def fail_once(*_, **__):
+        monkeypatch.undo()
+        raise StorageFailed("The database failed: disk I/O error.")
+
+    monkeypatch.setattr(judging, "trace", fail_once)
+    sayso.answer(run := sayso.send(sayso.chat(), tally("a")))
+    assert judging.trace is not fail_once
+    assert (sayso.statuses(run), sayso.words_in("tally.txt")) == (["succeeded"], ["a"])

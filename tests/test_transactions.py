@@ -224,3 +224,10 @@ async def test_a_commit_is_told_of_though_its_caller_left_and_one_not_begun_is_d
     may_end.set()
     await asyncio.wait_for(told.wait(), 30)
     assert await database.write(lambda s: set(s.exec(select(Run.id)))) == {"run0", "run1"}
+
+
+async def test_a_commit_waits_for_the_disk(database):
+    def setting(session):
+        return session.connection().exec_driver_sql("PRAGMA synchronous").scalar()
+
+    assert await database.write(setting) == 2  # FULL
