@@ -67,6 +67,10 @@ class _Table:
 _table_of = cache(_Table)
 
 
+def _is_unsaved(row: SQLModel) -> bool:
+    return (state := instance_state(row)).key is None or bool(state.committed_state)
+
+
 class DirectSession:
     def __init__(self, connection: Connection, driver: sqlite3.Connection) -> None:
         self.driver = driver
@@ -108,8 +112,9 @@ class DirectSession:
         if not self.is_direct:
             self._hand_over().flush()
             return
+        unsaved = [entry for entry in self._held.items() if _is_unsaved(entry[1])]
         # A row goes in after those that it refers to.
-        for (kind, key), row in sorted(self._held.items(), key=lambda e: _table_of(e[0][0]).rank):
+        for (kind, key), row in sorted(unsaved, key=lambda entry: _table_of(entry[0][0]).rank):
             if instance_state(row).key is None:
                 _table_of(kind).insert(self.driver, row)
                 self._inserted.append(row)
