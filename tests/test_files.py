@@ -211,11 +211,19 @@ def test_edits_from_two_processes_take_turns(sayso, monkeypatch):
     edit = use("edit_file", path="list.txt", old_string="two", new_string="2")
     run = sayso.send(chat := sayso.chat(), edit)
     assert refused.wait(30)
+    elsewhere = sayso.send(sayso.chat_with(), use("write_file", path="other/a", content="a"))
+    assert sayso.statuses(elsewhere) == ["succeeded"]
     file.write_text("1 two")
     real(other, fcntl.LOCK_UN)
     assert (sayso.statuses(run), file.read_text()) == (["succeeded"], "1 2")
 
     real(other, fcntl.LOCK_EX)  # a lock that is never given up holds nothing up for good
+    refused.clear()
+    run = sayso.send(chat, use("write_file", path="list.txt", content="never"))
+    assert refused.wait(30)
+    assert sayso.api("POST", f"/runs/{run}/cancel")["status"] == "cancelled"
+    assert file.read_text() == "1 2"
+
     monkeypatch.setattr(turns, "_PATIENCE_SECONDS", 0.1)
     sayso.settled(sayso.send(chat, use("write_file", path="list.txt", content="3")))
     os.close(other)

@@ -6,9 +6,10 @@ import pytest
 from playwright.sync_api import expect
 
 from support.model import Refusal, text, thought, use
-from support.pages import button, visit
+from support.pages import button
 from support.repositories import commit, with_remote
 from support.sandboxes import put
+from support.servers import TOKEN
 from support.waiting import missing
 
 AXE = Path(__file__).parents[1] / "support/npm/node_modules/axe-core/axe.min.js"
@@ -75,7 +76,8 @@ def test_no_page_has_a_serious_violation_or_is_too_wide(sayso, notes, page, widt
     for path in ("/sign-in", "/sign-in?code=a", "/sign-in?token=a"):
         page.goto(sayso.url + path)
         check(path)
-    visit(page, sayso)
+    page.goto(f"{sayso.url}/sign-in?token={TOKEN}")
+    assert page.url == f"{sayso.url}/"
     check("the first page")
 
     chat, source = fill(sayso, notes)

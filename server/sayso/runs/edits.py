@@ -35,7 +35,14 @@ class Edits:
         self._writing = writing
 
     async def revert(self, call_id: str, actor: Actor | str) -> Call:
-        return await to_the_end(self._revert(call_id, acting(actor)))
+        async with turn_at(Path((await self._edit_by(call_id)).path)):
+            return await to_the_end(self._revert(call_id, acting(actor)))
+
+    async def _edit_by(self, call_id: str) -> Edit:
+        edit = await self._ledger.database.read(lambda session: session.get(Edit, call_id))
+        if edit is None:
+            raise NotFound(f"There is no edit by the call {quoted(call_id)}.")
+        return edit
 
     async def _revert(self, call_id: str, who: Actor) -> Call:
         def check_right(session: Session) -> None:
@@ -59,9 +66,7 @@ class Edits:
             return call
 
         async with self._writing:
-            edit = await self._ledger.database.read(lambda session: session.get(Edit, call_id))
-            if edit is None:
-                raise NotFound(f"There is no edit by the call {quoted(call_id)}.")
+            edit = await self._edit_by(call_id)
             if edit.reverted_by:
                 raise Conflict("This edit is already reverted.", code="already_settled")
             scene = await self._rulebook.of_conversation(edit.conversation_id)
@@ -72,8 +77,7 @@ class Edits:
                 await self._ledger.database.read(check_right)
             patch = Patch(edit.path, edit.start, edit.old, edit.new, edit.after, edit.diff)
             try:
-                async with turn_at(Path(edit.path)):
-                    await asyncio.to_thread(_undo, patch)
+                await asyncio.to_thread(_undo, patch)
             except (OSError, ToolFailed) as error:
                 raise Conflict(
                     f"Nothing was reverted: {describe(error)}", code="files_changed"

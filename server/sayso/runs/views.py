@@ -193,11 +193,11 @@ def view_call(session: Session, id: str) -> CallView:
 
 
 def view_runs(session: Session, runs: list[Run]) -> list[RunView]:
-    """`runs` are of one conversation, and in order."""
+    """`runs` are of one conversation."""
     if not runs:
         return []
-    conversation = runs[0].conversation_id
-    span = {"conversation": conversation, "first": runs[0].position, "last": runs[-1].position}
+    conversation, positions = runs[0].conversation_id, [run.position for run in runs]
+    span = {"conversation": conversation, "first": min(positions), "last": max(positions)}
     replies, calls_of, notices = defaultdict(list), defaultdict(list), defaultdict(list)
 
     for message in _MESSAGES.all(session, **span):

@@ -44,8 +44,9 @@ def host_variables(environment: Environment, *writable: str) -> dict[str, str]:
         return is_project or is_exposed(os.path.dirname(path))
 
     def is_safe(entry: str) -> bool:
-        ways = (str(Path(entry)), os.path.realpath(entry))
-        return entry.startswith("/") and not any(map(is_exposed, ways))
+        if not entry.startswith("/"):
+            return False
+        return not (is_exposed(str(Path(entry))) or is_exposed(os.path.realpath(entry)))
 
     caches = str(environment.sandbox_dir / "caches")
     kept = filter(is_safe, environment.variables.get("PATH", "").split(":"))

@@ -170,13 +170,14 @@ class _Writer(BuiltIn[F]):
             return data, {"path": str(path), "result": change.result, **states}, patch
 
         async def write() -> Result:
-            async with self._writing, turn_at(path):
+            async with self._writing:
                 data, intent, patch = await asyncio.to_thread(prepare)
                 await context.intend(intent)
                 await asyncio.to_thread(write_atomically, path, data, context.call_id)
             return Result(intent["result"], edit=patch)
 
-        return await to_the_end(write())
+        async with turn_at(path):
+            return await to_the_end(write())
 
     async def reconcile(self, arguments: F, intent: JsonObject, context: Context) -> Result | None:
         path = Path(intent["path"])

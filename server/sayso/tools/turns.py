@@ -16,6 +16,7 @@ async def turn_at(file: Path) -> AsyncIterator[None]:
     """The lock is on the folder, since a write replaces the file.
 
     It goes ahead without one where there is none to be had, or any command could bar all edits.
+    Take it before any lock of the process, so that the wait holds up no other folder.
     """
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):  # TimeoutError is one
