@@ -35,7 +35,6 @@ from sayso.store.queries import open_calls, open_runs, require
 from sayso.store.tables import Prompt, Run
 
 _CLAIM_SECONDS = 1
-_AT_THE_START = (HookEvent.SESSION_START, HookEvent.USER_PROMPT_SUBMIT, HookEvent.SUBAGENT_START)
 _LAST_PROMPT = Query(
     select(Prompt)
     .where(Prompt.conversation_id == bindparam("id"))
@@ -141,7 +140,7 @@ class Starter:
     async def _start(self, queued: Run) -> None:
         scene = await self._rulebook.of_conversation(queued.conversation_id)
         heard = Outcome()
-        if any(map(scene.has_hooks, _AT_THE_START)):
+        if scene.hooks:
             heard = await self._while_queued(queued, self._hear_of_start(queued, scene))
         await scene.toolbox.settle()
         tools = [tool.definition() for tool in scene.offered()]

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
@@ -21,11 +22,7 @@ def scratch_of(environment: Environment, conversation_id: str) -> Path:
 
 
 def cache_of(environment: Environment, root: str) -> Path:
-    return environment.sandbox_dir / "caches" / _cache_name(root)
-
-
-def _cache_name(root: str) -> str:
-    return hashlib.sha256(os.fsencode(root)).hexdigest()[:16]
+    return environment.sandbox_dir / "caches" / hashlib.sha256(os.fsencode(root)).hexdigest()[:16]
 
 
 def within(path: str, *folders: str) -> bool:
@@ -40,7 +37,7 @@ def host_variables(environment: Environment, *writable: str) -> dict[str, str]:
     def is_exposed(path: str) -> bool:
         if not path.strip("/"):
             return False
-        is_project = path in writable or os.path.exists(f"{caches}/{_cache_name(path)}")
+        is_project = path in writable or cache_of(environment, path).exists()
         return is_project or is_exposed(os.path.dirname(path))
 
     def is_safe(entry: str) -> bool:
@@ -48,9 +45,13 @@ def host_variables(environment: Environment, *writable: str) -> dict[str, str]:
             return False
         return not (is_exposed(str(Path(entry))) or is_exposed(os.path.realpath(entry)))
 
-    caches = str(environment.sandbox_dir / "caches")
     kept = filter(is_safe, environment.variables.get("PATH", "").split(":"))
     return {**environment.variables, "PATH": ":".join([*kept, os.defpath])}
+
+
+def pins_of(summary: Mapping[str, str]) -> dict[str, str]:
+    """A card pins each line of a profile's summary."""
+    return {f"Sandbox, {name.lower()}": line for name, line in summary.items()}
 
 
 @dataclass(frozen=True)
@@ -160,9 +161,6 @@ class Profile:
                 "For commands to write there, run Sayso as that account."
             ]
         return []
-
-    def pins(self) -> dict[str, str]:
-        return {f"Sandbox, {name.lower()}": line for name, line in self.summary().items()}
 
     def summary(self) -> dict[str, str]:
         def listed(*entries: str, otherwise: str = "nothing more") -> str:

@@ -16,6 +16,7 @@ from sayso.domain.values import JsonObject, counted, fingerprint
 from sayso.domain.verdicts import Policy, Preview
 from sayso.policy.decide import Subject, built_in_default
 from sayso.policy.parts import Part, Touches
+from sayso.sandbox.profile import pins_of
 from sayso.sandbox.sandboxes import NoSandbox, Sandbox
 from sayso.store.queries import require
 from sayso.store.tables import Call, Conversation
@@ -116,11 +117,11 @@ class SpawnJob(BuiltIn[JobArguments]):
                 f"A conversation with {lane.model or 'this model'}, under this one's rules."
             )
             return Preview(facts, pins=pins)
-        summary = (profile := _sandbox_for(lane, context).profile).summary()
+        summary = _sandbox_for(lane, context).profile.summary()
         facts |= {"Runs": shlex.join(lane.command), "Network": summary["Network"]}
         facts["Sandbox"] = f"It can write {summary['Writes']}."
         warning = "What this agent does in the sandbox gets no card, and no command rule sees it."
-        pins |= profile.pins()
+        pins |= pins_of(summary)
         return Preview(facts, pins=pins, warnings=[warning])
 
     async def run(self, arguments: JobArguments, context: Context) -> Result | Job:

@@ -20,6 +20,7 @@ from sayso.domain.verdicts import Policy, Preview
 from sayso.policy.hosts import covers
 from sayso.policy.parts import Command, Part, Touches
 from sayso.policy.shell.line import analyse
+from sayso.sandbox.profile import pins_of
 from sayso.sandbox.sandboxes import NoSandbox, Sandbox
 from sayso.tools.base import BuiltIn, Context, Result, Sight, ToolFailed
 from sayso.tools.confined import Ended, run_confined
@@ -163,7 +164,7 @@ class Bash(BuiltIn[BashArguments]):
             backend, summary = sandbox.backend, sandbox.profile.summary()
             facts["Sandbox"] = f"{backend.name}. It can write {summary['Writes']}."
             facts["Network"] = summary["Network"]
-            pins |= {"Sandbox": backend.name} | sandbox.profile.pins()
+            pins |= {"Sandbox": backend.name} | pins_of(summary)
             config = context.config.sandbox
             warnings = [] if backend.guards_project(config) else backend.gaps(config)[:1]
             warnings += sandbox.profile.hindrances
