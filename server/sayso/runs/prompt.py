@@ -76,8 +76,15 @@ def project_section(
     return section
 
 
-def project_file_in(system: str) -> tuple[str, str]:
+def _users_section(instructions: str) -> str | None:
+    return f"The user's instructions:\n\n{instructions}" if instructions.strip() else None
+
+
+def project_file_in(system: str, instructions: str = "") -> tuple[str, str]:
     """The name and text of the project's own instructions, as a system prompt holds them."""
+    # The later sections are known by their whole text, since the file can imitate a heading.
+    for later in filter(None, (_users_section(instructions), _PLANNING)):
+        system = system.removesuffix(f"\n\n{later}")
     found = re.search(r"\n\nThe project's (\w+\.md) says:\n\n(.*)", system, re.S)
     return (found[1], found[2]) if found else ("", "")
 
@@ -87,7 +94,6 @@ def system_prompt(
 ) -> str:
     # Today's date would change the prompt daily, at the cost of the cache and the earlier thinking.
     began = f"This conversation began on {conversation.created_at:%Y-%m-%d}."
-    own = f"The user's instructions:\n\n{instructions}" if instructions.strip() else None
     return "\n\n".join(
         filter(
             None,
@@ -97,7 +103,7 @@ def system_prompt(
                 began,
                 project,
                 _PLANNING if mode is Mode.PLAN else None,
-                own,
+                _users_section(instructions),
             ),
         )
     )

@@ -126,8 +126,12 @@ def _of_blob(blob: Blob) -> Source:
     return Source(blob.id, f"the attachment {blob.name}", text or "")
 
 
-def _of_prompt(prompt: Prompt) -> Source:
-    name, text = project_file_in(prompt.system)
+def _of_prompt(session: Session, prompt: Prompt) -> Source:
+    used = select(Run).where(
+        Run.conversation_id == prompt.conversation_id, Run.prompt_id == prompt.id
+    )
+    run = session.exec(used.limit(1)).first()
+    name, text = project_file_in(prompt.system, run.settings.get("instructions", "") if run else "")
     return Source(prompt.id, f"the file {name}", text)
 
 
@@ -144,7 +148,7 @@ def _sources(session: Session, conversation_id: str, prompt: Prompt) -> Iterator
             yield _of_call(session, call)
     attached = select(Blob).where(Blob.conversation_id == conversation_id, col(Blob.name) > "")
     yield from map(_of_blob, session.exec(attached))
-    yield _of_prompt(prompt)
+    yield _of_prompt(session, prompt)
 
 
 def trace(session: Session, conversation_id: str, subject: Subject, prompt: Prompt) -> JsonObject:
@@ -170,4 +174,4 @@ def find_source(session: Session, conversation_id: str, id: str) -> Source:
         raise NotFound(f"This conversation has no source {quoted(id)}.")
     if isinstance(row, Call):
         return _of_call(session, row)
-    return _of_blob(row) if isinstance(row, Blob) else _of_prompt(row)
+    return _of_blob(row) if isinstance(row, Blob) else _of_prompt(session, row)
