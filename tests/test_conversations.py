@@ -3,6 +3,7 @@
 import base64
 import io
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from markdown_it import MarkdownIt
@@ -27,6 +28,18 @@ def send_with(sayso, chat, **files):
     ids = [upload(sayso, chat, name, content).json()["id"] for name, content in files.items()]
     body = {"text": "Look.", "attachments": ids}
     return sayso.settled(sayso.api("POST", f"/conversations/{chat}/messages", body)["id"])
+
+
+def test_a_first_message_that_is_sent_again_at_once_starts_one_conversation(sayso):
+    def start(key):
+        sent = sayso.request("POST", "/conversations", data={"text": "Hello.", "key": key})
+        return sent.headers["hx-redirect"]
+
+    with ThreadPoolExecutor(6) as pool:
+        (page,) = set(pool.map(start, ["same"] * 6))
+    assert len(sayso.api("GET", "/conversations")["items"]) == 1
+    assert len(sayso.api("GET", f"{page}/runs")["items"]) == 1
+    assert len({page, start("another"), start(""), start("")}) == 4
 
 
 def test_a_pdf_that_is_too_long_to_be_seen_hides_no_later_picture(sayso, model):

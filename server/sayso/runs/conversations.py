@@ -1,7 +1,7 @@
 """Creates, changes, lists and deletes conversations."""
 
 import asyncio
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from itertools import chain
 from typing import TypedDict
 
@@ -20,14 +20,14 @@ from sayso.runs.ledger import Change, Ledger
 from sayso.runs.revising import audit_settings, revise
 from sayso.runs.rights import project_of
 from sayso.runs.rulebook import Rulebook
-from sayso.runs.runs import Runs
+from sayso.runs.runs import Runs, conversation_sent
 from sayso.runs.views import Stretch, Transcript, view_transcript
 from sayso.sandbox.profile import scratch_of, within
 from sayso.sandbox.sandboxes import discard
 from sayso.store.prepared import Query
 from sayso.store.queries import Page, Window, family_of, last_run, open_runs, page_of, require
 from sayso.store.search import Hit, search
-from sayso.store.tables import Approval, Conversation, Message, Project
+from sayso.store.tables import Approval, Blob, Conversation, Message, Project
 from sayso.store.visibility import approving_in, own
 
 
@@ -59,21 +59,34 @@ class Conversations:
         self, project_id: str | None, edits: Edits, actor: Actor | str
     ) -> Conversation:
         values, who = self._checked(edits), acting(actor)
-        conversation = Conversation(
-            id=new_id("conv"), owner_id=who.user_id, project_id=project_id, **values
-        )
+        return await self._database.write(lambda s: self._add(s, project_id, values, who))
 
-        def add(session: Session) -> None:
-            if project_id is not None:
-                require_visible(session, Project, project_id, who)
-            project, settings = project_of(session, conversation), edits.get("settings", Settings())
-            self._rulebook.check_change(session, project, Settings(), settings, who)
-            session.add(conversation)
-            if conversation.settings:
-                audit_settings(session, conversation, {"settings": {}}, who.name)
+    async def start(
+        self,
+        project_id: str | None,
+        edits: Edits,
+        who: Actor,
+        text: str,
+        key: str | None = None,
+        attachments: Sequence[Blob] = (),
+    ) -> tuple[str, bool]:
+        """Save a conversation and its first message, or neither.
 
-        await self._database.write(add)
-        return conversation
+        Returns its id and whether it is new: a key that was sent before gives that conversation.
+        """
+        values = self._checked(edits)
+
+        def add(session: Session) -> tuple[str, bool]:
+            if key and (earlier := conversation_sent(session, key, who)):
+                return earlier, False
+            conversation = self._add(session, project_id, values, who)
+            session.flush()
+            self._ledger.within(
+                session, conversation, lambda c: self._runs.receive(c, text, key, attachments)
+            )
+            return conversation.id, True
+
+        return await self._database.write(add)
 
     async def patch(
         self, id: str, edits: Edits, actor: Actor | str, versions: Collection[str] | None = None
@@ -191,6 +204,22 @@ class Conversations:
             return page_of(session, query, window, lambda message: message.position)
 
         return await self._database.read(read)
+
+    def _add(
+        self, session: Session, project_id: str | None, values: JsonObject, who: Actor
+    ) -> Conversation:
+        if project_id is not None:
+            require_visible(session, Project, project_id, who)
+        conversation = Conversation(
+            id=new_id("conv"), owner_id=who.user_id, project_id=project_id, **values
+        )
+        project = project_of(session, conversation)
+        settings = Settings.model_validate(conversation.settings)
+        self._rulebook.check_change(session, project, Settings(), settings, who)
+        session.add(conversation)
+        if conversation.settings:
+            audit_settings(session, conversation, {"settings": {}}, who.name)
+        return conversation
 
     def _checked(self, edits: Edits) -> JsonObject:
         if "settings" not in edits:

@@ -51,22 +51,33 @@ class Runs:
         attachments: Sequence[Blob | str] = (),
         headless: Headless | None = None,
     ) -> RunView:
-        def queue(change: Change) -> RunView:
-            if key and (earlier := _sent_with(change.session, conversation_id, key)):
-                if earlier.input != text:
-                    problem = "This Idempotency-Key was used for another message."
-                    raise Conflict(problem, "use a new key for each message", code="key_reused")
-                return view_runs(change.session, [earlier])[0]
+        return await self._ledger.change(
+            conversation_id, lambda change: self.receive(change, text, key, attachments, headless)
+        )
 
-            if change.conversation.title is None:
-                change.retitle(first_title(text))
-            files = attach(change.session, conversation_id, attachments) or None
-            limited = headless.model_dump() if headless else None
-            return self._queue(
-                change, input=text, idempotency_key=key, attachments=files, headless=limited
-            )
+    def receive(
+        self,
+        change: Change,
+        text: str,
+        key: str | None = None,
+        attachments: Sequence[Blob | str] = (),
+        headless: Headless | None = None,
+    ) -> RunView:
+        """`send`, as a part of the caller's transaction."""
+        session, conversation = change.session, change.conversation
+        if key and (earlier := _sent_with(session, conversation.id, key)):
+            if earlier.input != text:
+                problem = "This Idempotency-Key was used for another message."
+                raise Conflict(problem, "use a new key for each message", code="key_reused")
+            return view_runs(session, [earlier])[0]
 
-        return await self._ledger.change(conversation_id, queue)
+        if conversation.title is None:
+            change.retitle(first_title(text))
+        files = attach(session, conversation.id, attachments) or None
+        limited = headless.model_dump() if headless else None
+        return self._queue(
+            change, input=text, idempotency_key=key, attachments=files, headless=limited
+        )
 
     async def compact(self, conversation_id: str) -> RunView:
         """Queue a run that only summarises."""
@@ -129,10 +140,7 @@ class Runs:
                 await self.cancel(earlier.id, actor)
 
     async def conversation_with(self, key: str, who: Actor = FIRST_ADMIN) -> str | None:
-        """The conversation that was sent a message with this idempotency key."""
-        query = select(Run.conversation_id).join(Conversation)
-        query = query.where(own(who), Run.idempotency_key == key)
-        return await self._database.read(lambda session: session.exec(query).first())
+        return await self._database.read(lambda session: conversation_sent(session, key, who))
 
     async def get(self, id: str, wait: float = 0) -> RunView:
         """The run, after up to `wait` seconds for it to reach a card or its end."""
@@ -192,6 +200,12 @@ class Runs:
                 async for _ in commits:
                     if until((await self._row(id)).status):
                         return
+
+
+def conversation_sent(session: Session, key: str, who: Actor) -> str | None:
+    """The conversation that was sent a message with this idempotency key."""
+    query = select(Run.conversation_id).join(Conversation)
+    return session.exec(query.where(own(who), Run.idempotency_key == key)).first()
 
 
 def _sent_with(session: Session, conversation_id: str, key: str) -> Run | None:

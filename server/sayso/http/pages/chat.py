@@ -73,18 +73,14 @@ async def start(request: Visit) -> Response[str]:
         await _message_in(request),
     )
     new = checked(NewConversation, project_id=form.get("project"), model=form.get("model"))
-    key = f"first:{form['key']}"[: limits.NAME_CHARS] if "key" in form else None
-    if key and (started := await runtime.runs.conversation_with(key, request.user)):
-        return go_to(f"/conversations/{started}")
-
-    conversation = await runtime.conversations.create(new.project_id, new.edits(), request.user)
-    await runtime.runs.send(conversation.id, text, key, files)
-    if (
-        runtime.config.current.model.titles
-        and (model := new.model or runtime.models.default) != demo.NAME
-    ):
-        runtime.titles.improve(conversation.id, runtime.models.fast_beside(model), text)
-    return go_to(f"/conversations/{conversation.id}")
+    key = f"first:{form['key']}"[: limits.NAME_CHARS] if form.get("key") else None
+    id, is_new = await runtime.conversations.start(
+        new.project_id, new.edits(), request.user, text, key, files
+    )
+    model = new.model or runtime.models.default
+    if is_new and runtime.config.current.model.titles and model != demo.NAME:
+        runtime.titles.improve(id, runtime.models.fast_beside(model), text)
+    return go_to(f"/conversations/{id}")
 
 
 @action("/first-card", needs=Needs(all_of=frozenset((Right.CHAT, Right.SETTINGS))))
