@@ -85,7 +85,7 @@ class ActiveRun:
 
         while True:
             try:
-                self.row = await database.write(transact, alone=False)
+                self.row = await database.write_briefly(transact)
                 result, change = results[-1]
                 self.history.follow(change)
                 return result

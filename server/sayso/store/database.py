@@ -1,11 +1,11 @@
-"""Transactions. Each runs whole in a worker thread, which is quicker than an async driver."""
+"""Transactions. Each runs whole in one thread, which is quicker than an async driver."""
 
 import asyncio
 import sqlite3
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import TypeVar, cast
@@ -18,6 +18,7 @@ from sayso.domain.errors import SaysoError, StorageFailed
 from sayso.store.appending import write_appended
 from sayso.store.direct import DirectSession
 from sayso.store.driver import to_json as to_json  # programs import it from here too
+from sayso.store.pace import Pace
 
 T = TypeVar("T")
 
@@ -79,6 +80,7 @@ class Database:
         self._reader, self._writer = reader, writer
         self._connections: dict[int, Connection] = {}
         """On SQLite, each thread keeps one."""
+        self._pace = Pace()
         self._write_threads = ThreadPoolExecutor(writers, "database-write")
         self._read_threads = ThreadPoolExecutor(READERS, "database-read")
 
@@ -93,6 +95,21 @@ class Database:
         """
         return await self._submit(work, writes=True)
 
+    async def write_briefly(self, work: Callable[[Session], T]) -> T:
+        """Like a write that is not `alone`, for `work` that never waits.
+
+        Going to a thread and back costs as much as a small commit. So if SQLite has just been
+        quick, and is free, this commits on the event loop.
+        """
+        session = self._open_if_free() if self._pace.is_quick and not self.is_shared else None
+        if session is None:
+            return await self.write(work, alone=False)
+        result, callbacks = self._transact(work, writes=True, opened=session)
+        for callback in callbacks:
+            asyncio.get_running_loop().call_soon(callback)
+        await asyncio.sleep(0)  # or a run that never waits would hold the loop
+        return result
+
     def close(self) -> None:
         self._read_threads.shutdown()
         self._write_threads.shutdown()
@@ -106,12 +123,14 @@ class Database:
         done: asyncio.Future[T] = loop.create_future()
 
         def succeed(result: T, callbacks: Sequence[Callable[[], None]]) -> None:
+            self._pace.queued.discard(done)
             for callback in callbacks:
                 loop.call_soon(callback)
             if not done.cancelled():
                 done.set_result(result)
 
         def fail(error: BaseException) -> None:
+            self._pace.queued.discard(done)
             if not done.cancelled():
                 done.set_exception(error)
 
@@ -126,19 +145,22 @@ class Database:
                     loop.call_soon_threadsafe(succeed, *outcome)
 
         queued = (self._write_threads if writes else self._read_threads).submit(run)
+        if writes:
+            self._pace.queued.add(done)
         try:
             return await done
         except asyncio.CancelledError:
-            queued.cancel()
+            if queued.cancel():
+                self._pace.queued.discard(done)
             raise
 
     def _transact(
-        self, work: Callable[[Session], T], writes: bool
+        self, work: Callable[[Session], T], writes: bool, opened: Session | None = None
     ) -> tuple[T, Sequence[Callable[[], None]]]:
-        committing = False
+        committing, timing = False, self._pace.timing() if writes else nullcontext()
         try:
             try:
-                with closing(self._open(writes)) as session:
+                with timing, closing(opened or self._open(writes)) as session:
                     result = work(session)
                     session.flush()
                     write_appended(session)
@@ -152,10 +174,19 @@ class Database:
             raise
         return result, session.info.get("after_commit", ())
 
-    def _open(self, writes: bool) -> Session:
+    def _open_if_free(self) -> Session | None:
+        """Whatever is wrong, the thread can wait for it, or report it."""
+        try:
+            return self._open(writes=True, waits=False)
+        except (sqlite3.Error, DBAPIError):
+            return None
+
+    def _open(self, writes: bool, waits: bool = True) -> Session:
         if (connection := self._connections.get(thread := threading.get_ident())) is None:
             connection = self._connections[thread] = self._writer.connect()
             event.listen(connection, "begin", partial(_begin, writes=writes))
+            if not waits:
+                _driver_of(connection).execute("PRAGMA busy_timeout=0")
         (driver := _driver_of(connection)).execute(_opening(writes))
         return cast(Session, DirectSession(connection, driver))
 

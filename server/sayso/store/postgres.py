@@ -101,7 +101,7 @@ class SharedDatabase(Database):
 
         return await super().write(guarded)
 
-    def _open(self, writes: bool) -> Session:
+    def _open(self, writes: bool, waits: bool = True) -> Session:
         return Session(self._writer if writes else self._reader, expire_on_commit=False)
 
     async def _submit(self, work: Callable[[Session], T], *, writes: bool) -> T:
