@@ -16,9 +16,7 @@ endif
 run: .venv/.run
 	@exec $(BIN)/sayso serve --config-dir config $(ARGS)
 
-# The tests fork and start many processes. Huge pages and cached bytecode make that cheaper.
-test: export GLIBC_TUNABLES := glibc.malloc.hugetlb=1
-test: export PYTHONMALLOC := malloc
+# Cached bytecode spares each worker the compiling of every test.
 test: export PYTHONDONTWRITEBYTECODE :=
 test: .venv/.dev
 	$(BIN)/pytest -n 5 --dist loadgroup $(ARGS)
