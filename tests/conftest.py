@@ -10,6 +10,7 @@ from support.model import ScriptedModel
 from support.once import compile_statements_once, try_bubblewrap_once
 from support.postgres import OwnPostgres, Postgres
 from support.servers import NO_AUTHORITIES, InProcess, InThread
+from support.workers import fork_workers
 
 GROUPS = {
     "browser": "browser",
@@ -19,19 +20,17 @@ GROUPS = {
 
 compile_statements_once()
 try_bubblewrap_once()
+fork_workers()
 
 
-@pytest.fixture(scope="session", autouse=True)
-def _nothing_of_the_callers():
+def pytest_configure():
     """Libraries read these from the process, and tests must reach only their own servers."""
-    with pytest.MonkeyPatch.context() as patch:
-        for name in list(os.environ):
-            if name.startswith(("ANTHROPIC_", "SAYSO_", "SSL_CERT_")) or name.lower().endswith(
-                "_proxy"
-            ):
-                patch.delenv(name)
-        patch.setenv("SSL_CERT_DIR", NO_AUTHORITIES)
-        yield
+    for name in list(os.environ):
+        if name.startswith(("ANTHROPIC_", "SAYSO_", "SSL_CERT_")) or name.lower().endswith(
+            "_proxy"
+        ):
+            del os.environ[name]
+    os.environ["SSL_CERT_DIR"] = NO_AUTHORITIES
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -15,9 +15,7 @@ _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(["support.prepared"])
 
 
-def _become_sayso(words, env, cwd, streams, first):
-    from sayso.cli import main
-
+def _settle_in(target, arguments, env, cwd, streams):
     os.environ.clear()
     os.environ.update(env)
     os.chdir(cwd)
@@ -25,9 +23,15 @@ def _become_sayso(words, env, cwd, streams, first):
         os.dup2(stream.fileno(), number)
         stream.close()
     sys.stdin = os.fdopen(0, closefd=False)
+    target(*arguments)
+
+
+def _become_sayso(words, first=None):
+    from sayso.cli import main
+
     if first:
         first()
-    main(words, prog_name="sayso")
+    main([*map(str, words)], prog_name="sayso")
 
 
 def die_at_a_files_rename(after):
@@ -42,8 +46,8 @@ def die_at_a_files_rename(after):
     os.replace = replace
 
 
-def fork(target, *arguments):
-    process = _CONTEXT.Process(target=target, args=arguments, daemon=True)
+def fork(target, *arguments, daemon=True):
+    process = _CONTEXT.Process(target=target, args=arguments, daemon=daemon)
     # The first start makes the parent of them all, which does not inherit sys.path.
     with patch.dict(os.environ, PYTHONPATH=os.pathsep.join(sys.path)):
         process.start()
@@ -55,12 +59,12 @@ def run_script(*words):
     runpy.run_path(sys.argv[0])
 
 
-class _Fork:
+class Fork:
     """As much of Popen as the tests use."""
 
-    def __init__(self, words, env, cwd, descriptors, first=None):
+    def __init__(self, target, arguments, env, cwd, descriptors, daemon=True):
         streams = [Connection(each) for each in descriptors]  # these can be sent to a process
-        self._process = fork(_become_sayso, [*map(str, words)], env, cwd, streams, first)
+        self._process = fork(_settle_in, target, arguments, env, cwd, streams, daemon=daemon)
         for stream in streams:
             stream.close()
         self.pid = self._process.pid
@@ -83,20 +87,21 @@ class _Fork:
         return self.poll()
 
 
-class Forked(_Fork):
+class Forked(Fork):
     """All that it prints goes to one file."""
 
     def __init__(self, words, env, cwd, output, input=os.devnull, first=None):
         output.write_text("")
         writing = [os.open(output, os.O_WRONLY | os.O_APPEND) for _ in range(2)]
-        super().__init__(words, env, cwd, [os.open(input, os.O_RDONLY), *writing], first)
+        reading = os.open(input, os.O_RDONLY)
+        super().__init__(_become_sayso, [words, first], env, cwd, [reading, *writing])
 
 
-class Piped(_Fork):
+class Piped(Fork):
     def __init__(self, words, env, cwd):
         (its_input, given), (output, its_output), (errors, its_errors) = (os.pipe() for _ in "012")
         self.stdin, self.stdout, self.stderr = map(os.fdopen, (given, output, errors), "wrr")
-        super().__init__(words, env, cwd, [its_input, its_output, its_errors])
+        super().__init__(_become_sayso, [words], env, cwd, [its_input, its_output, its_errors])
 
     def communicate(self, given="", timeout=None):
         with ThreadPoolExecutor(2) as threads:

@@ -1,6 +1,6 @@
 """Does once in a process what each of its hundreds of servers would otherwise do again."""
 
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 
 from sqlalchemy import create_engine
 
@@ -18,6 +18,7 @@ class _ByKindOfDatabase(dict):
         super().__setitem__((key[0].name, *key[1:]), compiled)
 
 
+@cache
 def compile_statements_once():
     sharing = partial(create_engine, execution_options={"compiled_cache": _ByKindOfDatabase()})
     database.create_engine = postgres.create_engine = sharing

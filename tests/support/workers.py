@@ -1,0 +1,29 @@
+"""Forks pytest's workers from the process that each `sayso` is forked from.
+
+Otherwise every worker loads all the libraries twice: for itself, and for a parent of its own forks.
+"""
+
+import os
+from multiprocessing import forkserver
+
+from execnet import gateway_io
+
+from support.forking import Fork
+
+
+def _serve(line):
+    # Left alone, multiprocessing would start another such parent.
+    forkserver._forkserver.ensure_running = lambda: None
+    exec(line, {})
+
+
+class _Worker(gateway_io.Popen2IOMaster):
+    def __init__(self, command, execmodel):
+        (its_input, given), (output, its_output) = os.pipe(), os.pipe()
+        streams = [its_input, its_output, os.dup(2)]
+        self.popen = Fork(_serve, command[-1:], {**os.environ}, os.getcwd(), streams, daemon=False)
+        gateway_io.Popen2IO.__init__(self, *map(os.fdopen, (given, output), "wr"), execmodel)
+
+
+def fork_workers():
+    gateway_io.Popen2IOMaster = _Worker
