@@ -180,7 +180,7 @@ def test_a_servers_fixed_mode_is_not_passed_over_in_silence(begin, unstarted, mo
 def test_a_prompt_in_the_terminal_can_end_in_other_ways(begin, sayso, model, tmp_path, how, code):
     sayso.configure({"hooks": {"SessionEnd": on((log := Log(tmp_path)).command)}})
     model.will(tally("a"))
-    command = begin("-p", "Go.", "--on-ask", "prompt", forked=False)
+    command = begin("-p", "Go.", "--on-ask", "prompt", forked=how == "kill")
     card = waiting_card(sayso)
     assert any("Why Sayso asks" in line for line in command.stderr)
     if how == "answer":

@@ -10,10 +10,11 @@ import pytest
 
 
 def eventually(probe, seconds=40):
-    deadline = time.monotonic() + seconds
+    began = time.monotonic()
     while not (value := probe()):
-        assert time.monotonic() < deadline, f"still false after {seconds} s"
-        time.sleep(0.02)
+        waited = time.monotonic() - began
+        assert waited < seconds, f"still false after {seconds} s"
+        time.sleep(min(0.02 + waited / 10, 0.2))  # a probe takes from what it is waiting for
     return value
 
 
