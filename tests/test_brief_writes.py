@@ -11,9 +11,11 @@ import pytest
 from sqlmodel import select
 
 from sayso.domain.errors import StorageFailed
+from sayso.runs.ledger import Change
 from sayso.store.database import after_commit
 from sayso.store.opening import open_database
 from sayso.store.tables import Conversation
+from support.model import use
 
 
 @pytest.fixture
@@ -60,6 +62,7 @@ async def test_after_a_quick_write_it_commits_on_the_loop_and_lets_others_go_on(
 async def test_it_goes_aside_after_a_pause_or_a_slow_write_until_one_is_quick(database, clock):
     def slow(session):
         clock.now += 0.006
+        adding("slow")(session)
 
     clock.now += 0.03
     assert await database.write_briefly(adding("after a pause")) == "aside"
@@ -67,6 +70,16 @@ async def test_it_goes_aside_after_a_pause_or_a_slow_write_until_one_is_quick(da
     await database.write_briefly(slow)
     assert await database.write_briefly(adding("after a slow one")) == "aside"
     assert await database.write_briefly(adding("b")) == "on the loop"
+
+
+async def test_a_write_that_stored_nothing_says_nothing_of_the_disk(database):
+    await database.write(lambda session: None)
+    assert await database.write_briefly(adding("second")) == "aside"
+
+
+async def test_of_several_at_once_only_one_commits_on_the_loop(database):
+    places = await asyncio.gather(*(database.write_briefly(adding(id)) for id in "abc"))
+    assert places == ["on the loop", "aside", "aside"]
 
 
 async def test_it_does_not_overtake_a_write_that_is_queued(database):
@@ -129,3 +142,25 @@ async def test_a_commit_that_fails_on_the_loop_says_so_and_keeps_nothing(databas
 
     await database.write_briefly(work)
     assert heard == ["on the loop", "aside", "committed"]
+
+
+@pytest.mark.both_databases
+def test_a_run_stores_only_small_results_on_the_loop_and_only_on_sqlite(
+    clock, sayso, database_url, monkeypatch
+):
+    threads, end_call = [], Change.end_call
+
+    def watched(*arguments):
+        threads.append(threading.current_thread().name)
+        end_call(*arguments)
+
+    monkeypatch.setattr(Change, "end_call", watched)
+    calls = (
+        *[use("bash", command="seq 3") for _ in range(3)],
+        use("bash", command="seq 20000"),
+        use("write_file", path="a.txt", content="a"),
+    )
+    sayso.settled(sayso.send(sayso.chat(bash="auto"), *calls))
+    *small, long, edit = [not name.startswith("database-write") for name in threads]
+    # Any one of the small ones may have met another write.
+    assert (any(small), long, edit) == (database_url is None, False, False)

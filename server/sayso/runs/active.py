@@ -61,12 +61,16 @@ class ActiveRun:
     def settings(self) -> Settings:
         return Settings.model_validate(self.row.settings)
 
-    async def change(self, work: Callable[[Change, Run], T], call: Call | None = None) -> T:
+    async def change(
+        self, work: Callable[[Change, Run], T], call: Call | None = None, *, is_brief: bool = False
+    ) -> T:
         """Commit `work`, and take on the state that it leaves the run in.
 
-        Naming the call that `work` will ask for saves a query.
+        Naming the call that `work` will ask for saves a query. Brief work stores little and never
+        waits, so it may be done on the event loop.
         """
         database, results = self.ledger.database, []
+        write = database.write_briefly if is_brief else partial(database.write, alone=False)
         stamp = new_id("stamp") if database.is_shared else None
 
         def apply(row: Run, change: Change) -> None:
@@ -85,7 +89,7 @@ class ActiveRun:
 
         while True:
             try:
-                self.row = await database.write_briefly(transact)
+                self.row = await write(transact)
                 result, change = results[-1]
                 self.history.follow(change)
                 return result

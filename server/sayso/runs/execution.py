@@ -71,7 +71,8 @@ class Executor:
                 outcome = Result(describe(error), is_error=True)
             finally:
                 saving.cancel()
-            await run.change(partial(self._record, context, outcome), call)
+            record = partial(self._record, context, outcome)
+            await run.change(record, call, is_brief=_is_small(outcome))
 
         if isinstance(outcome, Result):
             with contextlib.suppress(ToolFailed):  # it has ended, so there is nothing to block
@@ -136,6 +137,13 @@ class Executor:
             change.set_call(call, CallStatus.WAITING)
             add_question(change, call, outcome)
             context.asks = True
+
+
+def _is_small(outcome: Result | Ask | Job) -> bool:
+    """An edit keeps what it replaced, which may be a whole large file."""
+    if not isinstance(outcome, Result) or outcome.images or outcome.edit:
+        return False
+    return len(outcome.text) <= limits.RESULT_CHARS
 
 
 def _record_result(

@@ -50,7 +50,8 @@ class Gate:
         elif call.status is CallStatus.RUNNING and not context.scene.toolbox.may_repeat(call.tool):
             await recover(context)
         elif judged := await self._judged(context):
-            if await run.change(partial(_admit, call, judged), call):
+            admit = partial(_admit, call, judged)
+            if await run.change(admit, call, is_brief=judged.preview is None):
                 context.shown = judged.preview
                 await self._executor.execute(judged.matter, context)
             elif judged.verdict.policy is Policy.DENY:

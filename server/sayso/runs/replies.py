@@ -100,7 +100,7 @@ class Replies:
                     run.just_read = with_standing(change.session, row.conversation_id)
                 return calls
 
-            run.open_calls += await run.change(record)
+            run.open_calls += await run.change(record, is_brief=True)
 
 
 def _record_stopped(id: str, text: str, change: Change, run: Run) -> None:

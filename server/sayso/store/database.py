@@ -5,7 +5,7 @@ import sqlite3
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, nullcontext, suppress
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import TypeVar, cast
@@ -96,18 +96,22 @@ class Database:
         return await self._submit(work, writes=True)
 
     async def write_briefly(self, work: Callable[[Session], T]) -> T:
-        """Like a write that is not `alone`, for `work` that never waits.
+        """Like a write that is not `alone`, for `work` that stores little and never waits.
 
         Going to a thread and back costs as much as a small commit. So if SQLite has just been
         quick, and is free, this commits on the event loop.
         """
-        session = self._open_if_free() if self._pace.is_quick and not self.is_shared else None
+        session = self._open_if_free() if self._pace.is_quick else None
         if session is None:
             return await self.write(work, alone=False)
         result, callbacks = self._transact(work, writes=True, opened=session)
         for callback in callbacks:
             asyncio.get_running_loop().call_soon(callback)
-        await asyncio.sleep(0)  # or a run that never waits would hold the loop
+        self._pace.unanswered.add(session)  # so that other runs do not add to this turn of the loop
+        try:
+            await asyncio.sleep(0)
+        finally:
+            self._pace.unanswered.discard(session)
         return result
 
     def close(self) -> None:
@@ -123,14 +127,14 @@ class Database:
         done: asyncio.Future[T] = loop.create_future()
 
         def succeed(result: T, callbacks: Sequence[Callable[[], None]]) -> None:
-            self._pace.queued.discard(done)
+            self._pace.unanswered.discard(done)
             for callback in callbacks:
                 loop.call_soon(callback)
             if not done.cancelled():
                 done.set_result(result)
 
         def fail(error: BaseException) -> None:
-            self._pace.queued.discard(done)
+            self._pace.unanswered.discard(done)
             if not done.cancelled():
                 done.set_exception(error)
 
@@ -146,21 +150,21 @@ class Database:
 
         queued = (self._write_threads if writes else self._read_threads).submit(run)
         if writes:
-            self._pace.queued.add(done)
+            self._pace.unanswered.add(done)
         try:
             return await done
         except asyncio.CancelledError:
             if queued.cancel():
-                self._pace.queued.discard(done)
+                self._pace.unanswered.discard(done)
             raise
 
     def _transact(
         self, work: Callable[[Session], T], writes: bool, opened: Session | None = None
     ) -> tuple[T, Sequence[Callable[[], None]]]:
-        committing, timing = False, self._pace.timing() if writes else nullcontext()
+        committing, began = False, self._pace.begin() if writes else 0
         try:
             try:
-                with timing, closing(opened or self._open(writes)) as session:
+                with closing(opened or self._open(writes)) as session:
                     result = work(session)
                     session.flush()
                     write_appended(session)
@@ -172,21 +176,27 @@ class Database:
             if explained := self._explain(error, committing and writes):
                 raise explained from error
             raise
+        if writes and isinstance(session, DirectSession) and session.has_changed_rows:
+            self._pace.reached_disk(began)
         return result, session.info.get("after_commit", ())
 
     def _open_if_free(self) -> Session | None:
         """Whatever is wrong, the thread can wait for it, or report it."""
         try:
-            return self._open(writes=True, waits=False)
+            if threading.get_ident() not in self._connections:
+                _driver_of(self._connection(writes=True)).execute("PRAGMA busy_timeout=0")
+            return self._open(writes=True)
         except (sqlite3.Error, DBAPIError):
             return None
 
-    def _open(self, writes: bool, waits: bool = True) -> Session:
+    def _connection(self, writes: bool) -> Connection:
         if (connection := self._connections.get(thread := threading.get_ident())) is None:
             connection = self._connections[thread] = self._writer.connect()
             event.listen(connection, "begin", partial(_begin, writes=writes))
-            if not waits:
-                _driver_of(connection).execute("PRAGMA busy_timeout=0")
+        return connection
+
+    def _open(self, writes: bool) -> Session:
+        connection = self._connection(writes)
         (driver := _driver_of(connection)).execute(_opening(writes))
         return cast(Session, DirectSession(connection, driver))
 

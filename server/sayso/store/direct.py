@@ -79,6 +79,11 @@ class DirectSession:
         self._held: dict[tuple[type[SQLModel], Key], SQLModel] = {}
         self._inserted: list[SQLModel] = []
         self._real: Session | None = None
+        self._changes_before = driver.total_changes
+
+    @property
+    def has_changed_rows(self) -> bool:
+        return self.driver.total_changes != self._changes_before
 
     @property
     def is_direct(self) -> bool:

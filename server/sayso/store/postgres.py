@@ -101,7 +101,10 @@ class SharedDatabase(Database):
 
         return await super().write(guarded)
 
-    def _open(self, writes: bool, waits: bool = True) -> Session:
+    async def write_briefly(self, work: Callable[[Session], T]) -> T:
+        return await self.write(work, alone=False)  # nothing over a network is brief
+
+    def _open(self, writes: bool) -> Session:
         return Session(self._writer if writes else self._reader, expire_on_commit=False)
 
     async def _submit(self, work: Callable[[Session], T], *, writes: bool) -> T:
