@@ -6,8 +6,10 @@ import runpy
 import signal
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from multiprocessing import forkserver
 from multiprocessing.connection import Connection
 from unittest.mock import patch
 
@@ -23,6 +25,7 @@ def _settle_in(target, arguments, env, cwd, streams):
         os.dup2(stream.fileno(), number)
         stream.close()
     sys.stdin = os.fdopen(0, closefd=False)
+    sys.stdout.reconfigure(line_buffering=False)  # the parent's may be a terminal
     target(*arguments)
 
 
@@ -46,11 +49,26 @@ def die_at_a_files_rename(after):
     os.replace = replace
 
 
+def _live(target, arguments, key):
+    def end_with_caller():
+        """An orphan would keep the parent of them all alive, and that holds pytest's output."""
+        multiprocessing.parent_process().join()
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    # Left alone, multiprocessing would start another parent for this one's own forks.
+    forkserver._forkserver.ensure_running = lambda: None
+    forkserver._forkserver._forkserver_authkey = key
+    threading.Thread(target=end_with_caller, daemon=True).start()
+    target(*arguments)
+
+
 def fork(target, *arguments, daemon=True):
-    process = _CONTEXT.Process(target=target, args=arguments, daemon=daemon)
-    # The first start makes the parent of them all, which does not inherit sys.path.
+    # The first call makes the parent of them all, which does not inherit sys.path.
     with patch.dict(os.environ, PYTHONPATH=os.pathsep.join(sys.path)):
-        process.start()
+        forkserver._forkserver.ensure_running()
+    key = getattr(forkserver._forkserver, "_forkserver_authkey", None)  # from Python 3.14
+    process = _CONTEXT.Process(target=_live, args=(target, arguments, key), daemon=daemon)
+    process.start()
     return process
 
 

@@ -4,7 +4,6 @@ Otherwise every worker loads all the libraries twice: for itself, and for a pare
 """
 
 import os
-from multiprocessing import forkserver
 
 from execnet import gateway_io
 
@@ -12,8 +11,6 @@ from support.forking import Fork
 
 
 def _serve(line):
-    # Left alone, multiprocessing would start another such parent.
-    forkserver._forkserver.ensure_running = lambda: None
     exec(line, {})
 
 
