@@ -20,20 +20,12 @@ from sayso.domain.modes import Mode
 from sayso.policy.rules import TOOL_NAMES
 from sayso.tools.toolbox import built_in_tools
 from support.calls import tally
+from support.manual import ROOT, blocks, doc
 from support.model import use
 from support.servers import TOKEN
 from support.waiting import program
 
-ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-
-
-def doc(name):
-    return (ROOT / "docs" / name).read_text()
-
-
-def blocks(text, language):
-    return re.findall(rf"```{language}\n(.*?)```", text, re.S)
 
 
 def uncommented(text):

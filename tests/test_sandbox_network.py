@@ -2,8 +2,6 @@
 
 import io
 import json
-import ssl
-import subprocess
 import sys
 import tarfile
 import zipfile
@@ -12,6 +10,7 @@ from ipaddress import ip_address
 import pytest
 
 from sayso.sandbox import proxy
+from support.certificates import Certificate
 from support.model import use
 from support.repositories import git, with_remote
 from support.sandboxes import Site, need, put, python
@@ -95,18 +94,12 @@ def test_only_the_operator_opens_a_private_address(sayso, site):
 
 
 def test_https_goes_through_a_tunnel(sayso):
-    key, certificate = sayso.root / "key", sayso.root / "certificate"
-    make = [program("openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-keyout", key]
-    subprocess.run(
-        [*make, "-out", certificate, "-subj", "/CN=example.com"], capture_output=True, check=True
-    )
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(certificate, key)
-    site = Site(tls)
+    certificate = Certificate(sayso.root, "example.com")
+    site = Site(certificate.for_a_server())
     site.files["/"] = b"x" * 3_000_000
     network(sayso, allowedDomains=["example.com"])
     tries = (
-        f"curl -s --cacert {certificate} https://{h}:{site.port} | wc -c"
+        f"curl -s --cacert {certificate.file} https://{h}:{site.port} | wc -c"
         for h in ("example.com", "example.org")
     )
     assert sayso.sh("; ".join(tries)).startswith("3000000\n0\n[The sandbox refused example.org")

@@ -1,17 +1,15 @@
 """web_fetch. Names come from a stub resolver, and every connection is to a server of the test's."""
 
 import gzip
-import ssl
-import subprocess
 import threading
 from ipaddress import ip_address
 
 import pytest
 
 from sayso.tools import addresses, web
+from support.certificates import Certificate
 from support.loopback import Loopback
 from support.model import use
-from support.waiting import program
 
 ARTICLE = """<html><head><title>Kettles</title>{meta}<script>var tracker = 1;</script></head><body>
 <nav><a href="/">Home</a> <a href="/shop">Shop menu</a></nav>
@@ -149,27 +147,13 @@ def test_which_addresses_are_public():
 
 
 def test_the_certificate_is_checked_against_the_name(sayso, site, monkeypatch):
-    key, certificate = sayso.root / "key.pem", sayso.root / "certificate.pem"
-    make = [
-        program("openssl"),
-        "req",
-        "-x509",
-        "-newkey",
-        "rsa:2048",
-        "-nodes",
-        "-subj",
-        "/CN=Tests",
-    ]
-    make += ["-addext", "subjectAltName=DNS:docs.example.com", "-keyout", key, "-out", certificate]
-    subprocess.run(make, check=True, capture_output=True)
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(certificate, key)
-    secure = Loopback(site.answer, tls)
+    certificate = Certificate(sayso.root, "docs.example.com")
+    secure = Loopback(site.answer, certificate.for_a_server())
     site.serve(b"Secure")
     sayso.configure({"web_fetch": {"allow_private": ["127.0.0.1"]}})
 
     assert "verify failed" in fetch(sayso, f"https://docs.example.com:{secure.port}/")
-    monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate.file))
     assert fetch(sayso, f"https://docs.example.com:{secure.port}/").endswith("Secure")
     assert "Hostname mismatch" in fetch(sayso, f"https://other.example.com:{secure.port}/")
     secure.close()

@@ -9,7 +9,8 @@ expect.set_options(timeout=30_000)
 @pytest.fixture(scope="package")
 def browser():
     path = program("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
-    only_loopback = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+    names = "MAP sayso.example.com 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+    only_loopback = f"--host-resolver-rules={names}"
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=path, args=[only_loopback])
         yield browser
@@ -19,7 +20,7 @@ def browser():
 @pytest.fixture
 def page(browser):
     """A page whose test fails on a script error or a breach of the content security policy."""
-    context = browser.new_context(viewport={"width": 1100, "height": 720})
+    context = browser.new_context(viewport={"width": 1100, "height": 720}, ignore_https_errors=True)
     context.faults = faults = []
     context.on("weberror", lambda error: faults.append(str(error.error)))
     context.on("console", lambda m: "Content Security" in m.text and faults.append(m.text))

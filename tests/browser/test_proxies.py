@@ -1,0 +1,99 @@
+"""The manual's settings for Caddy and nginx, in those programs, over TLS."""
+
+import os
+import socket
+import subprocess
+
+import httpx2
+import pytest
+from playwright.sync_api import expect
+
+from support.calls import tally
+from support.certificates import Certificate
+from support.documents import picture
+from support.manual import blocks, doc
+from support.model import text
+from support.pages import button, card, say
+from support.ports import free_port
+from support.servers import TOKEN
+from support.waiting import eventually, program
+
+NAME = "sayso.example.com"
+
+
+def example(language, sayso):
+    [settings] = blocks(doc("deployment.md"), language)
+    return settings.replace("127.0.0.1:8420", f"127.0.0.1:{sayso.port}")
+
+
+def caddy(sayso, port, certificate, settings):
+    """With a certificate of its own, or it would ask an authority for one."""
+    own = f"{NAME}:{port} {{\nbind 127.0.0.1\ntls {certificate.file} {certificate.key}"
+    site = example("caddyfile", sayso).replace(f"{NAME} {{", own)
+    settings.write_text(f"{{\nadmin off\nauto_https off\n}}\n{site}")
+    return [program("caddy"), "run", "--adapter", "caddyfile", "--config", settings]
+
+
+def nginx(sayso, port, certificate, settings):
+    kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+    settings.write_text(f"""
+        daemon off; master_process off; pid pid; events {{}}
+        {"user root;" if os.geteuid() == 0 else ""}
+        http {{
+            access_log log; {" ".join(f"{kind}_temp_path {kind};" for kind in kinds)}
+            server {{
+                listen 127.0.0.1:{port} ssl;
+                ssl_certificate {certificate.file}; ssl_certificate_key {certificate.key};
+                {example("nginx", sayso)}
+            }}
+        }}""")
+    return [program("nginx"), "-e", "stderr", "-p", settings.parent, "-c", settings]
+
+
+@pytest.fixture(params=[caddy, nginx])
+def port(request, sayso):
+    """Where the proxy listens."""
+    port, folder = free_port(), sayso.root / "proxy"
+    folder.mkdir()
+    sayso.configure({"public_url": f"https://{NAME}:{port}"})
+    command = request.param(sayso, port, Certificate(folder, NAME), folder / "settings")
+
+    def listens():
+        assert proxy.poll() is None, "the proxy did not start"
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    with subprocess.Popen(command, env={"HOME": str(folder)}) as proxy:
+        try:
+            eventually(listens)
+            yield port
+        finally:
+            proxy.kill()
+
+
+def test_the_page_works_behind_a_proxy_and_knows_the_visitors_address(sayso, model, page, port):
+    page.goto(f"https://{NAME}:{port}/sign-in?token={TOKEN}")
+    assert [cookie["secure"] for cookie in page.context.cookies()] == [True]
+
+    page.goto(f"https://{NAME}:{port}/conversations/{sayso.chat()}")
+    model.will(turn := model.held(text("Half of a long reply"), tally("a")))
+    large = {"name": "large.png", "mimeType": "image/png", "buffer": picture() + bytes(2_000_000)}
+    page.get_by_label("Attach files").set_input_files(large)
+    say(page, "Look")
+    expect(page.get_by_role("img", name="large.png")).to_be_visible()
+    expect(page.get_by_text("Half of a")).to_be_visible()
+    turn.hold.set()
+    button(card(page, "bash"), "Allow").click()
+    expect(page.get_by_text("Done.")).to_be_visible()
+    assert sayso.words_in("tally.txt") == ["a"]
+
+    elsewhere = httpx2.HTTPTransport(verify=False, local_address="127.0.0.2")
+    with httpx2.Client(transport=elsewhere, trust_env=False, timeout=60) as visitor:
+        visitor.post(
+            f"https://127.0.0.1:{port}/sign-in",
+            data={"name": "nobody", "password": "wrong"},
+            headers={"host": f"{NAME}:{port}"},
+            extensions={"sni_hostname": NAME},
+        )
+    assert sayso.sql("SELECT address FROM attempt") == [("127.0.0.2",)]
+    assert not any(TOKEN in log.read_text() for log in sayso.root.glob("proxy/log"))
