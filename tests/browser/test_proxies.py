@@ -1,7 +1,6 @@
 """The manual's settings for Caddy and nginx, in those programs, over TLS."""
 
 import os
-import socket
 import subprocess
 
 import httpx2
@@ -14,7 +13,7 @@ from support.documents import picture
 from support.manual import blocks, doc
 from support.model import text
 from support.pages import button, card, say
-from support.ports import free_port
+from support.ports import free_port, is_listening
 from support.servers import TOKEN
 from support.waiting import eventually, program
 
@@ -60,8 +59,7 @@ def port(request, sayso):
 
     def listens():
         assert proxy.poll() is None, "the proxy did not start"
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
+        return is_listening(port)
 
     with subprocess.Popen(command, env={"HOME": str(folder)}) as proxy:
         try:

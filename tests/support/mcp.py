@@ -1,12 +1,11 @@
 """MCP servers of the tests' own."""
 
 import json
-import socket
 import sys
 from pathlib import Path
 
 from support.forking import fork, run_script
-from support.ports import free_port
+from support.ports import free_port, is_listening
 from support.waiting import eventually
 
 PROGRAMS = Path(__file__).with_name("programs")
@@ -47,8 +46,7 @@ class HttpServer:
     def start(self, *quirks):
         def is_up():
             assert self._process.is_alive()
-            with socket.socket() as probe:
-                return probe.connect_ex(("127.0.0.1", self.port)) == 0
+            return is_listening(self.port)
 
         self._process = fork(run_script, PROGRAMS / "sdk_server.py", self.port, self._log, *quirks)
         eventually(is_up)

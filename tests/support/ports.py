@@ -19,3 +19,8 @@ def free_port():
     if len(_reserved) > (50 if sys.platform == "linux" else 0):
         _reserved.pop(0).close()
     return port
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
