@@ -17,6 +17,7 @@ from sayso.model.assembly import Assembly
 from sayso.model.failures import ADDRESS, explain
 from sayso.model.protocol import Listener, ModelBusy, Reply, Request, Visual
 from sayso.model.sizes import is_claude, reply_limit
+from sayso.model.transport import http_client
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +61,10 @@ class MessagesApi:
         # Retries are the run's to make, because it shows them to the user.
         try:
             self._client = anthropic.AsyncAnthropic(
-                base_url=url or HOSTED_URL, api_key=key or "no-key", max_retries=0
+                base_url=url or HOSTED_URL,
+                api_key=key or "no-key",
+                max_retries=0,
+                http_client=http_client(),
             )
         except (ValueError, ImportError):  # its message could quote the proxy's password
             help = "give ALL_PROXY, HTTP_PROXY and HTTPS_PROXY an http:// address, or unset them"

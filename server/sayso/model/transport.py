@@ -1,0 +1,119 @@
+"""Carries the SDK's requests over aiohttp, which reads a stream with much less work than httpx2.
+
+The SDK has such a transport too. But its errors can quote the key, it refuses an address with a
+password, and it waits for ever on a reply that stops being HTTP.
+"""
+
+import asyncio
+import socket
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from urllib.request import getproxies
+
+import aiohttp
+import anthropic
+import httpx2
+from aiohttp.http import HttpProcessingError
+from yarl import URL
+
+_HEADER_BYTES = 100_000
+_WATCH_SECONDS = 0.5
+_PROBES = {"TCP_KEEPIDLE": 60, "TCP_KEEPALIVE": 60, "TCP_KEEPINTVL": 60, "TCP_KEEPCNT": 5}
+
+
+def http_client() -> httpx2.AsyncClient:
+    """Proxies are left to the SDK, which knows their kinds and their exceptions."""
+    if getproxies().keys() & {"http", "https", "all"}:
+        return anthropic.DefaultAsyncHttpxClient()
+    return anthropic.DefaultAsyncHttpxClient(transport=_Direct())
+
+
+class _Direct(httpx2.AsyncBaseTransport):
+    def __init__(self) -> None:
+        self._tls = httpx2.create_ssl_context()
+
+    @cached_property
+    def _session(self) -> aiohttp.ClientSession:
+        """It needs the event loop, and this transport is made in a thread."""
+        limits = anthropic.DEFAULT_CONNECTION_LIMITS
+        return aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(
+                ssl=self._tls,
+                limit=limits.max_connections or 0,
+                keepalive_timeout=limits.keepalive_expiry,
+                socket_factory=_probed_socket,
+            ),
+            max_field_size=_HEADER_BYTES,
+            # Cookies, compression and redirects are the client's work.
+            cookie_jar=aiohttp.DummyCookieJar(),
+            auto_decompress=False,
+        )
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        seconds = request.extensions["timeout"]
+        limits = aiohttp.ClientTimeout(sock_connect=seconds["connect"], sock_read=seconds["read"])
+        with _plain_errors():
+            # aiohttp has no limit for sending.
+            async with asyncio.timeout(seconds["write"] + seconds["read"]):
+                response = await self._session.request(
+                    request.method,
+                    # A password is in a header by now.
+                    URL(str(request.url.copy_with(userinfo=b"")), encoded=True),
+                    headers=request.headers.multi_items(),
+                    data=await request.aread(),
+                    allow_redirects=False,
+                    timeout=limits,
+                )
+        return httpx2.Response(
+            response.status, headers=response.raw_headers, stream=_Body(response)
+        )
+
+    async def aclose(self) -> None:
+        await self._session.close()
+
+
+class _Body(httpx2.AsyncByteStream):
+    def __init__(self, response: aiohttp.ClientResponse) -> None:
+        self._response = response
+        self._watching = asyncio.create_task(self._watch())
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        with _plain_errors():
+            async for chunk in self._response.content.iter_any():
+                yield chunk
+
+    async def aclose(self) -> None:
+        self._watching.cancel()
+        self._response.close()
+
+    async def _watch(self) -> None:
+        """At a malformed chunk, aiohttp hangs up and drops its time-out, but wakes no reader."""
+        while (connection := self._response.connection) and connection.protocol is not None:
+            if isinstance(fault := connection.protocol.exception(), HttpProcessingError):
+                self._response.content.set_exception(fault)
+                return
+            await asyncio.sleep(_WATCH_SECONDS)
+
+
+@contextmanager
+def _plain_errors() -> Iterator[None]:
+    """Only the words are kept: some of aiohttp's errors hold the request, key and all."""
+    try:
+        yield
+    except TimeoutError as error:
+        raise httpx2.TimeoutException(str(error) or "The request was not read in time.") from None
+    except (aiohttp.ClientResponseError, HttpProcessingError) as error:
+        raise httpx2.RemoteProtocolError(" ".join(error.message.split())) from None
+    except aiohttp.ClientError as error:
+        raise httpx2.NetworkError(str(error)) from None
+
+
+def _probed_socket(address: aiohttp.AddrInfoType) -> socket.socket:
+    """Probes keep a router from forgetting the connection while a model reads a long prompt."""
+    made = socket.socket(*address[:3])
+    made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for name, value in _PROBES.items():
+        with suppress(AttributeError):  # each system has some of the names
+            made.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+    return made
