@@ -91,8 +91,3 @@ def what_changed(
         for name in names
         if before.get(name) != after.get(name)
     ]
-
-
-def same_basis(one: JsonObject | None, other: JsonObject | None) -> bool:
-    """Whether an approval of one stored preview covers the other. For programs that import it."""
-    return not what_changed(one, other)

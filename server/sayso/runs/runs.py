@@ -9,7 +9,7 @@ import sqlalchemy
 from sqlmodel import Session, col, func, select
 
 from sayso.domain import limits
-from sayso.domain.actors import FIRST_ADMIN, Actor
+from sayso.domain.actors import Actor
 from sayso.domain.errors import Conflict
 from sayso.domain.settings import Headless
 from sayso.domain.statuses import RunStatus
@@ -138,9 +138,6 @@ class Runs:
         for earlier in reversed(runs):
             if earlier.position < run.position:
                 await self.cancel(earlier.id, actor)
-
-    async def conversation_with(self, key: str, who: Actor = FIRST_ADMIN) -> str | None:
-        return await self._database.read(lambda session: conversation_sent(session, key, who))
 
     async def get(self, id: str, wait: float = 0) -> RunView:
         """The run, after up to `wait` seconds for it to reach a card or its end."""
