@@ -5,19 +5,17 @@ import logging
 import re
 import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
 
 from sayso.cli.logs import Redacting
 from support.calls import tally
+from support.manual import ROOT
 from support.ports import free_port
 from support.postgres import binary
 from support.sandboxes import break_bubblewrap
 from support.servers import COMMAND, KEY, TOKEN, InProcess
 from support.waiting import program
-
-ROOT = Path(__file__).parents[1]
 
 
 def compose(tmp_path, **variables):

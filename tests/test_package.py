@@ -3,12 +3,10 @@
 import subprocess
 import sys
 import zipfile
-from pathlib import Path
 
 from support.calls import tally
+from support.manual import ROOT
 from support.repositories import script
-
-ROOT = Path(__file__).parents[1]
 
 
 def test_the_wheels_own_files_serve_a_card(process, tmp_path):

@@ -18,9 +18,14 @@ def browser():
 
 
 @pytest.fixture
-def page(browser):
+def browser_options():
+    return {}
+
+
+@pytest.fixture
+def page(browser, browser_options):
     """A page whose test fails on a script error or a breach of the content security policy."""
-    context = browser.new_context(viewport={"width": 1100, "height": 720}, ignore_https_errors=True)
+    context = browser.new_context(viewport={"width": 1100, "height": 720}, **browser_options)
     context.faults = faults = []
     context.on("weberror", lambda error: faults.append(str(error.error)))
     context.on("console", lambda m: "Content Security" in m.text and faults.append(m.text))

@@ -49,6 +49,11 @@ def nginx(sayso, port, certificate, settings):
     return [program("nginx"), "-e", "stderr", "-p", settings.parent, "-c", settings]
 
 
+@pytest.fixture
+def browser_options():
+    return {"ignore_https_errors": True}
+
+
 @pytest.fixture(params=[caddy, nginx])
 def port(request, sayso):
     """Where the proxy listens."""
