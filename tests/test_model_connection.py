@@ -67,11 +67,14 @@ def serve():
         server.close()
 
 
+def request(question):
+    return Request("local", "", [], [{"role": "user", "content": [text(question)]}])
+
+
 async def ask(url, listener=lambda *_: None, question="Hi"):
-    request = Request("local", "", [], [{"role": "user", "content": [text(question)]}])
     api = MessagesApi(url, KEY, ModelTraits)
     try:
-        return (await asyncio.wait_for(api.reply(request, listener), 30)).text
+        return (await asyncio.wait_for(api.reply(request(question), listener), 30)).text
     finally:
         await api.close()
 
@@ -89,9 +92,10 @@ async def why_not(url, *more, **named):
     [
         HEAD + b"content-encoding: gzip\r\n\r\n" + gzip.compress(events("Hello")),
         HEAD + b"x-trace: " + b"a" * 20_000 + b"\r\n\r\n" + events("Hello"),
+        HEAD + b"x-hop: a\r\n" * 300 + b"\r\n" + events("Hello"),
         CHUNKED + b"".join(chunk(bytes([byte])) for byte in events("Hello")) + chunk(b""),
     ],
-    ids=["compressed", "a long header", "a byte a chunk"],
+    ids=["compressed", "a long header", "many headers", "a byte a chunk"],
 )
 async def test_what_gateways_send_is_read(serve, reply):
     assert await ask(serve(reply).url) == "Hello"
@@ -102,16 +106,30 @@ async def test_a_long_reply_is_whole_though_its_server_has_hung_up(serve):
     assert await ask(serve(CHUNKED + chunk(events(*pieces)) + chunk(b"")).url) == "".join(pieces)
 
 
-@pytest.mark.parametrize("reply", [b"", b"SSH-2.0-OpenSSH\r\n\r\n", CHUNKED + b"9\r\nhal"])
-async def test_what_is_not_whole_http_fails_without_quoting_the_key(serve, reply):
+@pytest.mark.parametrize(
+    "reply",
+    [
+        b"",
+        b"SSH-2.0-OpenSSH\r\n\r\n",
+        CHUNKED + b"9\r\nhal",
+        f"Bad key {KEY}\r\n\r\n".encode(),
+        HEAD + f"x-echo: {KEY}\r\nx-more: a\r\n".encode(),
+    ],
+)
+@pytest.mark.parametrize("is_proxied", [False, True])
+async def test_what_is_not_whole_http_fails_without_quoting_the_key(
+    serve, monkeypatch, reply, is_proxied
+):
     server = serve(reply)
+    if is_proxied:
+        monkeypatch.setenv("HTTP_PROXY", server.url)
     assert f"127.0.0.1:{server.port} failed" in await why_not(server.url)
 
 
 async def test_a_reply_that_turns_to_nonsense_is_not_waited_for(serve):
     heard = threading.Event()
     server = serve(CHUNKED + chunk(events("Hello")), heard, b"HTTP/1.1 500\r\n", threading.Event())
-    assert "HTTP/1.1 500" in await why_not(server.url, lambda *_: heard.set())
+    assert "RemoteProtocolError" in await why_not(server.url, lambda *_: heard.set())
 
 
 async def test_a_server_that_goes_quiet_is_given_up_on(serve, monkeypatch):
@@ -122,6 +140,32 @@ async def test_a_server_that_goes_quiet_is_given_up_on(serve, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as deaf:
         url = f"http://127.0.0.1:{deaf.getsockname()[1]}"
         assert "Timeout" in await why_not(url, question="a" * 20_000_000)
+
+
+async def test_a_stopped_request_is_not_sent_to_its_end():
+    size, connections = 20_000_000, asyncio.Queue()
+    server = await asyncio.start_server(lambda *ends: connections.put(ends), "127.0.0.1", 0)
+    api = MessagesApi(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", KEY, ModelTraits)
+    asking = asyncio.create_task(api.reply(request("a" * size), print))
+    reader, writer = await connections.get()
+    await reader.readexactly(100_000)
+    asking.cancel()
+    await asyncio.wait([asking])
+
+    assert len(await asyncio.wait_for(reader.read(), 30)) < size - 100_000
+    writer.close()
+    server.close()
+    await api.close()
+
+
+async def test_closing_ends_a_reply_that_is_under_way(serve):
+    server, heard = serve(CHUNKED + chunk(events("Hello")), threading.Event()), asyncio.Event()
+    api = MessagesApi(server.url, KEY, ModelTraits)
+    asking = asyncio.create_task(api.reply(request("Hi"), lambda *_: heard.set()))
+    await heard.wait()
+    await api.close()
+    with pytest.raises(ModelBusy, match="connection"):
+        await asyncio.wait_for(asking, 30)
 
 
 async def test_an_address_may_hold_a_password_and_a_path(serve):

@@ -36,9 +36,7 @@ def explain(
     if status == 200:
         status = _STATUS_OF_TYPE.get(str(error.type), 500)
 
-    said = str(error.api_message or error.message)
-    if key:
-        said = said.replace(key, "[the key]")  # gateways like to quote it back
+    said = without_key(str(error.api_message or error.message), key)
     said = f'It said: "{shorten(storable(said), 500)}"'
 
     match status:
@@ -65,6 +63,11 @@ def explain(
             help = "check the `model` settings in sayso.yaml against what this server accepts"
             problem = f"The model's server refused the request. {said}"
     return RunFailed(problem, help, code="model_refused")
+
+
+def without_key(said: str, key: str | None) -> str:
+    """Gateways like to quote it back."""
+    return said.replace(key, "[the key]") if key else said
 
 
 def _wait(error: anthropic.APIStatusError) -> float | None:

@@ -14,7 +14,7 @@ from sayso.config.operator import ModelTraits
 from sayso.domain.errors import RunFailed
 from sayso.domain.values import JsonObject
 from sayso.model.assembly import Assembly
-from sayso.model.failures import ADDRESS, explain
+from sayso.model.failures import ADDRESS, explain, without_key
 from sayso.model.protocol import Listener, ModelBusy, Reply, Request, Visual
 from sayso.model.sizes import is_claude, reply_limit
 from sayso.model.transport import http_client
@@ -81,8 +81,8 @@ class MessagesApi:
                     raise explain(error, request.model, self._key, self._key_name) from None
             except (anthropic.APIConnectionError, httpx2.HTTPError) as error:
                 place = self._client.base_url.netloc.decode()
-                cause = error.__cause__ or error
-                help = f"check that it is up, and {ADDRESS}: {cause!r}"
+                cause = without_key(repr(error.__cause__ or error), self._key)
+                help = f"check that it is up, and {ADDRESS}: {cause}"
                 raise ModelBusy(f"The connection to the model at {place} failed.", help) from None
 
     async def close(self) -> None:

@@ -10,6 +10,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from urllib.request import getproxies
+from weakref import WeakSet
 
 import aiohttp
 import anthropic
@@ -17,7 +18,7 @@ import httpx2
 from aiohttp.http import HttpProcessingError
 from yarl import URL
 
-_HEADER_BYTES = 100_000
+_HEADERS, _HEADER_BYTES = 1_000, 100_000
 _WATCH_SECONDS = 0.5
 _PROBES = {"TCP_KEEPIDLE": 60, "TCP_KEEPALIVE": 60, "TCP_KEEPINTVL": 60, "TCP_KEEPCNT": 5}
 
@@ -32,6 +33,8 @@ def http_client() -> httpx2.AsyncClient:
 class _Direct(httpx2.AsyncBaseTransport):
     def __init__(self) -> None:
         self._tls = httpx2.create_ssl_context()
+        self._tls.set_alpn_protocols(["http/1.1"])
+        self._responses = WeakSet[aiohttp.ClientResponse]()
 
     @cached_property
     def _session(self) -> aiohttp.ClientSession:
@@ -44,6 +47,8 @@ class _Direct(httpx2.AsyncBaseTransport):
                 keepalive_timeout=limits.keepalive_expiry,
                 socket_factory=_probed_socket,
             ),
+            response_class=_Response,
+            max_headers=_HEADERS,
             max_field_size=_HEADER_BYTES,
             # Cookies, compression and redirects are the client's work.
             cookie_jar=aiohttp.DummyCookieJar(),
@@ -52,7 +57,7 @@ class _Direct(httpx2.AsyncBaseTransport):
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         seconds = request.extensions["timeout"]
-        limits = aiohttp.ClientTimeout(sock_connect=seconds["connect"], sock_read=seconds["read"])
+        limits = aiohttp.ClientTimeout(connect=seconds["connect"], sock_read=seconds["read"])
         with _plain_errors():
             # aiohttp has no limit for sending.
             async with asyncio.timeout(seconds["write"] + seconds["read"]):
@@ -65,12 +70,24 @@ class _Direct(httpx2.AsyncBaseTransport):
                     allow_redirects=False,
                     timeout=limits,
                 )
+        self._responses.add(response)
         return httpx2.Response(
             response.status, headers=response.raw_headers, stream=_Body(response)
         )
 
     async def aclose(self) -> None:
-        await self._session.close()
+        for response in list(self._responses):
+            response.close()
+        with suppress(TimeoutError):  # it waits for a request that its server does not read
+            await asyncio.wait_for(self._session.close(), 1)
+
+
+class _Response(aiohttp.ClientResponse):
+    def close(self) -> None:
+        """A gentle close would send the rest of a stopped request, which would then be billed."""
+        if self.connection and self.connection.transport:
+            self.connection.transport.abort()
+        super().close()
 
 
 class _Body(httpx2.AsyncByteStream):
@@ -98,13 +115,15 @@ class _Body(httpx2.AsyncByteStream):
 
 @contextmanager
 def _plain_errors() -> Iterator[None]:
-    """Only the words are kept: some of aiohttp's errors hold the request, key and all."""
+    """Some of aiohttp's errors hold the request or quote the reply, and either may have the key."""
     try:
         yield
     except TimeoutError as error:
         raise httpx2.TimeoutException(str(error) or "The request was not read in time.") from None
     except (aiohttp.ClientResponseError, HttpProcessingError) as error:
-        raise httpx2.RemoteProtocolError(" ".join(error.message.split())) from None
+        raise httpx2.RemoteProtocolError(error.message.partition("\n")[0].rstrip(":")) from None
+    except aiohttp.ServerDisconnectedError:
+        raise httpx2.RemoteProtocolError("The server hung up without a reply.") from None
     except aiohttp.ClientError as error:
         raise httpx2.NetworkError(str(error)) from None
 
