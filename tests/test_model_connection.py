@@ -6,6 +6,7 @@ import gzip
 import json
 import socket
 import threading
+from contextlib import closing
 
 import httpx2
 import pytest
@@ -124,6 +125,7 @@ async def test_what_is_not_whole_http_fails_without_quoting_the_key(
     if is_proxied:
         monkeypatch.setenv("HTTP_PROXY", server.url)
     assert f"127.0.0.1:{server.port} failed" in await why_not(server.url)
+    assert len(server.asked) == 1
 
 
 async def test_a_reply_that_turns_to_nonsense_is_not_waited_for(serve):
@@ -140,6 +142,23 @@ async def test_a_server_that_goes_quiet_is_given_up_on(serve, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as deaf:
         url = f"http://127.0.0.1:{deaf.getsockname()[1]}"
         assert "Timeout" in await why_not(url, question="a" * 20_000_000)
+
+
+async def test_a_kept_connection_that_turns_out_closed_is_replaced():
+    peers = []
+
+    def answer(exchange):
+        exchange.close_connection = exchange.client_address in peers
+        peers.append(exchange.client_address)
+        if not exchange.close_connection:
+            exchange.wfile.write(CHUNKED + chunk(events("Hello")) + chunk(b""))
+
+    with closing(Loopback(answer)) as server:
+        api = MessagesApi(server.url, KEY, ModelTraits)
+        texts = [(await api.reply(request("Hi"), print)).text for _ in range(2)]
+        await api.close()
+    assert texts == ["Hello", "Hello"]
+    assert peers[0] == peers[1] != peers[2]
 
 
 async def test_a_stopped_request_is_not_sent_to_its_end():

@@ -9,6 +9,7 @@ import socket
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
+from types import SimpleNamespace
 from urllib.request import getproxies
 from weakref import WeakSet
 
@@ -20,6 +21,7 @@ from yarl import URL
 
 _HEADERS, _HEADER_BYTES = 1_000, 100_000
 _WATCH_SECONDS = 0.5
+_HUNG_UP = (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, ConnectionResetError)
 _PROBES = {"TCP_KEEPIDLE": 60, "TCP_KEEPALIVE": 60, "TCP_KEEPINTVL": 60, "TCP_KEEPCNT": 5}
 
 
@@ -39,7 +41,8 @@ class _Direct(httpx2.AsyncBaseTransport):
     @cached_property
     def _session(self) -> aiohttp.ClientSession:
         """It needs the event loop, and this transport is made in a thread."""
-        limits = anthropic.DEFAULT_CONNECTION_LIMITS
+        limits, trace = anthropic.DEFAULT_CONNECTION_LIMITS, aiohttp.TraceConfig()
+        trace.on_connection_reuseconn.append(_note_reuse)
         return aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(
                 ssl=self._tls,
@@ -47,6 +50,7 @@ class _Direct(httpx2.AsyncBaseTransport):
                 keepalive_timeout=limits.keepalive_expiry,
                 socket_factory=_probed_socket,
             ),
+            trace_configs=[trace],
             response_class=_Response,
             max_headers=_HEADERS,
             max_field_size=_HEADER_BYTES,
@@ -57,22 +61,34 @@ class _Direct(httpx2.AsyncBaseTransport):
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         seconds = request.extensions["timeout"]
-        limits = aiohttp.ClientTimeout(connect=seconds["connect"], sock_read=seconds["read"])
         with _plain_errors():
             # aiohttp has no limit for sending.
             async with asyncio.timeout(seconds["write"] + seconds["read"]):
-                response = await self._session.request(
-                    request.method,
-                    # A password is in a header by now.
-                    URL(str(request.url.copy_with(userinfo=b"")), encoded=True),
-                    headers=request.headers.multi_items(),
-                    data=await request.aread(),
-                    allow_redirects=False,
-                    timeout=limits,
-                )
+                try:
+                    response = await self._send(request, reuse := SimpleNamespace(happened=False))
+                except _HUNG_UP:
+                    if self._session.closed or not reuse.happened:
+                        raise
+                    # llama.cpp closes a connection just after a reply, without saying that it will.
+                    response = await self._send(request, reuse)
         self._responses.add(response)
         return httpx2.Response(
             response.status, headers=response.raw_headers, stream=_Body(response)
+        )
+
+    async def _send(
+        self, request: httpx2.Request, reuse: SimpleNamespace
+    ) -> aiohttp.ClientResponse:
+        seconds = request.extensions["timeout"]
+        return await self._session.request(
+            request.method,
+            # A password is in a header by now.
+            URL(str(request.url.copy_with(userinfo=b"")), encoded=True),
+            headers=request.headers.multi_items(),
+            data=await request.aread(),
+            allow_redirects=False,
+            timeout=aiohttp.ClientTimeout(connect=seconds["connect"], sock_read=seconds["read"]),
+            trace_request_ctx=reuse,
         )
 
     async def aclose(self) -> None:
@@ -111,6 +127,10 @@ class _Body(httpx2.AsyncByteStream):
                 self._response.content.set_exception(fault)
                 return
             await asyncio.sleep(_WATCH_SECONDS)
+
+
+async def _note_reuse(_session: object, context: SimpleNamespace, _details: object) -> None:
+    context.trace_request_ctx.happened = True
 
 
 @contextmanager
