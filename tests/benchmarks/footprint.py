@@ -2,7 +2,6 @@
 
 import os
 import re
-import socket
 import sqlite3
 import statistics
 import subprocess
@@ -14,6 +13,7 @@ from pathlib import Path
 from support.calls import tally
 from support.excess import cap_memory, past_each_limit
 from support.model import ScriptedModel
+from support.ports import is_listening
 from support.servers import COMMAND, InProcess
 
 CARDS, ROUNDS = 100_000, int(os.environ.get("ROUNDS", 7))
@@ -53,11 +53,9 @@ def with_cards(root, count):
 def until_healthy(sayso):
     sayso.launch()
     while sayso.process.poll() is None:
-        try:
-            socket.create_connection(("127.0.0.1", sayso.port)).close()
+        if is_listening(sayso.port):
             return sayso.request("GET", "/healthz").raise_for_status()
-        except ConnectionError:
-            time.sleep(0.005)
+        time.sleep(0.005)
     raise AssertionError(sayso.log)
 
 
