@@ -63,10 +63,13 @@ def port(request, sayso):
     command = request.param(sayso, port, Certificate(folder, NAME), folder / "settings")
 
     def listens():
-        assert proxy.poll() is None, "the proxy did not start"
+        assert proxy.poll() is None, (folder / "log").read_text()
         return is_listening(port)
 
-    with subprocess.Popen(command, env={"HOME": str(folder)}) as proxy:
+    with (
+        open(folder / "log", "a") as log,  # Caddy's access log, if it has one, is its stderr
+        subprocess.Popen(command, env={"HOME": str(folder)}, stderr=log) as proxy,
+    ):
         try:
             eventually(listens)
             yield port
@@ -99,4 +102,4 @@ def test_the_page_works_behind_a_proxy_and_knows_the_visitors_address(sayso, mod
             extensions={"sni_hostname": NAME},
         )
     assert sayso.sql("SELECT address FROM attempt") == [("127.0.0.2",)]
-    assert not any(TOKEN in log.read_text() for log in sayso.root.glob("proxy/log"))
+    assert TOKEN not in (sayso.root / "proxy/log").read_text()
