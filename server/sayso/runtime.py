@@ -212,7 +212,7 @@ async def open_runtime(
             ),
             users=Users(database),
             members=Members(database),
-            projects=Projects(database, environment, reach),
+            projects=Projects(database, environment, reach, cluster.hurry if cluster else None),
             trust=trust,
             conversations=Conversations(ledger, runs, rulebook, hooking),
             runs=runs,

@@ -43,6 +43,10 @@ class Cluster:
             ready.cancel()
             self.check()
 
+    def hurry(self) -> None:
+        """Has every worker look at the projects now, and not within the next second."""
+        self.bus.send("look", to_self=True)
+
     def check(self) -> None:
         """A process that has lost one of its parts must end, and not just look alive."""
         for task in self._tasks:

@@ -32,6 +32,7 @@ log = logging.getLogger(__name__)
 
 AT_ONCE = 200
 GRACE_SECONDS = 20
+_BEAT_SECONDS = 1
 _LOOK_SECONDS = 1
 # After an outage every heartbeat is old, and the others need this long to be heard again.
 _STEADY_SECONDS = 5
@@ -141,7 +142,7 @@ class Worker:
         while True:
             with contextlib.suppress(ConnectorException):
                 await self._jobs.beat()
-                if time.monotonic() - beat_at > 2.5 * _LOOK_SECONDS:
+                if time.monotonic() - beat_at > 2.5 * _BEAT_SECONDS:
                     steady_since = time.monotonic()
                 beat_at = time.monotonic()
                 for epoch in await self._jobs.lost():
@@ -150,7 +151,7 @@ class Worker:
                         lease.task.cancel()
                 if beat_at - steady_since > _STEADY_SECONDS:
                     await self._jobs.sweep()
-            await asyncio.sleep(_LOOK_SECONDS)
+            await asyncio.sleep(_BEAT_SECONDS)
 
     async def _keep_looking(self) -> None:
         await self._jobs.registered.wait()

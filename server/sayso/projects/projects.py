@@ -4,7 +4,7 @@ import asyncio
 import os
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from sqlmodel import Session, col, select
@@ -47,8 +47,13 @@ def _first_at(session: Session, folder: Path) -> Project | None:
 
 class Projects:
     def __init__(
-        self, database: Database, environment: Environment, reach: Reach | None = None
+        self,
+        database: Database,
+        environment: Environment,
+        reach: Reach | None = None,
+        tell_workers: Callable[[], None] | None = None,
     ) -> None:
+        self._tell_workers = tell_workers
         self._reach = reach or Reach()
         self._database = database
         self._environment = environment
@@ -151,6 +156,8 @@ class Projects:
                 session.add(Member(project_id=project.id, user_id=who.user_id))
 
         await self._database.write(save)
+        if self._tell_workers:
+            self._tell_workers()
         return project
 
     def _folder(self, path: str) -> Path:
