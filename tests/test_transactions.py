@@ -200,10 +200,30 @@ async def test_a_write_whose_commit_failed_can_be_tried_again(database, tmp_path
     assert await database.read(lambda s: set(s.exec(select(Run.id)))) == {"run0", "run1", "run2"}
 
 
-async def test_deeply_nested_json_that_was_stored_can_be_read(database):
-    (run := new_run(1)).headless = json.loads('{"a":' * 300 + "1" + "}" * 300)
+@pytest.mark.parametrize(
+    "text",
+    [
+        "null",
+        "5",
+        "0.5",
+        '"5"',
+        f'[{10**30}, 1e-07, 1.0, "é\\u0000"]',
+        '{"a":' * 300 + "1" + "}" * 300,
+    ],
+    ids=lambda text: text[:8],
+)
+async def test_json_is_read_as_it_was_stored(database, text):
+    (run := new_run(1)).headless = json.loads(text)
     await database.write(lambda session: session.add(run))
-    assert (await database.read(lambda s: require(s, Run, "run1"))).headless == run.headless
+    directly = (await database.read(lambda s: require(s, Run, "run1"))).headless
+    by_the_orm = await database.read(lambda s: s.exec(select(Run).offset(1)).one().headless)
+    assert repr(directly) == repr(by_the_orm) == repr(json.loads(text))
+
+
+async def test_what_json_cannot_hold_is_refused(database):
+    (run := new_run(1)).headless = {"at": THEN}
+    with pytest.raises(TypeError, match="datetime"):
+        await database.write(lambda session: session.add(run))
 
 
 async def test_a_commit_is_told_of_though_its_caller_left_and_one_not_begun_is_dropped(database):

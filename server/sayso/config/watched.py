@@ -1,6 +1,7 @@
 """A config file whose edits apply without a restart."""
 
 import logging
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -56,7 +57,7 @@ class Watched(Generic[T]):
 def stamp_of(path: Path) -> tuple[int, ...] | None:
     """Changes whenever the file does."""
     try:
-        stat = path.stat()
+        stat = os.stat(path)
     except (OSError, ValueError):
         return None
     return stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns

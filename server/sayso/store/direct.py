@@ -38,8 +38,8 @@ class _Table:
     def key_of(self, values: Mapping[str, Any]) -> Key:
         return tuple([values[name] for name in self.key_names])
 
-    def read(self, driver: sqlite3.Connection, key: Key) -> list[Values]:
-        return self._by_key.read(driver, self._naming(key))
+    def read(self, driver: sqlite3.Connection, key: Key) -> Values | None:
+        return self._by_key.read_one(driver, key)
 
     def insert(self, driver: sqlite3.Connection, row: SQLModel) -> None:
         self._insert.run(driver, vars(row))
@@ -98,7 +98,7 @@ class DirectSession:
                 self.flush()  # what the ORM finds is always stored
             return cast(R, held)
         found = _table_of(table).read(self.driver, key)
-        return self._hold(table, found[0]) if found else None
+        return self._hold(table, found) if found else None
 
     def add(self, row: SQLModel) -> None:
         table = _table_of(type(row))

@@ -2,30 +2,52 @@
 
 import json
 import sqlite3
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, cast
 
 import pydantic_core
-from sqlalchemy import ClauseElement, Select
+from sqlalchemy import JSON, Boolean, ClauseElement, DateTime, Enum, Select
 from sqlalchemy.dialects.sqlite.pysqlite import SQLiteDialect_pysqlite
 from sqlalchemy.sql.compiler import SQLCompiler
+from sqlalchemy.types import TypeEngine
 
-to_json = partial(json.dumps, ensure_ascii=False, separators=(",", ":"))
+Convert = Callable[[Any], Any]
+
+_DIALECT = SQLiteDialect_pysqlite(paramstyle="qmark")
+# Pydantic's is quicker, but would store a date or a set as something else without a word.
+_ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 
 
-def _from_json(text: str) -> Any:
+def to_json(value: Any) -> str:
+    return "null" if value is None else _ENCODER.encode(value)
+
+
+def _from_json(stored: Any) -> Any:
+    if not isinstance(stored, str | bytes):  # SQLite keeps a bare number as a number
+        return stored
     try:
-        return pydantic_core.from_json(text)
+        return pydantic_core.from_json(stored)
     except ValueError:  # it is quicker, but gives up at 200 levels
-        return json.loads(text)
+        return json.loads(stored)
 
 
-_DIALECT = SQLiteDialect_pysqlite(
-    paramstyle="qmark",
-    json_serializer=json.JSONEncoder(**to_json.keywords).encode,
-    json_deserializer=_from_json,
-)
+def _remembering(kind: TypeEngine[Any], convert: Convert | None) -> Convert | None:
+    """A run meets the same few statuses, flags and times at every step."""
+    is_small = isinstance(getattr(kind, "impl", kind), Enum | Boolean | DateTime)
+    return lru_cache(32, typed=True)(convert) if convert and is_small else convert
+
+
+def _encoder(kind: TypeEngine[Any]) -> Convert | None:
+    if isinstance(kind, JSON):
+        return to_json
+    return _remembering(kind, kind.dialect_impl(_DIALECT).bind_processor(_DIALECT))
+
+
+def _decoder(kind: TypeEngine[Any]) -> Convert | None:
+    if isinstance(kind, JSON):
+        return _from_json
+    return _remembering(kind, kind.dialect_impl(_DIALECT).result_processor(_DIALECT, None))
 
 
 class Compiled:
@@ -38,7 +60,7 @@ class Compiled:
         self._sql = whole.statement
         self._fixed = {name: v for name, v in whole.parameters.items() if name not in open_names}
         self._encoders = [
-            (name, binds[name].type.dialect_impl(_DIALECT).bind_processor(_DIALECT))
+            (name, _encoder(binds[name].type))
             if name in binds
             else (name, whole.processors.get(name))  # a member of a fixed list
             for name in whole.positiontup or ()
@@ -46,9 +68,7 @@ class Compiled:
         selected = list(statement.selected_columns) if isinstance(statement, Select) else []
         self._names = [column.name for column in selected]
         self._decoders = [
-            (column.name, decode)
-            for column in selected
-            if (decode := column.type.dialect_impl(_DIALECT).result_processor(_DIALECT, None))
+            (column.name, decode) for column in selected if (decode := _decoder(column.type))
         ]
 
     def run(self, driver: sqlite3.Connection, values: Mapping[str, Any]) -> sqlite3.Cursor:
@@ -59,8 +79,15 @@ class Compiled:
         return driver.execute(self._sql, encoded)
 
     def read(self, driver: sqlite3.Connection, values: Mapping[str, Any]) -> list[dict[str, Any]]:
-        rows = [dict(zip(self._names, row, strict=True)) for row in self.run(driver, values)]
-        for row in rows:
-            for name, decode in self._decoders:
-                row[name] = decode(row[name])
-        return rows
+        return [*map(self._decoded, self.run(driver, values))]
+
+    def read_one(self, driver: sqlite3.Connection, plain: Sequence[Any]) -> dict[str, Any] | None:
+        """For values that are in order, and need no converting."""
+        found = driver.execute(self._sql, plain).fetchall()
+        return self._decoded(found[0]) if found else None
+
+    def _decoded(self, stored: Sequence[Any]) -> dict[str, Any]:
+        row = dict(zip(self._names, stored, strict=True))
+        for name, decode in self._decoders:
+            row[name] = decode(row[name])
+        return row
