@@ -78,7 +78,7 @@ def pytest_generate_tests(metafunc):
 @pytest.fixture(scope="session")
 def postgres():
     url = os.environ.get("TEST_POSTGRES_URL")
-    server = Postgres(url) if url else OwnPostgres()
+    server = Postgres(url) if url else OwnPostgres("md5")  # SCRAM is slow on purpose
     yield server
     server.close()
 
@@ -87,11 +87,8 @@ def postgres():
 def database_url(request):
     """None stands for SQLite."""
     if getattr(request, "param", "sqlite") == "sqlite":
-        yield None
-        return
-    postgres = request.getfixturevalue("postgres")
-    yield (url := postgres.migrated())
-    postgres.drop(url)
+        return None
+    return request.getfixturevalue("postgres").migrated()
 
 
 @pytest.fixture

@@ -17,7 +17,14 @@ from support.waiting import eventually, lingering
 
 @pytest.fixture
 def cluster(tmp_path, model, postgres):
-    """Its database is empty, so whichever processes start first all try to migrate it."""
+    cluster = Cluster(tmp_path, model, postgres.migrated())
+    yield cluster
+    cluster.close()
+
+
+@pytest.fixture
+def new_cluster(tmp_path, model, postgres):
+    """Its database is its own, and has no tables, so all that start try to migrate it."""
     cluster = Cluster(tmp_path, model, url := postgres.create())
     yield cluster
     cluster.close()
@@ -33,8 +40,8 @@ def gated(word):
     return use("bash", command=f"echo {word} >> tally.txt; until [ -e go ]; do sleep 0.1; done")
 
 
-def test_cluster_a_card_made_on_one_is_answered_on_the_other(cluster, model):
-    one, other, *_ = start_four(cluster)
+def test_cluster_a_card_made_on_one_is_answered_on_the_other(new_cluster, model):
+    one, other, *_ = start_four(new_cluster)
     chat = one.chat()
     card = other.card(run := one.send(chat, tally("a"), ending := model.held(text("é" * 20_000))))
     assert card["id"] in other.request("GET", "/inbox").text
@@ -50,7 +57,7 @@ def test_cluster_a_card_made_on_one_is_answered_on_the_other(cluster, model):
             live += event["text"] if (event := next(events)).get("kind") == "text" else ""
         assert live == "é" * 10_000
 
-    [late] = cluster.ready(cluster.web())
+    [late] = new_cluster.ready(new_cluster.web())
     with late.events(chat) as events:
         assert next(e for e in events if e.get("kind") == "text")["replace"]
     ending.hold.set()
@@ -247,15 +254,15 @@ def test_cluster_a_stop_outlasts_the_only_worker_and_the_webhook_has_a_whole_lin
     assert web.statuses(run, "cancelled") == ["interrupted"]
 
 
-def test_cluster_an_errands_reply_is_saved_though_the_first_try_fails(cluster):
-    web, _ = cluster.ready(cluster.web(), cluster.worker())
+def test_cluster_an_errands_reply_is_saved_though_the_first_try_fails(new_cluster):
+    web, _ = new_cluster.ready(new_cluster.web(), new_cluster.worker())
     web.sql(
         "CREATE SEQUENCE tries; CREATE FUNCTION fail_once() RETURNS trigger AS $$ BEGIN "
         "IF nextval('tries') = 1 THEN RAISE disk_full; END IF; RETURN NEW; END $$ LANGUAGE plpgsql;"
         "CREATE TRIGGER failing BEFORE UPDATE OF reply ON errand "
         "FOR EACH ROW EXECUTE FUNCTION fail_once()"
     )
-    project = web.api("POST", "/projects", {"path": str(cluster.folder)})
+    project = web.api("POST", "/projects", {"path": str(new_cluster.folder)})
     assert web.items("/projects") == [project]
     assert web.sql("SELECT last_value FROM tries") == [(2,)]
 

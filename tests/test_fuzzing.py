@@ -4,11 +4,9 @@ import os
 import re
 
 import pytest
-import schemathesis
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
-from schemathesis import GenerationMode
 
 from sayso.domain.errors import SaysoError
 from sayso.domain.verdicts import Policy
@@ -89,6 +87,8 @@ def test_any_line_gets_a_verdict_and_none_hides_the_command_before_it(bench, lin
 
 @pytest.mark.both_databases
 def test_schemathesis_finds_no_server_error(sayso):
+    import schemathesis  # here, or every worker would load it
+
     things = one_of_everything(sayso, sayso)
     schema = schemathesis.openapi.from_dict(sayso.request("GET", "/schema/openapi.json").json())
     operations = [each.ok() for each in schema.get_all_operations()]
@@ -110,6 +110,6 @@ def test_schemathesis_finds_no_server_error(sayso):
         assert response.status_code < 500, (case.as_curl_command(), response.text)
 
     for operation in sorted(operations, key=lambda operation: operation.method.upper() == "DELETE"):
-        cases = st.one_of(operation.as_strategy(mode) for mode in GenerationMode)
+        cases = st.one_of(operation.as_strategy(mode) for mode in schemathesis.GenerationMode)
         examples(4)(given(case=cases, is_real=st.sampled_from([True, True, False]))(send))()
     assert {200, 400, 404} <= answers

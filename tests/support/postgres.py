@@ -19,37 +19,53 @@ def binary(name):
     return program(*sorted(glob(f"/usr/lib/postgresql/*/bin/{name}"), reverse=True), name)
 
 
+_EMPTYING = """
+SELECT pg_terminate_backend(pid, 30000) FROM pg_stat_activity
+WHERE datname = current_database() AND pid <> pg_backend_pid();
+SET session_replication_role = replica; -- without triggers, which would keep the audit log
+SELECT setval(seqrelid, seqstart, false) FROM pg_sequence;
+DO $$ DECLARE each regclass; BEGIN
+    FOR each IN SELECT oid FROM pg_class WHERE relkind = 'r'
+        AND relnamespace = 'public'::regnamespace AND relname <> 'alembic_version'
+    LOOP EXECUTE format('DELETE FROM %s', each); END LOOP;
+END $$
+"""
+
+
+def _run(url, statements):
+    with psycopg.connect(url, autocommit=True) as connection:
+        connection.execute(statements)
+
+
 class Postgres:
     def __init__(self, url):
-        self.url, self._template = url.rpartition("/")[0], None
+        self.url, self._migrated = url.rpartition("/")[0], None
 
-    def run(self, statement):
-        with psycopg.connect(f"{self.url}/postgres", autocommit=True) as connection:
-            connection.execute(statement)
-
-    def create(self, template="template0"):
+    def create(self):
         name = f"sayso_test_{secrets.token_hex(6)}"
-        self.run(f"CREATE DATABASE {name} TEMPLATE {template}")
+        _run(f"{self.url}/postgres", f"CREATE DATABASE {name} TEMPLATE template0")
         return f"{self.url}/{name}"
 
     def migrated(self):
-        if self._template is None:
-            self._template = self.create()
-            open_shared_database(self._template).close()
-        return self.create(self._template.rpartition("/")[2])
+        """Always the same one, emptied. A new copy would take longer than most tests."""
+        if self._migrated is None:
+            self._migrated = self.create()
+            open_shared_database(self._migrated).close()
+        _run(self._migrated, _EMPTYING)
+        return self._migrated
 
     def drop(self, url):
-        self.run(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
+        _run(f"{self.url}/postgres", f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
 
     def close(self):
-        if self._template:
-            self.drop(self._template)
+        if self._migrated:
+            self.drop(self._migrated)
 
 
 class OwnPostgres(Postgres):
     """It can be stopped and started. It refuses to run as root."""
 
-    def __init__(self):
+    def __init__(self, auth="scram-sha-256"):
         self._user = "postgres" if os.geteuid() == 0 else None
         self._folder = Path(tempfile.mkdtemp(prefix="sayso-postgres-"))
         if self._user:
@@ -57,7 +73,7 @@ class OwnPostgres(Postgres):
         self.port = free_port()
         self.password = secrets.token_hex(8)
         (self._folder / "password").write_text(self.password)
-        options = ("--no-sync", "--encoding=UTF8", "--locale=C.UTF-8", "--auth=scram-sha-256")
+        options = ("--no-sync", "--encoding=UTF8", "--locale=C.UTF-8", f"--auth={auth}")
         self._do("initdb", *options, "--username=sayso", "--pwfile=password")
         super().__init__(f"postgresql://sayso:{self.password}@127.0.0.1:{self.port}/postgres")
         self.start()

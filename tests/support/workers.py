@@ -4,6 +4,7 @@ Otherwise every worker loads all the libraries twice: for itself, and for a pare
 """
 
 import os
+from contextlib import suppress
 
 from execnet import gateway_io
 
@@ -11,6 +12,9 @@ from support.forking import Fork
 
 
 def _serve(line):
+    with suppress(AttributeError, OSError):  # only Linux has it
+        # A thread that wakes then waits its turn, and does not push a busy one off its core.
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     exec(line, {})
 
 
