@@ -67,6 +67,8 @@ class Profile:
     """Files in Sayso's own folders that this one command may read."""
     foreign: tuple[str, ...] | None = None
     """Other people's projects. It is set unless the user is an administrator."""
+    other_projects: tuple[str, ...] = ()
+    """The folders of all other projects. They are hidden, unless the operator opens them."""
 
     @cached_property
     def home(self) -> str:
