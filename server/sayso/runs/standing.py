@@ -1,11 +1,12 @@
 """What a conversation's owner may reach, as the rows have it now."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sqlmodel import Session, select
 
 from sayso.config.scopes import Saved
 from sayso.domain.actors import Actor
+from sayso.domain.grants import Grants
 from sayso.runs.saved_rules import saved_for
 from sayso.store.queries import require
 from sayso.store.tables import Conversation, Project
@@ -19,6 +20,10 @@ class Standing:
     is_bound: bool
     foreign: tuple[str, ...] | None
     """The folders of other people's projects. None for an administrator, who has the host."""
+    is_admin: bool
+    grants: Grants
+    other_projects: tuple[str, ...] = ()
+    """The folders of every project but this one, which the sandbox hides from commands."""
     is_shut_out: bool = False
     """The owner has left the conversation's project."""
 
@@ -29,14 +34,22 @@ class Standing:
         bound = is_bound(session, project, owner)
         project_id = project.id if project else None
         saved = saved_for(session, conversation_id, project_id, owner.user_id if bound else None)
-        if owner.is_admin or project is None:
-            return cls(project, saved, bound, None)
+        grants = Grants(owner.user_name, owner.is_admin)
+        foreign = None if owner.is_admin else _foreign_folders(session, owner)
+        standing = cls(None, saved, bound, foreign, owner.is_admin, grants)
+        if project is None:
+            return standing
         if not is_member(session, project.id, owner):
-            return cls(None, saved, bound, None, is_shut_out=True)
+            return replace(standing, is_shut_out=True)
 
-        paths = select(Project.path)
-        foreign = {*session.exec(paths)} - {*session.exec(paths.where(projects_of(owner)))}
-        return cls(project, saved, bound, tuple(sorted(foreign)))
+        others = session.exec(select(Project.path).where(Project.path != project.path))
+        return replace(standing, project=project, other_projects=tuple(sorted(set(others))))
+
+
+def _foreign_folders(session: Session, user: Actor) -> tuple[str, ...]:
+    paths = select(Project.path)
+    own = set(session.exec(paths.where(projects_of(user))))
+    return tuple(sorted(set(session.exec(paths)) - own))
 
 
 def with_standing(session: Session, conversation_id: str) -> tuple[Conversation, Standing]:
