@@ -12,6 +12,7 @@ from sayso.policy.limiting import by_rule, limits_on, limits_on_command, limits_
 from sayso.policy.parts import Command, Part, Touches
 from sayso.policy.rules import Kind, Rule
 from sayso.policy.ruleset import BUILT_IN, CONVERSATION, OPERATOR, Rules
+from sayso.policy.secret_files import is_guarded_secret
 
 _PHRASES = {Policy.AUTO: "runs without asking", Policy.ASK: "asks", Policy.DENY: "is denied"}
 _HARMLESS = (Effect.NONE, Effect.READ)
@@ -56,7 +57,12 @@ def decide(subject: Subject, rules: Rules) -> Verdict:
     for part in parts:
         pattern = covered.get(id(part.command))
         verdict = _strictest(
-            [*on_all, *limits_on(part, rules), *_limits_by_role(part, subject, rules)]
+            [
+                *on_all,
+                *limits_on(part, rules),
+                *_limits_by_role(part, subject, rules),
+                *_limits_on_secrets(part, subject, rules),
+            ]
         )
         verdict = verdict or _permission(part, subject, rules, pattern, has_work)
         verdict = _capped(verdict, part, subject, rules)
@@ -133,9 +139,9 @@ def _limits_on_call(subject: Subject, rules: Rules) -> Iterator[Verdict]:
             yield replace(verdict, reason=f"It does the work of `{other}`. {verdict.reason}")
 
     yield from (Verdict(Policy.ASK, doubt, BUILT_IN) for doubt in touches.doubts)
-    if not subject.is_harmless:
+    if subject.effect is not Effect.NONE:
         for file in rules.malformed:
-            reason = f"{file} has a mistake in it, so every change asks until that is mended."
+            reason = f"{file} has a mistake in it, so reads and changes ask until that is mended."
             yield Verdict(Policy.ASK, reason, file)
 
 
@@ -153,6 +159,16 @@ def _limits_by_role(part: Part, subject: Subject, rules: Rules) -> Iterator[Verd
             if not any(not r.segments or r.segments[0].allows(command) for r in shell):
                 reason = f"`tools.core` in {source} leaves this command out."
                 yield Verdict(Policy.DENY, reason, source, "tools.core")
+
+
+def _limits_on_secrets(part: Part, subject: Subject, rules: Rules) -> Iterator[Verdict]:
+    """Commands may read a secret file, since its values are masked in their output."""
+    if subject.touches.shows_content:
+        for target in part.reads:
+            if is_guarded_secret(target, rules):
+                name = as_code(rules.places.from_root(target.path) or target.path)
+                reason = f"{name} may hold credentials, and the model's server would see them."
+                yield Verdict(Policy.ASK, reason, BUILT_IN)
 
 
 def _permission(
@@ -215,6 +231,8 @@ def _for_whole_tool(subject: Subject, rules: Rules) -> Verdict | None:
 
 def _by_mode(part: Part, subject: Subject, rules: Rules, looks: bool) -> Verdict:
     mode, effect = rules.mode, subject.effect
+    if (reason := subject.touches.ask_unless_allowed) and mode is not Mode.BYPASS:
+        return Verdict(Policy.ASK, reason, BUILT_IN)
     if mode is Mode.STANDARD:
         if looks and (source := rules.read_only_commands):
             reason = f"It only reads, and {source} lets read-only commands through."

@@ -109,6 +109,10 @@ class Touches:
     """Other tools whose work this call does, with their defaults. Their limits hold for it."""
     doubts: tuple[str, ...] = ()
     """Reasons to ask even where the tool is auto."""
+    ask_unless_allowed: str | None = None
+    """A reason to ask that an allow rule or an explicit policy lifts, but a default does not."""
+    shows_content: bool = False
+    """Its result is the content of the files that it reads, so a secret file asks."""
     opens: tuple[str, ...] = ()
     """Hosts that it asks the sandbox to let through."""
     implied: tuple[tuple[str, str], ...] = ()

@@ -4,6 +4,7 @@ import asyncio
 import json
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
+from typing import Any
 
 from sayso.config.hooks import HookEvent
 from sayso.domain.errors import suggest
@@ -22,7 +23,7 @@ from sayso.runs.rulebook import Rulebook
 from sayso.runs.stopping import unless_stopped
 from sayso.store.queries import require
 from sayso.store.tables import Approval, Call, Run
-from sayso.tools.base import ToolFailed
+from sayso.tools.base import Tool, ToolFailed
 
 NOBODY_TO_ASK = "This run has nobody to ask, so what would ask is denied."
 
@@ -82,6 +83,8 @@ class Judge:
             raise ToolFailed(f"There is no tool {quoted(call.tool)}.", suggest(call.tool, offered))
         if tool.effect is Effect.MCP:  # waiting for its server may have taken a while
             context.scene = await self._hooking.scene_of(context.run)
+        if call.status is CallStatus.PENDING:
+            await _repair_arguments(tool, context)
         case = await context.scene.case_of(tool, call.arguments, tool.parse(call.arguments))
         return Matter(tool, call.tool_use_id, call.arguments, case)
 
@@ -171,6 +174,19 @@ class Judge:
         """A hook or a model takes a while, and files and rules may have changed in it."""
         context.scene = await self._hooking.scene_of(context.run)
         await unless_stopped(matter.rewrite(matter.written, context.scene), context.run.stop)
+
+
+async def _repair_arguments(tool: Tool[Any], context: CallContext) -> None:
+    """Store the mended arguments on the call. The model's own stay in its message."""
+    repaired = tool.repair(context.call.arguments)
+    if repaired == context.call.arguments:
+        return
+
+    def save(change: Change, _: Run) -> None:
+        require(change.session, Call, context.call_id).arguments = repaired
+
+    await context.run.change(save)
+    context.call.arguments = repaired
 
 
 async def _verdict(matter: Matter, advice: _Advice, context: CallContext) -> Verdict:

@@ -154,7 +154,7 @@ class Rulebook:
         errors = (file.errors[0] for file in scope.files if file.errors)
         wants_more = not scope.trusted and asks_for_trust(self._trust.settings_of(project.path))
         untrusted = (_UNTRUSTED.format(root=project.path),) if wants_more else ()
-        faults = tuple(f"{e.problem}. Until that is mended, every change asks." for e in errors)
+        faults = tuple(f"{e.problem}. Until that is mended, reads and changes ask." for e in errors)
         has_lapsed = project.trusted_digest is not None
         return replace(
             scene,

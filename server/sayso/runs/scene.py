@@ -97,6 +97,7 @@ class Scene:
         ]
 
     async def case_of(self, tool: Tool[Any], written: JsonObject, arguments: object) -> Case:
+        written = tool.repair(written)
         subject = replace(tool.subject, arguments=written)
         try:
             touches = await tool.touches(arguments, self)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Generic, Protocol, TypeVar
@@ -17,7 +18,7 @@ from sayso.domain.errors import SaysoError
 from sayso.domain.modes import Effect, Mode
 from sayso.domain.questions import Answer, Ask
 from sayso.domain.shapes import Shape, flaws_in
-from sayso.domain.values import JsonObject
+from sayso.domain.values import JsonObject, parse_json
 from sayso.domain.verdicts import Policy, Preview
 from sayso.policy.decide import Subject, built_in_default
 from sayso.policy.parts import Touches
@@ -149,6 +150,13 @@ class Tool(ABC, Generic[A]):
     @abstractmethod
     def schema(self) -> JsonObject: ...
 
+    def repair(self, arguments: JsonObject) -> JsonObject:
+        """Mend a model's harmless slips, such as a number in quotes.
+
+        The gate does this first, so that rules, hooks and the card see what will really run.
+        """
+        return arguments
+
     @abstractmethod
     def parse(self, arguments: JsonObject) -> A:
         """Return checked arguments, or raise BadArguments."""
@@ -198,9 +206,21 @@ class BuiltIn(Tool[S]):
     def schema(self) -> JsonObject:
         return {key: value for key, value in _schema_of(self.shape).items() if key != "title"}
 
+    def repair(self, arguments: JsonObject) -> JsonObject:
+        schema = self.schema()
+        repaired = dict(arguments)
+        for name, described in schema["properties"].items():
+            value = arguments.get(name)
+            if value == "" and name not in schema.get("required", ()):
+                del repaired[name]
+            elif isinstance(value, str) and described.get("type", "string") != "string":
+                with suppress(ValueError):
+                    repaired[name] = parse_json(value)
+        return repaired
+
     def parse(self, arguments: JsonObject) -> S:
         # Models often send null for an argument that they mean to leave out.
-        given = {key: value for key, value in arguments.items() if value is not None}
+        given = {key: value for key, value in self.repair(arguments).items() if value is not None}
         try:
             return self.shape.model_validate(given)
         except ValidationError as error:
