@@ -1,11 +1,13 @@
 """Diffs for a card."""
 
-import difflib
-import re
+import operator
+from collections.abc import Iterable, Iterator
+from itertools import takewhile
+from typing import NamedTuple
 
 from sayso.domain import limits
+from sayso.tools.line_matching import matching_lines
 
-_MOST_LINES = 5_000  # beyond this, difflib can take minutes
 _CONTEXT = 3
 
 
@@ -18,26 +20,69 @@ def within_limit(diff: str) -> tuple[str, list[str]]:
 
 
 def file_diff(name: str, old: str | None, new: str) -> str:
+    """The unified diff between two versions of a file. `old` is None for a new file."""
     before, after = _lines(old or ""), _lines(new)
-    same = next((i for i, (a, b) in enumerate(zip(before, after, strict=False)) if a != b), None)
-    start = max((min(len(before), len(after)) if same is None else same) - _CONTEXT, 0)
-    before, after = before[start:], after[start:]
-    ends = zip(reversed(before), reversed(after), strict=False)
-    tail = next((i for i, (a, b) in enumerate(ends) if a != b), 0) - _CONTEXT
-    if tail > 0:
-        before, after = before[:-tail], after[:-tail]
+    lines = ["--- /dev/null" if old is None else f"--- a/{name}", f"+++ b/{name}"]
+    for hunk in _hunks(_changes(before, after)):
+        lines += _hunk_lines(hunk, before, after)
+    return "\n".join(lines)
 
-    if min(len(before), len(after)) > _MOST_LINES:
-        hunks = [f"@@ -1,{len(before)} +1,{len(after)} @@"]
-        hunks += [*(f"-{line}" for line in before), *(f"+{line}" for line in after)]
-    else:
-        hunks = list(difflib.unified_diff(before, after, lineterm="", n=_CONTEXT))[2:]
 
-    def renumbered(line: str) -> str:
-        return re.sub(r"(?<=[-+])\d+", lambda number: str(int(number[0]) + start), line)
+class _Change(NamedTuple):
+    """The indexes of some old lines, and of the new lines that replace them."""
 
-    head = ["--- /dev/null" if old is None else f"--- a/{name}", f"+++ b/{name}"]
-    return "\n".join([*head, *(renumbered(h) if h.startswith("@@") else h for h in hunks)])
+    old: range
+    new: range
+
+
+def _changes(before: list[str], after: list[str]) -> Iterator[_Change]:
+    # Most edits touch a small part of a file, and only that part needs matching.
+    head = _shared_length(before, after)
+    tail = _shared_length(reversed(before[head:]), reversed(after[head:]))
+    old, new = before[head : len(before) - tail], after[head : len(after) - tail]
+
+    next_old = next_new = 0
+    for i, j in [*matching_lines(old, new), (len(old), len(new))]:
+        if i > next_old or j > next_new:
+            yield _Change(range(head + next_old, head + i), range(head + next_new, head + j))
+        next_old, next_new = i + 1, j + 1
+
+
+def _shared_length(first: Iterable[str], second: Iterable[str]) -> int:
+    return sum(takewhile(bool, map(operator.eq, first, second)))
+
+
+def _hunks(changes: Iterable[_Change]) -> list[list[_Change]]:
+    """Groups the changes whose context lines would touch."""
+    hunks: list[list[_Change]] = []
+    for change in changes:
+        if not hunks or change.old.start - hunks[-1][-1].old.stop > 2 * _CONTEXT:
+            hunks.append([])
+        hunks[-1].append(change)
+    return hunks
+
+
+def _hunk_lines(hunk: list[_Change], before: list[str], after: list[str]) -> Iterator[str]:
+    first, last = hunk[0], hunk[-1]
+    lead = min(_CONTEXT, first.old.start)
+    trail = min(_CONTEXT, len(before) - last.old.stop)
+    old = range(first.old.start - lead, last.old.stop + trail)
+    new = range(first.new.start - lead, last.new.stop + trail)
+    yield f"@@ -{_span(old)} +{_span(new)} @@"
+
+    position = old.start
+    for change in hunk:
+        yield from (f" {line}" for line in before[position : change.old.start])
+        yield from (f"-{before[i]}" for i in change.old)
+        yield from (f"+{after[j]}" for j in change.new)
+        position = change.old.stop
+    yield from (f" {line}" for line in before[position : old.stop])
+
+
+def _span(lines: range) -> str:
+    if len(lines) == 1:
+        return str(lines.start + 1)
+    return f"{lines.start + 1 if lines else lines.start},{len(lines)}"
 
 
 def _lines(text: str) -> list[str]:
