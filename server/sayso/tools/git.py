@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 
 from pydantic import Field
 
@@ -58,13 +59,23 @@ async def _usual_remote(git: Git, branch: str, remotes: list[str]) -> str:
     return remotes[0] if len(remotes) == 1 else "origin"
 
 
-async def push_commands(arguments: PushArguments, context: Sight) -> tuple[parts.Words, ...]:
-    """The ways in which this push would be written as a command."""
-    remote, branch = arguments.remote or "origin", arguments.branch
+async def push_touches(arguments: PushArguments, context: Sight) -> Touches:
+    """Describes a push to the rules, with the remote and branch that it would really use."""
+    remote, branch = arguments.remote, arguments.branch
     with contextlib.suppress(ToolFailed):  # the preview says what is wrong
         push = await plan_push(arguments, context)
         remote, branch = push.remote, push.branch
-    options = [["--force"], ["--force-with-lease"]] if arguments.force else [[]]
+    resolved = {"remote": remote, "branch": branch, "force": json.dumps(arguments.force)}
+    return Touches(
+        stands_for=_as_commands(remote or "origin", branch, arguments.force),
+        implied=tuple((name, value) for name, value in resolved.items() if value),
+        sends=True,
+    )
+
+
+def _as_commands(remote: str, branch: str | None, force: bool) -> tuple[parts.Words, ...]:
+    """The ways in which this push would be written as a command."""
+    options = [["--force"], ["--force-with-lease"]] if force else [[]]
     places = [[], [remote], *([[remote, branch]] if branch else [])]
     return tuple(words_of("git", "push", *option, *place) for option in options for place in places)
 
@@ -79,7 +90,7 @@ class GitPush(BuiltIn[PushArguments]):
     declares_intent = True
 
     async def touches(self, arguments: PushArguments, context: Sight) -> Touches:
-        return Touches(stands_for=await push_commands(arguments, context), sends=True)
+        return await push_touches(arguments, context)
 
     async def preview(self, arguments: PushArguments, context: Context) -> Preview:
         async with (await plan_push(arguments, context)).opened(context) as push:

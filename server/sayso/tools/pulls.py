@@ -13,7 +13,7 @@ from sayso.domain.verdicts import Policy, Preview
 from sayso.policy.parts import Touches, words_of
 from sayso.tools.base import BuiltIn, Context, Result, Sight, ToolFailed
 from sayso.tools.forges import Forge, Proposal, forge_at, is_on_network
-from sayso.tools.git import GitPush, PushArguments, plan_push, push_commands
+from sayso.tools.git import GitPush, PushArguments, plan_push, push_touches
 from sayso.tools.leaks import secret_in
 from sayso.tools.pushes import Commits, OpenPush, Push, outcome_of
 from sayso.tools.repository import without_logins
@@ -75,11 +75,11 @@ class OpenPullRequest(BuiltIn[PullArguments]):
             needs_push = _needs_push((await _find(arguments, context))[0])
         except ToolFailed:  # then it cannot run either, and says why
             needs_push = False
+        push = await push_touches(PushArguments(branch=arguments.branch), context)
         if not needs_push:
-            return Touches(stands_for=(command,), sends=True)
-        pushes = await push_commands(PushArguments(branch=arguments.branch), context)
+            return replace(push, stands_for=(command,))
         roles = ((GitPush.name, GitPush.policy),)
-        return Touches(stands_for=(command, *pushes), acts_as=roles, sends=True)
+        return replace(push, stands_for=(command, *push.stands_for), acts_as=roles)
 
     async def preview(self, arguments: PullArguments, context: Context) -> Preview:
         planned, forge = await _find(arguments, context)
