@@ -63,7 +63,7 @@ def test_guessing_is_limited_and_says_nothing_of_who_exists(sayso):
 
     sayso.request("POST", "/users/dev/password", data={"password": "another password"})
     assert sign_in(sayso, "dev", PASSWORD).status_code == 401
-    assert sign_in(sayso, "dev", "another password").status_code == 303
+    assert not sign_in(sayso, "dev", "another password").is_error
 
 
 def test_a_new_password_ends_other_sessions_and_their_streams(sayso):

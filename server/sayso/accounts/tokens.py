@@ -22,7 +22,7 @@ __all__ = ["CODE_SECONDS", "Actor", "Tokens", "handle_of"]
 
 CODE_SECONDS = 300
 _HANDLE_CHARS = 16
-_COMMAND_LINE = replace(FIRST_ADMIN, name=COMMAND_LINE)
+_SESSION_PREFIX = "sayso_session_"
 
 
 def _digest(secret: str) -> str:
@@ -31,6 +31,10 @@ def _digest(secret: str) -> str:
 
 def _new_secret() -> str:
     return f"sayso_{secrets.token_urlsafe(32)}"
+
+
+def _new_session_secret() -> str:
+    return f"{_SESSION_PREFIX}{secrets.token_urlsafe(32)}"
 
 
 def handle_of(digest: str) -> str:
@@ -44,8 +48,10 @@ class Tokens:
     ) -> None:
         self._database = database
         secret = fixed or _new_secret()
-        self._operator = Actor(
-            name or ("SAYSO_TOKEN" if fixed else "start-up token"), _digest(secret)
+        self._operator = replace(
+            FIRST_ADMIN,
+            name=name or ("SAYSO_TOKEN" if fixed else "start-up token"),
+            digest=_digest(secret),
         )
         self.start_up = None if fixed else secret
         """The token for this start's sign-in link, unless the operator has fixed one."""
@@ -56,8 +62,10 @@ class Tokens:
             return self._operator
         return await self._database.read(lambda s: self._actor(s, digest, is_session=False))
 
-    async def browser(self, cookie: str) -> Actor | None:
-        digest = _digest(cookie)
+    async def browser(self, secret: str) -> Actor | None:
+        if not secret.startswith(_SESSION_PREFIX):
+            return None  # Earlier releases kept sessions in cookies, which other ports could read.
+        digest = _digest(secret)
         return await self._database.read(lambda s: self._actor(s, digest, is_session=True))
 
     async def still_holds(self, actor: Actor) -> bool:
@@ -87,8 +95,8 @@ class Tokens:
         )
 
     async def sign_in(self, actor: Actor, device: str | None = None) -> str:
-        """Returns the cookie of a new browser session. An actor with no digest gave a password."""
-        cookie = _new_secret()
+        """Returns the secret of a new browser session. An actor with no digest gave a password."""
+        secret = _new_session_secret()
         # The start-up token changes at every start, and a restart must not sign anyone out.
         lasting = actor is self._operator and self.start_up is not None
 
@@ -97,12 +105,12 @@ class Tokens:
             if actor.user_id != OPERATOR:
                 token = session.get(Token, actor.digest)
                 name = f"browser, token {token.name}" if token else "browser"
-            row = _row(cookie, name, actor, is_session=True)
+            row = _row(secret, name, actor, is_session=True)
             row.parent, row.device = None if lasting else actor.digest or None, device
             session.add(row)
 
         await self._database.write(add)
-        return cookie
+        return secret
 
     async def invite(self, actor: Actor) -> str:
         """A code with which one more browser can sign in as this actor, once and soon."""
@@ -116,8 +124,8 @@ class Tokens:
         return code
 
     async def redeem(self, code: str, device: str | None = None) -> str | None:
-        """The new session's cookie. That session ends with the token behind the inviting one."""
-        cookie = _new_secret()
+        """The new session's secret. That session ends with the token behind the inviting one."""
+        secret = _new_session_secret()
 
         def add(session: Session) -> str | None:
             if (invitation := session.get(Invitation, _digest(code))) is None:
@@ -134,11 +142,11 @@ class Tokens:
                     inviting.name.partition("token ")[2] if inviting.is_session else inviting.name
                 )
                 name = f"phone, token {token}" if token else "phone"
-            row = _row(cookie, name, actor, is_session=True)
+            row = _row(secret, name, actor, is_session=True)
             row.parent = inviting.parent if inviting and inviting.is_session else actor.digest
             row.device = device
             session.add(row)
-            return cookie
+            return secret
 
         return await self._database.write(add)
 
@@ -160,12 +168,7 @@ class Tokens:
 
         await self._database.write(end)
 
-    async def create(
-        self,
-        name: str | None,
-        rights: frozenset[Right] = ALL_RIGHTS,
-        user: Actor = _COMMAND_LINE,
-    ) -> str:
+    async def create(self, name: str | None, rights: frozenset[Right], user: Actor) -> str:
         secret = _new_secret()
         name = name or f"client-{secrets.token_hex(3)}"
         if len(name) > limits.NAME_CHARS or not name.isprintable():
@@ -181,7 +184,7 @@ class Tokens:
         await self._database.write(add)
         return secret
 
-    async def clients(self, user: Actor = FIRST_ADMIN) -> list[Token]:
+    async def clients(self, user: Actor) -> list[Token]:
         return list((await self._database.read(lambda s: _clients(s, user))).values())
 
     async def sessions(self, user: Actor) -> list[Token]:
@@ -193,7 +196,7 @@ class Tokens:
 
         return await self._database.read(read)
 
-    async def revoke(self, name: str, user: Actor = _COMMAND_LINE) -> None:
+    async def revoke(self, name: str, user: Actor) -> None:
         def remove(session: Session) -> None:
             clients = _clients(session, user)
             if name not in clients:

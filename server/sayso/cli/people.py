@@ -104,8 +104,10 @@ def remove(name: str, data_dir: Path | None, config_dir: Path | None) -> None:
 def password(name: str, data_dir: Path | None, config_dir: Path | None) -> None:
     """Set a user's password, and sign their browsers out."""
     from sayso.cli.beside import with_runtime
-    from sayso.domain.actors import acting
+    from sayso.domain.actors import COMMAND_LINE_ADMIN
 
     new = _new_password()
-    with_runtime((data_dir, config_dir), lambda r: r.users.set_password(name, new, acting(_ACTOR)))
+    with_runtime(
+        (data_dir, config_dir), lambda r: r.users.set_password(name, new, COMMAND_LINE_ADMIN)
+    )
     say("The password is changed.")

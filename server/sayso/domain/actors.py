@@ -1,7 +1,7 @@
 """Who is asking, and what their token lets them do."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from sayso.domain.errors import Forbidden, Invalid, suggest
@@ -40,9 +40,9 @@ class Actor:
     name: str
     """As the audit log has it: the user, and the token or the browser."""
     digest: str
-    user_id: str = OPERATOR
-    user_name: str = OPERATOR
-    is_admin: bool = True
+    user_id: str
+    user_name: str
+    is_admin: bool
     rights: frozenset[Right] = ALL_RIGHTS
 
     def has(self, right: str) -> bool:
@@ -58,9 +58,11 @@ class Actor:
             raise Forbidden(f"Only an administrator can {to}.", "ask one", code="not_admin")
 
 
-FIRST_ADMIN = Actor(OPERATOR, "")
+FIRST_ADMIN = Actor(OPERATOR, "", OPERATOR, OPERATOR, is_admin=True)
+COMMAND_LINE_ADMIN = replace(FIRST_ADMIN, name=COMMAND_LINE)
+"""A `sayso` command opens the database itself, so it acts as the first administrator."""
 
 
 def acting(actor: Actor | str) -> Actor:
     """A bare name is the first administrator's, as on the command line."""
-    return Actor(actor, "") if isinstance(actor, str) else actor
+    return replace(FIRST_ADMIN, name=actor) if isinstance(actor, str) else actor

@@ -12,7 +12,7 @@ from sqlmodel import Session, and_, col, delete, func, or_, select, update
 from sayso.config.environment import Environment
 from sayso.config.operator import OperatorConfig
 from sayso.config.watched import Watched
-from sayso.domain.actors import FIRST_ADMIN, Actor
+from sayso.domain.actors import Actor
 from sayso.domain.errors import SaysoError, StorageFailed
 from sayso.domain.statuses import RunStatus
 from sayso.domain.values import new_id, now
@@ -60,7 +60,7 @@ class Notifications:
             after_commit(session, self._woken.set)
         session.add(row)
 
-    async def after(self, id: str, who: Actor = FIRST_ADMIN) -> list[News]:
+    async def after(self, id: str, who: Actor) -> list[News]:
         def read(session: Session) -> list[News]:
             asks = and_(Notification.status == RunStatus.WAITING, with_cards_for(session, who))
             its = select(Conversation.id).where(Conversation.id == Notification.conversation_id)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from sqlmodel import Session, col, select
 
-from sayso.domain.actors import FIRST_ADMIN, Actor
+from sayso.domain.actors import Actor
 from sayso.domain.statuses import ApprovalStatus, QuestionStatus
 from sayso.runs.rights import project_of
 from sayso.runs.views import Seat
@@ -26,7 +26,7 @@ class Letter:
     seat: Seat
 
 
-def view_inbox(session: Session, limit: int, who: Actor = FIRST_ADMIN) -> list[Letter]:
+def view_inbox(session: Session, limit: int, who: Actor) -> list[Letter]:
     """The oldest first."""
     window = Window(limit=limit)
     cards: list[Approval | Question] = [

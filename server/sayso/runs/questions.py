@@ -3,7 +3,7 @@
 import asyncio
 
 from sayso.domain import limits
-from sayso.domain.actors import FIRST_ADMIN, Actor
+from sayso.domain.actors import Actor
 from sayso.domain.errors import Conflict, Invalid, suggest
 from sayso.domain.schemas import misfit
 from sayso.domain.shapes import quoted
@@ -30,7 +30,7 @@ class Questions:
         window: Window,
         status: QuestionStatus | None,
         conversation_id: str | None,
-        who: Actor = FIRST_ADMIN,
+        who: Actor,
     ) -> Page[Question]:
         return await self._database.read(
             lambda session: cards_page(session, Question, window, status, conversation_id, own(who))

@@ -7,7 +7,6 @@ import regex
 from sqlalchemy import text
 from sqlmodel import Session, col, select
 
-from sayso.domain.actors import OPERATOR
 from sayso.store.tables import Conversation
 
 MOST_HITS = 50
@@ -32,7 +31,7 @@ def terms_of(query: str) -> list[str]:
     return [term for pair in found if re.search(r"[^\W_]", term := "".join(pair))][:_MOST_WORDS]
 
 
-def search(session: Session, query: str, owner_id: str = OPERATOR) -> list[Hit]:
+def search(session: Session, query: str, owner_id: str) -> list[Hit]:
     """Titles that hold every term, then the newest messages that do."""
     if not (terms := terms_of(query)):
         return []

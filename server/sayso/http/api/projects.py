@@ -4,7 +4,7 @@ from litestar import Router, delete, get, post, put
 from litestar.params import FromPath, JSONBody
 
 from sayso.accounts.members import Team
-from sayso.domain.actors import FIRST_ADMIN, Actor
+from sayso.domain.actors import Actor
 from sayso.domain.errors import Invalid
 from sayso.http.access import MANAGE_MEMBERS, SETTINGS, TRUST
 from sayso.http.api.bodies import NewProject, NewTeam, TrustChange
@@ -17,7 +17,7 @@ from sayso.projects.trust import TrustReport
 from sayso.store import tables
 
 
-async def add(projects: Projects, new: NewProject, who: Actor = FIRST_ADMIN) -> tables.Project:
+async def add(projects: Projects, new: NewProject, who: Actor) -> tables.Project:
     if new.path and not new.repo_url:
         return await projects.add_folder(new.name, new.path)
     if new.repo_url and not new.path:

@@ -38,7 +38,7 @@ async def frame_of(request: Visit) -> dict[str, object]:
     return {
         "conversations": recent,
         "config_error": next(iter(runtime.rulebook.scopes.errors.values()), None),
-        "mcp_error": runtime.mcp_config.error,
+        "mcp_error": runtime.mcp_config.error if request.user.is_admin else None,
         "user": request.user,
         "has_workers": await has_worker(request, None),
         "models": runtime.models,

@@ -58,7 +58,7 @@ async def reconnect(request: Visit) -> str:
 @post("/sign-in", needs=MANAGE_MCP)
 async def start_sign_in(request: Visit) -> Response[str]:
     sign_in = _sign_in_of(await _named(request))
-    # The guard has checked both, and the browser must come back to where its cookie is.
+    # The guard has checked both. The browser must return to the origin that holds its session.
     own_url = request.headers.get("origin") or f"http://{request.headers['host']}"
     return go_to(await sign_in.start(own_url, request.user.digest))
 
