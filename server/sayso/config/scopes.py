@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from pathlib import Path
+from typing import Any
 
 from sayso.config.auto_mode import AutoMode
 from sayso.config.document import read_document
@@ -69,6 +70,7 @@ class Scopes:
         load_managed = partial(load_own_permissions, source=MANAGED, managed=True)
         self.managed = Watched(environment.managed_file, load_managed)
         self.hooks = config.also(_load_hooks)
+        self._watched: dict[str, Watched[Any]] = {OPERATOR: config, MANAGED: self.managed}
         self._remembered = lru_cache(64)(self._merge)
 
         for mode, source in self._modes(None, (), (self.operator.current,), self.managed.current):
@@ -77,10 +79,14 @@ class Scopes:
                     continue  # overruled, which is no mistake of the operator's
                 raise ConfigError(f"{source} chooses the {mode} mode", why)
 
+    def watch(self, file: Watched[Any]) -> None:
+        """Adds another file that holds limits, so that calls ask while it has a mistake."""
+        self._watched[file.path.name] = file
+
     @property
     def errors(self) -> dict[str, ConfigError]:
         """Mistakes in edits made since the start, by source."""
-        found = {OPERATOR: self.config.error, MANAGED: self.managed.error}
+        found = {source: file.error for source, file in self._watched.items()}
         return {source: error for source, error in found.items() if error}
 
     @property
