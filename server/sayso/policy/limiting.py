@@ -8,8 +8,9 @@ from sayso.domain.verdicts import Policy, Verdict
 from sayso.policy.hosts import covers
 from sayso.policy.parts import UNKNOWN, Command, Part, Target, Word
 from sayso.policy.protected import why_critical, why_protected
+from sayso.policy.pushes import PushCommand, read_push
 from sayso.policy.restricting import Match, restricts
-from sayso.policy.rules import EDIT_TOOLS, READ_TOOLS, Kind, Rule
+from sayso.policy.rules import EDIT_TOOLS, PUSH, READ_TOOLS, Kind, Rule
 from sayso.policy.ruleset import BUILT_IN, Rules
 
 _VERBS = {Policy.AUTO: "allows", Policy.ASK: "asks for", Policy.DENY: "denies"}
@@ -29,6 +30,8 @@ def limits_on(part: Part, rules: Rules) -> Iterator[Verdict]:
     if part.command:
         yield from limits_on_command(part.command, rules)
         yield from _whole_families(part, rules)
+    if part.acts_as == PUSH:
+        yield from _on_push(read_push(part.command), rules)
     for target in part.reads:
         yield from _on_path(Kind.READ, target, rules)
         yield from _on_contents(target, rules)
@@ -68,7 +71,18 @@ def limits_on_command(command: Command, rules: Rules) -> Iterator[Verdict]:
         reaching = [rule for kind in kinds for rule in rules.of(kind, restricting=True)]
         for tools in (READ_TOOLS, EDIT_TOOLS, ("git_push", "open_pr")):
             reaching += rules.named(Kind.WHOLE, tools, restricting=True)
+        reaching += rules.named(Kind.ARGUMENTS, (PUSH,), restricting=True)
         yield from (_might_apply(rule, command.opaque) for rule in reaching[:1])
+
+
+def _on_push(push: PushCommand, rules: Rules) -> Iterator[Verdict]:
+    for rule in rules.named(Kind.ARGUMENTS, (PUSH,), restricting=True):
+        if not rule.has_arguments(push.arguments, push.unknown):
+            continue
+        if any(name in push.unknown for name, _ in rule.arguments):
+            yield _might_apply(rule, "the command does not spell out what it pushes")
+        else:
+            yield by_rule(rule)
 
 
 def _whole_families(part: Part, rules: Rules) -> Iterator[Verdict]:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from urllib.parse import urlsplit
@@ -18,7 +18,9 @@ from sayso.policy.wildcards import STAR, fits
 
 READ_ONLY = "ReadOnlyCommands"
 NETWORK = "Network"
+PUSH = "git_push"
 MOST_RULE_CHARS = 2_000
+_PUSH_EXAMPLE = "git_push(remote:origin, branch:main)"
 
 READ_TOOLS = ("read_file", "list_files", "grep")
 EDIT_TOOLS = ("write_file", "edit_file")
@@ -81,7 +83,11 @@ class Rule:
     def has_host(self, host: str) -> bool:
         return fits(self.host, plain_host(host), "*")
 
-    def has_arguments(self, given: JsonObject) -> bool:
+    def has_arguments(self, given: JsonObject, unknown: Collection[str] = ()) -> bool:
+        """Whether the arguments match. Those named in `unknown` are taken to match."""
+        if self.tools == (PUSH,):
+            given = {"force": False} | given
+
         def has(key: str, pattern: str) -> bool:
             value = given.get(key)
             values = value if isinstance(value, list) and value else [value]
@@ -89,7 +95,7 @@ class Rule:
             enough = all if self.policy is Policy.AUTO else any
             return key in given and enough(fits(pattern, text, "*") for text in texts)
 
-        return all(has(key, pattern) for key, pattern in self.arguments)
+        return all(key in unknown or has(key, pattern) for key, pattern in self.arguments)
 
 
 def _unreadable(text: object, why: str, help: str) -> Invalid:
@@ -118,7 +124,9 @@ def parse_rule(text: object, policy: Policy, source: str) -> Rule:
         return replace(rule, warning=f"Sayso has no tool {quoted(name)}{hint}")
     if policy is Policy.AUTO and re.match(r"\*|mcp__(?:(?!__).)*\*", name):
         return replace(rule, tools=(), warning="an allow rule must name its MCP server or its tool")
-    return rule if specifier in (None, "*") else _with_specifier(rule, specifier)
+    if specifier not in (None, "*"):
+        rule = _with_specifier(rule, specifier)
+    return _push_rule(rule) if rule.tools == (PUSH,) else rule
 
 
 def _tools(name: str) -> tuple[str, ...]:
@@ -156,8 +164,21 @@ def _with_specifier(rule: Rule, specifier: str) -> Rule:
         for each in re.split(r",\s*(?=[\w.-]+:)", specifier)
     ]
     if not all(pairs):
-        raise _unreadable(rule.text, "names no argument", "write it like `tool(name:value)`")
+        example = _PUSH_EXAMPLE if tool == PUSH else "tool(name:value)"
+        raise _unreadable(rule.text, "names no argument", f"write it like `{example}`")
     return replace(rule, kind=Kind.ARGUMENTS, arguments=tuple((p[1], p[2]) for p in pairs if p))
+
+
+def _push_rule(rule: Rule) -> Rule:
+    """An allow rule covers a forced push only if it names `force`."""
+    written = dict(rule.arguments)
+    has_other_keys = written.keys() - {"remote", "branch", "force"}
+    if has_other_keys or written.get("force", "*") not in ("true", "false", "*"):
+        help = f"write it like `{_PUSH_EXAMPLE}`, with `force:true` for a forced push"
+        rule = replace(rule, warning=f"it can never match; {help}")
+    if rule.policy is Policy.AUTO and "force" not in written:
+        return replace(rule, kind=Kind.ARGUMENTS, arguments=(*rule.arguments, ("force", "false")))
+    return rule
 
 
 def _command_rule(rule: Rule, specifier: str) -> Rule:

@@ -49,4 +49,4 @@ def _covers(other: Rule, rule: Rule, rules: Rules) -> bool:
         ]
         plain = bool(pattern.words) and not pattern.variables and not pattern.redirects
         return plain and any(restricts_words(pattern.words, each) is Match.YES for each in samples)
-    return other.arguments == rule.arguments and rule.kind is Kind.ARGUMENTS
+    return rule.kind is Kind.ARGUMENTS and set(other.arguments) <= set(rule.arguments)

@@ -1,0 +1,74 @@
+"""Reads a `git push` command as the remote, branches and force that `git_push` rules match."""
+
+from dataclasses import dataclass
+
+from sayso.domain.values import JsonObject
+from sayso.policy.parts import Command, Word, Words
+from sayso.policy.shell.git import read_git
+from sayso.policy.shell.options import split
+from sayso.policy.shell.wrappers import program_of
+
+_VALUED = "-o --push-option --repo --receive-pack --exec"
+_FORCING = "-f -d --force --force-with-lease --delete --mirror --prune"
+_MANY_REFS = "--all --branches --mirror --tags --prune"
+
+
+@dataclass(frozen=True)
+class PushCommand:
+    """What a `git push` command would push. None stands for what its words do not show."""
+
+    remote: str | None = None
+    branches: tuple[str, ...] | None = None
+    """The branches on the remote that it changes."""
+    force: bool | None = None
+    """Whether it can drop commits from the remote. Deleting a branch counts."""
+
+    @property
+    def arguments(self) -> JsonObject:
+        """The known values, under the names that the `git_push` tool gives them."""
+        known: JsonObject = {"force": self.force is not False}
+        if self.remote is not None:
+            known["remote"] = self.remote
+        if self.branches is not None:
+            known["branch"] = list(self.branches)
+        return known
+
+    @property
+    def unknown(self) -> set[str]:
+        values = {"remote": self.remote, "branch": self.branches, "force": self.force}
+        return {name for name, value in values.items() if value is None}
+
+
+def read_push(command: Command | None) -> PushCommand:
+    """Reads a command that counts as `git_push`."""
+    if command is None or program_of(command.words) != "git":
+        return PushCommand()
+    git = read_git(command.words)
+    if git.plain[1:2] != (Word("push"),) or git.use.exact_only:
+        return PushCommand()
+
+    words = git.plain[2:]
+    arguments = split(words, _VALUED)
+    remote, refspecs = arguments.operands[:1], tuple(arguments.operands[1:])
+    force: bool | None
+    if arguments.has(_FORCING) or any(word.text.startswith(("+", ":")) for word in refspecs):
+        force = True
+    else:
+        force = None if any(word.may_be_option for word in words) else False
+
+    # An address may lead to any of the remotes.
+    is_named = remote and remote[0].known and not {":", "/"} & set(remote[0].text)
+    return PushCommand(
+        remote[0].text if is_named else None,
+        None if arguments.has(_MANY_REFS) else _branches(refspecs),
+        force,
+    )
+
+
+def _branches(refspecs: Words) -> tuple[str, ...] | None:
+    targets = [word.text.removeprefix("+").rpartition(":")[2] for word in refspecs]
+    names = tuple(target.removeprefix("refs/").removeprefix("heads/") for target in targets)
+    is_vague = any(name in ("", "HEAD", "@") or "*" in name for name in names)
+    if not names or is_vague or not all(word.known for word in refspecs):
+        return None
+    return names
