@@ -9,6 +9,9 @@ from sayso.domain import limits
 from sayso.tools.line_matching import matching_lines
 
 _CONTEXT = 3
+# An inserted block often ends like the one before it. Matching some of the shared tail keeps the
+# diff from starting in the middle of that one.
+_SLACK = 50
 
 
 def within_limit(diff: str) -> tuple[str, list[str]]:
@@ -39,6 +42,7 @@ def _changes(before: list[str], after: list[str]) -> Iterator[_Change]:
     # Most edits touch a small part of a file, and only that part needs matching.
     head = _shared_length(before, after)
     tail = _shared_length(reversed(before[head:]), reversed(after[head:]))
+    tail = max(tail - _SLACK, 0)
     old, new = before[head : len(before) - tail], after[head : len(after) - tail]
 
     next_old = next_new = 0
