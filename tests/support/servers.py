@@ -26,6 +26,7 @@ from sayso.store.opening import open_database
 from support.forking import Forked
 from support.model import use
 from support.ports import free_port
+from support.sessions import session_client
 from support.waiting import eventually
 
 TOKEN = "token-made-up-for-tests"
@@ -111,12 +112,12 @@ class Sayso:
     def holding(self, token):
         other = copy.copy(self)
         headers = {"authorization": f"Bearer {token}"} if token else {}
-        other.http = httpx2.Client(headers=headers, timeout=60, trust_env=False, verify=False)
+        other.http = session_client(headers=headers, timeout=60, verify=False)
         return other
 
     def signed_in(self, name, password=None):
         form = {"name": name, "password": password or PASSWORD}
-        assert self.request("POST", "/sign-in", data=form).status_code == 303
+        assert not self.request("POST", "/sign-in", data=form).is_error
         return self
 
     def with_scopes(self, *scopes):

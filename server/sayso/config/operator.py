@@ -39,6 +39,7 @@ class ModelConfig(ModelTraits):
 
 class LimitsConfig(Section):
     steps: int = Field(default=200, ge=1)
+    undo_megabytes: int = Field(default=1024, ge=1)
 
 
 class ShellConfig(Section):

@@ -1,16 +1,16 @@
 """What the gate hands to a tool for one call."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from sqlmodel import col, update
 
 from sayso.config.environment import Environment
 from sayso.config.operator import OperatorConfig
+from sayso.domain.grants import Grants
 from sayso.domain.questions import Answer, Ask
 from sayso.domain.values import JsonObject, storable
 from sayso.domain.verdicts import Preview, what_changed
-from sayso.events.feed import Draft
 from sayso.policy.decide import Subject
 from sayso.policy.ruleset import Rules
 from sayso.runs.active import ActiveRun
@@ -20,6 +20,7 @@ from sayso.sandbox.sandboxes import NoSandbox, Sandbox
 from sayso.store.database import Database
 from sayso.store.tables import Call
 from sayso.tools.base import ToolFailed
+from sayso.tools.masking.mask import MaskedStream, Secrets
 from sayso.tools.workspace import Workspace
 
 
@@ -29,7 +30,9 @@ class CallContext:
     call: Call
     """As it was before the gate judged it."""
     scene: Scene
-    draft: Draft | None = None
+    secrets: Secrets = field(default_factory=Secrets)
+    output: MaskedStream | None = None
+    """Where a running call's output goes."""
     shown: JsonObject | None = None
     """The preview that a person has allowed. Once the gate admits the call, the latest one."""
     answer: Answer | None = None
@@ -69,6 +72,10 @@ class CallContext:
     def sandbox(self) -> Sandbox | NoSandbox:
         return self.scene.sandbox
 
+    @property
+    def grants(self) -> Grants:
+        return self.scene.grants
+
     def wary_of(self, subject: Subject) -> Subject:
         return self.scene.wary_of(subject)
 
@@ -87,10 +94,10 @@ class CallContext:
         return await hold_question(self.run.ledger, self.call, ask, seconds)
 
     def print(self, text: str) -> None:
-        if self.draft:
-            self.draft.add("output", storable(text))
+        if self.output:
+            self.output.write(storable(text))
 
     def confirm(self, preview: Preview) -> None:
-        if what_changed(self.shown, preview.stored(), partly=True):
+        if what_changed(self.shown, self.secrets.mask_preview(preview).stored(), partly=True):
             problem = "What this call would do changed just as it was allowed, so nothing was done."
             raise ToolFailed(problem, "make the call again")

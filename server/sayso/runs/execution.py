@@ -11,11 +11,14 @@ from sqlmodel import Session, col, update
 from sayso.config.hooks import HookEvent
 from sayso.domain import limits
 from sayso.domain.errors import SaysoError, StorageFailed
+from sayso.domain.modes import Effect
 from sayso.domain.questions import Ask
 from sayso.domain.statuses import CallStatus, Decision, QuestionStatus
 from sayso.domain.values import JsonObject, new_id, storable
 from sayso.events.feed import Draft
 from sayso.hooks.outcomes import Outcome
+from sayso.policy.parts import Touches
+from sayso.policy.secret_files import is_guarded_secret, is_shared_by_rule
 from sayso.runs.active import ActiveRun
 from sayso.runs.asking import add_question
 from sayso.runs.context import CallContext
@@ -31,7 +34,9 @@ from sayso.store.queries import approvals_of, require
 from sayso.store.tables import Blob, Call, Edit, Run
 from sayso.tools.base import Job, Result, ToolFailed
 from sayso.tools.blobs import TEXT, abridged
+from sayso.tools.masking.mask import MaskedStream
 from sayso.tools.output import clip
+from sayso.tools.threads import to_the_end
 
 log = logging.getLogger(__name__)
 
@@ -57,18 +62,17 @@ class Executor:
     async def execute(self, matter: Matter, context: CallContext) -> None:
         run, call, agent = context.run, context.call, matter.case.subject.touches.agent
         with run.ledger.feed.draft(call.conversation_id, call.run_id, call.id) as draft:
-            context.draft = draft
             saving = asyncio.create_task(_keep_saving(run, draft))
             try:
                 await self._hear_of_agent(HookEvent.SUBAGENT_START, agent, context)
-                running = matter.tool.run(matter.tool.parse(matter.written), context)
+                running = _run_masked(matter, context, draft)
                 with run.ledger.metrics.calls.time():
                     outcome = await unless_stopped(running, run.stop)
             except Stopped:
                 await run.change(partial(_record_stopped, call.id, draft.parts.get("output")))
                 return
             except Exception as error:
-                outcome = Result(describe(error), is_error=True)
+                outcome = Result(context.secrets.mask(describe(error)), is_error=True)
             finally:
                 saving.cancel()
             record = partial(self._record, context, outcome)
@@ -107,6 +111,7 @@ class Executor:
         run, text = context.run, clip(result.text, limits.RESULT_CHARS)
         response = {"success": not result.is_error, "output": text, "stdout": text, "stderr": ""}
         response |= {"filePath": result.edit.path} if result.edit else {}
+        response |= {"filePath": result.file_path} if result.file_path else {}
         facts: JsonObject = {"tool_response": response}
         facts |= {"error": text, "is_interrupt": False} if result.is_error else {}
         heard = await self._hooking.hear(
@@ -137,6 +142,35 @@ class Executor:
             change.set_call(call, CallStatus.WAITING)
             add_question(change, call, outcome)
             context.asks = True
+
+
+async def _run_masked(matter: Matter, context: CallContext, draft: Draft) -> Result | Ask | Job:
+    """Run the tool, with the project's credentials masked in its output and its result."""
+    tool = matter.tool
+    if tool.effect is not Effect.NONE:
+        context.secrets = await context.scene.find_secrets()
+    context.output = MaskedStream(context.secrets, partial(draft.add, "output"))
+    outcome = await tool.run(tool.parse(matter.written), context)
+
+    if tool.effect is Effect.NONE or not isinstance(outcome, Result):
+        return outcome
+    if _is_allowed_secret(matter.case.subject.touches, context):
+        return outcome
+    if tool.effect not in (Effect.READ, Effect.EDIT, Effect.FETCH):
+        # It may have made a credential, and the work is done, so Stop must not lose the result.
+        context.secrets |= await to_the_end(context.scene.find_secrets())
+    masked = await to_the_end(asyncio.to_thread(context.secrets.mask, outcome.text))
+    return replace(outcome, text=masked)
+
+
+def _is_allowed_secret(touches: Touches, context: CallContext) -> bool:
+    """Whether the call reads a secret file that a person or a rule has let the model see."""
+    if not touches.shows_content:
+        return False
+    [file] = touches.parts[0].reads
+    if is_guarded_secret(file, context.rules):
+        return context.call.status is not CallStatus.PENDING
+    return is_shared_by_rule(file, context.rules)
 
 
 def _is_small(outcome: Result | Ask | Job) -> bool:

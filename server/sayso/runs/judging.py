@@ -200,8 +200,10 @@ async def _for_a_card(
     judged: Judged, advice: _Advice, context: CallContext, allowed: Approval | None
 ) -> Judged:
     matter = judged.matter
-    preview = await matter.tool.preview(matter.tool.parse(matter.written), context)
-    judged = replace(judged, preview=preview.stored() if preview else None)
+    if preview := await matter.tool.preview(matter.tool.parse(matter.written), context):
+        context.secrets = await context.scene.find_secrets()
+        masked = await asyncio.to_thread(context.secrets.mask_preview, preview)
+        judged = replace(judged, preview=masked.stored())
     if allowed and not judged.changes_since(allowed):
         return judged
 

@@ -27,6 +27,7 @@ from sayso.sandbox.sandboxes import Backends, NoSandbox, Sandbox
 from sayso.store.database import Database
 from sayso.store.tables import Conversation, Project
 from sayso.tools.base import Tool
+from sayso.tools.masking.finder import SecretFinder
 from sayso.tools.toolbox import Toolbox
 from sayso.tools.workspace import Workspace
 
@@ -55,17 +56,25 @@ class Rulebook:
         self.scopes = scopes
         self._trust = trust
         self._toolbox = toolbox
+        self.secret_finder = SecretFinder()
         self.backends = Backends(scopes.environment)
 
     def sandbox(
-        self, root: str, rules: Rules, conversation_id: str, foreign: tuple[str, ...] | None = None
+        self, root: str, rules: Rules, conversation_id: str, standing: Standing
     ) -> Sandbox | NoSandbox:
         config, environment = self.scopes.config.current.sandbox, self.scopes.environment
         if not isinstance(backend := self.backends.choose(config), NoSandbox):
-            return Sandbox(
-                backend, Profile(root, config, rules, environment, conversation_id, foreign=foreign)
+            profile = Profile(
+                root,
+                config,
+                rules,
+                environment,
+                conversation_id,
+                foreign=standing.foreign,
+                other_projects=standing.other_projects,
             )
-        if foreign is None:
+            return Sandbox(backend, profile)
+        if standing.is_admin:
             return backend
         return NoSandbox(_NO_SANDBOX.format(why=backend.why), backend.help, is_required=True)
 
@@ -141,7 +150,14 @@ class Rulebook:
             scope = await self._trust.scope_of(project, as_if_trusted=as_if_trusted)
         rules = scopes.rules(settings, scope, standing.saved, proposed, is_bound=standing.is_bound)
         scene = Scene(
-            settings, rules, self._toolbox, None, scopes.config.current, scopes.environment
+            settings,
+            rules,
+            self._toolbox,
+            None,
+            scopes.config.current,
+            scopes.environment,
+            self.secret_finder,
+            standing.grants,
         )
         if not (own := scopes.hooks.current).is_off:
             scene = replace(scene, hooks=(*(scope.hooks if scope else ()), *own.hooks))
@@ -162,9 +178,7 @@ class Rulebook:
             folder=Workspace.at(
                 Path(project.path), scopes.environment, rules.places.additional, standing.foreign
             ),
-            sandbox=self.sandbox(
-                project.path, rules, conversation_id or "command-line", standing.foreign
-            ),
+            sandbox=self.sandbox(project.path, rules, conversation_id or "command-line", standing),
             faults=(*faults, *untrusted) if has_lapsed else faults,
             remarks=() if has_lapsed else untrusted,
         )

@@ -9,6 +9,7 @@ from sayso.config.environment import Environment
 from sayso.config.hooks import Hook, HookEvent
 from sayso.config.operator import OperatorConfig
 from sayso.domain.errors import Forbidden, Invalid, NotFound, suggest
+from sayso.domain.grants import Grants
 from sayso.domain.modes import Effect, Mode
 from sayso.domain.settings import Settings, tool_name_help
 from sayso.domain.shapes import quoted
@@ -19,7 +20,10 @@ from sayso.policy.proposals import propose
 from sayso.policy.ruleset import BUILT_IN, Rules
 from sayso.sandbox.sandboxes import NoSandbox, Sandbox
 from sayso.tools.base import Tool, ToolFailed
+from sayso.tools.masking.finder import SecretFinder
+from sayso.tools.masking.mask import Secrets, mask_in
 from sayso.tools.toolbox import Toolbox
+from sayso.tools.variables import command_environment
 from sayso.tools.workspace import Workspace
 
 T = TypeVar("T", bound=Tool[Any])
@@ -28,6 +32,7 @@ _UNTRUSTED = (
     "This conversation has read outside content, this call can send data out, and "
     "`untrusted_content` is set to ask."
 )
+_MAY_WRITE_FILES = (Effect.EDIT, Effect.SHELL, Effect.MCP, Effect.JOB)
 _NO_PROJECT = NoSandbox("there is no project")
 
 
@@ -60,6 +65,9 @@ class Scene:
     folder: Workspace | None
     config: OperatorConfig
     environment: Environment
+    secret_finder: SecretFinder
+    grants: Grants
+    """What the conversation's owner may use of the server's credentials."""
     sandbox: Sandbox | NoSandbox = _NO_PROJECT
     hooks: tuple[Hook, ...] = ()
     """The project's first, so that the operator's see what those have rewritten."""
@@ -80,6 +88,15 @@ class Scene:
             raise ToolFailed("This conversation has no project.")
         return self.folder
 
+    async def find_secrets(self) -> Secrets:
+        """The credentials that the project holds now, and those that commands are given."""
+        if self.folder is None:
+            return Secrets()
+        variables = command_environment(self.environment.variables, self.config.shell.pass_env)
+        ordinary = command_environment(self.environment.variables, [])
+        passed = {name: value for name, value in variables.items() if name not in ordinary}
+        return await asyncio.to_thread(self.secret_finder.find, self.folder, self.rules, passed)
+
     def has_hooks(self, event: HookEvent) -> bool:
         return any(hook.event is event for hook in self.hooks)
 
@@ -99,6 +116,9 @@ class Scene:
     async def case_of(self, tool: Tool[Any], written: JsonObject, arguments: object) -> Case:
         written = tool.repair(written)
         subject = replace(tool.subject, arguments=written)
+        if tool.effect in _MAY_WRITE_FILES and (mask := mask_in(written)):
+            problem = f"{quoted(mask)} stands for a secret, and must not be written in its place."
+            raise ToolFailed(problem, "change only the text around it, or read it from a variable")
         try:
             touches = await tool.touches(arguments, self)
         except Forbidden as refusal:

@@ -15,6 +15,7 @@ from sayso.config.jobs import Lane
 from sayso.config.operator import OperatorConfig
 from sayso.domain import limits
 from sayso.domain.errors import SaysoError
+from sayso.domain.grants import Grants
 from sayso.domain.modes import Effect, Mode
 from sayso.domain.questions import Answer, Ask
 from sayso.domain.shapes import Shape, flaws_in
@@ -25,6 +26,7 @@ from sayso.policy.parts import Touches
 from sayso.policy.ruleset import Rules
 from sayso.sandbox.sandboxes import NoSandbox, Sandbox
 from sayso.store.database import Database
+from sayso.tools.masking.mask import Secrets
 from sayso.tools.patches import Patch
 from sayso.tools.workspace import Workspace
 
@@ -62,6 +64,8 @@ class Result:
     mode: Mode | None = None
     """The mode that the conversation is in from now on."""
     edit: Patch | None = None
+    file_path: str | None = None
+    """The file that the call wrote. Hooks get it as `filePath`."""
 
 
 @dataclass(frozen=True)
@@ -90,6 +94,9 @@ class Sight(Protocol):
     @property
     def sandbox(self) -> Sandbox | NoSandbox: ...
 
+    @property
+    def grants(self) -> Grants: ...
+
     def wary_of(self, subject: Subject) -> Subject:
         """With any doubt that the outside content in this conversation casts on it."""
 
@@ -113,6 +120,10 @@ class Context(Sight, Protocol):
     @property
     def allowed(self) -> Mapping[str, str] | None:
         """The pins of the card that a person has allowed, if there is one."""
+
+    @property
+    def secrets(self) -> Secrets:
+        """The project's credentials. Results, output and previews are masked for the tool."""
 
     async def intend(self, intent: JsonObject) -> None:
         """Save what is about to be done, for `reconcile` to look for after a crash."""

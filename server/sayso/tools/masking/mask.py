@@ -1,0 +1,102 @@
+"""Replaces known credentials in text, whole or as it streams."""
+
+import re
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+
+from sayso.domain.values import JsonObject, texts_in
+from sayso.domain.verdicts import Preview
+from sayso.policy.secret_files import is_secret
+from sayso.tools.masking.values import Secret, secrets_in
+
+_MASK = re.compile(r"\[masked secret: [\w.-]{1,101}\]")
+_PRIVATE_KEY = re.compile(
+    r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY[A-Z ]{0,10}-----(?:(?!-----).){1,20000}", re.DOTALL
+)
+_BASE64 = re.compile(r"(?<!\\)[A-Za-z0-9+/]{24,}={0,2}")
+_FILE_IN_DIFF = re.compile(r'^(?:diff --git .*|\+\+\+) "?b/(.+?)"?\t?$', re.MULTILINE)
+_DIFF_MARK = re.compile(r"^(?:(?:index |--- |\+\+\+ |@@).*|[-+ ])", re.MULTILINE)
+
+
+def mask_in(arguments: JsonObject) -> str | None:
+    """The first mask in a call's arguments, if the model has copied one there."""
+    found = (_MASK.search(text) for text in texts_in(arguments))
+    return next((each[0] for each in found if each), None)
+
+
+def _mask_for(name: str) -> str:
+    return f"[masked secret: {name}]"
+
+
+class Secrets:
+    """A set of credentials to mask. They are matched by their exact text."""
+
+    def __init__(self, secrets: Iterable[Secret] = ()) -> None:
+        self._secrets = frozenset(secrets)
+        # The longest first, since one credential may be a part of another.
+        ordered = sorted(self._secrets, key=lambda s: (-len(s.before + s.value), s.name))
+        self._masks: dict[str, str] = {}
+        for secret in ordered:
+            self._masks.setdefault(
+                secret.before + secret.value, secret.before + _mask_for(secret.name)
+            )
+        self._sorted = sorted(self._masks)
+        self._longest = max(map(len, self._masks), default=0)
+
+    def __or__(self, other: "Secrets") -> "Secrets":
+        return Secrets(self._secrets | other._secrets)
+
+    def mask(self, text: str) -> str:
+        """Mask these credentials, any private key, and what a diff shows of a secret file."""
+        text = Secrets(_secrets_in_diffs(text))._replace(self._replace(text))
+        return _PRIVATE_KEY.sub(lambda key: _BASE64.sub(_mask_for("key"), key[0]), text)
+
+    def mask_preview(self, preview: Preview) -> Preview:
+        """Pins are left as they are, since they tell when a card has gone stale."""
+        return replace(
+            preview,
+            facts={label: self.mask(fact) for label, fact in preview.facts.items()},
+            diff=preview.diff and self.mask(preview.diff),
+            lists={label: [*map(self.mask, items)] for label, items in preview.lists.items()},
+            warnings=[*map(self.mask, preview.warnings)],
+        )
+
+    def unfinished_from(self, text: str) -> int:
+        """Where the text ends in the first part of a credential, or else its length."""
+        first = max(text.rfind("\n") + 1, len(text) - self._longest)
+        for start in range(first, len(text)):
+            tail = text[start:]
+            index = bisect_left(self._sorted, tail)
+            if index < len(self._sorted) and self._sorted[index].startswith(tail):
+                return start
+        return len(text)
+
+    def _replace(self, text: str) -> str:
+        for value, mask in self._masks.items():
+            text = text.replace(value, mask)
+        return text
+
+
+def _secrets_in_diffs(text: str) -> Iterator[Secret]:
+    """A diff also shows a file's earlier values, which the project may no longer hold."""
+    _, *pieces = _FILE_IN_DIFF.split(text)
+    for path, changes in zip(pieces[::2], pieces[1::2], strict=True):
+        if is_secret(path):
+            yield from secrets_in(_DIFF_MARK.sub("", changes.partition("\ncommit ")[0]))
+
+
+class MaskedStream:
+    """Masks output that arrives in pieces, holding back what may be the start of a credential."""
+
+    def __init__(self, secrets: Secrets, show: Callable[[str], None]) -> None:
+        self._secrets = secrets
+        self._show = show
+        self._held = ""
+
+    def write(self, text: str) -> None:
+        text = self._secrets.mask(self._held + text)
+        cut = self._secrets.unfinished_from(text)
+        self._held = text[cut:]
+        if cut:
+            self._show(text[:cut])

@@ -1,0 +1,114 @@
+"""Picks the credentials out of a secret file's text, and leaves its ordinary settings alone."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from urllib.parse import quote, unquote
+
+# NAME=value, NAME: value and "name": "value", as in .env, INI, YAML, TOML and JSON files.
+# The value is only looked ahead at, since it may hold further settings, as a query string does.
+_SETTING = re.compile(
+    r"""(?<![\w.-])(?P<name>[A-Za-z_][\w.-]{0,100})["']?[ \t]{0,40}[=:](?!//)[ \t]{0,40}
+    (?= "(?P<double>(?:[^"\\\n]|\\.){0,8000})"
+      | '(?P<single>[^'\n]{0,8000})'
+      | (?P<bare>[^\s{\[][^\n]{0,1000}) )""",
+    re.VERBOSE,
+)
+_COMMENT = re.compile(r"\s#.*")
+_SECRET_NAME = re.compile(
+    r"secret|passw|passphrase|private.?key|key.?data"
+    r"|(pass|pwd|_pw|token|key|credentials?|salt|pepper|auth|authorization|_pat)s?(_base|_?\d+)?$",
+    re.IGNORECASE,
+)
+_ABOUT_A_SECRET = re.compile(
+    r"[_.-](file|path|dir|url|uri|name|length|ttl|expiry|timeout|enabled|required|rounds)$"
+    r"|public|publishable|^(old)?pwd$",
+    re.IGNORECASE,
+)
+_NOT_A_CREDENTIAL = re.compile(
+    r"(?i:true|false|yes|no|on|off|null|none)|[01|>]|\$\{\w+\}|\$[A-Z_]+|(~|\.{0,2})/[a-z_./-]+"
+)
+_GIT_HEADER = re.compile(r"^[ \t]*extraheader[ \t]*=.*[ :]([^\s\"]{8,})\"?[ \t]*$", re.I | re.M)
+_USER_INFO = re.compile(r"://(?P<user>[^\s/:@]{0,300})(?::(?P<password>[^\s/]{1,500}))?@")
+_NETRC_PASSWORD = re.compile(r"(?<!\S)password[ \t]+(\S+)")
+_PGPASS_LINE = re.compile(r"^[^\s:#]+:(?:\d+|\*):[^\s:]+:[^\s:]+:(\S+)$", re.MULTILINE)
+_KEY_LINE = re.compile(r"^[ \t]*([A-Za-z0-9+/]{16,}={0,2})[ \t]*$", re.MULTILINE)
+_LONG_WORD = re.compile(r"[A-Za-z0-9]{20,}")
+
+
+@dataclass(frozen=True)
+class Secret:
+    """One credential, and the name that its mask shows."""
+
+    name: str
+    value: str
+    before: str = ""
+    """For a value that is also an ordinary word, the text after which alone it is masked."""
+
+
+def secrets_in(text: str) -> Iterator[Secret]:
+    """The credentials in the text of a file such as `.env`, `.netrc` or a private key."""
+    text = text.replace("\r\n", "\n")
+    for setting in _SETTING.finditer(text):
+        yield from _in_setting(setting)
+    yield from _in_addresses(text)
+    for found in (*_NETRC_PASSWORD.finditer(text), *_PGPASS_LINE.finditer(text)):
+        yield from _spellings("password", found[1], text[found.start() : found.start(1)])
+    for line in _KEY_LINE.finditer(text):
+        yield Secret("key", line[1])
+
+
+def secrets_in_git_config(text: str) -> Iterator[Secret]:
+    """The tokens in remotes' addresses and in extra HTTP headers."""
+    yield from _in_addresses(text)
+    yield from (Secret("token", token) for token in _GIT_HEADER.findall(text))
+
+
+def _in_setting(setting: re.Match[str]) -> Iterator[Secret]:
+    name, quoting = setting["name"], setting.lastgroup or "bare"
+    value = setting[quoting]
+    if quoting == "bare":
+        value = _COMMENT.sub("", value).strip()
+    if not value or _NOT_A_CREDENTIAL.fullmatch(value):
+        return
+
+    if "PRIVATE KEY-----" in value:
+        # A key on one line has `\n` for its line ends, and a program prints it on many.
+        yield from (Secret(name, line) for line in _KEY_LINE.findall(value.replace("\\n", "\n")))
+    elif _SECRET_NAME.search(name) and not _ABOUT_A_SECRET.search(name):
+        written = setting.string[setting.start() : setting.start(quoting)]
+        yield from _spellings(name, value, written)
+        yield from _spellings(name, value, f"{name}=")
+        if quoting == "bare" and (first := re.split(r"[;&\"]", value)[0]):
+            yield from _spellings(name, first, written)
+    else:
+        yield from (Secret(name, word) for word in _LONG_WORD.findall(value) if _is_random(word))
+
+
+def _in_addresses(text: str) -> Iterator[Secret]:
+    for found in _USER_INFO.finditer(text):
+        user, password = found["user"], found["password"]
+        if password and not _NOT_A_CREDENTIAL.fullmatch(password):
+            yield from _spellings("password", password, f"://{user}:")
+            yield from _spellings("password", unquote(password), f"://{user}:")
+        if len(user) >= 16 and _is_random(user):
+            yield Secret("token", user)
+
+
+def _spellings(name: str, value: str, before: str) -> Iterator[Secret]:
+    if not _is_distinctive(value):
+        yield Secret(name, value, before)
+        return
+    for spelling in {value, quote(value, safe=""), json.dumps(value)[1:-1]}:
+        yield Secret(name, spelling)
+
+
+def _is_distinctive(value: str) -> bool:
+    """Masking a password such as `postgres` everywhere would garble the project's own code."""
+    is_word = value.isalpha() and value[1:].islower()
+    return len(value) >= 16 or (len(value) >= 8 and not is_word and not value.isdigit())
+
+
+def _is_random(word: str) -> bool:
+    return sum(map(str.isdigit, word)) >= 2 and any(map(str.isalpha, word))
