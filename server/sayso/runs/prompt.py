@@ -38,8 +38,9 @@ Only git_push and open_pr are given the user's credentials."""
 
 _SANDBOXED = """\
 Commands run in a sandbox. They can write {writes}; the scratch folder is {scratch}, and lasts for \
-this conversation. Git's hooks and config and the project's settings files are read-only, and \
-credentials are hidden. {network}"""
+this conversation. Git's hooks and config and the project's settings files are read-only. \
+Credentials, other projects and the home folder are hidden, except for installed \
+toolchains. {network}"""
 
 _NETWORKS = {
     "domains": "If the sandbox refuses a host that the work needs, call again with allow_hosts.",
@@ -66,6 +67,8 @@ def project_section(
         try:
             if any(rules.for_path(Kind.READ, workspace.located(name), restricting=True)):
                 continue
+            if rules.malformed and workspace.resolve(name).is_file():  # a lost rule may deny it
+                return f"{section}\n\nThe project has instructions in {name}. Read that file first."
             text = decode(read_bytes(workspace.resolve(name))).text.replace("\r\n", "\n").strip()
         except (OSError, SaysoError):
             continue  # missing, or a link that leads out of the project

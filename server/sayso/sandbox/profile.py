@@ -69,6 +69,8 @@ class Profile:
     """Other people's projects. It is set unless the user is an administrator."""
     other_projects: tuple[str, ...] = ()
     """The folders of all other projects. They are hidden, unless the operator opens them."""
+    is_admin: bool = False
+    """Whether the conversation's owner is an administrator."""
 
     @cached_property
     def home(self) -> str:
