@@ -24,6 +24,7 @@ def test_check_explains_each_part(unstarted):
         "  ask   npm test",
         "        `bash` asks by default.",
         "To allow it: Bash(npm test *)",
+        "  Allows `npm test` followed by any arguments and options, or by none.",
     ]
     printed = unstarted.cli("policy", "check", "Edit", "a.py", "--mode", "plan", "--json")
     assert json.loads(printed)["policy"] == "deny"

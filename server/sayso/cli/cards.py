@@ -41,6 +41,8 @@ def _lines(card: JsonObject) -> Iterator[str]:
     yield block("Why Sayso asks", card["reason"])
     for mark in (card["provenance"] or {}).get("marks", []):
         yield block("Not in your own words", f"{mark['text']}\nappears in {mark['label']}")
+    for rule, description in zip(card["proposals"], card["proposal_descriptions"], strict=True):
+        yield block("A rule that would allow it", f"{rule}\n{description}")
 
 
 async def list_cards(client: Client, as_json: bool) -> None:

@@ -18,6 +18,7 @@ from sayso.domain.errors import Invalid, NotFound
 from sayso.domain.modes import mode_named
 from sayso.domain.settings import Permissions, Settings
 from sayso.domain.values import JsonObject, counted, shorten
+from sayso.policy.descriptions import describe_rule
 from sayso.runs.backtests import PROPOSED
 from sayso.runs.shorthand import call_from
 from sayso.runtime import Runtime
@@ -50,13 +51,17 @@ async def check(
     project, settings = await project_at(runtime, path), _settings(runtime, mode)
     scene = await runtime.rulebook.scene(project, settings, as_if_trusted=trust)
     verdict, proposals = await scene.check(*call_from(tool, arguments))
+    descriptions = [describe_rule(rule) for rule in proposals]
     if as_json:
-        click.echo(json.dumps(asdict(verdict) | {"proposals": proposals, "mode": scene.rules.mode}))
+        proposed = {"proposals": proposals, "proposal_descriptions": descriptions}
+        click.echo(json.dumps(asdict(verdict) | proposed | {"mode": scene.rules.mode}))
         return
     say(verdict.policy if verdict.parts else f"{verdict.policy}: {verdict.reason}")
     for part in verdict.parts:
         say(f"  {part.policy:<4}  {part.text}\n        {part.reason}")
-    for line in (*(f"To allow it: {rule}" for rule in proposals), *scene.faults, *scene.remarks):
+    for rule, description in zip(proposals, descriptions, strict=True):
+        say(f"To allow it: {rule}\n  {description}")
+    for line in (*scene.faults, *scene.remarks):
         say(line)
 
 
@@ -125,6 +130,7 @@ async def suggest(runtime: Runtime, path: Path | None) -> None:
     suggestions = await runtime.backtests.suggest(await _search(runtime, path))
     for each in suggestions:
         say(f"{counted(each.prompts_saved, 'prompt'):>12}  {each.rule}")
+        say(f"{'':>12}  {describe_rule(each.rule)}")
     if not suggestions:
         say("No rule would have saved a prompt without covering a call that you declined.")
 

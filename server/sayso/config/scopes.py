@@ -169,6 +169,7 @@ class Scopes:
             operator=dict(defaults),
             mode=mode,
             mode_source=mode_source,
+            configured_mode=given,
             mode_is_fixed=mode_source in (MANAGED, "--mode", "SAYSO_MODE"),
             read_only_commands=reading.source
             if reading and reading.switches["allowReadOnlyCommands"]

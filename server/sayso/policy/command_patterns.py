@@ -25,6 +25,8 @@ class Segment:
     variables: list[str] = field(default_factory=list)
     words: list[str] = field(default_factory=list)
     redirects: list[str] = field(default_factory=list)
+    ends_in_colon: bool = False
+    """Its final wildcard was written `:*`."""
 
     @property
     def core(self) -> list[str]:
@@ -102,6 +104,7 @@ def parse_command_pattern(specifier: str) -> list[Segment]:
             segment.variables.append(_unquoted(token[0]))
         elif token[0].strip("'\"") or len(token[0]) > 1:
             segment.words.append(_unquoted(token[0]))
+    segments[-1].ends_in_colon = specifier.endswith(":*")
     # An open quote, as in `git commit -m ':*`, swallows the space before the wildcard.
     for segment in segments:
         segment.words = [STAR if word == f" {STAR}" else word for word in segment.words]

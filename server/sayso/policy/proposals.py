@@ -1,55 +1,24 @@
-"""The narrowest useful rules that would have let a call through."""
+"""Proposes the narrowest useful allow rules that would have let a call through."""
 
 import posixpath
 import re
-import shlex
+from collections.abc import Iterable
 from dataclasses import replace
 
 from sayso.domain.errors import Invalid
 from sayso.domain.modes import Effect
 from sayso.domain.verdicts import Policy
+from sayso.policy.command_proposals import rules_for_pipeline
 from sayso.policy.decide import Subject, decide
 from sayso.policy.limiting import limits_on_host
-from sayso.policy.parts import Command, Part, Word, Words
-from sayso.policy.rules import NETWORK, READ_ONLY, parse_rule
+from sayso.policy.parts import Command, Part, Target
+from sayso.policy.pushes import read_push
+from sayso.policy.rules import MOST_SEGMENTS, NETWORK, PUSH, parse_rule
 from sayso.policy.ruleset import Rules
-from sayso.policy.shell.wrappers import interprets, program_of, unwrap
-
-_NEVER = {"sudo", "doas", "su", "eval", "exec", "chroot", "osascript"}
-# With these, a wildcard would reach any file, host or program.
-_ONLY_EXACTLY = {"rm", "rmdir", "dd", "shred", "unlink", "truncate", "mv", "cp", "ln", "tee"}
-_ONLY_EXACTLY |= {"chmod", "chown", "kill", "pkill", "killall", "curl", "wget", "ssh", "scp", "nc"}
-_ONLY_EXACTLY |= {"rsync", "awk", "gawk", "sed", "tar", "xargs", "env", "watch", "source", "."}
-_ONLY_EXACTLY |= {"psql", "mysql", "sqlite3", "find"}
-_SUBCOMMANDS = {"git", "npm", "pnpm", "yarn", "cargo", "go", "pip", "pip3", "uv", "poetry", "make"}
-_SUBCOMMANDS |= {"docker", "kubectl", "helm", "terraform", "dotnet", "mvn", "gradle", "just"}
-_SUBCOMMANDS |= {
-    "gh",
-    "aws",
-    "gcloud",
-    "az",
-    "brew",
-    "apt",
-    "apt-get",
-    "systemctl",
-    "bundle",
-    "rake",
-}
-_TWO_WORDS = re.compile(
-    r"(npm|pnpm|yarn) run|docker compose|uv (pip|tool)|git (stash|remote)|(gh|aws|gcloud|az) \S+"
-)
-_DESTRUCTIVE = re.compile(
-    r"git (push|reset|clean|checkout|restore|rm)|(docker|kubectl) (run|exec)|gh api"
-)
 
 
 def propose(subject: Subject, rules: Rules) -> list[str]:
     """One rule for each part that asks, and only where that rule would really let it run."""
-
-    def asking(parts: tuple[Part, ...], in_force: Rules) -> bool:
-        only = replace(subject, touches=replace(subject.touches, parts=parts))
-        return decide(only, in_force).policy is not Policy.AUTO
-
     whole = decide(subject, rules)
     if whole.policy is not Policy.ASK or rules.managed_allows_only:
         return []
@@ -57,80 +26,118 @@ def propose(subject: Subject, rules: Rules) -> list[str]:
         unknown = (host for host in subject.touches.opens if any(limits_on_host(host, rules)))
         inside = replace(subject, touches=replace(subject.touches, opens=()))
         return [*(f"{NETWORK}({host})" for host in unknown), *propose(inside, rules)]
+    if subject.names[0] in (PUSH, "open_pr"):
+        return _for_remote(subject, rules)
+    if subject.effect is Effect.SHELL:
+        asking = {verdict.text[:100] for verdict in whole.parts if verdict.policy is Policy.ASK}
+        return _for_commands(subject, rules, asking)
 
-    open_texts = {verdict.text[:100] for verdict in whole.parts if verdict.policy is Policy.ASK}
-    proposals: list[str] = []
+    proposals = []
     for part in subject.touches.parts or (Part(),):
-        if part.command and (part.command.inner or part.text[:100] not in open_texts):
-            continue
-        alone = (replace(part, command=part.command and replace(part.command, after=None)),)
-        for text in _candidates(part, subject, rules) if asking(alone, rules) else ():
-            try:
-                rule = parse_rule(text, Policy.AUTO, "a proposal")
-            except Invalid:
-                continue
-            if not asking(alone, replace(rules, rules=(*rules.rules, rule))):
-                proposals.append(text)
-                break
+        alone, text = _with_parts(subject, [part]), _for_part(part, subject, rules)
+        if not _runs(alone, rules) and _runs(alone, rules, [text]):
+            proposals.append(text)
     return list(dict.fromkeys(proposals))
 
 
-def _candidates(part: Part, subject: Subject, rules: Rules) -> list[str]:
-    if part.command:
-        return _for_command(part.command)
-    if lane := dict(subject.touches.implied).get("lane"):
-        return [f"Agent({lane})"]
-    if part.hosts:
-        return [f"WebFetch(domain:{part.hosts[0]})"]
-    for target in (*part.writes, *part.reads):
-        family, project = "Edit" if part.writes else "Read", rules.places.project
-        inside = target.real.startswith(f"{project}/")
-        path = target.real.removeprefix(project or "") if inside else f"/{target.real}"
-        path = re.sub(r"[*?\[]", r"[\g<0>]", path)
-        folder = posixpath.dirname(path)
-        return [f"{family}({path if folder == '/' else f'{folder}/**'})"]
-    return [] if subject.effect is Effect.SHELL else [subject.names[0]]
+def _with_parts(subject: Subject, parts: Iterable[Part]) -> Subject:
+    return replace(subject, touches=replace(subject.touches, parts=tuple(parts)))
 
 
-def _for_command(command: Command) -> list[str]:
-    words = (command.also_spelt or [command.words])[0]
-    if not words or any(program_of(view) in _NEVER for view in command.views):
+def _runs(subject: Subject, rules: Rules, allowed: Iterable[str] = ()) -> bool:
+    """Whether the call would run without a card, given these further allow rules."""
+    try:
+        added = [parse_rule(text, Policy.AUTO, "a proposal") for text in allowed]
+    except Invalid:
+        return False
+    in_force = replace(rules, rules=(*rules.rules, *added)) if added else rules
+    return decide(subject, in_force).policy is Policy.AUTO
+
+
+def _for_remote(subject: Subject, rules: Rules) -> list[str]:
+    """No proposal names `force`, so a forced push gets none."""
+    resolved = dict(subject.touches.implied)
+    remote, branch = resolved.get("remote"), resolved.get("branch")
+    if not remote or not branch or "*" in remote + branch:
         return []
-
-    def pattern(chosen: Words, end: str = "") -> str:
-        pairs = (variable.partition("=") for variable in command.variables)
-        texts = [f"{name}={_quoted(Word(value))}" for name, _, value in pairs]
-        return f"Bash({' '.join([*texts, *map(_quoted, chosen)])}{end})"
-
-    candidates = [READ_ONLY] if command.read_only else []
-    length = _stem(words)
-    if length and all(word.known for word in words[:length]):
-        candidates.append(pattern(words[:length], " *"))
-    is_bare = all(word.text.startswith("-") for word in words[1:]) and interprets(words)
-    if not is_bare and not any(word.dynamic or "\n" in word.text for word in words):
-        candidates.append(pattern(words))
-    return candidates
+    push, pull = f"{PUSH}(remote:{remote}, branch:{branch})", f"open_pr(remote:{remote})"
+    choices = [[push]] if subject.names[0] == PUSH else [[pull], [push], [pull, push]]
+    return next((choice for choice in choices if _runs(subject, rules, choice)), [])
 
 
-def _quoted(word: Word) -> str:
-    return shlex.quote(word.text).replace("*", r"\*")
+def _for_part(part: Part, subject: Subject, rules: Rules) -> str:
+    if lane := dict(subject.touches.implied).get("lane"):
+        return f"Agent({lane})"
+    if part.hosts:
+        return f"WebFetch(domain:{part.hosts[0]})"
+    if part.writes:
+        path = _path_pattern(part.writes[0], rules)
+        folder = posixpath.dirname(path)
+        return f"Edit({path if folder == '/' else f'{folder}/**'})"
+    if part.reads:  # its neighbours may be secret files too
+        return f"Read({_path_pattern(part.reads[0], rules) or '/**'})"
+    return subject.names[0]
 
 
-def _stem(words: Words) -> int:
-    """How many words say what the command is, or 0 if no wildcard should follow them."""
-    program = program_of(words)
-    texts = [program, *(word.text for word in words[1:])]
-    if program in _ONLY_EXACTLY or _DESTRUCTIVE.match(" ".join(texts)):
-        return 0
-    if wrapped := unwrap(words):
-        inner = _stem(wrapped.inner)
-        return inner and inner + len(words) - len(wrapped.inner)
-    if interprets(words):
-        if texts[1:2] == ["-m"] and len(words) > 2:
-            return (inner := _stem(words[2:])) and inner + 2
-        is_script = len(texts) > 1 and not texts[1].startswith("-") and "." in texts[1]
-        return 2 if is_script else 0
-    if program not in _SUBCOMMANDS:
-        return 1
-    length = 3 if _TWO_WORDS.fullmatch(" ".join(texts[:2])) else 2
-    return length if len(texts) >= length and not any(t[:1] == "-" for t in texts[:length]) else 0
+def _path_pattern(target: Target, rules: Rules) -> str:
+    project = rules.places.project or ""
+    is_inside = project and f"{target.real}/".startswith(f"{project}/")
+    path = target.real.removeprefix(project) if is_inside else f"/{target.real}"
+    return re.sub(r"[*?\[]", r"[\g<0>]", path)
+
+
+def _for_commands(subject: Subject, rules: Rules, asking: set[str]) -> list[str]:
+    """`asking` holds the start of the text of each command that asks."""
+    parts = subject.touches.parts
+    part_of = {id(part.command): part for part in parts}
+    proposals: list[str] = []
+    covered: set[int] = set()
+    # Last first, because the rule for the end of a pipeline may cover its earlier stages.
+    for part in reversed(parts):
+        command = part.command
+        if not command or command.inner or part.text[:100] not in asking or id(part) in covered:
+            continue
+        stages = _pipeline_to(part, part_of)
+        if any(_has_open_push(stage, part_of) for stage in stages):
+            continue
+        alone = _with_parts(subject, [replace(part, command=replace(command, after=None))])
+        if _runs(alone, rules):
+            continue
+        for text in rules_for_pipeline(stages):
+            if _runs(alone, rules, [text]):
+                proposals.append(text)
+                break
+            if len(stages) > 1 and _runs(_with_parts(subject, _detached(stages)), rules, [text]):
+                proposals.append(text)
+                covered.update(map(id, stages))
+                break
+    return list(dict.fromkeys(reversed(proposals)))
+
+
+def _pipeline_to(part: Part, part_of: dict[int, Part]) -> list[Part]:
+    """The stages of a pipeline up to this part, and at most one more than a rule can hold."""
+    stages = [part]
+    while len(stages) <= MOST_SEGMENTS:
+        link = stages[0].command.after if stages[0].command else None
+        if not link or link[0] != "|":
+            break
+        stages.insert(0, part_of[id(link[1])])
+    return stages
+
+
+def _detached(stages: list[Part]) -> list[Part]:
+    """Copies of a pipeline's stages that refer to no command outside it."""
+    copies: list[Part] = []
+    link: tuple[str, Command] | None = None
+    for stage in stages:
+        command = replace(stage.command or Command(), after=link)
+        copies.append(replace(stage, command=command))
+        link = ("|", command)
+    return copies
+
+
+def _has_open_push(part: Part, part_of: dict[int, Part]) -> bool:
+    """Whether it runs a push that forces, or whose branch depends on what is checked out."""
+    inner = (part_of[id(command)] for command in (part.command.runs if part.command else ()))
+    pushes = (read_push(each.command) for each in (part, *inner) if each.acts_as == PUSH)
+    return any(push.force is not False or push.branches is None for push in pushes)

@@ -60,8 +60,12 @@ def _segment(segment: Segment, command: Command, *, open_ended: bool) -> Match:
             return Match.NO
     if not segment.words:
         return Match.YES
-    pattern = [*segment.words, STAR] if open_ended else segment.words
-    return max((restricts_words(pattern, view) for view in command.views), default=Match.NO)
+    patterns = [[*segment.words, STAR] if open_ended else segment.words]
+    *start, last = segment.words[:-1] or [""]
+    if segment.ends_in_colon and start and not last.startswith("-"):
+        patterns.append([*start, f"{last}:{STAR}"])  # `release:*` also names `release:live`
+    found = (restricts_words(pattern, view) for pattern in patterns for view in command.views)
+    return max(found, default=Match.NO)
 
 
 def restricts_words(pattern: list[str], words: Words) -> Match:

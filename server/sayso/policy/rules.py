@@ -14,12 +14,14 @@ from sayso.domain.verdicts import Policy
 from sayso.policy.command_patterns import Segment, parse_command_pattern
 from sayso.policy.hosts import HOST_HELP, host_pattern, plain_host
 from sayso.policy.path_patterns import PathPattern
+from sayso.policy.shell.aliases import without_python
 from sayso.policy.wildcards import STAR, fits
 
 READ_ONLY = "ReadOnlyCommands"
 NETWORK = "Network"
 PUSH = "git_push"
 MOST_RULE_CHARS = 2_000
+MOST_SEGMENTS = 20
 _PUSH_EXAMPLE = "git_push(remote:origin, branch:main)"
 
 READ_TOOLS = ("read_file", "list_files", "grep")
@@ -183,8 +185,10 @@ def _push_rule(rule: Rule) -> Rule:
 
 def _command_rule(rule: Rule, specifier: str) -> Rule:
     segments = parse_command_pattern(specifier)
-    if not segments or len(segments) > 20:
+    if not segments or len(segments) > MOST_SEGMENTS:
         raise _unreadable(rule.text, "names no usable command", "write it like `Bash(pytest *)`")
+    if rule.policy is not Policy.AUTO:
+        segments = [replace(each, words=without_python(each.words)) for each in segments]
     rule = replace(rule, kind=Kind.COMMAND, segments=segments)
     first = segments[0].words[0] if segments[0].words else ""
     if re.match(r"[\w-]+:.", first):

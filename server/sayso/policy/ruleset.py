@@ -29,6 +29,8 @@ class Rules:
     operator: Mapping[str, Policy] = field(default_factory=dict)
     mode: Mode = Mode.STANDARD
     mode_source: str = BUILT_IN
+    configured_mode: Mode = Mode.STANDARD
+    """The mode that applies when the conversation chooses none."""
     mode_is_fixed: bool = False
     """It comes from a scope that a conversation cannot override."""
     read_only_commands: str | None = None

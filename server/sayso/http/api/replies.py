@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Generic, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from sayso.domain.modes import Mode
 from sayso.domain.statuses import (
@@ -17,6 +17,7 @@ from sayso.domain.statuses import (
 )
 from sayso.domain.values import JsonObject
 from sayso.domain.verdicts import Policy
+from sayso.policy.descriptions import describe_rule
 from sayso.runs.views import RunView
 from sayso.store import tables
 from sayso.store.queries import Page
@@ -87,14 +88,29 @@ class PartVerdict(Reply):
     rule: str | None
 
 
-class Verdict(Reply):
+class WithProposals(Reply):
+    """A reply that proposes allow rules, and says in words what each would cover."""
+
+    proposals: list[str] = Field(
+        description="Allow rules for the parts that ask, which `remember` could save."
+    )
+    proposal_descriptions: list[str] = Field(
+        default_factory=list, description="What each of `proposals` covers, in the same order."
+    )
+
+    @model_validator(mode="after")
+    def _describe_proposals(self) -> Self:
+        self.proposal_descriptions = [describe_rule(rule) for rule in self.proposals]
+        return self
+
+
+class Verdict(WithProposals):
     policy: Policy
     reason: str
     source: str
     rule: str | None
     mode: Mode
     parts: list[PartVerdict]
-    proposals: list[str] = Field(description="Allow rules for the parts that ask.")
 
 
 class Call(Reply):
@@ -150,7 +166,7 @@ class Hit(Reply):
     excerpt: str
 
 
-class Approval(Reply):
+class Approval(WithProposals):
     id: str
     conversation_id: str
     run_id: str
@@ -161,7 +177,6 @@ class Approval(Reply):
     reason: str
     preview: Preview | None
     parts: list[PartVerdict]
-    proposals: list[str] = Field(description="Rules that `remember` could save.")
     provenance: Provenance | None
     edited_arguments: JsonObject | None
     note: str | None

@@ -9,6 +9,7 @@ from sayso.domain.shapes import as_code
 from sayso.policy.parts import UNKNOWN, Command, Part, Target, Word, Words
 from sayso.policy.protected import why_protected_name
 from sayso.policy.shell import builtins
+from sayso.policy.shell.aliases import other_spellings
 from sayso.policy.shell.git import read_git
 from sayso.policy.shell.options import split
 from sayso.policy.shell.programs import Use, use_of
@@ -72,7 +73,7 @@ def describe(part: Part, command: Command, words: Words, site: Site) -> Wrapped 
             note_variable(command, name, Word(value))
         words = wrapped.inner
     command.words, part.folders = words, site.folders
-    command.views.append(words)
+    command.views += [words, *other_spellings(words)]
 
     program, folders = program_of(words), site.folders
     if not words[0].known or words[0].text in ("!", "{", "coproc"):
