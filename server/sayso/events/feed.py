@@ -9,7 +9,7 @@ import contextlib
 import time
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Literal, Protocol
 
@@ -17,7 +17,7 @@ from sayso.domain.errors import NotFound, StorageFailed
 from sayso.events.stored import BATCH, Stored, events_after
 from sayso.store.database import Database
 
-Kind = Literal["text", "thinking", "output"]
+Kind = Literal["text", "thinking", "output", "warning"]
 
 OUTPUT_CHARS = 8_000
 _HEARTBEAT_SECONDS = 15
@@ -100,9 +100,18 @@ class Feed:
         self._database = database
         self._channels: dict[str, _Channel] = {}
         self.closed = False
+        self.warnings: dict[str, Delta] = {}
+        """For each conversation whose run cannot be saved just now, the reason."""
         self.onlooker: Onlooker | None = None
 
+    def warn(self, conversation_id: str, run_id: str, text: str) -> None:
+        """Show a warning until the conversation's next commit. It is kept only in memory."""
+        self.warnings[conversation_id] = Delta(run_id, "", "warning", text, text)
+        if channel := self._channels.get(conversation_id):
+            channel.wake()
+
     def committed(self, conversation_id: str, *, is_mid_run: bool = False) -> None:
+        self.warnings.pop(conversation_id, None)
         self.look_again(conversation_id, is_mid_run=is_mid_run)
         if self.onlooker:
             self.onlooker.committed(conversation_id)
@@ -165,6 +174,7 @@ class Feed:
         commits, finished = -1, deque[str](maxlen=BATCH)
         draft: Draft | None = None
         seen: dict[Kind, int] = {}
+        warned: Delta | None = None
         with self._following(conversation_id) as (channel, woken), contextlib.suppress(NotFound):
             beat_at = time.monotonic() + _HEARTBEAT_SECONDS
             _wake_later(woken)
@@ -195,6 +205,13 @@ class Feed:
                 if draft and draft.subject_id not in finished:
                     for delta in draft.since(seen):
                         yield delta
+
+                if warning := self.warnings.get(conversation_id):
+                    if warning != warned:
+                        yield warning
+                elif warned:
+                    yield replace(warned, added="", whole="")
+                warned = warning
 
                 if once:
                     return

@@ -1,5 +1,8 @@
 """/healthz, /readyz and /metrics"""
 
+import asyncio
+import shutil
+
 from litestar import Response, Router, get
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from sqlmodel import Session, col, func, select
@@ -12,6 +15,8 @@ from sayso.http.request import Visit
 from sayso.store.presence import CHATS, serving
 from sayso.store.tables import Approval, Question
 
+_LEAST_FREE_BYTES = 1024 * 1024
+
 
 @get("/healthz", summary="Say that the server is up; needs no token", security=[{}])
 async def health() -> dict[str, str]:
@@ -20,14 +25,20 @@ async def health() -> dict[str, str]:
 
 @get(
     "/readyz",
-    summary="Say whether the database answers, by 200 or 503; needs no token",
+    summary="Say whether the database answers and has room, by 200 or 503; needs no token",
     security=[{}],
 )
 async def readiness(request: Visit) -> Response[dict[str, str]]:
+    runtime = request.runtime
     try:
-        await request.runtime.users.exist()
+        await runtime.users.exist()
     except StorageFailed:
         return Response({"status": "no_database"}, status_code=503)
+    disk = await asyncio.to_thread(shutil.disk_usage, runtime.environment.data_dir)
+    if disk.free < _LEAST_FREE_BYTES:
+        return Response({"status": "disk_full"}, status_code=503)
+    if runtime.feed.warnings:
+        return Response({"status": "cannot_save"}, status_code=503)
     return Response({"status": "ok"})
 
 

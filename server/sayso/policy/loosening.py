@@ -12,6 +12,10 @@ _STRICTER = {
     Mode.ACCEPT_EDITS: {Mode.PLAN, Mode.MANUAL, Mode.DONT_ASK},
     Mode.BYPASS: set(Mode),
 }
+_FROM_STRICTEST = (
+    *(Mode.PLAN, Mode.DONT_ASK, Mode.MANUAL, Mode.STANDARD),
+    *(Mode.ACCEPT_EDITS, Mode.AUTO, Mode.BYPASS),
+)
 _STRICTNESS = {Policy.AUTO: 0, None: 1, Policy.ASK: 2, Policy.DENY: 3}
 
 
@@ -40,6 +44,49 @@ def how_looser(before: Settings, after: Settings, defaults: Mapping[str, Policy]
     old_mode, new_mode = find_mode(before.mode), find_mode(after.mode)
     is_stricter = old_mode is not None and new_mode in _STRICTER.get(old_mode, ())
     return None if old_mode is new_mode or is_stricter else "change the mode"
+
+
+def tightened(run: Settings, latest: Settings, configured_mode: Mode) -> Settings:
+    """A run's settings, with all that `latest` tightens and nothing that it loosens."""
+    policies, asks = dict(run.tool_policies), []
+    for name in {**run.tool_policies, **latest.tool_policies}:
+        old, new = run.tool_policies.get(name), latest.tool_policies.get(name)
+        if _STRICTNESS[new] <= _STRICTNESS[old]:
+            continue
+        if new is None:
+            del policies[name]
+        elif old is None and new is Policy.ASK:
+            asks.append(name)  # An entry would lift a default of deny, and a rule does not.
+        else:
+            policies[name] = new
+
+    old_rules, new_rules = run.permissions, latest.permissions
+    allow = [rule for rule in old_rules.allow if rule in new_rules.allow or _is_exception(rule)]
+    allow += [rule for rule in new_rules.allow if _is_exception(rule) and rule not in allow]
+    permissions = Permissions(
+        allow=allow,
+        ask=_both(old_rules.ask, new_rules.ask) + asks,
+        deny=_both(old_rules.deny, new_rules.deny),
+    )
+
+    def rank(settings: Settings) -> int:
+        return _FROM_STRICTEST.index(find_mode(settings.mode) or configured_mode)
+
+    is_wary = "ask" in (run.untrusted_content, latest.untrusted_content)
+    return run.model_copy(
+        update={
+            "tool_policies": policies,
+            "permissions": permissions,
+            "mode": min(run, latest, key=rank).mode,
+            "untrusted_content": "ask" if is_wary else "off",
+        }
+    )
+
+
+def _both(old: list[str], new: list[str]) -> list[str]:
+    """The deny or ask rules of both lists. An exception counts only if both lists have it."""
+    kept = [rule for rule in old if rule in new or not _is_exception(rule)]
+    return kept + [rule for rule in new if rule not in old and not _is_exception(rule)]
 
 
 def _is_exception(rule: str) -> bool:

@@ -77,6 +77,7 @@ class ActiveRun:
             # Over a network a commit can succeed though its reply is lost.
             if stamp is None or row.stamp != stamp:
                 status = row.status
+                row.stopped_by = row.stopped_by or self.ledger.unsaved_stops.get(row.id)
                 if stamp:
                     row.stamp = stamp
                 results.append((work(change, row), change))
@@ -92,10 +93,13 @@ class ActiveRun:
                 self.row = await write(transact)
                 result, change = results[-1]
                 self.history.follow(change)
+                if self.row.stopped_by:
+                    self.ledger.unsaved_stops.pop(self.row.id, None)
                 return result
             except StorageFailed as error:
                 # This may be the result of a call that has run, and exists nowhere else.
                 log.error("%s Trying again in %d s.", error.problem, _STORAGE_PAUSE_SECONDS)
+                self.ledger.warn_unsaved(self.row.conversation_id, self.row.id, error)
                 self.just_read = None
                 await asyncio.sleep(_STORAGE_PAUSE_SECONDS)
 

@@ -18,6 +18,7 @@ from sayso.domain.values import counted
 from sayso.domain.verdicts import Policy
 from sayso.policy.rules import parse_rule
 from sayso.policy.ruleset import Rules
+from sayso.runs.fetch_guard import COMPOSED
 from sayso.runs.rulebook import Rulebook
 from sayso.runs.scene import Case, Scene
 from sayso.store.tables import Project
@@ -129,6 +130,9 @@ class Backtests:
                 case = await after.case(record.tool or "", record.arguments)
             except Invalid:
                 continue
+            if record.reason.startswith(COMPOSED):  # This rests on what had been read by then.
+                touches = replace(case.subject.touches, ask_unless_allowed=COMPOSED)
+                case = replace(case, subject=replace(case.subject, touches=touches))
             replays.append(_Replay(record, case, before.rules, after.rules))
         return replays, len(verdicts) - len(replays)
 

@@ -26,6 +26,10 @@ class Dispatcher(Protocol):
     def interrupt(self, session: Session, conversation_id: str) -> None:
         """Tell whatever is advancing the conversation that its run has been stopped."""
 
+    def interrupt_now(self, conversation_id: str) -> bool:
+        """Interrupt without a commit. False if this process is not advancing the conversation."""
+        return False
+
     def is_stranded(self, session: Session, conversation_id: str) -> bool:
         """Nothing can advance it now, and nothing will begin to before the session ends."""
         return False
@@ -72,6 +76,11 @@ class LocalDispatcher(Dispatcher):
 
     def interrupt(self, session: Session, conversation_id: str) -> None:
         after_commit(session, partial(self._wake, conversation_id, stop=True))
+
+    def interrupt_now(self, conversation_id: str) -> bool:
+        if turn := self._turns.get(conversation_id):
+            turn.stop.set()
+        return turn is not None
 
     async def close(self, *, wait: bool = False) -> None:
         """Leave the rows as a crash would. The next start carries on from them.

@@ -11,7 +11,7 @@ from sqlmodel import Session, col, update
 from sayso.config.hooks import HookEvent
 from sayso.domain import limits
 from sayso.domain.errors import SaysoError, StorageFailed
-from sayso.domain.modes import Effect
+from sayso.domain.modes import Effect, Mode, find_mode
 from sayso.domain.questions import Ask
 from sayso.domain.statuses import CallStatus, Decision, QuestionStatus
 from sayso.domain.values import JsonObject, new_id, storable
@@ -203,10 +203,22 @@ def _record_result(
         change.session.add(Edit(call_id=call.id, conversation_id=call.conversation_id, **edit))
     status = CallStatus.FAILED if outcome.is_error else CallStatus.SUCCEEDED
     change.end_call(call, status, preface + text)
-    if outcome.mode:
-        run.settings = {**run.settings, "mode": outcome.mode.value}
-        settings = {**change.conversation.settings, "mode": outcome.mode.value}
-        revise(change, {"settings": settings}, cards[-1].answered_by if cards else None)
+    if outcome.ends_plan:
+        _end_plan(context, change, run, cards[-1].answered_by if cards else None)
+
+
+def _end_plan(context: CallContext, change: Change, run: Run, actor: str | None) -> None:
+    """Go back to the configured mode, or to the standard one if that is the plan mode too."""
+    configured = context.rules.configured_mode
+
+    def without_plan(settings: JsonObject) -> JsonObject:
+        if (find_mode(settings.get("mode")) or configured) is not Mode.PLAN:
+            return settings
+        others = {key: value for key, value in settings.items() if key != "mode"}
+        return others | {"mode": Mode.STANDARD.value} if configured is Mode.PLAN else others
+
+    run.settings = without_plan(run.settings)
+    revise(change, {"settings": without_plan(change.conversation.settings)}, actor)
 
 
 def _keep(change: Change, media_type: str, content: str) -> str:

@@ -21,6 +21,7 @@ from sayso.runs.hooking import Hooking
 from sayso.runs.judging import Judge, Judged
 from sayso.runs.ledger import Change
 from sayso.runs.recovering import recover
+from sayso.runs.scene import Scene
 from sayso.runs.stopping import Stopped
 from sayso.store.prepared import Statement
 from sayso.store.queries import approvals_of, require
@@ -33,6 +34,10 @@ _CLAIM = Statement(
     .where(col(Call.id) == bindparam("call"), col(Call.status) == bindparam("judged"))
     .values(status=CallStatus.RUNNING, intent={}, outside=bindparam("brings_in"))
 )
+
+
+class _SettingsChanged(Exception):
+    """The conversation's settings changed while a call was judged, so it is judged again."""
 
 
 class Gate:
@@ -50,8 +55,13 @@ class Gate:
         elif call.status is CallStatus.RUNNING and not context.scene.toolbox.may_repeat(call.tool):
             await recover(context)
         elif judged := await self._judged(context):
-            admit = partial(_admit, call, judged)
-            if await run.change(admit, call, is_brief=judged.preview is None):
+            admit = partial(_admit, call, judged, context.scene)
+            try:
+                is_admitted = await run.change(admit, call, is_brief=judged.preview is None)
+            except _SettingsChanged:
+                run.open_calls.appendleft(await run.change(lambda change, _: _fresh(change, call)))
+                return
+            if is_admitted:
                 context.shown = judged.preview
                 await self._executor.execute(judged.matter, context)
             elif judged.verdict.policy is Policy.DENY:
@@ -110,13 +120,15 @@ def _make_stale(change: Change, call: Call, reason: str) -> None:
     change.audit(call, Decision.STALE, reason)
 
 
-def _admit(seen: Call, judged: Judged, change: Change, run: Run) -> bool:
+def _admit(seen: Call, judged: Judged, scene: Scene, change: Change, run: Run) -> bool:
     """Act on the verdict. True means that the call is now `running`, and must be executed."""
     if run.stopped_by:
         raise Stopped
+    if change.conversation.settings != scene.stored_settings:
+        raise _SettingsChanged
     call, verdict = _fresh(change, seen), judged.verdict
     if verdict.policy is Policy.DENY:
-        change.audit_verdict(run, call, verdict)
+        change.audit_verdict(call, verdict, scene.settings)
         if call.status is CallStatus.RUNNING:
             change.interrupt(call)
         else:
@@ -125,16 +137,16 @@ def _admit(seen: Call, judged: Judged, change: Change, run: Run) -> bool:
 
     cards = [] if seen.status is CallStatus.PENDING else approvals_of(change.session, call.id)
     if not cards and verdict.policy is Policy.AUTO:
-        change.audit_verdict(run, call, verdict)
+        change.audit_verdict(call, verdict, scene.settings)
     elif not cards or cards[-1].status is not ApprovalStatus.ALLOWED:
-        _ask(change, run, call, judged)
+        _ask(change, run, call, judged, scene)
         return False
     elif changes := judged.changes_since(cards[-1]):
         reason = "What this call would do changed after its card was shown."
         _make_stale(change, call, " ".join([reason, *changes]))
         preview = (judged.preview or Preview({}).stored()) | {"changes": changes}
         verdict = Verdict(Policy.ASK, reason, BUILT_IN)
-        _ask(change, run, call, replace(judged, verdict=verdict, preview=preview))
+        _ask(change, run, call, replace(judged, verdict=verdict, preview=preview), scene)
         return False
 
     # Committed before the call starts, and only from the status that was judged: at most once.
@@ -146,12 +158,12 @@ def _admit(seen: Call, judged: Judged, change: Change, run: Run) -> bool:
     return True
 
 
-def _ask(change: Change, run: Run, call: Call, judged: Judged) -> None:
+def _ask(change: Change, run: Run, call: Call, judged: Judged, scene: Scene) -> None:
     if call.status is CallStatus.RUNNING:  # it ran before a crash, which a Decline would belie
         change.interrupt(call)
         return
     id, verdict = new_id("appr"), judged.verdict
-    change.audit_verdict(run, call, verdict)
+    change.audit_verdict(call, verdict, scene.settings)
     change.set_call(call, CallStatus.WAITING)
     change.session.add(
         Approval(

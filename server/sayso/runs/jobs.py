@@ -16,7 +16,7 @@ from sayso.tools.base import Job, Result
 
 
 def start_job(job: Job, call: Call, dispatcher: Dispatcher, change: Change, run: Run) -> None:
-    """The child gets the settings that its parent's run has, and nothing can change them."""
+    """The child gets the settings that its parent's run has. They can later only tighten."""
     parent, lane = change.conversation, job.lane
     inherited = Settings.model_validate(run.settings).instructions
     # If they are too long together, it is the user's that are cut, and not the operator's.

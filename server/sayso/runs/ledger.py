@@ -9,6 +9,8 @@ from typing import Any, NamedTuple, TypeVar
 from sqlmodel import Session
 
 from sayso.domain import limits
+from sayso.domain.errors import StorageFailed
+from sayso.domain.settings import Settings
 from sayso.domain.statuses import (
     ApprovalStatus,
     CallStatus,
@@ -66,6 +68,17 @@ class Ledger:
         self.feed = feed
         self.metrics = metrics or Metrics()
         self._notifications = notifications
+        self.unsaved_stops: dict[str, str] = {}
+        """Who stopped each run whose Stop could not be saved yet, by the run's id."""
+
+    def warn_unsaved(self, conversation_id: str, run_id: str, error: StorageFailed) -> None:
+        """Tell those who follow the conversation that its run waits for the database."""
+        if run_id in self.unsaved_stops:
+            state = "This run has been stopped, but that cannot be saved yet."
+        else:
+            state = "This run is paused, since its work cannot be saved."
+        text = f"{state} {error.problem} Sayso keeps trying, so leave it running."
+        self.feed.warn(conversation_id, run_id, text)
 
     async def change(self, conversation_id: str, work: Callable[["Change"], T]) -> T:
         def transact(session: Session) -> T:
@@ -130,9 +143,9 @@ class Change:
         if trail.isEnabledFor(logging.INFO):
             after_commit(self.session, partial(trail.info, what, extra={"facts": facts}))
 
-    def audit_verdict(self, run: Run, call: Call, verdict: Verdict) -> None:
-        settings = {key: value for key, value in run.settings.items() if key != "instructions"}
-        basis = {"source": verdict.source, "rule": verdict.rule, "settings": settings}
+    def audit_verdict(self, call: Call, verdict: Verdict, settings: Settings) -> None:
+        stored = settings.model_dump(mode="json", exclude={"instructions"}, exclude_defaults=True)
+        basis = {"source": verdict.source, "rule": verdict.rule, "settings": stored}
         self.audit(call, Decision(verdict.policy), verdict.reason, actor=None, **basis)
 
     def add_message(

@@ -96,7 +96,7 @@ def _typed_in(question: Question) -> list[str]:
     return [text for text in texts_in(question.answer) if text.strip() not in offered]
 
 
-def _users_words(session: Session, conversation_id: str) -> str:
+def users_words(session: Session, conversation_id: str) -> str:
     conversation_id = root_of(session, conversation_id)  # a job's prompt is a model's words
     settings = require(session, Conversation, conversation_id).settings
     # A note on a declined card names what the user does not want.
@@ -112,7 +112,7 @@ def _users_words(session: Session, conversation_id: str) -> str:
     return "\n".join(texts_in([*said, settings.get("instructions")]))
 
 
-def _of_call(session: Session, call: Call) -> Source:
+def source_of_call(session: Session, call: Call) -> Source:
     whole = session.get(Blob, call.blob_id) if call.blob_id else None
     label = call.outside or {
         "read_file": f"the file {call.arguments.get('path')}",
@@ -121,7 +121,7 @@ def _of_call(session: Session, call: Call) -> Source:
     return Source(call.id, shorten(label, 200), whole.content if whole else call.result or "")
 
 
-def _of_blob(blob: Blob) -> Source:
+def source_of_blob(blob: Blob) -> Source:
     text = blob.content if blob.media_type.startswith("text/") else blob.text
     return Source(blob.id, f"the attachment {blob.name}", text or "")
 
@@ -145,9 +145,9 @@ def _sources(session: Session, conversation_id: str, prompt: Prompt) -> Iterator
         ran.where(col(Call.outside).is_(None), col(Call.tool).in_(_READERS)),
     ):
         for call in session.exec(query):
-            yield _of_call(session, call)
+            yield source_of_call(session, call)
     attached = select(Blob).where(Blob.conversation_id == conversation_id, col(Blob.name) > "")
-    yield from map(_of_blob, session.exec(attached))
+    yield from map(source_of_blob, session.exec(attached))
     yield _of_prompt(session, prompt)
 
 
@@ -156,7 +156,7 @@ def trace(session: Session, conversation_id: str, subject: Subject, prompt: Prom
     listed = [{"source_id": id, "label": shorten(at, 200)} for at, id in read.items()]
 
     sought = _sought(subject.arguments, subject.touches)
-    said = _users_words(session, conversation_id) if sought else ""
+    said = users_words(session, conversation_id) if sought else ""
     left = {text: pattern for text in sought if not (pattern := pattern_for(text)).search(said)}
     marks: list[JsonObject] = []
     for source in _sources(session, conversation_id, prompt) if left else ():
@@ -173,5 +173,5 @@ def find_source(session: Session, conversation_id: str, id: str) -> Source:
     if row is None or row.conversation_id not in family_of(session, conversation_id):
         raise NotFound(f"This conversation has no source {quoted(id)}.")
     if isinstance(row, Call):
-        return _of_call(session, row)
-    return _of_blob(row) if isinstance(row, Blob) else _of_prompt(session, row)
+        return source_of_call(session, row)
+    return source_of_blob(row) if isinstance(row, Blob) else _of_prompt(session, row)

@@ -1,6 +1,8 @@
 """Gathers what decides a conversation's calls: its settings, its project, and saved rules."""
 
+import asyncio
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +12,15 @@ from sayso.config.permissions import PermissionFile, is_misspelt
 from sayso.config.scopes import Scopes, rules_in
 from sayso.domain.actors import FIRST_ADMIN, Actor
 from sayso.domain.errors import Invalid
-from sayso.domain.modes import find_mode
+from sayso.domain.modes import Mode, find_mode
 from sayso.domain.settings import Settings, tool_name_help
 from sayso.domain.shapes import quoted
 from sayso.domain.verdicts import Policy
-from sayso.policy.loosening import how_looser
+from sayso.policy.loosening import how_looser, tightened
 from sayso.policy.ruleset import CONVERSATION, Rules
 from sayso.projects.reach import Reach, no_worker
 from sayso.projects.trust import Trust, asks_for_trust
+from sayso.runs.fetch_guard import COMPOSED, address_pattern, gather_evidence, is_in_unchanged_file
 from sayso.runs.provenance import hosts_read
 from sayso.runs.rights import check_loosening
 from sayso.runs.scene import Scene
@@ -25,6 +28,7 @@ from sayso.runs.standing import Standing, with_standing
 from sayso.sandbox.profile import Profile
 from sayso.sandbox.sandboxes import Backends, NoSandbox, Sandbox
 from sayso.store.database import Database
+from sayso.store.queries import require
 from sayso.store.tables import Conversation, Project
 from sayso.tools.base import Tool
 from sayso.tools.masking.finder import SecretFinder
@@ -72,6 +76,7 @@ class Rulebook:
                 conversation_id,
                 foreign=standing.foreign,
                 other_projects=standing.other_projects,
+                is_admin=standing.is_admin,
             )
             return Sandbox(backend, profile)
         if standing.is_admin:
@@ -107,7 +112,7 @@ class Rulebook:
                 raise Invalid(f"{quoted(rule.text)}: {rule.warning}", code="bad_rule")
 
     async def of_conversation(self, id: str, settings: Settings | None = None) -> Scene:
-        """Under a run's settings, or else those that the next run would have."""
+        """Under a run's settings and what has been tightened since, or else the next run's."""
         row, standing = await self.database.read(lambda session: with_standing(session, id))
         return await self.of_row(row, standing, settings)
 
@@ -115,11 +120,45 @@ class Rulebook:
         self, row: Conversation, standing: Standing, settings: Settings | None
     ) -> Scene:
         id = row.id
-        scene = await self._scene(id, settings or Settings.model_validate(row.settings), standing)
-        scene = replace(scene, lane=row.lane) if row.lane else scene
+        latest = Settings.model_validate(row.settings)
+        scene = await self._scene(id, settings or latest, standing)
+        if root_id := row.root_id:  # Nobody can change a job's settings, so its root's count.
+            root = await self.database.read(lambda s: require(s, Conversation, root_id))
+            latest = Settings.model_validate(root.settings)
+        if latest != scene.settings:
+            scene = await self._tightened(scene, latest, id, standing)
+
+        scene = replace(
+            scene,
+            lane=row.lane,
+            stored_settings=row.settings,
+            why_address_asks=partial(self._why_address_asks, id, scene.folder),
+        )
         if "ask" not in (scene.settings.untrusted_content, scene.config.untrusted_content):
             return scene
         return replace(scene, fetched=await self.database.read(lambda s: hosts_read(s, id)))
+
+    async def _tightened(
+        self, scene: Scene, latest: Settings, conversation_id: str, standing: Standing
+    ) -> Scene:
+        settings = tightened(scene.settings, latest, scene.rules.configured_mode)
+        if settings == scene.settings:
+            return scene
+        stricter = await self._scene(conversation_id, settings, standing)
+        if scene.rules.mode is Mode.STANDARD:
+            # The other modes let read-only commands run, and that must wait for the next run.
+            return replace(stricter, rules=replace(stricter.rules, mode_adds_nothing=True))
+        return stricter
+
+    async def _why_address_asks(
+        self, conversation_id: str, workspace: Workspace | None, url: str
+    ) -> str | None:
+        pattern = address_pattern(url)
+        evidence = await self.database.read(lambda s: gather_evidence(s, conversation_id, pattern))
+        is_safe = evidence.is_safe
+        if workspace and not is_safe:
+            is_safe = await asyncio.to_thread(is_in_unchanged_file, evidence, pattern, workspace)
+        return None if is_safe else COMPOSED
 
     async def scene(
         self,

@@ -10,7 +10,7 @@ from sqlmodel import Session, col, func, select
 
 from sayso.domain import limits
 from sayso.domain.actors import Actor
-from sayso.domain.errors import Conflict
+from sayso.domain.errors import Conflict, StorageFailed
 from sayso.domain.settings import Headless
 from sayso.domain.statuses import RunStatus
 from sayso.domain.values import JsonObject
@@ -99,13 +99,16 @@ class Runs:
                 raise Conflict(
                     "The model never saw this message.", "send it again", code="cannot_retry"
                 )
-            return self._queue(change, only_compacts=run.only_compacts)
+            stored = run.headless or {}
+            headless = {name: stored[name] for name in Headless.model_fields if name in stored}
+            return self._queue(change, only_compacts=run.only_compacts, headless=headless or None)
 
         return await self._ledger.change((await self._row(id)).conversation_id, queue)
 
     async def cancel(self, id: str, actor: str) -> RunView:
         await self.stop(id, actor)
-        await self._wait(id, _STOP_SECONDS, lambda status: status.ended)
+        if id not in self._ledger.unsaved_stops:
+            await self._wait(id, _STOP_SECONDS, lambda status: status.ended)
         return await self.get(id)
 
     async def stop(self, id: str, actor: str) -> None:
@@ -129,8 +132,30 @@ class Runs:
             self._dispatcher.advance(session, run.conversation_id)
             return jobs
 
-        for job in await self._ledger.change((await self._row(id)).conversation_id, stop):
+        run = await self._row(id)
+        try:
+            jobs = await self._ledger.change(run.conversation_id, stop)
+        except StorageFailed as error:
+            if not await self._stop_unsaved(run, actor, error):
+                raise
+            return
+        for job in jobs:
             await self.stop(job.id, actor)
+
+    async def _stop_unsaved(self, run: Run, actor: str, error: StorageFailed) -> bool:
+        """End the run's work though nothing can be saved, as on a full disk that it is filling.
+
+        Its loop saves the Stop as soon as it can. False means that nothing here is working on it.
+        """
+        jobs = await self._database.read(lambda session: runs_of_jobs(session, run.id))
+        stopped = [await self._stop_unsaved(job, actor, error) for job in jobs]
+        if run.status is not RunStatus.RUNNING:
+            return False
+        if not self._dispatcher.interrupt_now(run.conversation_id) and not any(stopped):
+            return False
+        self._ledger.unsaved_stops[run.id] = actor
+        self._ledger.warn_unsaved(run.conversation_id, run.id, error)
+        return True
 
     async def stop_before(self, run: Run, actor: str) -> None:
         """Stop the runs that this one waits behind. The last goes first, so that none starts."""
@@ -143,7 +168,11 @@ class Runs:
         """The run, after up to `wait` seconds for it to reach a card or its end."""
         if wait:
             await self._wait(id, wait, lambda status: status.ended or status is RunStatus.WAITING)
-        return await self._database.read(lambda s: view_runs(s, [require(s, Run, id)])[0])
+        view = await self._database.read(lambda s: view_runs(s, [require(s, Run, id)])[0])
+        warning = self._ledger.feed.warnings.get(view.run.conversation_id)
+        if warning and not view.run.status.ended:
+            view.run.error, view.run.error_code = warning.whole, StorageFailed.code
+        return view
 
     async def page(self, conversation_id: str, window: Window) -> Page[RunView]:
         def read(session: Session) -> Page[RunView]:

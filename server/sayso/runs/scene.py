@@ -1,7 +1,7 @@
 """A conversation's tools, folder and rules at one moment, for the gate, checks and backtests."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -77,6 +77,10 @@ class Scene:
     """Set in a job."""
     fetched: frozenset[str] | None = None
     """Set once outside content has been read under `untrusted_content: ask`: the hosts read."""
+    why_address_asks: Callable[[str], Awaitable[str | None]] | None = None
+    """Gives the reason, if any, for which `web_fetch` asks before it fetches this address."""
+    stored_settings: JsonObject | None = None
+    """The conversation's settings when this was gathered, by which a later change is noticed."""
     faults: tuple[str, ...] = ()
     """For the conversation to say at every run."""
     remarks: tuple[str, ...] = ()
@@ -127,6 +131,9 @@ class Scene:
             if not is_denied_whole(subject, self.rules):
                 raise
             return Case(subject)
+        if tool.effect is Effect.FETCH and touches.brings_in and self.why_address_asks:
+            reason = await self.why_address_asks(touches.brings_in)
+            touches = replace(touches, ask_unless_allowed=reason)
         doubts = (*subject.touches.doubts, *touches.doubts)
         if self.unguarded and not subject.is_harmless:
             doubts += (self.unguarded,)

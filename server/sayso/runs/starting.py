@@ -1,6 +1,7 @@
 """Takes up a conversation's next run: new, answered, or left behind by a crash."""
 
 import asyncio
+import logging
 from collections import deque
 from collections.abc import Awaitable
 from contextlib import aclosing, suppress
@@ -11,7 +12,7 @@ from sqlalchemy import bindparam
 from sqlmodel import Session, col, select
 
 from sayso.config.hooks import HookEvent
-from sayso.domain.errors import NotFound, RunFailed, StorageFailed
+from sayso.domain.errors import NotFound, NoWorker, RunFailed, SaysoError, StorageFailed
 from sayso.domain.settings import Settings
 from sayso.domain.statuses import Ending, QuestionStatus, Role, RunStatus
 from sayso.domain.values import JsonObject, new_id, storable
@@ -33,6 +34,8 @@ from sayso.store.claims import Claims
 from sayso.store.prepared import Query
 from sayso.store.queries import open_calls, open_runs, require
 from sayso.store.tables import Prompt, Run
+
+log = logging.getLogger(__name__)
 
 _CLAIM_SECONDS = 1
 _LAST_PROMPT = Query(
@@ -63,8 +66,7 @@ class Starter:
                         return None
                     await self._outlast(theirs)
                 case Run() as queued:
-                    with suppress(NotFound, Stopped):  # deleted or stopped meanwhile
-                        await self._start(queued)
+                    await self._start_or_fail(queued)
                 case ActiveRun() as active if active.row.status is RunStatus.WAITING:
                     await active.change(_abandon_held_question)
                 case ActiveRun() as active:
@@ -137,6 +139,32 @@ class Starter:
         finally:
             watching.cancel()
 
+    async def _start_or_fail(self, queued: Run) -> None:
+        """Only a failure that can pass by itself leaves the run queued, for another try."""
+        try:
+            await self._start(queued)
+        except Stopped:
+            pass
+        except StorageFailed as error:
+            self._ledger.warn_unsaved(queued.conversation_id, queued.id, error)
+            raise
+        except NoWorker:
+            raise
+        except SaysoError as error:
+            await self._fail_queued(queued, error)
+        except Exception:
+            log.exception("%s could not start.", queued.id)
+            problem, help = "Sayso failed unexpectedly.", "see the server's log, then send it again"
+            await self._fail_queued(queued, RunFailed(problem, help, code="internal_error"))
+
+    async def _fail_queued(self, queued: Run, error: SaysoError) -> None:
+        def fail(change: Change) -> None:
+            if (run := require(change.session, Run, queued.id)).status is RunStatus.QUEUED:
+                fail_run(change, run, error)
+
+        with suppress(NotFound):  # It has been deleted meanwhile.
+            await self._ledger.change(queued.conversation_id, fail)
+
     async def _start(self, queued: Run) -> None:
         scene = await self._rulebook.of_conversation(queued.conversation_id)
         heard = Outcome()
@@ -149,6 +177,7 @@ class Starter:
             project = await asyncio.to_thread(
                 project_section, scene.folder, scene.rules, scene.sandbox
             )
+            project = (await scene.find_secrets()).mask(project)
 
         def start(change: Change) -> None:
             run, conversation = require(change.session, Run, queued.id), change.conversation

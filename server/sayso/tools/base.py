@@ -16,7 +16,7 @@ from sayso.config.operator import OperatorConfig
 from sayso.domain import limits
 from sayso.domain.errors import SaysoError
 from sayso.domain.grants import Grants
-from sayso.domain.modes import Effect, Mode
+from sayso.domain.modes import Effect
 from sayso.domain.questions import Answer, Ask
 from sayso.domain.shapes import Shape, flaws_in
 from sayso.domain.values import JsonObject, parse_json
@@ -61,8 +61,8 @@ class Result:
     images: tuple[Image, ...] = ()
     most_chars: int = limits.RESULT_CHARS
     """A longer text is stored whole, and the model gets its head and tail."""
-    mode: Mode | None = None
-    """The mode that the conversation is in from now on."""
+    ends_plan: bool = False
+    """The conversation leaves the plan mode."""
     edit: Patch | None = None
     file_path: str | None = None
     """The file that the call wrote. Hooks get it as `filePath`."""

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from sayso.domain.modes import Effect, Mode
+from sayso.domain.modes import Effect
 from sayso.domain.shapes import Shape, Words
 from sayso.domain.verdicts import Policy
 from sayso.policy.parts import Touches
@@ -29,4 +29,4 @@ class ExitPlan(BuiltIn[PlanArguments]):
         if context.rules.mode_is_fixed:
             source = context.rules.mode_source
             return Result(f"The user accepted the plan, but {source} keeps the plan mode on.")
-        return Result("The user accepted the plan. Carry it out.", mode=Mode.STANDARD)
+        return Result("The user accepted the plan. Carry it out.", ends_plan=True)

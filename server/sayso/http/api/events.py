@@ -19,7 +19,7 @@ def _delta(delta: Delta) -> JsonObject:
     return {
         "type": "delta",
         "run_id": delta.run_id,
-        subject: delta.subject_id,
+        subject: delta.subject_id or None,
         "kind": delta.kind,
         "text": delta.added,
         "replace": delta.replaces,
