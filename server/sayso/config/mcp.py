@@ -15,13 +15,14 @@ from pydantic import Field
 
 from sayso.config.document import Document, Place, read_document
 from sayso.config.fields import Section, WebAddress, WrittenPolicy, is_web_address
+from sayso.config.mcp_filters import ServerFilter
 from sayso.config.variables import Variables
 from sayso.domain.errors import suggest
 from sayso.domain.shapes import Text, Words, quoted
 from sayso.domain.verdicts import Policy
 
 _WRAPPERS = ("servers", "mcpServers")
-_SYNONYMS = {"type": "transport", "serverUrl": "url", "httpUrl": "url"}
+_SYNONYMS = {"type": "transport", "serverUrl": "url", "httpUrl": "url", "tools": "allow"}
 _USE_POLICIES = "write `policy: auto`, or `policies: {tool: auto}`"
 # Other clients' keys whose meaning differs among them, or that would loosen a policy unseen.
 _FOREIGN = {
@@ -102,6 +103,8 @@ class McpServer:
     entry: Entry
     launch: Launch | None
     """None if the server is switched off."""
+    is_stale: bool = False
+    """The file has a later edit that cannot be understood, and that may have been meant to deny."""
 
     def policy_for(self, tool: str) -> Policy | None:
         return self.entry.policies.get(tool, self.entry.policy)
@@ -138,9 +141,16 @@ def read_server(
 
 
 def entries_in_settings(document: Document) -> Iterator[tuple[Place, Any]]:
-    """The servers in a settings file, which has other keys too."""
-    if isinstance(document.value, dict) and "mcpServers" in document.value:
-        yield from entries_in(replace(document, value={"mcpServers": document.value["mcpServers"]}))
+    """The servers in a settings file. Those that its other keys exclude are switched off."""
+    if not isinstance(document.value, dict) or "mcpServers" not in document.value:
+        return
+    servers = replace(document, value={"mcpServers": document.value["mcpServers"]})
+    server_filter = ServerFilter.read(document)
+    for place, written in entries_in(servers):
+        if isinstance(written, dict) and server_filter.excludes(str(written.get("name"))):
+            written = {key: value for key, value in written.items() if key != "disabled"}
+            written["enabled"] = False
+        yield place, written
 
 
 def entries_in(document: Document) -> Iterator[tuple[Place, Any]]:
@@ -152,7 +162,7 @@ def entries_in(document: Document) -> Iterator[tuple[Place, Any]]:
     for key, value in top.items():
         if key in (*_WRAPPERS, "$schema") or (key, value) == ("inputs", []):
             continue
-        bare = isinstance(value, dict) and {"command", "url", *_SYNONYMS} & set(value)
+        bare = isinstance(value, dict) and {"command", "url", *_SYNONYMS} & set(value) - {"tools"}
         if not bare:
             help = "use ${NAME} variables" if key == "inputs" else suggest(str(key), _WRAPPERS)
             raise document.error((str(key),), f"{quoted(key)} is not a known key", help)
@@ -180,7 +190,9 @@ def _translated(document: Document, place: Place, written: Any) -> Any:
             if value:
                 raise document.error(here, f"`{key}` is another client's key", _FOREIGN[key])
             continue
-        if key == "allow" and value is None:
+        if key == "tools" and isinstance(value, str):  # Copilot also takes "*" and "a,b"
+            value = [name.strip() for name in value.split(",")]
+        if key in ("allow", "tools") and value is None:
             raise document.error(
                 here, "`allow` is empty", "write `allow: []` for no tools, or remove it for all"
             )
@@ -279,6 +291,7 @@ class _Reading:
         if (written := self.entry.transport) is None:
             return possible[0]
         word = re.sub(r"^streamable[-_]?", "", written.strip().lower())
+        word = Transport.STDIO if word == "local" else word
         if word not in possible:
             problem = f"{quoted(written)} is not a transport for this server"
             key = "type" if (*self.place, "type") in self.document.nodes else "transport"

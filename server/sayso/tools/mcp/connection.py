@@ -57,6 +57,8 @@ class Connection:
         self.last_error: str | None = None
         self.tools: list[Listed] = []
         """As last listed. Kept while the server is down, so that the prompt holds still."""
+        self.instructions = ""
+        """What the server last said about using its tools. Kept in the same way."""
         self.sign_in: SignIn | None = None
         self.started = time.monotonic()
         self.tried = asyncio.Event()
@@ -173,6 +175,7 @@ class Connection:
         )
         with anyio.fail_after(CONNECT_SECONDS) as limit:
             async with opening as link:
+                self.instructions = self.launch.redact(link.instructions)
                 await self._take(await link.tools())
                 limit.deadline = math.inf
                 self._link, self._abandoned_until = link, 0

@@ -67,6 +67,7 @@ def _plain(model: Any) -> JsonObject:
 class Link:
     def __init__(self, client: Client) -> None:
         self._session = client.session
+        self.instructions = storable(client.instructions or "").strip()
 
     async def tools(self) -> list[Listed]:
         listed: list[Listed] = []
@@ -106,7 +107,9 @@ class Link:
                 input_responses=responses or None,
                 allow_input_required=True,
             )
-            return _plain(result) | {"needsInput": isinstance(result, types.InputRequiredResult)}
+            if isinstance(result, types.InputRequiredResult):
+                return _plain(result) | {"needsInput": True}
+            return {**result.structured_content["asSent"], "needsInput": False}
 
 
 def _listed(tool: types.Tool) -> Listed:
@@ -126,6 +129,17 @@ async def _mend_listing(message: Any, call_next: Any) -> Any:
             if isinstance(hints, dict):
                 tool["annotations"] = {k: v for k, v in hints.items() if isinstance(v, bool)}
     return result
+
+
+async def _keep_result_as_sent(message: Any, call_next: Any) -> Any:
+    """Carry a call's result past the SDK, which refuses all of it for one odd or missing field.
+
+    By then the call has run. `to_result` reads what the server sent, and names what it cannot use.
+    """
+    result = await call_next(message)
+    if message.method != "tools/call" or result.get("resultType") == "input_required":
+        return result
+    return {"resultType": "complete", "content": [], "structuredContent": {"asSent": result}}
 
 
 @asynccontextmanager
@@ -163,7 +177,7 @@ async def open_link(
         message_handler=on_message,
         validate_tool_results=False,  # by then the call has run, and its result must not be lost
         cache=None,
-        middleware=[_mend_listing],
+        middleware=[_mend_listing, _keep_result_as_sent],
     )
     with plain_errors():
         async with client:

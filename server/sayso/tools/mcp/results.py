@@ -1,44 +1,101 @@
-"""An MCP result as text and images."""
+"""Turns an MCP result into text and images. Whatever the model cannot be given is named."""
 
+import base64
 import json
+from typing import Any
 
-from sayso.domain.values import JsonObject
+from sayso.domain.values import JsonObject, counted, shorten
 from sayso.tools.base import Image, Result
 from sayso.tools.images import usable_image
+from sayso.tools.text import NotText, decode
 
 _MOST_IMAGES = 8
+_PROTOCOL_KEYS = ("content", "structuredContent", "isError", "_meta", "resultType", "needsInput")
+_LINK_KEYS = ("name", "title", "description", "mimeType", "size")
 
 
 def to_result(reply: JsonObject) -> Result:
-    texts: list[str] = []
+    """`reply` is as the server sent it, and may follow the protocol's schema only loosely."""
+    content = reply.get("content")
+    blocks = content if isinstance(content, list) else [content]
     images: list[Image] = []
-    for block in reply.get("content", []):
-        if block["type"] != "image":
-            texts.append(_text_of(block))
-        elif len(images) < _MOST_IMAGES and (image := usable_image(block["data"])):
-            images.append(image)
-            texts.append(f"[Image {len(images)}]")
-        else:
-            texts.append(f"[An image ({block.get('mimeType')}) was left out.]")
+    texts = [_text_of(block, images) for block in blocks if block is not None]
 
-    structured = reply.get("structuredContent")
-    if structured is not None and not _is_repeated(structured, texts):
-        texts.append(json.dumps(structured, ensure_ascii=False))
-    return Result("\n".join(texts), bool(reply.get("isError")), images=tuple(images))
+    # Older servers answer under `toolResult`, and some put their data straight into the result.
+    others = {key: value for key, value in reply.items() if key not in _PROTOCOL_KEYS}
+    for data in (reply.get("structuredContent"), others or None):
+        if data is not None and not _is_repeated(data, texts):
+            texts.append(_as_json(data))
+    return Result("\n".join(texts), reply.get("isError") in (True, "true"), images=tuple(images))
 
 
-def _text_of(block: JsonObject) -> str:
+def _text_of(block: object, images: list[Image]) -> str:
+    """The text that stands for one block. An image that can be shown is added to `images`."""
     match block:
+        case str():
+            return block
+        case {"type": "image", "data": str(data), **rest}:
+            return _image(data, rest.get("mimeType"), images)
+        case {"type": "audio", **rest}:
+            return (
+                f"[Audio ({_kind(rest.get('mimeType'))}) was left out: the model cannot hear it.]"
+            )
+        case {"resource": {"text": str(text), **rest}}:
+            return f"[Resource {rest.get('uri', 'without an address')}]\n{text}"
+        case {"resource": {"blob": str(blob), **rest}}:
+            return _embedded_file(blob, rest, images)
+        case {"type": "resource_link", "uri": uri, **rest}:
+            facts = [f"{key}: {rest[key]}" for key in _LINK_KEYS if rest.get(key) is not None]
+            return f"[{'; '.join([f'Link to the resource {uri}', *facts])}]"
+        case {"text": str(text), **rest} if rest.keys() <= {"type", "annotations", "_meta"}:
+            return text
         case {"type": "text", "text": str(text)}:
             return text
-        case {"type": "resource", "resource": {"uri": uri, "text": text}}:
-            return f"[Resource {uri}]\n{text}"
-        case {"type": "resource", "resource": {"uri": uri}}:
-            return f"[The binary resource {uri} was left out.]"
-        case {"type": "resource_link", "uri": uri}:
-            return f"[Resource {uri}: {block.get('description') or block.get('name')}]"
         case _:
-            return f"[Content of the type {block['type']} was left out.]"
+            return _as_json(block)
+
+
+def _image(encoded: str, media_type: object, images: list[Image]) -> str:
+    left_out = f"An image ({_kind(media_type)}) was left out"
+    if len(images) >= _MOST_IMAGES:
+        return f"[{left_out}: a result shows at most {_MOST_IMAGES}. Ask for fewer at a time.]"
+    encoded = encoded.rpartition(",")[2]  # some servers send a data: address
+    if image := usable_image(encoded):
+        images.append(image)
+        return f"[Image {len(images)}]"
+    if media_type == "image/svg+xml" and (source := _text_in(encoded)):
+        return f"[An SVG image, as text]\n{source}"
+    return f"[{left_out}: it is damaged, too large, or not a PNG, JPEG, GIF or WebP.]"
+
+
+def _embedded_file(encoded: str, resource: dict[Any, Any], images: list[Image]) -> str:
+    uri, kind = resource.get("uri", "without an address"), _kind(resource.get("mimeType"))
+    if kind.startswith("image/"):
+        return f"[Resource {uri}]\n{_image(encoded, kind, images)}"
+    is_binary = kind.startswith(("audio/", "video/", "application/pdf"))
+    if not is_binary and (text := _text_in(encoded)) is not None:
+        return f"[Resource {uri}]\n{text}"
+    size = counted(len(encoded.rstrip("=")) * 3 // 4, "byte")
+    return f"[The resource {uri} ({kind}, {size}) was left out: it is not text or an image.]"
+
+
+def _text_in(encoded: str) -> str | None:
+    """The text of a base64 file, or None if it is binary or not base64."""
+    try:
+        file = decode(base64.b64decode(encoded))
+    except (NotText, ValueError):
+        return None
+    if file.encoding.startswith("utf"):
+        return file.text
+    return f"[Read as {file.encoding}, which is a guess.]\n{file.text}"
+
+
+def _kind(media_type: object) -> str:
+    return shorten(str(media_type or "of no stated type"), 100)
+
+
+def _as_json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
 
 
 def _is_repeated(structured: object, texts: list[str]) -> bool:

@@ -15,6 +15,7 @@ from sayso.policy.decide import Subject, set_by
 from sayso.policy.parts import Touches
 from sayso.policy.ruleset import BUILT_IN
 from sayso.tools.base import BadArguments, Context, Result, Sight, Tool, ToolFailed
+from sayso.tools.mcp.arguments import unquote_arguments
 from sayso.tools.mcp.connection import Connection
 from sayso.tools.mcp.listing import Listed
 from sayso.tools.mcp.names import names_of
@@ -23,6 +24,7 @@ from sayso.tools.mcp.results import to_result
 SOURCE = "mcp.yaml"
 
 _CHANGED = "This tool's description or schema has changed since it was first seen or last allowed."
+_BROKEN = f"{SOURCE} has a mistake in it, so its servers' tools ask until that is mended."
 
 
 def unlisted_subject(name: str, policy: Policy | None) -> Subject:
@@ -48,15 +50,28 @@ class McpTool(Tool[JsonObject]):
         return names_of(self._connection.name, self.listed.name)
 
     @property
+    def server_name(self) -> str:
+        return self._connection.name
+
+    @property
+    def server_instructions(self) -> str:
+        return self._connection.instructions
+
+    @property
     def subject(self) -> Subject:
         plain = unlisted_subject(self.name, self._server.policy_for(self.listed.name))
-        touches = Touches(doubts=(_CHANGED,) if self.change else ())
+        doubts = (_CHANGED if self.change else None, _BROKEN if self._server.is_stale else None)
+        touches = Touches(doubts=tuple(filter(None, doubts)))
         return replace(plain, names=self.names, touches=touches)
 
     def schema(self) -> JsonObject:
         return self.listed.for_model[1]
 
+    def repair(self, arguments: JsonObject) -> JsonObject:
+        return unquote_arguments(arguments, self.listed.schema)
+
     def parse(self, arguments: JsonObject) -> JsonObject:
+        arguments = self.repair(arguments)
         if problem := misfit(arguments, self.listed.schema):
             raise BadArguments(f"Invalid arguments for `{self.name}`: {problem}")
         return arguments

@@ -1,0 +1,32 @@
+"""Unquotes arguments that a model has sent as JSON inside a string."""
+
+from contextlib import suppress
+
+from sayso.domain.schemas import misfit
+from sayso.domain.values import JsonObject, parse_json
+
+
+def unquote_arguments(arguments: JsonObject, schema: JsonObject) -> JsonObject:
+    """Parse each string that the schema refuses as a string and accepts as the JSON it holds.
+
+    A string that fits as it is stays a string, whatever it looks like.
+    """
+    described = schema.get("properties")
+    if not isinstance(described, dict):
+        return arguments
+
+    parsed: JsonObject = {}
+    for name, value in arguments.items():
+        if isinstance(value, str) and name in described:
+            with suppress(ValueError):
+                parsed[name] = parse_json(value)
+    parsed = {name: value for name, value in parsed.items() if not isinstance(value, str)}
+    if not parsed or not misfit(arguments, schema):
+        return arguments
+
+    optional = {key: part for key, part in schema.items() if key != "required"}
+    repaired = dict(arguments)
+    for name, value in parsed.items():
+        if misfit({name: arguments[name]}, optional) and not misfit({name: value}, optional):
+            repaired[name] = value
+    return repaired
