@@ -1,8 +1,10 @@
 """What a hook has said."""
 
+import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 
-from sayso.config.hooks import Hook, HookEvent
+from sayso.config.hooks import STOP_EVENTS, Hook, HookEvent
 from sayso.domain.shapes import quoted
 from sayso.domain.values import JsonObject, parse_json, shorten
 from sayso.domain.verdicts import Policy, Verdict
@@ -14,7 +16,15 @@ _CAN_ASK = (HookEvent.PRE_TOOL_USE, HookEvent.PERMISSION_REQUEST)
 _POLICIES = {
     **dict.fromkeys(("allow", "approve"), Policy.AUTO),
     **dict.fromkeys(("deny", "block"), Policy.DENY),
+    **dict.fromkeys(("ask", "defer"), Policy.ASK),
 }
+_FIELDS = {
+    *("hookSpecificOutput", "decision", "permissionDecision", "continue"),
+    *("systemMessage", "additionalContext", "suppressOutput"),
+}
+# Exit code 2 means a block, but bash, Python and jq also use it for a script that cannot run.
+_MISSING_SCRIPT = re.compile(r"(can't|cannot) open .{0,1000}No such file")
+_BROKEN_SCRIPT = re.compile(r"line \d+: (syntax error|unexpected EOF)|^usage: |^jq: ", re.I | re.M)
 _VERBS = {Policy.AUTO: "allows it", Policy.ASK: "asks for it", Policy.DENY: "blocked it"}
 
 
@@ -32,10 +42,21 @@ class Outcome:
     """For the person."""
     halt: str | None = None
     """Why the run is to end."""
+    output: object = None
+    """What is to replace the call's result."""
+    withholds: bool = False
+    """A hook that may redact the result has failed, so the model must not get the result."""
+    wakes: bool = False
+    """A background hook wants the model to act on `context`."""
+    has_failed: bool = False
+
+    @property
+    def objections(self) -> list[str]:
+        return [verdict.reason for verdict in self.verdicts if verdict.policy is Policy.DENY]
 
     @property
     def block(self) -> str | None:
-        return next((v.reason for v in self.verdicts if v.policy is Policy.DENY), None)
+        return next(iter(self.objections), None)
 
 
 def ruling(hook: Hook, policy: Policy, why: object) -> Verdict:
@@ -45,21 +66,99 @@ def ruling(hook: Hook, policy: Policy, why: object) -> Verdict:
 
 
 def failure(hook: Hook, why: str) -> Outcome:
+    """What follows when a hook gives no usable answer."""
     why = shorten(why.strip(), _REASON_CHARS)
-    if not hook.action.required:
-        return Outcome(notices=[f"{hook.label} failed: {why}"])
-    return Outcome([ruling(hook, Policy.DENY, f"it is required, and failed: {why}")])
+    outcome = Outcome(has_failed=True, withholds=hook.may_redact and hook.fails_closed)
+    must = "it is required" if hook.action.required else "its `onFailure` is `block`"
+    if hook.blocks_on_failure and not hook.may_redact:
+        outcome.verdicts.append(ruling(hook, Policy.DENY, f"{must}, and it failed: {why}"))
+    elif hook.fails_closed and hook.event in _CAN_ASK:
+        reason = f"{hook.label} failed, so this call asks: {why}"
+        outcome.verdicts.append(Verdict(Policy.ASK, reason, hook.source, f"{hook.event} hook"))
+    else:
+        outcome.notices.append(f"{hook.label} failed: {why}")
+    if hook.blocks_on_failure and hook.may_redact:
+        # The model is not told why, since the hook's error may quote the result.
+        outcome.verdicts.append(ruling(hook, Policy.DENY, f"{must}, and it failed."))
+    return outcome
+
+
+def read_exit(hook: Hook, code: int, printed: str, errors: str) -> Outcome:
+    """What a command has said by its exit code and its output. Raises HookFailed."""
+    if code == 0:
+        return read_output(hook, printed)
+    if code == 2:
+        return _blocked(hook, printed, errors.strip())
+
+    fields: JsonObject = {}
+    with suppress(HookFailed):
+        fields = _fields_in(hook, printed) or {}
+    why = f"exit code {code}. {errors.strip()}"
+    if not fields.keys() & _FIELDS:
+        raise HookFailed(why)
+    outcome = _read_fields(hook, fields)
+    if hook.blocks_on_failure and not outcome.block:
+        raise HookFailed(why)
+    # A command that did not end well can hold a call back, but cannot let one through.
+    outcome.verdicts = [v for v in outcome.verdicts if v.policy is not Policy.AUTO]
+    return outcome
+
+
+def _blocked(hook: Hook, printed: str, errors: str) -> Outcome:
+    """Exit code 2 blocks whatever the JSON says, though its other fields count."""
+    is_missing = not printed.strip() and bool(_MISSING_SCRIPT.search(errors))
+    if is_missing and hook.event in STOP_EVENTS:
+        raise HookFailed(f"exit code 2. {errors}")
+    outcome, is_broken = Outcome(), is_missing or bool(_BROKEN_SCRIPT.search(errors))
+    try:
+        outcome = _read_fields(hook, _fields_in(hook, printed) or {})
+    except HookFailed:
+        is_broken = True
+    if is_broken and hook.may_redact and hook.fails_closed:
+        outcome.withholds = True
+    if not outcome.block:
+        why = errors or (printed if hook.action.rewakes else "")
+        outcome.verdicts = [ruling(hook, Policy.DENY, why)]
+    return outcome
+
+
+def read_response(hook: Hook, body: str) -> Outcome:
+    """What the body of a successful HTTP response says. Raises HookFailed."""
+    text = body.strip()
+    if text and not text.startswith("{"):
+        if hook.dialect == "claude":
+            raise HookFailed("its response is not a JSON object")
+        if hook.dialect == "qwen":
+            return _read_fields(hook, {"systemMessage": text})
+    return read_output(hook, text)
 
 
 def read_output(hook: Hook, printed: str) -> Outcome:
     """What a hook printed as it succeeded. Raises HookFailed."""
-    if not (text := printed.strip()).startswith("{"):
-        is_context = text and hook.event in _PLAIN_TEXT_IS_CONTEXT
-        return Outcome(context=[shorten(text, _CONTEXT_CHARS)] if is_context else [])
+    if (fields := _fields_in(hook, printed)) is not None:
+        return _read_fields(hook, fields)
+    text = printed.strip()
+    is_context = text and hook.event in _PLAIN_TEXT_IS_CONTEXT
+    return Outcome(context=[shorten(text, _CONTEXT_CHARS)] if is_context else [])
+
+
+def _fields_in(hook: Hook, printed: str) -> JsonObject | None:
+    """The JSON object that was printed, or None for plain text. Raises HookFailed."""
+    text = printed.strip().removeprefix("\ufeff")
+    if hook.event in _PLAIN_TEXT_IS_CONTEXT and not (text[:1] == "{" and text[-1:] == "}"):
+        return None
+    if not text.startswith("{"):
+        if re.search(r'"(hookSpecificOutput|decision)" ?:', text):
+            raise HookFailed("it printed other text before its JSON")
+        return None
     try:
-        top = parse_json(text)
+        fields: JsonObject = parse_json(text)
     except ValueError as error:
         raise HookFailed(f"what it printed is not JSON ({error})") from None
+    return fields
+
+
+def _read_fields(hook: Hook, top: JsonObject) -> Outcome:
     own = top.get("hookSpecificOutput") or {}
     if not isinstance(own, dict):
         raise HookFailed("`hookSpecificOutput` is not an object")
@@ -68,16 +167,22 @@ def read_output(hook: Hook, printed: str) -> Outcome:
     for word, why in (
         (top.get("decision"), top.get("reason")),
         (own.get("permissionDecision"), own.get("permissionDecisionReason")),
+        (top.get("permissionDecision"), top.get("permissionDecisionReason")),
         (request.get("behavior"), request.get("message")),
     ):
-        if word in ("ask", *_POLICIES):
-            outcome.verdicts.append(ruling(hook, _POLICIES.get(str(word), Policy.ASK), why))
+        if isinstance(word, str) and word in _POLICIES:
+            outcome.verdicts.append(ruling(hook, _POLICIES[word], why))
         elif word is not None and hook.event in _CAN_ASK:
             outcome.verdicts.append(ruling(hook, Policy.ASK, f"{quoted(word)} is not a decision"))
         elif word is not None:
             failed = failure(hook, f"{quoted(word)} is not a decision")  # the rest still counts
             outcome.verdicts += failed.verdicts
             outcome.notices += failed.notices
+            outcome.withholds = failed.withholds
+
+    for key in ("updatedMCPToolOutput", "updatedToolOutput"):
+        if (output := own.get(key, top.get(key))) is not None:
+            outcome.output = output
 
     rewritten = own.get("updatedInput", request.get("updatedInput"))
     if isinstance(rewritten, dict):

@@ -9,6 +9,7 @@ from sayso.domain.errors import RunFailed
 from sayso.domain.statuses import ConversationStatus, RunStatus
 from sayso.domain.values import counted
 from sayso.runs.active import ActiveRun
+from sayso.runs.background_hooks import MOST_BLOCKED_STOPS, deliver_when_idle
 from sayso.runs.dispatch import Dispatcher
 from sayso.runs.hooking import Hooking
 from sayso.runs.ledger import Change, Ledger
@@ -17,7 +18,6 @@ from sayso.runs.views import view_runs
 from sayso.store.queries import last_run, runs_of_jobs
 from sayso.store.tables import Call, Conversation, Run
 
-MOST_BLOCKED_STOPS = 5
 _TOLD = "session_ended"
 
 
@@ -29,6 +29,7 @@ class Endings:
         self._hooking = hooking
         self._runs = runs
         self._dispatcher = dispatcher
+        hooking.on_background_output(partial(deliver_when_idle, ledger, dispatcher))
 
     async def hear_stop_hooks(self, run: ActiveRun) -> None:
         scene = await self._hooking.scene_of(run)

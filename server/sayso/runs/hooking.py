@@ -3,7 +3,8 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Coroutine
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -11,13 +12,15 @@ from typing import Any
 
 from sqlmodel import Session
 
-from sayso.config.hooks import Dialect, Hook, HookEvent
+from sayso.config.hooks import RESULT_EVENTS, Hook, HookEvent
+from sayso.domain import limits
 from sayso.domain.errors import NotFound, NoWorker, SaysoError
-from sayso.domain.values import JsonObject, now
+from sayso.domain.values import JsonObject, now, storable
 from sayso.domain.verdicts import Policy
 from sayso.hooks.actions import Site, run_hook
 from sayso.hooks.dialects import DIALECTS, Spoken, mode_in
-from sayso.hooks.outcomes import Outcome, ruling
+from sayso.hooks.outcomes import HookFailed, Outcome, failure, ruling
+from sayso.hooks.responses import replacement_text, tool_response
 from sayso.hooks.transcripts import Transcripts
 from sayso.model.models import Models
 from sayso.policy.decide import Subject, decide
@@ -29,11 +32,13 @@ from sayso.runs.scene import Case, Scene
 from sayso.runs.stopping import unless_stopped
 from sayso.store.queries import require
 from sayso.store.tables import Conversation, Run
-from sayso.tools.base import Tool
+from sayso.tools.base import Result, Tool
+from sayso.tools.output import clip
 
 log = logging.getLogger(__name__)
 
 _MAY_REWRITE = (HookEvent.PRE_TOOL_USE, HookEvent.PERMISSION_REQUEST)
+_MOST_REMEMBERED = 10_000
 
 
 @dataclass
@@ -44,6 +49,8 @@ class Matter:
     tool_use_id: str
     written: JsonObject
     case: Case
+    result: Result | None = None
+    """Set for the hooks that follow the call."""
 
     async def rewrite(self, given: JsonObject, scene: Scene) -> None:
         """Many hooks give back only what they changed. Raises if the result is no valid call."""
@@ -59,7 +66,13 @@ class Hooking:
         self._rulebook = rulebook
         self._models = models
         self._tasks: set[asyncio.Task[None]] = set()
+        self._ran_once: OrderedDict[tuple[str, str], None] = OrderedDict()
+        self._deliver: Callable[[str, Outcome], Awaitable[None]] | None = None
         self.transcripts = Transcripts(rulebook.scopes.environment.work_dir / "transcripts")
+
+    def on_background_output(self, deliver: Callable[[str, Outcome], Awaitable[None]]) -> None:
+        """`deliver` takes a conversation's id, and what a background hook has for its model."""
+        self._deliver = deliver
 
     async def scene_of(self, run: ActiveRun) -> Scene:
         if just_read := run.just_read:
@@ -132,32 +145,86 @@ class Hooking:
     ) -> Outcome:
         """`about` is a call, or else the word that a matcher is tried on."""
         heard = Outcome()
-        for hook in (hook for hook in scene.hooks if hook.event is event):
-            if not (match := await asyncio.to_thread(_match, hook, about, scene)):
-                continue
-            dialect, spoken = match
-            site, given = await self._ledger.database.read(partial(self._setting, run, scene))
-            given |= {
-                "hook_event_name": event,
-                "permission_mode": mode_in(dialect, scene.rules.mode),
-            }
-            if spoken and isinstance(about, Matter):
-                given |= {"tool_name": spoken.names[0], "tool_input": spoken.arguments}
-                given["tool_use_id"] = about.tool_use_id
-            if hook.action.in_background:
-                self._behind(run, run_hook(hook, given | facts, site))
-                continue
+        # A prompt hook sends the result to a model, so it comes after those that may redact it.
+        hooks = [hook for hook in scene.hooks if hook.event is event]
+        if event in RESULT_EVENTS:
+            hooks.sort(key=lambda hook: not hook.may_redact)
 
-            said = await run_hook(hook, given | facts, site)
+        ran: list[Hook] = []
+        for written in hooks:
+            if not (match := await asyncio.to_thread(_match, written, about, scene)):
+                continue
+            hook, spoken = match
+            if any(hook.action == other.action and hook.source != other.source for other in ran):
+                continue  # the same hook in a second file runs once
+            if heard.withholds and hook.action.type == "prompt":
+                continue
+            ran.append(hook)
+
+            said = await self._run(run, scene, hook, about, spoken, facts)
             if spoken and isinstance(about, Matter) and event in _MAY_REWRITE:
                 await _apply(hook, said, spoken, about, scene, heard)
             heard.verdicts += said.verdicts
-            heard.context += [f"[From a {event} hook:]\n{text}" for text in said.context]
+            heard.context += _marked(hook, said.context)
             heard.notices += said.notices
-            heard.halt = said.halt
-            if heard.block or heard.halt:
+            heard.halt = heard.halt or said.halt
+            heard.withholds = heard.withholds or said.withholds
+            # Nothing is left to prevent after a call, and a later hook may redact its result.
+            if (heard.block or heard.halt) and event not in RESULT_EVENTS:
                 break
         return heard
+
+    async def matching(self, scene: Scene, event: HookEvent, matter: Matter) -> list[Hook]:
+        """The hooks that this event would run for the call."""
+        if not scene.has_hooks(event):
+            return []
+        hooks = (hook for hook in scene.hooks if hook.event is event)
+        return await asyncio.to_thread(lambda: [h for h in hooks if _match(h, matter, scene)])
+
+    async def _run(
+        self,
+        run: Run,
+        scene: Scene,
+        hook: Hook,
+        about: Matter | str | None,
+        spoken: Spoken | None,
+        facts: JsonObject,
+    ) -> Outcome:
+        once = run.conversation_id, repr((hook.event, hook.matcher, hook.action))
+        if hook.runs_once and once in self._ran_once:
+            return Outcome()
+        site, given = await self._ledger.database.read(partial(self._setting, run, scene))
+        given["hook_event_name"] = hook.event
+        given["permission_mode"] = mode_in(hook.dialect or "sayso", scene.rules.mode)
+        if spoken and isinstance(about, Matter):
+            given |= _about_call(hook, about, spoken)
+
+        if hook.action.in_background:
+            self._behind(run, self._in_background(run, hook, given | facts, site))
+            said = Outcome()
+        else:
+            said = _without_idle_block(hook, await run_hook(hook, given | facts, site))
+        if isinstance(about, Matter) and hook.may_redact:
+            said = _replace_result(hook, said, about, given.get("tool_response"))
+
+        if hook.runs_once and not said.has_failed and not said.block:
+            self._ran_once[once] = None
+            if len(self._ran_once) > _MOST_REMEMBERED:
+                self._ran_once.popitem(last=False)
+        return said
+
+    async def _in_background(self, run: Run, hook: Hook, given: JsonObject, site: Site) -> Outcome:
+        said = await run_hook(hook, given, site)
+        if hook.action.rewakes and said.block:
+            said.wakes = True
+            said.context.append(said.block)
+            said.notices.append(said.block)
+        await self._warn(run, said)
+        # A headless run's process must be free to end, and a job has only the one run.
+        if said.context and self._deliver and not run.headless and "agent_id" not in given:
+            for_model = Outcome(context=_marked(hook, said.context), wakes=said.wakes)
+            await self._deliver(run.conversation_id, for_model)
+        return Outcome()
 
     def _setting(self, run: Run, scene: Scene, session: Session) -> tuple[Site, JsonObject]:
         conversation = require(session, Conversation, run.conversation_id)
@@ -199,12 +266,17 @@ def pass_on(outcome: Outcome, change: Change, run: Run) -> None:
         change.tell_model(run, "\n\n".join(outcome.context))
 
 
+def _marked(hook: Hook, context: list[str]) -> list[str]:
+    return [f"[From a {hook.event} hook:]\n{text}" for text in context]
+
+
 def _match(
     hook: Hook, about: Matter | str | None, scene: Scene
-) -> tuple[Dialect, Spoken | None] | None:
+) -> tuple[Hook, Spoken | None] | None:
+    """If the hook applies: the hook with its dialect settled, and the call in that dialect."""
     if not isinstance(about, Matter):
         fits = hook.condition is None and (about is None or hook.matches(about))
-        return (hook.dialect or "sayso", None) if fits else None
+        return (hook, None) if fits else None
 
     subject, root = about.case.subject, str(scene.folder.root) if scene.folder else "/"
     spoken = {dialect: Spoken.of(subject, dialect, root) for dialect in DIALECTS}
@@ -213,7 +285,44 @@ def _match(
         return None
     # One that was pasted into sayso.yaml shows by its matcher which names it expects.
     dialect = hook.dialect or naming[0]
-    return dialect, spoken[dialect]
+    return replace(hook, dialect=dialect), spoken[dialect]
+
+
+def _about_call(hook: Hook, matter: Matter, spoken: Spoken) -> JsonObject:
+    name = spoken.names[0]
+    given = {"tool_name": name, "tool_input": spoken.arguments, "tool_use_id": matter.tool_use_id}
+    if (result := matter.result) is None:
+        return given
+    if hook.action.type == "prompt":  # it has to fit in a model's window
+        result = replace(result, text=clip(result.text, limits.RESULT_CHARS))
+    path = spoken.arguments.get("file_path")
+    response = tool_response(result, name, path, hook.dialect or "sayso")
+    return given | {"tool_response": response} | ({"error": result.text} if result.is_error else {})
+
+
+def _replace_result(hook: Hook, said: Outcome, matter: Matter, given: object) -> Outcome:
+    """Put the hook's `updatedToolOutput` in the result's place, or else return its failure."""
+    if said.output is None or (result := matter.result) is None:
+        return said
+    try:
+        text = storable(replacement_text(said.output, given, result.text))
+    except HookFailed as error:
+        return failure(hook, str(error))
+    if text != result.text:
+        note = "\n[A hook replaced this result, so its images are left out.]"
+        matter.result = replace(result, text=text + (note if result.images else ""), images=())
+    return said
+
+
+def _without_idle_block(hook: Hook, said: Outcome) -> Outcome:
+    """A block is only a notice where the hook's product has nothing for it to block."""
+    is_idle = hook.event is HookEvent.SESSION_START or (
+        hook.event is HookEvent.SUBAGENT_START and hook.dialect == "claude"
+    )
+    if not is_idle or hook.action.required:
+        return said
+    notices = [text.replace(" blocked it", " objects", 1) for text in said.objections]
+    return replace(said, verdicts=[], notices=[*said.notices, *notices])
 
 
 def _holds(hook: Hook, subject: Subject, scene: Scene) -> bool:
