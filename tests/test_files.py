@@ -9,7 +9,7 @@ import pytest
 
 from sayso.config.environment import PACKAGE
 from sayso.tools import turns
-from sayso.tools.text import write_atomically
+from sayso.tools.atomic_write import write_atomically
 from support.model import use
 from support.repositories import git, init
 
@@ -58,7 +58,7 @@ def test_an_edit_leaves_mixed_line_ends_elsewhere_alone(sayso):
         ("a a", "y", "2 times"),
         ("\n", "\r\n", "only line ends"),
         ("a", "y", "4 times"),
-        ("caf", "日", "has no `日`"),
+        ("caf", "日", "would corrupt `日`"),
     ],
 )
 def test_an_edit_that_cannot_be_made_changes_nothing(sayso, old, new, words):
@@ -78,7 +78,7 @@ def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
     (tmp_path / "a.txt").write_text("old")
     monkeypatch.setattr(os, "fsync", full)
     with pytest.raises(OSError, match="No space"):
-        write_atomically(tmp_path / "a.txt", b"new")
+        write_atomically(tmp_path / "a.txt", b"new", replacing=b"old")
     assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("a.txt", "old")]
 
 
@@ -183,7 +183,7 @@ def test_nothing_can_be_put_where_the_server_imports_from(sayso):
 def test_stray_bytes_and_neighbouring_line_ends_survive_an_edit(sayso):
     file = sayso.folder / "a.txt"
     file.write_bytes("déjà vu\na\nb\nc\r\nd".encode() + b"\xff")
-    sayso.call(use("edit_file", path="a.txt", old_string="\nd", new_string="\né"))
+    sayso.call(use("edit_file", path="a.txt", old_string="\nd", new_string="\né", encoding="utf-8"))
     assert file.read_bytes() == "déjà vu\na\nb\nc\r\né".encode() + b"\xff"
 
 

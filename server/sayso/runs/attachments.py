@@ -14,14 +14,17 @@ from sayso.domain.values import JsonObject, new_id, shorten, storable
 from sayso.store.tables import Blob
 from sayso.tools.blobs import TEXT
 from sayso.tools.images import usable_image
-from sayso.tools.text import NotText, decode
+from sayso.tools.text import BadEncoding, NotText, decode, is_unicode
 
 PDF = "application/pdf"
 MOST_PAGES = 100
 
 
-def read_attachment(name: str, data: bytes) -> Blob:
-    """By its content, whatever its name says. It belongs to no conversation yet."""
+def read_attachment(name: str, data: bytes, encoding: str | None = None) -> Blob:
+    """By its content, whatever its name says. It belongs to no conversation yet.
+
+    Text that is not Unicode is read in `encoding`. Without one, its encoding is guessed.
+    """
     name = storable(shorten(" ".join(name.split()), limits.NAME_CHARS)) or "attachment"
     if len(data) > limits.ATTACHMENT_BYTES:
         raise TooLarge(f"{quoted(name)} is over {limits.ATTACHMENT_BYTES >> 20} MB.", "send less")
@@ -32,22 +35,27 @@ def read_attachment(name: str, data: bytes) -> Blob:
     elif image := usable_image(encoded):
         blob.media_type, blob.content = image.media_type, image.base64
     else:
-        blob.content = _read_text(name, data)
+        blob.content, blob.encoding = _read_text(name, data, encoding)
     return blob
 
 
-def _read_text(name: str, data: bytes) -> str:
+def _read_text(name: str, data: bytes, encoding: str | None) -> tuple[str, str | None]:
+    """The text, and its encoding unless that is plain Unicode."""
     try:
-        text = storable(decode(data).text)
+        file = decode(data, None if is_unicode(data) else encoding)
+    except BadEncoding as error:
+        problem = f"{quoted(name)} cannot be read. {error.problem}"
+        raise Invalid(problem, error.help, code="bad_attachment") from None
     except NotText:
         help = "attach text, a PDF, or a PNG, JPEG, GIF or WebP image"
         raise Invalid(f"{quoted(name)} cannot be read.", help, code="bad_attachment") from None
+    text = storable(file.text)
     if not text.strip():
         raise Invalid(f"{quoted(name)} is empty.", code="bad_attachment")
     if len(text) > limits.MESSAGE_CHARS:
         problem = f"{quoted(name)} is over {limits.MESSAGE_CHARS:,} characters."
         raise TooLarge(problem, "attach a part of it, or put it in a project")
-    return text
+    return text, file.encoding if file.note else None
 
 
 def _read_pdf(name: str, data: bytes) -> tuple[str, int]:
@@ -81,7 +89,8 @@ def attach(session: Session, conversation_id: str, files: Sequence[Blob | str]) 
         blob = session.get(Blob, file) if isinstance(file, str) else file
         if blob is None or blob.conversation_id != conversation_id or not blob.name:
             raise Invalid(f"This conversation has no attachment {quoted(file)}.", "upload it first")
-        described.append({"id": blob.id, "name": blob.name, "media_type": blob.media_type})
+        entry = {"id": blob.id, "name": blob.name, "media_type": blob.media_type}
+        described.append(entry | {"encoding": blob.encoding} if blob.encoding else entry)
     return described
 
 

@@ -18,9 +18,10 @@ from sayso.runs.rulebook import Rulebook
 from sayso.store.prepared import Query
 from sayso.store.queries import require
 from sayso.store.tables import Call, Conversation, Edit
+from sayso.tools.atomic_write import write_atomically
 from sayso.tools.base import ToolFailed
 from sayso.tools.patches import Patch
-from sayso.tools.text import read_resolved, write_atomically
+from sayso.tools.text import read_resolved
 from sayso.tools.threads import to_the_end
 from sayso.tools.turns import turn_at
 
@@ -39,7 +40,9 @@ class Edits:
             return await to_the_end(self._revert(call_id, acting(actor)))
 
     async def _edit_by(self, call_id: str) -> Edit:
-        edit = await self._ledger.database.read(lambda session: session.get(Edit, call_id))
+        edit = await self._ledger.database.read(
+            lambda session: session.exec(select(Edit).where(Edit.call_id == call_id)).first()
+        )
         if edit is None:
             raise NotFound(f"There is no edit by the call {quoted(call_id)}.")
         return edit
@@ -55,7 +58,7 @@ class Edits:
 
         def record(change: Change) -> Call:
             row, call = (
-                require(change.session, Edit, call_id),
+                change.session.exec(select(Edit).where(Edit.call_id == call_id)).one(),
                 require(change.session, Call, call_id),
             )
             row.reverted_by, row.is_untold = who.name, True
@@ -75,7 +78,9 @@ class Edits:
             scene.folder.resolve(edit.path)
             if edit.path in scene.rules.protected or edit.path.endswith(FILES):
                 await self._ledger.database.read(check_right)
-            patch = Patch(edit.path, edit.start, edit.old, edit.new, edit.after, edit.diff)
+            patch = Patch(
+                edit.path, edit.start or 0, edit.old, edit.new or b"", edit.after or "", edit.diff
+            )
             try:
                 await asyncio.to_thread(_undo, patch)
             except (OSError, ToolFailed) as error:
@@ -93,7 +98,9 @@ def _undo(patch: Patch) -> None:
     if patch.old is None:
         path.unlink()
     else:
-        write_atomically(path, content[:start] + patch.old + content[start + len(patch.new) :])
+        write_atomically(
+            path, content[:start] + patch.old + content[start + len(patch.new) :], replacing=content
+        )
 
 
 def note_of_revert(edit: Edit, call: Call) -> str:

@@ -264,6 +264,8 @@ class Blob(Row, table=True):
     text: str | None = None
     """What a PDF says."""
     pages: int | None = None
+    encoding: str | None = None
+    """What a text attachment was decoded from, if that is not plain Unicode."""
 
 
 class Summary(Row, table=True):
@@ -277,21 +279,71 @@ class Summary(Row, table=True):
 
 
 class Edit(Row, table=True):
-    """The stretch of a file that a call replaced, with a little of what is around it."""
+    """One file that a call changed. A call can have several.
+
+    `before`, `after` and `reverted_from` are digests of whole contents in `SavedContent`.
+    """
 
     call_id: str = _part_of("call", primary_key=True)
+    path: str = Field(primary_key=True)
     conversation_id: str = _part_of("conversation", index=True)
-    path: str
-    start: int
-    old: bytes | None
+    before: str | None = None
     """None if the call created the file."""
-    new: bytes
-    after: str
-    """The fingerprint of the whole file."""
+    after: str | None = None
+    """None if the call deleted the file."""
     diff: str
+    reverted_from: str | None = None
+    """What the file held when it was reverted. It is saved before the revert writes."""
+    reverted_to: str | None = None
+    """The digest of what the revert wrote, by which one that a crash cut off is recognised."""
     reverted_by: str | None = None
     is_untold: bool = False
     """It was reverted, and the model has yet to hear of that."""
+    start: int | None = None
+    """Set in rows from before migration 0007, which hold no whole contents: the call put the bytes
+    `new` in place of `old` at this offset. There, `old` is None if the call created the file."""
+    old: bytes | None = None
+    new: bytes | None = None
+
+
+class SavedContent(Row, table=True):
+    """The compressed content of a file, stored once however many calls refer to it."""
+
+    __tablename__ = "saved_content"
+    __table_args__ = (Index("ix_saved_content_age", "saved_at", "size"),)
+
+    digest: str = Field(primary_key=True)
+    size: int
+    """The length of `data`."""
+    saved_at: datetime
+    """When it was last saved. The oldest contents are dropped first."""
+    data: bytes
+
+
+class ContentUse(Row, table=True):
+    """A conversation's need of a saved content. A trigger deletes a content with its last use."""
+
+    __tablename__ = "content_use"
+
+    conversation_id: str = _part_of("conversation", primary_key=True)
+    digest: str = Field(
+        foreign_key="saved_content.digest", ondelete="CASCADE", primary_key=True, index=True
+    )
+
+
+class SeenFile(Row, table=True):
+    """The version of a file that the model knew after a call that read or wrote it."""
+
+    __tablename__ = "seen_file"
+    __table_args__ = (Index("ix_seen_file_path", "conversation_id", "path"),)
+
+    call_id: str = _part_of("call", primary_key=True)
+    conversation_id: str = _part_of("conversation")
+    path: str
+    digest: str | None
+    """None if the model has only edited the file, and never read it."""
+    encoding: str | None
+    """The encoding that the model named for the file, which later calls use too."""
 
 
 class Notification(Row, table=True):

@@ -17,11 +17,12 @@ from sayso.domain.shapes import Shape, Words
 from sayso.domain.values import JsonObject, counted, fingerprint, shorten
 from sayso.domain.verdicts import Policy, Preview
 from sayso.policy.parts import Part, Touches
+from sayso.tools.atomic_write import draft_name, write_atomically
 from sayso.tools.base import BuiltIn, Context, Overtaken, Result, Sight, ToolFailed
 from sayso.tools.diffs import file_diff, within_limit
 from sayso.tools.patches import Patch
 from sayso.tools.repository import Git
-from sayso.tools.text import TextFile, decode, draft_name, lines_of, read_resolved, write_atomically
+from sayso.tools.text import TextFile, decode, lines_of, read_resolved
 from sayso.tools.threads import to_the_end
 from sayso.tools.turns import turn_at
 
@@ -61,7 +62,8 @@ class ReadFile(BuiltIn[ReadArguments]):
     repeatable = True
 
     async def touches(self, arguments: ReadArguments, context: Sight) -> Touches:
-        return Touches((Part(arguments.path, reads=[context.workspace.located(arguments.path)]),))
+        target = context.workspace.located(arguments.path)
+        return Touches((Part(arguments.path, reads=[target]),), shows_content=True)
 
     async def run(self, arguments: ReadArguments, context: Context) -> Result:
         return await asyncio.to_thread(_read, context.workspace.resolve(arguments.path), arguments)
@@ -156,7 +158,7 @@ class _Writer(BuiltIn[F]):
     async def run(self, arguments: F, context: Context) -> Result:
         path = context.workspace.resolve(arguments.path)
 
-        def prepare() -> tuple[bytes, JsonObject, Patch]:
+        def prepare() -> tuple[bytes | None, bytes, JsonObject, Patch]:
             content = _content(path)
             context.confirm(Preview({}, pins=_pins(arguments, path, content)))
             old, change = self._planned(path, content, arguments)
@@ -167,13 +169,15 @@ class _Writer(BuiltIn[F]):
                 file_diff(name, old.text if old else None, change.text), _KEPT_DIFF_CHARS
             )
             patch = Patch.between(str(path), content, data, diff)
-            return data, {"path": str(path), "result": change.result, **states}, patch
+            return content, data, {"path": str(path), "result": change.result, **states}, patch
 
         async def write() -> Result:
             async with self._writing:
-                data, intent, patch = await asyncio.to_thread(prepare)
+                content, data, intent, patch = await asyncio.to_thread(prepare)
                 await context.intend(intent)
-                await asyncio.to_thread(write_atomically, path, data, context.call_id)
+                await asyncio.to_thread(
+                    write_atomically, path, data, replacing=content, token=context.call_id
+                )
             return Result(intent["result"], edit=patch)
 
         async with turn_at(path):

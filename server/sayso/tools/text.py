@@ -1,18 +1,19 @@
-"""Text files, read and written without changing their encoding, line ends or mode."""
+"""Reads files, and converts between their bytes and text."""
 
 import codecs
 import contextlib
 import os
 import re
-import secrets
 import stat
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-import charset_normalizer
+import chardet
 
+from sayso.domain.shapes import quoted
+from sayso.domain.values import counted
 from sayso.tools.base import ToolFailed
 
 MOST_BYTES = 20 * 1024 * 1024
@@ -24,18 +25,58 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16-le"),
     (codecs.BOM_UTF16_BE, "utf-16-be"),
 )
-_LEGACY = ["cp1252", "cp1250", "cp1251", "cp932", "gb18030", "cp949", "big5", "euc_jp"]
+# These codecs write a byte-order mark of their own. TextFile keeps the mark apart from the text.
+_MARKED_CODECS = {
+    "utf-8-sig": ("utf-8", codecs.BOM_UTF8),
+    "utf-16": ("utf-16-le", codecs.BOM_UTF16_LE),
+    "utf-32": ("utf-32-le", codecs.BOM_UTF32_LE),
+}
+# Python counts these as text encodings, but no file is saved in them.
+_NOT_CHARACTER_SETS = ("idna", "punycode", "unicode-escape", "raw-unicode-escape", "charmap")
+_STRAY_BYTE = re.compile("[\udc80-\udcff]")
 
 
 class NotText(ToolFailed):
     """A binary file, or one too large to treat as text."""
 
 
+class BadEncoding(ToolFailed):
+    """The encoding that was named is unknown, or the file cannot be read in it."""
+
+
 @dataclass(frozen=True)
 class TextFile:
+    """A file's text, with what is needed to write it back in the same form."""
+
     text: str = ""
     encoding: str = "utf-8"
     mark: bytes = b""
+    is_guess: bool = False
+    """Whether the encoding was detected, and may be wrong."""
+
+    @classmethod
+    def empty(cls, encoding: str) -> "TextFile":
+        """A new file in the named encoding. Raises BadEncoding for an unknown name."""
+        try:
+            name = codecs.lookup(encoding).name
+            is_known = name not in _NOT_CHARACTER_SETS and bool("a".encode(name))
+        except (LookupError, ValueError):
+            is_known = False
+        if not is_known:
+            help = "name one such as utf-8, cp1252, iso-8859-2 or shift_jis"
+            raise BadEncoding(f"{quoted(encoding)} is not an encoding.", help)
+        return cls("", *_MARKED_CODECS.get(name, (name, b"")))
+
+    @property
+    def note(self) -> str | None:
+        """What a reader should know of how the text was decoded. None for valid Unicode."""
+        stray = len(_STRAY_BYTE.findall(self.text))
+        if self.encoding.startswith("utf-") and not (self.is_guess or stray):
+            return None
+        note = f"Read as {self.encoding}{', which is a guess' if self.is_guess else ''}."
+        if stray:
+            note += f" That leaves {counted(stray, 'byte')} undecoded, shown as U+FFFD."
+        return note
 
     def with_own_line_ends(self, text: str) -> str:
         """`text`, with the line end that most of this file's lines have."""
@@ -47,16 +88,30 @@ class TextFile:
         return None if not lf else "\r\n" if crlf * 2 > lf else "\n"
 
     def encode(self, text: str) -> bytes:
+        """The bytes of this file with `text` as its content. Refuses what could corrupt it."""
         text = text.removeprefix("\ufeff") if self.mark else text
+        if self.is_guess:
+            self._check_guess_is_safe_for(text)
         try:
             return self.mark + text.encode(self.encoding, "surrogateescape")
         except UnicodeEncodeError as error:
             problem = f"The file is in {self.encoding}, which has no `{error.object[error.start]}`."
             raise ToolFailed(problem, "use an escape, or convert the file first") from None
 
+    def _check_guess_is_safe_for(self, text: str) -> None:
+        """ASCII, and a character that the file already has, get the right bytes on any guess."""
+        added = sorted(each for each in set(text) - set(self.text) if not each.isascii())
+        if added:
+            raise ToolFailed(
+                f"Nothing was written. The file's encoding is only guessed to be {self.encoding}, "
+                f"and a wrong guess would corrupt `{added[0]}`.",
+                f'if the file reads correctly, call again with encoding "{self.encoding}"; '
+                "if not, read it with another encoding",
+            )
+
 
 @contextlib.contextmanager
-def _folder_of(path: Path, *, create: bool = False) -> Iterator[int]:
+def folder_of(path: Path, *, create: bool = False) -> Iterator[int]:
     """`path` has been resolved, so a link in it now was put there by a command that is running."""
     flags = os.O_DIRECTORY | os.O_NOFOLLOW | getattr(os, "O_PATH", os.O_RDONLY)
     folder = os.open("/", flags)
@@ -76,7 +131,7 @@ def _folder_of(path: Path, *, create: bool = False) -> Iterator[int]:
 
 
 def read_resolved(path: Path) -> bytes:
-    with _folder_of(path) as folder:
+    with folder_of(path) as folder:
         return read_bytes(path.name, folder)
 
 
@@ -97,60 +152,58 @@ def read_bytes(path: Path | str, folder: int | None = None) -> bytes:
         os.close(descriptor)
 
 
-def decode(data: bytes) -> TextFile:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            with contextlib.suppress(UnicodeDecodeError):
-                return TextFile(data[len(mark) :].decode(encoding), encoding, mark)
-    if b"\0" in data:
+def is_unicode(data: bytes) -> bool:
+    """Whether the bytes declare their encoding, by a mark or by valid UTF-8 beyond ASCII."""
+    return not data.isascii() and _as_unicode(data) is not None
+
+
+def decode(data: bytes, encoding: str | None = None) -> TextFile:
+    """The text of a file. Unless `encoding` is named, that of a non-Unicode file is guessed.
+
+    Bytes that the encoding lacks become lone surrogates, so they are written back unchanged.
+    """
+    file = _as_named(data, encoding) if encoding else _as_unicode(data) or _as_guessed(data)
+    if "\0" in file.text:
         raise NotText("The file is binary.")
-    with contextlib.suppress(UnicodeDecodeError):
-        return TextFile(data.decode())
+    return file
 
-    # UTF-8 with a few stray bytes is still UTF-8. They are carried through unchanged.
-    text = data.decode(errors="surrogateescape")
-    stray = len(re.findall("[\udc80-\udcff]", text))
-    if len(re.findall("[^\0-\x7f]", text)) >= 2 * stray and stray * 10 < len(data):
-        return TextFile(text)
 
-    # A guess must give the same bytes back. Then a wrong one can garble the view, not the file.
-    guesses = charset_normalizer.from_bytes(data, cp_isolation=_LEGACY)
-    western = [g for g in guesses if "cp1252" in g.could_be_from_charset and g.chaos < 0.1]
-    for encoding in ["cp1252"] if western else [guess.encoding for guess in guesses]:
-        with contextlib.suppress(UnicodeError):
-            if (text := data.decode(encoding)).encode(encoding) == data:
-                return TextFile(text, encoding)
-    return TextFile(data.decode("latin-1"), "latin-1")
+def _as_unicode(data: bytes) -> TextFile | None:
+    mark, encoding = next((each for each in _MARKS if data.startswith(each[0])), (b"", "utf-8"))
+    try:
+        text = data[len(mark) :].decode(encoding)
+    except UnicodeDecodeError:
+        return None
+    return None if "\0" in text else TextFile(text, encoding, mark)
+
+
+def _as_guessed(data: bytes) -> TextFile:
+    guess = chardet.detect(
+        data,
+        encoding_era=chardet.EncodingEra.MODERN_WEB,
+        max_bytes=len(data),
+        prefer_superset=True,
+    )
+    if guess["encoding"]:
+        with contextlib.suppress(BadEncoding):
+            return replace(_as_named(data, guess["encoding"]), is_guess=True)
+    raise NotText("The file is binary.")
+
+
+def _as_named(data: bytes, name: str) -> TextFile:
+    encoding, mark = TextFile.empty(name).encoding, b""
+    for known_mark, marked in _MARKS:
+        # The mark gives the byte order, so only the family of the name has to match.
+        if data.startswith(known_mark) and marked[:6] == encoding[:6]:
+            encoding, mark = marked, known_mark
+            break
+    try:
+        return TextFile(data[len(mark) :].decode(encoding, "surrogateescape"), encoding, mark)
+    except UnicodeDecodeError as error:
+        problem = f"The file is not in {encoding}: {error.reason} at byte {error.start:,}."
+        raise BadEncoding(problem, "name another encoding, or none") from None
 
 
 def lines_of(text: str) -> list[str]:
     """Lines as editors and grep count them; str.splitlines also breaks at form feeds."""
     return text.replace("\r\n", "\n").removesuffix("\n").split("\n") if text else []
-
-
-def draft_name(token: str) -> str:
-    return f".sayso-{token}.tmp"
-
-
-def write_atomically(path: Path, data: bytes, token: str | None = None) -> None:
-    """A reader, or a crash, finds either the old file or the new one. `path` holds no link."""
-    before = path.stat() if path.exists() else None
-    if before and not os.access(path, os.W_OK):
-        raise ToolFailed("The file is read-only.")
-
-    draft, flags = draft_name(token or secrets.token_hex(6)), os.O_WRONLY | os.O_CREAT | os.O_EXCL
-    with _folder_of(path, create=True) as folder:
-        descriptor = os.open(draft, flags, 0o600 if before else 0o666, dir_fd=folder)
-        try:
-            with open(descriptor, "wb") as file:
-                file.write(data)
-                file.flush()
-                if before:
-                    with contextlib.suppress(PermissionError):
-                        os.fchown(descriptor, before.st_uid, before.st_gid)
-                    os.fchmod(descriptor, stat.S_IMODE(before.st_mode))
-                os.fsync(descriptor)
-            os.replace(draft, path.name, src_dir_fd=folder, dst_dir_fd=folder)
-        finally:
-            with contextlib.suppress(FileNotFoundError):
-                os.unlink(draft, dir_fd=folder)
