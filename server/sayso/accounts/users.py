@@ -2,15 +2,17 @@
 
 import re
 
-from sqlmodel import Session, col, delete, select, update
+from sqlmodel import Session, col, delete, select
 
 from sayso.accounts.passwords import Passwords, count_attempt, forget_attempts
 from sayso.accounts.records import record
 from sayso.domain.actors import FIRST_ADMIN, OPERATOR, Actor
 from sayso.domain.errors import Conflict, Invalid, NotFound, suggest
+from sayso.domain.settings import Settings
 from sayso.domain.shapes import quoted
 from sayso.domain.statuses import OPEN_RUN
 from sayso.domain.values import new_id
+from sayso.policy.loosening import tightening_part
 from sayso.store.database import Database
 from sayso.store.people import Account, Member
 from sayso.store.tables import Conversation, Run, Token
@@ -45,6 +47,18 @@ def user_named(session: Session, name: str) -> Actor:
     if _folded(name) == OPERATOR:
         return FIRST_ADMIN
     return user_as_actor(session, _account(session, name).id)
+
+
+def _hand_over(conversation: Conversation) -> None:
+    """Give a removed user's conversation to the first administrator.
+
+    What its settings allowed is dropped, since it would run with an administrator's access.
+    """
+    conversation.owner_id = OPERATOR
+    settings = Settings.model_validate(conversation.settings)
+    if (tightened := tightening_part(settings)) != settings:
+        conversation.settings = tightened.model_dump(mode="json", exclude_defaults=True)
+        conversation.version += 1
 
 
 class Users:
@@ -107,8 +121,9 @@ class Users:
             account = _account(session, name)
             session.exec(delete(Token).where(col(Token.user_id) == account.id))
             session.exec(delete(Member).where(col(Member.user_id) == account.id))
-            theirs = update(Conversation).where(col(Conversation.owner_id) == account.id)
-            session.exec(theirs.values(owner_id=OPERATOR))
+            theirs = select(Conversation).where(Conversation.owner_id == account.id)
+            for conversation in session.exec(theirs.with_for_update()).all():
+                _hand_over(conversation)
             session.delete(account)
             record(session, actor, f"The user {account.name} was removed.")
 

@@ -92,7 +92,7 @@ def suggest(project: Path | None, data_dir: Path | None, config_dir: Path | None
 @folders
 def rules(revoke: str | None, data_dir: Path | None, config_dir: Path | None) -> None:
     """List the saved rules, or revoke one."""
-    from sayso.cli import deciding
     from sayso.cli.beside import with_runtime
+    from sayso.cli.saved_rules import list_or_revoke
 
-    with_runtime((data_dir, config_dir), lambda runtime: deciding.saved_rules(runtime, revoke))
+    with_runtime((data_dir, config_dir), lambda runtime: list_or_revoke(runtime, revoke))

@@ -4,7 +4,7 @@ import contextlib
 from dataclasses import dataclass
 from typing import Any
 
-from sayso.domain.actors import FIRST_ADMIN, Actor, Right, acting
+from sayso.domain.actors import Actor, Right
 from sayso.domain.errors import Conflict, Forbidden, Invalid, NoWorker
 from sayso.domain.modes import Effect
 from sayso.domain.statuses import ApprovalStatus, CallStatus, Decision, RunStatus, Scope
@@ -48,7 +48,7 @@ class Approvals:
         window: Window,
         status: ApprovalStatus | None,
         conversation_id: str | None,
-        who: Actor = FIRST_ADMIN,
+        who: Actor,
     ) -> Page[Approval]:
         return await self._database.read(
             lambda s: cards_page(
@@ -56,9 +56,9 @@ class Approvals:
             )
         )
 
-    async def answer(self, id: str, given: Given, actor: Actor | str) -> Approval:
+    async def answer(self, id: str, given: Given, who: Actor) -> Approval:
         """Of several answers the first wins. An allowed call goes back through the gate to run."""
-        card, who = _pending(await self.get(id)), acting(actor)
+        card = _pending(await self.get(id))
         tool = self._rulebook.known(card.tool)
         who.needs(Right.APPROVE, to="answer a card")
         if given.approved and tool and tool.effect is Effect.PLAN:

@@ -10,7 +10,7 @@ from sayso.domain.grants import Grants
 from sayso.runs.saved_rules import saved_for
 from sayso.store.queries import require
 from sayso.store.tables import Conversation, Project
-from sayso.store.visibility import is_bound, is_member, projects_of, user_as_actor
+from sayso.store.visibility import grants_of, is_bound, is_member, projects_of, user_as_actor
 
 
 @dataclass(frozen=True)
@@ -32,9 +32,8 @@ class Standing:
         cls, session: Session, owner: Actor, project: Project | None, conversation_id: str | None
     ) -> "Standing":
         bound = is_bound(session, project, owner)
-        project_id = project.id if project else None
-        saved = saved_for(session, conversation_id, project_id, owner.user_id if bound else None)
-        grants = Grants(owner.user_name, owner.is_admin)
+        saved = saved_for(session, conversation_id, project, owner.user_id)
+        grants = grants_of(session, owner)
         foreign = None if owner.is_admin else _foreign_folders(session, owner)
         standing = cls(None, saved, bound, foreign, owner.is_admin, grants)
         if project is None:

@@ -1,4 +1,4 @@
-"""The tables of accounts. The first administrator has no row, so no column refers to one."""
+"""The tables of accounts. The first administrator has no row, so few columns refer to one."""
 
 from datetime import datetime
 
@@ -19,6 +19,16 @@ class Member(SQLModel, table=True):
     project_id: str = Field(foreign_key="project.id", ondelete="CASCADE", primary_key=True)
     user_id: str = Field(primary_key=True, index=True)
     approves: bool = False
+
+
+class Grant(SQLModel, table=True):
+    """One user's access to a git address, a folder of repositories or an MCP server."""
+
+    __tablename__ = "user_grant"
+
+    user_id: str = Field(foreign_key="account.id", ondelete="CASCADE", primary_key=True)
+    kind: str = Field(primary_key=True)
+    target: str = Field(primary_key=True)
 
 
 class Attempt(SQLModel, table=True):

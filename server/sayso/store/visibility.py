@@ -4,8 +4,9 @@ from sqlalchemy import ColumnElement, true
 from sqlmodel import Session, and_, col, or_, select
 
 from sayso.domain.actors import FIRST_ADMIN, OPERATOR, Actor
+from sayso.domain.grants import GrantKind, Grants
 from sayso.domain.statuses import Scope
-from sayso.store.people import Account, Member
+from sayso.store.people import Account, Grant, Member
 from sayso.store.tables import Approval, AuditEntry, Conversation, Project, SavedRule
 
 Condition = ColumnElement[bool]
@@ -18,6 +19,20 @@ def user_as_actor(session: Session, user_id: str) -> Actor:
     account = session.get(Account, user_id)
     name = account.name if account else "a removed user"
     return Actor(name, "", user_id, name, bool(account and account.is_admin))
+
+
+def grants_of(session: Session, who: Actor) -> Grants:
+    """Read what this user may use of the server's git and MCP credentials."""
+    if who.is_admin:
+        return Grants(who.user_name, is_admin=True)
+    query = select(Grant).where(Grant.user_id == who.user_id).order_by(col(Grant.target))
+    rows = session.exec(query).all()
+    return Grants(
+        who.user_name,
+        git=tuple(row.target for row in rows if row.kind == GrantKind.GIT),
+        mcp=tuple(row.target for row in rows if row.kind == GrantKind.MCP),
+        project_folders=tuple(session.exec(select(Project.path))),
+    )
 
 
 def projects_of(who: Actor) -> Condition:

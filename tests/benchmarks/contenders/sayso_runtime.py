@@ -5,6 +5,7 @@ import asyncio
 import sayso.runtime
 from contenders.trial import KEY, MODEL, QUESTION
 from sayso.config.environment import Environment
+from sayso.domain.actors import FIRST_ADMIN
 from sayso.domain.modes import Effect
 from sayso.domain.shapes import Shape
 from sayso.domain.verdicts import Policy
@@ -57,11 +58,11 @@ async def run(trial, in_project=False):
         place = (await runtime.projects.ensure_folder(project)).id if in_project else None
 
         async def converse():
-            chat = await runtime.conversations.create(place, {"model": MODEL}, "benchmark")
+            chat = await runtime.conversations.create(place, {"model": MODEL}, FIRST_ADMIN)
             id = (await runtime.runs.send(chat.id, QUESTION)).run.id
             card = (await runtime.runs.get(id, wait=600)).approval
             await trial.allow()
-            await runtime.approvals.answer(card.id, Given(approved=True), "benchmark")
+            await runtime.approvals.answer(card.id, Given(approved=True), FIRST_ADMIN)
             await asyncio.sleep(0.1)  # nothing watches a peer's run either
             assert (await runtime.runs.get(id, wait=600)).text == "Done."
             return chat.id

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from litestar import Router, delete, get, post
 from litestar.params import FromPath, JSONBody
+from pydantic import Field
 
 from sayso.audit.log import Search
 from sayso.config.document import parse_document
@@ -33,8 +34,13 @@ class SavedRule(Reply):
     scope: Scope
     conversation_id: str | None
     project_id: str | None
-    created_by: str
+    created_by: str = Field(description="The author, and their token or browser.")
     created_at: datetime
+    author: str = Field(description="The name of the user who saved it.")
+    ignored_because: str | None = Field(
+        description="Why it does not count in its conversation, or in your runs. Null if it does."
+    )
+    can_revoke: bool = Field(description="Whether this token may revoke it.")
 
 
 async def _require_place(
