@@ -64,6 +64,7 @@ def state(sayso):
         "saved_rule",
         "project",
         "member",
+        "user_grant",
         "edit",
         "blob",
     )

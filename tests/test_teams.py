@@ -10,24 +10,10 @@ from support.calls import tally
 from support.model import text, use
 from support.repositories import branches, commit, git, with_remote
 from support.servers import PASSWORD
+from support.teams import chat_in, project_for, refusal
 from support.waiting import eventually
 
 pytestmark = pytest.mark.both_databases
-
-
-def project_for(sayso, folder=None, **team):
-    project = sayso.api("POST", "/projects", {"path": str(folder or sayso.folder)})["id"]
-    sayso.api("PUT", f"/projects/{project}/members", team)
-    return project
-
-
-def chat_in(user, project, **settings):
-    return user.api("POST", "/conversations", {"project_id": project, "settings": settings})["id"]
-
-
-def refusal(user, method, path, body=None):
-    response = user.request(method, f"/api{path}", body)
-    return response.status_code, response.json().get("code")
 
 
 def sign_in(sayso, name, password):
@@ -134,13 +120,10 @@ def test_ids_in_bodies_and_queries_are_checked_too(sayso):
 
 def test_only_an_administrator_reaches_the_host_trusts_or_rules_for_everyone(sayso):
     dev, lead = sayso.user("dev"), sayso.user("lead", admin=True)
-    remote = with_remote(sayso.folder)
     project = project_for(sayso, members=["dev"])
     digest = dev.api("GET", f"/projects/{project}/trust")["digest"]
     for call in (
         ("POST", "/projects", {"path": str(sayso.folder)}),
-        ("POST", "/projects", {"repo_url": str(remote)}),
-        ("POST", "/projects", {"repo_url": f"file://{remote}"}),
         ("POST", f"/projects/{project}/trust", {"trusted": True, "digest": digest}),
         ("POST", "/rules", {"rule": "Bash(ls *)", "scope": "everywhere"}),
         ("PUT", f"/projects/{project}/members", {"members": ["dev"]}),

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import re
 import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -11,9 +10,10 @@ from sqlmodel import Session, col, select
 
 from sayso.config.environment import Environment
 from sayso.domain.actors import FIRST_ADMIN, Actor
-from sayso.domain.errors import Conflict, Invalid
+from sayso.domain.errors import Conflict, Forbidden, Invalid
 from sayso.domain.shapes import quoted
 from sayso.domain.values import new_id
+from sayso.projects.cloning import clone_into
 from sayso.projects.reach import Reach
 from sayso.sandbox.profile import cache_of
 from sayso.sandbox.sandboxes import discard
@@ -21,14 +21,10 @@ from sayso.store.database import Database
 from sayso.store.people import Member
 from sayso.store.queries import Page, Window, page_of, require
 from sayso.store.tables import Conversation, Project
-from sayso.store.visibility import projects_of
+from sayso.store.visibility import grants_of, projects_of
 from sayso.tools.base import ToolFailed
-from sayso.tools.repository import Git, advice
+from sayso.tools.repository import Git
 from sayso.tools.workspace import Workspace
-
-_CLONE_SECONDS = 600
-# Git takes anything else for a folder on the host.
-_ON_THE_NETWORK = re.compile(r"(https?|ssh|git)://[^/]|\w[\w.-]*@\w[\w.-]*:(?!:)")
 
 
 def is_clone(project: Project) -> bool:
@@ -58,11 +54,11 @@ class Projects:
         self._database = database
         self._environment = environment
 
-    async def add_folder(self, name: str | None, path: str) -> Project:
+    async def add_folder(self, name: str | None, path: str, who: Actor) -> Project:
+        who.needs_admin("add a folder on the host")
         folder = self._folder(path)
-        return await self._save(
-            Project(id=new_id("proj"), name=name or folder.name, path=str(folder))
-        )
+        project = Project(id=new_id("proj"), name=name or folder.name, path=str(folder))
+        return await self._save(project, who)
 
     async def at(self, folder: Path) -> Project | None:
         return await self._database.read(lambda session: _first_at(session, folder))
@@ -79,24 +75,22 @@ class Projects:
 
         return await self._database.write(ensure)
 
-    async def clone(self, name: str | None, url: str, who: Actor = FIRST_ADMIN) -> Project:
-        if not _ON_THE_NETWORK.match(url):
-            who.needs_admin("clone a folder on the host")
-        id, clones = new_id("proj"), self._environment.clones_dir
-        clones.mkdir(mode=0o700, parents=True, exist_ok=True)
-        git = Git.at(clones, self._environment)
+    async def clone(self, name: str | None, url: str, who: Actor) -> Project:
+        id = new_id("proj")
+        folder = self._environment.clones_dir / id
+        grants = await self._database.read(lambda session: grants_of(session, who))
         try:
-            outcome = await git.run("clone", "--quiet", "--", url, id, seconds=_CLONE_SECONDS)
-            if outcome.code:
-                raise ToolFailed(outcome.errors, advice(outcome.errors) or "check the address")
-        except ToolFailed as error:
-            shutil.rmtree(clones / id, ignore_errors=True)
+            await clone_into(folder, url, grants, self._environment)
+        except (Forbidden, ToolFailed) as error:
+            await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
+            if isinstance(error, Forbidden):
+                raise
             problem = f"The repository could not be cloned: {error.problem}"
             raise Invalid(problem, error.help, code="clone_failed") from None
         name = name or url.rstrip("/").rpartition("/")[2].removesuffix(".git")
-        return await self._save(Project(id=id, name=name, path=str(clones / id)), who)
+        return await self._save(Project(id=id, name=name, path=str(folder)), who)
 
-    async def sample(self, who: Actor = FIRST_ADMIN) -> Project:
+    async def sample(self, who: Actor) -> Project:
         """A small repository to try things in, with a folder beside it for a remote."""
         id, clones = new_id("proj"), self._environment.clones_dir
         (clones / id).mkdir(mode=0o700, parents=True)
@@ -131,7 +125,7 @@ class Projects:
             lambda s: {p.id for p in projects if who.is_admin or _is_own_clone(s, p, who)}
         )
 
-    async def remove(self, id: str, who: Actor = FIRST_ADMIN) -> None:
+    async def remove(self, id: str, who: Actor) -> None:
         """Forget a project. Its files stay, a clone's too, since they may hold unpushed work."""
 
         def forget(session: Session) -> str:
@@ -148,7 +142,7 @@ class Projects:
         if await self.at(Path(path)) is None:
             await asyncio.to_thread(discard, cache_of(self._environment, path))
 
-    async def _save(self, project: Project, who: Actor = FIRST_ADMIN) -> Project:
+    async def _save(self, project: Project, who: Actor) -> Project:
         def save(session: Session) -> None:
             session.add(project)
             if not who.is_admin:

@@ -11,6 +11,7 @@ from pydantic import (
 )
 
 from sayso.domain import limits
+from sayso.domain.grants import GrantKind
 from sayso.domain.settings import Headless, Permissions, Settings, to_policy
 from sayso.domain.shapes import Shape, Text, Words
 from sayso.domain.statuses import Scope
@@ -133,6 +134,13 @@ class NewTeam(Body):
     )
     second_person: bool = Field(
         default=False, description="Nobody answers the cards of their own runs."
+    )
+
+
+class NewGrant(Body):
+    kind: GrantKind
+    target: Location = Field(
+        description="A git host, group, repository or folder; an MCP server's name; or `*`."
     )
 
 

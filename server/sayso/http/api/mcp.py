@@ -1,8 +1,11 @@
 """/api/mcp"""
 
+from dataclasses import replace
+
 from litestar import Router, get
 from pydantic import Field
 
+from sayso.domain.actors import Actor
 from sayso.domain.settings import Settings
 from sayso.http.api.replies import Reply, ToolPolicy
 from sayso.http.forwarding import at_folder
@@ -34,9 +37,14 @@ class McpServers(Reply):
     config_error: str | None = Field(description="A mistake in the latest edit of mcp.yaml.")
 
 
-async def describe_servers(runtime: Runtime) -> list[McpServer]:
-    servers, scene = [], await runtime.rulebook.scene(None, Settings())
+async def describe_servers(runtime: Runtime, who: Actor) -> list[McpServer]:
+    """Describe the servers that this user has been granted."""
+    servers, scene = [], await runtime.rulebook.scene(None, Settings(), who=who)
     for report in await runtime.mcp.reports():
+        if not scene.grants.allows_mcp(report.name):
+            continue
+        if not who.is_admin:  # These can quote the server's address, command line or output.
+            report = replace(report, last_error=None, warnings=[])
         tools = [
             McpTool(
                 name=tool.name,
@@ -55,7 +63,8 @@ async def describe_servers(runtime: Runtime) -> list[McpServer]:
 @get("/servers", summary="List MCP servers, with their state and their tools' default policies")
 async def list_mcp_servers(request: Visit) -> McpServers:
     await at_folder(request, None)
-    servers, error = await describe_servers(request.runtime), request.runtime.mcp_config.error
+    servers = await describe_servers(request.runtime, request.user)
+    error = request.runtime.mcp_config.error if request.user.is_admin else None
     return McpServers(items=servers, next=None, config_error=str(error) if error else None)
 
 

@@ -19,7 +19,7 @@ from sayso.store import tables
 
 async def add(projects: Projects, new: NewProject, who: Actor) -> tables.Project:
     if new.path and not new.repo_url:
-        return await projects.add_folder(new.name, new.path)
+        return await projects.add_folder(new.name, new.path, who)
     if new.repo_url and not new.path:
         return await projects.clone(new.name, new.repo_url, who)
     raise Invalid("A project needs a folder or a repository.", "give one of `path` and `repo_url`")

@@ -21,15 +21,15 @@ if TYPE_CHECKING:
 @page()
 async def show_servers(request: Visit) -> str:
     await at_folder(request, None)
-    servers = await describe_servers(request.runtime)
+    servers = await describe_servers(request.runtime, request.user)
     return await framed(request, "mcp.html", servers=servers, file=request.runtime.mcp_config.path)
 
 
 @page("/list")
 async def redraw_servers(request: Visit) -> str:
     await at_folder(request, None)
-    servers = await describe_servers(request.runtime)
-    return request.templates.part("listing", servers, of="mcp_servers.html")
+    servers = await describe_servers(request.runtime, request.user)
+    return request.templates.part("listing", servers, request.user.is_admin, of="mcp_servers.html")
 
 
 async def _named(request: Visit) -> Connection:

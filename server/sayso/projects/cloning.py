@@ -1,0 +1,70 @@
+"""Clones a repository as the server's account, within the grants of the user who asks."""
+
+import re
+from pathlib import Path
+
+from sayso.config.environment import Environment
+from sayso.domain.errors import Forbidden
+from sayso.domain.grants import Grants
+from sayso.tools.base import ToolFailed
+from sayso.tools.git_access import check_address, connection_options
+from sayso.tools.repository import Git, advice
+
+_CLONE_SECONDS = 600
+_LFS_ADDRESS_KEY = re.compile(r"lfs\.url|remote\..*\.lfsurl")
+
+
+async def clone_into(folder: Path, url: str, grants: Grants, environment: Environment) -> None:
+    """Raises Forbidden if a grant is missing, and ToolFailed if git fails."""
+    check_address(url, grants, environment)
+    folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if grants.is_admin:
+        await _clone(folder, url, grants, environment)
+        return
+
+    # A local clone would hard-link the source's objects, which the user could then overwrite.
+    options = ("--no-local", "--no-recurse-submodules", "--no-checkout")
+    await _clone(folder, url, grants, environment, *options)
+    git = Git.at(folder, environment)
+    await git.read("config", "--unset", "http.followRedirects")  # `git clone -c` saves it.
+    if await git.ask("rev-parse", "--verify", "HEAD") is None:
+        return  # The repository is empty.
+
+    # During the checkout, Git LFS downloads from whatever address the repository names.
+    for address in await _lfs_addresses(git):
+        check_address(address, grants, environment)
+    outcome = await git.run("reset", "--quiet", "--hard", seconds=_CLONE_SECONDS)
+    if outcome.code:
+        raise ToolFailed(outcome.errors, advice(outcome.errors))
+
+
+async def _clone(
+    folder: Path, url: str, grants: Grants, environment: Environment, *options: str
+) -> None:
+    git = Git.at(folder.parent, environment)
+    words = ("clone", *connection_options(grants), "--quiet", *options, "--", url, folder.name)
+    outcome = await git.run(*words, seconds=_CLONE_SECONDS)
+    if outcome.code:
+        raise ToolFailed(outcome.errors, advice(outcome.errors) or "check the address")
+
+
+async def _lfs_addresses(git: Git) -> list[str]:
+    """Return the download addresses in the `.lfsconfig` of a clone that is not yet checked out."""
+    addresses = []
+    for entry in (await git.read("ls-tree", "-z", "HEAD")).split("\0"):
+        facts, _, name = entry.partition("\t")
+        if name.casefold() != ".lfsconfig":
+            continue
+        mode, _, blob = facts.split()
+        listed = await git.ask("config", "--no-includes", "--blob", blob, "--list", "-z")
+        settings = [setting.partition("\n") for setting in (listed or "").split("\0")]
+        has_include = any(key.startswith("include") for key, _, _ in settings)
+        if listed is None or has_include or not mode.startswith("100"):
+            raise Forbidden(
+                "The repository's .lfsconfig is a link, includes another file or is malformed, so "
+                "the hosts that it names cannot be checked against your grants.",
+                "ask an administrator to clone it",
+                code="not_granted",
+            )
+        addresses += [value for key, _, value in settings if _LFS_ADDRESS_KEY.fullmatch(key)]
+    return addresses
