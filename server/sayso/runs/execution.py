@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from functools import partial
 
@@ -16,17 +17,17 @@ from sayso.domain.questions import Ask
 from sayso.domain.statuses import CallStatus, Decision, QuestionStatus
 from sayso.domain.values import JsonObject, new_id, storable
 from sayso.events.feed import Draft
-from sayso.hooks.outcomes import Outcome
 from sayso.policy.parts import Touches
 from sayso.policy.secret_files import is_guarded_secret, is_shared_by_rule
 from sayso.runs.active import ActiveRun
 from sayso.runs.asking import add_question
 from sayso.runs.context import CallContext
 from sayso.runs.dispatch import Dispatcher
-from sayso.runs.hooking import Hooking, Matter, pass_on
+from sayso.runs.hooking import Hooking, Matter
 from sayso.runs.jobs import result_of_job, start_job
 from sayso.runs.judging import NOBODY_TO_ASK
 from sayso.runs.ledger import LAST_OUTPUT, Change
+from sayso.runs.result_hooks import UNCHECKED_OUTPUT, ResultHooks
 from sayso.runs.revising import revise
 from sayso.runs.scene import Case
 from sayso.runs.stopping import Stopped, unless_stopped
@@ -58,40 +59,54 @@ class Executor:
     def __init__(self, hooking: Hooking, dispatcher: Dispatcher) -> None:
         self._hooking = hooking
         self._dispatcher = dispatcher
+        self._result_hooks = ResultHooks(hooking)
 
     async def execute(self, matter: Matter, context: CallContext) -> None:
         run, call, agent = context.run, context.call, matter.case.subject.touches.agent
+        # Partial output reaches the model after a Stop or a crash, and no hook has seen that.
+        may_redact = await self._result_hooks.may_redact(matter, context.scene)
+
         with run.ledger.feed.draft(call.conversation_id, call.run_id, call.id) as draft:
-            saving = asyncio.create_task(_keep_saving(run, draft))
+
+            def printed() -> str | None:
+                output = draft.parts.get("output")
+                return UNCHECKED_OUTPUT if output and may_redact else output
+
+            saving = asyncio.create_task(_keep_saving(run, call.id, printed))
             try:
                 await self._hear_of_agent(HookEvent.SUBAGENT_START, agent, context)
                 running = _run_masked(matter, context, draft)
                 with run.ledger.metrics.calls.time():
                     outcome = await unless_stopped(running, run.stop)
             except Stopped:
-                await run.change(partial(_record_stopped, call.id, draft.parts.get("output")))
+                await run.change(partial(_record_stopped, call.id, printed()))
                 return
             except Exception as error:
                 outcome = Result(context.secrets.mask(describe(error)), is_error=True)
             finally:
                 saving.cancel()
-            record = partial(self._record, context, outcome)
-            await run.change(record, call, is_brief=_is_small(outcome))
+
+            record = partial(self._record, context)
+            if isinstance(outcome, Result):
+                await self._result_hooks.deliver(matter, outcome, context, record)
+            else:
+                await run.change(partial(record, outcome), call)
 
         if isinstance(outcome, Result):
             with contextlib.suppress(ToolFailed):  # it has ended, so there is nothing to block
                 await self._hear_of_agent(HookEvent.SUBAGENT_STOP, agent, context)
-            await self._hear_of_result(matter, outcome, context)
+
+    async def resume(self, context: CallContext) -> bool:
+        """Deliver a result that a crash left waiting for its hooks. False if there is none."""
+        return await self._result_hooks.resume(context, partial(self._record, context))
 
     async def collect(self, context: CallContext) -> None:
         """Give a call the result of its job, which has ended."""
         call, tool = context.call, context.scene.toolbox.built_in[context.call.tool]
         result = await context.database.read(lambda session: result_of_job(session, call))
-        await context.run.change(partial(self._record, context, result))
         case = Case(replace(tool.subject, arguments=call.arguments))
-        await self._hear_of_result(
-            Matter(tool, call.tool_use_id, call.arguments, case), result, context
-        )
+        matter = Matter(tool, call.tool_use_id, call.arguments, case)
+        await self._result_hooks.deliver(matter, result, context, partial(self._record, context))
 
     async def _hear_of_agent(
         self, event: HookEvent, lane: str | None, context: CallContext
@@ -101,25 +116,6 @@ class Executor:
             heard = await self._hooking.hear(context.run, context.scene, event, lane, facts)
             if why := heard.block or heard.halt:
                 raise ToolFailed(why)
-
-    async def _hear_of_result(self, matter: Matter, result: Result, context: CallContext) -> None:
-        """The result is stored first, so that a crash in a hook cannot lose it."""
-        event = HookEvent.POST_TOOL_USE_FAILURE if result.is_error else HookEvent.POST_TOOL_USE
-        if not context.scene.has_hooks(event):
-            return
-        # The call may itself have changed a hook's script, and with that ended the project's trust.
-        run, text = context.run, clip(result.text, limits.RESULT_CHARS)
-        response = {"success": not result.is_error, "output": text, "stdout": text, "stderr": ""}
-        response |= {"filePath": result.edit.path} if result.edit else {}
-        response |= {"filePath": result.file_path} if result.file_path else {}
-        facts: JsonObject = {"tool_response": response}
-        facts |= {"error": text, "is_interrupt": False} if result.is_error else {}
-        heard = await self._hooking.hear(
-            run, await self._hooking.scene_of(run), event, matter, facts
-        )
-        if objection := heard.block:
-            told = f"[After the call {matter.tool_use_id} had run:]\n{objection}"
-            await run.change(partial(pass_on, Outcome(context=[told], notices=[objection])))
 
     def _record(
         self, context: CallContext, outcome: Result | Ask | Job, change: Change, run: Run
@@ -171,13 +167,6 @@ def _is_allowed_secret(touches: Touches, context: CallContext) -> bool:
     if is_guarded_secret(file, context.rules):
         return context.call.status is not CallStatus.PENDING
     return is_shared_by_rule(file, context.rules)
-
-
-def _is_small(outcome: Result | Ask | Job) -> bool:
-    """An edit keeps what it replaced, which may be a whole large file."""
-    if not isinstance(outcome, Result) or outcome.images or outcome.edit:
-        return False
-    return len(outcome.text) <= limits.RESULT_CHARS
 
 
 def _record_result(
@@ -235,17 +224,17 @@ def _record_stopped(call_id: str, printed: str | None, change: Change, run: Run)
     change.end_call(call, CallStatus.CANCELLED, _STOPPED + output)
 
 
-async def _keep_saving(run: ActiveRun, draft: Draft) -> None:
+async def _keep_saving(run: ActiveRun, call_id: str, output: Callable[[], str | None]) -> None:
     """After a crash, what a call had printed is the best clue to what it did."""
 
     def save(printed: str | None, session: Session) -> None:
-        still_running = col(Call.id) == draft.subject_id, col(Call.status) == CallStatus.RUNNING
+        still_running = col(Call.id) == call_id, col(Call.status) == CallStatus.RUNNING
         session.exec(update(Call).where(*still_running).values(printed=printed))
 
     saved = None
     while True:
         await asyncio.sleep(_SAVE_OUTPUT_SECONDS)
-        if (printed := draft.parts.get("output")) != saved:
+        if (printed := output()) != saved:
             try:
                 await run.ledger.database.write(partial(save, printed), alone=False)
             except StorageFailed:

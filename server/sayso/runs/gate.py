@@ -50,6 +50,8 @@ class Gate:
         """Give the call a result, or leave the run waiting on a card or a job."""
         # Files and saved rules are read as they are now, so that a new deny beats a waiting card.
         context = CallContext(run, call, await self._hooking.scene_of(run))
+        if call.status is CallStatus.RUNNING and await self._executor.resume(context):
+            return
         if call.job_id:
             await self._executor.collect(context)
         elif call.status is CallStatus.RUNNING and not context.scene.toolbox.may_repeat(call.tool):

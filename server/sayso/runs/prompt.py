@@ -93,7 +93,11 @@ def project_file_in(system: str, instructions: str = "") -> tuple[str, str]:
 
 
 def system_prompt(
-    conversation: Conversation, project: str | None, instructions: str, mode: Mode
+    conversation: Conversation,
+    mcp_servers: str | None,
+    project: str | None,
+    instructions: str,
+    mode: Mode,
 ) -> str:
     # Today's date would change the prompt daily, at the cost of the cache and the earlier thinking.
     began = f"This conversation began on {conversation.created_at:%Y-%m-%d}."
@@ -104,6 +108,7 @@ def system_prompt(
                 _GENERAL,
                 _JOB if conversation.parent_id else None,
                 began,
+                mcp_servers,
                 project,
                 _PLANNING if mode is Mode.PLAN else None,
                 _users_section(instructions),

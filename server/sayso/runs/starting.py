@@ -34,6 +34,7 @@ from sayso.store.claims import Claims
 from sayso.store.prepared import Query
 from sayso.store.queries import open_calls, open_runs, require
 from sayso.store.tables import Prompt, Run
+from sayso.tools.mcp.instructions import server_instructions
 
 log = logging.getLogger(__name__)
 
@@ -171,7 +172,8 @@ class Starter:
         if scene.hooks:
             heard = await self._while_queued(queued, self._hear_of_start(queued, scene))
         await scene.toolbox.settle()
-        tools = [tool.definition() for tool in scene.offered()]
+        offered = scene.offered()
+        tools = [tool.definition() for tool in offered]
         project = None
         if scene.folder:
             project = await asyncio.to_thread(
@@ -191,7 +193,11 @@ class Starter:
                 )
                 return
             system = system_prompt(
-                conversation, project, scene.settings.instructions, scene.rules.mode
+                conversation,
+                server_instructions(offered),
+                project,
+                scene.settings.instructions,
+                scene.rules.mode,
             )
             is_first = _LAST_PROMPT.first(change.session, id=conversation.id) is None
 
