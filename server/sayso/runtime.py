@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from sayso.accounts.grants import UserGrants
 from sayso.accounts.members import Members
 from sayso.accounts.tokens import Tokens
 from sayso.accounts.users import Users
@@ -74,6 +75,7 @@ class Runtime:
     backtests: Backtests
     tokens: Tokens
     users: Users
+    grants: UserGrants
     members: Members
     projects: Projects
     trust: Trust
@@ -203,7 +205,7 @@ async def open_runtime(
             models=models,
             mcp=mcp,
             rulebook=rulebook,
-            saved_rules=SavedRules(database),
+            saved_rules=SavedRules(database, scopes),
             backtests=Backtests(audit, rulebook),
             tokens=Tokens(
                 database,
@@ -211,6 +213,7 @@ async def open_runtime(
                 COMMAND_LINE if headless else None,
             ),
             users=Users(database),
+            grants=UserGrants(database, lambda: mcp_config.current),
             members=Members(database),
             projects=Projects(database, environment, reach, cluster.hurry if cluster else None),
             trust=trust,

@@ -1,6 +1,6 @@
 """Reads the audit log. Entries are written by the transaction that makes each decision."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from pydantic import BaseModel, Field
@@ -9,7 +9,7 @@ from sqlmodel import Session, col, select
 from sqlmodel.sql.expression import SelectOfScalar
 
 from sayso.domain import limits
-from sayso.domain.actors import FIRST_ADMIN, Actor
+from sayso.domain.actors import Actor
 from sayso.domain.errors import Invalid
 from sayso.domain.shapes import quoted
 from sayso.domain.statuses import CallStatus, Decision
@@ -57,7 +57,7 @@ class Search:
     since: datetime | None = None
     until: datetime | None = None
     user: str | None = None
-    reader: Actor = FIRST_ADMIN
+    reader: Actor = field(kw_only=True)
 
     def query(self) -> SelectOfScalar[AuditEntry]:
         query = select(AuditEntry).where(AuditEntry.decision != Decision.ENDED)

@@ -94,10 +94,16 @@ def audit(
     from sayso.audit.log import Search, moment_of
     from sayso.cli.beside import with_runtime
     from sayso.cli.records import export_audit
+    from sayso.domain.actors import COMMAND_LINE_ADMIN
 
     kind = Decision(decision) if decision else None
     search = Search(
-        conversation, tool=tool, decision=kind, since=moment_of(since), until=moment_of(until)
+        conversation,
+        tool=tool,
+        decision=kind,
+        since=moment_of(since),
+        until=moment_of(until),
+        reader=COMMAND_LINE_ADMIN,
     )
     with_runtime(
         (data_dir, config_dir), lambda runtime: export_audit(runtime, search, form == "csv")

@@ -8,12 +8,13 @@ from pathlib import Path
 import click
 
 from sayso.audit.log import Search
-from sayso.cli.beside import ACTOR, project_at
+from sayso.cli.beside import project_at
 from sayso.cli.common import say
 from sayso.config.document import read_document
 from sayso.config.fields import Section, WrittenPolicy
 from sayso.config.permissions import PermissionFile, read_permissions
 from sayso.config.scopes import rules_in
+from sayso.domain.actors import COMMAND_LINE_ADMIN
 from sayso.domain.errors import Invalid, NotFound
 from sayso.domain.modes import mode_named
 from sayso.domain.settings import Permissions, Settings
@@ -22,7 +23,6 @@ from sayso.policy.descriptions import describe_rule
 from sayso.runs.backtests import PROPOSED
 from sayso.runs.shorthand import call_from
 from sayso.runtime import Runtime
-from sayso.store.queries import Window
 
 
 class Expected(Section):
@@ -49,7 +49,9 @@ async def check(
     as_json: bool,
 ) -> None:
     project, settings = await project_at(runtime, path), _settings(runtime, mode)
-    scene = await runtime.rulebook.scene(project, settings, as_if_trusted=trust)
+    scene = await runtime.rulebook.scene(
+        project, settings, as_if_trusted=trust, who=COMMAND_LINE_ADMIN
+    )
     verdict, proposals = await scene.check(*call_from(tool, arguments))
     descriptions = [describe_rule(rule) for rule in proposals]
     if as_json:
@@ -78,7 +80,7 @@ def proposal(
 async def _search(runtime: Runtime, path: Path | None) -> Search:
     if path and not (project := await project_at(runtime, path)).id:
         raise NotFound(f"{path} is not one of Sayso's projects.")
-    return Search(project_id=project.id) if path else Search()
+    return Search(project_id=project.id if path else None, reader=COMMAND_LINE_ADMIN)
 
 
 async def backtest(runtime: Runtime, proposed: PermissionFile, path: Path | None) -> None:
@@ -112,7 +114,7 @@ async def run_cases(
         try:
             settings = _settings(runtime, case.mode)
             scene = await runtime.rulebook.scene(
-                project, settings, as_if_trusted=True, proposed=proposed
+                project, settings, as_if_trusted=True, proposed=proposed, who=COMMAND_LINE_ADMIN
             )
             verdict, _ = await scene.check(*call_from(case.tool, case.command or case.arguments))
         except Invalid as error:
@@ -133,12 +135,3 @@ async def suggest(runtime: Runtime, path: Path | None) -> None:
         say(f"{'':>12}  {describe_rule(each.rule)}")
     if not suggestions:
         say("No rule would have saved a prompt without covering a call that you declined.")
-
-
-async def saved_rules(runtime: Runtime, revoke: str | None) -> None:
-    if revoke:
-        await runtime.saved_rules.revoke(revoke, ACTOR)
-        return
-    for row in (await runtime.saved_rules.page(Window(limit=100_000))).items:
-        where = row.conversation_id or row.project_id or row.scope
-        say(f"{row.id}  {row.policy:<4}  {where}  {row.rule}")

@@ -8,6 +8,7 @@ from sqlmodel import Session
 from sayso.cli.beside import project_at
 from sayso.cli.common import say
 from sayso.cli.mcp_servers import probe_servers
+from sayso.domain.actors import COMMAND_LINE_ADMIN
 from sayso.domain.errors import SaysoError
 from sayso.domain.settings import Settings
 from sayso.domain.values import counted
@@ -38,7 +39,7 @@ async def examine(runtime: Runtime, path: Path | None) -> bool:
     """Whether all is well. Warnings do not count against it."""
     findings = _Findings()
     await _operator_files(runtime, findings)
-    added = (await runtime.projects.page(Window(limit=1_000))).items
+    added = (await runtime.projects.page(Window(limit=1_000), COMMAND_LINE_ADMIN)).items
     for project in [await project_at(runtime, path)] if path else added:
         await _project(runtime, project, findings)
     await _database(runtime, findings)
@@ -78,7 +79,10 @@ async def _project(runtime: Runtime, project: Project, findings: _Findings) -> N
 
 
 async def _rules(runtime: Runtime, project: Project | None, findings: _Findings) -> None:
-    rules = (await runtime.rulebook.scene(project, Settings(), as_if_trusted=True)).rules
+    scene = await runtime.rulebook.scene(
+        project, Settings(), as_if_trusted=True, who=COMMAND_LINE_ADMIN
+    )
+    rules = scene.rules
     for rule in rules.rules:
         if rule.warning:
             findings.add("warning", f"`{rule.text}` in {rule.source}: {rule.warning}")

@@ -3,6 +3,7 @@
 import textwrap
 
 from sayso.cli.common import say
+from sayso.domain.actors import COMMAND_LINE_ADMIN
 from sayso.domain.settings import Settings
 from sayso.runs.scene import Scene
 from sayso.runtime import Runtime
@@ -17,7 +18,7 @@ async def probe_servers(runtime: Runtime) -> list[Report]:
 
 
 async def show_servers(runtime: Runtime) -> None:
-    scene = await runtime.rulebook.scene(None, Settings())
+    scene = await runtime.rulebook.scene(None, Settings(), who=COMMAND_LINE_ADMIN)
     reports = await probe_servers(runtime)
     for report in reports:
         say(_described(report, scene))

@@ -61,8 +61,3 @@ class Actor:
 FIRST_ADMIN = Actor(OPERATOR, "", OPERATOR, OPERATOR, is_admin=True)
 COMMAND_LINE_ADMIN = replace(FIRST_ADMIN, name=COMMAND_LINE)
 """A `sayso` command opens the database itself, so it acts as the first administrator."""
-
-
-def acting(actor: Actor | str) -> Actor:
-    """A bare name is the first administrator's, as on the command line."""
-    return replace(FIRST_ADMIN, name=actor) if isinstance(actor, str) else actor

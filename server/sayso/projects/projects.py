@@ -9,7 +9,7 @@ from pathlib import Path
 from sqlmodel import Session, col, select
 
 from sayso.config.environment import Environment
-from sayso.domain.actors import FIRST_ADMIN, Actor
+from sayso.domain.actors import Actor
 from sayso.domain.errors import Conflict, Forbidden, Invalid
 from sayso.domain.shapes import quoted
 from sayso.domain.values import new_id
@@ -114,7 +114,7 @@ class Projects:
     async def get(self, id: str) -> Project:
         return await self._database.read(lambda session: require(session, Project, id))
 
-    async def page(self, window: Window, who: Actor = FIRST_ADMIN) -> Page[Project]:
+    async def page(self, window: Window, who: Actor) -> Page[Project]:
         query = select(Project).where(projects_of(who), col(Project.id) > (window.cursor or ""))
         query = query.order_by(col(Project.id))
         return await self._database.read(lambda s: page_of(s, query, window, lambda row: row.id))

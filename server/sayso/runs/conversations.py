@@ -9,7 +9,7 @@ from sqlalchemy import bindparam
 from sqlmodel import Session, col, func, select
 
 from sayso.accounts.access import require_visible
-from sayso.domain.actors import FIRST_ADMIN, Actor, acting
+from sayso.domain.actors import Actor
 from sayso.domain.errors import Conflict, Outdated
 from sayso.domain.settings import Settings
 from sayso.domain.statuses import ApprovalStatus, ConversationStatus
@@ -55,10 +55,8 @@ class Conversations:
         self._runs = runs
         self._rulebook = rulebook
 
-    async def create(
-        self, project_id: str | None, edits: Edits, actor: Actor | str
-    ) -> Conversation:
-        values, who = self._checked(edits), acting(actor)
+    async def create(self, project_id: str | None, edits: Edits, who: Actor) -> Conversation:
+        values = self._checked(edits)
         return await self._database.write(lambda s: self._add(s, project_id, values, who))
 
     async def start(
@@ -89,10 +87,10 @@ class Conversations:
         return await self._database.write(add)
 
     async def patch(
-        self, id: str, edits: Edits, actor: Actor | str, versions: Collection[str] | None = None
+        self, id: str, edits: Edits, who: Actor, versions: Collection[str] | None = None
     ) -> Conversation:
         """Apply `edits`, provided that the conversation is at one of `versions`."""
-        values, who = self._checked(edits), acting(actor)
+        values = self._checked(edits)
 
         def apply(change: Change) -> Conversation:
             conversation = change.conversation
@@ -143,10 +141,10 @@ class Conversations:
     async def transcript(self, id: str, stretch: Stretch | None = None) -> Transcript:
         return await self._database.read(lambda session: view_transcript(session, id, stretch))
 
-    async def search(self, query: str, who: Actor = FIRST_ADMIN) -> list[Hit]:
+    async def search(self, query: str, who: Actor) -> list[Hit]:
         return await self._database.read(lambda session: search(session, query, who.user_id))
 
-    async def waiting(self, who: Actor = FIRST_ADMIN) -> int:
+    async def waiting(self, who: Actor) -> int:
         """How many cards this user's inbox has."""
 
         def count(session: Session) -> int:
@@ -175,14 +173,14 @@ class Conversations:
 
         return await self._database.read(read)
 
-    async def page(self, window: Window, who: Actor = FIRST_ADMIN) -> Page[Conversation]:
+    async def page(self, window: Window, who: Actor) -> Page[Conversation]:
         """Newest first."""
         query = select(Conversation).where(own(who)).order_by(col(Conversation.id).desc())
         if window.cursor:
             query = query.where(col(Conversation.id) < window.cursor)
         return await self._database.read(lambda s: page_of(s, query, window, lambda row: row.id))
 
-    async def recent(self, limit: int, who: Actor = FIRST_ADMIN) -> list[Conversation]:
+    async def recent(self, limit: int, who: Actor) -> list[Conversation]:
         """Those that wait on a person, then the ones last used."""
 
         def read(session: Session) -> list[Conversation]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from sqlalchemy import bindparam
 from sqlmodel import Session, col, select
 
-from sayso.domain.actors import Actor, acting
+from sayso.domain.actors import Actor
 from sayso.domain.errors import Conflict, NotFound
 from sayso.domain.shapes import quoted
 from sayso.domain.statuses import Decision, EventType
@@ -35,9 +35,9 @@ class Edits:
         self._rulebook = rulebook
         self._writing = writing
 
-    async def revert(self, call_id: str, actor: Actor | str) -> Call:
+    async def revert(self, call_id: str, who: Actor) -> Call:
         async with turn_at(Path((await self._edit_by(call_id)).path)):
-            return await to_the_end(self._revert(call_id, acting(actor)))
+            return await to_the_end(self._revert(call_id, who))
 
     async def _edit_by(self, call_id: str) -> Edit:
         edit = await self._ledger.database.read(

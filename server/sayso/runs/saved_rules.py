@@ -9,7 +9,7 @@ from sqlmodel import Session, col, or_, select
 
 from sayso.config.permissions import MANAGED_ONLY
 from sayso.config.scopes import Saved, Scopes
-from sayso.domain.actors import FIRST_ADMIN, Actor, Right, acting
+from sayso.domain.actors import Actor, Right
 from sayso.domain.errors import Forbidden, Invalid
 from sayso.domain.shapes import quoted
 from sayso.domain.statuses import Decision, Scope
@@ -177,7 +177,7 @@ def _audit(
 class SavedRules:
     """Saves, lists and revokes rules on behalf of a user."""
 
-    def __init__(self, database: Database, scopes: Scopes | None = None) -> None:
+    def __init__(self, database: Database, scopes: Scopes) -> None:
         self._database = database
         self._scopes = scopes
 
@@ -192,7 +192,8 @@ class SavedRules:
         window: Window,
         conversation_id: str | None = None,
         project_id: str | None = None,
-        who: Actor = FIRST_ADMIN,
+        *,
+        who: Actor,
     ) -> Page[ListedRule]:
         """All of them, or those that hold in one conversation or project."""
 
@@ -213,9 +214,7 @@ class SavedRules:
 
         return await self._database.read(read)
 
-    async def revoke(self, id: str, actor: Actor | str) -> None:
-        who = acting(actor)
-
+    async def revoke(self, id: str, who: Actor) -> None:
         def remove(session: Session) -> None:
             row = require(session, SavedRule, id)
             if refusal := revoke_refusal(session, row, who):
@@ -240,7 +239,7 @@ class SavedRules:
     ) -> str | None:
         if row.policy is not Policy.AUTO:
             return None
-        if self._scopes and self._scopes.managed.current.switches.get(MANAGED_ONLY):
+        if self._scopes.managed.current.switches.get(MANAGED_ONLY):
             return f"The managed settings set `{MANAGED_ONLY}`."
         owner_id = viewer.user_id
         if row.conversation_id:

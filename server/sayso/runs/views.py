@@ -48,11 +48,11 @@ class EditView:
 
 @dataclass(frozen=True)
 class Seat:
-    """Where the reader of a card stands."""
+    """The viewer's permissions for an approval card."""
 
     in_project: bool = False
-    is_admin: bool = True
-    is_owner: bool = True
+    is_admin: bool = False
+    is_owner: bool = False
     for_others: str | None = None
     """Why they cannot answer it."""
 

@@ -69,7 +69,7 @@ async def list_rules(
 ) -> Listing[SavedRule]:
     await _require_place(request, conversation_id, project_id)
     rules = await request.runtime.saved_rules.page(
-        window, conversation_id, project_id, request.user
+        window, conversation_id, project_id, who=request.user
     )
     return listing(SavedRule, rules)
 

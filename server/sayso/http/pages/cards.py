@@ -2,7 +2,6 @@
 
 import asyncio
 import re
-from dataclasses import replace
 
 from litestar import Response, Router
 from litestar.params import FromPath, FromQuery
@@ -80,11 +79,12 @@ async def backtest(request: Visit, id: FromPath[str]) -> str:
     card = await runtime.approvals.get(id)
     conversation = await runtime.conversations.get(card.conversation_id)
     rules = [usable_rule(text, Policy.AUTO, PROPOSED) for text in wanted.rule]
-    search = {
-        Scope.CONVERSATION: Search(conversation.id),
-        Scope.PROJECT: Search(project_id=conversation.project_id),
-    }.get(Scope(wanted.scope), Search())
-    search = replace(search, reader=request.user)
+    scope = Scope(wanted.scope)
+    search = Search(
+        conversation_id=conversation.id if scope is Scope.CONVERSATION else None,
+        project_id=conversation.project_id if scope is Scope.PROJECT else None,
+        reader=request.user,
+    )
     result = await runtime.backtests.test(PermissionFile(PROPOSED, rules), search)
     freed = (d.call.call_id for d in result.differences if d.would_be is Policy.AUTO)
     return request.templates.part(

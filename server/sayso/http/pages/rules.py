@@ -75,7 +75,7 @@ async def show_rules(request: Visit) -> str:
         place=place,
         scene=scene,
         by_source=by_source,
-        saved=(await runtime.saved_rules.page(_SAVED_RULES, *place.ids, request.user)).items,
+        saved=(await runtime.saved_rules.page(_SAVED_RULES, *place.ids, who=request.user)).items,
         projects=(await runtime.projects.page(ALL_PROJECTS, request.user)).items,
         trust=await runtime.trust.report(place.project) if place.project else None,
     )
