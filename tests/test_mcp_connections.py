@@ -165,18 +165,23 @@ def test_only_a_tool_listed_as_idempotent_runs_again_after_a_kill(process, notes
     eventually(lambda: notes.logged("call") == ["add", "read", "read"])
 
 
-def test_edits_apply_without_a_restart_and_a_broken_one_changes_nothing(sayso, notes):
+def test_edits_apply_without_a_restart_and_a_broken_one_loosens_nothing(sayso, notes):
     run = sayso.send(sayso.use_mcp(notes.entry()).chat(), use("mcp__notes__add"))
     sayso.card(run)
     sayso.use_mcp(notes.entry(policy="auto", policies={"add": "deny"})).answer(run)
     assert sayso.statuses(run) == ["denied"]
 
     sayso.use_mcp(notes.entry(policy="dney"))
-    run = sayso.send(sayso.chat(), [use("mcp__notes__add"), use("mcp__notes__read")])
-    assert sayso.statuses(run) == ["denied", "succeeded"]
+    calls = [use("mcp__notes__add"), use("mcp__notes__read"), use("list_files")]
+    run = sayso.send(sayso.chat(), calls)
+    for _ in calls[1:]:
+        assert "mcp.yaml has a mistake" in sayso.answer(run)["reason"]
+    assert sayso.statuses(run) == ["denied", "succeeded", "succeeded"]
     assert "`dney` is not a policy" in sayso.api("GET", "/mcp/servers")["config_error"]
     assert "is not a policy" in sayso.request("GET", "/mcp").text
 
+    sayso.use_mcp(notes.entry(policy="auto"))
+    assert sayso.statuses(sayso.send(sayso.chat(), use("mcp__notes__read"))) == ["succeeded"]
     [pid] = notes.logged("pid")  # none of that restarted it
     sayso.use_mcp()
     eventually(lambda: not is_alive(pid))

@@ -147,6 +147,7 @@ async def open_runtime(
     )
     scopes, metrics = Scopes(environment, config), Metrics()
     mcp_config = watch_mcp_config(environment)
+    scopes.watch(mcp_config)
     models, reach = (
         Models(environment, config, metrics),
         _reach_of(environment, serving, works, folders),

@@ -103,8 +103,6 @@ class McpServer:
     entry: Entry
     launch: Launch | None
     """None if the server is switched off."""
-    is_stale: bool = False
-    """The file has a later edit that cannot be understood, and that may have been meant to deny."""
 
     def policy_for(self, tool: str) -> Policy | None:
         return self.entry.policies.get(tool, self.entry.policy)

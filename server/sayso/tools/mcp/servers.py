@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import partial
 
@@ -19,21 +19,12 @@ from sayso.tools.mcp.connection import Connection, State
 from sayso.tools.mcp.names import name_of, prefix_of
 from sayso.tools.mcp.tool import SOURCE, McpTool
 
-
-class McpConfig(Watched[dict[str, McpServer]]):
-    """The servers in mcp.yaml, or while it has a mistake the last good ones, marked as stale."""
-
-    @property
-    def current(self) -> dict[str, McpServer]:
-        servers = super().current
-        if self.error is None:
-            return servers
-        return {name: replace(server, is_stale=True) for name, server in servers.items()}
+McpConfig = Watched[dict[str, McpServer]]
 
 
 def watch_mcp_config(environment: Environment) -> McpConfig:
     load = partial(load_mcp_config, variables=environment.variables)
-    return McpConfig(environment.config_dir / SOURCE, load)
+    return Watched(environment.config_dir / SOURCE, load)
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,6 @@ from sayso.tools.mcp.results import to_result
 SOURCE = "mcp.yaml"
 
 _CHANGED = "This tool's description or schema has changed since it was first seen or last allowed."
-_BROKEN = f"{SOURCE} has a mistake in it, so its servers' tools ask until that is mended."
 
 
 def unlisted_subject(name: str, policy: Policy | None) -> Subject:
@@ -60,8 +59,7 @@ class McpTool(Tool[JsonObject]):
     @property
     def subject(self) -> Subject:
         plain = unlisted_subject(self.name, self._server.policy_for(self.listed.name))
-        doubts = (_CHANGED if self.change else None, _BROKEN if self._server.is_stale else None)
-        touches = Touches(doubts=tuple(filter(None, doubts)))
+        touches = Touches(doubts=(_CHANGED,) if self.change else ())
         return replace(plain, names=self.names, touches=touches)
 
     def schema(self) -> JsonObject:
