@@ -71,12 +71,12 @@ def test_a_backtest_counts_and_lists_what_would_change(sayso, history):
 
 
 def test_suggestions_are_ranked_and_cover_nothing_declined(sayso, history):
-    assert sayso.items("/policy/suggestions") == [
-        {"rule": "ReadOnlyCommands", "prompts_saved": 3},
-        {"rule": "Bash(mkdir *)", "prompts_saved": 1},
-    ]
+    reading, making = sayso.items("/policy/suggestions")
+    covers = "Allows `mkdir` followed by any arguments and options, or by none."
+    assert (reading["rule"], reading["prompts_saved"]) == ("ReadOnlyCommands", 3)
+    assert making == {"rule": "Bash(mkdir *)", "description": covers, "prompts_saved": 1}
     saved = sayso.api("POST", "/rules", {"rule": "ReadOnlyCommands", "scope": "everywhere"})
-    assert sayso.cli("policy", "suggest").split() == ["1", "prompt", "Bash(mkdir", "*)"]
+    assert sayso.cli("policy", "suggest").split() == f"1 prompt Bash(mkdir *) {covers}".split()
     assert saved["id"] in sayso.cli("policy", "rules")
     sayso.cli("policy", "rules", "--revoke", saved["id"])
     assert sayso.items("/rules") == []

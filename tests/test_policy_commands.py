@@ -35,7 +35,7 @@ def test_a_file_of_expected_verdicts_fails_on_a_mismatch(unstarted):
     cases = "- {command: make, expect: auto}\n- {tool: read_file, arguments: .env, expect: deny}\n"
     (unstarted.folder / "cases.yaml").write_text(cases)
     printed = unstarted.cli("policy", "test", "--cases", "cases.yaml", code=1)
-    assert printed.startswith("cases.yaml, line 2: expected deny, got auto.")
+    assert printed.startswith("cases.yaml, line 2: expected deny, got ask.")
     passed = unstarted.cli("policy", "test", "--cases", "cases.yaml", "--deny", "Read(.env)")
     assert passed == "2 passed, 0 failed\n"
 

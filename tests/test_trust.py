@@ -109,11 +109,13 @@ def test_a_projects_server_runs_only_while_it_is_trusted_and_only_there(sayso, n
         "[]",
     ],
 )
-def test_a_malformed_file_is_named_and_makes_changes_ask(sayso, content):
+def test_a_malformed_file_is_named_and_makes_reads_and_changes_ask(sayso, content):
     write(sayso, ".claude/settings.json", content)
     run = sayso.send(
         sayso.chat_with(), [use("list_files"), use("write_file", path="a", content="")]
     )
+    assert sayso.card(run)["tool"] == "list_files"
+    sayso.answer(run)
     assert sayso.card(run)["tool"] == "write_file"
     assert sayso.settled(run, "waiting")["notices"][0].startswith(".claude/settings.json, line 1")
 

@@ -1,16 +1,17 @@
-"""Reads a YAML file so that every mistake in it can be shown with its line."""
+"""Reads a YAML or JSON file so that every mistake in it can be shown with its line."""
 
 import codecs
+import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-import regex
 import yaml
 from pydantic import BaseModel, ValidationError
 
+from sayso.config import json_files
 from sayso.domain.errors import ConfigError
 from sayso.domain.shapes import flaws_in, quoted
 
@@ -22,16 +23,19 @@ _PASTED_BY_MISTAKE = (
     (r"^```", "a Markdown code fence", "remove the ``` lines"),
     (r"^[ -]*\xa0|^[^#\n]*[:,]\xa0", "a no-break space", "replace it with an ordinary space"),
 )
-_STRING_OR_COMMENT = regex.compile(r'("(?:[^"\\\n]|\\.)*+"?)|//[^\n]*|/\*.*?(?:\*/|\Z)', regex.S)
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
+_MOST_LEVELS = 100
 _MOST_VALUES = 50_000  # aliases can make a small file stand for a vast or endless one
 
 
 @dataclass(frozen=True)
 class Document:
+    """A parsed settings file, which knows where each of its values was written."""
+
     path: Path
     value: Any
-    nodes: dict[Place, tuple[int, yaml.Node]]
-    """Each value's line and source."""
+    nodes: dict[Place, tuple[int, str]]
+    """Each value's line and, for a scalar, its text."""
 
     def as_written(self, value: Any, place: Place) -> Any:
         """The value with its numbers as their text. YAML reads 1.10 as 1.1, and 010 as 8."""
@@ -41,7 +45,7 @@ class Document:
             return {key: self.as_written(item, (*place, key)) for key, item in value.items()}
         if value is None or isinstance(value, str) or place not in self.nodes:
             return value
-        return self.nodes[place][1].value
+        return self.nodes[place][1]
 
     def error(self, place: Place, problem: str, help: str | None) -> ConfigError:
         while place and place not in self.nodes:
@@ -89,12 +93,57 @@ def parse_document(path: Path, data: bytes) -> Document:
             f"{path}, line {line}: this is not UTF-8 text", "save it as UTF-8"
         ) from None
 
-    if path.suffix == ".json":  # Qwen Code and editors allow comments in it
-        source = _STRING_OR_COMMENT.sub(
-            lambda found: found[1] or "\n" * found[0].count("\n"), source
-        )
+    source = re.sub(r"\r\n?", "\n", source)
     try:
-        return _parse(path, source)
+        if path.suffix == ".json" or json_files.is_json(source):
+            return _read_json(path, source)
+        return _read_yaml(path, source)
+    except RecursionError:
+        raise _too_deep(path) from None
+
+
+def _too_deep(path: Path) -> ConfigError:
+    return ConfigError(f"{path}: it is nested too deeply", "flatten it")
+
+
+def _read_json(path: Path, source: str) -> Document:
+    source = json_files.plain_json(source).rstrip()
+    if not source:
+        return Document(path, {}, {})
+    try:
+        value = json.loads(source)
+    except json.JSONDecodeError as error:
+        problem, help = json_files.explain(error)
+        raise ConfigError(f"{path}, line {error.lineno}: {problem}", help) from None
+    except ValueError:
+        raise ConfigError(f"{path}: a number has too many digits", "put it in quotes") from None
+    return Document(
+        path, {} if value is None else value, _index(path, json_files.places_in(source))
+    )
+
+
+def _index(path: Path, values: Iterable[tuple[Place, int, str]]) -> dict[Place, tuple[int, str]]:
+    """Collects each value's line and text, and refuses what neither parser does."""
+    nodes: dict[Place, tuple[int, str]] = {}
+    for place, line, text in values:
+        if _SURROGATE.search(f"{place[-1]}{text}"):
+            problem = f"{path}, line {line}: a \\u escape is only half of a character"
+            raise ConfigError(problem, "write the character itself")
+        # Both parsers keep the last of two, which could drop a deny without a word.
+        if place in nodes:
+            problem = f"{quoted(place[-1])} is already on line {nodes[place][0]}"
+            raise ConfigError(f"{path}, line {line}: {problem}", "keep one of them")
+        if len(place) > _MOST_LEVELS:
+            raise _too_deep(path)
+        nodes[place] = line, text
+        if len(nodes) > _MOST_VALUES:
+            raise ConfigError(f"{path}: it holds over {_MOST_VALUES:,} values", "shorten it")
+    return nodes
+
+
+def _read_yaml(path: Path, source: str) -> Document:
+    try:
+        return _parse_yaml(path, source)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         tab = "'\\t'" in str(error.problem)
@@ -106,8 +155,6 @@ def parse_document(path: Path, data: bytes) -> Document:
         line = source[: error.position].count("\n") + 1
         problem = f"{path}, line {line}: it holds the control character U+{error.character:04X}"
         raise ConfigError(problem, "remove it, and save the file as UTF-8") from None
-    except RecursionError:
-        raise ConfigError(f"{path}: it is nested too deeply", "flatten it") from None
     except ValueError as error:
         raise ConfigError(f"{path}: {error}", "put the value in quotes") from None
     except (LookupError, AttributeError):  # PyYAML's way with `!!bool maybe`
@@ -115,7 +162,7 @@ def parse_document(path: Path, data: bytes) -> Document:
         raise ConfigError(problem, "put the value in quotes") from None
 
 
-def _parse(path: Path, source: str) -> Document:
+def _parse_yaml(path: Path, source: str) -> Document:
     for sign, what, help in _PASTED_BY_MISTAKE:
         if found := re.search(sign, source, re.M):
             line = source.count("\n", 0, found.start()) + 1
@@ -126,32 +173,30 @@ def _parse(path: Path, source: str) -> Document:
     if root is None:
         return Document(path, {}, {})
 
-    nodes: dict[Place, tuple[int, yaml.Node]] = {}
-    for place, line, node in _places(path, root, ()):
-        nodes[place] = line, node
-        if len(nodes) > _MOST_VALUES:
-            raise ConfigError(f"{path}: it holds over {_MOST_VALUES:,} values", "shorten it")
+    nodes = _index(path, _places(path, root, ()))
     value = loader.construct_document(root)
     return Document(path, {} if value is None else value, nodes)
 
 
-def _places(path: Path, node: yaml.Node, place: Place) -> Iterator[tuple[Place, int, yaml.Node]]:
+def _places(path: Path, node: yaml.Node, place: Place) -> Iterator[tuple[Place, int, str]]:
     if isinstance(node, yaml.SequenceNode):
         for index, item in enumerate(node.value):
-            yield (*place, index), item.start_mark.line + 1, item
+            yield (*place, index), item.start_mark.line + 1, _scalar_text(item)
             yield from _places(path, item, (*place, index))
     elif isinstance(node, yaml.MappingNode):
-        seen: dict[str, int] = {}
         for key, item in node.value:
-            name, line = str(key.value), key.start_mark.line + 1
+            name, line = _scalar_text(key), key.start_mark.line + 1
             if name.startswith(("//", "/*")):
                 raise ConfigError(f"{path}, line {line}: this is a comment", _COMMENT_HELP)
-            # YAML would keep the last of two, which could drop a deny without a word.
-            if name in seen:
-                problem = f"{path}, line {line}: {quoted(name)} is already on line {seen[name]}"
-                raise ConfigError(problem, "keep one of them")
-            seen[name] = line
             if isinstance(key, yaml.ScalarNode) and name != "<<":
                 key.tag = "tag:yaml.org,2002:str"  # a key such as ON or 404 is a name
-            yield (*place, name), line, item
+            yield (*place, name), line, _scalar_text(item)
             yield from _places(path, item, (*place, name))
+
+
+def _scalar_text(node: yaml.Node) -> str:
+    """Also mends the node, since PyYAML keeps apart the two escapes in which JSON writes emoji."""
+    if not isinstance(node, yaml.ScalarNode):
+        return ""
+    node.value = node.value.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+    return str(node.value)

@@ -24,6 +24,8 @@ SWITCHES = (
 )
 KEYS = (*LISTS, "defaultMode", "additionalDirectories", "autoMode", *SWITCHES)
 MANAGED_ONLY = "allowManagedPermissionRulesOnly"
+LIMIT_KEYS = ("permissions", "tools", "coreTools", "excludeTools", "sandbox")
+"""The top-level keys under which a project's file can deny something."""
 
 _OLDER_LISTS: dict[Place, Policy] = {
     **dict.fromkeys([("tools", "allowed"), ("allowedTools",)], Policy.AUTO),

@@ -70,7 +70,7 @@ class Scopes:
         load_managed = partial(load_own_permissions, source=MANAGED, managed=True)
         self.managed = Watched(environment.managed_file, load_managed)
         self.hooks = config.also(_load_hooks)
-        self._watched: dict[str, Watched[Any]] = {OPERATOR: config, MANAGED: self.managed}
+        self._other_files: list[Watched[Any]] = []
         self._remembered = lru_cache(64)(self._merge)
 
         for mode, source in self._modes(None, (), (self.operator.current,), self.managed.current):
@@ -81,12 +81,12 @@ class Scopes:
 
     def watch(self, file: Watched[Any]) -> None:
         """Adds another file that holds limits, so that calls ask while it has a mistake."""
-        self._watched[file.path.name] = file
+        self._other_files.append(file)
 
     @property
     def errors(self) -> dict[str, ConfigError]:
-        """Mistakes in edits made since the start, by source."""
-        found = {source: file.error for source, file in self._watched.items()}
+        """Mistakes made since the start in sayso.yaml and the managed file, by source."""
+        found = {OPERATOR: self.config.error, MANAGED: self.managed.error}
         return {source: error for source, error in found.items() if error}
 
     @property
@@ -118,7 +118,8 @@ class Scopes:
         own = settings.model_dump_json(exclude={"instructions"})
         defaults = tuple(self.config.current.tool_policies.items())
         operator = (proposed, self.operator.current) if proposed else (self.operator.current,)
-        managed, broken = self.managed.current, tuple(self.errors)
+        managed = self.managed.current
+        broken = (*self.errors, *(file.path.name for file in self._other_files if file.error))
         return self._remembered(own, project, saved, operator, managed, defaults, broken, is_bound)
 
     def _merge(

@@ -16,6 +16,7 @@ from sayso.domain.settings import Settings
 from sayso.domain.statuses import Decision
 from sayso.domain.values import counted
 from sayso.domain.verdicts import Policy
+from sayso.policy.descriptions import describe_rule
 from sayso.policy.rules import parse_rule
 from sayso.policy.ruleset import Rules
 from sayso.runs.fetch_guard import COMPOSED
@@ -47,6 +48,7 @@ class Backtest(BaseModel):
 
 class Suggestion(BaseModel):
     rule: str
+    description: str
     prompts_saved: int
 
 
@@ -167,5 +169,9 @@ def _suggestions(replays: list[_Replay]) -> list[Suggestion]:
         ):
             continue
         saved = sum(r.case.verdict(wider[id(r.rules)]).policy is Policy.AUTO for r in allowed)
-        found += [Suggestion(rule=text, prompts_saved=saved)] if saved else []
+        found += (
+            [Suggestion(rule=text, description=describe_rule(text), prompts_saved=saved)]
+            if saved
+            else []
+        )
     return sorted(found, key=lambda each: (-each.prompts_saved, each.rule))
