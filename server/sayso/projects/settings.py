@@ -17,6 +17,7 @@ from sayso.config.watched import stamp_of
 from sayso.domain.errors import ConfigError
 from sayso.domain.modes import Mode
 from sayso.domain.values import texts_in
+from sayso.projects.last_good import LastGoodLimits
 from sayso.sandbox.placeholders import is_placeholder
 
 FILES = (
@@ -44,29 +45,36 @@ class ProjectSettings:
         return all(stamp_of(path) == stamp for path, stamp in self.stamps.items())
 
 
-def read_project_settings(root: Path, variables: Mapping[str, str]) -> ProjectSettings:
+def read_project_settings(
+    root: Path, variables: Mapping[str, str], last_good: LastGoodLimits
+) -> ProjectSettings:
     settings, digest = ProjectSettings(), hashlib.sha256()
     variables = {**variables, **dict.fromkeys(_PROJECT_VARIABLES, str(root))}
     for name in FILES:
         settings.stamps[root / name] = stamp_of(root / name)
         if not os.path.lexists(root / name) or is_placeholder(str(root / name)):
+            last_good.forget(root, name)
             continue
         try:
             data = _read(root, name)
             digest.update(f"{name}\0{len(data)}\0".encode() + data)
-            settings.files.append(
-                _take(parse_document(Path(name), data), settings, root, variables)
-            )
+            document = parse_document(Path(name), data)
+            file = _take(document, settings, root, variables)
         except ConfigError as error:
             digest.update(f"{name}\0broken\0".encode())
-            settings.files.append(PermissionFile(name, errors=[error]))
+            file = PermissionFile(name, errors=[error])
+        if file.errors:
+            last_good.restore(root, file)
+        else:
+            last_good.remember(root, document)
+        settings.files.append(file)
 
     for path in _named_paths(root, [settings.hooks, settings.written_servers]):
         settings.stamps[path] = stamp_of(path)
         if os.path.isfile(path) and os.access(path, os.R_OK):
             settings.named.append(str(path))
-            with path.open("rb") as file:
-                digest.update(os.fsencode(path) + hashlib.file_digest(file, "sha256").digest())
+            with path.open("rb") as named:
+                digest.update(os.fsencode(path) + hashlib.file_digest(named, "sha256").digest())
     settings.digest = digest.hexdigest()
     return settings
 

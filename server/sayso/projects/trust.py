@@ -17,6 +17,7 @@ from sayso.domain.errors import Conflict, Invalid
 from sayso.domain.modes import Mode
 from sayso.domain.statuses import Decision
 from sayso.domain.verdicts import Policy
+from sayso.projects.last_good import LastGoodLimits
 from sayso.projects.settings import FILES, ProjectSettings, read_project_settings
 from sayso.store.appending import add_entry
 from sayso.store.database import Database
@@ -66,6 +67,7 @@ class Trust:
         self._database = database
         self._environment = environment
         self._taken = taken
+        self._last_good = LastGoodLimits(environment.data_dir / "last-good")
         self._settings: dict[str, ProjectSettings] = {}
         self._trusted: dict[str, str | None] = {}
         self._servers: dict[str, McpServers] = {}
@@ -80,7 +82,8 @@ class Trust:
         settings = self._settings.get(root)
         if settings is None or not settings.is_current():
             variables = without_own_secrets(self._environment.variables)
-            settings = self._settings[root] = read_project_settings(Path(root), variables)
+            settings = read_project_settings(Path(root), variables, self._last_good)
+            self._settings[root] = settings
         return settings
 
     async def scope_of(self, project: Project, *, as_if_trusted: bool = False) -> ProjectScope:
