@@ -14,7 +14,7 @@ from sayso.tools.git import GitPush
 from support.loopback import Loopback
 from support.model import use
 from support.repositories import branches, commit, git, init, script, with_remote
-from support.sandboxes import Site
+from support.sandboxes import Site, need, put
 from support.waiting import eventually, program
 
 
@@ -176,16 +176,30 @@ def test_a_password_in_the_remotes_address_is_not_shown(sayso, remote, http_remo
     assert "right" not in str(sayso.settled(run))
 
 
+def as_ordinary_user(home):
+    """Returns a user's name, and the words that run a program as that user.
+
+    As root, sshd needs /run/sshd, which exists only where its service has been started.
+    """
+    if os.geteuid() != 0:
+        return getpass.getuser(), []
+    need("bubblewrap")
+    users = put(home / "passwd", f"tests:*:1000:1000::{home}:/bin/sh\n")
+    mounts = ["--dev-bind", "/", "/", "--ro-bind", str(users), "/etc/passwd"]
+    return "tests", [program("bwrap"), "--unshare-user", "--uid", "1000", "--gid", "1000", *mounts]
+
+
 def test_a_push_uses_the_operators_ssh_agent(unstarted, remote):
     sshd, keygen, home = program("sshd"), program("ssh-keygen"), unstarted.home
     for name in ("host", "mine"):
         subprocess.run([keygen, "-q", "-t", "ed25519", "-N", "", "-f", home / name], check=True)
-    serve = [sshd, "-i", "-f", os.devnull, "-h", str(home / "host"), "-o", "StrictModes=no"]
+    user, serve = as_ordinary_user(home)
+    serve += [sshd, "-i", "-f", os.devnull, "-h", str(home / "host"), "-o", "StrictModes=no"]
     serve += ["-o", f"AuthorizedKeysFile={home}/mine.pub"]
     ssh = ["ssh", "-F", os.devnull, "-o", f"ProxyCommand={shlex.join(serve)}"]
     ssh += ["-o", "StrictHostKeyChecking=no", "-o", f"UserKnownHostsFile={os.devnull}"]
     ssh += ["-o", "IdentityFile=none", "-o", "PasswordAuthentication=no"]
-    git(unstarted.folder, "remote", "set-url", "origin", f"{getpass.getuser()}@localhost:{remote}")
+    git(unstarted.folder, "remote", "set-url", "origin", f"{user}@localhost:{remote}")
 
     with tempfile.TemporaryDirectory() as short:  # a socket's path has a small limit
         unstarted.env |= {"SSH_AUTH_SOCK": f"{short}/agent", "GIT_SSH_COMMAND": shlex.join(ssh)}
@@ -242,3 +256,27 @@ def test_a_shallow_clone_pushes(sayso, remote):
     assert len(sayso.answer(run)["preview"]["lists"]["Commits to push"]) == 1
     sayso.settled(run)
     assert branches(remote) == {"main": head}
+
+
+@pytest.mark.parametrize(
+    ("start", "named"),
+    [
+        ("origin/their-work", "origin/their-work"),
+        ("source/review", "source/review"),
+        ("main", "the local main"),
+    ],
+)
+def test_a_push_keeps_another_upstream_and_says_so(sayso, remote, start, named):
+    git(sayso.root, "init", "--quiet", "--bare", "source.git")
+    git(sayso.folder, "remote", "add", "source", sayso.root / "source.git")
+    git(sayso.folder, "push", "source", "main:review")
+    git(sayso.folder, "push", "origin", "main:their-work")
+    git(sayso.folder, "switch", "--create", "review", "--track", start)
+    before, head = branches(remote), commit(sayso.folder)
+
+    run = sayso.send(sayso.chat(), use("git_push", remote="origin"))
+    fact = sayso.answer(run)["preview"]["facts"]["Upstream"]
+    assert fact == f"Stays {named}. The push goes to origin/review, not there."
+    assert f"upstream is still {named}" in sayso.settled(run)["tool_calls"][0]["result"]
+    assert branches(remote) == before | {"review": head}
+    assert git(sayso.folder, "rev-parse", "--abbrev-ref", "@{upstream}") == start
