@@ -8,7 +8,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from sayso.config.operator import OperatorConfig
 from sayso.domain.values import now
+from sayso.tools.base import ToolFailed
 from sayso.tools.forges import Proposal, forge_at
 from support.forges import Gitea, GitHub, GitLab
 from support.model import use
@@ -203,6 +205,56 @@ def test_from_a_clone_to_a_pull_request_on_a_real_gitea(unstarted, tmp_path_fact
 
 
 def test_it_opens_where_the_branch_is_pushed_to(github, sayso):
-    git(sayso.folder, "remote", "set-url", "--push", "origin", "git@example.com:me/fork.git")
+    git(sayso.folder, "remote", "set-url", "--push", "origin", "git@127.0.0.1:me/fork.git")
     card = sayso.card(sayso.send(sayso.chat(), use("open_pr", title="Fix")))
     assert card["preview"]["facts"]["Repository"].startswith("me/fork ")
+
+
+@pytest.mark.parametrize(
+    ("body", "sent"),
+    [
+        ("Why\n\r/target_branch x", "Why\n\n&#47;target_branch x"),
+        ("\r/merge", "\n&#47;merge"),
+        ("Why\r\n/MERGE\r\nMore", "Why\n&#47;MERGE\nMore"),
+        ("/\rmerge", "/\nmerge"),
+        (" \t/close", " \t&#47;close"),
+        ("/usr/bin is kept, and so is a /merge here", "/usr/bin is kept, and so is a /merge here"),
+    ],
+)
+def test_no_spelling_of_a_quick_action_reaches_gitlab(unstarted, body, sent):
+    with set_up(GitLab, unstarted) as gitlab:
+        opened(unstarted.start(), title="Fix", body=body)
+        assert [pull["description"] for pull in gitlab.pulls] == [sent]
+
+
+ENTERPRISE, PROXY = "https://github.example.com/api/v3", "https://proxy.example.com/github"
+
+
+@pytest.mark.parametrize(
+    ("api_url", "address", "is_served"),
+    [
+        (ENTERPRISE, "https://github.example.com/acme/app.git", True),
+        (ENTERPRISE, "git@GitHub.example.com:acme/app.git", True),
+        (ENTERPRISE, "git@github-work:acme/app.git", True),
+        (ENTERPRISE, "git@git.example.com:acme/app.git", False),
+        (ENTERPRISE, "https://github.example.com.example.org/acme/app", False),
+        (ENTERPRISE, "https://github.example.com/mine/x/acme/app", False),
+        (ENTERPRISE, "git@github.com:acme/app.git", False),
+        (ENTERPRISE, "/srv/acme/app.git", False),
+        ("https://api.acme.ghe.com", "acme@acme.ghe.com:acme/app.git", True),
+        ("https://api.acme.ghe.com", "git@github.com:acme/app.git", False),
+        ("https://api.github.com", "git@github.com:acme/app.git", True),
+        ("https://api.github.com", "git@git.example.com:acme/app.git", False),
+        (PROXY, "git@github.com:acme/app.git", True),
+        (PROXY, "git@git.example.com:acme/app.git", False),
+    ],
+)
+def test_the_api_address_serves_only_its_own_remotes(api_url, address, is_served):
+    by_setting = SimpleNamespace(config=OperatorConfig(github={"api_url": api_url}), environment={})
+    by_variable = SimpleNamespace(config=OperatorConfig(), environment={"GITHUB_API_URL": api_url})
+    for context in (by_setting, by_variable):
+        if is_served:
+            assert forge_at(address, context).url == f"{api_url}/repos/acme/app"
+        else:
+            with pytest.raises(ToolFailed, match="is not a repository on the GitHub at"):
+                forge_at(address, context)

@@ -58,7 +58,7 @@ class StandIn:
 
 class GitHub(StandIn):
     project, collection, head = "/api/v3/repos/acme/app.js", "/pulls", "head"
-    address = "git@example.com:acme/app.js.git"
+    address = "git@127.0.0.1:acme/app.js.git"
     refusal = (
         422,
         {"message": "Validation Failed", "errors": [{"message": "A pull request already exists."}]},

@@ -23,6 +23,8 @@ _ADDRESS = re.compile(r"(?:\w+://(?:[^/]*@)?([^/:]+)(?::(\d+))?/|(?:[^/]*@)?([^/
 _NAME = re.compile(r"[\w.-]*\w[\w.-]*")
 # People with two accounts give the host another name in their SSH config, such as github-work.
 _ON_GITHUB = re.compile(r"(ssh\.|www\.)?github(\.com)?(-[\w-]+)?")
+_GITHUB_ALIAS = re.compile(r"github(-[\w-]+)?")
+_GITHUB_API = "https://api.github.com"
 _PUBLIC = (
     ForgeConfig(url="https://gitlab.com", kind="gitlab"),
     ForgeConfig(url="https://codeberg.org", kind="forgejo"),
@@ -194,6 +196,14 @@ class Forgejo(Gitea):
     token_names = ("FORGEJO_TOKEN", "GITEA_TOKEN")
 
 
+def _without_quick_actions(body: str) -> str:
+    """Writes the slash of a line such as `/merge` as an entity, so that GitLab does not obey it."""
+    # GitLab deletes carriage returns before it looks for commands, which could put one together.
+    body = re.sub(r"\r\n?", "\n", body)
+    # Trimming the body would bring an indented first line to the margin.
+    return re.sub(r"(?m)(\A[\s\0]+|^)/(?=\w+([\s\0]|$))", r"\1&#47;", body)
+
+
 class GitLab(Forge):
     name = "GitLab"
     token_names = ("GITLAB_TOKEN",)
@@ -206,8 +216,7 @@ class GitLab(Forge):
         return f"Draft: {proposal.title}" if proposal.draft else proposal.title
 
     async def open(self, proposal: Proposal) -> Pull:
-        # GitLab would obey a line such as /merge, so its slash is written as an entity.
-        body = re.sub(r"(?m)^/(?=\w+(\s|$))", "&#47;", proposal.body)
+        body = _without_quick_actions(proposal.body)
         wanted = {"title": self.title_of(proposal), "description": body}
         wanted |= {"source_branch": proposal.branch, "target_branch": proposal.base}
         return self._pull(
@@ -237,6 +246,24 @@ def is_on_network(address: str) -> bool:
     return bool(_ADDRESS.fullmatch(address)) and not address.startswith("file:")
 
 
+def _is_served_by(api_url: str | None, host: str) -> bool:
+    """Whether a remote's host belongs to the GitHub that `github.api_url` names.
+
+    A remote that is a folder has an empty host.
+    """
+    if not api_url:
+        return bool(_ON_GITHUB.fullmatch(host))
+    api = urlsplit(api_url)
+    site = (api.hostname or "").removeprefix("api.")
+    if host in (site, f"ssh.{site}") or _GITHUB_ALIAS.fullmatch(host):
+        return True
+
+    # GitHub Enterprise has repositories of its own. Any other address is a proxy for github.com.
+    is_local = site in ("localhost", "127.0.0.1", "::1")
+    is_enterprise = site.endswith(".ghe.com") or api.path.rstrip("/").endswith("/api/v3")
+    return (is_local or not is_enterprise) and (not host or bool(_ON_GITHUB.fullmatch(host)))
+
+
 def forge_at(address: str, context: Sight) -> Forge:
     """A token goes only to a forge that is well known, or that the operator has listed."""
     found = _ADDRESS.fullmatch(address)
@@ -249,23 +276,22 @@ def forge_at(address: str, context: Sight) -> Forge:
         return host == entry.ssh_host or (host == url.hostname and same_port)
 
     forge: Forge | None = None
-    api = context.config.github.api_url or context.environment.get("GITHUB_API_URL")
+    configured = context.config.github.api_url or context.environment.get("GITHUB_API_URL")
     if entry := next(filter(is_here, (*context.config.forges, *_PUBLIC)), None):
         kind, suffix = _KINDS[entry.kind]
         path = path.removeprefix(f"{urlsplit(entry.url).path.strip('/')}/")
         is_public = kind is GitHub and urlsplit(entry.url).hostname == "github.com"
-        api = "https://api.github.com" if is_public else entry.url.rstrip("/") + suffix
+        api = _GITHUB_API if is_public else entry.url.rstrip("/") + suffix
         forge = kind(api, path, entry.token_env)
-    elif api or _ON_GITHUB.fullmatch(host):
-        forge = GitHub(
-            (api or "https://api.github.com").rstrip("/"), "/".join(path.split("/")[-2:])
-        )
+    elif _is_served_by(configured, host):
+        repository = path if host else "/".join(path.split("/")[-2:])
+        forge = GitHub((configured or _GITHUB_API).rstrip("/"), repository)
 
     names = forge.repository.split("/") if forge else []
     is_whole = len(names) == 2 or (len(names) > 2 and isinstance(forge, GitLab))
     if forge is None or not is_whole or not all(map(_NAME.fullmatch, names)):
-        problem = (
-            f"{without_logins(address)} is not a repository on GitHub, or another known forge."
-        )
+        github = f"the GitHub at {without_logins(configured)}" if configured else "GitHub"
+        shown = without_logins(address)
+        problem = f"{shown} is not a repository on {github}, or another known forge."
         raise ToolFailed(problem, "the operator can list its forge under `forges` in sayso.yaml")
     return forge

@@ -82,7 +82,7 @@ def _as_commands(remote: str, branch: str | None, force: bool) -> tuple[parts.Wo
 
 class GitPush(BuiltIn[PushArguments]):
     name = "git_push"
-    description = "Push a branch's commits with the user's credentials, and set its upstream."
+    description = "Push a branch's commits with the user's credentials. Sets a missing upstream."
     shape = PushArguments
     policy = Policy.ASK
     effect = Effect.REMOTE

@@ -15,7 +15,7 @@ from sayso.tools.base import BuiltIn, Context, Result, Sight, ToolFailed
 from sayso.tools.forges import Forge, Proposal, forge_at, is_on_network
 from sayso.tools.git import GitPush, PushArguments, plan_push, push_touches
 from sayso.tools.leaks import secret_in
-from sayso.tools.pushes import Commits, OpenPush, Push, outcome_of
+from sayso.tools.pushes import Commits, OpenPush, Push, outcome_of, require_grants
 from sayso.tools.repository import without_logins
 
 _DEFAULT = "The repository's default branch."
@@ -36,9 +36,20 @@ async def _find(arguments: PullArguments, context: Sight) -> tuple[Push, Forge]:
     push = await plan_push(PushArguments(branch=arguments.branch), context)
     pushed_to = await push.git.ask("remote", "get-url", "--push", "--", push.remote) or ""
     if is_on_network(pushed_to):
+        require_grants([pushed_to], [], context)
         with contextlib.suppress(ToolFailed):  # it may be rewritten to a mirror or an SSH alias
             return push, forge_at(pushed_to, context)
-    return push, forge_at(await push.git.ask("config", f"remote.{push.remote}.url") or "", context)
+    address = await push.git.ask("config", f"remote.{push.remote}.url") or ""
+    return push, _granted_forge(address, context)
+
+
+def _granted_forge(address: str, context: Sight) -> Forge:
+    """The server's token is used on this repository, which may not be the one that is pushed to."""
+    forge = forge_at(address, context)
+    if not (context.grants.is_admin or is_on_network(address)):
+        raise ToolFailed(f"The remote {address} is a folder, not a repository on a forge.")
+    require_grants([address], [], context)
+    return forge
 
 
 def _needs_push(push: Push) -> bool:

@@ -4,21 +4,24 @@ import asyncio
 import contextlib
 import os
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass
-from urllib.parse import unquote
 
+from sayso.domain.errors import Forbidden
+from sayso.domain.git_addresses import folder_in
 from sayso.domain.values import JsonObject, counted, fingerprint, shorten
 from sayso.domain.verdicts import Preview
 from sayso.policy.path_patterns import with_home
 from sayso.sandbox.profile import within
 from sayso.sandbox.repositories import small_file
 from sayso.sandbox.sandboxes import Sandbox
-from sayso.tools.base import Context, ToolFailed
+from sayso.tools.base import Context, Sight, ToolFailed
 from sayso.tools.diffs import within_limit
+from sayso.tools.git_access import check_push, connection_options
 from sayso.tools.leaks import likely_secrets
 from sayso.tools.remotes import BELIEVED, FOUND, NAME, Remote
 from sayso.tools.repository import Git, without_logins
+from sayso.tools.stand_in import Setting
 
 MOST_LISTED = 200
 _NOT_BELIEVED, _NOT_FOUND = f"--glob={BELIEVED}/*", f"--glob={FOUND}/*"
@@ -84,28 +87,23 @@ class Push:
             for address in remote.addresses:
                 _refuse_if_writable(address, remote, context)
             large_files = await _large_files_address(self, remote)
-            for address in filter(None, (*remote.addresses, large_files)):
-                _refuse_if_on_the_host(address, context)
+            addresses = filter(None, (*remote.addresses, large_files))
+            require_grants(addresses, remote.settings, context)
+            remote.options = connection_options(context.grants)
             yield OpenPush(self, remote, large_files)
 
 
-def _folder_in(address: str) -> str | None:
-    local = re.sub(r"^file://[^/]*(.*)", lambda found: unquote(found[1]), address, flags=re.S)
-    return None if local == address and re.match(r"[^/]*:", address) else local
-
-
-def _refuse_if_on_the_host(address: str, context: Context) -> None:
-    """The user chooses the address, and it could be that of anyone's project."""
-    workspace = context.workspace
-    is_the_samples = workspace.root.parent.name == "clones" and address == f"{workspace.root}.git"
-    if workspace.is_confined and _folder_in(address) is not None and not is_the_samples:
-        problem = f"The remote {address} is a folder on the host."
-        raise ToolFailed(problem, "only an administrator's runs can push to one")
+def require_grants(addresses: Iterable[str], settings: Iterable[Setting], context: Sight) -> None:
+    """Fails the call unless the conversation's owner may use the server's access to each one."""
+    try:
+        check_push(addresses, settings, context.workspace.root, context.grants, context.environment)
+    except Forbidden as refusal:
+        raise ToolFailed(refusal.problem, refusal.help) from None
 
 
 def _refuse_if_writable(address: str, remote: Remote, context: Context) -> None:
     """A push to a folder runs that folder's hooks on this machine."""
-    if (local := _folder_in(address)) is None:
+    if (local := folder_in(address)) is None:
         return
     workspace, sandbox = context.workspace, context.sandbox
     places = [*map(str, (workspace.root, *workspace.additional, context.environment.sandbox_dir))]
@@ -183,6 +181,9 @@ class OpenPush:
                 warnings.insert(
                     0, f"It drops {counted(await lost.count(), 'commit')} from the branch."
                 )
+        if upstream := self._other_upstream():
+            target = f"{push.remote}/{push.branch}"
+            facts["Upstream"] = f"Stays {upstream}. The push goes to {target}, not there."
         if self._has_own_hook():
             facts["Hook"] = "The repository's pre-push hook will not run."
         if self.large_files is not None:
@@ -197,6 +198,16 @@ class OpenPush:
         lists["Dropped from the remote"] = dropped
         pins = self.pins | {"What is sent": sent}
         return Preview(facts, diff or None, pins=pins, lists=lists, warnings=warnings)
+
+    def _other_upstream(self) -> str | None:
+        """The branch's upstream, if it has one that is not where this push goes."""
+        push = self.push
+        merged = self.remote.all(f"branch.{push.branch}.merge")
+        remote = ["origin", *self.remote.all(f"branch.{push.branch}.remote")][-1]
+        if not merged or (remote, merged[0]) == (push.remote, push.ref):
+            return None
+        branch = merged[0].removeprefix("refs/heads/")
+        return f"the local {branch}" if remote == "." else f"{without_logins(remote)}/{branch}"
 
     def _has_own_hook(self) -> bool:
         named = [path for path in self.remote.all("core.hookspath") if path != "/dev/null"]
@@ -254,10 +265,13 @@ class OpenPush:
         if all(file.resolve() == file for file in files) and not any("=" in hook for hook in hooks):
             off = [word for hook in hooks - {"hook"} for word in ("-c", f"{hook}.enabled=false")]
             await push.git.run(*off, "update-ref", "--no-deref", tracking, push.commit)
-            for key, value in (("remote", push.remote), ("merge", push.ref)):
-                if self.remote.all(f"branch.{push.branch}.{key}") != [value]:
-                    await push.git.run("config", f"branch.{push.branch}.{key}", value)
-        return f"Pushed {push.branch} ({push.commit[:12]}) to {push.remote}."
+            if not self.remote.all(f"branch.{push.branch}.merge"):
+                await push.git.run("config", f"branch.{push.branch}.remote", push.remote)
+                await push.git.run("config", f"branch.{push.branch}.merge", push.ref)
+        pushed = f"Pushed {push.branch} ({push.commit[:12]}) to {push.remote}."
+        if upstream := self._other_upstream():
+            return f"{pushed} Its upstream is still {upstream}, which was not pushed to."
+        return pushed
 
 
 def _not_there(push: Push, tip: str | None) -> str:

@@ -42,6 +42,8 @@ class Remote:
     believed: dict[str, str]
     """Each branch's commit at the last fetch or push."""
     addresses: list[str]
+    options: tuple[str, ...] = ()
+    """Git's options for every connection."""
 
     @classmethod
     @contextlib.asynccontextmanager
@@ -112,7 +114,7 @@ class Remote:
     async def connect(
         self, doing: str, *words: str, show: Callable[[str], None] | None = None
     ) -> str:
-        outcome = await self.git.run(*words, seconds=TRANSFER_SECONDS, show=show)
+        outcome = await self.git.run(*self.options, *words, seconds=TRANSFER_SECONDS, show=show)
         if outcome.code == 0:
             return outcome.errors if show else outcome.output
         help = advice(outcome.errors)
