@@ -12,7 +12,8 @@ _ORDINARY = (
     *("EMAIL", "GIT_CONFIG_GLOBAL"),
     *("PYENV_ROOT", "NVM_DIR", "JAVA_HOME", "GOPATH", "GOROOT", "CARGO_HOME", "RUSTUP_HOME"),
 )
-_UNATTENDED = {"TERM": "dumb", "PAGER": "cat", "GIT_EDITOR": "false", "GIT_TERMINAL_PROMPT": "0"}
+# With `true` as its editor, git keeps the message that it proposes, as `rebase --continue` needs.
+_UNATTENDED = {"TERM": "dumb", "PAGER": "cat", "GIT_EDITOR": "true", "GIT_TERMINAL_PROMPT": "0"}
 
 
 def without_own_secrets(variables: Mapping[str, str]) -> dict[str, str]:
