@@ -9,11 +9,15 @@ from standardwebhooks import Webhook, WebhookVerificationError
 
 from sayso.accounts import tokens
 from support.calls import tally
+from support.clusters import Cluster
 from support.loopback import Loopback
 from support.model import Refusal
+from support.sessions import session_client
+from support.teams import chat_in, project_for, set_team
 from support.waiting import eventually
 
 SECRET = "whsec_" + "bWFkZS11cC1mb3ItdGVzdHMtb25seS0wMDAw"
+CREDENTIAL = "made-up-7f3k9q2m5x8w"
 
 
 class Receiver:
@@ -54,6 +58,56 @@ def test_waiting_finished_and_failed_runs_are_posted_signed(unstarted, receiver)
     _, body, headers, _ = receiver.posts[0]
     with pytest.raises(WebhookVerificationError):
         Webhook(SECRET).verify(body.replace(b"waiting", b"failed"), headers)
+
+
+def titles_posted(receiver, count):
+    return [json.loads(body)["title"] for _, body, _, _ in receiver.after(count)]
+
+
+def with_ntfy_and_a_credential(sayso, receiver):
+    sayso.configure({"webhook": {"url": f"{receiver.server.url}/topic", "format": "ntfy"}})
+    (sayso.folder / ".env").write_text(f"MODE=development\nDB_PASSWORD={CREDENTIAL}\n")
+    return sayso
+
+
+@pytest.mark.parametrize(
+    ("message", "title"),
+    [
+        (f"Is {CREDENTIAL} for development?", "Is [masked secret: DB_PASSWORD] for development?"),
+        (f"{'Look. ' * 7}Try {CREDENTIAL}", f"{'Look. ' * 7}Try …"),
+        ("Try ghp_" + "a1" * 18, "project"),
+    ],
+    ids=["whole", "cut", "unknown"],
+)
+def test_a_title_carries_no_credential(sayso, receiver, message, title):
+    chat = with_ntfy_and_a_credential(sayso, receiver).chat_with(
+        permissions={"allow": ["Read(.env)"]}
+    )
+    sayso.settled(sayso.send(chat, text=message))
+    assert titles_posted(receiver, 1) == [title]
+    [in_browser] = sayso.request("GET", "/activity?after=0").json()["news"]
+    assert in_browser["title"] == title
+
+
+def test_a_former_members_title_is_replaced_by_the_projects_name(sayso, receiver):
+    dev = with_ntfy_and_a_credential(sayso, receiver).user("dev")
+    chat = chat_in(dev, project := project_for(sayso, members=["dev"]))
+    set_team(sayso, project)
+    dev.settled(dev.send(chat, text=CREDENTIAL))
+    assert titles_posted(receiver, 1) == ["project"]
+
+
+def test_cluster_a_web_process_without_the_files_posts_no_title(
+    tmp_path, model, postgres, receiver
+):
+    cluster = Cluster(tmp_path, model, postgres.migrated())
+    try:
+        members = cluster.ready(cluster.web(), cluster.worker())
+        web, _ = (with_ntfy_and_a_credential(member, receiver) for member in members)
+        web.settled(web.send(web.chat(), text=CREDENTIAL))
+        assert titles_posted(receiver, 1) == ["Demo"]
+    finally:
+        cluster.close()
 
 
 def test_ntfy_gets_its_own_format(unstarted, receiver):
@@ -103,7 +157,7 @@ def test_a_phones_code_works_once_briefly_and_ends_with_its_token(sayso, monkeyp
         phone.post("/sign-in", data={"code": code})
         return phone.get("/inbox").status_code == 200
 
-    with httpx2.Client(base_url=sayso.url) as phone, httpx2.Client(base_url=sayso.url) as other:
+    with session_client(base_url=sayso.url) as phone, httpx2.Client(base_url=sayso.url) as other:
         assert (
             other.get(
                 "/api/projects", headers={"authorization": f"Bearer {(code := new_code())}"}

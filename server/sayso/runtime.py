@@ -40,6 +40,7 @@ from sayso.runs.hooking import Hooking
 from sayso.runs.judging import Judge
 from sayso.runs.ledger import Ledger
 from sayso.runs.loop import Loop
+from sayso.runs.notification_titles import notification_title
 from sayso.runs.outputs import Outputs
 from sayso.runs.questions import Questions
 from sayso.runs.replies import Replies
@@ -160,7 +161,9 @@ async def open_runtime(
         mcp = McpServers(lambda: mcp_config.current, database, environment)
         trust = Trust(database, environment, lambda: mcp_config.current)
         rulebook = Rulebook(database, scopes, trust, Toolbox(built_in, (mcp,)), reach)
-        feed, notifications = Feed(database), Notifications(database, config, environment)
+        feed = Feed(database)
+        title_of = partial(notification_title, rulebook)
+        notifications = Notifications(database, config, environment, title_of)
         if (serving and works) or headless:
             _check_sandbox(rulebook, config)
             await stack.enter_async_context(mcp.running())

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import replace
 from datetime import timedelta
 
@@ -37,9 +37,17 @@ _WORDS = {
 
 
 class Notifications:
+    """Stores notifications, lists them for browsers, and delivers them to the webhook."""
+
     def __init__(
-        self, database: Database, config: Watched[OperatorConfig], environment: Environment
+        self,
+        database: Database,
+        config: Watched[OperatorConfig],
+        environment: Environment,
+        title_of: Callable[[Conversation], Awaitable[str]],
     ) -> None:
+        """`title_of` returns a conversation's title with its credentials masked."""
+        self._title_of = title_of
         self._database = database
         self._config = config
         self._environment = environment
@@ -61,24 +69,22 @@ class Notifications:
         session.add(row)
 
     async def after(self, id: str, who: Actor) -> list[News]:
-        def read(session: Session) -> list[News]:
+        def read(session: Session) -> list[tuple[Notification, Conversation]]:
             asks = and_(Notification.status == RunStatus.WAITING, with_cards_for(session, who))
             its = select(Conversation.id).where(Conversation.id == Notification.conversation_id)
             seen = its.where(or_(own(who), asks)).correlate(Notification).exists()
             query = select(Notification).where(Notification.id > id, seen)
             rows = session.exec(query.order_by(col(Notification.id)).limit(_BATCH)).all()
-            return [
-                as_told(row, require(session, Conversation, row.conversation_id)) for row in rows
-            ]
+            return [(row, require(session, Conversation, row.conversation_id)) for row in rows]
 
-        def as_told(row: Notification, conversation: Conversation) -> News:
+        async def as_told(row: Notification, conversation: Conversation) -> News:
             if conversation.owner_id == who.user_id:
-                return self._news(row, conversation.title)
+                return self._news(row, await self._title_of(conversation))
             return replace(self._news(row, "Sayso"), conversation_id="", run_id="", url="/inbox")
 
-        return await self._database.read(read)
+        return [await as_told(*pair) for pair in await self._database.read(read)]
 
-    def _news(self, row: Notification, title: str | None) -> News:
+    def _news(self, row: Notification, title: str) -> News:
         base = self._config.current.public_url or self.local_url
         return News(
             id=row.id,
@@ -86,7 +92,7 @@ class Notifications:
             at=row.created_at,
             conversation_id=row.conversation_id,
             run_id=row.run_id,
-            title=title or "New conversation",
+            title=title,
             message=_WORDS[row.status],
             url=f"{base}/conversations/{row.conversation_id}",
         )
@@ -125,10 +131,11 @@ class Notifications:
 
     async def _deliver_what_is_due(self) -> float:
         """Returns how long it is until there is more to do."""
-        due = select(Notification, Conversation.title).join(Conversation)
+        due = select(Notification, Conversation).join(Conversation)
         due = due.where(col(Notification.due_at) <= now()).order_by(col(Notification.id))
-        for row, title in await self._database.read(lambda s: s.exec(due.limit(_BATCH)).all()):
-            await self._deliver(row, title)
+        rows = await self._database.read(lambda session: session.exec(due.limit(_BATCH)).all())
+        for row, conversation in rows:
+            await self._deliver(row, await self._title_of(conversation))
 
         def tidy(session: Session) -> float:
             old = col(Notification.created_at) < now() - _KEPT, col(Notification.due_at).is_(None)
@@ -138,7 +145,7 @@ class Notifications:
 
         return await self._database.write(tidy, alone=False)
 
-    async def _deliver(self, row: Notification, title: str | None) -> None:
+    async def _deliver(self, row: Notification, title: str) -> None:
         # Of several web processes one gets it. If that one dies, it falls due again.
         this = update(Notification).where(col(Notification.id) == row.id)
         claim = this.where(col(Notification.due_at) == row.due_at).values(due_at=now() + _CLAIMED)
