@@ -68,6 +68,14 @@ class UserGrants:
     async def of(self, name: str) -> Grants:
         return await self._database.read(lambda s: grants_of(s, user_named(s, name)))
 
+    async def by_user_id(self) -> dict[str, list[Grant]]:
+        """Return the grants of every user who has any."""
+        query = select(Grant).order_by(col(Grant.kind), col(Grant.target))
+        grouped: dict[str, list[Grant]] = {}
+        for row in await self._database.read(lambda session: session.exec(query).all()):
+            grouped.setdefault(row.user_id, []).append(row)
+        return grouped
+
     async def add(self, name: str, wanted: Wanted, by: Actor) -> Grants:
         """Add all of these grants, or none. One that the user already has is left as it is."""
         by.needs_admin("grant access")

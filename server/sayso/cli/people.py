@@ -48,7 +48,7 @@ def token(
 
 @click.group()
 def users() -> None:
-    """Add, list and remove users. One person alone needs none."""
+    """Manage users and their grants. One person alone needs none."""
 
 
 def _new_password() -> str:
@@ -111,3 +111,66 @@ def password(name: str, data_dir: Path | None, config_dir: Path | None) -> None:
         (data_dir, config_dir), lambda r: r.users.set_password(name, new, COMMAND_LINE_ADMIN)
     )
     say("The password is changed.")
+
+
+_git_option = click.option(
+    "--git",
+    multiple=True,
+    metavar="TARGET",
+    help="A host, group, repository or folder, such as example.com/acme, or '*'. Can be repeated.",
+)
+_mcp_option = click.option(
+    "--mcp",
+    multiple=True,
+    metavar="SERVER",
+    help="A name in mcp.yaml, PROJECT_ID/NAME for a project's server, or '*'. Can be repeated.",
+)
+
+
+@users.command()
+@click.argument("name")
+@_git_option
+@_mcp_option
+@folders
+def grant(
+    name: str,
+    git: tuple[str, ...],
+    mcp: tuple[str, ...],
+    data_dir: Path | None,
+    config_dir: Path | None,
+) -> None:
+    """Let a user use git repositories or MCP servers with the server's credentials."""
+    from sayso.cli.beside import with_runtime
+    from sayso.cli.grants import add_grants
+
+    with_runtime((data_dir, config_dir), lambda runtime: add_grants(runtime, name, git, mcp))
+
+
+@users.command()
+@click.argument("name")
+@_git_option
+@_mcp_option
+@folders
+def revoke(
+    name: str,
+    git: tuple[str, ...],
+    mcp: tuple[str, ...],
+    data_dir: Path | None,
+    config_dir: Path | None,
+) -> None:
+    """Take grants away from a user. It applies from their next call."""
+    from sayso.cli.beside import with_runtime
+    from sayso.cli.grants import revoke_grants
+
+    with_runtime((data_dir, config_dir), lambda runtime: revoke_grants(runtime, name, git, mcp))
+
+
+@users.command()
+@click.argument("name")
+@folders
+def grants(name: str, data_dir: Path | None, config_dir: Path | None) -> None:
+    """List a user's grants."""
+    from sayso.cli.beside import with_runtime
+    from sayso.cli.grants import print_grants
+
+    print_grants(with_runtime((data_dir, config_dir), lambda runtime: runtime.grants.of(name)))

@@ -11,6 +11,7 @@ import click
 from sayso.cli.beside import project_at
 from sayso.cli.common import say
 from sayso.cli.verifying import attempts
+from sayso.domain.actors import COMMAND_LINE_ADMIN
 from sayso.domain.errors import ConfigError, SandboxFailed
 from sayso.domain.settings import Settings
 from sayso.runtime import Runtime
@@ -25,7 +26,8 @@ _ATTENDED = ("TERM", "EDITOR", "VISUAL", "GIT_EDITOR")
 async def use_sandbox(
     runtime: Runtime, path: Path | None, command: Sequence[str], verify: bool
 ) -> int:
-    scene = await runtime.rulebook.scene(await project_at(runtime, path), Settings())
+    project = await project_at(runtime, path)
+    scene = await runtime.rulebook.scene(project, Settings(), who=COMMAND_LINE_ADMIN)
     if not (command or verify):
         _report_backends(runtime)
     if isinstance(sandbox := scene.sandbox, NoSandbox):

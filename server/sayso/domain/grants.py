@@ -31,6 +31,10 @@ class Grants:
     project_folders: tuple[str, ...] = ()
     """No grant reaches into these, since commands can plant git hooks and links there."""
 
+    def listed(self) -> list[tuple[GrantKind, str]]:
+        git = [(GrantKind.GIT, target) for target in self.git]
+        return git + [(GrantKind.MCP, target) for target in self.mcp]
+
     def allows_mcp(self, server: str) -> bool:
         """`server` is a name from mcp.yaml, or `PROJECT_ID/NAME` for a project's server."""
         return self.is_admin or EVERYTHING in self.mcp or server in self.mcp

@@ -10,8 +10,9 @@ from sqlmodel import Session
 
 from sayso.config.permissions import PermissionFile, is_misspelt
 from sayso.config.scopes import Scopes, rules_in
-from sayso.domain.actors import FIRST_ADMIN, Actor
+from sayso.domain.actors import Actor
 from sayso.domain.errors import Invalid
+from sayso.domain.grants import UNRESTRICTED
 from sayso.domain.modes import Mode, find_mode
 from sayso.domain.settings import Settings, tool_name_help
 from sayso.domain.shapes import quoted
@@ -85,7 +86,7 @@ class Rulebook:
 
     def known(self, name: str) -> Tool[Any] | None:
         """Without a look at any project's files, which this process may not have."""
-        return replace(self._toolbox, in_project=True).known(name)
+        return replace(self._toolbox, in_project=True, grants=UNRESTRICTED).known(name)
 
     def check_change(
         self,
@@ -168,7 +169,7 @@ class Rulebook:
         conversation_id: str | None = None,
         as_if_trusted: bool = False,
         proposed: PermissionFile | None = None,
-        who: Actor = FIRST_ADMIN,
+        who: Actor,
     ) -> Scene:
         """For a conversation that need not exist."""
         standing = await self.database.read(lambda s: Standing.of(s, who, project, conversation_id))
@@ -191,7 +192,7 @@ class Rulebook:
         scene = Scene(
             settings,
             rules,
-            self._toolbox,
+            replace(self._toolbox, grants=standing.grants),
             None,
             scopes.config.current,
             scopes.environment,
@@ -213,7 +214,7 @@ class Rulebook:
         has_lapsed = project.trusted_digest is not None
         return replace(
             scene,
-            toolbox=replace(self._toolbox, servers=servers, in_project=True),
+            toolbox=replace(scene.toolbox, servers=servers, in_project=True),
             folder=Workspace.at(
                 Path(project.path), scopes.environment, rules.places.additional, standing.foreign
             ),

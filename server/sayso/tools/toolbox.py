@@ -2,10 +2,12 @@
 
 import asyncio
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from sayso.config.jobs import JobsConfig
+from sayso.domain.errors import Forbidden, Invalid
+from sayso.domain.grants import GrantKind, Grants
 from sayso.policy.decide import Subject
 from sayso.tools.artifacts import CreateArtifact, UpdateArtifact
 from sayso.tools.base import Tool, ToolFailed
@@ -56,10 +58,14 @@ class Toolbox:
     built_in: dict[str, Tool[Any]]
     servers: tuple[McpServers, ...]
     in_project: bool = False
+    grants: Grants = field(default_factory=Grants)
+    """The grants of the conversation's owner. By default no MCP server can be used."""
 
     def available(self) -> list[Tool[Any]]:
         usable = [t for t in self.built_in.values() if self.in_project or not t.needs_project]
-        return [*usable, *(tool for group in self.servers for tool in group.tools())]
+        for group in self.servers:
+            usable += [tool for tool in group.tools() if self._is_granted(group, tool.server_name)]
+        return usable
 
     async def settle(self) -> None:
         """Give servers that have only just started a moment, so that a run gets their tools."""
@@ -75,15 +81,31 @@ class Toolbox:
         )
 
     async def find(self, name: str) -> Tool[Any] | None:
+        """Ask the tool's server for its definition. Raises Forbidden if that is not granted."""
+        if refusal := self._refusal(name):
+            raise refusal
         for group in () if name in self.built_in else self.servers:
-            if tool := await group.find(name):
+            tool = await group.find(name)
+            if tool and self._is_granted(group, tool.server_name):
                 return tool
         return self.known(name)
 
     def unlisted(self, name: str) -> Subject:
+        if refusal := self._refusal(name):
+            raise Invalid(refusal.problem, refusal.help, code=refusal.code)
         policies = (group.configured_policy(name) for group in self.servers)
         return unlisted_subject(name, next(filter(None, policies), None))
 
     def may_repeat(self, name: str) -> bool:
         tool = self.built_in.get(name)
         return tool.repeatable if tool else any(group.is_idempotent(name) for group in self.servers)
+
+    def _is_granted(self, group: McpServers, server: str) -> bool:
+        return self.grants.allows_mcp(group.full_name(server))
+
+    def _refusal(self, tool: str) -> Forbidden | None:
+        """Return the error for a tool that only servers without a grant could have."""
+        names = [group.full_name(name) for group in self.servers for name in group.names_for(tool)]
+        if not names or any(map(self.grants.allows_mcp, names)):
+            return None
+        return self.grants.refusal(GrantKind.MCP, names[0])

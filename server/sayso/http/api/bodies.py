@@ -11,7 +11,6 @@ from pydantic import (
 )
 
 from sayso.domain import limits
-from sayso.domain.grants import GrantKind
 from sayso.domain.settings import Headless, Permissions, Settings, to_policy
 from sayso.domain.shapes import Shape, Text, Words
 from sayso.domain.statuses import Scope
@@ -138,7 +137,7 @@ class NewTeam(Body):
 
 
 class NewGrant(Body):
-    kind: GrantKind
+    kind: Literal["git", "mcp"]
     target: Location = Field(
         description="A git host, group, repository or folder; an MCP server's name; or `*`."
     )

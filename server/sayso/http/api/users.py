@@ -1,13 +1,15 @@
-"""/api/me and /api/users"""
+"""/api/me, /api/users and users' grants"""
 
 from datetime import datetime
 
 from litestar import Router, delete, get, post
-from litestar.params import FromPath, JSONBody
+from litestar.params import FromPath, FromQuery, JSONBody
+from pydantic import Field
 
 from sayso.domain.actors import Right
+from sayso.domain.grants import GrantKind
 from sayso.http.access import MANAGE_USERS, NOTHING
-from sayso.http.api.bodies import NewUser
+from sayso.http.api.bodies import NewGrant, NewUser
 from sayso.http.api.replies import Listing, Reply
 from sayso.http.request import Visit
 from sayso.runs.leaving import remove_user
@@ -17,6 +19,12 @@ class User(Reply):
     name: str
     is_admin: bool
     created_at: datetime
+
+
+class Grants(Reply):
+    is_admin: bool = Field(description="An administrator needs no grants, and has none.")
+    git: list[str] = Field(description="Hosts, groups, repositories and folders.")
+    mcp: list[str] = Field(description="MCP servers. A project's own is `PROJECT_ID/NAME`.")
 
 
 class Me(Reply):
@@ -50,4 +58,30 @@ async def delete_user(request: Visit, name: FromPath[str]) -> None:
     await remove_user(request.runtime.users, request.runtime.runs, name, request.actor)
 
 
-router = Router("/", route_handlers=[get_me, list_users, add_user, delete_user], tags=["Users"])
+@get("/users/{name:str}/grants", summary="List a user's grants", needs=MANAGE_USERS)
+async def get_grants(request: Visit, name: FromPath[str]) -> Grants:
+    return Grants.model_validate(await request.runtime.grants.of(name))
+
+
+@post(
+    "/users/{name:str}/grants",
+    summary="Grant a user git repositories or an MCP server",
+    needs=MANAGE_USERS,
+)
+async def add_grant(request: Visit, name: FromPath[str], data: JSONBody[NewGrant]) -> Grants:
+    wanted = [(GrantKind(data.kind), data.target)]
+    return Grants.model_validate(await request.runtime.grants.add(name, wanted, request.user))
+
+
+@delete("/users/{name:str}/grants", summary="Revoke a grant", needs=MANAGE_USERS)
+async def delete_grant(
+    request: Visit, name: FromPath[str], kind: FromQuery[GrantKind], target: FromQuery[str]
+) -> None:
+    await request.runtime.grants.revoke(name, [(kind, target)], request.user)
+
+
+router = Router(
+    "/",
+    route_handlers=[get_me, list_users, add_user, delete_user, get_grants, add_grant, delete_grant],
+    tags=["Users"],
+)

@@ -1,19 +1,31 @@
 """The users page, and a project's members."""
 
+from urllib.parse import urlencode
+
 from litestar import Response, Router, delete
-from litestar.params import FromPath
+from litestar.params import FromPath, FromQuery
 
 from sayso.accounts.members import Team
 from sayso.domain.actors import OPERATOR
+from sayso.domain.grants import GrantKind
 from sayso.http.access import MANAGE_MEMBERS, MANAGE_USERS
+from sayso.http.api.bodies import NewGrant
 from sayso.http.pages.frame import action, framed, go_to, page
-from sayso.http.request import Visit
+from sayso.http.request import Visit, checked
 from sayso.runs.leaving import remove_user
 
 
 @page("/users", needs=MANAGE_USERS)
-async def show_users(request: Visit) -> str:
-    return await framed(request, "users.html", accounts=await request.runtime.users.all())
+async def show_users(request: Visit, opened: FromQuery[str] = "") -> str:
+    runtime = request.runtime
+    return await framed(
+        request,
+        "users.html",
+        accounts=await runtime.users.all(),
+        grants=await runtime.grants.by_user_id(),
+        mcp_servers=[*runtime.mcp_config.current],
+        opened=opened,
+    )
 
 
 @action("/users", needs=MANAGE_USERS)
@@ -42,6 +54,26 @@ async def sign_out(request: Visit, name: FromPath[str]) -> str:
     user = await request.runtime.users.named(name)
     await request.runtime.tokens.sign_out(user=user, by=request.actor)
     return request.templates.part("done", "Their browsers are signed out.")
+
+
+@action("/users/{name:str}/grants", needs=MANAGE_USERS)
+async def add_grant(request: Visit, name: FromPath[str]) -> Response[str]:
+    grant = checked(NewGrant, **await request.fields())
+    wanted = [(GrantKind(grant.kind), grant.target)]
+    await request.runtime.grants.add(name, wanted, request.user)
+    return _back_to(name)
+
+
+@delete("/users/{name:str}/grants", status_code=200, needs=MANAGE_USERS)
+async def revoke_grant(
+    request: Visit, name: FromPath[str], kind: FromQuery[GrantKind], target: FromQuery[str]
+) -> Response[str]:
+    await request.runtime.grants.revoke(name, [(kind, target)], request.user)
+    return _back_to(name)
+
+
+def _back_to(name: str) -> Response[str]:
+    return go_to(f"/users?{urlencode({'opened': name})}")
 
 
 @page("/projects/{id:str}/members")
@@ -76,6 +108,8 @@ router = Router(
         remove,
         set_password,
         sign_out,
+        add_grant,
+        revoke_grant,
         show_members,
         set_members,
     ],

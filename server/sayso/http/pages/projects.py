@@ -56,7 +56,9 @@ async def add_project(request: Visit) -> Response[str]:
     form = await request.fields()
     # File managers copy a path with quotes around it.
     place = form.get("path", "").strip().strip("\"'")
-    where = {"repo_url" if _ADDRESS.match(place) else "path": place}
+    # Only an administrator adds a folder as it is. A user clones it, if they have been granted it.
+    is_clone = _ADDRESS.match(place) or not request.user.is_admin
+    where = {"repo_url" if is_clone else "path": place}
     new = checked(NewProject, name=form.get("name", "").strip() or None, **where)
     return go_to(f"/?project={(await add_at_worker(request, new)).id}")
 

@@ -82,6 +82,14 @@ class McpServers:
         tools = (tool for pair in self._serving(name) for tool in _tools_of(*pair))
         return next((tool for tool in tools if tool.name == name), None)
 
+    def names_for(self, tool: str) -> list[str]:
+        """Return the names of the servers that could have this tool, whether or not they are up."""
+        return [name for name in self._wanted() if tool.startswith(prefix_of(name))]
+
+    def full_name(self, server: str) -> str:
+        """Return the name that grants use, which for a project's server is `PROJECT_ID/NAME`."""
+        return self._scope + server
+
     def configured_policy(self, name: str) -> Policy | None:
         """What mcp.yaml says of a tool, whether or not its server is up."""
         for server in self._wanted().values():
