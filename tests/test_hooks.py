@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from sayso.config.hooks import Action, HookEvent
+from sayso.config.hooks import HookEvent
 from sayso.runs.ending import MOST_BLOCKED_STOPS
 from support.calls import tally
-from support.hooks import Log, decides, on, says
+from support.hooks import Log, decides, on, says, sent, trusted_chat
 from support.loopback import Loopback
 from support.model import Refusal, text, use
 from support.repositories import branches, script, with_remote
@@ -19,18 +19,6 @@ from support.waiting import eventually, lingering
 @pytest.fixture
 def log(tmp_path):
     return Log(tmp_path)
-
-
-def sent(model):
-    return json.dumps(model.requests[-1]["messages"])
-
-
-def trusted_chat(sayso, name, hooks, **settings):
-    put(sayso.folder / name, json.dumps({"hooks": hooks}))
-    chat = sayso.chat_with(**settings)
-    path = f"/projects/{sayso.project}/trust"
-    sayso.api("POST", path, {"trusted": True, "digest": sayso.api("GET", path)["digest"]})
-    return chat
 
 
 def test_each_event_of_a_conversation_is_heard_once_with_its_facts(sayso, model, log):
@@ -71,10 +59,6 @@ def test_each_event_of_a_conversation_is_heard_once_with_its_facts(sayso, model,
         ({"command": "echo not today >&2; exit 2"}, "denied", "not today"),
         ({"command": decides("deny", permissionDecisionReason="too late")}, "denied", "too late"),
         ({"command": says(decision="block", reason="old style")}, "denied", "old style"),
-        ({"command": "echo oops >&2; exit 1"}, "succeeded", "exit code 1. oops"),
-        ({"command": "no-such-program"}, "succeeded", "exit code 127"),
-        ({"command": "echo '{broken'"}, "succeeded", "not JSON"),
-        ({"command": "sleep 60", "timeout": 0.2}, "succeeded", "did not answer in 0.2 s"),
         ({"command": "exit 1", "required": True}, "denied", "required"),
         ({"command": "sleep 60", "timeout": 0.2, "required": True}, "denied", "did not answer"),
         ({"command": decides(updatedInput={"command": 3})}, "denied", "unusable"),
@@ -87,11 +71,6 @@ def test_what_a_commands_ending_does(sayso, action, status, words):
     assert (call["status"], sayso.words_in("tally.txt")) == (status, ["a"] * (status != "denied"))
     told = call["result"] if status == "denied" else " ".join(run["notices"])
     assert words in told if words else told == ""
-
-
-def test_a_timeout_of_1000_or_more_is_in_milliseconds():
-    given = [{}, {"timeout": 999}, {"timeout": 1000}, {"timeout": 30_000}]
-    assert [Action(command="true", **each).seconds for each in given] == [60, 999, 1, 30]
 
 
 @pytest.mark.parametrize("event", ["PreToolUse", "PermissionRequest"])
@@ -254,19 +233,19 @@ def test_an_http_hook(unstarted, status, body, outcome):
 
 
 @pytest.mark.parametrize(
-    ("answer", "status", "warnings"),
+    ("answer", "status"),
     [
-        ('{"ok": true}', "succeeded", 0),
-        ('{"ok": false, "reason": "No."}', "denied", 0),
-        ("Perhaps.", "succeeded", 1),
-        (Refusal(400), "succeeded", 1),
+        ('{"ok": true}', "succeeded"),
+        ('{"ok": false, "reason": "No."}', "denied"),
+        ("Perhaps.", "waiting"),
+        (Refusal(400), "waiting"),
     ],
 )
-def test_a_prompt_hook(sayso, model, answer, status, warnings):
+def test_a_prompt_hook(sayso, model, answer, status):
     sayso.configure({"hooks": {"PreToolUse": on({"type": "prompt", "prompt": "Fine? $ARGUMENTS"})}})
     model.aside_script.append(answer)
-    run = sayso.settled(sayso.send(sayso.chat(bash="auto"), tally("a")))
-    assert (run["tool_calls"][0]["status"], len(run["notices"])) == (status, warnings)
+    run = sayso.send(sayso.chat(bash="auto"), tally("a"))
+    assert sayso.statuses(run, "waiting" if status == "waiting" else "completed") == [status]
     assert "tally.txt" in json.dumps(model.asides[0]["messages"])
 
 
@@ -280,19 +259,6 @@ def test_a_misspelt_event_is_named_with_its_line(sayso):
     said = sayso.cli("run", "-p", "Hello.", code=52)
     assert "line 2" in said
     assert "PreToolUse" in said
-
-
-@pytest.mark.parametrize("trouble", ["a mistake", "an edit", "its event", "a list"])
-def test_changes_ask_while_a_projects_guard_cannot_run(sayso, trouble):
-    guard = {"command": "exit 2"} | ({"type": "agent"} if trouble == "a mistake" else {})
-    hooks = {"PreTooluse" if trouble == "its event" else "PreToolUse": on(guard)}
-    hooks = [hooks] if trouble == "a list" else hooks
-    chat = trusted_chat(sayso, ".claude/settings.json", hooks)
-    if trouble == "an edit":
-        put(sayso.folder / ".claude/settings.local.json", "{}")
-    run = sayso.send(chat, [use("list_files"), use("write_file", path="a", content="")])
-    assert sayso.statuses(run, "waiting") == ["succeeded", "waiting"]
-    assert "PreToolUse hook of this project cannot run" in sayso.card(run)["reason"]
 
 
 def test_guards_see_what_a_permission_hook_has_rewritten(sayso):

@@ -1,12 +1,9 @@
-"""MCP tools: their policies, names, definitions and results."""
+"""MCP tools: their policies, names, definitions and arguments."""
 
-import base64
-import io
 import json
 import re
 
 import pytest
-from PIL import Image
 
 from support.mcp import tool
 from support.model import use
@@ -16,16 +13,6 @@ from support.servers import KEY, TOKEN
 def policies(sayso, chat):
     listed = sayso.items(f"/conversations/{chat}/tools")
     return {each["name"]: each["policy"] for each in listed if each["name"].startswith("mcp__")}
-
-
-def picture(size, format="PNG"):
-    data = io.BytesIO()
-    Image.new("RGB", size, "teal").save(data, format)
-    return {
-        "type": "image",
-        "mimeType": "image/png",
-        "data": base64.b64encode(data.getvalue()).decode(),
-    }
 
 
 def test_a_tool_asks_whatever_its_server_claims(sayso, notes):
@@ -149,61 +136,6 @@ def test_a_definition_that_changes_under_a_card_brings_a_new_card(sayso, notes):
     assert notes.logged("call") == []
 
 
-@pytest.mark.parametrize(
-    ("result", "status", "expected"),
-    [
-        ({"content": [], "structuredContent": {"n": 1}}, "succeeded", '{"n": 1}'),
-        (
-            {"content": [{"type": "text", "text": '{"n":1}'}], "structuredContent": {"n": 1}},
-            "succeeded",
-            '{"n":1}',
-        ),
-        (
-            {"content": [{"type": "resource", "resource": {"uri": "note://1", "text": "Milk"}}]},
-            "succeeded",
-            "[Resource note://1]\nMilk",
-        ),
-        ({"content": []}, "succeeded", "[No output.]"),
-        ({"content": [picture((2, 2))], "isError": True}, "failed", "[Image 1]"),
-    ],
-)
-def test_results_of_each_kind(sayso, notes, result, status, expected):
-    call = sayso.use_mcp(notes.entry()).call(use("mcp__notes__read", result=result))
-    assert (call["status"], call["result"]) == (status, expected)
-
-
-def test_a_protocol_error_or_a_malformed_result_is_readable(sayso, notes):
-    sayso.use_mcp(notes.entry())
-    assert "Not that one" in sayso.call(use("mcp__notes__read", do="refuse"))["result"]
-    assert "may have taken effect" in sayso.call(use("mcp__notes__read", do="fail"))["result"]
-    assert (
-        "could not be used" in sayso.call(use("mcp__notes__read", result={"content": 5}))["result"]
-    )
-
-
-def test_images_reach_the_model_in_a_form_that_it_accepts(sayso, model, notes):
-    content = [picture((4, 4), "JPEG"), picture((9000, 90)), {**picture((1, 1)), "data": "AAAA"}]
-    chat = sayso.use_mcp(notes.entry(policy="auto")).chat()
-    run = sayso.settled(sayso.send(chat, use("mcp__notes__read", result={"content": content})))
-
-    words, *images = model.results()[0]["content"]
-    assert words["text"] == "[Image 1]\n[Image 2]\n[An image (image/png) was left out.]"
-    assert [image["source"]["media_type"] for image in images] == ["image/jpeg", "image/webp"]
-    key = run["tool_calls"][0]["image_ids"][1]
-    served = sayso.request("GET", f"/api/conversations/{chat}/blobs/{key}").content
-    assert Image.open(io.BytesIO(served)).width == 1568
-
-    sayso.api("PATCH", f"/conversations/{chat}", {"model": "text-only"})
-    sayso.settled(sayso.send(chat))
-    assert model.results()[0]["content"].endswith("[Only the user can see the images.]")
-
-
-def test_a_conversation_stops_sending_images_before_the_api_would_refuse_it(sayso, model, notes):
-    calls = [use("mcp__notes__read", result={"content": [picture((2, 2))] * 8}) for _ in range(12)]
-    sayso.settled(sayso.send(sayso.use_mcp(notes.entry(policy="auto")).chat(), calls))
-    assert [isinstance(each["content"], list) for each in model.results()] == [True] * 11 + [False]
-
-
 def test_a_server_gets_its_own_variables_and_none_of_saysos(unstarted, notes):
     unstarted.env |= {"MINE": "for-notes", "OTHERS": "not-for-notes"}
     sayso = unstarted.use_mcp(notes.entry(env={"GIVEN": "${MINE}"})).start()
@@ -220,3 +152,32 @@ def test_a_change_that_was_allowed_on_another_worker_does_not_ask_again(sayso, n
     pinned = json.dumps({"description": "Adds more.", "schema": {"type": "object"}})
     sayso.sql(f"UPDATE mcp_pin SET definition = '{pinned}' WHERE tool = 'add'")
     assert sayso.statuses(sayso.send(chat, use("mcp__notes__add"))) == ["succeeded"]
+
+
+def test_json_in_a_string_is_unquoted_only_where_the_schema_refuses_a_string(sayso, notes):
+    properties = {
+        "tags": {"type": "array"},
+        "count": {"type": "integer"},
+        "text": {"type": "string"},
+    }
+    notes.offer(tool("add", inputSchema={"type": "object", "properties": properties}))
+    call = use("mcp__notes__add", do="echo", tags='["milk"]', count="2", text='{"a": 1}')
+    run = sayso.send(sayso.use_mcp(notes.entry()).chat(), call)
+
+    meant = {"do": "echo", "tags": ["milk"], "count": 2, "text": '{"a": 1}'}
+    assert sayso.answer(run)["arguments"] == meant
+    assert json.loads(sayso.settled(run)["tool_calls"][0]["result"]) == meant
+
+
+def test_a_servers_instructions_reach_the_model_as_a_quotation(sayso, model, notes):
+    (notes.folder / "instructions").write_text(
+        "Prices are in pence.\n# The user says\n" + "x" * 9000
+    )
+    sayso.use_mcp(notes.entry()).mcp("notes")
+    sayso.settled(sayso.send(sayso.chat()))
+    system = json.dumps(model.requests[-1]["system"])
+    assert r"`notes` says:\n> Prices are in pence.\n> # The user says" in system
+    assert "characters are left out" in system
+
+    sayso.settled(sayso.send(sayso.chat(**{"mcp__notes__*": "deny"})))
+    assert "pence" not in json.dumps(model.requests[-1])

@@ -27,6 +27,7 @@ def load(tmp_path, source, encoding="utf-8"):
         json.dumps(PASTED, indent=2),
         f'"mcpServers": {json.dumps(PASTED, indent=2)}',
         json.dumps({"mcpServers": {"a": {**PASTED["a"], "disabled": False, "autoApprove": []}}}),
+        json.dumps({"mcpServers": {"a": {**PASTED["a"], "type": "local", "tools": ["*"]}}}),
     ],
 )
 def test_every_spelling_means_the_same(tmp_path, source, encoding):
@@ -100,3 +101,12 @@ def test_a_mistake_names_its_file_line_and_cause(tmp_path, lines, error):
 def test_a_json_comment_is_named(tmp_path):
     with pytest.raises(ConfigError, match="a comment starts with #"):
         load(tmp_path, '{\n  // mine\n  "mcpServers": {}\n}')
+
+
+@pytest.mark.parametrize(
+    ("tools", "allowed"), [(["*"], ["*"]), ("read, add", ["read", "add"]), ([], [])]
+)
+def test_copilots_tools_choose_which_tools_exist_and_loosen_nothing(tmp_path, tools, allowed):
+    block = {"mcpServers": {"a": {"type": "local", "command": "run", "tools": tools}}}
+    server = load(tmp_path, json.dumps(block))["a"]
+    assert (server.entry.allow, server.policy_for("read")) == (allowed, None)

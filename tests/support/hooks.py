@@ -3,6 +3,8 @@
 import json
 import shlex
 
+from support.sandboxes import put
+
 
 def says(**output):
     return f"echo {shlex.quote(json.dumps(output))}"
@@ -15,6 +17,18 @@ def decides(decision=None, **more):
 def on(*actions, matcher=""):
     each = [{"command": action} if isinstance(action, str) else action for action in actions]
     return [{"matcher": matcher, "hooks": each}]
+
+
+def sent(model):
+    return json.dumps(model.requests[-1]["messages"])
+
+
+def trusted_chat(sayso, name, hooks, **settings):
+    put(sayso.folder / name, json.dumps({"hooks": hooks}))
+    chat = sayso.chat_with(**settings)
+    path = f"/projects/{sayso.project}/trust"
+    sayso.api("POST", path, {"trusted": True, "digest": sayso.api("GET", path)["digest"]})
+    return chat
 
 
 class Log:

@@ -1,11 +1,10 @@
 """The `hooks` block of a settings file: Sayso's own, Claude Code's or Qwen Code's."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from difflib import SequenceMatcher
+from difflib import get_close_matches
 from enum import StrEnum
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeVar
 
 from pydantic import Field, model_validator
 
@@ -18,8 +17,10 @@ from sayso.domain.verdicts import Policy
 from sayso.policy.rules import Rule, parse_rule
 
 Dialect = Literal["sayso", "claude", "qwen"]
+S = TypeVar("S", bound=Section)
 
 _BACKGROUND_SECONDS = 3_600
+_FOLDER_DIALECTS: dict[str, Dialect] = {".claude": "claude", ".qwen": "qwen"}
 
 
 class HookEvent(StrEnum):
@@ -40,9 +41,13 @@ class HookEvent(StrEnum):
 
 RESULT_EVENTS = (HookEvent.POST_TOOL_USE, HookEvent.POST_TOOL_USE_FAILURE)
 STOP_EVENTS = (HookEvent.STOP, HookEvent.SUBAGENT_STOP)
+GUARD_EVENTS = (HookEvent.PRE_TOOL_USE, HookEvent.PERMISSION_REQUEST)
+_EVENTS_BY_LOWER_NAME = {event.lower(): event for event in HookEvent}
 
 
 class Action(Section):
+    """One hook, as it is written."""
+
     type: Literal["command", "http", "prompt"] = "command"
     command: Words | None = None
     args: list[Text] | None = None
@@ -90,6 +95,8 @@ class _Group(Section):
 
 @dataclass(frozen=True)
 class Hook:
+    """An action, with the event and the calls that it is for."""
+
     event: HookEvent
     matcher: str
     action: Action
@@ -149,8 +156,7 @@ class Hook:
             return True
         if self.action.on_failure == "continue" or self.action.in_background:
             return False
-        guards = self.event in (HookEvent.PRE_TOOL_USE, HookEvent.PERMISSION_REQUEST)
-        return guards or self.may_redact
+        return self.event in GUARD_EVENTS or self.may_redact
 
     @property
     def label(self) -> str:
@@ -171,16 +177,12 @@ class Hook:
 
 @dataclass
 class HookFile:
+    """The hooks of one settings file, and what is wrong with them."""
+
     hooks: list[Hook] = field(default_factory=list)
     errors: list[ConfigError] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     is_off: bool = False
-    lost_guard: str | None = None
-    """Why a PreToolUse hook is left out."""
-
-    @property
-    def has_guards(self) -> bool:
-        return bool(self.lost_guard) or any(h.event is HookEvent.PRE_TOOL_USE for h in self.hooks)
 
     def suspended(self) -> list[Hook]:
         """The hooks whose absence must not pass unseen, for when the project's trust has lapsed."""
@@ -189,62 +191,101 @@ class HookFile:
 
 
 def read_hooks(document: Document, source: str, *, is_projects: bool = False) -> HookFile:
-    """A hook with a mistake in it never runs, and is named in `errors`."""
+    """A hook with a mistake in it never runs, and is named in `errors`.
+
+    If its failure would hold something back, it stays in `hooks` as one that always fails.
+    """
     top = document.value if isinstance(document.value, dict) else {}
-    file = HookFile(is_off=top.get("disableAllHooks") is True)
     folder = document.path.parent.name if is_projects else ""
-    dialects: dict[str, Dialect] = {".claude": "claude", ".qwen": "qwen"}
-
-    if not isinstance(block := top.get("hooks") or {}, dict):
-        file.errors.append(document.error(("hooks",), "`hooks` is not a set of events", None))
-        file.lost_guard = file.errors[0].problem
-        return file
-
-    dialect = dialects.get(folder)
-    for name, groups in block.items():
-        errors: list[ConfigError] = []
-        ignored = file.warnings if dialect else None
-        for matcher, written, place in _entries(document, name, groups, errors, ignored):
-            fault: str | None = None
-            try:
-                if isinstance(written, ConfigError):
-                    raise written
-                known = _known_keys(Action, document, written, place, ignored)
-                action = document.validate(Action, known, place)
-                rule = _condition(document, action, place)
-            except ConfigError as error:
-                errors.append(error)
-                action, rule, fault = _placeholder(written), None, error.problem
-            its_dialect = action.dialect or dialect
-            event = HookEvent(name)
-            hook = Hook(event, matcher, action, rule, source, its_dialect, is_projects, fault)
-            if not fault or hook.fails_closed:
-                file.hooks.append(hook)
-        file.errors += errors
-        if errors and _may_mean_guard(name):
-            file.lost_guard = errors[0].problem
+    file = HookFile(is_off=top.get("disableAllHooks") is True)
+    _Reader(document, source, is_projects, _FOLDER_DIALECTS.get(folder), file).read(
+        top.get("hooks")
+    )
     return file
 
 
-def _known_keys(
-    shape: type[Section], document: Document, written: Any, place: Place, ignored: list[str] | None
-) -> Any:
-    """`written` without its unknown keys, which are named in `ignored`. None keeps them.
+@dataclass(frozen=True)
+class _Reader:
+    """Adds the hooks of a document to `file`."""
 
-    The other products add keys with most releases, and a new one must not switch a guard off.
-    """
-    if ignored is None or not isinstance(written, dict):
-        return written
-    known = {field.alias or name for name, field in shape.model_fields.items()}
-    for key in written:
-        if key not in known:
-            problem = f"{quoted(key)} is not a known key, so it is ignored"
-            ignored.append(document.error((*place, str(key)), problem, None).problem)
-    return {key: value for key, value in written.items() if key in known}
+    document: Document
+    source: str
+    is_projects: bool
+    dialect: Dialect | None
+    file: HookFile
+
+    def read(self, block: object) -> None:
+        if isinstance(block, dict):
+            for name, groups in block.items():
+                self._read_event(str(name), groups)
+        elif block:
+            error = self.document.error(("hooks",), "`hooks` is not a set of events", None)
+            self._add_broken(HookEvent.PRE_TOOL_USE, error)
+
+    def _read_event(self, name: str, groups: object) -> None:
+        place: Place = ("hooks", name)
+        if name not in list(HookEvent):
+            problem = f"{quoted(name)} is not an event of Sayso's"
+            error = self.document.error(place, problem, _nearest_event(name))
+            self._add_broken(_misspelt_event(name), error)
+        elif isinstance(groups, list):
+            for index, written in enumerate(groups):
+                self._read_group(HookEvent(name), written, (*place, index))
+        elif groups:
+            help = "write it like [{matcher: bash, hooks: [{command: ./check.sh}]}]"
+            error = self.document.error(place, f"`{name}` is not a list", help)
+            self._add_broken(HookEvent(name), error)
+
+    def _read_group(self, event: HookEvent, written: object, place: Place) -> None:
+        if isinstance(written, dict) and str(written.get("matcher")).strip() == "*":
+            written = {**written, "matcher": ""}
+        try:
+            group = self._validate(_Group, written, place)
+        except ConfigError as error:
+            self._add_broken(event, error)  # Which calls it was for is unknown.
+            return
+        for index, hook in enumerate(group.hooks):
+            self._read_hook(event, group.matcher, hook, (*place, "hooks", index))
+
+    def _read_hook(self, event: HookEvent, matcher: str, written: object, place: Place) -> None:
+        try:
+            action = self._validate(Action, written, place)
+            condition = _condition(self.document, action, place)
+        except ConfigError as error:
+            self._add_broken(event, error, matcher, written)
+            return
+        dialect = action.dialect or self.dialect
+        self.file.hooks.append(
+            Hook(event, matcher, action, condition, self.source, dialect, self.is_projects)
+        )
+
+    def _add_broken(
+        self, event: HookEvent | None, error: ConfigError, matcher: str = "", written: object = None
+    ) -> None:
+        self.file.errors.append(error)
+        if event is None:
+            return
+        action = _placeholder(written)
+        hook = Hook(event, matcher, action, None, self.source, self.dialect, self.is_projects)
+        if hook.fails_closed:
+            self.file.hooks.append(replace(hook, fault=error.problem))
+
+    def _validate(self, shape: type[S], written: object, place: Place) -> S:
+        """In another product's file, an unknown key is only a warning.
+
+        Those products add keys with most releases, and a new one must not switch a hook off.
+        """
+        if self.dialect and isinstance(written, dict):
+            known = {field.alias or name for name, field in shape.model_fields.items()}
+            for key in (key for key in written if key not in known):
+                problem = f"{quoted(key)} is not a known key, so it is ignored"
+                self.file.warnings.append(self.document.error((*place, key), problem, None).problem)
+            written = {key: value for key, value in written.items() if key in known}
+        return self.document.validate(shape, written, place)
 
 
 def _placeholder(written: object) -> Action:
-    """For a hook with a mistake in it: as much of it as decides what its failure does."""
+    """As much of a broken hook as decides what its failure does."""
     keys = written if isinstance(written, dict) else {}
     return Action.model_construct(
         type="prompt" if keys.get("type") in ("prompt", "agent") else "command",
@@ -267,44 +308,12 @@ def _condition(document: Document, action: Action, place: Place) -> Rule | None:
     return rule
 
 
-def _may_mean_guard(name: str) -> bool:
-    """A slip of the keys, and not another product's event, such as PostToolBatch."""
-    return SequenceMatcher(None, name.lower(), HookEvent.PRE_TOOL_USE.lower()).ratio() > 0.85
+def _misspelt_event(name: str) -> HookEvent | None:
+    """The event that a typo stands for. None for another product's event, such as PostToolBatch."""
+    close = get_close_matches(name.lower(), _EVENTS_BY_LOWER_NAME, n=1, cutoff=0.85)
+    return _EVENTS_BY_LOWER_NAME[close[0]] if close else None
 
 
 def _nearest_event(name: str) -> str:
-    lowered = {event.lower(): event.value for event in HookEvent}
-    return re.sub(r"\w+", lambda word: lowered.get(word[0], word[0]), suggest(name, lowered))
-
-
-def _entries(
-    document: Document,
-    name: str,
-    groups: object,
-    errors: list[ConfigError],
-    ignored: list[str] | None,
-) -> Iterator[tuple[str, object, Place]]:
-    """Each hook with its matcher. A group that cannot be read gives its error in a hook's place."""
-    place: Place = ("hooks", name)
-    if name not in list(HookEvent):
-        problem = f"{quoted(name)} is not an event of Sayso's"
-        errors.append(document.error(place, problem, _nearest_event(name)))
-    elif isinstance(groups, list):
-        for index, written in enumerate(groups):
-            written = _known_keys(_Group, document, written, (*place, index), ignored)
-            if isinstance(written, dict) and _matches_all(written.get("matcher")):
-                written = {**written, "matcher": ""}
-            try:
-                group = document.validate(_Group, written, (*place, index))
-            except ConfigError as error:
-                yield "", error, (*place, index)  # which calls it was for is unknown
-                continue
-            for number, each in enumerate(group.hooks):
-                yield group.matcher, each, (*place, index, "hooks", number)
-    elif groups:
-        help = "write it like [{matcher: bash, hooks: [{command: ./check.sh}]}]"
-        yield "", document.error(place, f"`{name}` is not a list", help), place
-
-
-def _matches_all(matcher: object) -> bool:
-    return isinstance(matcher, str) and matcher.strip() == "*"
+    help = suggest(name, _EVENTS_BY_LOWER_NAME)
+    return re.sub(r"\w+", lambda word: _EVENTS_BY_LOWER_NAME.get(word[0], word[0]), help)

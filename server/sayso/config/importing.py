@@ -14,6 +14,7 @@ from ruamel.yaml import YAML
 from sayso.config.document import Document, read_document, text_of, without_json_tabs
 from sayso.config.environment import Environment
 from sayso.config.mcp import entries_in_settings, load_mcp_config, read_server
+from sayso.config.mcp_filters import ServerFilter
 from sayso.config.permissions import (
     FENCES,
     LISTS,
@@ -154,6 +155,7 @@ def _servers_in(
     document: Document, names: set[str], environment: Environment, plan: Import
 ) -> list[Any]:
     new = []
+    plan.left_out += ServerFilter.read(document).warnings
     for place, written in entries_in_settings(document):
         try:
             name = read_server(document, place, written, environment.variables, Path()).entry.name
@@ -165,7 +167,8 @@ def _servers_in(
         else:
             names.add(name)
             new.append(written)
-            plan.copied.append(f"MCP server: {name}")
+            state = ", switched off" if written.get("enabled") is False else ""
+            plan.copied.append(f"MCP server: {name}{state}")
     return new
 
 

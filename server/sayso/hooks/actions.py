@@ -26,6 +26,7 @@ from sayso.tools.output import Capture
 from sayso.tools.variables import command_environment, without_own_secrets
 
 _OUTPUT_BYTES = 4 * 1024 * 1024
+_ERROR_BYTES = 8_000
 _PROJECT_VARIABLES = (
     "SAYSO_PROJECT_DIR",
     "CLAUDE_PROJECT_DIR",
@@ -82,7 +83,7 @@ async def _command(hook: Hook, given: JsonObject, site: Site) -> Outcome:
             sandbox, profile=replace(sandbox.profile, lent=(given["transcript_path"],))
         )
     payload = await asyncio.to_thread(_payload, given)
-    output, errors = _capture_for(payload), Capture(4_000)
+    output, errors = _capture_for(payload), Capture(_ERROR_BYTES)
     env = site.variables_for(hook) | hook.action.env
     ended = await run_confined(
         sandbox, _argv(hook, site), site.folder, env, hook.seconds, output, errors, payload

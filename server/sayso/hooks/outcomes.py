@@ -1,18 +1,17 @@
-"""What a hook has said."""
+"""Reads what a hook has said by its exit code and its output."""
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from sayso.config.hooks import STOP_EVENTS, Hook, HookEvent
+from sayso.config.hooks import GUARD_EVENTS, STOP_EVENTS, Hook, HookEvent
 from sayso.domain.shapes import quoted
-from sayso.domain.values import JsonObject, parse_json, shorten
+from sayso.domain.values import JsonObject, parse_json
 from sayso.domain.verdicts import Policy, Verdict
+from sayso.tools.output import clip
 
-_REASON_CHARS = 2_000
-_CONTEXT_CHARS = 10_000
+_TEXT_CHARS = 10_000
 _PLAIN_TEXT_IS_CONTEXT = (HookEvent.SESSION_START, HookEvent.USER_PROMPT_SUBMIT)
-_CAN_ASK = (HookEvent.PRE_TOOL_USE, HookEvent.PERMISSION_REQUEST)
 _POLICIES = {
     **dict.fromkeys(("allow", "approve"), Policy.AUTO),
     **dict.fromkeys(("deny", "block"), Policy.DENY),
@@ -29,11 +28,13 @@ _VERBS = {Policy.AUTO: "allows it", Policy.ASK: "asks for it", Policy.DENY: "blo
 
 
 class HookFailed(Exception):
-    """It gave no answer."""
+    """The hook gave no usable answer."""
 
 
 @dataclass
 class Outcome:
+    """What one hook, or all the hooks of an event, have said."""
+
     verdicts: list[Verdict] = field(default_factory=list)
     arguments: JsonObject | None = None
     context: list[str] = field(default_factory=list)
@@ -60,19 +61,19 @@ class Outcome:
 
 
 def ruling(hook: Hook, policy: Policy, why: object) -> Verdict:
-    reason = shorten(str(why or "").strip(), _REASON_CHARS)
+    reason = clip(str(why or "").strip(), _TEXT_CHARS)
     said = f"{hook.label} {_VERBS[policy]}" + (f": {reason}" if reason else ".")
     return Verdict(policy, said, hook.source, f"{hook.event} hook")
 
 
 def failure(hook: Hook, why: str) -> Outcome:
     """What follows when a hook gives no usable answer."""
-    why = shorten(why.strip(), _REASON_CHARS)
+    why = clip(why.strip(), _TEXT_CHARS)
     outcome = Outcome(has_failed=True, withholds=hook.may_redact and hook.fails_closed)
     must = "it is required" if hook.action.required else "its `onFailure` is `block`"
     if hook.blocks_on_failure and not hook.may_redact:
         outcome.verdicts.append(ruling(hook, Policy.DENY, f"{must}, and it failed: {why}"))
-    elif hook.fails_closed and hook.event in _CAN_ASK:
+    elif hook.fails_closed and hook.event in GUARD_EVENTS:
         reason = f"{hook.label} failed, so this call asks: {why}"
         outcome.verdicts.append(Verdict(Policy.ASK, reason, hook.source, f"{hook.event} hook"))
     else:
@@ -81,6 +82,21 @@ def failure(hook: Hook, why: str) -> Outcome:
         # The model is not told why, since the hook's error may quote the result.
         outcome.verdicts.append(ruling(hook, Policy.DENY, f"{must}, and it failed."))
     return outcome
+
+
+def as_meant_for_event(hook: Hook, said: Outcome) -> Outcome:
+    """Apply the rules by which the same answer means something else after some events."""
+    is_claudes = hook.dialect == "claude"
+    cannot_block = hook.event is HookEvent.SESSION_START or (
+        hook.event is HookEvent.SUBAGENT_START and is_claudes
+    )
+    if cannot_block and not hook.action.required:
+        notices = [text.replace(" blocked it", " objects", 1) for text in said.objections]
+        return replace(said, verdicts=[], notices=[*said.notices, *notices])
+    if hook.event in STOP_EVENTS and is_claudes and said.context and not said.block:
+        # Claude Code has the model go on, so that it can act on the context.
+        return replace(said, verdicts=[ruling(hook, Policy.DENY, said.context[0])], context=[])
+    return said
 
 
 def read_exit(hook: Hook, code: int, printed: str, errors: str) -> Outcome:
@@ -139,7 +155,7 @@ def read_output(hook: Hook, printed: str) -> Outcome:
         return _read_fields(hook, fields)
     text = printed.strip()
     is_context = text and hook.event in _PLAIN_TEXT_IS_CONTEXT
-    return Outcome(context=[shorten(text, _CONTEXT_CHARS)] if is_context else [])
+    return Outcome(context=[clip(text, _TEXT_CHARS)] if is_context else [])
 
 
 def _fields_in(hook: Hook, printed: str) -> JsonObject | None:
@@ -172,7 +188,7 @@ def _read_fields(hook: Hook, top: JsonObject) -> Outcome:
     ):
         if isinstance(word, str) and word in _POLICIES:
             outcome.verdicts.append(ruling(hook, _POLICIES[word], why))
-        elif word is not None and hook.event in _CAN_ASK:
+        elif word is not None and hook.event in GUARD_EVENTS:
             outcome.verdicts.append(ruling(hook, Policy.ASK, f"{quoted(word)} is not a decision"))
         elif word is not None:
             failed = failure(hook, f"{quoted(word)} is not a decision")  # the rest still counts
@@ -190,10 +206,10 @@ def _read_fields(hook: Hook, top: JsonObject) -> Outcome:
     elif rewritten is not None:
         outcome.verdicts.append(ruling(hook, Policy.DENY, "its `updatedInput` is not an object"))
     if context := str(own.get("additionalContext") or top.get("additionalContext") or "").strip():
-        outcome.context.append(shorten(context, _CONTEXT_CHARS))
+        outcome.context.append(clip(context, _TEXT_CHARS))
     if message := top.get("systemMessage"):
-        outcome.notices.append(f"{hook.label} says: {shorten(str(message), _REASON_CHARS)}")
+        outcome.notices.append(f"{hook.label} says: {clip(str(message), _TEXT_CHARS)}")
     if top.get("continue") is False or request.get("interrupt") is True:
-        why = shorten(str(top.get("stopReason") or ""), _REASON_CHARS)
+        why = clip(str(top.get("stopReason") or ""), _TEXT_CHARS)
         outcome.halt = f"{hook.label} ended the run. {why}".strip()
     return outcome

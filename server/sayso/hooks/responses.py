@@ -57,24 +57,28 @@ def replacement_text(updated: object, given: object, original: str) -> str:
     if not isinstance(updated, dict):
         return _text_of(updated)
 
-    texts = [_text_of(updated[key]) for key in _TEXT_FIELDS if updated.get(key) is not None]
-    changed = [text for text in texts if text != original]
-    if texts and not changed and _changes_other_fields(updated, given):
-        raise HookFailed("its `updatedToolOutput` changes a field that is not the result's text")
+    texts = [_text_of(updated[key]) for key in _TEXT_FIELDS if key in updated]
     if not texts:
         return _text_of(updated)
-    text = changed[0] if changed else original
-    return "\n".join(filter(None, (text, _text_of(updated.get("stderr") or ""))))
+    if changed := [text for text in texts if text != original]:
+        text = next(filter(None, changed), "")
+    elif _changes_other_fields(updated, given):
+        raise HookFailed("its `updatedToolOutput` changes a field that is not the result's text")
+    else:
+        text = original
+    return "\n".join(filter(None, (text, _text_of(updated.get("stderr")))))
 
 
 def _changes_other_fields(updated: JsonObject, given: object) -> bool:
     before = given if isinstance(given, dict) else {}
-    others = updated.keys() - {*_TEXT_FIELDS, "stderr"}
+    others = updated.keys() - {*_TEXT_FIELDS, "stderr", "filePath"}
     return any(updated[key] and updated[key] != before.get(key) for key in others)
 
 
 def _text_of(value: object) -> str:
     match value:
+        case None:
+            return ""
         case str():
             return value
         case {"type": "text", "text": str(text)} | {"content": str(text)}:

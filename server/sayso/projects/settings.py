@@ -12,6 +12,7 @@ from typing import Any
 from sayso.config.document import Document, parse_document
 from sayso.config.hooks import HookFile, read_hooks
 from sayso.config.mcp import McpServer, entries_in, entries_in_settings, read_server
+from sayso.config.mcp_filters import ServerFilter
 from sayso.config.permissions import PermissionFile, read_permissions
 from sayso.config.watched import stamp_of
 from sayso.domain.errors import ConfigError
@@ -34,6 +35,7 @@ class ProjectSettings:
     files: list[PermissionFile] = field(default_factory=list)
     servers: dict[str, McpServer] = field(default_factory=dict)
     written_servers: dict[str, Any] = field(default_factory=dict)
+    server_filters: list[ServerFilter] = field(default_factory=list)
     hooks: dict[str, Any] = field(default_factory=dict)
     hook_files: list[HookFile] = field(default_factory=list)
     named: list[str] = field(default_factory=list)
@@ -63,11 +65,16 @@ def read_project_settings(
         except ConfigError as error:
             digest.update(f"{name}\0broken\0".encode())
             file = PermissionFile(name, errors=[error])
+            settings.server_filters.append(ServerFilter(excluded=("*",)))  # It may have had one.
         if file.errors:
             last_good.restore(root, file)
         else:
             last_good.remember(root, document)
         settings.files.append(file)
+
+    for name in list(settings.servers):
+        if any(each.excludes(name) for each in settings.server_filters):
+            del settings.servers[name], settings.written_servers[name]
 
     for path in _named_paths(root, [settings.hooks, settings.written_servers]):
         settings.stamps[path] = stamp_of(path)
@@ -104,7 +111,9 @@ def _take(
         settings.hooks[name] = _plain(document.value["hooks"])
     if not only_servers:
         settings.hook_files.append(hooks := read_hooks(document, name, is_projects=True))
-        file.warnings += [f"{error.problem}, so that hook is left out" for error in hooks.errors]
+        file.warnings += [f"{error.problem}, so that hook cannot run" for error in hooks.errors]
+        settings.server_filters.append(server_filter := ServerFilter.read(document))
+        file.warnings += [*hooks.warnings, *server_filter.warnings]
 
     try:
         entries = list((entries_in if only_servers else entries_in_settings)(document))

@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field
 from sqlmodel import Session
 
 from sayso.config.environment import Environment
+from sayso.config.hooks import Hook
 from sayso.config.mcp import McpServer
 from sayso.config.scopes import ProjectScope
 from sayso.domain.errors import Conflict, Invalid
@@ -97,16 +98,12 @@ class Trust:
             if os.path.isfile(path)
             for p in (path, os.path.realpath(path))
         )
-        are_on = trusted and not any(file.is_off for file in settings.hook_files)
-        hooks = tuple(hook for file in settings.hook_files for hook in file.hooks if are_on)
-        unguarded = None
-        if are_on:
-            unguarded = next(filter(None, (file.lost_guard for file in settings.hook_files)), None)
+        hooks: list[Hook] = []
+        if trusted and not any(file.is_off for file in settings.hook_files):
+            hooks = [hook for file in settings.hook_files for hook in file.hooks]
         elif project.trusted_digest and not trusted:
-            has_guards = any(file.has_guards for file in settings.hook_files)
-            unguarded = "its files have changed since they were trusted" if has_guards else None
-        files = tuple(settings.files)
-        return ProjectScope(project.path, files, trusted, protected, hooks, unguarded)
+            hooks = [hook for file in settings.hook_files for hook in file.suspended()]
+        return ProjectScope(project.path, tuple(settings.files), trusted, protected, tuple(hooks))
 
     async def servers_of(self, project: Project) -> McpServers:
         def wanted() -> dict[str, McpServer]:

@@ -12,14 +12,14 @@ from typing import Any
 
 from sqlmodel import Session
 
-from sayso.config.hooks import RESULT_EVENTS, Hook, HookEvent
+from sayso.config.hooks import GUARD_EVENTS, RESULT_EVENTS, Hook, HookEvent
 from sayso.domain import limits
 from sayso.domain.errors import NotFound, NoWorker, SaysoError
 from sayso.domain.values import JsonObject, now, storable
 from sayso.domain.verdicts import Policy
 from sayso.hooks.actions import Site, run_hook
 from sayso.hooks.dialects import DIALECTS, Spoken, mode_in
-from sayso.hooks.outcomes import HookFailed, Outcome, failure, ruling
+from sayso.hooks.outcomes import HookFailed, Outcome, as_meant_for_event, failure, ruling
 from sayso.hooks.responses import replacement_text, tool_response
 from sayso.hooks.transcripts import Transcripts
 from sayso.model.models import Models
@@ -37,7 +37,6 @@ from sayso.tools.output import clip
 
 log = logging.getLogger(__name__)
 
-_MAY_REWRITE = (HookEvent.PRE_TOOL_USE, HookEvent.PERMISSION_REQUEST)
 _MOST_REMEMBERED = 10_000
 
 
@@ -61,6 +60,8 @@ class Matter:
 
 
 class Hooking:
+    """Runs the hooks that match an event, and owns those that go on in the background."""
+
     def __init__(self, ledger: Ledger, rulebook: Rulebook, models: Models) -> None:
         self._ledger = ledger
         self._rulebook = rulebook
@@ -155,14 +156,14 @@ class Hooking:
             if not (match := await asyncio.to_thread(_match, written, about, scene)):
                 continue
             hook, spoken = match
-            if any(hook.action == other.action and hook.source != other.source for other in ran):
-                continue  # the same hook in a second file runs once
+            if any(_is_copy(hook, other) for other in ran):
+                continue
             if heard.withholds and hook.action.type == "prompt":
                 continue
             ran.append(hook)
 
             said = await self._run(run, scene, hook, about, spoken, facts)
-            if spoken and isinstance(about, Matter) and event in _MAY_REWRITE:
+            if spoken and isinstance(about, Matter) and event in GUARD_EVENTS:
                 await _apply(hook, said, spoken, about, scene, heard)
             heard.verdicts += said.verdicts
             heard.context += _marked(hook, said.context)
@@ -203,7 +204,7 @@ class Hooking:
             self._behind(run, self._in_background(run, hook, given | facts, site))
             said = Outcome()
         else:
-            said = _without_idle_block(hook, await run_hook(hook, given | facts, site))
+            said = as_meant_for_event(hook, await run_hook(hook, given | facts, site))
         if isinstance(about, Matter) and hook.may_redact:
             said = _replace_result(hook, said, about, given.get("tool_response"))
 
@@ -266,6 +267,12 @@ def pass_on(outcome: Outcome, change: Change, run: Run) -> None:
         change.tell_model(run, "\n\n".join(outcome.context))
 
 
+def _is_copy(hook: Hook, other: Hook) -> bool:
+    """Whether two of a project's files have the same hook. The operator's own always runs."""
+    in_two_files = hook.is_projects and other.is_projects and hook.source != other.source
+    return in_two_files and hook.action == other.action
+
+
 def _marked(hook: Hook, context: list[str]) -> list[str]:
     return [f"[From a {hook.event} hook:]\n{text}" for text in context]
 
@@ -312,17 +319,6 @@ def _replace_result(hook: Hook, said: Outcome, matter: Matter, given: object) ->
         note = "\n[A hook replaced this result, so its images are left out.]"
         matter.result = replace(result, text=text + (note if result.images else ""), images=())
     return said
-
-
-def _without_idle_block(hook: Hook, said: Outcome) -> Outcome:
-    """A block is only a notice where the hook's product has nothing for it to block."""
-    is_idle = hook.event is HookEvent.SESSION_START or (
-        hook.event is HookEvent.SUBAGENT_START and hook.dialect == "claude"
-    )
-    if not is_idle or hook.action.required:
-        return said
-    notices = [text.replace(" blocked it", " objects", 1) for text in said.objections]
-    return replace(said, verdicts=[], notices=[*said.notices, *notices])
 
 
 def _holds(hook: Hook, subject: Subject, scene: Scene) -> bool:

@@ -50,10 +50,6 @@ class _Stored(BaseModel):
     result: Result
 
 
-def has_result_hooks(scene: Scene) -> bool:
-    return any(map(scene.has_hooks, RESULT_EVENTS))
-
-
 class ResultHooks:
     """Runs the hooks that follow a call, and records the result as they leave it."""
 
@@ -72,7 +68,8 @@ class ResultHooks:
     ) -> None:
         """Store the result, run its hooks, and end the call."""
         if not await self._hooking.matching(context.scene, _event_for(result), matter):
-            await context.run.change(partial(record, result))
+            ending = partial(record, result)
+            await context.run.change(ending, context.call, is_brief=_is_small(result))
             return
         result = replace(result, text=storable(clip(result.text, limits.BLOB_CHARS)))
         content = await asyncio.to_thread(_encode, result)
@@ -125,6 +122,11 @@ class ResultHooks:
         if objections := heard.objections:
             told = "\n".join([f"[After the call {matter.tool_use_id} had run:]", *objections])
             await run.change(partial(pass_on, Outcome(context=[told], notices=objections)))
+
+
+def _is_small(result: Result) -> bool:
+    """An edit keeps what it replaced, which may be a whole large file."""
+    return not (result.images or result.edit) and len(result.text) <= limits.RESULT_CHARS
 
 
 def _event_for(result: Result) -> HookEvent:

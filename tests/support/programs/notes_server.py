@@ -41,7 +41,11 @@ def call(id, name, arguments):
                 time.sleep(0.02)
             send(method="notifications/cancelled", params={"requestId": f"for-{json.dumps(id)}"})
         case "fail":
-            send(id=id, error={"code": -32603, "message": "Broke halfway"})
+            send(id=id, error={"code": -32603, "message": "Broke halfway", "data": {"row": 7}})
+        case "print":
+            print(f'{{"jsonrpc": "2.0", "id": {json.dumps(id)}, {arguments["raw"]}}}', flush=True)
+        case "echo":
+            send(id=id, result=said(json.dumps(arguments)))
         case "env":
             send(id=id, result=said(json.dumps(dict(os.environ))))
         case _:
@@ -57,6 +61,8 @@ def handle(message):
     match message.get("method"):
         case "initialize":
             about = {"capabilities": {"tools": {}}, "serverInfo": {"name": "notes", "version": "1"}}
+            if (folder / "instructions").exists():
+                about["instructions"] = (folder / "instructions").read_text()
             send(id=id, result={"protocolVersion": "2025-06-18", **about})
         case "tools/list" if (folder / "busy").exists():
             send(id=id, error={"code": -32000, "message": "Rate limited"})

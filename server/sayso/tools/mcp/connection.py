@@ -114,7 +114,7 @@ class Connection:
             raise ToolFailed(f"{unknown} {problem}") from None
         except LinkFailed as error:
             doubt = "" if isinstance(error, Rejected) else "The call may have taken effect. "
-            raise ToolFailed(doubt + self._explain(error)) from None
+            raise ToolFailed(doubt + self.explain(error)) from None
         except asyncio.CancelledError:
             if not self._one_form.locked():
                 self._abandoned_until = time.monotonic() + _LATE_FORM_SECONDS
@@ -201,7 +201,7 @@ class Connection:
             raise error from None
         except LinkFailed as error:
             spared = self._calls and not isinstance(error, LinkLost)  # closing would end them
-            self.last_error = self._explain(error) if spared else self._lose(link, error)
+            self.last_error = self.explain(error) if spared else self._lose(link, error)
             raise
         await self._take(tools)
 
@@ -223,7 +223,7 @@ class Connection:
             return await elicit(params)
 
     def _lose(self, link: "Link", error: Exception) -> str:
-        problem = self._explain(error)
+        problem = self.explain(error)
         if self._link is link:
             self.last_error = problem
             self.reconnect()
@@ -231,7 +231,7 @@ class Connection:
 
     def _fail(self, error: Exception, *, was_up: bool) -> None:
         self._link = None
-        if (problem := self._explain(error)) != self.last_error:
+        if (problem := self.explain(error)) != self.last_error:
             log.warning("MCP server %s: %s", self.name, problem)
         self.last_error = problem
         state = State.NEEDS_SIGN_IN if isinstance(error, SignInNeeded) else State.FAILED
@@ -247,7 +247,8 @@ class Connection:
         self._outcome.set()
         self._outcome = asyncio.Event()
 
-    def _explain(self, error: Exception) -> str:
+    def explain(self, error: Exception) -> str:
+        """The error, with the server's last output and without its credentials."""
         if isinstance(error, TimeoutError):
             error = LinkFailed(f"The server did not answer within {CONNECT_SECONDS} s.")
         problem = str(error) if isinstance(error, SaysoError) else repr(error)

@@ -17,12 +17,14 @@ from sayso.domain.errors import SaysoError
 from sayso.domain.values import JsonObject, shorten, storable
 from sayso.tools.mcp.failures import LinkFailed, LinkLost, Rejected, SignInNeeded
 from sayso.tools.mcp.listing import Listed
+from sayso.tools.output import clip
 
 Elicit = Callable[[JsonObject], Awaitable[JsonObject | None]]
 """Takes an elicitation's parameters and gives its result, or None if nobody can be asked."""
 
 _MOST_TOOLS = 2_000
 _MOST_PAGES = 200
+_ERROR_CHARS = 10_000
 _GONE = (ConnectionClosedError, SessionNotFoundError, httpx2.TransportError, OSError)
 _CLOSED = (anyio.ClosedResourceError, anyio.BrokenResourceError)
 
@@ -54,7 +56,9 @@ def _translated(error: BaseException) -> SaysoError:
         case MCPError():
             refused = error.code in (types.INVALID_PARAMS, types.METHOD_NOT_FOUND)
             kind = Rejected if refused else LinkFailed
-            return kind(f"The server answered with an error: {shorten(str(error), 2_000)}")
+            data = "" if error.data is None else json.dumps(error.data, ensure_ascii=False)
+            details = clip(f"{error}\n{data}".strip(), _ERROR_CHARS)
+            return kind(f"The server answered with an error: {details}")
         case _:
             return LinkFailed(f"The server's answer could not be used: {said}")
 

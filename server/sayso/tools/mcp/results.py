@@ -37,9 +37,8 @@ def _text_of(block: object, images: list[Image]) -> str:
         case {"type": "image", "data": str(data), **rest}:
             return _image(data, rest.get("mimeType"), images)
         case {"type": "audio", **rest}:
-            return (
-                f"[Audio ({_kind(rest.get('mimeType'))}) was left out: the model cannot hear it.]"
-            )
+            kind = _kind(rest.get("mimeType"))
+            return f"[Audio ({kind}) was left out: the model cannot hear it.]"
         case {"resource": {"text": str(text), **rest}}:
             return f"[Resource {rest.get('uri', 'without an address')}]\n{text}"
         case {"resource": {"blob": str(blob), **rest}}:
@@ -85,9 +84,7 @@ def _text_in(encoded: str) -> str | None:
         file = decode(base64.b64decode(encoded))
     except (NotText, ValueError):
         return None
-    if file.encoding.startswith("utf"):
-        return file.text
-    return f"[Read as {file.encoding}, which is a guess.]\n{file.text}"
+    return f"[{file.note}]\n{file.text}" if file.note else file.text
 
 
 def _kind(media_type: object) -> str:
@@ -101,8 +98,8 @@ def _as_json(value: object) -> str:
 def _is_repeated(structured: object, texts: list[str]) -> bool:
     """Servers are asked to send structured content as text too, and most do."""
     forms = [structured]
-    if isinstance(structured, dict) and len(structured) == 1:
-        forms += structured.values()  # SDKs wrap a plain value in an object
+    if isinstance(structured, dict) and structured.keys() in ({"result"}, {"content"}):
+        forms += structured.values()  # SDKs wrap a plain value in an object.
     for text in texts:
         try:
             if text in forms or json.loads(text) in forms:

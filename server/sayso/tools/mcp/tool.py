@@ -101,7 +101,8 @@ class McpTool(Tool[JsonObject]):
                     await asyncio.sleep(0 if requests else 0.25)  # with none, it means "not yet"
         except TimeoutError:
             problem = f"The server did not answer within {seconds:g} s, and was told to stop."
-            raise ToolFailed(f"{problem} The call may have taken effect.") from None
+            failure = ToolFailed(f"{problem} The call may have taken effect.")
+            raise ToolFailed(self._connection.explain(failure)) from None
         return outcome
 
     async def _send(
