@@ -36,7 +36,6 @@ from sayso.tools.masking.finder import SecretFinder
 from sayso.tools.toolbox import Toolbox
 from sayso.tools.workspace import Workspace
 
-_UNGUARDED = "A PreToolUse hook of this project cannot run, so every change asks: {why}."
 _UNTRUSTED = (
     "This project's settings ask for more than they are given, because these exact files are not "
     "trusted. Their deny and ask rules hold. To look at the rest, run `sayso trust {root}`."
@@ -201,8 +200,6 @@ class Rulebook:
         )
         if not (own := scopes.hooks.current).is_off:
             scene = replace(scene, hooks=(*(scope.hooks if scope else ()), *own.hooks))
-            if scope and scope.unguarded:
-                scene = replace(scene, unguarded=_UNGUARDED.format(why=scope.unguarded))
         if project is None or scope is None:
             return replace(scene, faults=(_SHUT_OUT,)) if standing.is_shut_out else scene
 
