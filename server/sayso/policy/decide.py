@@ -10,7 +10,8 @@ from sayso.domain.verdicts import PartVerdict, Policy, Verdict
 from sayso.policy import allowing
 from sayso.policy.limiting import by_rule, limits_on, limits_on_command, limits_on_host
 from sayso.policy.parts import Command, Part, Touches
-from sayso.policy.rules import Kind, Rule
+from sayso.policy.pushes import read_push
+from sayso.policy.rules import PUSH, Kind, Rule
 from sayso.policy.ruleset import BUILT_IN, CONVERSATION, OPERATOR, Rules
 from sayso.policy.secret_files import is_guarded_secret
 
@@ -134,7 +135,7 @@ def _limits_on_call(subject: Subject, rules: Rules) -> Iterator[Verdict]:
     for host in touches.opens:
         yield from limits_on_host(host, rules)
     for other, default in touches.acts_as:
-        verdict = decide(_remote(other, default), rules)
+        verdict = decide(_remote(other, default, subject.arguments), rules)
         if verdict.policy is not Policy.AUTO:
             yield replace(verdict, reason=f"It does the work of `{other}`. {verdict.reason}")
 
@@ -145,8 +146,12 @@ def _limits_on_call(subject: Subject, rules: Rules) -> Iterator[Verdict]:
             yield Verdict(Policy.ASK, reason, file)
 
 
-def _remote(tool: str, default: Policy = Policy.ASK) -> Subject:
-    return Subject((tool,), Effect.REMOTE, built_in_default(tool, default))
+def _remote(
+    tool: str, default: Policy = Policy.ASK, arguments: JsonObject | None = None
+) -> Subject:
+    return Subject(
+        (tool,), Effect.REMOTE, built_in_default(tool, default), arguments=arguments or {}
+    )
 
 
 def _limits_by_role(part: Part, subject: Subject, rules: Rules) -> Iterator[Verdict]:
@@ -193,7 +198,8 @@ def _permission(
     verdict = _if_contained(subject, rules) or _for_whole_tool(subject, rules)
     verdict = verdict or _by_mode(part, subject, rules, looks)
     if verdict.policy is Policy.AUTO and part.acts_as:
-        other = decide(_remote(part.acts_as), rules)
+        pushed = read_push(command).arguments if part.acts_as == PUSH else None
+        other = decide(_remote(part.acts_as, arguments=pushed), rules)
         if other.policy is not Policy.AUTO:
             return replace(other, reason=f"It counts as `{part.acts_as}`. {other.reason}")
     if verdict.policy is Policy.ASK:

@@ -1,5 +1,6 @@
 """Says in words what an allow rule covers, for the person who is about to save it."""
 
+import re
 import shlex
 from typing import assert_never
 
@@ -8,12 +9,15 @@ from sayso.domain.shapes import as_code
 from sayso.domain.verdicts import Policy
 from sayso.policy.command_patterns import Segment
 from sayso.policy.rules import PUSH, Kind, Rule, parse_rule
+from sayso.policy.secret_files import is_secret
 from sayso.policy.wildcards import STAR
 
 _READ_ONLY = (
     "Allows every command that only reads files in the project, such as `ls`, `cat`, `grep` and "
     "`git diff`."
 )
+_SECRET = " The model, and its server, then see the credentials there."
+_ESCAPED = re.compile(r"\[([*?\[])]")
 
 
 def describe_rule(text: str) -> str:
@@ -24,6 +28,8 @@ def describe_rule(text: str) -> str:
         return f"Allows nothing: {error.problem}."
     if not rule.tools:
         return f"Allows nothing: {rule.warning}."
+    if rule.negated:
+        return f"Takes {_files(rule)} out of the allow rules before it."
     return _coverage(rule) + (f" Warning: {rule.warning}." if rule.warning else "")
 
 
@@ -34,7 +40,8 @@ def _coverage(rule: Rule) -> str:
         case Kind.READ_ONLY:
             return _READ_ONLY
         case Kind.READ:
-            return f"Allows reading {_files(rule)}."
+            names_secret = rule.path and is_secret(rule.path.written.replace("*", ""))
+            return f"Allows reading {_files(rule)}.{_SECRET if names_secret else ''}"
         case Kind.EDIT:
             return f"Allows creating and changing {_files(rule)}."
         case Kind.HOST:
@@ -71,14 +78,14 @@ def _line(segments: list[Segment]) -> str:
 def _files(rule: Rule) -> str:
     written = rule.path.written if rule.path else ""
     folder = written.removesuffix("/**")
-    if not written.startswith("/") or {"*", "?", "["} & set(folder):
+    if not written.startswith("/") or {"*", "?", "["} & set(_ESCAPED.sub("", folder)):
         return f"every file that matches {as_code(written)}"
     if not folder.strip("/"):
         return "every file" if written.startswith("//") else "every file in the project"
-    name = as_code(folder[1:])
+    name = as_code(_ESCAPED.sub(r"\1", folder[1:]))
     if folder != written:
         return f"every file in {name} and its subfolders"
-    return f"{name} only, with its contents if it is a folder"
+    return f"{name} and nothing beside it"
 
 
 def _hosts(rule: Rule) -> str:
@@ -98,7 +105,8 @@ def _pushes(arguments: dict[str, str]) -> str:
     remote = _named("remote", arguments.get("remote", "*"))
     if arguments["force"] == "false":
         return f"Allows pushing {branch} to {remote}. A forced push still asks."
-    return f"Allows force-pushing {branch} to {remote}, which can drop commits there."
+    pushing = "force-pushing" if arguments["force"] == "true" else "pushing and force-pushing"
+    return f"Allows {pushing} {branch} to {remote}, which can drop commits there."
 
 
 def _calls(rule: Rule) -> str:

@@ -173,14 +173,22 @@ def _with_specifier(rule: Rule, specifier: str) -> Rule:
 
 def _push_rule(rule: Rule) -> Rule:
     """An allow rule covers a forced push only if it names `force`."""
-    written = dict(rule.arguments)
-    has_other_keys = written.keys() - {"remote", "branch", "force"}
-    if has_other_keys or written.get("force", "*") not in ("true", "false", "*"):
+    written = {name: value.strip() for name, value in rule.arguments}
+    if len(written) < len(rule.arguments) or not all(map(_is_push_argument, written.items())):
         help = f"write it like `{_PUSH_EXAMPLE}`, with `force:true` for a forced push"
-        rule = replace(rule, warning=f"it can never match; {help}")
-    if rule.policy is Policy.AUTO and "force" not in written:
-        return replace(rule, kind=Kind.ARGUMENTS, arguments=(*rule.arguments, ("force", "false")))
-    return rule
+        return replace(rule, tools=(), warning=f"it can never match; {help}")
+    if "branch" in written:
+        written["branch"] = written["branch"].removeprefix("refs/heads/")
+    if rule.policy is Policy.AUTO:
+        written.setdefault("force", "false")
+    return replace(rule, kind=Kind.ARGUMENTS, arguments=tuple(written.items())) if written else rule
+
+
+def _is_push_argument(argument: tuple[str, str]) -> bool:
+    name, value = argument
+    if name == "force":
+        return value in ("true", "false", "*")
+    return name in ("remote", "branch") and bool(re.fullmatch(r"""[^\s:"'][^\s:]*""", value))
 
 
 def _command_rule(rule: Rule, specifier: str) -> Rule:
