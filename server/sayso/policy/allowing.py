@@ -76,9 +76,9 @@ def _reaches(segment: Segment, command: Command, part: Part, rules: Rules) -> bo
     goes_there = segment.core[:1] in (["cd"], ["pushd"], ["popd"]) or "-C" in segment.core
     if not goes_there and not all(is_inside(target, rules) for target in part.enters):
         return False
+    redirects, spells_redirects = set(part.spelt_writes), segment.spells_redirects(command)
     for target in part.writes:
-        is_redirect = target in part.spelt_writes
-        spelt = segment.spells_redirects(command) if is_redirect else segment.is_exact
+        spelt = spells_redirects if target in redirects else segment.is_exact
         if not spelt and not _is_open(Kind.EDIT, target, rules):
             return False
     return True

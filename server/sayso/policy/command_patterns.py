@@ -17,7 +17,7 @@ _TOKEN = re.compile(
 _BETWEEN = "\x1f"  # between words, so that a quoted space cannot pass for the end of one
 
 
-@dataclass
+@dataclass(eq=False)
 class Segment:
     """The pattern of one command."""
 

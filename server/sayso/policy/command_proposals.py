@@ -9,7 +9,7 @@ import shlex
 from collections.abc import Sequence
 
 from sayso.policy.parts import Command, Part, Word, Words
-from sayso.policy.rules import READ_ONLY
+from sayso.policy.rules import MOST_SEGMENTS, READ_ONLY
 from sayso.policy.shell.aliases import module_command
 from sayso.policy.shell.wrappers import interprets, program_of, unwrap
 
@@ -23,6 +23,9 @@ _TAKES_ANY_ARGUMENTS = re.compile(
     r"|shellcheck|git (add|commit)|mkdir|touch"
 )
 _LONGEST_STEM = 3
+_MOST_WRAPPERS = 4
+# xargs adds words of its own, and watch hands its words to a shell.
+_CHANGES_ARGUMENTS = ("xargs", "watch")
 
 
 def rules_for_pipeline(stages: Sequence[Part]) -> list[str]:
@@ -41,7 +44,7 @@ def rules_for_pipeline(stages: Sequence[Part]) -> list[str]:
     if length := _stem_length(words):
         candidates.append(f"Bash({_pattern(command, words[:length])} *)")
     is_fed = any("<<" in part.text for part in stages)
-    if not is_fed and all(map(_can_be_spelt, commands)):
+    if not is_fed and len(stages) <= MOST_SEGMENTS and all(map(_can_be_spelt, commands)):
         candidates.append(f"Bash({' | '.join(_pattern(c, _words_of(c)) for c in commands)})")
     return candidates
 
@@ -74,15 +77,16 @@ def _quoted(word: Word) -> str:
 
 def _stem_length(words: Words) -> int:
     """How many words come before the wildcard, or 0 if the command must be exact."""
-    wrapped = unwrap(words)
-    inner = wrapped.inner if wrapped else module_command(words)
-    if inner:
-        length = _stem_length(inner) if program_of(words) != "xargs" else 0
-        length = length and length + len(words) - len(inner)
-    else:
-        texts = [program_of(words), *(word.text for word in words[1:_LONGEST_STEM])]
-        lengths = range(1, len(texts) + 1)
-        length = next(
-            (n for n in lengths if _TAKES_ANY_ARGUMENTS.fullmatch(" ".join(texts[:n]))), 0
-        )
-    return length if all(word.known for word in words[:length]) else 0
+    inner = words
+    for _ in range(_MOST_WRAPPERS):
+        if program_of(inner) in _CHANGES_ARGUMENTS:
+            return 0
+        wrapped = unwrap(inner)
+        inner = wrapped.inner if wrapped else module_command(inner) or inner
+
+    texts = [program_of(inner), *(word.text for word in inner[1:_LONGEST_STEM])]
+    for count in range(1, len(texts) + 1):
+        if _TAKES_ANY_ARGUMENTS.fullmatch(" ".join(texts[:count])):
+            length = len(words) - len(inner) + count
+            return length if all(word.known for word in words[:length]) else 0
+    return 0

@@ -36,8 +36,9 @@ def limits_on(part: Part, rules: Rules) -> Iterator[Verdict]:
         yield from _on_path(Kind.READ, target, rules)
         yield from _on_contents(target, rules)
     sweeps = bool(part.command and Word("-delete") in part.command.words)
+    removed = set(part.removes)
     for target in part.writes:
-        yield from _on_path(Kind.EDIT, target, rules, whole=sweeps or target in part.removes)
+        yield from _on_path(Kind.EDIT, target, rules, whole=sweeps or target in removed)
         # Editing a file reveals it, and replacing it destroys what could not be read.
         yield from (v for v in _on_path(Kind.READ, target, rules) if v.policy is Policy.DENY)
     for host in part.hosts:

@@ -80,6 +80,8 @@ class Command:
     only_edits: bool = False
     inner: bool = False
     """Another command runs this one. It can be denied or asked for, but seldom needs an allow."""
+    preceded_by: dict[object, int] = field(default_factory=dict, init=False, compare=False)
+    """A cache of how far the commands before this one match a pattern that spans commands."""
 
 
 @dataclass

@@ -26,6 +26,8 @@ def propose(subject: Subject, rules: Rules) -> list[str]:
         unknown = (host for host in subject.touches.opens if any(limits_on_host(host, rules)))
         inside = replace(subject, touches=replace(subject.touches, opens=()))
         return [*(f"{NETWORK}({host})" for host in unknown), *propose(inside, rules)]
+    if subject.touches.doubts or rules.malformed:
+        return []  # no rule lifts these
     if subject.names[0] in (PUSH, "open_pr"):
         return _for_remote(subject, rules)
     if subject.effect is Effect.SHELL:

@@ -36,11 +36,18 @@ def restricts(segments: list[Segment], command: Command) -> Match:
     found = _segment(last, command, open_ended=bool(earlier))
     if not found or not earlier:
         return found
-    before = Match.NO
-    while command.after and (command.after[0] == "|") == (last.operator == "|") and not before:
-        command = command.after[1]
-        before = _before(earlier, command)
+    command.preceded_by[last] = before = _search_back(earlier, last, command)
     return min(found, before)
+
+
+def _search_back(earlier: list[Segment], last: Segment, command: Command) -> Match:
+    while command.after and (command.after[0] == "|") == (last.operator == "|"):
+        command = command.after[1]
+        if found := _before(earlier, command):
+            return found
+        if last in command.preceded_by:
+            return Match(command.preceded_by[last])
+    return Match.NO
 
 
 def _before(segments: list[Segment], command: Command) -> Match:
@@ -98,7 +105,8 @@ def restricts_words(pattern: list[str], words: Words) -> Match:
     )
     best = Match.NO
     for count in sorted({*range(min(len(values), 4) + 1), len(values)}):
-        kept = [words[i] for i in operands if i not in values[:count]]
+        dropped = set(values[:count])
+        kept = [words[i] for i in operands if i not in dropped]
         if has_options and _operands_fit(wanted, kept):
             return Match.MAYBE if count else Match.YES
         if (has_options or hides_option) and _might_fit(wanted, kept):

@@ -13,6 +13,7 @@ from sayso.policy.shell.aliases import other_spellings
 from sayso.policy.shell.git import read_git
 from sayso.policy.shell.options import split
 from sayso.policy.shell.programs import Use, use_of
+from sayso.policy.shell.syntax import MOST_DEPTH, TooDeep
 from sayso.policy.shell.wrappers import PASS_ON, Wrapped, program_of, unwrap
 
 Folders = frozenset[str | None]
@@ -42,7 +43,7 @@ def locate(
     words: Iterable[Word], folders: Folders, files: Files, descends: list[str] | None = None
 ) -> list[Target]:
     targets = []
-    for word in words:
+    for word in dict.fromkeys(words):
         if word.text in _NOT_FILES and word.known:
             continue
         for folder in {"/"} if word.text.startswith("/") else folders:
@@ -67,6 +68,8 @@ class Site:
 def describe(part: Part, command: Command, words: Words, site: Site) -> Wrapped | None:
     """Fill in the part. Returns the command that this one runs, if that is more than a wrapping."""
     while (wrapped := unwrap(words)) and wrapped.harmless:
+        if len(command.views) >= MOST_DEPTH:
+            raise TooDeep
         command.views.append(words)
         for word in wrapped.assignments:
             name, _, value = word.text.partition("=")

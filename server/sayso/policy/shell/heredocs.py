@@ -34,24 +34,32 @@ class Lifted:
 
 
 def lift(line: str) -> Lifted:
-    lifted, rest = Lifted(""), line
-    while MARK not in line and (found := _OPENER.search(rest)):
-        if "<<" in rest[: found.start()].replace("<<<", ""):
+    lifted = Lifted(line)
+    if MARK in line:
+        return lifted
+
+    kept: list[str] = []
+    at, has_bracket = 0, False
+    while found := _OPENER.search(line, at):
+        before = line[at : found.start()]
+        if "<<" in before.replace("<<<", ""):
             break  # an earlier one that is still in place would come first
-        after = rest[found.end() - 1 :]
         try:
-            text, length = quoting.heredoc(found[2], after, strip_tabs=bool(found[1]))
+            text, at = quoting.heredoc(found[2], line, found.end() - 1, strip_tabs=bool(found[1]))
         except Unclear:
             break
-        # Inside $( ), bash also ends it at a line that starts with its word and holds a bracket.
-        word = re.escape(found[2].strip("'\"\\"))
-        if "(" in lifted.line + rest[: found.start()] and re.search(
-            rf"^\t*{word}.*\)", text.text, re.M
-        ):
+        has_bracket |= "(" in before
+        if has_bracket and _ends_early(text.text, found[2].strip("'\"\\")):
             raise Unclear("it is not clear where its here-document ends")
+        has_bracket |= "(" in found[3]
+
         mark = f"{MARK}{len(lifted.texts)}_"
         lifted.texts[mark], lifted.openers[mark] = text, f"<<{found[1]}{found[2]}"
-        lifted.line += f"{rest[: found.start()]}<{mark}{found[3]}"
-        rest = after.encode()[length:].decode()
-    lifted.line += rest
+        kept.append(f"{before}<{mark}{found[3]}")
+    lifted.line = "".join(kept) + line[at:]
     return lifted
+
+
+def _ends_early(text: str, word: str) -> bool:
+    """Inside $( ), bash also ends it at a line that starts with its word and holds a bracket."""
+    return any(line.lstrip("\t").startswith(word) and ")" in line for line in text.split("\n"))

@@ -2,12 +2,15 @@
 
 import posixpath
 import re
+from collections import ChainMap, Counter
 from dataclasses import dataclass, field, replace
-from itertools import accumulate
+from functools import cached_property
+from itertools import accumulate, dropwhile
 
 from sayso.domain.shapes import as_code
 from sayso.policy.parts import UNKNOWN, Command, Part, Touches, Word, Words
 from sayso.policy.shell import builtins
+from sayso.policy.shell.budget import Budget
 from sayso.policy.shell.commands import Files, Folders, Site, describe, locate, note_variable
 from sayso.policy.shell.expansion import expand
 from sayso.policy.shell.syntax import MOST_DEPTH, TooDeep, parse
@@ -24,7 +27,7 @@ _SETTERS = re.compile(
 )
 _TOO_BIG = (
     f"The command is too large to check: over {MOST_CHARS:,} characters, {MOST_COMMANDS} commands "
-    f"or {MOST_DEPTH} levels."
+    f"or {MOST_DEPTH} levels, or it expands to too many words or paths."
 )
 
 
@@ -56,10 +59,16 @@ class _State:
         return replace(self, depth=self.depth + 1, piped=False)
 
 
+def _precedes_program(text: str) -> bool:
+    return text in ("then", "do", "else", "if", "!") or bool(ASSIGNMENT.match(text))
+
+
 class _Walk:
     def __init__(self, line: str, files: Files) -> None:
         self._line = line
-        self._files = files
+        self._files = Budget(files)
+        self._sets_pwd = "PWD=" in line
+        self._names_cdpath = "CDPATH" in line
         self.parts: list[Part] = []
         self._last: tuple[str, Command] | None = None
 
@@ -84,12 +93,8 @@ class _Walk:
             word = Word(re.sub(r"^~", lambda _: self._files.home or "~", name), "$" in name)
             self._new(f"> {name}", state)[0].writes += locate([word], state.folders, self._files)
         for stretch in re.split(r"[;&|\n`(){}]", re.sub(r"\\\n|[\\'\"]", "", line)):
-            texts = stretch.replace("~", self._files.home or "~").split()
-            while texts and (
-                texts[0] in ("then", "do", "else", "if", "!") or ASSIGNMENT.match(texts[0])
-            ):
-                texts.pop(0)
-            if texts:
+            written = stretch.replace("~", self._files.home or "~").split()
+            if texts := list(dropwhile(_precedes_program, written)):
                 words = tuple(Word(text, dynamic="$" in text) for text in texts)
                 describe(
                     *self._new(stretch.strip(), state), words, Site(state.folders, self._files)
@@ -112,14 +117,14 @@ class _Walk:
                 step.node, replace(state, folders=start, piped=piped)
             )
             last = self._last[1] if self._last else None
-            if "|" in (step.operator, *(s.operator for s in script[index + 1 : index + 2])):
+            following = script[index + 1].operator if index + 1 < len(script) else ";"
+            if "|" in (step.operator, following):
                 on_success = on_failure = start  # each stage is a subshell
             if step.in_background:
                 passed = failed = began
             else:
                 passed = on_success | (passed if step.operator == "||" else frozenset())
                 failed = on_failure | (failed if step.operator in ("&&", "|") else frozenset())
-            following = script[index + 1].operator if script[index + 1 :] else ";"
             if step.operator == ";" and following != "|" and not step.in_background:
                 state = replace(state, values=state.values | self._constants(step.node, state))
             if len(passed | failed) > _MOST_ROUNDS:
@@ -165,22 +170,34 @@ class _Walk:
         return {"subshell": state.folders, "group": ends}.get(block.kind, ends | state.folders)
 
     def _is_set_once(self, name: str) -> bool:
-        text = re.sub(r"\\\n|[\\'\"]", "", self._line)
-        settings = re.findall(rf"\b{name}\+?=|\bfor\s+{name}\b", text)
-        return len(settings) == 1 and name != "_" and not _SETTERS.search(text)
+        return self._times_set[name] == 1 and name != "_"
 
-    def _words(self, raw: RawWord, state: _State) -> list[Word]:
-        values = dict(state.values)
+    @cached_property
+    def _times_set(self) -> Counter[str]:
+        """How often the line sets each variable. Empty if it can set them in ways not seen here."""
+        text = re.sub(r"\\\n|[\\'\"]", "", self._line)
+        if _SETTERS.search(text):
+            return Counter()
+        assigned = re.findall(r"\b(\w+)\+?=", text)
+        return Counter([*assigned, *re.findall(r"\bfor\s+(?=(\w+))", text)])
+
+    @cached_property
+    def _inherited(self) -> dict[str, Word]:
+        """The known variables of the environment that the line leaves alone."""
+        values = {}
         if self._files.home and not re.search(r"\bHOME\+?=", self._line):
             values["HOME"] = Word(self._files.home)
         if self._files.temporary and not re.search(r"(?<![${])TMPDIR", self._line):
             values["TMPDIR"] = Word(self._files.temporary)
-        if (
-            len(state.folders) == 1
-            and (folder := next(iter(state.folders)))
-            and "PWD=" not in self._line
-        ):
-            values["PWD"] = Word(folder)
+        return values
+
+    def _words(self, raw: RawWord, state: _State) -> list[Word]:
+        folder = next(iter(state.folders)) if len(state.folders) == 1 else None
+        here = {"PWD": Word(folder)} if folder and not self._sets_pwd else {}
+        values = ChainMap(here, self._inherited, state.values)
+        # Counted before it is built, since one word can repeat a long value many times.
+        names = ("PWD" if piece.kind == "output" else piece.name for piece in raw)
+        self._files.count(values[name] for name in names if name and name in values)
 
         for piece in raw:
             is_text = (
@@ -190,7 +207,9 @@ class _Walk:
                 last = self._last
                 self._script(piece.script, state.deeper())
                 self._last = last
-        return expand(raw, values)
+        words = expand(raw, values)
+        self._files.count(words)
+        return words
 
     def _new(self, text: str, state: _State) -> tuple[Part, Command]:
         if len(self.parts) >= MOST_COMMANDS:
@@ -231,11 +250,13 @@ class _Walk:
     ) -> None:
         wrapped = describe(part, command, words, Site(state.folders, self._files, state.piped))
         program, inner = program_of(command.words), replace(state.deeper(), inner=True, values={})
-        launched = commands_of_find(command.words) if program == "find" else []
+        launched = commands_of_find(command.words) if program == "find" else iter(())
         if wrapped and program != "watch":
-            launched = [wrapped.inner]
+            launched = iter([wrapped.inner])
             inner = replace(inner, folders=_ANYWHERE) if wrapped.moves else inner
         for each in launched:
+            self._files.count(each)
+            command.views.append(each)
             its_part, its = self._new(" ".join(word.text for word in each), inner)
             self._run(its_part, its, each, given, inner)
             if command.launches:  # what limits a pattern for that command limits one for this
@@ -246,7 +267,6 @@ class _Walk:
                 )
                 command.exact_only = its.exact_only or its.opaque or sets
                 part.writes += its_part.writes
-        command.views += launched
 
         script = script_of(command.words)
         if (
@@ -290,7 +310,7 @@ class _Walk:
         rest = [word for word in rest if word.text != "--"] or [Word(self._files.home or "-")]
         where = rest[0]
         known = name.text == "cd" and len(rest) == 1 and where.known and where.text[:1] != "-"
-        if not known or command.variables or "CDPATH" in self._line:
+        if not known or command.variables or self._names_cdpath:
             part.enters.append(UNKNOWN)
             return _ANYWHERE, state.folders | _ANYWHERE
 

@@ -1,5 +1,6 @@
 """Splits a program's arguments into options and operands, as getopt does."""
 
+from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
@@ -18,17 +19,19 @@ class Arguments:
     operands: list[Word] = field(default_factory=list)
 
     def has(self, names: str) -> bool:
-        return any(is_one_of(option, names.split()) for option, _ in self.options)
+        wanted = names.split()
+        return any(is_one_of(option, wanted) for option, _ in self.options)
 
     def values(self, names: str) -> list[Word]:
-        return [v for option, v in self.options if v and is_one_of(option, names.split())]
+        wanted = names.split()
+        return [value for option, value in self.options if value and is_one_of(option, wanted)]
 
 
 def split(words: Words, valued: str = "", *, in_order: bool = False) -> Arguments:
     """`valued` lists the options that take a value. `in_order` stops at the first operand."""
-    found, rest, takes = Arguments(), list(words), valued.split()
+    found, rest, takes = Arguments(), deque(words), valued.split()
     while rest:
-        word = rest.pop(0)
+        word = rest.popleft()
         text = word.text
         if text == "--":
             break
@@ -42,15 +45,16 @@ def split(words: Words, valued: str = "", *, in_order: bool = False) -> Argument
                 found.options.append((name, replace(word, text=value, glob=None)))
             else:
                 found.options.append(
-                    (name, rest.pop(0) if rest and is_one_of(name, takes) else None)
+                    (name, rest.popleft() if rest and is_one_of(name, takes) else None)
                 )
         else:
             for at in range(1, len(text)):
-                name, attached = f"-{text[at]}", text[at + 1 :]
+                name = f"-{text[at]}"
                 if name not in takes:
                     found.options.append((name, None))
                     continue
-                following = rest.pop(0) if rest and not attached else None
+                attached = text[at + 1 :]
+                following = rest.popleft() if rest and not attached else None
                 found.options.append((name, following or replace(word, text=attached, glob=None)))
                 break
     found.operands += rest

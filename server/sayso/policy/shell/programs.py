@@ -3,6 +3,7 @@
 import glob
 import posixpath
 import re
+from collections import Counter
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from urllib.parse import urlsplit
@@ -24,7 +25,7 @@ class Use:
     removes: list[Word] = field(default_factory=list)
     landing: list[tuple[Word, Word]] = field(default_factory=list)
     """Globs whose matches are copied, each with the folder that they land in."""
-    values: list[Word] = field(default_factory=list)
+    values: set[Word] = field(default_factory=set)
     """Words that are only the value of an option, whatever they turn out to be."""
     hosts: list[str] = field(default_factory=list)
     descends: list[str] | None = None
@@ -143,11 +144,8 @@ def _reader(program: str, rest: Words) -> Use:
     if arguments.has(table.runs):
         use.exact_only = f"this option of {as_code(program)} can run a program or reach other files"
 
-    use.values = [
-        word
-        for word in arguments.values(table.valued)
-        if not word.splits and word not in arguments.operands
-    ]
+    values = {word for word in arguments.values(table.valued) if not word.splits}
+    use.values = values.difference(arguments.operands)
     use.descends = _descent(program, arguments)
     use.read_only = not use.writes and not use.exact_only
     use.filters = table.filters and use.read_only and not use.reads
@@ -173,22 +171,22 @@ def _copier(program: str, rest: Words) -> Use:
     sources, places = arguments.operands, arguments.values("-t --target-directory")
     if not places and len(sources) > 1:
         sources, places = sources[:-1], sources[-1:]
+    folders = [place for place in places[-1:] if place.known]  # a second `-t` is an error
     # Where the last operand is a folder, each source lands in it under its own name.
     inside = [
         Word(f"{place.text}/{posixpath.basename(source.text.rstrip('/'))}", not source.known)
-        for place in places
+        for place in folders
         for source in sources
-        if place.known and not source.glob
+        if not source.glob
     ]
     use = Use(reads=sources, writes=[*places, *inside], only_edits=program in ("cp", "mv"))
+    copies_contents = arguments.has("-T --no-target-directory")
     for source in sources:
-        if source.known and (
-            source.text.endswith("/.") or arguments.has("-T --no-target-directory")
-        ):
+        if source.known and (source.text.endswith("/.") or copies_contents):
             globs = [Word("*", glob=f"{glob.escape(source.text)}/{name}") for name in ("*", ".*")]
         else:
             globs = [source] if source.glob else []
-        use.landing += [(each, place) for each in globs for place in places if place.known]
+        use.landing += [(each, place) for each in globs for place in folders]
     if program == "mv":
         use.removes = sources
     elif program == "ln" or arguments.has("-l -s --link --symbolic-link"):
@@ -276,7 +274,7 @@ def _sed(rest: Words) -> Use:
     if not scripts and not given:
         scripts, operands = operands[:1], operands[1:]
     plain = not given and all(s.known and _PLAIN_SED.fullmatch(s.text) for s in scripts)
-    plain &= not any(re.match(r"-\w*i.*[/*]|--in.*=.*[/*]", word.text) for word in rest)
+    plain &= not any(re.match(r"-[^\Wi]*i.*[/*]|--in[^=]*=.*[/*]", word.text) for word in rest)
     if arguments.has("-i -I --in-place"):
         return Use(reads=operands + given, writes=operands, only_edits=plain)
     return Use(reads=operands + given, read_only=plain, filters=plain and not operands)
@@ -293,7 +291,8 @@ def _find(rest: Words) -> Use:
         for before, w in pairwise(rest)
         if before.text in ("-name", "-iname", "-path") and not w.splits
     ]
-    use.values = [word for word in named if named.count(word) == rest.count(word)]
+    counts = Counter(rest)
+    use.values = {word for word, count in Counter(named).items() if count == counts[word]}
     if "-delete" in texts:
         use.writes += places
         if not any(re.match(r"-i?(name|path|regex)|-[acm](time|min)|-empty", t) for t in texts):

@@ -11,9 +11,11 @@ _PLAIN = re.compile(rf"\$({_NAME})|\$\{{({_NAME})}}", re.ASCII)
 _HARMLESS = re.compile(
     rf"\$[\d?$!#@*-]|\$\{{#?(?:{_NAME}|\d+|[@*])}}|\$\(\([\d\s+*/%-]*\)\)"
     rf"|\$\{{{_NAME}(?:\[\d+\]|:\d+(?::\d+)?)}}"
-    rf"|\$\{{(?:{_NAME}|\d+)(?::?[-+?]|##?|%%?|//?|\^\^?|,,?)(?:[^$`\\'\"{{}}<>()\n]|\${_NAME})*}}",
+    rf"|\$\{{(?:{_NAME}|\d+)(?::?[-+?]|##?|%%?|//?|\^\^?|,,?)(?:[^$`\\'\"{{}}<>()\n]|\$[A-Za-z_])*}}",
     re.ASCII,
 )
+_REST_OF_LINE = re.compile(r"[ \t]*(?=\n)")
+_NEXT_LINE = re.compile(r"\n([^\n]*)")
 _ANSI = {"n": "\n", "t": "\t", "r": "\r", "\\": "\\", "'": "'", '"': '"'}
 
 
@@ -55,16 +57,14 @@ def expansion(text: str, quoted: bool) -> Piece:
     return Piece(text, quoted and "@" not in text, "variable")
 
 
-def heredoc(opener: str, rest: str, *, strip_tabs: bool) -> tuple[Piece, int]:
-    """A here-document's text, and how many bytes of `rest` it takes up, through its last line."""
+def heredoc(opener: str, source: str, start: int, *, strip_tabs: bool) -> tuple[Piece, int]:
+    """A here-document's text, and where its last line ends. `start` is the end of its command."""
     named = re.fullmatch(r"""([\w.-]+)|'([\w. -]+)'|"([\w. -]+)"|\\([\w.-]+)""", opener)
-    first, *lines = rest.split("\n")
-    if named and not first.strip(" \t"):
-        for count, line in enumerate(lines):
-            if (line.lstrip("\t") if strip_tabs else line) == named[named.lastindex or 0]:
-                text = "\n".join(lines[:count])
-                length = len("\n".join([first, *lines[: count + 1]]).encode())
-                return _heredoc_text(text, expands=bool(named[1])), length
+    if named and (first := _REST_OF_LINE.match(source, start)):
+        for line in _NEXT_LINE.finditer(source, first.end()):
+            if (line[1].lstrip("\t") if strip_tabs else line[1]) == named[named.lastindex or 0]:
+                text = source[first.end() + 1 : line.start()]
+                return _heredoc_text(text, expands=bool(named[1])), line.end()
     raise Unclear("it is not clear where its here-document ends")
 
 

@@ -121,7 +121,13 @@ class _Reader:
                 operator = ";"
 
     def _comment(self, node: Node) -> None:
-        before = self._source[: node.start_byte].replace(b"\\\n", b"")
+        before, at = b"", node.start_byte  # the last two bytes, less line continuations
+        while at and len(before) < 2:
+            if self._source.endswith(b"\\\n", 0, at):
+                at -= 2
+            else:
+                at -= 1
+                before = self._source[at : at + 1] + before
         if before and (before[-1:] not in b" \t\n;" or before[-2:-1] == b"\\"):
             raise Unclear("it holds a # that may not start a comment")
 
@@ -131,10 +137,11 @@ class _Reader:
         elif node.type == "redirected_statement":
             first, *rest = node.children
             if first.type in _REDIRECTS:
-                steps.append(Step(operator, Simple(self.text(node))))
+                steps.append(Step(operator, Simple(self._as_written(node))))
             else:
                 self._statement(steps, first, operator)
             last = steps[-1].node
+            self._show_redirects(last, [] if first.type in _REDIRECTS else rest)
             # tree-sitter drops a lone dash that comes before a here-document.
             dash = rest and re.fullmatch(
                 r"[ \t]+-[ \t]*", self.span(first.end_byte, rest[0].start_byte)
@@ -144,7 +151,7 @@ class _Reader:
             for child in node.children if first.type in _REDIRECTS else rest:
                 self._redirect(steps, last, child)
         elif node.type in _COMMANDS or node.type == "variable_assignment":
-            simple = Simple(self.text(node))
+            simple = Simple(self._as_written(node))
             steps.append(Step(operator, simple))
             self._command(steps, simple, node)
         else:
@@ -192,11 +199,13 @@ class _Reader:
         return Block("maybe", body, values=values)
 
     def _test_words(self, node: Node) -> Iterator[Node]:
-        if node.type in ("test_command", "unary_expression", "binary_expression"):
-            for child in node.children:
-                yield from self._test_words(child)
-        else:
-            yield node
+        waiting = [node]
+        while waiting:
+            node = waiting.pop()
+            if node.type in ("test_command", "unary_expression", "binary_expression"):
+                waiting += reversed(node.children)
+            else:
+                yield node
 
     def _test_word(self, node: Node, bracket: str) -> RawWord:
         joins = bracket == "[[" and node.type in ("&&", "||")
@@ -255,9 +264,6 @@ class _Reader:
         if node.type == "heredoc_redirect":
             self._heredoc(steps, owner, children)
             return
-        if isinstance(owner, Simple):
-            written = "" if self.text(node) in owner.text else f" {self.text(node)}"
-            owner.text = self._lifted.as_written(owner.text + written)
 
         operands = children[1:]
         if operands and "\n" in self.blank(children[0].end_byte, operands[0].start_byte):
@@ -270,6 +276,15 @@ class _Reader:
         # tree-sitter files the words after a redirect under it, but they are arguments.
         self._arguments(owner, words)
 
+    def _as_written(self, node: Node) -> str:
+        return self._lifted.as_written(self.text(node))
+
+    def _show_redirects(self, owner: Simple | Block, nodes: list[Node]) -> None:
+        """Adds to a command's text the redirects that tree-sitter files outside it."""
+        if isinstance(owner, Simple):
+            shown = (node for node in nodes if node.type in _REDIRECTS - {"heredoc_redirect"})
+            owner.text = " ".join([owner.text, *map(self._as_written, shown)])
+
     def _arguments(self, owner: Simple | Block, words: list[RawWord]) -> None:
         if words:
             if not isinstance(owner, Simple) or not owner.words:
@@ -281,10 +296,12 @@ class _Reader:
         middle = [child for child in middle if child.type != "heredoc_body"]
         line_end = (middle[-1] if middle else start).end_byte
         rest = self._source[line_end:].decode(errors="replace")
-        text, length = quoting.heredoc(self.text(start), rest, strip_tabs=opener.type == "<<-")
+        text, count = quoting.heredoc(self.text(start), rest, 0, strip_tabs=opener.type == "<<-")
+        length = len(rest[:count].encode())
         if "\n" in self.span(opener.end_byte, line_end) or line_end + length != end.end_byte:
             raise Unclear("it is not clear where its here-document ends")
         owner.redirects.append(Redirect("<<", [text]))
+        self._show_redirects(owner, middle)
 
         for index, child in enumerate(middle):
             if child.type in ("pipeline", "&&", "||"):

@@ -2,7 +2,9 @@
 
 import posixpath
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import takewhile
 
 from sayso.policy.parts import Word, Words
 from sayso.policy.shell.options import split
@@ -74,7 +76,7 @@ def unwrap(words: Words) -> Wrapped | None:
     arguments = split(words[1:], valued, in_order=True)
     inner_words = tuple(arguments.operands[skipped:])
     count = 0
-    while program in ("env", "sudo", "time") and inner_words[count:]:
+    while program in ("env", "sudo", "time") and count < len(inner_words):
         if not ASSIGNMENT.match(inner_words[count].text):
             break
         count += 1
@@ -105,17 +107,14 @@ def _fed(command: Words, mark: str) -> Words:
     )
 
 
-def commands_of_find(words: Words) -> list[Words]:
-    commands = []
+def commands_of_find(words: Words) -> Iterator[Words]:
     for start, word in enumerate(words):
         if word.text in FIND_RUNS:
-            rest = words[start + 1 :]
-            end = next((i for i, each in enumerate(rest) if each.text in (";", "+")), len(rest))
+            rest = (words[index] for index in range(start + 1, len(words)))
+            written = takewhile(lambda each: each.text not in (";", "+"), rest)
             # What find passes begins with a folder's name, so it is never an option.
-            commands.append(
-                tuple(Word("./$(input)", True) if "{}" in w.text else w for w in rest[:end])
-            )
-    return [command for command in commands if command]
+            if command := tuple(Word("./$(input)", True) if "{}" in w.text else w for w in written):
+                yield command
 
 
 def script_of(words: Words) -> Word | None:
