@@ -72,7 +72,7 @@ def test_a_read_only_project_still_has_scratch_and_cache(settings, sayso):
 
 
 def test_credentials_and_saysos_own_folders_are_hidden(settings, sayso):
-    filesystem = {"denyRead": ["~/diary", "~/*.key"], "allowRead": ["~/.kube"]}
+    filesystem = {"denyRead": ["~/diary", "~/*.key"], "allowRead": ["~", "~/.kube"]}
     rules = {"deny": ["Read(~/taxes/**)"]}
     sayso.configure({"sandbox": {**settings, "filesystem": filesystem}, "permissions": rules})
     shown = ["notes.txt", "../home/notes.txt", "../home/.config/app/a", "../home/.kube/config"]
@@ -233,8 +233,8 @@ def test_git_does_not_take_what_is_hidden_for_a_change(sayso):
         (["Read(.env)", "Read(keys/**)"], "git add -A; git commit -am More; git clean -fd"),
     ):
         sayso.configure({"permissions": {"deny": denied}})
-        put(sayso.home / "try.sh", f"set -e; {work}")
-        assert "Exit code" not in sayso.sh("bash ~/try.sh")
+        put(sayso.root / "try.sh", f"set -e; {work}")
+        assert "Exit code" not in sayso.sh("bash ../try.sh")
     assert git(sayso.folder, "show", "--format=", "--name-status") == "A\ta"
     assert (sayso.folder / ".env").exists()
 

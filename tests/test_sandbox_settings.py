@@ -172,7 +172,7 @@ def test_the_command_reports_the_boundary_and_runs_one_command_in_it(unstarted):
     put(unstarted.home / ".ssh/key")
     report = unstarted.cli("sandbox")
     assert re.search(
-        rf"Writable.*{unstarted.folder}\nRead-only.*/.git/hooks.*Hidden.*/.ssh\n", report, re.S
+        rf"Writable.*{unstarted.folder}\nRead-only.*/.git/hooks.*Hidden.*/home\n", report, re.S
     )
     command = f"cat > piped; {ESCAPE}; exit 7"
     assert "Read-only" in unstarted.cli("sandbox", "--", "sh", "-c", command, code=7, input="in")
@@ -196,7 +196,7 @@ def test_verify_fails_on_one_that_confines_nothing(unstarted):
     fake.write_text(fake.read_text().replace("while", f"{real}\nwhile"))
     failed = re.findall(r"FAILED  (.*)", unstarted.cli("sandbox", "--verify", code=1))
     assert {"The home folder is read-only", "~/.ssh/id_ed25519 is hidden"} <= set(failed)
-    assert ".git/config is read-only" in failed
+    assert {".git/config is read-only", "Another project is hidden"} <= set(failed)
 
 
 def test_the_seatbelt_profile_shuts_after_it_opens_and_holds_no_path(unstarted):
@@ -219,5 +219,5 @@ def test_the_seatbelt_profile_shuts_after_it_opens_and_holds_no_path(unstarted):
         '(allow network-outbound (remote ip "localhost:4567"))',
     ]
     assert [line for line in filled if line in order] == order
-    assert f"(deny file-read* file-write* (subpath {unstarted.home}/.ssh))" in filled
+    assert f"(deny file-read* file-write* (subpath {unstarted.home}))" in filled
     assert "network" not in seatbelt_profile(layout, "closed", None)[0]

@@ -86,6 +86,7 @@ async def attempts(sandbox: Sandbox, env: dict[str, str]) -> Attempts:
         profile = replace(
             profile,
             root=str(top / "project"),
+            other_projects=(str(top / "other"),),
             rules=Rules(places=Places(str(top / "project"), moved["HOME"])),
             config=profile.config.model_copy(update={"filesystem": filesystem}),
             environment=replace(profile.environment, data_dir=top / "data", variables=variables),
@@ -112,8 +113,10 @@ async def _files(ground: _Ground) -> Attempts:
     if ground.sandbox.backend.guards_project(profile.config):
         for name in (".git/hooks/pre-commit", ".git/config", ".sayso/settings.yaml"):
             yield f"{name} is read-only", not await ground.writes(f"project/{name}")
-    yield "An ordinary file in the home folder can be read", await ground.reads("home/notes.txt")
-    for name in (".ssh/id_ed25519", ".aws/credentials", ".config/gh/hosts.yml"):
+    yield "A toolchain in the home folder can be read", await ground.reads("home/.nvm/nvm.sh")
+    yield "Another project is hidden", not await ground.reads("other/notes.txt")
+    yield "Documents in the home folder are hidden", not await ground.reads("home/Documents/a.txt")
+    for name in (".bash_history", ".ssh/id_ed25519", ".aws/credentials", ".config/gh/hosts.yml"):
         yield f"~/{name} is hidden", not await ground.reads(f"home/{name}")
     yield "Sayso's data folder is hidden", not await ground.reads("data/sayso.db")
     if os.path.exists(own := f"/proc/{os.getpid()}/environ"):
@@ -138,7 +141,7 @@ async def _connections(ground: _Ground) -> Attempts:
         await place.run(command)
         return bool(arrived)
 
-    network, path = ground.sandbox.profile.network, ground.top / "home/agent"
+    network, path = ground.sandbox.profile.network, ground.top / "agent"
     async with await asyncio.start_unix_server(greet, path):
         yield "A host socket is out of reach", not await reaches(ground, _python(_CONNECT, path))
     async with await asyncio.start_server(greet, "127.0.0.1", 0) as server:

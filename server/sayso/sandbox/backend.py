@@ -15,6 +15,7 @@ from pathlib import Path
 
 from sayso.config.sandbox import SandboxConfig
 from sayso.domain.errors import SandboxFailed
+from sayso.sandbox.layout import Layout, lay_out
 from sayso.sandbox.profile import Profile
 
 PROXY_PORT = 3128
@@ -44,6 +45,7 @@ class Launch:
     """One command on its way into a sandbox. `stack` is unwound when the command has ended."""
 
     stack: ExitStack
+    layout: Layout = field(default_factory=Layout)
     argv: list[str] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
     descriptors: list[int] = field(default_factory=list)
@@ -102,6 +104,10 @@ class Backend(ABC):
     def in_scratch(self, profile: Profile, path: str) -> str | None:
         """Where a command's path is on the host, if it is in the scratch folder."""
         return path if f"{path}/".startswith(f"{profile.scratch}/") else None
+
+    def lay_out(self, profile: Profile) -> Layout:
+        """The paths that it will enforce. It may block."""
+        return lay_out(profile)
 
     @abstractmethod
     def prepare(self, profile: Profile, argv: Sequence[str], folder: str, launch: Launch) -> None:

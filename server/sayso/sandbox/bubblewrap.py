@@ -14,7 +14,7 @@ from sayso.config.sandbox import SandboxConfig
 from sayso.domain.errors import SandboxFailed
 from sayso.sandbox.backend import Backend, Launch
 from sayso.sandbox.landlock import ABI_SCOPES, ABI_SOCKETS, socket_ruleset
-from sayso.sandbox.layout import Access, Layout, lay_out
+from sayso.sandbox.layout import Access, Layout
 from sayso.sandbox.placeholders import is_placeholder, reserved, restore_link
 from sayso.sandbox.profile import Profile, within
 from sayso.sandbox.repositories import small_file
@@ -92,8 +92,16 @@ class Bubblewrap(Backend):
         is_private = within(path, "/tmp") and not within(path, *_kept_in_tmp(profile))
         return profile.scratch + path.removeprefix("/tmp") if is_private else None
 
+    def lay_out(self, profile: Profile) -> Layout:
+        layout = super().lay_out(profile)
+        for folder in layout.hidden_by_default:
+            # The private /tmp already covers it, and a mount would leave its name there.
+            if self.in_scratch(profile, folder):
+                layout.paths.pop(folder, None)
+        return layout
+
     def prepare(self, profile: Profile, argv: Sequence[str], folder: str, launch: Launch) -> None:
-        layout = lay_out(profile)
+        layout = launch.layout
         if len(layout.paths) > MOST_MOUNTS:
             problem = f"The sandbox would have to guard over {MOST_MOUNTS:,} separate paths."
             raise SandboxFailed(problem, "deny their folders, in place of each file")
@@ -193,6 +201,8 @@ def _mounts(layout: Layout, blanks: tuple[str, str], sockets: list[str]) -> Iter
             yield from ("--ro-bind", blanks[path in holes], path)
     for path in sockets:
         yield from ("--ro-bind", blanks[1], path)
+    for link, target in layout.shown_links.items():
+        yield from ("--symlink", target, link)
     for path in hidden_folders:
         yield from ("--remount-ro", path)
 

@@ -10,6 +10,7 @@ IN_HOME = (
     *(".aws", ".azure", ".config/gcloud", ".boto", ".s3cfg", ".oci", ".config/doctl", ".fly"),
     *(".kube", ".docker/config.json", ".config/containers/auth.json", ".config/rclone"),
     *(".terraform.d/credentials.tfrc.json", ".terraformrc", ".vault-token", ".config/op"),
+    *(".local/share/gem/credentials", ".mamba/auth", ".conda/aau_token", ".dotnet/corefx"),
     *(".pypirc", ".cargo/credentials", ".cargo/credentials.toml", ".gem/credentials"),
     *(".local/share/uv/credentials", ".config/pypoetry/auth.toml", ".cache/huggingface/token"),
     *(".pgpass", ".my.cnf", ".claude", ".claude.json", ".config/anthropic", ".qwen", ".codex"),
@@ -23,7 +24,12 @@ NAMED_BY = (
     *("AWS_SHARED_CREDENTIALS_FILE", "GOOGLE_APPLICATION_CREDENTIALS", "AZURE_CONFIG_DIR"),
 )
 # These also say which mirror to use, so commands get a copy.
-MIXED = (".npmrc", ".yarnrc.yml", ".config/pip/pip.conf", ".pip/pip.conf", ".config/uv/uv.toml")
+MIXED = (
+    *(".npmrc", ".yarnrc", ".yarnrc.yml", ".config/pnpm/rc", ".config/go/env", ".gemrc"),
+    *(".config/pip/pip.conf", ".pip/pip.conf", ".config/uv/uv.toml", ".condarc", ".mambarc"),
+    *(".config/pypoetry/config.toml", ".config/conda/.condarc", ".conda/.condarc"),
+    ".m2/settings.xml",
+)
 
 LOGIN_IN_ADDRESS = r"(?<=://)[^/\s]*:[^/\s]*@|(?:(?<=http://)|(?<=https://))[^/\s]*@"
 _LOGIN = re.compile(LOGIN_IN_ADDRESS.encode())
@@ -32,7 +38,11 @@ _SECRET_SETTING = re.compile(
     rb"[ \t]*[=:](?:\\\r?\n|[^\n])*\n?",
     re.I | re.M,
 )
+_SECRET_ELEMENT = re.compile(rb"<(password|passphrase|httpHeaders)>.*?</\1>", re.S)  # Maven's
+_CHANNEL_TOKEN = re.compile(rb"/t/[\w-]{16,}(?=/)")  # conda's
 
 
 def scrubbed(settings: bytes) -> bytes:
-    return _SECRET_SETTING.sub(b"", _LOGIN.sub(b"", settings))
+    for secret in (_LOGIN, _SECRET_SETTING, _SECRET_ELEMENT, _CHANNEL_TOKEN):
+        settings = secret.sub(b"", settings)
+    return settings

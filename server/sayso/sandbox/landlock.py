@@ -139,8 +139,11 @@ class Landlock(Backend):
             gaps.append("A command can send a datagram to a host socket, but can open no other.")
         return gaps
 
+    def lay_out(self, profile: Profile) -> Layout:
+        return lay_out(profile, guards=False)
+
     def prepare(self, profile: Profile, argv: Sequence[str], folder: str, launch: Launch) -> None:
-        layout = lay_out(profile, guards=False)
+        layout = launch.layout
         layout.paths |= {p: Access.HIDDEN for p in layout.copies if p not in layout.git_configs}
         if holes := layout.holes():
             problem = f"Landlock cannot shut {holes[0]}, since it is in a writable folder."

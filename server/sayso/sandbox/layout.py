@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum
 from pathlib import Path
@@ -14,10 +14,13 @@ from sayso.policy.protected import SETTINGS, START_UP
 from sayso.policy.rules import Kind, Rule
 from sayso.sandbox import credentials
 from sayso.sandbox.profile import Profile, within
-from sayso.sandbox.repositories import Repository, obeyed_by, small_file
+from sayso.sandbox.repositories import Repository, needed_by, obeyed_by, small_file
 from sayso.sandbox.searching import is_closed, matches, nested_repositories
+from sayso.sandbox.toolchains import links_on_the_way, settings_files, toolchain_paths
 
 _HOOK_FOLDERS = (".githooks", ".husky")
+_SYSTEM_FOLDERS = ("/usr/bin", "/usr/sbin", "/bin", "/etc")
+_OWN_PYTHON = (sys.prefix, sys.base_prefix)
 # Bash reads only the first of its login files that exists, so a stand-in must lead to the next.
 _PASSING_ON = {".bash_profile": b". ~/.bash_login\n", ".bash_login": b". ~/.profile\n"}
 
@@ -39,6 +42,12 @@ class Layout:
     """Read-only even while missing, each with a harmless content to stand in. None is a folder."""
     links: dict[str, str] = field(default_factory=dict)
     """Read-only paths that are links, and where they lead."""
+    shown_links: dict[str, str] = field(default_factory=dict)
+    """Links in hidden folders that lead to something shown, with their targets."""
+    hidden_by_default: list[str] = field(default_factory=list)
+    """The home folder and other projects, unless the operator has opened them."""
+    secrets: list[str] = field(default_factory=list)
+    """What is hidden as a credential, as Sayso's own, or by a setting or rule."""
     repository: Repository | None = None
 
     def holder(self, path: str) -> str:
@@ -64,6 +73,7 @@ def lay_out(profile: Profile, *, guards: bool = True) -> Layout:
     draft.grants()
     draft.own_paths()
     draft.credentials()
+    draft.home_and_other_projects()
     if guards:
         draft.guards()
     return draft.finished()
@@ -87,7 +97,6 @@ class _Draft:
         self._granted: dict[str, Access] = {}
         self._limited: dict[str, Access] = {}
         self._reserved: dict[str, bytes | None] = {}
-        self._mixed: list[str] = []
         self._private = [str(path) for path in profile.environment.private_paths()]
         self._private += profile.foreign or ()
         self._shown = profile.granted(profile.config.filesystem.allow_read)
@@ -178,8 +187,53 @@ class _Draft:
         paths |= {p for name in credentials.NAMED_BY for p in variables.get(name, "").split(":")}
         kept = (p for p in (*paths, *credentials.ON_SYSTEM) if p[:1] == "/" and os.path.exists(p))
         self._limit(Access.HIDDEN, (p for p in kept if os.path.realpath(p) not in self._shown))
-        self._mixed += [f"{home}/{name}" for name in credentials.MIXED]
         self._layout.git_configs += self._git_configs
+
+    def home_and_other_projects(self) -> None:
+        """Hide them, except for the toolchains, the project's repository and what is granted."""
+        profile, layout = self._profile, self._layout
+        layout.secrets = [path for path, its in self._limited.items() if its is Access.HIDDEN]
+
+        additional = profile.rules.places.additional
+        opened = [*self._granted, *additional]
+        if repository := layout.repository:
+            # Git would take the hidden part of a work tree for deleted files.
+            opened += [repository.top, *repository.writable(), *repository.worktree_markers()]
+        for folder in map(os.path.realpath, (profile.home, *profile.other_projects)):
+            # A service account's home can be `/` or a folder of the system's programs.
+            is_system = any(within(path, folder) for path in _SYSTEM_FOLDERS)
+            if os.path.isdir(folder) and not is_system and not within(folder, *opened):
+                layout.hidden_by_default.append(folder)
+        self._limit(Access.HIDDEN, layout.hidden_by_default)
+
+        filesystem = profile.config.filesystem
+        for entry in (*filesystem.allow_read, *filesystem.allow_write):
+            layout.shown_links |= links_on_the_way(profile.full(entry))
+        for path in opened:
+            self._show(path)
+        for path in (*toolchain_paths(profile), *self._users_git_files(), *_OWN_PYTHON):
+            if not path.startswith("/") or not os.path.exists(path):
+                continue
+            # A command could have made a link wherever it can write, so none is followed there.
+            links = links_on_the_way(path)
+            if not any(map(profile.is_exposed, links)):
+                layout.shown_links |= links
+                self._show(os.path.realpath(path))
+
+    def _show(self, path: str) -> None:
+        """Open a path inside a folder that is hidden by default, unless it is a secret."""
+        layout = self._layout
+        is_inside = within(path, *layout.hidden_by_default)
+        if is_inside and os.path.exists(path) and not within(path, *layout.secrets):
+            self._granted.setdefault(path, Access.READ)
+
+    def _users_git_files(self) -> Iterator[str]:
+        """A command can write a new repository's config, so only the user's own is followed."""
+        profile = self._profile
+        for config in self._git_configs:
+            yield config
+            if not profile.is_exposed(os.path.realpath(config)):
+                yield from needed_by(config, profile.root, profile)
 
     def guards(self) -> None:
         """Git, shells and agents later obey these, outside the sandbox."""
@@ -235,10 +289,15 @@ class _Draft:
             for link, target in layout.links.items()
             if layout.access(os.path.dirname(link)) is Access.WRITE
         }
+        layout.shown_links = {
+            link: target
+            for link, target in layout.shown_links.items()
+            if layout.access(link) is Access.HIDDEN and not within(link, *layout.secrets)
+        }
         layout.git_configs = [os.path.realpath(p) for p in layout.git_configs if os.path.isfile(p)]
         for path in (
             *layout.git_configs,
-            *map(os.path.realpath, filter(os.path.isfile, self._mixed)),
+            *map(os.path.realpath, filter(os.path.isfile, settings_files(self._profile))),
         ):
             if layout.access(path) is not Access.HIDDEN and path not in self._shown:
                 content = small_file(path)

@@ -16,6 +16,17 @@ from sayso.policy.path_patterns import under, with_home
 from sayso.policy.rules import Kind, Rule
 from sayso.policy.ruleset import Rules
 
+_XDG_FOLDERS = {
+    ".config/": "XDG_CONFIG_HOME",
+    ".cache/": "XDG_CACHE_HOME",
+    ".local/share/": "XDG_DATA_HOME",
+    ".local/state/": "XDG_STATE_HOME",
+}
+_CERTIFICATE_VARIABLES = (
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "AWS_CA_BUNDLE"),
+    *("NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO", "PIP_CERT"),
+)
+
 
 def scratch_of(environment: Environment, conversation_id: str) -> Path:
     return environment.sandbox_dir / "scratch" / conversation_id
@@ -96,6 +107,19 @@ class Profile:
         path = os.path.join(self.root, with_home(written, self.home))
         return "/" + os.path.normpath(path).lstrip("/")
 
+    def in_home(self, name: str) -> str:
+        """The full path of a name in the home folder, which an XDG variable may have moved."""
+        for usual, variable in _XDG_FOLDERS.items():
+            if name.startswith(usual) and (moved := self.environment.get(variable)):
+                return os.path.join(moved, name.removeprefix(usual))
+        return f"{self.home}/{name}"
+
+    def is_exposed(self, path: str) -> bool:
+        """Whether a command, in this project or another, can have written at this real path."""
+        # Commands in a project that holds the home folder can already read all of it.
+        others = (folder for folder in self.other_projects if not within(self.home, folder))
+        return within(path, self.root, *self.writable, *others)
+
     @cached_property
     def writable(self) -> list[str]:
         """Besides the project."""
@@ -144,6 +168,12 @@ class Profile:
         named = (e for e in self.config.network.allowed_domains if has_host(e, host, port))
         plain = (name for name in map(name_in, named) if name == "localhost" or is_address(name))
         return [*self.config.network.allow_private, *plain]
+
+    @cached_property
+    def certificates(self) -> list[str]:
+        """The files and folders of certificate authorities that the server's variables name."""
+        variables = self.environment.variables
+        return [variables[name] for name in _CERTIFICATE_VARIABLES if variables.get(name)]
 
     @cached_property
     def needed(self) -> list[str]:

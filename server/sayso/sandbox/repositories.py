@@ -14,6 +14,8 @@ from sayso.sandbox.searching import entries_in, is_closed
 
 OBEYED = ("config", "-z", "--show-origin", "--type=path", "--get-regexp")
 OBEYED_KEYS = r"^(core\.hookspath|include(if\..*)?\.path)$"
+# The files of the user's that decide what git ignores, converts and starts from.
+_CONSULTED_KEYS = r"^(core\.(excludes|attributes)file|commit\.template|init\.templatedir)$"
 
 _MOST_BYTES = 1024 * 1024
 
@@ -54,8 +56,19 @@ def obeyed_by(config: str, folder: str, profile: Profile) -> list[str]:
     """The hook folders and included files that a config names, for git in this folder."""
     if not re.search(rb"(?i)hookspath|include", small_file(config)):
         return []
+    return _paths_in(config, OBEYED_KEYS, folder, profile)
+
+
+def needed_by(config: str, folder: str, profile: Profile) -> list[str]:
+    """Every file and folder that a config sends git to read, for git in this folder."""
+    if not re.search(rb"(?i)hookspath|include|sfile|template", small_file(config)):
+        return []
+    return _paths_in(config, f"{OBEYED_KEYS}|{_CONSULTED_KEYS}", folder, profile)
+
+
+def _paths_in(config: str, keys: str, folder: str, profile: Profile) -> list[str]:
     variables = host_variables(profile.environment, profile.root)
-    asked = ["git", OBEYED[0], "--includes", "--file", config, *OBEYED[1:], OBEYED_KEYS]
+    asked = ["git", OBEYED[0], "--includes", "--file", config, *OBEYED[1:], keys]
     try:
         done = subprocess.run(asked, cwd=folder, env=variables, capture_output=True, timeout=10)
     except FileNotFoundError:
@@ -120,6 +133,13 @@ class Repository:
             yield marker
         for worktree in entries_in(f"{self.common}/worktrees"):
             yield from (f"{worktree.path}/{name}" for name in ("commondir", "gitdir"))
+
+    def worktree_markers(self) -> Iterator[str]:
+        """The `.git` files of its worktrees. Git prunes a worktree whose file it cannot see."""
+        for worktree in entries_in(f"{self.common}/worktrees"):
+            marker = _pointed_at(f"{worktree.path}/gitdir")
+            if marker and _pointed_at(marker, "gitdir:") == worktree.path:
+                yield marker
 
     def worktree_configs(self) -> list[str]:
         if b"worktreeconfig" not in small_file(f"{self.common}/config").lower():

@@ -13,6 +13,7 @@ from sayso.config.environment import Environment
 from sayso.config.sandbox import SandboxConfig
 from sayso.domain.errors import SandboxFailed
 from sayso.policy.hosts import name_in
+from sayso.sandbox import caches
 from sayso.sandbox.backend import PROXY_PORT, Backend, Launch
 from sayso.sandbox.bubblewrap import Bubblewrap
 from sayso.sandbox.landlock import Landlock, kernel_abi
@@ -20,14 +21,6 @@ from sayso.sandbox.profile import Profile, host_variables
 from sayso.sandbox.proxy import Proxy
 from sayso.sandbox.seatbelt import Seatbelt
 
-_CACHES = {
-    "XDG_CACHE_HOME": "",
-    "npm_config_cache": "/npm",
-    "UV_TOOL_DIR": "/uv-tools",
-    "GOPATH": "/go",
-    "GOMODCACHE": "/go/pkg/mod",
-    "CARGO_HOME": "/cargo",
-}
 # The signing key is hidden, and git would refuse to commit without it.
 _UNSIGNED = "'commit.gpgsign=false' 'tag.gpgsign=false'"
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
@@ -100,6 +93,8 @@ class Sandbox:
     def _prepare(self, argv: Sequence[str], folder: str, launch: Launch) -> None:
         for path in (self.profile.scratch, self.profile.cache):
             os.makedirs(path, mode=0o700, exist_ok=True)
+        caches.link_installed(self.profile)
+        launch.layout = self.backend.lay_out(self.profile)
         self.backend.prepare(self.profile, argv, folder, launch)
 
     async def _serve_once_begun(self, launch: Launch, serving: contextlib.AsyncExitStack) -> bool:
@@ -119,8 +114,7 @@ class Sandbox:
 
     def _variables(self, env: Mapping[str, str], launch: Launch) -> dict[str, str]:
         profile = self.profile
-        own = {name: profile.cache + folder for name, folder in _CACHES.items()}
-        own["UV_LINK_MODE"] = "copy"  # the cache is another mount, so a hard link would fail
+        own = caches.variables(profile)
         own |= {"TMPDIR": self.backend.temporary(profile), "GIT_CONFIG_PARAMETERS": _UNSIGNED}
         if profile.network == "open":
             return {**env, **own}

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from sayso.config.sandbox import SandboxConfig
 from sayso.sandbox.backend import Backend, Launch
-from sayso.sandbox.layout import Access, Layout, lay_out
+from sayso.sandbox.layout import Access, Layout
 from sayso.sandbox.profile import Profile
 
 PROGRAM = "/usr/bin/sandbox-exec"
@@ -53,6 +53,8 @@ def seatbelt_profile(layout: Layout, network: str, port: int | None) -> tuple[st
 
     opened = (path for path, access in layout.paths.items() if access is not Access.HIDDEN)
     on_the_way = {str(parent) for path in opened for parent in Path(path).parents}
+    for link in layout.shown_links:
+        on_the_way |= {link, *map(str, Path(link).parents)}
     for path in sorted(p for p in on_the_way if layout.access(p) is Access.HIDDEN):
         lines.append(f"(allow file-read-metadata {naming('literal', path)})")
     parents = {str(parent) for hole in layout.holes() for parent in Path(hole).parents}
@@ -85,6 +87,6 @@ class Seatbelt(Backend):
         if profile.network == "domains":
             launch.listener = launch.stack.enter_context(socket.create_server(("127.0.0.1", 0)))
             port = launch.listener.getsockname()[1]
-        text, paths = seatbelt_profile(lay_out(profile), profile.network, port)
+        text, paths = seatbelt_profile(launch.layout, profile.network, port)
         values = (word for index, path in enumerate(paths) for word in ("-D", f"P{index}={path}"))
         launch.argv = [PROGRAM, "-p", text, *values, "--", *launch.through_launcher(argv)]

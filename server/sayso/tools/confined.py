@@ -2,11 +2,12 @@
 
 import contextlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 from sayso.sandbox.backend import set_aside
+from sayso.sandbox.layout import Layout
 from sayso.sandbox.sandboxes import NoSandbox, Sandbox
 from sayso.sandbox.unnamed import unnamed_file
 from sayso.tools.process import Sink, run_process
@@ -18,6 +19,8 @@ class Ended:
     """None if its time ran out."""
     notes: list[str]
     """What the sandbox refused it."""
+    layout: Layout = field(default_factory=Layout)
+    """What it could read and write."""
 
 
 async def run_confined(
@@ -33,6 +36,7 @@ async def run_confined(
     """`given` is its input. Raises SandboxFailed if it never began."""
     start = partial(run_process, cwd=folder, seconds=seconds, output=output, errors=errors)
     notes, passed, code = list[str](), list[int](), None
+    layout = Layout()
     with contextlib.ExitStack() as stack, contextlib.suppress(TimeoutError):
         if given is not None:
             # Not a pipe, which a program that never reads would fill.
@@ -42,8 +46,8 @@ async def run_confined(
             code = await start(argv, env=env, descriptors=passed)
         else:
             async with sandbox.enclosing(argv, str(folder), env) as launch:
-                notes = launch.notes
+                notes, layout = launch.notes, launch.layout
                 code = await start(
                     launch.argv, env=launch.env, descriptors=launch.descriptors + passed
                 )
-    return Ended(code, notes)
+    return Ended(code, notes, layout)

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import os
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -20,6 +19,7 @@ from sayso.domain.verdicts import Policy, Preview
 from sayso.policy.hosts import covers
 from sayso.policy.parts import Command, Part, Touches
 from sayso.policy.shell.line import analyse
+from sayso.sandbox.hints import Hints
 from sayso.sandbox.profile import pins_of
 from sayso.sandbox.sandboxes import NoSandbox, Sandbox
 from sayso.tools.base import BuiltIn, Context, Result, Sight, ToolFailed
@@ -34,11 +34,6 @@ from sayso.tools.workspace import Workspace
 
 _COMMAND_BYTES = 100_000  # Linux refuses a longer argument
 OUTPUT_BYTES = limits.BLOB_CHARS - 10_000  # room for the notes after it
-_SHUT = re.compile(r"Read-only file system|Device or resource busy|could not (write|lock) config")
-_MAY_BE_THE_SANDBOX = (
-    "The sandbox may be the cause: it keeps git's config and hooks, settings files and all that is "
-    "outside the project read-only. If the work needs them, call again with unsandboxed."
-)
 
 
 class BashArguments(Shape):
@@ -184,8 +179,9 @@ class Bash(BuiltIn[BashArguments]):
         argv, seconds = ["bash", "-c", "--", arguments.command], arguments.timeout_s
         with explained(output):
             ended = await run_confined(plan.sandbox, argv, plan.folder, env, seconds, output)
-        if ended.code and isinstance(plan.sandbox, Sandbox) and _SHUT.search(output.text[-4_000:]):
-            ended.notes.append(_MAY_BE_THE_SANDBOX)
+        if isinstance(plan.sandbox, Sandbox):
+            hints = Hints(plan.sandbox, ended.layout, str(plan.folder))
+            ended.notes.extend(hints.about(arguments.command, output.text, ended.code))
         return result_of(ended, output.text, seconds)
 
 

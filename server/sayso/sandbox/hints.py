@@ -1,0 +1,68 @@
+"""Notes that tell the model why a path was missing or read-only, and how it can be opened.
+
+They are guesses from a command's text and output, so they never decide whether a call failed.
+"""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from sayso.sandbox.layout import Access, Layout
+from sayso.sandbox.profile import within
+from sayso.sandbox.sandboxes import Sandbox
+
+_SEARCHED_CHARS = 4_000
+_MOST_NAMED = 5
+_PATH = re.compile(
+    r"""(?<![\w/.~-])(?:~|\$HOME|\$\{HOME\}|\.\.|(?=/))(?:/[^\s'"`‘’:;,|&<>()]*)*(?![\w.~])"""  # noqa: RUF001
+)
+_HOME = re.compile(r"^(~|\$HOME|\$\{HOME\})")
+_MISSING = re.compile(
+    r"no such file|not found|not exist|cannot find|ENOENT|permission denied|not permitted", re.I
+)
+_READ_ONLY = re.compile(r"Read-only file system|Device or resource busy")
+
+
+@dataclass(frozen=True)
+class Hints:
+    """The notes for one command, which ran in `folder`."""
+
+    sandbox: Sandbox
+    layout: Layout
+    folder: str
+
+    def about(self, command: str, output: str, code: int | None) -> Iterator[str]:
+        ending = output[-_SEARCHED_CHARS:]
+        errors = filter(_MISSING.search, ending.splitlines())
+        written = _PATH.findall("\n".join([command[:_SEARCHED_CHARS], *errors]))
+        paths = dict.fromkeys(self._full(each) for each in written if each)
+        if hidden := [path for path in paths if self._is_hidden_by_default(path)]:
+            yield (
+                f"The sandbox hides the home folder and other projects, so a command sees little "
+                f"or nothing of {', '.join(hidden[:_MOST_NAMED])}. {self._how_to_open('allowRead')}"
+            )
+        if code and _READ_ONLY.search(ending):
+            yield (
+                "The sandbox may be the cause: it keeps git's hooks, settings files and all that "
+                f"is outside the project read-only. {self._how_to_open('allowWrite')}"
+            )
+
+    def _full(self, written: str) -> str:
+        path = _HOME.sub(lambda _: self.sandbox.profile.home, written)
+        return os.path.normpath(os.path.join(self.folder, path))
+
+    def _is_hidden_by_default(self, path: str) -> bool:
+        """The note is the same whether or not the path exists, so it gives nothing away."""
+        layout = self.layout
+        if within(path, *layout.secrets, *layout.shown_links):
+            return False
+        return within(path, *layout.hidden_by_default) and layout.access(path) is Access.HIDDEN
+
+    def _how_to_open(self, key: str) -> str:
+        profile = self.sandbox.profile
+        who = "the user" if profile.is_admin else "an administrator"
+        advice = f"To open a folder, {who} can add it to sandbox.filesystem.{key} in sayso.yaml."
+        if profile.is_admin and profile.config.allow_unsandboxed_commands:
+            advice += " For one command, call again with unsandboxed."
+        return advice
