@@ -70,3 +70,21 @@ def test_a_token_is_shown_once_and_tokens_and_sessions_can_be_ended(sayso, page)
         401,
         401,
     ]
+
+
+def test_an_administrator_grants_and_revokes_on_the_users_page(sayso, page, notes):
+    sayso.use_mcp(notes.entry()).user("dev")
+    visit(page, sayso, "/users")
+    page.locator("summary", has_text="dev").click()
+    grants = page.get_by_role("region", name="Grants of dev")
+    for kind, target in (("git", "example.com/a+b"), ("mcp", "notes"), ("mcp", "ntoes")):
+        page.wait_for_load_state()
+        grants.get_by_label("Kind").select_option(kind)
+        grants.get_by_label("Target").fill(target)
+        button(grants, "Grant").click()
+        expect(grants.get_by_text(target)).to_be_visible()
+    expect(grants.get_by_role("alert")).to_contain_text("There is no MCP server")
+
+    button(grants, "Revoke git example.com/a+b").click()
+    expect(grants.get_by_text("example.com/a+b")).to_have_count(0)
+    assert sayso.api("GET", "/users/dev/grants") == {"is_admin": False, "git": [], "mcp": ["notes"]}
