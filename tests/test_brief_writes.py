@@ -36,7 +36,7 @@ async def database(tmp_path, clock):
 
 def adding(id):
     def work(session):
-        session.add(Conversation(id=id))
+        session.add(Conversation(id=id, owner_id="operator"))
         return "on the loop" if threading.current_thread() is threading.main_thread() else "aside"
 
     return work

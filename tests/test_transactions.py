@@ -61,7 +61,7 @@ class Abandoned(Exception):
 def blank(tmp_path_factory):
     open_database(file := tmp_path_factory.mktemp("blank") / "sayso.db").close()
     with Session(engine := sqlite_engine(file, writes=True)) as session, session.begin():
-        session.add(Conversation(id="chat", created_at=THEN, updated_at=THEN))
+        session.add(Conversation(id="chat", owner_id="operator", created_at=THEN, updated_at=THEN))
         session.flush()
         session.add(new_run(0))
     engine.dispose()
@@ -144,7 +144,7 @@ def test_it_reads_and_stores_what_the_orm_would(blank, transactions):
 async def test_a_row_goes_in_after_the_one_that_it_refers_to_and_not_without_it(database):
     def add_both(session):
         session.add(new_run(1, "other"))
-        session.add(Conversation(id="other"))
+        session.add(Conversation(id="other", owner_id="operator"))
 
     await database.write(add_both)
     with pytest.raises(IntegrityError):

@@ -164,7 +164,7 @@ class Projects:
         if not os.path.isdir(folder):
             help = "give a folder on the machine that Sayso runs on"
             raise Invalid(f"{quoted(path)} is not a folder.", help)
-        if Workspace.at(folder, self._environment).hides(str(folder)):
+        if Workspace.at(folder, self._environment, foreign=None).hides(str(folder)):
             problem = f"{quoted(path)} is part of Sayso's own data, config or code."
             raise Invalid(problem, "choose another folder")
         return folder

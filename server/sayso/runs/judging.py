@@ -83,6 +83,7 @@ class Judge:
             raise ToolFailed(f"There is no tool {quoted(call.tool)}.", suggest(call.tool, offered))
         if tool.effect is Effect.MCP:  # waiting for its server may have taken a while
             context.scene = await self._hooking.scene_of(context.run)
+            context.scene.toolbox.check_granted(call.tool)
         if call.status is CallStatus.PENDING:
             await _repair_arguments(tool, context)
         case = await context.scene.case_of(tool, call.arguments, tool.parse(call.arguments))

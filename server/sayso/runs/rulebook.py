@@ -213,7 +213,10 @@ class Rulebook:
             scene,
             toolbox=replace(scene.toolbox, servers=servers, in_project=True),
             folder=Workspace.at(
-                Path(project.path), scopes.environment, rules.places.additional, standing.foreign
+                Path(project.path),
+                scopes.environment,
+                rules.places.additional,
+                foreign=standing.foreign,
             ),
             sandbox=self.sandbox(project.path, rules, conversation_id or "command-line", standing),
             faults=(*faults, *untrusted) if has_lapsed else faults,

@@ -82,13 +82,16 @@ class Toolbox:
 
     async def find(self, name: str) -> Tool[Any] | None:
         """Ask the tool's server for its definition. Raises Forbidden if that is not granted."""
-        if refusal := self._refusal(name):
-            raise refusal
+        self.check_granted(name)
         for group in () if name in self.built_in else self.servers:
             tool = await group.find(name)
             if tool and self._is_granted(group, tool.server_name):
                 return tool
         return self.known(name)
+
+    def check_granted(self, name: str) -> None:
+        if refusal := self._refusal(name):
+            raise refusal
 
     def unlisted(self, name: str) -> Subject:
         if refusal := self._refusal(name):

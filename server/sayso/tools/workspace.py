@@ -61,8 +61,10 @@ class Workspace:
         root: Path,
         environment: Environment,
         additional: Iterable[str] = (),
-        foreign: Sequence[str] | None = None,
+        *,
+        foreign: Sequence[str] | None,
     ) -> "Workspace":
+        """`foreign` holds the folders of other people's projects. None means an administrator."""
         own = environment.own_paths()
         if root.parent == environment.clones_dir:
             # A clone lives in the data folder, and its root already shuts out the rest of that.
