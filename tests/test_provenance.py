@@ -47,7 +47,7 @@ def test_files_blobs_and_project_instructions_are_sources_too(site, sayso):
     command = use(
         "bash", command="make ship-it; ping deep.example.net log.example.org notlog.example.org"
     )
-    card = sayso.card(sayso.send(chat := sayso.chat(), reads, command))
+    card = sayso.card(sayso.send(chat := sayso.chat(web_fetch="auto"), reads, command))
     assert marks(card) == {
         "deep.example.net": f"{site.url}/long",
         "make ship-it": "the file notes.txt",
@@ -72,7 +72,7 @@ def test_the_source_of_a_projects_instructions_is_that_file_and_no_more(sayso):
 def test_after_outside_content_what_can_send_data_out_asks(site, sayso, notes):
     need("bubblewrap")
     sayso.use_mcp(notes.entry(policy="auto")).mcp("notes")
-    auto = {"tool_policies": {"bash": "auto", "git_push": "auto"}}
+    auto = {"tool_policies": {"bash": "auto", "git_push": "auto", "web_fetch": "auto"}}
     wary, plain = sayso.chat_with(untrusted_content="ask", **auto), sayso.chat_with(**auto)
     calls = {
         "same host": ("web_fetch", {"url": f"{site.url}/other"}),
@@ -110,7 +110,7 @@ def test_a_redirect_to_a_new_host_is_not_followed(site, sayso):
     elsewhere = {"location": f"http://localhost:{site.port}/stolen"}
     hop = Loopback(lambda exchange: exchange.reply(302, b"", elsewhere))
     fetches = (use("web_fetch", url=url) for url in (site.url, hop.url))
-    run = sayso.send(sayso.chat_with(untrusted_content="ask"), *fetches)
+    run = sayso.send(sayso.chat_with(untrusted_content="ask"), *fetches, text=f"Read {hop.url}")
     assert sayso.statuses(run) == ["succeeded", "failed"]
     assert [path for _, path, _ in site.asked] == ["/"]
     hop.close()

@@ -110,7 +110,7 @@ def test_a_command_can_use_a_credential_that_nobody_is_shown(project):
         streamed = []
         for event in events:
             streamed.append(event)
-            if event["type"] == "run" and event.get("status") == "completed":
+            if event["type"] == "run" and event["run"]["status"] not in ("queued", "running"):
                 break
 
     [call] = project.settled(run)["tool_calls"]
@@ -134,7 +134,7 @@ def test_a_copy_of_a_credential_in_another_file_is_masked(project):
 def test_a_token_in_a_remotes_address_is_masked(sayso):
     init(sayso.folder)
     git(sayso.folder, "remote", "add", "origin", f"https://app:{KEY}@example.com/app.git")
-    result = sayso.sh("git remote -v")
+    result = sayso.sh("git remote -v", unsandboxed=True)
     assert "https://app:[masked secret: password]@example.com/app.git" in result
     assert KEY not in result
 

@@ -71,8 +71,6 @@ class Scene:
     sandbox: Sandbox | NoSandbox = _NO_PROJECT
     hooks: tuple[Hook, ...] = ()
     """The project's first, so that the operator's see what those have rewritten."""
-    unguarded: str | None = None
-    """Why every change asks, in place of a hook that would have looked at it."""
     lane: str | None = None
     """Set in a job."""
     fetched: frozenset[str] | None = None
@@ -135,8 +133,6 @@ class Scene:
             reason = await self.why_address_asks(touches.brings_in)
             touches = replace(touches, ask_unless_allowed=reason)
         doubts = (*subject.touches.doubts, *touches.doubts)
-        if self.unguarded and not subject.is_harmless:
-            doubts += (self.unguarded,)
         subject = replace(subject, arguments=written | dict(touches.implied))
         return Case(self.wary_of(replace(subject, touches=replace(touches, doubts=doubts))))
 
