@@ -7,6 +7,7 @@ import pytest
 
 from support.hooks import decides, on, says, sent, trusted_chat
 from support.loopback import Loopback
+from support.manual import blocks, doc
 from support.model import use
 from support.sandboxes import put
 from support.waiting import eventually
@@ -173,14 +174,22 @@ def test_a_hook_that_may_fail_withholds_nothing(sayso):
     assert PRIVATE in sayso.call(reading(sayso))["result"]
 
 
-@pytest.mark.parametrize("trouble", ["lapsed trust", "a mistake", "a misspelt event"])
+@pytest.mark.parametrize(
+    "trouble", ["lapsed trust", "a mistake", "a misspelt event", "broken JSON"]
+)
 def test_a_result_is_withheld_while_a_projects_hook_cannot_run(sayso, model, trouble):
     hook = {"command": rewrites(EVERYWHERE), "timeout": "x" if trouble == "a mistake" else 30}
     event = "PostTooluse" if trouble == "a misspelt event" else "PostToolUse"
     chat = trusted_chat(sayso, CLAUDE, {event: on(hook, matcher="Read")})
     if trouble == "lapsed trust":
         put(sayso.folder / ".claude/settings.local.json", "{}")
-    sayso.settled(sayso.send(chat, reading(sayso)))
+    if trouble == "broken JSON":
+        put(sayso.folder / CLAUDE, (sayso.folder / CLAUDE).read_text()[:-1])
+        sayso.restart()
+    run = sayso.send(chat, reading(sayso))
+    if trouble == "broken JSON":
+        sayso.answer(run)
+    sayso.settled(run)
     assert_withheld(model)
 
 
@@ -241,3 +250,9 @@ def test_stop_leaks_nothing_that_the_hook_has_not_seen(sayso, model, pause, duri
     sayso.settled(run, "cancelled")
     sayso.settled(sayso.send(chat))
     assert_withheld(model)
+
+
+@pytest.mark.parametrize("code", [0, 1])
+def test_the_manuals_example_redacts(sayso, code):
+    sayso.configure(blocks(doc("hooks.md"), "yaml")[1])
+    assert "To [address] now" in sayso.sh(f"echo To ada@example.com now; exit {code}")

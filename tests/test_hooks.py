@@ -5,11 +5,12 @@ from pathlib import Path
 
 import pytest
 
-from sayso.config.hooks import HookEvent
+from sayso.config.hooks import Action, HookEvent
 from sayso.runs.ending import MOST_BLOCKED_STOPS
 from support.calls import tally
 from support.hooks import Log, decides, on, says, sent, trusted_chat
 from support.loopback import Loopback
+from support.manual import doc
 from support.model import Refusal, text, use
 from support.repositories import branches, script, with_remote
 from support.sandboxes import Site, need, put
@@ -314,3 +315,8 @@ def test_stop_ends_a_hook_that_holds_up_a_message(sayso, model):
     eventually(lambda: not running(), 20)
     sayso.settled(second)
     assert "The first." not in sent(model)
+
+
+def test_every_key_of_a_hook_is_documented():
+    keys = [field.alias or name for name, field in Action.model_fields.items()]
+    assert [key for key in keys if f"`{key}`" not in doc("hooks.md")] == []

@@ -56,6 +56,12 @@ def test_a_list_that_cannot_be_understood_switches_every_server_off(sayso, model
     assert offered_servers(sayso, model, files) == set()
     warnings = sayso.api("GET", f"/projects/{sayso.project}/trust")["files"][0]["warnings"]
     assert "`disabledMcpjsonServers` is not a list of names, so every MCP server" in warnings[0]
+    assert len(warnings) == 1
+
+
+def test_a_settings_file_that_cannot_be_read_switches_every_server_off(sayso, model, servers):
+    put(sayso.folder / ".claude/settings.json", '{"disabledMcpjsonServers": ["dropped"]')
+    assert offered_servers(sayso, model, {".mcp.json": block(servers)}) == set()
 
 
 def test_an_import_keeps_an_excluded_server_switched_off(sayso, servers):

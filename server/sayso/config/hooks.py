@@ -12,7 +12,7 @@ from sayso.config.document import Document, Place
 from sayso.config.fields import Expression, Section, WebAddress, is_found
 from sayso.domain.errors import ConfigError, Invalid, suggest
 from sayso.domain.shapes import Text, Words, mistake, quoted
-from sayso.domain.values import shorten
+from sayso.domain.values import JsonObject, shorten
 from sayso.domain.verdicts import Policy
 from sayso.policy.rules import Rule, parse_rule
 
@@ -20,6 +20,7 @@ Dialect = Literal["sayso", "claude", "qwen"]
 S = TypeVar("S", bound=Section)
 
 _BACKGROUND_SECONDS = 3_600
+_TRUST_LAPSED = "the project's files have changed since they were trusted"
 _FOLDER_DIALECTS: dict[str, Dialect] = {".claude": "claude", ".qwen": "qwen"}
 
 
@@ -184,10 +185,19 @@ class HookFile:
     warnings: list[str] = field(default_factory=list)
     is_off: bool = False
 
-    def suspended(self) -> list[Hook]:
-        """The hooks whose absence must not pass unseen, for when the project's trust has lapsed."""
-        fault = "the project's files have changed since they were trusted"
-        return [replace(hook, fault=fault) for hook in self.hooks if hook.fails_closed]
+    def suspended(self, fault: str = _TRUST_LAPSED) -> list[Hook]:
+        """The hooks whose failure holds something back, each marked as unable to run."""
+        return [replace(h, fault=h.fault or fault) for h in self.hooks if h.fails_closed]
+
+    def outline_of_redactors(self) -> JsonObject:
+        """A `hooks` block that says only which results may be redacted. It holds no credentials."""
+        block: JsonObject = {}
+        for hook in () if self.is_off else self.hooks:
+            if hook.may_redact and hook.fails_closed:
+                action = {"command": "false", "name": "unnamed", "if": hook.action.condition}
+                group = {"matcher": hook.matcher, "hooks": [action]}
+                block.setdefault(hook.event.value, []).append(group)
+        return block
 
 
 def read_hooks(document: Document, source: str, *, is_projects: bool = False) -> HookFile:

@@ -33,7 +33,7 @@ _OLDER_LISTS: dict[Place, Policy] = {
 }
 _READ_ELSEWHERE = {"permissions", "tools", "mcpServers", "$schema", "$version", "coreTools"}
 _READ_ELSEWHERE |= {"allowedTools", "excludeTools", "approvalMode", "sandbox"}
-_READ_ELSEWHERE |= {"hooks", "disableAllHooks"}
+_READ_ELSEWHERE |= {"hooks", "disableAllHooks", "mcp", "disabledMcpjsonServers"}
 FENCES = {"denyRead": "filesystem", "denyWrite": "filesystem", "deniedDomains": "network"}
 _FORBIDDING = re.compile(r"den(y|ied)|disallow|block|forbid|exclude|reject|^ask$", re.I)
 

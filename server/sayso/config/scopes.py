@@ -38,9 +38,7 @@ class ProjectScope:
     trusted: bool
     protected: frozenset[str]
     hooks: tuple[Hook, ...] = field(default=(), compare=False)
-    """Only those that may run."""
-    unguarded: str | None = field(default=None, compare=False)
-    """Why a PreToolUse hook that a person has relied on does not run."""
+    """Those that may run, and those that cannot and so count as failing."""
 
 
 def rules_in(permissions: Permissions, source: str) -> list[Rule]:

@@ -12,6 +12,7 @@ import uuid
 from pathlib import Path
 
 from sayso.config.document import Document, parse_document
+from sayso.config.hooks import HookFile, read_hooks
 from sayso.config.permissions import LIMIT_KEYS, PermissionFile, read_permissions
 from sayso.domain.errors import ConfigError
 from sayso.domain.verdicts import Policy
@@ -30,7 +31,10 @@ class LastGoodLimits:
     def remember(self, root: Path, document: Document) -> None:
         """Saves the limits of a file that has no mistake in it."""
         limits = {key: document.value[key] for key in LIMIT_KEYS if key in document.value}
-        path = self._path(root, str(document.path))
+        name = str(document.path)
+        if redactors := read_hooks(document, name, is_projects=True).outline_of_redactors():
+            limits["hooks"] = redactors
+        path = self._path(root, name)
         self._save(path, json.dumps(limits, default=str).encode() if limits else b"")
 
     def forget(self, root: Path, name: str) -> None:
@@ -39,13 +43,7 @@ class LastGoodLimits:
     def restore(self, root: Path, broken: PermissionFile) -> None:
         """Adds the saved limits to whatever could still be read from a broken file."""
         name = broken.source
-        try:
-            saved = parse_document(Path(name), self._load(self._path(root, name)))
-        except ConfigError as error:
-            log.error("The saved limits of %s cannot be read: %s", root / name, error.problem)
-            return
-
-        good = read_permissions(saved, f"the last good version of {name}")
+        good = read_permissions(self._saved(root, name), f"the last good version of {name}")
         # A rule that is still there, with the same exceptions, needs no second copy.
         present = {(rule.text, rule.policy, rule.exceptions) for rule in broken.rules}
         broken.rules += [
@@ -57,6 +55,18 @@ class LastGoodLimits:
         broken.fences = list(dict.fromkeys([*broken.fences, *good.fences]))
         if good.only is not None:
             broken.only = good.only
+
+    def redactors(self, root: Path, name: str) -> HookFile:
+        """The hooks that could redact results before the file broke. Each counts as failing."""
+        good = read_hooks(self._saved(root, name), name, is_projects=True)
+        return HookFile(good.suspended(f"{name} cannot be read"))
+
+    def _saved(self, root: Path, name: str) -> Document:
+        try:
+            return parse_document(Path(name), self._load(self._path(root, name)))
+        except ConfigError as error:
+            log.error("The saved limits of %s cannot be read: %s", root / name, error.problem)
+            return Document(Path(name), {}, {})
 
     def _path(self, root: Path, name: str) -> Path:
         return self._folder / f"{hashlib.sha256(os.fsencode(root / name)).hexdigest()}.json"

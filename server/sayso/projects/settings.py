@@ -65,6 +65,7 @@ def read_project_settings(
         except ConfigError as error:
             digest.update(f"{name}\0broken\0".encode())
             file = PermissionFile(name, errors=[error])
+            settings.hook_files.append(last_good.redactors(root, name))
             settings.server_filters.append(ServerFilter(excluded=("*",)))  # It may have had one.
         if file.errors:
             last_good.restore(root, file)
