@@ -2,6 +2,9 @@
 
 The SDK's own assembler completes half-sent arguments into a plausible call. This one keeps the raw
 text and accepts only whole JSON.
+
+Gateways that translate another API often skip a block's opening event or misnumber its deltas. So a
+delta's own type decides what kind of block it joins, and its index only chooses among those.
 """
 
 import json
@@ -10,36 +13,60 @@ from dataclasses import dataclass, field, fields, replace
 from sayso.domain.values import JsonObject, parse_json, shorten, storable
 from sayso.model.protocol import Listener, ModelBusy, Reply, Usage
 
+# Some gateways pass on the stop reasons of the Chat Completions API.
+_STOP_REASONS = {
+    "stop": "end_turn",
+    "tool_calls": "tool_use",
+    "length": "max_tokens",
+    "content_filter": "refusal",
+}
 
-@dataclass
+
+@dataclass(eq=False)
 class _Block:
     start: JsonObject
     pieces: list[str] = field(default_factory=list)
     signature: str = ""
+    was_opened: bool = True
+    is_closed: bool = False
+
+    @property
+    def kind(self) -> str:
+        return str(self.start["type"])
 
     def joined(self, key: str) -> str:
         return storable((self.start.get(key) or "") + "".join(self.pieces))
 
 
 class Assembly:
+    """One reply, while its events arrive."""
+
     def __init__(self, listener: Listener) -> None:
         self._listener = listener
         self._blocks: list[_Block] = []
-        self._at: dict[int, _Block] = {}
+        self._at: dict[tuple[int | None, str], _Block] = {}
+        """The latest block of each kind at each index."""
         self._stop_reason: str | None = None
         self._usage = Usage()
 
     def add(self, event: JsonObject) -> None:
+        index = event.get("index")
         match event.get("type"):
             case "message_start":
-                self._count(event["message"].get("usage"))
+                self._count((event.get("message") or {}).get("usage"))
             case "content_block_start":
-                self._blocks.append(_Block(event["content_block"]))
-                self._at[event["index"]] = self._blocks[-1]
+                self._open(index, event["content_block"])
             case "content_block_delta":
-                self._extend(self._at[event["index"]], event["delta"])
+                self._extend(index, event["delta"])
+            case "content_block_stop" if call := self._at.get((index, "tool_use")):
+                call.is_closed = True
             case "message_delta":
-                self._stop_reason = event["delta"].get("stop_reason") or self._stop_reason
+                reason = (event.get("delta") or {}).get("stop_reason")
+                self._stop_reason = reason or self._stop_reason
+                self._count(event.get("usage"))
+            case "message":  # the whole reply at once, from a server that does not stream
+                self._blocks = [_Block(block) for block in event["content"]]
+                self._stop_reason = event.get("stop_reason")
                 self._count(event.get("usage"))
 
     def finish(self) -> Reply:
@@ -51,40 +78,80 @@ class Assembly:
         content: list[JsonObject] = []
         unreadable: dict[int, str] = {}
         for block in self._blocks:
-            match block.start["type"]:
+            signature = block.signature or block.start.get("signature") or ""
+            match block.kind:
                 case "text" if (text := block.joined("text")).strip():  # the API refuses blank text
                     content.append({"type": "text", "text": text})
-                case "thinking":
-                    signature = block.signature or block.start.get("signature", "")
+                # Stray thinking has no signature, so the API would refuse to take it back.
+                case "thinking" if block.was_opened or signature:
                     thinking = block.joined("thinking")
                     content.append({**block.start, "thinking": thinking, "signature": signature})
                 case "redacted_thinking":
                     content.append(block.start)
+                case "tool_use" if not block.was_opened:
+                    raise ModelBusy("The model's server sent a call without its tool's name.")
                 case "tool_use":
                     try:
                         arguments = _arguments(block)
                     except ValueError as error:
                         arguments, unreadable[len(content)] = {}, str(error)
                     content.append(_call(block, arguments))
-        return Reply(content, self._stop_reason, self._usage, unreadable)
 
-    def _extend(self, block: _Block, delta: JsonObject) -> None:
-        match delta["type"]:
-            case "text_delta":
-                block.pieces.append(delta["text"])
-                self._listener("text", storable(delta["text"]))
-            case "thinking_delta":
-                block.pieces.append(delta["thinking"])
-                self._listener("thinking", storable(delta["thinking"]))
-            case "input_json_delta":
-                block.pieces.append(delta["partial_json"])
-            case "signature_delta":
-                block.signature = delta["signature"]
+        stop_reason = _STOP_REASONS.get(self._stop_reason, self._stop_reason)
+        if stop_reason == "tool_use" and all(block["type"] != "tool_use" for block in content):
+            raise ModelBusy("The model's server announced a call, but did not send it.")
+        return Reply(content, stop_reason, self._usage, unreadable)
+
+    def _open(self, index: int | None, start: JsonObject) -> None:
+        block = _Block(start)
+        earlier = self._at.get((index, block.kind))
+        is_repeat = earlier and start.get("id") and earlier.start == start and not earlier.is_closed
+        if not is_repeat:
+            self._blocks.append(block)
+            self._at[index, block.kind] = block
+
+    def _extend(self, index: int | None, delta: JsonObject) -> None:
+        match delta:
+            case {"type": "text_delta", "text": str(text)}:
+                self._block_for(index, "text").pieces.append(text)
+                self._listener("text", storable(text))
+            case {"type": "thinking_delta", "thinking": str(text)}:
+                self._block_for(index, "thinking").pieces.append(text)
+                self._listener("thinking", storable(text))
+            case {"type": "signature_delta", "signature": str(signature)}:
+                self._block_for(index, "thinking").signature = signature
+            case {"type": "input_json_delta", "partial_json": piece} if piece:
+                # The server runs its own tools, so their arguments are of no use here.
+                if (index, "server_tool_use") not in self._at:
+                    self._block_for(index, "tool_use").pieces.append(piece)
+
+    def _block_for(self, index: int | None, kind: str) -> _Block:
+        """The block that a delta belongs to, which is made here if the server never opened it."""
+        if block := self._at.get((index, kind)):
+            return block
+        last = self._blocks[-1] if self._blocks else None
+        if last and last.kind == kind and not (kind == "tool_use" and _may_be_whole(last)):
+            block = last
+        else:
+            block = _Block({"type": kind}, was_opened=False)
+            # The API wants thinking before the text or call that it led to.
+            comes_first = kind == "thinking" and last is not None
+            self._blocks.insert(len(self._blocks) - comes_first, block)
+        self._at[index, kind] = block
+        return block
 
     def _count(self, usage: JsonObject | None) -> None:
-        """Counts in a stream are running totals, and any of them may be absent."""
+        """Counts are running totals. A gateway leaves out those that it lacks, or sends zeros."""
         given = {count.name: (usage or {}).get(count.name) for count in fields(Usage)}
-        self._usage = replace(self._usage, **{k: v for k, v in given.items() if isinstance(v, int)})
+        counts = {name: count for name, count in given.items() if isinstance(count, int)}
+        if not any(count for name, count in counts.items() if name != "output_tokens"):
+            counts = {name: count for name, count in counts.items() if count}
+        self._usage = replace(self._usage, **counts)
+
+
+def _may_be_whole(call: _Block) -> bool:
+    """Whether arguments under another index could be those of a different call."""
+    return call.is_closed or bool(call.pieces) or bool(call.start.get("input"))
 
 
 def _arguments(block: _Block) -> JsonObject:

@@ -1,10 +1,11 @@
 """A model behind the Messages API: Anthropic's, a gateway's or a local server's."""
 
+import json
 import logging
 import re
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from enum import Enum
-from typing import Any, cast
+from typing import Any
 
 import anthropic
 import httpx2
@@ -44,6 +45,22 @@ def _without_images(block: JsonObject) -> JsonObject:
         **block,
         "content": f"{block['content'][0]['text']}\n[Only the user can see the images.]",
     }
+
+
+async def _events(response: httpx2.Response) -> AsyncIterator[JsonObject]:
+    """The reply's events. The SDK would skip those that a gateway sends without a name."""
+    if "application/json" in response.headers.get("content-type", ""):
+        body = await response.aread()
+        if body.lstrip().startswith(b"{"):  # or else it is a stream under the wrong content type
+            yield json.loads(body)
+            return
+    async for event in anthropic.AsyncStream.raw_events(response):
+        if event.data.lstrip().startswith("{"):
+            yield {"type": event.event, **event.json()}
+        elif event.event == "error":
+            yield {"type": "error", "error": {"message": event.data}}
+        elif event.event != "ping" and event.data.strip() not in ("", "[DONE]"):
+            raise ValueError("an event is not a JSON object")
 
 
 class MessagesApi:
@@ -127,8 +144,12 @@ class MessagesApi:
                 problem = "The model's address answered with a web page, not the Messages API."
                 raise RunFailed(problem, f"check {ADDRESS}", code="model_refused")
             try:
-                async for event in stream:
-                    assembly.add(cast(JsonObject, event))
+                async for event in _events(stream.response):
+                    if event.get("type") == "error" or event.get("error"):
+                        raise anthropic.APIStatusError(
+                            str(event), response=stream.response, body=event
+                        )
+                    assembly.add(event)
                 return assembly.finish()
             except (ValueError, KeyError, TypeError, AttributeError) as error:
                 problem = "The model's server sent a reply that could not be read."
