@@ -1,4 +1,5 @@
 // The composer's keys, draft and attachments.
+import { encodingMenu } from "./encodings.js";
 import { byId } from "./page.js";
 
 function setUpAttachments(form, changed) {
@@ -18,6 +19,8 @@ function setUpAttachments(form, changed) {
     if (file.id) {
       const kept = { type: "hidden", name: `kept:${file.id}`, value: chosen.dataset.from };
       item.append(Object.assign(document.createElement("input"), kept));
+    } else {
+      remove.before(encodingMenu(file, files.filter((each) => !each.id).indexOf(file)));
     }
     return item;
   };

@@ -14,7 +14,7 @@ from sayso.domain.values import JsonObject, new_id, shorten, storable
 from sayso.store.tables import Blob
 from sayso.tools.blobs import TEXT
 from sayso.tools.images import usable_image
-from sayso.tools.text import BadEncoding, NotText, decode, is_unicode
+from sayso.tools.text import BadEncoding, NotText, decode
 
 PDF = "application/pdf"
 MOST_PAGES = 100
@@ -23,7 +23,7 @@ MOST_PAGES = 100
 def read_attachment(name: str, data: bytes, encoding: str | None = None) -> Blob:
     """By its content, whatever its name says. It belongs to no conversation yet.
 
-    Text that is not Unicode is read in `encoding`. Without one, its encoding is guessed.
+    Text is read in `encoding`. Without one, the encoding of text that is not Unicode is guessed.
     """
     name = storable(shorten(" ".join(name.split()), limits.NAME_CHARS)) or "attachment"
     if len(data) > limits.ATTACHMENT_BYTES:
@@ -42,7 +42,7 @@ def read_attachment(name: str, data: bytes, encoding: str | None = None) -> Blob
 def _read_text(name: str, data: bytes, encoding: str | None) -> tuple[str, str | None]:
     """The text, and its encoding unless that is plain Unicode."""
     try:
-        file = decode(data, None if is_unicode(data) else encoding)
+        file = decode(data, encoding)
     except BadEncoding as error:
         problem = f"{quoted(name)} cannot be read. {error.problem}"
         raise Invalid(problem, error.help, code="bad_attachment") from None

@@ -67,7 +67,7 @@ def _paragraphs(transcript: Transcript) -> Iterator[str]:
         run = view.run
         if run.input is not None:
             yield from (f"## You, {run.created_at:%Y-%m-%d %H:%M} UTC", _quoted(run.input))
-            yield from (f"Attached: {_plain(file['name'])}" for file in run.attachments or ())
+            yield from map(_attached, run.attachments or ())
         yield "## Assistant"
         for part in view.timeline:
             if isinstance(part, CallView):
@@ -76,6 +76,11 @@ def _paragraphs(transcript: Transcript) -> Iterator[str]:
                 yield f"*{_plain(part.text)}*" if isinstance(part, Notice) else _quoted(part.text)
         if run.status != RunStatus.COMPLETED:
             yield f"*The run is {run.status}. {_plain(run.error or '')}".rstrip() + "*"
+
+
+def _attached(file: JsonObject) -> str:
+    encoding = f", read as {_plain(file['encoding'])}" if file.get("encoding") else ""
+    return f"Attached: {_plain(file['name'])}{encoding}"
 
 
 def _call(view: CallView) -> Iterator[str]:
@@ -91,3 +96,5 @@ def _call(view: CallView) -> Iterator[str]:
             yield from ("Before the edit, the assistant had asked for:", _json(card.arguments))
     if call.result is not None:
         yield _fenced(call.result)
+    for name in sorted({edit.reverted_by for edit in view.edits if edit.reverted_by}):
+        yield f"Reverted by {_plain(name)}."

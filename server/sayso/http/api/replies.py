@@ -157,6 +157,8 @@ class Attachment(Reply):
     id: str
     name: str
     media_type: str
+    encoding: str | None = None
+    """What a text file was decoded from, if that is not plain Unicode."""
 
 
 class Hit(Reply):

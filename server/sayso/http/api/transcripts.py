@@ -28,8 +28,10 @@ from sayso.store.tables import Call
     request_max_body_size=limits.ATTACHMENT_BYTES,
     needs=CHAT,
 )
-async def upload_attachment(request: Visit, id: FromPath[str], name: FromQuery[str]) -> Attachment:
-    file = await asyncio.to_thread(read_attachment, name, await request.body())
+async def upload_attachment(
+    request: Visit, id: FromPath[str], name: FromQuery[str], encoding: FromQuery[str] = ""
+) -> Attachment:
+    file = await asyncio.to_thread(read_attachment, name, await request.body(), encoding)
     return Attachment.model_validate(await request.runtime.runs.upload(id, file))
 
 

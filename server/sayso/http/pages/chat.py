@@ -53,13 +53,18 @@ async def _copy_of(request: Visit, conversation_id: str, blob_id: str) -> Blob:
 
 
 async def _message_in(request: Visit) -> tuple[str, list[Blob]]:
-    """A field `kept:<blob>` names an earlier message's attachment, and holds its conversation."""
+    """A field `kept:<blob>` names an earlier message's attachment, and holds its conversation.
+
+    A field `encoding:<index>` names the encoding of the uploaded file with that index.
+    """
     form, sent = await request.fields(), await request.files()
     kept = [(form[name], name.removeprefix("kept:")) for name in form if name.startswith("kept:")]
     if len(kept) + len(sent) > limits.ATTACHMENTS:
         raise Invalid(f"A message can have at most {limits.ATTACHMENTS} attachments.")
     files = [await _copy_of(request, *each) for each in kept]
-    files += [await asyncio.to_thread(read_attachment, *file) for file in sent]
+    for index, (name, data) in enumerate(sent):
+        encoding = form.get(f"encoding:{index}")
+        files.append(await asyncio.to_thread(read_attachment, name, data, encoding))
     text = form.get("text", "")
     text = text if text.strip() else ", ".join(file.name or "" for file in files)
     return checked(NewMessage, text=text).text, files
