@@ -2,16 +2,31 @@
 
 import errno
 import fcntl
+import json
 import os
+import re
+import struct
 import threading
 
 import pytest
 
 from sayso.config.environment import PACKAGE
-from sayso.tools import turns
+from sayso.tools import file_locks
 from sayso.tools.atomic_write import write_atomically
 from support.model import use
 from support.repositories import git, init
+
+
+def read_a_line():
+    return use("read_file", path="a.txt", limit=1)
+
+
+def write(content):
+    return use("write_file", path="a.txt", content=content)
+
+
+def last_result(sayso, chat, *calls):
+    return sayso.settled(sayso.send(chat, *calls))["tool_calls"][-1]["result"]
 
 
 @pytest.mark.parametrize(
@@ -35,10 +50,11 @@ def test_edits_and_writes_keep_encoding_line_ends_and_mode(sayso, encoding, mark
     file.write_bytes(saved("one", word, "three"))
     file.chmod(0o751)
 
-    assert sayso.call(use("read_file", path="a.txt"))["result"] == f"1\tone\n2\t{word}\n3\tthree"
+    read = sayso.call(use("read_file", path="a.txt"))["result"]
+    assert read.partition("\n[Read as")[0] == f"1\tone\n2\t{word}\n3\tthree"
     sayso.call(use("edit_file", path="a.txt", old_string=f"one\n{word}", new_string=f"{word}\n2\n"))
     assert file.read_bytes() == saved(word, "2", "", "three")
-    sayso.call(use("write_file", path="a.txt", content=f"{word}\nb\n"))
+    sayso.settled(sayso.send(sayso.chat(), read_a_line(), write(f"{word}\nb\n")))
     assert file.read_bytes() == saved(word, "b")
     assert file.stat().st_mode & 0o777 == 0o751
     assert os.listdir(sayso.folder) == ["a.txt"]
@@ -54,8 +70,8 @@ def test_an_edit_leaves_mixed_line_ends_elsewhere_alone(sayso):
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        ("x", "y", "is not in a.txt"),
-        ("a a", "y", "2 times"),
+        ("x", "y", "is not in a.txt (read as "),
+        ("a a", "y", "places that overlap"),
         ("\n", "\r\n", "only line ends"),
         ("a", "y", "4 times"),
         ("caf", "日", "would corrupt `日`"),
@@ -83,9 +99,9 @@ def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
 
 
 def test_a_write_makes_folders_and_goes_through_a_link(sayso):
-    sayso.call(use("write_file", path="a/b/c.txt", content="one"))
+    last_result(sayso, chat := sayso.chat(), use("write_file", path="a/b/c.txt", content="one"))
     (sayso.folder / "link").symlink_to("a/b/c.txt")
-    sayso.call(use("write_file", path="link", content="two"))
+    last_result(sayso, chat, use("write_file", path="link", content="two"))
     assert (sayso.folder / "link").is_symlink()
     assert sayso.words_in("a/b/c.txt") == ["two"]
 
@@ -170,7 +186,8 @@ def test_what_git_obeys_is_protected_under_any_name(sayso, path):
     git(sayso.folder, "init", "--separate-git-dir", ".store")
     git(sayso.folder, "config", "core.hooksPath", "tools/hooks")
     git(sayso.folder, "config", "include.path", "../shared.ini")
-    calls = [use("write_file", path=each, content="x") for each in ("tools/a.txt", path)]
+    calls = [use("read_file", path=path)]
+    calls += [use("write_file", path=each, content="x") for each in ("tools/a.txt", path)]
     assert sayso.card(sayso.send(sayso.chat(), calls))["arguments"]["path"] == path
 
 
@@ -205,26 +222,158 @@ def test_edits_from_two_processes_take_turns(sayso, monkeypatch):
             refused.set()
             raise
 
-    real(other := os.open(sayso.folder, os.O_RDONLY), fcntl.LOCK_EX)
+    real(other := os.open(file, os.O_RDONLY), fcntl.LOCK_EX)
     monkeypatch.setattr(fcntl, "flock", flock)
-    monkeypatch.setattr(turns, "_PATIENCE_SECONDS", 60)
+    monkeypatch.setattr(file_locks, "_TIMEOUT_SECONDS", 60)
     edit = use("edit_file", path="list.txt", old_string="two", new_string="2")
     run = sayso.send(chat := sayso.chat(), edit)
     assert refused.wait(30)
-    elsewhere = sayso.send(sayso.chat_with(), use("write_file", path="other/a", content="a"))
+    elsewhere = sayso.send(sayso.chat_with(), use("write_file", path="beside", content="a"))
     assert sayso.statuses(elsewhere) == ["succeeded"]
     file.write_text("1 two")
     real(other, fcntl.LOCK_UN)
     assert (sayso.statuses(run), file.read_text()) == (["succeeded"], "1 2")
+    os.close(other)
 
-    real(other, fcntl.LOCK_EX)  # a lock that is never given up holds nothing up for good
+    # A lock that is never given up holds nothing up for good.
+    real(other := os.open(file, os.O_RDONLY), fcntl.LOCK_EX)
     refused.clear()
-    run = sayso.send(chat, use("write_file", path="list.txt", content="never"))
+    run = sayso.send(chat, use("edit_file", path="list.txt", old_string="1", new_string="never"))
     assert refused.wait(30)
     assert sayso.api("POST", f"/runs/{run}/cancel")["status"] == "cancelled"
     assert file.read_text() == "1 2"
 
-    monkeypatch.setattr(turns, "_PATIENCE_SECONDS", 0.1)
-    sayso.settled(sayso.send(chat, use("write_file", path="list.txt", content="3")))
+    monkeypatch.setattr(file_locks, "_TIMEOUT_SECONDS", 0.1)
+    sayso.settled(
+        sayso.send(chat, use("edit_file", path="list.txt", old_string="1 2", new_string="3"))
+    )
     os.close(other)
     assert file.read_text() == "3"
+
+
+@pytest.mark.both_databases
+def test_a_write_replaces_only_the_version_that_the_model_has_seen(sayso):
+    (file := sayso.folder / "a.txt").write_text("one\ntwo\n")
+    chat = sayso.chat()
+    assert "never read" in last_result(sayso, chat, write("lost"))
+    assert "Replaced" in last_result(sayso, chat, read_a_line(), write("first"), write("second"))
+
+    file.write_text("typed by hand")
+    refusal = last_result(sayso, chat, write("lost"))
+    assert "has changed since you read it" in refusal
+    assert "read_file" in refusal
+    assert file.read_text() == "typed by hand"
+
+    last_result(sayso, chat, read_a_line())
+    last_result(sayso, sayso.chat(), read_a_line(), write("from another conversation"))
+    assert "has changed" in last_result(sayso, chat, write("lost"))
+    assert file.read_text() == "from another conversation"
+
+
+def test_an_edit_needs_no_read_and_stands_in_for_none(sayso):
+    def edit(old, new):
+        return use("edit_file", path="a.txt", old_string=old, new_string=new)
+
+    (file := sayso.folder / "a.txt").write_text("one\n")
+    chat = sayso.chat()
+    assert "never read" in last_result(sayso, chat, edit("one", "1"), write("lost"))
+    assert "Replaced" in last_result(sayso, chat, read_a_line(), edit("1", "2"), write("3\n"))
+    file.write_text("3\nmine\n")
+    assert "has changed" in last_result(sayso, chat, edit("3", "4"), write("lost"))
+    assert file.read_text() == "4\nmine\n"
+
+
+def test_a_failed_read_does_not_count_and_an_empty_file_needs_none(sayso):
+    (file := sayso.folder / "a.txt").write_text("one\n")
+    beyond = use("read_file", path="a.txt", offset=5)
+    assert "never read" in last_result(sayso, sayso.chat(), beyond, write("lost"))
+    file.write_text("")
+    assert "Replaced" in last_result(sayso, sayso.chat(), write("new"))
+
+
+def test_a_branch_has_seen_only_what_came_before_it(sayso):
+    (sayso.folder / "a.txt").write_text("one\n")
+    sayso.settled(run := sayso.send(chat := sayso.chat(), read_a_line()))
+    for body, words in (({"before": run}, "never read"), ({}, "Replaced")):
+        branch = sayso.api("POST", f"/conversations/{chat}/branches", body)["id"]
+        assert words in last_result(sayso, branch, write("new"))
+
+
+def test_an_unread_file_gets_no_card_and_one_changed_under_a_card_gets_a_warning(sayso):
+    (file := sayso.folder / "a.txt").write_text("one\n")
+    chat = sayso.chat(write_file="ask")
+    assert "never read" in last_result(sayso, chat, write("lost"))
+
+    run = sayso.send(chat, read_a_line(), write("new\n"))
+    assert sayso.card(run)["preview"]["warnings"] == []
+    file.write_text("mine\n")
+    sayso.answer(run)
+    preview = sayso.card(run)["preview"]
+    assert preview["warnings"] == ["The model has not read what this file holds now."]
+    assert "-mine" in preview["diff"]
+    sayso.answer(run)
+    assert (sayso.statuses(run), file.read_text()) == (["succeeded"] * 2, "new\n")
+
+
+@pytest.mark.skipif(not hasattr(os, "setxattr"), reason="needs Linux's extended attributes")
+def test_an_edit_and_its_revert_keep_the_acl_and_other_attributes(sayso):
+    (file := sayso.folder / "a.txt").write_text("old")
+    anyone = 0xFFFFFFFF
+    # user::rw-, user:12345:rw-, group::---, mask::rw-, other::---
+    entries = [(1, 6, anyone), (2, 6, 12345), (4, 0, anyone), (16, 6, anyone), (32, 0, anyone)]
+    acl = struct.pack("<I", 2) + b"".join(struct.pack("<HHI", *entry) for entry in entries)
+    attributes = {"system.posix_acl_access": acl, "user.origin": b"https://example.com"}
+    for name, value in attributes.items():
+        os.setxattr(file, name, value)
+
+    def state():
+        return file.read_text(), {name: os.getxattr(file, name) for name in attributes}
+
+    call = sayso.call(use("edit_file", path="a.txt", old_string="old", new_string="new"))
+    assert state() == ("new", attributes)
+    sayso.api("POST", f"/calls/{call['id']}/revert")
+    assert state() == ("old", attributes)
+
+
+def test_every_character_of_a_long_line_can_be_read(sayso):
+    medium, long = "m" * 5_000 + "end", "".join(f"{n}," for n in range(9_000))
+    (sayso.folder / "a.txt").write_text(f"{medium}\n{long}\nlast\n")
+    chat = sayso.chat()
+    first = last_result(sayso, chat, use("read_file", path="a.txt"))
+    assert first == f"1\t{medium}\n[Lines 1-1 of 3. Go on with offset 2.]"
+
+    second = last_result(sayso, chat, use("read_file", path="a.txt", offset=2))
+    assert second.endswith("Go on with offset 3.]")
+    key, offset = re.search(r'key "(\w+)" and offset (\d+)', second).groups()
+    rest = last_result(sayso, chat, use("read_blob", key=key, offset=int(offset)))
+    assert (second[: int(offset)] + rest).startswith(f"2\t{long}\n")
+
+
+@pytest.mark.parametrize(
+    ("real", "typed"),
+    [
+        ("Shot 4.05\u202fPM.txt", "Shot 4.05 PM.txt"),
+        ("re\u0301sume\u0301/Ann\u2019s.txt", "r\u00e9sum\u00e9/Ann's.txt"),
+        ("notes.txt ", "notes.txt"),
+    ],
+)
+def test_a_name_that_only_looks_the_same_is_spelled_out(sayso, real, typed):
+    (file := sayso.folder / real).parent.mkdir(exist_ok=True)
+    file.write_text("text")
+    edit = use("edit_file", path=typed, old_string="text", new_string="new")
+    for call in (use("read_file", path=typed), edit):
+        assert json.dumps(real) in sayso.call(call)["result"]
+
+
+def test_a_denied_name_is_not_offered_as_a_lookalike(sayso):
+    (sayso.folder / "pay\u00a0roll.txt").write_text("text")
+    chat = sayso.chat_with(permissions={"deny": ["Read(pay\u00a0roll.txt)"]})
+    result = last_result(sayso, chat, use("read_file", path="pay roll.txt"))
+    assert result == "No such file: pay roll.txt"
+
+
+def test_an_edit_that_would_make_a_huge_file_is_refused(sayso):
+    (file := sayso.folder / "a.txt").write_text("a" * 1_000_000)
+    every = use("edit_file", path="a.txt", old_string="a", new_string="b" * 100, replace_all=True)
+    assert "would be over 20 MB" in sayso.call(every)["result"]
+    assert file.stat().st_size == 1_000_000

@@ -1,6 +1,5 @@
 """Builds the parts of a running Sayso, and owns their lifetime."""
 
-import asyncio
 import logging
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -53,6 +52,7 @@ from sayso.sandbox.sandboxes import NoSandbox, discard
 from sayso.store.claims import Claims, FileClaims, SharedClaims
 from sayso.store.database import Database
 from sayso.store.opening import among_others, database_of, sole_server
+from sayso.tools.file_locks import FileLocks
 from sayso.tools.mcp.servers import McpConfig, McpServers, watch_mcp_config
 from sayso.tools.toolbox import Toolbox, built_in_tools
 
@@ -141,8 +141,8 @@ async def open_runtime(
     and runs only if it is `headless`, and only its own. On PostgreSQL, a server that `works` also
     advances runs, of the projects within `folders` if there are any.
     """
-    writing = asyncio.Lock()
-    built_in = built_in_tools(writing, lambda: config.current.jobs)
+    file_locks = FileLocks()
+    built_in = built_in_tools(file_locks, lambda: config.current.jobs)
     config: Watched[OperatorConfig] = Watched(
         environment.config_dir / "sayso.yaml", lambda p: load_operator_config(p, built_in)
     )
@@ -229,7 +229,7 @@ async def open_runtime(
             audit=audit,
             notifications=notifications,
             titles=titles,
-            edits=Edits(ledger, rulebook, writing),
+            edits=Edits(ledger, rulebook, file_locks),
             metrics=metrics,
             cluster=cluster,
         )

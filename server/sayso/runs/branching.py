@@ -14,6 +14,7 @@ from sayso.domain.verdicts import Policy
 from sayso.runs.edits import note_of_revert
 from sayso.runs.provenance import hosts_read
 from sayso.runs.revising import audit_settings
+from sayso.store.contents import share_contents
 from sayso.store.queries import require
 from sayso.store.tables import (
     Approval,
@@ -27,6 +28,7 @@ from sayso.store.tables import (
     Question,
     Run,
     SavedRule,
+    SeenFile,
 )
 
 R = TypeVar("R", bound=SQLModel)
@@ -116,6 +118,7 @@ def branch(session: Session, id: str, before: str | None, actor: str) -> Convers
         for edit in rows(Edit)
         if edit.call_id in kept
     ]
+    seen = [copy(row) for row in rows(SeenFile) if row.call_id in kept]
 
     # No prompt is copied, so the next run leaves out the thinking, which was signed for other ids.
     for layer in (
@@ -123,10 +126,11 @@ def branch(session: Session, id: str, before: str | None, actor: str) -> Convers
         [copy(run, idempotency_key=None, owner=None) for run in runs],
         [*map(copy, (*messages, *others, *events))],
         [copy(call, outside=marks[call.id]) for call in calls],
-        [*map(copy, cards), *edits],
+        [*map(copy, cards), *edits, *seen],
     ):
         session.add_all(layer)
         session.flush()
+    share_contents(session, conversation.id)
     if conversation.settings:
         audit_settings(session, conversation, {"settings": {}}, actor)
     return conversation

@@ -1,13 +1,15 @@
-"""Takes back one of the model's edits."""
+"""Reverts a call's changes to files for a user, and tells the model that this was done."""
 
 import asyncio
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from sqlalchemy import bindparam
 from sqlmodel import Session, col, select
 
 from sayso.domain.actors import Actor
-from sayso.domain.errors import Conflict, NotFound
+from sayso.domain.errors import Conflict, Forbidden, NotFound
 from sayso.domain.shapes import quoted
 from sayso.domain.statuses import Decision, EventType
 from sayso.projects.settings import FILES
@@ -15,92 +17,122 @@ from sayso.runs.execution import describe
 from sayso.runs.ledger import Change, Ledger
 from sayso.runs.rights import check_loosening, project_of
 from sayso.runs.rulebook import Rulebook
+from sayso.runs.scene import Scene
+from sayso.store.contents import Content, digest_of, save_contents
 from sayso.store.prepared import Query
 from sayso.store.queries import require
 from sayso.store.tables import Call, Conversation, Edit
-from sayso.tools.atomic_write import write_atomically
 from sayso.tools.base import ToolFailed
-from sayso.tools.patches import Patch
-from sayso.tools.text import read_resolved
+from sayso.tools.file_locks import FileLocks
 from sayso.tools.threads import to_the_end
-from sayso.tools.turns import turn_at
+from sayso.tools.undo import Revert, apply_reverts, contents_of, plan_revert
 
+_OF_A_CALL = Query(select(Edit).where(Edit.call_id == bindparam("id")).order_by(Edit.path))
 _UNTOLD = Query(select(Edit).where(Edit.conversation_id == bindparam("id"), col(Edit.is_untold)))
 
 
 class Edits:
-    def __init__(self, ledger: Ledger, rulebook: Rulebook, writing: asyncio.Lock) -> None:
-        """`writing` is the lock that the file tools hold."""
+    """Reverts calls. It checks the user's rights, holds the files' locks and keeps the record."""
+
+    def __init__(self, ledger: Ledger, rulebook: Rulebook, locks: FileLocks) -> None:
         self._ledger = ledger
+        self._database = ledger.database
         self._rulebook = rulebook
-        self._writing = writing
+        self._locks = locks
 
     async def revert(self, call_id: str, who: Actor) -> Call:
-        async with turn_at(Path((await self._edit_by(call_id)).path)):
-            return await to_the_end(self._revert(call_id, who))
+        """Revert every file that the call changed, or raise Conflict and change none."""
+        edits = await self._database.read(partial(_unreverted_edits, call_id))
+        scene = await self._rulebook.of_conversation(edits[0].conversation_id)
+        if scene.folder is None:
+            raise NotFound("This conversation has no project.")
+        if any(edit.path in scene.rules.protected or edit.path.endswith(FILES) for edit in edits):
+            await self._database.read(partial(_check_right, edits[0].conversation_id, who))
 
-    async def _edit_by(self, call_id: str) -> Edit:
-        edit = await self._ledger.database.read(
-            lambda session: session.exec(select(Edit).where(Edit.call_id == call_id)).first()
-        )
-        if edit is None:
-            raise NotFound(f"There is no edit by the call {quoted(call_id)}.")
-        return edit
+        async with self._locks.hold(*(Path(edit.path) for edit in edits)):
+            # The call, or another revert, may have held the locks meanwhile.
+            edits = await self._database.read(partial(_unreverted_edits, call_id))
+            reverts = await self._plan(edits, scene)
+            await self._save_present_contents(edits, reverts, scene)
+            return await to_the_end(self._apply(edits[0], reverts, who))
 
-    async def _revert(self, call_id: str, who: Actor) -> Call:
-        def check_right(session: Session) -> None:
-            conversation = require(
-                session, Conversation, require(session, Call, call_id).conversation_id
-            )
-            check_loosening(
-                session, project_of(session, conversation), who, "change a settings file"
-            )
-
-        def record(change: Change) -> Call:
-            row, call = (
-                change.session.exec(select(Edit).where(Edit.call_id == call_id)).one(),
-                require(change.session, Call, call_id),
-            )
-            row.reverted_by, row.is_untold = who.name, True
-            change.audit(
-                call, Decision.REVERTED, f"The edit to {row.path} was reverted.", actor=who.name
-            )
-            change.emit(EventType.CALL, call.id, call.status)
-            return call
-
-        async with self._writing:
-            edit = await self._edit_by(call_id)
-            if edit.reverted_by:
-                raise Conflict("This edit is already reverted.", code="already_settled")
-            scene = await self._rulebook.of_conversation(edit.conversation_id)
-            if scene.folder is None:
-                raise NotFound("This conversation has no project.")
-            scene.folder.resolve(edit.path)
-            if edit.path in scene.rules.protected or edit.path.endswith(FILES):
-                await self._ledger.database.read(check_right)
-            patch = Patch(
-                edit.path, edit.start or 0, edit.old, edit.new or b"", edit.after or "", edit.diff
-            )
+    async def _plan(self, edits: Sequence[Edit], scene: Scene) -> list[Revert]:
+        reverts, obstacles, help = [], [], None
+        for edit in edits:
+            saved = await self._database.read(partial(contents_of, edit=edit))
             try:
-                await asyncio.to_thread(_undo, patch)
-            except (OSError, ToolFailed) as error:
-                raise Conflict(
-                    f"Nothing was reverted: {describe(error)}", code="files_changed"
-                ) from None
-            return await self._ledger.change(edit.conversation_id, record)
+                if scene.workspace.resolve(edit.path) != Path(edit.path):
+                    raise ToolFailed("A link has taken its place, or that of a folder above it.")
+                reverts.append(await asyncio.to_thread(plan_revert, edit, saved, scene.environment))
+            except (OSError, ToolFailed, Forbidden) as error:
+                name = scene.workspace.relative(Path(edit.path))
+                if isinstance(error, OSError):
+                    obstacles.append(f"{name}: {error.strerror}.")
+                else:
+                    obstacles.append(f"{name}: {error.problem}")
+                    help = help or error.help
+        if obstacles:
+            problem = " ".join(["Nothing was reverted.", *obstacles])
+            raise Conflict(problem, help, code="files_changed")
+        return reverts
+
+    async def _save_present_contents(
+        self, edits: Sequence[Edit], reverts: Sequence[Revert], scene: Scene
+    ) -> None:
+        """A revert is a change too, so what it replaces is committed before it writes."""
+
+        def pack(revert: Revert) -> tuple[Content | None, str | None]:
+            content = None if revert.current is None else Content.pack(revert.current)
+            return content, digest_of(revert.wanted)
+
+        packed = {
+            edit.path: await asyncio.to_thread(pack, revert)
+            for edit, revert in zip(edits, reverts, strict=True)
+            if revert.current != revert.wanted
+        }
+
+        def save(change: Change) -> None:
+            contents = [content for content, _ in packed.values() if content]
+            limit = scene.config.limits.undo_megabytes
+            save_contents(change.session, change.conversation.id, contents, limit)
+            for row in _OF_A_CALL.all(change.session, id=edits[0].call_id):
+                if row.path in packed:
+                    content, row.reverted_to = packed[row.path]
+                    row.reverted_from = content.digest if content else None
+
+        await self._ledger.change(edits[0].conversation_id, save)
+
+    async def _apply(self, edit: Edit, reverts: Sequence[Revert], who: Actor) -> Call:
+        try:
+            await asyncio.to_thread(apply_reverts, reverts)
+        except (OSError, ToolFailed) as error:
+            problem = f"Nothing was reverted. {describe(error)}"
+            raise Conflict(problem, code="files_changed") from None
+        return await self._ledger.change(edit.conversation_id, partial(_record, edit.call_id, who))
 
 
-def _undo(patch: Patch) -> None:
-    content = read_resolved(path := Path(patch.path))
-    if (start := patch.place_in(content)) is None:
-        problem = f"That part of {path.name} has been changed again, so nothing was reverted."
-        raise Conflict(problem, "revert the later edits first", code="files_changed")
-    if patch.old is None:
-        path.unlink()
-    else:
-        write_atomically(
-            path, content[:start] + patch.old + content[start + len(patch.new) :], replacing=content
-        )
+def _unreverted_edits(call_id: str, session: Session) -> list[Edit]:
+    edits = _OF_A_CALL.all(session, id=call_id)
+    if not edits:
+        raise NotFound(f"There is no edit by the call {quoted(call_id)}.")
+    if unreverted := [edit for edit in edits if not edit.reverted_by]:
+        return unreverted
+    raise Conflict("This edit is already reverted.", code="already_settled")
+
+
+def _check_right(conversation_id: str, who: Actor, session: Session) -> None:
+    project = project_of(session, require(session, Conversation, conversation_id))
+    check_loosening(session, project, who, "change a settings file")
+
+
+def _record(call_id: str, who: Actor, change: Change) -> Call:
+    call = require(change.session, Call, call_id)
+    for edit in _unreverted_edits(call_id, change.session):
+        edit.reverted_by, edit.is_untold = who.name, True
+        reason = f"The edit to {edit.path} was reverted."
+        change.audit(call, Decision.REVERTED, reason, actor=who.name)
+    change.emit(EventType.CALL, call.id, call.status)
+    return call
 
 
 def note_of_revert(edit: Edit, call: Call) -> str:
@@ -108,7 +140,7 @@ def note_of_revert(edit: Edit, call: Call) -> str:
 
 
 def news_of_reverts(change: Change) -> str | None:
-    """For the model, once. It would otherwise go on from files that are not as it left them."""
+    """The reverts that the model has yet to hear of. Each is returned once."""
     lines = []
     for edit in _UNTOLD.all(change.session, id=change.conversation.id):
         edit.is_untold = False

@@ -1,37 +1,47 @@
-"""read_file, write_file and edit_file."""
+"""The tools read_file, write_file and edit_file."""
 
 import asyncio
-import errno
-import os
-import re
+import contextlib
 from abc import abstractmethod
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 from pydantic import Field
+from sqlmodel import Session
 
 from sayso.domain import limits
+from sayso.domain.errors import StorageFailed
 from sayso.domain.modes import Effect
 from sayso.domain.shapes import Shape, Words
-from sayso.domain.values import JsonObject, counted, fingerprint, shorten
+from sayso.domain.values import JsonObject, counted, fingerprint, storable
 from sayso.domain.verdicts import Policy, Preview
 from sayso.policy.parts import Part, Touches
+from sayso.store.contents import Content, digest_of
+from sayso.store.tables import SeenFile
 from sayso.tools.atomic_write import draft_name, write_atomically
 from sayso.tools.base import BuiltIn, Context, Overtaken, Result, Sight, ToolFailed
 from sayso.tools.diffs import file_diff, within_limit
-from sayso.tools.patches import Patch
+from sayso.tools.file_locks import FileLocks
+from sayso.tools.lookalikes import no_such_file
+from sayso.tools.replacing import replace_text
 from sayso.tools.repository import Git
-from sayso.tools.text import TextFile, decode, lines_of, read_resolved
+from sayso.tools.seen_files import decode_as_seen, last_seen, remember_encoding, save_seen
+from sayso.tools.text import MOST_BYTES, TextFile, lines_of, read_if_exists, too_large_to_write
 from sayso.tools.threads import to_the_end
-from sayso.tools.turns import turn_at
+from sayso.tools.undo import FileChange, forget_edits, save_edits
 
-_LINE_CHARS = 2_000
+_NOTE_CHARS = 400
 _KEPT_DIFF_CHARS = 20_000
+_UNSEEN_WARNING = "The model has not read what this file holds now."
 
 
 class FileArguments(Shape):
     path: Words = Field(max_length=4096, description="Relative to the project's root.")
+    encoding: Words | None = Field(
+        default=None, max_length=50, description="Leave it out, unless a result asks for it."
+    )
 
 
 class ReadArguments(FileArguments):
@@ -53,6 +63,8 @@ F = TypeVar("F", bound=FileArguments)
 
 
 class ReadFile(BuiltIn[ReadArguments]):
+    """Reads a page of a file's lines, and records the version that the model has seen."""
+
     name = "read_file"
     description = "Read a text file in the project. Each line comes after its number and a tab."
     shape = ReadArguments
@@ -66,47 +78,65 @@ class ReadFile(BuiltIn[ReadArguments]):
         return Touches((Part(arguments.path, reads=[target]),), shows_content=True)
 
     async def run(self, arguments: ReadArguments, context: Context) -> Result:
-        return await asyncio.to_thread(_read, context.workspace.resolve(arguments.path), arguments)
+        path = context.workspace.resolve(arguments.path)
+        seen = await last_seen(context, str(path))
+
+        def read() -> str:
+            content = read_if_exists(path)
+            if content is None:
+                raise no_such_file(path, context)
+            file = decode_as_seen(content, seen, arguments.encoding)
+            seen.digest = fingerprint(content)
+            remember_encoding(seen, file, content)
+
+            page = _page_of(lines_of(file.text), arguments)
+            advice = "If letters look wrong, read it again and name its `encoding`."
+            return f"{page}\n[{file.note} {advice}]" if file.note else page
+
+        text = await asyncio.to_thread(read)
+        await context.database.write_briefly(partial(save_seen, seen=seen))
+        return Result(text)
 
 
-def _read(path: Path, arguments: ReadArguments) -> Result:
-    lines = lines_of(decode(read_resolved(path)).text)
+def _page_of(lines: list[str], arguments: ReadArguments) -> str:
+    """As many whole lines as fit in a result, and at least one.
+
+    No line is cut here, since half of a credential could not be masked. A result that is too long
+    is stored whole, and tells the model how to read the rest.
+    """
     first = max(arguments.offset, 1)
     if not lines:
-        return Result("[The file is empty.]")
+        return "[The file is empty.]"
     if first > len(lines):
         raise ToolFailed(f"The file has only {counted(len(lines), 'line')}.")
 
     shown: list[str] = []
-    room = limits.RESULT_CHARS - 200
+    room = limits.RESULT_CHARS - _NOTE_CHARS
     for number, line in enumerate(lines[first - 1 : first - 1 + arguments.limit], first):
-        entry = f"{number}\t{shorten(line, _LINE_CHARS)}"
+        entry = f"{number}\t{line}"
         room -= len(entry) + 1
-        if room < 0:
+        if room < 0 and shown:
             break
         shown.append(entry)
 
     last = first + len(shown) - 1
     if last < len(lines):
         shown.append(f"[Lines {first}-{last} of {len(lines)}. Go on with offset {last + 1}.]")
-    return Result("\n".join(shown))
+    return "\n".join(shown)
 
 
 @dataclass(frozen=True)
-class _Change:
-    text: str
+class _Plan:
+    """What a write or an edit would leave in a file."""
+
+    old: TextFile | None
+    new: TextFile
+    data: bytes
     result: str
 
 
-def _content(path: Path) -> bytes | None:
-    try:
-        return read_resolved(path)
-    except FileNotFoundError:
-        return None
-
-
 def _state(content: bytes | None) -> str:
-    return "missing" if content is None else fingerprint(content)
+    return digest_of(content) or "missing"
 
 
 def _pins(arguments: FileArguments, path: Path, content: bytes | None) -> dict[str, str]:
@@ -116,15 +146,37 @@ def _pins(arguments: FileArguments, path: Path, content: bytes | None) -> dict[s
     }
 
 
+def _diff(path: Path, plan: _Plan, context: Context) -> str:
+    name = str(context.workspace.relative(path))
+    return storable(file_diff(name, plan.old.text if plan.old else None, plan.new.text))
+
+
+def _diff_to_keep(path: Path, plan: _Plan, context: Context) -> str:
+    """The diff is masked before it is cut, since the cut could split a credential."""
+    diff = context.secrets.mask(_diff(path, plan, context))
+    if len(diff) <= _KEPT_DIFF_CHARS:
+        return diff
+    note = f"\\ {len(diff) - _KEPT_DIFF_CHARS:,} more characters of this diff are not shown."
+    return f"{diff[:_KEPT_DIFF_CHARS]}\n{note} A revert covers all of it."
+
+
 class _Writer(BuiltIn[F]):
+    """What write_file and edit_file share: the card, the saved copy, and the write itself."""
+
     policy = Policy.AUTO
     effect = Effect.EDIT
     needs_project = True
     declares_intent = True
+    replaces_whole_file: bool
 
-    def __init__(self, writing: asyncio.Lock) -> None:
-        # Two conversations that edit one file at once would otherwise lose one of the edits.
-        self._writing = writing
+    def __init__(self, locks: FileLocks) -> None:
+        self._locks = locks
+
+    @abstractmethod
+    def plan(
+        self, path: Path, content: bytes | None, arguments: F, seen: SeenFile, context: Context
+    ) -> _Plan:
+        """Work out the file's new content from `content`, which is None if there is no file."""
 
     async def touches(self, arguments: F, context: Sight) -> Touches:
         workspace = context.workspace
@@ -138,109 +190,176 @@ class _Writer(BuiltIn[F]):
         return Touches((Part(arguments.path, writes=[target]),))
 
     async def preview(self, arguments: F, context: Context) -> Preview:
+        path = context.workspace.resolve(arguments.path)
+        seen = await last_seen(context, str(path))
+
         def look() -> Preview:
-            path = context.workspace.resolve(arguments.path)
-            content = _content(path)
-            pins, name = _pins(arguments, path, content), str(context.workspace.relative(path))
+            content = read_if_exists(path)
+            pins = _pins(arguments, path, content)
             try:
-                old, change = self._planned(path, content, arguments)
-            except (ToolFailed, FileNotFoundError) as error:
+                plan = self._checked_plan(path, content, arguments, seen, context)
+            except ToolFailed as error:
                 if any((context.allowed or {}).get(key, pin) != pin for key, pin in pins.items()):
-                    why = str(error) if isinstance(error, ToolFailed) else "It is gone."
+                    why = "It is gone." if content is None else str(error)
+                    name = context.workspace.relative(path)
                     raise Overtaken(f"{name} changed after the card was shown. {why}") from None
                 raise
-            diff, warnings = within_limit(file_diff(name, old.text if old else None, change.text))
-            facts = {"File": str(path) if old else f"{path} (new)"}
+
+            diff, warnings = within_limit(_diff(path, plan, context))
+            if self._overwrites_unseen(content, seen):
+                warnings.append(_UNSEEN_WARNING)
+            facts = {"File": str(path) if plan.old else f"{path} (new)"}
+            if plan.new.note or (plan.old and plan.old.note):
+                facts["Saved as"] = plan.new.encoding
             return Preview(facts, diff, pins=pins, warnings=warnings)
 
         return await asyncio.to_thread(look)
 
     async def run(self, arguments: F, context: Context) -> Result:
         path = context.workspace.resolve(arguments.path)
+        seen = await last_seen(context, str(path))
 
-        def prepare() -> tuple[bytes | None, bytes, JsonObject, Patch]:
-            content = _content(path)
+        def prepare() -> tuple[bytes | None, _Plan, FileChange, JsonObject]:
+            content = read_if_exists(path)
             context.confirm(Preview({}, pins=_pins(arguments, path, content)))
-            old, change = self._planned(path, content, arguments)
-            data = (old or TextFile()).encode(change.text)
-            states = {"before": _state(content), "after": _state(data)}
-            name = str(context.workspace.relative(path))
-            diff = shorten(
-                file_diff(name, old.text if old else None, change.text), _KEPT_DIFF_CHARS
-            )
-            patch = Patch.between(str(path), content, data, diff)
-            return content, data, {"path": str(path), "result": change.result, **states}, patch
+            plan = self._checked_plan(path, content, arguments, seen, context)
+            before = None if content is None else Content.pack(content)
+            after = Content.pack(plan.data)
+
+            # An edit shows the model none of what others have changed elsewhere in the file.
+            if self.replaces_whole_file or (before and before.digest == seen.digest):
+                seen.digest = after.digest
+            remember_encoding(seen, plan.new, plan.data)
+
+            change = FileChange(path, before, after, _diff_to_keep(path, plan, context))
+            states = {"before": _state(content), "after": after.digest}
+            return content, plan, change, {"path": str(path), "result": plan.result, **states}
+
+        def save(session: Session) -> None:
+            save_edits(session, context, [change])
+            save_seen(session, seen)
 
         async def write() -> Result:
-            async with self._writing:
-                content, data, intent, patch = await asyncio.to_thread(prepare)
-                await context.intend(intent)
+            await context.intend(intent)
+            await context.database.write(save, alone=False)
+            try:
                 await asyncio.to_thread(
-                    write_atomically, path, data, replacing=content, token=context.call_id
+                    write_atomically, path, plan.data, replacing=content, token=context.call_id
                 )
-            return Result(intent["result"], edit=patch)
+            except (OSError, ToolFailed):
+                with contextlib.suppress(StorageFailed):  # the first error is the one to report
+                    await forget_edits(context)
+                raise
+            return Result(plan.result, file_path=str(path))
 
-        async with turn_at(path):
+        async with self._locks.hold(path):
+            content, plan, change, intent = await asyncio.to_thread(prepare)
             return await to_the_end(write())
 
     async def reconcile(self, arguments: F, intent: JsonObject, context: Context) -> Result | None:
         path = Path(intent["path"])
         path.with_name(draft_name(context.call_id)).unlink(missing_ok=True)
-        state = _state(await asyncio.to_thread(_content, path))
+        state = await asyncio.to_thread(lambda: _state(read_if_exists(path)))
         if state == intent["after"]:
             return Result(f"The file holds the new content. {intent['result']}")
         if state == intent["before"]:
+            await forget_edits(context)
             return Result("The file is as it was before, so nothing was written.", is_error=True)
         return None
 
-    def _planned(
-        self, path: Path, content: bytes | None, arguments: F
-    ) -> tuple[TextFile | None, _Change]:
-        old = None if content is None else decode(content)
-        return old, self.change(path, old, arguments)
+    def _checked_plan(
+        self, path: Path, content: bytes | None, arguments: F, seen: SeenFile, context: Context
+    ) -> _Plan:
+        plan = self.plan(path, content, arguments, seen, context)
+        if len(plan.data) > MOST_BYTES:
+            raise too_large_to_write()
 
-    @abstractmethod
-    def change(self, path: Path, file: TextFile | None, arguments: F) -> _Change: ...
+        # A person who allows a card has seen the diff from the file's present content.
+        if context.allowed is None and self._overwrites_unseen(content, seen):
+            why = "has changed since you read it" if seen.digest else "has text that you never read"
+            help = "read it with read_file and keep what should stay, or use edit_file"
+            raise ToolFailed(f"Nothing was written. {arguments.path} {why}.", help)
+        return plan
+
+    def _overwrites_unseen(self, content: bytes | None, seen: SeenFile) -> bool:
+        return self.replaces_whole_file and bool(content) and digest_of(content) != seen.digest
 
 
 class WriteFile(_Writer[WriteArguments]):
-    name = "write_file"
-    description = "Create a file in the project, or replace one whole. Makes missing folders."
-    shape = WriteArguments
+    """Creates a file, or replaces one that the model has seen."""
 
-    def change(self, path: Path, file: TextFile | None, arguments: WriteArguments) -> _Change:
-        text = (file or TextFile()).with_own_line_ends(arguments.content)
-        lines = counted(len(lines_of(arguments.content)), "line")
-        return _Change(text, f"{'Replaced' if file else 'Created'} {arguments.path} ({lines}).")
+    name = "write_file"
+    description = (
+        "Create a file in the project, or replace one whole that you have read. "
+        "Makes missing folders."
+    )
+    shape = WriteArguments
+    replaces_whole_file = True
+
+    def plan(
+        self,
+        path: Path,
+        content: bytes | None,
+        arguments: WriteArguments,
+        seen: SeenFile,
+        context: Context,
+    ) -> _Plan:
+        old = None if content is None else decode_as_seen(content, seen)
+        form = old or TextFile()
+        if form.stray_bytes and "\ufffd" in arguments.content:
+            problem = "Nothing was written. U+FFFD would replace bytes that could not be decoded."
+            raise ToolFailed(problem, "use edit_file, or read the file with another `encoding`")
+
+        text = form.with_own_line_ends(arguments.content)
+        if arguments.encoding:
+            form = form.in_encoding(arguments.encoding)
+        new = replace(form, text=text)
+
+        lines = counted(len(lines_of(text)), "line")
+        result = f"{'Replaced' if old else 'Created'} {arguments.path} ({lines})."
+        if old and old.encoding != new.encoding:
+            result += f" It was read as {old.encoding}, and is now in {new.encoding}."
+        elif new.note:
+            result += f" It is in {new.described_encoding}."
+        return _Plan(old, new, form.encode(text), result)
 
 
 class EditFile(_Writer[EditArguments]):
+    """Replaces exact text in a file. It needs no read, since it changes only what it names."""
+
     name = "edit_file"
     description = (
         "Replace text in a file. old_string must occur exactly once, unless replace_all is true."
     )
     shape = EditArguments
+    replaces_whole_file = False
 
-    def change(self, path: Path, file: TextFile | None, arguments: EditArguments) -> _Change:
+    def plan(
+        self,
+        path: Path,
+        content: bytes | None,
+        arguments: EditArguments,
+        seen: SeenFile,
+        context: Context,
+    ) -> _Plan:
         if arguments.old_string == arguments.new_string:
             raise ToolFailed("old_string and new_string are the same.")
-        if file is None:
-            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
-        pattern = r"\r?\n".join(map(re.escape, re.split(r"\r?\n", arguments.old_string)))
+        if content is None:
+            raise no_such_file(path, context)
+        old = decode_as_seen(content, seen, arguments.encoding)
+        if not arguments.new_string.isascii() and old.contradicts(content):
+            problem = f"The file is not in {old.encoding}, so this would mix two encodings in it."
+            raise ToolFailed(problem, "read it with the right `encoding`, and name that one")
 
-        def replacement(match: re.Match[str]) -> str:
-            near = TextFile(match[0]) if "\n" in match[0] else file
-            return near.with_own_line_ends(arguments.new_string)
-
-        text, found = re.subn(pattern, replacement, file.text)
-        if not found:
-            help = "read the file again, and copy the text with its exact indentation"
-            raise ToolFailed(f"old_string is not in {arguments.path}.", help)
-        # Matches that overlap are as ambiguous as any others.
-        starts = re.finditer(rf"(?!(?<=\r)\n)(?={pattern})", file.text)
-        if not arguments.replace_all and (places := sum(1 for _ in starts)) > 1:
-            help = "add the lines around it, or set replace_all"
-            raise ToolFailed(f"old_string is in {arguments.path} {places} times.", help)
-        if text == file.text:
-            raise ToolFailed("That changes only line ends, which an edit keeps.", "use bash")
-        return _Change(text, f"Changed {counted(found, 'place')} in {arguments.path}.")
+        edited = replace_text(
+            old,
+            content,
+            arguments.old_string,
+            arguments.new_string,
+            everywhere=arguments.replace_all,
+            name=f"{arguments.path} (read as {old.encoding})" if old.note else arguments.path,
+        )
+        result = f"Changed {counted(edited.places, 'place')} in {arguments.path}."
+        if old.note:
+            result += f" It is in {old.described_encoding}."
+        return _Plan(old, replace(old, text=edited.text), edited.data, result)

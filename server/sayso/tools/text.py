@@ -44,6 +44,10 @@ class BadEncoding(ToolFailed):
     """The encoding that was named is unknown, or the file cannot be read in it."""
 
 
+def too_large_to_write() -> ToolFailed:
+    return ToolFailed(f"Nothing was written. The file would be over {MOST_BYTES >> 20} MB.")
+
+
 @dataclass(frozen=True)
 class TextFile:
     """A file's text, with what is needed to write it back in the same form."""
@@ -67,20 +71,44 @@ class TextFile:
             raise BadEncoding(f"{quoted(encoding)} is not an encoding.", help)
         return cls("", *_MARKED_CODECS.get(name, (name, b"")))
 
+    @cached_property
+    def stray_bytes(self) -> int:
+        """The number of bytes that the encoding could not decode."""
+        return 0 if self.text.isascii() else _STRAY_BYTE.subn("", self.text)[1]
+
     @property
     def note(self) -> str | None:
         """What a reader should know of how the text was decoded. None for valid Unicode."""
-        stray = len(_STRAY_BYTE.findall(self.text))
+        stray = self.stray_bytes
         if self.encoding.startswith("utf-") and not (self.is_guess or stray):
             return None
-        note = f"Read as {self.encoding}{', which is a guess' if self.is_guess else ''}."
+        note = f"Read as {self.described_encoding}."
         if stray:
             note += f" That leaves {counted(stray, 'byte')} undecoded, shown as U+FFFD."
         return note
 
+    @property
+    def described_encoding(self) -> str:
+        return f"{self.encoding}, which is a guess" if self.is_guess else self.encoding
+
+    def in_encoding(self, name: str) -> "TextFile":
+        """This file, to be saved in the named encoding. Its own name keeps its byte-order mark."""
+        named = TextFile.empty(name)
+        if self.mark and _family(named.encoding) == _family(self.encoding):
+            return self
+        return replace(named, text=self.text)
+
+    def contradicts(self, data: bytes) -> bool:
+        """Whether `data`, which this was decoded from, is plainly in another encoding."""
+        if not self.encoding.startswith("utf-"):
+            return is_unicode(data)
+        return bool(self.stray_bytes) and _STRAY_BYTE.sub("", self.text).isascii()
+
     def with_own_line_ends(self, text: str) -> str:
         """`text`, with the line end that most of this file's lines have."""
-        return re.sub(r"\r?\n", self._line_end, text) if self._line_end else text
+        if self._line_end is None:
+            return text
+        return text.replace("\r\n", "\n").replace("\n", self._line_end)
 
     @cached_property
     def _line_end(self) -> str | None:
@@ -133,6 +161,13 @@ def folder_of(path: Path, *, create: bool = False) -> Iterator[int]:
 def read_resolved(path: Path) -> bytes:
     with folder_of(path) as folder:
         return read_bytes(path.name, folder)
+
+
+def read_if_exists(path: Path) -> bytes | None:
+    try:
+        return read_resolved(path)
+    except FileNotFoundError:
+        return None
 
 
 def read_bytes(path: Path | str, folder: int | None = None) -> bytes:
@@ -193,8 +228,7 @@ def _as_guessed(data: bytes) -> TextFile:
 def _as_named(data: bytes, name: str) -> TextFile:
     encoding, mark = TextFile.empty(name).encoding, b""
     for known_mark, marked in _MARKS:
-        # The mark gives the byte order, so only the family of the name has to match.
-        if data.startswith(known_mark) and marked[:6] == encoding[:6]:
+        if data.startswith(known_mark) and _family(marked) == _family(encoding):
             encoding, mark = marked, known_mark
             break
     try:
@@ -202,6 +236,11 @@ def _as_named(data: bytes, name: str) -> TextFile:
     except UnicodeDecodeError as error:
         problem = f"The file is not in {encoding}: {error.reason} at byte {error.start:,}."
         raise BadEncoding(problem, "name another encoding, or none") from None
+
+
+def _family(encoding: str) -> str:
+    """An encoding's name without its byte order, which a file's mark gives."""
+    return encoding.removesuffix("-le").removesuffix("-be")
 
 
 def lines_of(text: str) -> list[str]:

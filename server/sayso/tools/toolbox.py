@@ -1,6 +1,5 @@
 """The tools that this server has."""
 
-import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,6 +11,7 @@ from sayso.policy.decide import Subject
 from sayso.tools.artifacts import CreateArtifact, UpdateArtifact
 from sayso.tools.base import Tool, ToolFailed
 from sayso.tools.blobs import ReadBlob
+from sayso.tools.file_locks import FileLocks
 from sayso.tools.files import EditFile, ReadFile, WriteFile
 from sayso.tools.git import GitPush
 from sayso.tools.jobs import SpawnJob
@@ -28,9 +28,9 @@ _SETTLE_SECONDS = 8
 
 
 def built_in_tools(
-    writing: asyncio.Lock | None = None, jobs: Callable[[], JobsConfig] = JobsConfig
+    locks: FileLocks | None = None, jobs: Callable[[], JobsConfig] = JobsConfig
 ) -> dict[str, Tool[Any]]:
-    writing = writing or asyncio.Lock()
+    locks = locks or FileLocks()
     tools: list[Tool[Any]] = [
         CreateArtifact(),
         UpdateArtifact(),
@@ -40,8 +40,8 @@ def built_in_tools(
         ExitPlan(),
         SpawnJob(jobs),
         ReadFile(),
-        WriteFile(writing),
-        EditFile(writing),
+        WriteFile(locks),
+        EditFile(locks),
         ListFiles(),
         Grep(),
         Bash(),

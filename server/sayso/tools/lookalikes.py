@@ -1,0 +1,57 @@
+"""Finds the file that was meant by a path that looks right, but has other characters.
+
+macOS puts a narrow no-break space in a screenshot's name, and may store é as two characters. A
+model that copies such a name writes the ordinary ones.
+"""
+
+import json
+import os
+import unicodedata
+from pathlib import Path
+
+from sayso.domain.errors import SaysoError
+from sayso.domain.values import UNSEEN
+from sayso.domain.verdicts import Policy
+from sayso.policy.rules import Kind
+from sayso.tools.base import Sight, ToolFailed
+
+_PLAIN_PUNCTUATION = str.maketrans("\u2018\u2019\u201c\u201d\u2010\u2013\u2014", "''\"\"---")
+
+
+def no_such_file(path: Path, context: Sight) -> ToolFailed:
+    """The error for a missing file, which spells out the name of one that looks the same."""
+    problem = f"No such file: {context.workspace.relative(path)}"
+    found = _lookalike(path, context)
+    if found is None:
+        return ToolFailed(problem)
+    spelled = json.dumps(str(context.workspace.relative(found)))
+    return ToolFailed(problem, f"a file with a name that looks the same is, in JSON, {spelled}")
+
+
+def _lookalike(path: Path, context: Sight) -> Path | None:
+    workspace = context.workspace
+    found = workspace.root_of(path) or workspace.root
+    try:
+        for name in path.relative_to(found).parts:
+            if not os.path.lexists(found / name):
+                look = _look_of(name)
+                similar = [
+                    n for n in os.listdir(workspace.resolve(str(found))) if _look_of(n) == look
+                ]
+                if not similar:
+                    return None
+                name = min(similar)
+            found /= name
+        target = workspace.located(str(found))
+    except (OSError, SaysoError):
+        return None
+
+    # A deny hides a file's name from list_files, so it must not come out here.
+    limits = context.rules.for_path(Kind.READ, target, restricting=True)
+    is_hidden = any(rule.policy is Policy.DENY for rule in limits)
+    return found if found.exists() and not is_hidden else None
+
+
+def _look_of(name: str) -> str:
+    plain = unicodedata.normalize("NFKC", name).casefold().translate(_PLAIN_PUNCTUATION)
+    return " ".join(UNSEEN.sub("", plain).split())
