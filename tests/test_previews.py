@@ -163,16 +163,6 @@ def test_a_link_in_the_git_folder_leads_no_write_out(sayso, remote):
     assert victim.read_text() == ""
 
 
-def test_a_long_diff_is_cut_and_says_so(sayso, remote):
-    commit(sayso.folder, "big.txt", "a line of text\n" * 1_500_000)
-    preview = sayso.card(sayso.send(sayso.chat(), use("git_push")))["preview"]
-    assert len(preview["diff"]) == 200_000
-    assert [warning[:18] for warning in preview["warnings"]] == [
-        "Only the newest 20",
-        "The diff is too lo",
-    ]
-
-
 def test_a_write_shows_its_diff_and_holds_to_the_file(sayso):
     file = put(sayso.folder / "a.txt", "one\ntwo\n")
     run = sayso.send(

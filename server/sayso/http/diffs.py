@@ -3,6 +3,8 @@
 import re
 from dataclasses import dataclass, field
 
+from sayso.tools.diffs import counts_in_notice
+
 _HUNK = re.compile(r"(@@+) -(\d+)[^+]*\+(\d+)")
 # File endings that are also the names of Pygments' lexers.
 _LANGUAGES = {"py", "js", "jsx", "ts", "tsx", "go", "rs", "rb", "java", "c", "cpp", "cs", "sh"}
@@ -22,6 +24,8 @@ class Section:
     title: str = ""
     is_commit: bool = False
     rows: list[Row] = field(default_factory=list)
+    whole_counts: dict[str, int] | None = None
+    """The added and removed lines of the whole file, if its rows are cut."""
 
     @property
     def language(self) -> str | None:
@@ -29,6 +33,8 @@ class Section:
         return ending if ending in _LANGUAGES else None
 
     def count(self, kind: str) -> int:
+        if self.whole_counts:
+            return self.whole_counts[kind]
         return sum(row.kind == kind for row in self.rows)
 
 
@@ -40,6 +46,9 @@ def sections_of(diff: str) -> list[Section]:
         if line.startswith(("commit ", "diff --")):
             is_commit, columns = line.startswith("commit "), 0
             sections.append(Section(line[7:19] if is_commit else _name_in(line), is_commit))
+        elif counts := counts_in_notice(line):
+            sections[-1].whole_counts = {"added": counts[0], "removed": counts[1]}
+            rows.append(Row("cut", line.removeprefix("\\ ")))
         elif hunk := _HUNK.match(line):
             columns, old, new = len(hunk[1]) - 1, int(hunk[2]), int(hunk[3])
             rows += [Row("gap", line)] * (new > 1)
@@ -48,6 +57,8 @@ def sections_of(diff: str) -> list[Section]:
                 sections[-1].title = line[4:].removeprefix("b/")
             if line and not line.startswith(_NOISE):
                 rows.append(Row({"+": "added", "-": "removed"}.get(line[0], "note"), line))
+        elif line.startswith("\\"):
+            rows.append(Row("note", line))
         elif "-" in line[:columns]:
             rows.append(Row("removed", line, old))
             old += 1

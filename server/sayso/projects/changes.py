@@ -3,28 +3,19 @@
 import asyncio
 import contextlib
 import shutil
-from dataclasses import dataclass
+import time
 from pathlib import Path
 
 from sayso.config.environment import Environment
-from sayso.domain.values import counted, storable
+from sayso.domain.values import storable
+from sayso.projects.untracked import untracked_patch
 from sayso.sandbox.repositories import small_file
 from sayso.tools.base import ToolFailed
-from sayso.tools.diffs import file_diff, within_limit
-from sayso.tools.repository import Git
+from sayso.tools.diff_reader import DiffReader
+from sayso.tools.diff_summary import DiffSummary, summarize
+from sayso.tools.masking.mask import Secrets
+from sayso.tools.repository import DIFF_SECONDS, PLAIN_DIFF, Git
 from sayso.tools.stand_in import stand_in_for
-from sayso.tools.text import decode, read_resolved
-
-MOST_NEW_FILES = 50
-# Looking into a submodule would run git there, under that repository's own config.
-_PLAINLY = ("--no-color", "--no-ext-diff", "--no-textconv", "--ignore-submodules=all")
-_PREFIXES = ("--src-prefix=a/", "--dst-prefix=b/", "--relative")
-
-
-@dataclass(frozen=True)
-class Changes:
-    diff: str
-    warnings: list[str]
 
 
 async def branch_of(root: str, environment: Environment) -> str | None:
@@ -35,8 +26,11 @@ async def branch_of(root: str, environment: Environment) -> str | None:
     return None
 
 
-async def uncommitted(root: str, environment: Environment, *, is_confined: bool = False) -> Changes:
-    project = Git.at(Path(root), environment)
+async def uncommitted(
+    root: str, environment: Environment, secrets: Secrets, *, is_confined: bool
+) -> DiffSummary:
+    """The changes since the last commit, untracked files included, with credentials masked."""
+    project, reader = Git.at(Path(root), environment), DiffReader()
     try:
         places = await project.read("rev-parse", "--show-toplevel", "--absolute-git-dir")
         top, own = places.splitlines()[:2]
@@ -49,17 +43,35 @@ async def uncommitted(root: str, environment: Environment, *, is_confined: bool 
             exclude = small_file(f"{stand_in.common}/info/exclude")
             (stand_in.folder / "info/exclude").write_bytes(exclude)
             start = head or (await git.read("hash-object", "-t", "tree", "/dev/null")).strip()
-            tracked = await git.read(*tree, "diff", *_PLAINLY, *_PREFIXES, start, "--", ".")
-            others = await git.read(*tree, "ls-files", "--others", "--exclude-standard", "-z")
+            # Looking at a submodule's files would run git there, under that repository's config.
+            # Even its HEAD is not read for a confined user, who could aim it at any repository.
+            submodules = f"--ignore-submodules={'all' if is_confined else 'dirty'}"
+            options = (*PLAIN_DIFF, submodules, "--relative", start, "--", ".")
+            tracked = await git.stream(*tree, "diff", *options, read=reader.read)
+            others = await git.run(*tree, "ls-files", "--others", "--exclude-standard", "-z")
     except (ToolFailed, OSError) as error:
-        return Changes("", [f"The changes cannot be shown. {error}"])
+        return DiffSummary("", [], [secrets.mask(f"The changes cannot be shown. {error}")])
 
-    names = others.split("\0")[:-1]
-    new = await asyncio.to_thread(lambda: [_as_new(root, name) for name in names[:MOST_NEW_FILES]])
-    diff, warnings = within_limit("\n".join(filter(None, [tracked.removesuffix("\n"), *new])))
-    if more := len(names[MOST_NEW_FILES:]):
-        warnings.append(f"Left out: {counted(more, 'more new file')}.")
-    return Changes(storable(diff), warnings)
+    warnings = [f"Not all changes can be shown. {o.errors}" for o in (tracked, others) if o.code]
+    if not (tracked.is_whole and others.is_whole):
+        warnings.append("There are too many changes to read them all. `git status` lists the rest.")
+    untracked = others.output.split("\0")[:-1]
+    return await asyncio.to_thread(_summary, reader, root, untracked, warnings, secrets)
+
+
+def _summary(
+    reader: DiffReader, root: str, untracked: list[str], warnings: list[str], secrets: Secrets
+) -> DiffSummary:
+    deadline = time.monotonic() + DIFF_SECONDS
+    for name in untracked:
+        reader.add(untracked_patch(root, name, reader.room, deadline))
+    summary = summarize(reader)
+
+    def masked(text: str) -> str:
+        return storable(secrets.mask(text))
+
+    files = masked("\n".join(summary.files)).split("\n") if summary.files else []
+    return DiffSummary(masked(summary.diff), files, [*map(masked, warnings + summary.warnings)])
 
 
 def _borrow_index(own: Path, stand_in: Path) -> None:
@@ -67,12 +79,3 @@ def _borrow_index(own: Path, stand_in: Path) -> None:
     for file in (own / "index", *own.glob("sharedindex.*")):
         if file.is_file():
             shutil.copy2(file, stand_in / file.name)
-
-
-def _as_new(root: str, name: str) -> str:
-    shown = name.replace("\n", "\\n")
-    try:
-        body = file_diff(shown, None, decode(read_resolved(Path(root, name))).text)
-    except (ToolFailed, OSError):
-        body = "It is not a text file."
-    return f"diff --git a/{shown} b/{shown}\nnew file\n{body}"

@@ -1,6 +1,7 @@
 """Diffs for a card."""
 
 import operator
+import re
 from collections.abc import Iterable, Iterator
 from itertools import takewhile
 from typing import NamedTuple
@@ -12,14 +13,34 @@ _CONTEXT = 3
 # An inserted block often ends like the one before it. Matching some of the shared tail keeps the
 # diff from starting in the middle of that one.
 _SLACK = 50
+_CUT_NOTICE = re.compile(r"\\ Cut here\. The whole change is \+([\d,]+) -([\d,]+) lines\.")
+
+
+def cut_notice(added: int, removed: int, way_to_rest: str) -> str:
+    """The line that ends a file's diff where it is cut. It carries the true counts."""
+    return f"\\ Cut here. The whole change is +{added:,} -{removed:,} lines. {way_to_rest}".strip()
+
+
+def counts_in_notice(line: str) -> tuple[int, int] | None:
+    """The added and removed lines that a cut notice gives. None for any other line."""
+    found = _CUT_NOTICE.match(line)
+    return (int(found[1].replace(",", "")), int(found[2].replace(",", ""))) if found else None
+
+
+def cut_diff(diff: str, most_chars: int, way_to_rest: str = "") -> str:
+    """Cuts what `file_diff` returns at the end of a line, and adds a notice."""
+    if len(diff) <= most_chars:
+        return diff
+    hunks = diff[diff.find("\n@@") :]
+    notice = cut_notice(hunks.count("\n+"), hunks.count("\n-"), way_to_rest)
+    return diff[: diff.rfind("\n", 0, most_chars - len(notice)) + 1] + notice
 
 
 def within_limit(diff: str) -> tuple[str, list[str]]:
-    """The part of a diff that a card shows, and a warning if that is not all of it."""
-    if len(diff) <= limits.DIFF_CHARS:
-        return diff, []
-    said = f"The diff is too long. Only its first {limits.DIFF_CHARS:,} characters are shown."
-    return diff[: limits.DIFF_CHARS], [said]
+    """The part of one file's diff that a card shows, and a warning if that is not all of it."""
+    shown = cut_diff(diff, limits.DIFF_CHARS, "The call's arguments hold all the new text.")
+    warning = f"The diff is too long. At most its first {limits.DIFF_CHARS:,} characters are shown."
+    return shown, [] if shown == diff else [warning]
 
 
 def file_diff(name: str, old: str | None, new: str) -> str:

@@ -94,7 +94,7 @@ class GitPush(BuiltIn[PushArguments]):
 
     async def preview(self, arguments: PushArguments, context: Context) -> Preview:
         async with (await plan_push(arguments, context)).opened(context) as push:
-            return await push.preview(await push.unsent(context))
+            return await push.preview(await push.unsent(context), context)
 
     async def run(self, arguments: PushArguments, context: Context) -> Result:
         async with (await plan_push(arguments, context)).opened(context) as push:

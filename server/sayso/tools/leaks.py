@@ -1,8 +1,10 @@
 """Looks for likely secrets in what a push would send. It is a hint, and misses some."""
 
 import re
+from collections.abc import Iterator, Mapping
 
 _MOST_WARNINGS = 10
+_ANY_KEY = "a password or key"
 _SIGNS = {
     "a private key": r"-----BEGIN [A-Z ]*PRIVATE KEY",
     "an AWS access key": r"\b(?:AKIA|ASIA)[A-Z2-7]{16}\b",
@@ -14,40 +16,65 @@ _SIGNS = {
     "a model provider's key": r"\bsk-(?:ant|proj)-[\w-]{20}|\bhf_[A-Za-z]{34}",
     "a package registry's token": r"\bnpm_[A-Za-z0-9]{36}|\bpypi-Ag[\w-]{40}",
     "a password in an address": r"://[^/\s:@]{1,64}:(?![$%{<*]|pass(?:word)?@)[^/\s:@]{6,128}@",
-    "a password or key": (
+    _ANY_KEY: (
         r"(?i:secret|passw(?:or)?d|api_?key|access_?key|token)[\"']?[ \t]{0,3}[=:][ \t]{0,3}[\"']?"
         r"(?=[\w+/=-]{0,80}\d)(?=[\w+/=-]{0,80}[A-Za-z])[\w+/=-]{20,200}(?![\w(.\[])"
     ),
 }
-_ANY_SIGN = re.compile("|".join(f"({sign})" for sign in _SIGNS.values()))
+_PATTERNS = {kind: re.compile(sign) for kind, sign in _SIGNS.items()}
+# Looking for plain words is far quicker than matching, and most text has none of them.
+_CLUES = {
+    "a private key": ("private key",),
+    "an AWS access key": ("akia", "asia"),
+    "a GitHub token": ("ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_"),
+    "a GitLab token": ("glpat-",),
+    "a Slack token": ("xox",),
+    "a Google API key": ("aiza",),
+    "a Stripe key": ("k_live_",),
+    "a model provider's key": ("sk-", "hf_"),
+    "a package registry's token": ("npm_", "pypi-"),
+    "a password in an address": ("://",),
+    _ANY_KEY: ("secret", "passw", "key", "token"),
+}
+# One match holds the interpreter's lock until it ends, so it is given only a little text.
+_WINDOW_CHARS = 4_096
+_OVERLAP_CHARS = 512
 _BY_NAME = re.compile(
     r"(^|/)(\.env(\.(local|prod\w*))?|id_(rsa|ecdsa|ed25519)|\.netrc|\.pgpass|[^/]*\.(p12|pfx|jks))$"
 )
 
 
 def secret_in(text: str) -> str | None:
-    sign = _ANY_SIGN.search(text)
-    return sign and list(_SIGNS)[(sign.lastindex or 1) - 1]
+    """The kind of the first likely secret in the text."""
+    return next(_kinds_in(text), None)
 
 
-def likely_secrets(patches: str) -> list[str]:
-    """`patches` is a log with diffs. What a later commit removes is still sent, and still found."""
-    found: dict[tuple[str, str], str] = {}
-    commit, place, columns = "", "", 0
-    for line in patches.split("\n"):
-        if line.startswith("commit "):
-            commit, place, columns = line[7:19], "The message", 0
-        elif line.startswith("diff --"):
-            place, columns = line.partition(" b/")[2] or line.split(" ", 2)[-1], 0
-        elif line.startswith("@@"):
-            columns = len(line.partition(" ")[0]) - 1  # a merge has one for each parent
-        elif line.startswith("new file mode") and _BY_NAME.search(place):
-            found.setdefault((place, "secrets, going by its name"), commit)
-        elif ("+" in line[:columns] if columns else line[:4] == "    ") and (
-            kind := secret_in(line)
-        ):
-            found.setdefault((place, kind), commit)
+def _kinds_in(text: str) -> Iterator[str]:
+    for start in range(0, len(text), _WINDOW_CHARS):
+        window = text[start : start + _WINDOW_CHARS + _OVERLAP_CHARS]
+        lowered = window.lower()
+        possible = (kind for kind in _SIGNS if any(clue in lowered for clue in _CLUES[kind]))
+        kinds = [kind for kind in possible if _PATTERNS[kind].search(window)]
+        yield from [kind for kind in kinds if kind != _ANY_KEY] or kinds
 
-    said = [f"{where} in {id} may hold {what}." for (where, what), id in found.items()]
-    more = [f"There are {len(said) - _MOST_WARNINGS} more likely secrets."]
-    return said if len(said) <= _MOST_WARNINGS else said[:_MOST_WARNINGS] + more
+
+class LeakSearch:
+    """Collects the likely secrets of a push. One that a later commit removes is still sent."""
+
+    def __init__(self) -> None:
+        self._commits: dict[tuple[str, str], str] = {}
+        """The newest commit with each place and kind of secret."""
+
+    def search(self, commit: str, path: str | None, text: bytes) -> None:
+        """Searches what a commit adds to a file, or without a path, its message."""
+        for kind in _kinds_in(text.decode(errors="replace")):
+            self._commits.setdefault((path or "The message", kind), commit)
+
+    def warnings(self, created: Mapping[str, str]) -> list[str]:
+        """`created` gives the commit that made each new file."""
+        by_name = "secrets, going by its name"
+        found = {(path, by_name): id for path, id in created.items() if _BY_NAME.search(path)}
+        found |= self._commits
+        said = [f"{where} in {id[:12]} may hold {what}." for (where, what), id in found.items()]
+        more = [f"There are {len(said) - _MOST_WARNINGS} more likely secrets."]
+        return said if len(said) <= _MOST_WARNINGS else said[:_MOST_WARNINGS] + more

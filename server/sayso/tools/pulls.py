@@ -12,10 +12,11 @@ from sayso.domain.values import JsonObject, now
 from sayso.domain.verdicts import Policy, Preview
 from sayso.policy.parts import Touches, words_of
 from sayso.tools.base import BuiltIn, Context, Result, Sight, ToolFailed
+from sayso.tools.commits import Commits
 from sayso.tools.forges import Forge, Proposal, forge_at, is_on_network
 from sayso.tools.git import GitPush, PushArguments, plan_push, push_touches
 from sayso.tools.leaks import secret_in
-from sayso.tools.pushes import Commits, OpenPush, Push, outcome_of, require_grants
+from sayso.tools.pushes import OpenPush, Push, outcome_of, require_grants
 from sayso.tools.repository import without_logins
 
 _DEFAULT = "The repository's default branch."
@@ -96,16 +97,16 @@ class OpenPullRequest(BuiltIn[PullArguments]):
         planned, forge = await _find(arguments, context)
         async with planned.opened(context) as push:
             unsent = await push.unsent(context)
-            preview, base = await push.preview(unsent), arguments.base or await _likely_base(push)
+            base = arguments.base or await _likely_base(push)
             believed = push.remote.believed
             start = believed.get(base) if base else believed.get("main") or believed.get("master")
             # The diff must leave out nothing that is pushed.
             is_wider = start and await Commits(unsent.git, start, unsent.known).count() == 0
-            if start and is_wider:
-                proposed = Commits(unsent.git, planned.commit, (start,))
-                diff, warnings = await proposed.patches()
+            proposed = Commits(unsent.git, planned.commit, (start,)) if start and is_wider else None
+            preview = await push.preview(unsent, context, proposed)
+            if proposed:
                 lists = {"Commits in the pull request": await proposed.listed(), **preview.lists}
-                preview = replace(preview, diff=diff or None, warnings=warnings, lists=lists)
+                preview = replace(preview, lists=lists)
 
         facts = {"Repository": _place(forge), **preview.facts, "Base": base or _DEFAULT}
         facts |= {"Title": arguments.title, "Body": arguments.body or "Empty."}

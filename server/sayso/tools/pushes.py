@@ -9,60 +9,21 @@ from dataclasses import dataclass
 
 from sayso.domain.errors import Forbidden
 from sayso.domain.git_addresses import folder_in
-from sayso.domain.values import JsonObject, counted, fingerprint, shorten
+from sayso.domain.values import JsonObject, counted, fingerprint
 from sayso.domain.verdicts import Preview
 from sayso.policy.path_patterns import with_home
 from sayso.sandbox.profile import within
 from sayso.sandbox.repositories import small_file
 from sayso.sandbox.sandboxes import Sandbox
 from sayso.tools.base import Context, Sight, ToolFailed
-from sayso.tools.diffs import within_limit
+from sayso.tools.commits import Commits
 from sayso.tools.git_access import check_push, connection_options
-from sayso.tools.leaks import likely_secrets
 from sayso.tools.remotes import BELIEVED, FOUND, NAME, Remote
 from sayso.tools.repository import Git, without_logins
 from sayso.tools.stand_in import Setting
+from sayso.tools.submodules import check_submodules
 
-MOST_LISTED = 200
 _NOT_BELIEVED, _NOT_FOUND = f"--glob={BELIEVED}/*", f"--glob={FOUND}/*"
-_PLAINLY = ("--no-color", "--no-show-signature", "--no-notes", "--no-decorate", "--no-mailmap")
-_PATCHES = (
-    *("--patch", "--cc", "--root", "--no-ext-diff", "--no-textconv", "--ignore-submodules=none"),
-    *("--find-renames", "--src-prefix=a/", "--dst-prefix=b/", "--format=medium"),
-)
-
-
-@dataclass(frozen=True)
-class Commits:
-    """Those that `tip` reaches and the `known` do not."""
-
-    git: Git
-    tip: str
-    known: tuple[str, ...]
-
-    @property
-    def _range(self) -> tuple[str, ...]:
-        return self.tip, "--not", *self.known, "--"
-
-    async def count(self) -> int:
-        return int(await self.git.read("rev-list", "--count", *self._range))
-
-    async def listed(self) -> list[str]:
-        shape = (f"--max-count={MOST_LISTED}", "--abbrev=12", "--format=%h %s")
-        lines = (await self.git.read("log", *_PLAINLY, *shape, *self._range)).split("\n")[:-1]
-        more = await self.count() - MOST_LISTED if len(lines) == MOST_LISTED else 0
-        return [shorten(line, 200) for line in lines] + [f"and {more:,} more"] * bool(more)
-
-    async def patches(self) -> tuple[str, list[str]]:
-        """Each commit's diff, and warnings. One diff of them all would hide what came and went."""
-        outcome = await self.git.run("log", *_PLAINLY, *_PATCHES, *self._range)
-        warnings = await asyncio.to_thread(likely_secrets, outcome.output)
-        if outcome.code:
-            warnings.append(f"git could not show all of the diff: {shorten(outcome.errors, 200)}")
-        if not outcome.is_whole:
-            warnings.append("Only the newest 20 MB of the diff were searched for secrets.")
-        diff, cut = within_limit(outcome.output.rstrip("\n"))
-        return diff, warnings + cut
 
 
 @dataclass(frozen=True)
@@ -164,7 +125,10 @@ class OpenPush:
                 return real
         return believed
 
-    async def preview(self, unsent: Commits) -> Preview:
+    async def preview(
+        self, unsent: Commits, context: Context, shown: Commits | None = None
+    ) -> Preview:
+        """`shown` is a wider range of commits, whose diff stands in for that of the unsent."""
         push, remote = self.push, self.remote
         [tip, *_] = await Commits(remote.git, push.commit, (f"{push.commit}^@",)).listed()
         facts = {
@@ -173,7 +137,9 @@ class OpenPush:
             "Commit": f"{push.commit} {tip.partition(' ')[2]}",
         }
         commits, dropped = await unsent.listed(), []
-        diff, warnings = await unsent.patches()
+        submodules = await check_submodules(unsent, remote, context.workspace)
+        summary = await (shown or unsent).patches()
+        warnings = submodules.warnings + summary.warnings
         if push.force and push.last_seen:
             facts["Forced"] = f"Replaces {push.last_seen} on the remote."
             lost = Commits(remote.git, push.last_seen, (push.commit,))
@@ -184,6 +150,8 @@ class OpenPush:
         if upstream := self._other_upstream():
             target = f"{push.remote}/{push.branch}"
             facts["Upstream"] = f"Stays {upstream}. The push goes to {target}, not there."
+        if unchecked := ", ".join(submodules.unchecked):
+            facts["Submodules"] = f"Not checked out here, so perhaps not pushed: {unchecked}."
         if self._has_own_hook():
             facts["Hook"] = "The repository's pre-push hook will not run."
         if self.large_files is not None:
@@ -196,8 +164,9 @@ class OpenPush:
         sent = f"{counted(await unsent.count(), 'commit')} ({fingerprint(str(commits))})"
         lists = {"Commits to push": commits or ["None: the remote has them all."]}
         lists["Dropped from the remote"] = dropped
+        lists["Files"] = summary.files
         pins = self.pins | {"What is sent": sent}
-        return Preview(facts, diff or None, pins=pins, lists=lists, warnings=warnings)
+        return Preview(facts, summary.diff or None, pins=pins, lists=lists, warnings=warnings)
 
     def _other_upstream(self) -> str | None:
         """The branch's upstream, if it has one that is not where this push goes."""
@@ -223,6 +192,9 @@ class OpenPush:
 
     async def send(self, context: Context) -> str:
         push, remote = self.push, self.remote
+        unsent = Commits(remote.git, push.commit, (_NOT_BELIEVED,))
+        submodules = await check_submodules(unsent, remote, context.workspace)
+
         # Git LFS uploads from the pre-push hook, which does not run here.
         if self.large_files is not None:
             if self.large_files:
@@ -237,7 +209,7 @@ class OpenPush:
         only_this = ("--no-follow-tags", "--recurse-submodules=no", "--no-verify")
         words = ("push", *only_this, *lease, "--", NAME, f"{push.commit}:{push.ref}")
         said = await remote.connect("The push", *words, show=context.print)
-        return f"{await self._record()}\n{said}"
+        return "\n".join([await self._record(), *submodules.warnings, said])
 
     async def outcome(self) -> tuple[bool, str] | None:
         """Whether the push has arrived, with words for it. None if that cannot be told."""

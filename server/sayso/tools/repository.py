@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 from sayso.config.environment import Environment
 from sayso.sandbox.credentials import LOGIN_IN_ADDRESS
@@ -18,6 +19,12 @@ from sayso.tools.process import run_process
 from sayso.tools.variables import without_own_secrets
 
 MOST_OUTPUT_BYTES = 20 * 1024 * 1024
+DIFF_SECONDS = 30
+PLAIN_DIFF = (
+    *("--no-color", "--no-ext-diff", "--no-textconv", "--find-renames", "--submodule=short"),
+    *("--src-prefix=a/", "--dst-prefix=b/"),
+)
+"""The options that give a diff one form, whatever the operator's git config says."""
 
 # A model can edit the files that hooks and monitors run, and could lay out a bare repository with
 # its own config. None of that is on any card.
@@ -41,6 +48,10 @@ def without_logins(text: str) -> str:
     return _LOGIN_IN_ADDRESS.sub("", text)
 
 
+class GitTimeout(ToolFailed):
+    """Git ran out of time, and was ended."""
+
+
 @dataclass(frozen=True)
 class Outcome:
     code: int
@@ -61,8 +72,15 @@ class Git:
         return cls(folder, host_variables(environment, str(folder)))
 
     async def run(
-        self, *words: str, seconds: float = 60, show: Callable[[str], None] | None = None
+        self,
+        *words: str,
+        seconds: float = 60,
+        show: Callable[[str], None] | None = None,
+        most_bytes: int = MOST_OUTPUT_BYTES,
+        into: int | None = None,
     ) -> Outcome:
+        """Git is ended after `most_bytes` of output, unless that goes `into` a file descriptor."""
+        redirect = () if into is None else ("/bin/sh", "-c", 'exec "$@" >"$0"', f"/dev/fd/{into}")
         passed = without_own_secrets(self.variables)
         env = {k: v for k, v in passed.items() if k not in _ANOTHER_REPOSITORY} | _NEVER_PROMPT
         if self.stand_in:  # its refs may name commits that only the remote has
@@ -73,30 +91,52 @@ class Git:
         errors = Capture(20_000, show and (lambda text: show(without_logins(text))))
 
         def collect(data: bytes) -> None:
-            if len(output) <= MOST_OUTPUT_BYTES:
+            if len(output) <= most_bytes:
                 output.extend(data)
-                if len(output) > MOST_OUTPUT_BYTES and not enough.expired():
+                if len(output) > most_bytes and not enough.expired():
                     with contextlib.suppress(RuntimeError):  # git may have ended already
                         enough.reschedule(0)
 
         try:
             async with asyncio.timeout(None) as enough:
                 code = await run_process(
-                    ["git", *_RUN_NOTHING, *words],
+                    [*redirect, "git", *_RUN_NOTHING, *words],
                     cwd=self.folder,
                     env=env | {"LC_ALL": "C"},
                     seconds=seconds,
                     output=collect,
                     errors=errors,
+                    descriptors=[] if into is None else [into],
                 )
         except TimeoutError:
             if not enough.expired():
-                raise ToolFailed(f"git did not finish in {seconds:g} s, and was ended.") from None
+                raise GitTimeout(f"git did not finish in {seconds:g} s, and was ended.") from None
             code = 0
         if code == 127:
             raise ToolFailed("git is not installed.", "install it, and put it on the server's PATH")
         said = without_logins(errors.text).strip()
-        return Outcome(code, os.fsdecode(bytes(output)), said, len(output) <= MOST_OUTPUT_BYTES)
+        return Outcome(code, os.fsdecode(bytes(output)), said, len(output) <= most_bytes)
+
+    async def stream(self, *words: str, read: Callable[[BinaryIO], None]) -> Outcome:
+        """Runs git while `read` takes its output, of any length, in a thread.
+
+        The outcome is not whole if time ran out. `read` has then seen only the start.
+        """
+        read_end, write_end = os.pipe()
+
+        def drain() -> None:
+            with open(read_end, "rb") as output:
+                read(output)
+
+        reading = asyncio.get_running_loop().run_in_executor(None, drain)
+        try:
+            outcome = await self.run(*words, seconds=DIFF_SECONDS, into=write_end)
+        except GitTimeout:
+            outcome = Outcome(0, "", "", is_whole=False)
+        finally:
+            os.close(write_end)  # The thread now comes to the end of the pipe, even on a cancel.
+        await asyncio.shield(reading)
+        return outcome
 
     async def ask(self, *words: str) -> str | None:
         """What git prints, or None if it fails."""

@@ -115,10 +115,13 @@ async def show_changes(request: Visit, id: FromPath[str]) -> str:
     await at_folder_of(request, id)
     project = await _project_of(request, id)
     branch = await _branch(request, id, project)
-    environment, is_confined = request.runtime.environment, not request.user.is_admin
-    changes = (
-        await uncommitted(project.path, environment, is_confined=is_confined) if branch else None
-    )
+    changes = None
+    if branch:
+        runtime, is_confined = request.runtime, not request.user.is_admin
+        secrets = await (await runtime.rulebook.of_conversation(id)).find_secrets()
+        changes = await uncommitted(
+            project.path, runtime.environment, secrets, is_confined=is_confined
+        )
     return await asyncio.to_thread(
         request.templates.page, "changes.html", id=id, branch=branch, changes=changes
     )
