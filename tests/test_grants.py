@@ -8,6 +8,7 @@ from support.clusters import Cluster
 from support.git_host import GitHost
 from support.model import text, use
 from support.teams import chat_in, project_for, refusal
+from support.waiting import eventually
 
 NOT_GRANTED = (403, "not_granted")
 
@@ -194,6 +195,23 @@ def test_revoking_a_server_beats_a_waiting_card(sayso, notes):
     dev.card(run := dev.send(chat_in(dev, None), use("mcp__notes__add")))
     revoke(sayso, "mcp", "*")
     dev.answer(run)
+    assert (dev.statuses(run), notes.logged("call")) == (["failed"], [])
+
+
+def test_revoking_a_server_stops_a_call_that_waits_for_it_to_start(sayso, notes, model):
+    dev = sayso.use_mcp(notes.entry(policy="auto")).user("dev")
+    grant(sayso, "mcp", "notes")
+    sayso.mcp("notes")
+    run = dev.send(chat_in(dev, None), reply := model.held(use("mcp__notes__add")))
+    eventually(lambda: model.requests)
+
+    (notes.folder / "wait").touch()
+    sayso.use_mcp(notes.entry("restarted", policy="auto"))
+    eventually(lambda: len(notes.logged("pid")) == 2)
+    reply.release()
+    eventually(lambda: dev.api("GET", f"/runs/{run}")["tool_calls"])
+    revoke(sayso, "mcp", "notes")
+    (notes.folder / "wait").unlink()
     assert (dev.statuses(run), notes.logged("call")) == (["failed"], [])
 
 
