@@ -208,7 +208,7 @@ def test_revoking_a_server_stops_a_call_that_waits_for_it_to_start(sayso, notes,
     (notes.folder / "wait").touch()
     sayso.use_mcp(notes.entry("restarted", policy="auto"))
     eventually(lambda: len(notes.logged("pid")) == 2)
-    reply.release()
+    reply.hold.set()
     eventually(lambda: dev.api("GET", f"/runs/{run}")["tool_calls"])
     revoke(sayso, "mcp", "notes")
     (notes.folder / "wait").unlink()

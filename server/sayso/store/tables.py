@@ -7,7 +7,6 @@ from typing import Any
 from sqlalchemy import JSON, Enum, Index, UniqueConstraint, text
 from sqlmodel import Field, SQLModel
 
-from sayso.domain.actors import OPERATOR
 from sayso.domain.statuses import (
     ApprovalStatus,
     CallStatus,
@@ -63,7 +62,7 @@ class Conversation(Row, table=True):
     )
 
     id: str = Field(primary_key=True)
-    owner_id: str = OPERATOR
+    owner_id: str
     title: str | None = None
     project_id: str | None = Field(default=None, foreign_key="project.id", index=True)
     model: str | None = None
@@ -435,7 +434,7 @@ class SavedRule(Row, table=True):
     conversation_id: str | None = _part_of("conversation", default=None, index=True)
     project_id: str | None = _part_of("project", default=None, index=True)
     created_by: str
-    user_id: str = OPERATOR
+    user_id: str
     created_at: datetime = Field(default_factory=now)
 
 
@@ -447,7 +446,7 @@ class Token(Row, table=True):
     is_session: bool
     parent: str | None = None
     """The digest of the token that opened this session. The session ends when that token does."""
-    user_id: str = Field(default=OPERATOR, index=True)
+    user_id: str = Field(index=True)
     scopes: list[str] | None = Field(default=None, sa_type=JSON)
     """None means all of them."""
     device: str | None = None
