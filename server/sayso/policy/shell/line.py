@@ -27,7 +27,7 @@ _SETTERS = re.compile(
 )
 _TOO_BIG = (
     f"The command is too large to check: over {MOST_CHARS:,} characters, {MOST_COMMANDS} commands "
-    f"or {MOST_DEPTH} levels, or it expands to too many words or paths."
+    f"or {MOST_DEPTH} levels, or too many pipes, expanded words or paths."
 )
 
 

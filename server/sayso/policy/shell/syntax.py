@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 import tree_sitter_bash
-from tree_sitter import Language, Node, Parser
+from tree_sitter import Language, Node, Parser, Point
 
 from sayso.domain.shapes import as_code
 from sayso.policy.shell import quoting
@@ -18,6 +18,9 @@ from sayso.policy.shell.heredocs import MARK, Lifted, lift
 from sayso.policy.shell.tree import Block, Piece, RawWord, Redirect, Script, Simple, Step, Unclear
 
 MOST_DEPTH = 16
+MOST_BARS = 1_000
+"""The limit on `|` characters. A mistake after a pipeline costs the square of its length."""
+_CHUNK_BYTES = 256
 
 _BASH = Language(tree_sitter_bash.language())
 _OPERATORS = {"&&", "||", "|", "|&", ";", "&"}
@@ -57,6 +60,27 @@ def _safe_to_scan(source: bytes) -> bytes:
     return _WIDE_AFTER_BRACE.sub(lambda found: found[1] + b"x" * len(found[2]), source)
 
 
+def _syntax_tree(source: bytes) -> Node:
+    """Raises Unclear if the source does not parse.
+
+    After a mistake, tree-sitter may scan the rest of the line again for every character in it. So
+    it is given the source in chunks, and past a limit only blanks.
+    """
+    reads_left = 1_000 + len(source) // 4
+
+    def read(offset: int, _: Point) -> bytes:
+        nonlocal reads_left
+        reads_left -= 1
+        chunk = source[offset : offset + _CHUNK_BYTES]
+        # Not an empty chunk, since an end in the middle of a character crashes tree-sitter.
+        return chunk if reads_left > 0 else b" " * len(chunk)
+
+    root = Parser(_BASH).parse(read).root_node
+    if root.has_error or reads_left <= 0:
+        raise Unclear("it does not parse")
+    return root
+
+
 class _Reader:
     def __init__(self, lifted: Lifted) -> None:
         self._lifted = lifted
@@ -65,11 +89,9 @@ class _Reader:
         self.unused = dict(lifted.texts)
 
     def read(self) -> Script:
-        if self._source.count(b"<<") > MOST_DEPTH:
+        if self._source.count(b"<<") > MOST_DEPTH or self._source.count(b"|") > MOST_BARS:
             raise TooDeep
-        root = Parser(_BASH).parse(_safe_to_scan(self._source)).root_node
-        if root.has_error:
-            raise Unclear("it does not parse")
+        root = _syntax_tree(_safe_to_scan(self._source))
         children, end = root.children, len(self._source)
         self.blank(0, children[0].start_byte if children else end)
         self.blank(children[-1].end_byte if children else 0, end)
