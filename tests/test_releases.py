@@ -70,3 +70,11 @@ def test_each_waiting_card_is_shown_and_runs_once_allowed(stored, sayso):
 @pytest.mark.parametrize("stored", DUMPS[1:], ids=lambda dump: dump.stem, indirect=True)
 def test_a_stored_user_can_sign_in(stored, sayso):
     assert sayso.holding(None).signed_in("reviewer").api("GET", "/me")["user"] == "reviewer"
+
+
+@pytest.mark.parametrize("stored", DUMPS[1:], ids=lambda dump: dump.stem, indirect=True)
+def test_a_stored_user_clones_only_once_granted(stored, sayso):
+    user, remote = sayso.holding(None).signed_in("reviewer"), str(sayso.root / "remote.git")
+    assert user.request("POST", "/api/projects", {"repo_url": remote}).status_code == 403
+    sayso.cli("users", "grant", "reviewer", "--git", remote)
+    assert user.request("POST", "/api/projects", {"repo_url": remote}).status_code == 201
