@@ -1,20 +1,22 @@
 """Tokens, sessions, and requests from elsewhere."""
 
+import hashlib
 import re
 import shutil
+from itertools import product
 
-import httpx2
 import pytest
 
 from sayso.http import assets
 from sayso.http.app import create_app
 from support.calls import tally
 from support.servers import TOKEN
+from support.sessions import HEADER, session_client
 
 
 @pytest.fixture
 def stranger():
-    with httpx2.Client(trust_env=False) as client:
+    with session_client() as client:
         yield client
 
 
@@ -26,7 +28,45 @@ def test_no_route_is_open_without_a_token(sayso, stranger):
             for headers in ({}, {"authorization": "Bearer wrong"}, {"authorization": "Bearer"}):
                 if stranger.request(method, sayso.url + path, headers=headers).status_code != 401:
                     opened.add(path)
-    assert opened == {"/healthz", "/readyz", "/sign-in", "/static/x", f"{assets.address()}/x"}
+    files = {"/static/x", f"{assets.address()}/x"}
+    assert opened == {"/healthz", "/readyz", "/sign-in", "/sealed", *files}
+
+
+@pytest.mark.parametrize("accept", ["*/*", "text/html"])
+def test_half_of_a_session_opens_no_route(sayso, stranger, accept):
+    stranger.get(f"{sayso.url}/sign-in?token={TOKEN}")
+    [(name, cookie)], key = stranger.cookies.items(), stranger.headers[HEADER]
+    only_cookie = {"cookie": f"{name}={cookie}"}
+    halves = (
+        only_cookie,
+        only_cookie | {HEADER: cookie},
+        {HEADER: key},
+        {"authorization": f"Bearer {cookie}"},
+        {"authorization": f"Bearer {key}"},
+    )
+    with session_client(base_url=sayso.url, headers={"accept": accept}) as thief:
+        loader = thief.get("/", headers={"cookie": f"{name}=made-up", "accept": "text/html"}).text
+        opened = set()
+        for route in create_app(sayso.runtime).app.routes:
+            for method, half in product(route.methods - {"OPTIONS", "HEAD"}, halves):
+                response = thief.request(method, re.sub(r"\{.*?\}", "x", route.path), headers=half)
+                if response.status_code != 401 and response.text != loader:
+                    opened.add(route.path.partition("/")[2].partition("/")[0])
+        assert opened == {"healthz", "readyz", "sign-in", "sealed", "static"}
+
+        for token in ("stale", cookie):
+            thief.get("/sign-in", params={"token": token}, headers=only_cookie)
+        assert HEADER not in thief.headers
+        assert thief.get("/api/me", headers=only_cookie | {HEADER: key}).is_success
+
+
+def test_a_cookie_from_an_earlier_release_opens_nothing(sayso, stranger):
+    stranger.get(f"{sayso.url}/sign-in?token={TOKEN}")
+    [name], old = stranger.cookies, "sayso_made-up-whole-secret"
+    sayso.sql(f"UPDATE token SET digest = '{hashlib.sha256(old.encode()).hexdigest()}'")
+    for cookie, key in ((old, ""), (old, old), (old[:9], old[9:])):
+        headers = {"cookie": f"{name}={cookie}", HEADER: key}
+        assert stranger.get(f"{sayso.url}/api/me", headers=headers).status_code == 401
 
 
 def test_a_session_is_a_guarded_cookie_that_lasts_until_sign_out(sayso, stranger):
@@ -84,7 +124,7 @@ def test_each_start_prints_a_fresh_link_and_sessions_outlast_it(process, strange
 
     [second] = re.findall(r"http://\S+", process.crash().log)
     assert first != second
-    assert stranger.get(first, follow_redirects=True).is_success  # by its cookie
+    assert stranger.get(first, follow_redirects=True).is_success  # by its session
     stranger.cookies.clear()
     assert stranger.get(first).status_code == 401
 

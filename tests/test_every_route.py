@@ -8,7 +8,7 @@ from sayso.http import assets
 from sayso.http.app import create_app
 from support.things import one_of_everything
 
-PUBLIC = {"/healthz", "/readyz", "/sign-in", "/static/{file_path}"}
+PUBLIC = {"/healthz", "/readyz", "/sign-in", "/sealed", "/static/{file_path}"}
 PUBLIC.add(assets.address() + "/{file_path}")
 ALL = {"read", "chat", "settings", "approve"}
 # The first that fits holds. A token needs one of the scopes, or with ALL, every one of them.

@@ -95,8 +95,7 @@ def test_a_page_runs_but_reaches_neither_the_network_nor_the_session(
     if directly:
         page.goto(f"{sayso.url}/artifacts/{id}")
 
-    outer = page if directly else page.frame_locator("iframe")
-    out = outer.frame_locator("iframe").locator("#out")
+    out = page.frame_locator("iframe").frame_locator("iframe").locator("#out")
     expect(out).to_have_text("refused refused refused")
     page.wait_for_timeout(1000)
     out.evaluate("leave()")

@@ -79,6 +79,7 @@ def port(request, sayso):
 
 def test_the_page_works_behind_a_proxy_and_knows_the_visitors_address(sayso, model, page, port):
     page.goto(f"https://{NAME}:{port}/sign-in?token={TOKEN}")
+    page.wait_for_url(f"https://{NAME}:{port}/")
     assert [cookie["secure"] for cookie in page.context.cookies()] == [True]
 
     page.goto(f"https://{NAME}:{port}/conversations/{sayso.chat()}")
@@ -87,6 +88,7 @@ def test_the_page_works_behind_a_proxy_and_knows_the_visitors_address(sayso, mod
     page.get_by_label("Attach files").set_input_files(large)
     say(page, "Look")
     expect(page.get_by_role("img", name="large.png")).to_be_visible()
+    expect(page.get_by_role("img", name="large.png")).not_to_have_js_property("naturalWidth", 0)
     expect(page.get_by_text("Half of a")).to_be_visible()
     turn.hold.set()
     button(card(page, "bash"), "Allow").click()

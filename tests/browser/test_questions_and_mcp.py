@@ -98,6 +98,7 @@ def test_oauth_sign_in_lasts_refreshes_and_ends(sayso, http_server, page):
     shop = page.get_by_role("region", name="shop")
     button(shop, "Sign in").click()
     expect(shop).to_contain_text("connected")
+    expect(page).to_have_url(f"{sayso.url}/mcp")
 
     for _ in range(2):
         assert sayso.call(use("mcp__shop__add", a=1, b=1))["status"] == "succeeded"
@@ -108,7 +109,8 @@ def test_oauth_sign_in_lasts_refreshes_and_ends(sayso, http_server, page):
     button(shop, "Sign out").click()
     expect(shop).to_contain_text("needs sign-in")
     assert "wants a sign-in" in sayso.call(use("mcp__shop__add", a=1, b=1))["result"]
-    assert page.goto(f"{sayso.url}/mcp/oauth/x/callback?code=a&state=forged").status == 400
+    page.goto(f"{sayso.url}/mcp/oauth/x/callback?code=a&state=forged")
+    expect(page.get_by_role("heading", name="Bad Request")).to_be_visible()
 
 
 def test_oauth_with_a_client_registered_by_hand(sayso, http_server, page):

@@ -4,7 +4,8 @@ from support.servers import TOKEN
 
 
 def visit(page, sayso, path="/"):
-    page.request.get(f"{sayso.url}/sign-in?token={TOKEN}", max_redirects=0)  # it sets the cookie
+    page.goto(f"{sayso.url}/sign-in?token={TOKEN}", wait_until="commit")
+    page.wait_for_url(f"{sayso.url}/")
     page.goto(sayso.url + path)
 
 

@@ -1,5 +1,6 @@
 // The count of waiting cards, in the sidebar and the tab's title, and browser notifications.
 import { byId, on, showProblem } from "./page.js";
+import { fetchWithKey } from "./session.js";
 
 const POLL_MS = 4000;
 const isOn = () => localStorage.getItem("notify") && window.Notification?.permission === "granted";
@@ -26,7 +27,7 @@ export function watchActivity(sidebar) {
   };
   const ask = async () => {
     try {
-      const { waiting, news, has_workers } = await (await fetch(`/activity?after=${after}`)).json();
+      const { waiting, news, has_workers } = await (await fetchWithKey(`/activity?after=${after}`)).json();
       const fresh = news.filter(({ id }) => id > after);
       after = fresh.at(-1)?.id ?? after;
       show(waiting);

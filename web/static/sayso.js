@@ -2,7 +2,9 @@
 import { setUpPreferences, watchActivity } from "./activity.js";
 import { setUpCards } from "./cards.js";
 import { setUpComposer } from "./composer.js";
+import { loadArtifacts, loadImages, setUpDownloads } from "./files.js";
 import { byId, on, showProblem } from "./page.js";
+import { addKeyToHtmxRequests } from "./session.js";
 import { followOutput, watchConnection } from "./stream.js";
 
 async function copy(button, text) {
@@ -60,6 +62,8 @@ function holdStill(inbox) {
 }
 
 function decorate() {
+  loadImages();
+  loadArtifacts();
   for (const time of document.querySelectorAll("time")) {
     const style = { dateStyle: "medium", timeStyle: "short" };
     const local = new Date(time.dateTime).toLocaleString([], style);
@@ -87,6 +91,8 @@ byId("more")?.addEventListener("beforetoggle", ({ currentTarget, newState }) => 
   if (newState === "open") currentTarget.querySelector("[name=title]").value = byId("title").textContent;
 });
 
+addKeyToHtmxRequests();
+setUpDownloads();
 setUpCards();
 if (byId("sidebar")) watchActivity(byId("sidebar"));
 if (byId("theme")) setUpPreferences(byId("theme"), byId("notify"));

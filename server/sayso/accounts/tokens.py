@@ -2,7 +2,7 @@
 
 import hashlib
 import secrets
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import timedelta
 
 from sqlmodel import Session, col, delete, select
@@ -18,11 +18,10 @@ from sayso.store.people import Account, Invitation
 from sayso.store.tables import Token
 from sayso.store.visibility import user_as_actor
 
-__all__ = ["CODE_SECONDS", "Actor", "Tokens", "handle_of"]
+__all__ = ["CODE_SECONDS", "Actor", "SessionSecret", "Tokens", "handle_of"]
 
 CODE_SECONDS = 300
 _HANDLE_CHARS = 16
-_SESSION_PREFIX = "sayso_session_"
 
 
 def _digest(secret: str) -> str:
@@ -33,8 +32,21 @@ def _new_secret() -> str:
     return f"sayso_{secrets.token_urlsafe(32)}"
 
 
-def _new_session_secret() -> str:
-    return f"{_SESSION_PREFIX}{secrets.token_urlsafe(32)}"
+@dataclass(frozen=True, repr=False)
+class SessionSecret:
+    """The secret of a browser session, in two halves that the browser keeps apart."""
+
+    cookie: str
+    key: str
+
+    @classmethod
+    def new(cls) -> "SessionSecret":
+        return cls(_new_secret(), _new_secret())
+
+    @property
+    def whole(self) -> str:
+        # No secret holds a dot, so one that was issued whole cannot be passed off as two halves.
+        return f"{self.cookie}.{self.key}"
 
 
 def handle_of(digest: str) -> str:
@@ -62,10 +74,8 @@ class Tokens:
             return self._operator
         return await self._database.read(lambda s: self._actor(s, digest, is_session=False))
 
-    async def browser(self, secret: str) -> Actor | None:
-        if not secret.startswith(_SESSION_PREFIX):
-            return None  # Earlier releases kept sessions in cookies, which other ports could read.
-        digest = _digest(secret)
+    async def browser(self, secret: SessionSecret) -> Actor | None:
+        digest = _digest(secret.whole)
         return await self._database.read(lambda s: self._actor(s, digest, is_session=True))
 
     async def still_holds(self, actor: Actor) -> bool:
@@ -94,9 +104,9 @@ class Tokens:
             rights=ALL_RIGHTS if token.scopes is None else frozenset(map(Right, token.scopes)),
         )
 
-    async def sign_in(self, actor: Actor, device: str | None = None) -> str:
+    async def sign_in(self, actor: Actor, device: str | None = None) -> SessionSecret:
         """Returns the secret of a new browser session. An actor with no digest gave a password."""
-        secret = _new_session_secret()
+        secret = SessionSecret.new()
         # The start-up token changes at every start, and a restart must not sign anyone out.
         lasting = actor is self._operator and self.start_up is not None
 
@@ -105,7 +115,7 @@ class Tokens:
             if actor.user_id != OPERATOR:
                 token = session.get(Token, actor.digest)
                 name = f"browser, token {token.name}" if token else "browser"
-            row = _row(secret, name, actor, is_session=True)
+            row = _row(secret.whole, name, actor, is_session=True)
             row.parent, row.device = None if lasting else actor.digest or None, device
             session.add(row)
 
@@ -123,11 +133,11 @@ class Tokens:
         await self._database.write(add)
         return code
 
-    async def redeem(self, code: str, device: str | None = None) -> str | None:
+    async def redeem(self, code: str, device: str | None = None) -> SessionSecret | None:
         """The new session's secret. That session ends with the token behind the inviting one."""
-        secret = _new_session_secret()
+        secret = SessionSecret.new()
 
-        def add(session: Session) -> str | None:
+        def add(session: Session) -> SessionSecret | None:
             if (invitation := session.get(Invitation, _digest(code))) is None:
                 return None
             session.delete(invitation)
@@ -142,7 +152,7 @@ class Tokens:
                     inviting.name.partition("token ")[2] if inviting.is_session else inviting.name
                 )
                 name = f"phone, token {token}" if token else "phone"
-            row = _row(secret, name, actor, is_session=True)
+            row = _row(secret.whole, name, actor, is_session=True)
             row.parent = inviting.parent if inviting and inviting.is_session else actor.digest
             row.device = device
             session.add(row)

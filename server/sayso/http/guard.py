@@ -1,17 +1,15 @@
 """Stands before every route, so that a new one cannot be left open by mistake."""
 
-import hashlib
 import logging
 import re
 import time
 from collections.abc import Mapping
 from urllib.parse import urlsplit
 
-from litestar import Litestar
+from litestar import Litestar, Response
 from litestar.datastructures import MutableScopeHeaders
 from litestar.types import Message, Receive, Scope, Send
 
-from sayso.config.environment import Environment
 from sayso.config.fields import LOOPBACK as LOOPBACK  # programs import it from here too
 from sayso.domain.actors import Actor
 from sayso.domain.errors import Forbidden, NotFound, NotSignedIn, SaysoError
@@ -19,10 +17,11 @@ from sayso.domain.shapes import quoted
 from sayso.http import health
 from sayso.http.errors import respond_to
 from sayso.http.request import Visit
+from sayso.http.sessions import loader, needs_loader, session_of
 
 trail = logging.getLogger("sayso.trail")
 
-_PUBLIC = ("/healthz", "/readyz", "/sign-in")
+_PUBLIC = ("/healthz", "/readyz", "/sign-in", "/sealed")
 # Probes come by the name of a container or a machine. The first says only up or down, and the
 # second needs a token.
 _BY_ANY_NAME = ("/readyz", "/metrics")
@@ -30,21 +29,13 @@ _STATIC_FILE = re.compile(r"/static(/\w[\w.-]{0,60}){1,3}", re.ASCII)
 _HEADERS = {
     "content-security-policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
-        "img-src 'self'; frame-src 'self'; form-action 'self'; base-uri 'none'; "
+        "img-src 'self' blob:; frame-src 'self'; form-action 'self'; base-uri 'none'; "
         "frame-ancestors 'none'"
     ),
     "x-content-type-options": "nosniff",
     "referrer-policy": "same-origin",
     "cache-control": "no-store",
 }
-
-
-def cookie_name(environment: Environment) -> str:
-    # Cookies ignore ports, so two servers on one machine need two names.
-    own = bytes(environment.data_dir)
-    if url := environment.postgres_url:  # the same for each web process
-        own = url.partition("?")[0].rpartition("/")[2].encode()
-    return f"sayso-{hashlib.sha256(own).hexdigest()[:8]}"
 
 
 class Guard:
@@ -66,18 +57,26 @@ class Guard:
         scope["app"] = scope["litestar_app"] = self.app
         request = Visit(scope, receive)
         try:
-            if not (self._has_pages or scope["path"] in health.PATHS):
-                raise NotFound("This is a worker, which has no pages.")
-            if scope["path"] not in _BY_ANY_NAME:
-                public_url = request.runtime.config.current.public_url
-                _check_address(request.method, request.headers, public_url)
-            if not _is_public(scope["path"]):
-                scope["user"] = await _identify(request)
+            reply = await self._intercept(request)
         except SaysoError as error:
-            refusal = respond_to(request, error).to_asgi_response(None, request)
-            await refusal(scope, receive, send_with_headers)
-        else:
-            await self.app(scope, receive, send_with_headers)
+            reply = respond_to(request, error)
+        respond = self.app if reply is None else reply.to_asgi_response(None, request)
+        await respond(scope, receive, send_with_headers)
+
+    async def _intercept(self, request: Visit) -> Response[str] | None:
+        """Identifies the caller, or raises. A reply is sent in place of the route's."""
+        path = request.scope["path"]
+        if not (self._has_pages or path in health.PATHS):
+            raise NotFound("This is a worker, which has no pages.")
+        if path not in _BY_ANY_NAME:
+            public_url = request.runtime.config.current.public_url
+            _check_address(request.method, request.headers, public_url)
+        if _is_public(path):
+            return None
+        if needs_loader(request):
+            return loader(request)
+        request.scope["user"] = await _identify(request)
+        return None
 
 
 def _measure(request: Visit, status: int, seconds: float) -> None:
@@ -133,8 +132,8 @@ async def _identify(request: Visit) -> Actor:
     actor = None
     if scheme.lower() == "bearer":
         actor = await runtime.tokens.bearer(secret.strip())
-    elif cookie := request.cookies.get(cookie_name(runtime.environment)):
-        actor = await runtime.tokens.browser(cookie)
+    elif session := session_of(request):
+        actor = await runtime.tokens.browser(session)
     if actor is None:
         request.state["has_accounts"] = await runtime.users.exist()
         help = "send `Authorization: Bearer` with SAYSO_TOKEN, or a token from `sayso token`"

@@ -40,11 +40,16 @@ async def show_panel(request: Visit, id: FromPath[str], version: Version = None)
     return await asyncio.to_thread(page, "artifact.html", artifact=artifact, latest=latest.version)
 
 
-@get("/{id:str}")
-async def show_sealed(request: Visit, id: FromPath[str], version: Version = None) -> Response[str]:
+@page("/{id:str}")
+async def show_artifact(request: Visit, id: FromPath[str], version: Version = None) -> str:
     artifact = await request.runtime.outputs.artifact(id, version)
-    page = await asyncio.to_thread(request.templates.page, "sealed.html", artifact=artifact)
-    return Response(page, media_type="text/html", headers=_SEALED)
+    return await asyncio.to_thread(request.templates.page, "artifact_page.html", artifact=artifact)
+
+
+@get("/sealed")
+async def show_sealed(request: Visit) -> Response[str]:
+    """The empty frame in which artifacts run. It is public, since a frame can send no key."""
+    return Response(request.templates.page("sealed.html"), media_type="text/html", headers=_SEALED)
 
 
 @get("/{id:str}/download")
@@ -70,4 +75,5 @@ def _ending_for(language: str) -> str:
     return next((pattern[2:] for pattern in patterns if re.fullmatch(r"\*\.\w+", pattern)), "txt")
 
 
-router = Router("/artifacts", route_handlers=[show_panel, show_sealed, download])
+_by_id = Router("/artifacts", route_handlers=[show_panel, show_artifact, download])
+router = Router("/", route_handlers=[_by_id, show_sealed])

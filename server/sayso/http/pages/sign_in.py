@@ -6,10 +6,10 @@ from litestar.response import Redirect
 
 from sayso.domain.errors import Forbidden, NotSignedIn
 from sayso.http.access import NOTHING
-from sayso.http.guard import cookie_name
+from sayso.http.pages.frame import go_to
 from sayso.http.request import Visit
+from sayso.http.sessions import cookie_name, loader, needs_loader, session_of, start_session
 
-_COOKIE_SECONDS = 400 * 24 * 3600  # the longest that browsers allow
 _BROWSERS = (("Firefox", "Firefox"), ("Edg/", "Edge"), ("Chrome", "Chrome"), ("Safari", "Safari"))
 _SYSTEMS = (
     ("Android", "Android"),
@@ -21,23 +21,25 @@ _SYSTEMS = (
 )
 
 
-async def _sign_in(request: Visit, token: str) -> Redirect:
-    runtime = request.runtime
-    name = cookie_name(runtime.environment)
-    actor = await runtime.tokens.bearer(token.strip())
-    if actor is None:
-        # A bookmarked link from an earlier start is harmless in a browser that is signed in.
-        if await runtime.tokens.browser(request.cookies.get(name, "")):
-            return Redirect("/", status_code=303)
-        raise NotSignedIn("That token is not valid. A sign-in link ends when its server stops.")
-    return _with_session(request, await runtime.tokens.sign_in(actor, _device(request)))
+async def _with_token(request: Visit, token: str) -> Response[str]:
+    tokens = request.runtime.tokens
+    if actor := await tokens.bearer(token.strip()):
+        return start_session(request, await tokens.sign_in(actor, _device(request)))
+
+    # A bookmarked link from an earlier start is harmless in a browser that is signed in.
+    if needs_loader(request):
+        return loader(request)
+    session = session_of(request)
+    if session and await tokens.browser(session):
+        return Redirect("/", status_code=303)
+    raise NotSignedIn("That token is not valid. A sign-in link ends when its server stops.")
 
 
-async def _with_password(request: Visit, name: str, password: str) -> Redirect:
+async def _with_password(request: Visit, name: str, password: str) -> Response[str]:
     runtime = request.runtime
     if (user := await runtime.users.check(name, password, request.address)) is None:
         raise NotSignedIn("That name and password do not go together.")
-    return _with_session(request, await runtime.tokens.sign_in(user, _device(request)))
+    return start_session(request, await runtime.tokens.sign_in(user, _device(request)))
 
 
 def _device(request: Visit) -> str | None:
@@ -50,55 +52,36 @@ def _device(request: Visit) -> str | None:
     return " on ".join(filter(None, found)) or None
 
 
-def _with_session(request: Visit, cookie: str) -> Redirect:
-    runtime, reply = request.runtime, Redirect("/", status_code=303)
-    public_url = runtime.config.current.public_url or ""
-    reply.set_cookie(
-        cookie_name(runtime.environment),
-        cookie,
-        max_age=_COOKIE_SECONDS,
-        httponly=True,
-        samesite="lax",
-        secure=public_url.startswith("https:") and not _on_loopback_by_choice(request, public_url),
-    )
-    return reply
-
-
-def _on_loopback_by_choice(request: Visit, public_url: str) -> bool:
-    """Beside a TLS proxy the plain loopback address still works, and there Secure would not."""
-    return request.headers["host"] not in public_url and "x-forwarded-proto" not in request.headers
-
-
 @get("/sign-in")
 async def follow_link(
     request: Visit, token: FromQuery[str] = "", code: FromQuery[str] = ""
-) -> Response[str] | Redirect:
+) -> Response[str]:
     request.state["has_accounts"] = has_accounts = await request.runtime.users.exist()
     if not token:  # a code works once, and a camera app may fetch its link just to show it
         form = request.templates.page(
             "sign_in.html", refusal=None, code=code, has_accounts=has_accounts
         )
         return Response(form, media_type="text/html")
-    return await _sign_in(request, token)
+    return await _with_token(request, token)
 
 
-@post("/sign-in")
-async def submit_token(request: Visit) -> Redirect:
+@post("/sign-in", status_code=200)
+async def submit_token(request: Visit) -> Response[str]:
     form = await request.fields()
     request.state["has_accounts"] = await request.runtime.users.exist()
     if "name" in form:
         return await _with_password(request, form["name"], form.get("password", ""))
     if "code" not in form:
-        return await _sign_in(request, form.get("token", ""))
-    if cookie := await request.runtime.tokens.redeem(form["code"], _device(request)):
-        return _with_session(request, cookie)
+        return await _with_token(request, form.get("token", ""))
+    if secret := await request.runtime.tokens.redeem(form["code"], _device(request)):
+        return start_session(request, secret)
     raise Forbidden("That code has been used, or has run out.", "show a new one, and scan it")
 
 
 @post("/sign-out", needs=NOTHING)
-async def sign_out(request: Visit) -> Redirect:
+async def sign_out(request: Visit) -> Response[str]:
     await request.runtime.tokens.sign_out(request.user)
-    reply = Redirect("/sign-in", status_code=303)
+    reply = go_to("/sign-in")
     reply.delete_cookie(cookie_name(request.runtime.environment))
     return reply
 
