@@ -1,12 +1,16 @@
 """list_files and grep."""
 
+import os
 import shutil
+import subprocess
+import threading
 
 import pytest
 
-from sayso.tools import search
+from sayso.tools import listing, patterns, repository, text
 from support.model import use
 from support.repositories import commit, git, init, script
+from support.waiting import eventually
 
 
 def fill(folder, files):
@@ -31,10 +35,15 @@ def test_ignored_files_are_left_out(sayso, is_repository):
     if is_repository:
         init(sayso.folder)
 
-    assert listed(sayso) == [".gitignore", "src/.gitignore", "src/keep.log", "src/é b.py"]
-    assert found(sayso, "needle") == ["src/keep.log:1:needle", "src/é b.py:1:needle"]
-    assert found(sayso, "needle", path="src") == found(sayso, "needle")
+    *files, note = listed(sayso)
+    assert files == [".gitignore", "src/.gitignore", "src/keep.log", "src/é b.py"]
+    assert note.startswith("[Left out as git ignores them: a.log, build/, src/drop.log. Set `incl")
+    matches = ["src/keep.log:1:needle", "src/é b.py:1:needle"]
+    assert found(sayso, "needle") == [*matches, note]
+    assert found(sayso, "needle", path="src")[:-1] == matches
+    assert "them: build/. Set" in listed(sayso, glob="*.js")[1]
     assert listed(sayso, path="build") == ["build/out.js"]  # asked for by name
+    assert found(sayso, "needle", include_ignored=True) == [f"{n}:1:needle" for n in sorted(names)]
 
 
 def test_nested_repositories_are_listed_and_deleted_files_are_not(sayso):
@@ -53,10 +62,12 @@ def test_globs(sayso):
     assert listed(sayso, path="src", glob="src/*.py") == ["src/b.py"]
     assert listed(sayso, path="src", glob="deep/*") == ["src/deep/c.ts"]
     assert listed(sayso, glob="!*.py") == ["src/d.tsx", "src/deep/c.ts"]
+    fill(sayso.folder, {"#draft#": ""})
+    assert listed(sayso, glob="#*") == ["#draft#"]
 
 
 def test_grep_shows_context_and_reads_other_encodings(sayso):
-    files = {"a.txt": "1\r\n2\r\nend\r\n4\r\n5", "b.txt": "END".encode("utf-16"), "c": b"end\n\0"}
+    files = {"a.txt": "1\r\n2\r\nend\r\n4\r\n5", "b.txt": "END".encode("utf-16")}
     fill(sayso.folder, files)
     assert found(sayso, "(?i)^end$", context=1) == [
         *("a.txt-2-2", "a.txt:3:end", "a.txt-4-4"),
@@ -72,7 +83,73 @@ def test_grep_follows_no_link_out_of_the_project(sayso):
     shutil.rmtree(sayso.folder / "tracked")
     (sayso.folder / "tracked").symlink_to(sayso.root / "outside")
     (sayso.folder / "link.txt").symlink_to(sayso.root / "outside/a.txt")
-    assert found(sayso, "needle") == ["own.txt:1:needle"]
+    assert found(sayso, "needle") == [
+        "own.txt:1:needle",
+        "[Links were not followed: link.txt, tracked. Give one as `path`.]",
+    ]
+
+
+def test_grep_names_each_file_that_it_could_not_search(sayso, monkeypatch):
+    monkeypatch.setattr(text, "MOST_BYTES", 1_000)
+    fill(sayso.folder, {"large.txt": "needle" * 200, "a.bin": b"\x89PNG\0\0\xff needle \0\1"})
+    init(sayso.folder)
+    commit(sayso.folder, "pipe")
+    (sayso.folder / "pipe").unlink()
+    os.mkfifo(sayso.folder / "pipe")
+
+    verdict, unreadable, large, binary = found(sayso, "needle")
+    assert verdict == "[No matches in the text that was searched.]"
+    assert "could not be read: pipe." in unreadable
+    assert "MB: large.txt. Use grep in bash" in large
+    assert "Binary files that match: a.bin." in binary
+    assert "raw bytes were searched: a.bin." in found(sayso, "absent", path="a.bin")[1]
+
+
+def test_grep_reads_source_with_a_stray_nul_and_names_a_guessed_encoding(sayso):
+    words = "Le café coûte très cher à Paris, déjà 3 €."
+    fill(sayso.folder, {"keys.js": 'const GLUE = "\0";\n', "prices.csv": words.encode("cp1252")})
+    assert found(sayso, "GLUE") == ['keys.js:1:const GLUE = "␀";']
+    line, note = found(sayso, "Paris")
+    assert (line, "a guess: prices.csv (cp1252)" in note) == (f"prices.csv:1:{words}", True)
+
+
+def test_a_long_line_is_cut_around_its_match(sayso):
+    fill(sayso.folder, {"min.js": "a" * 5_000 + "needle" + "b" * 5_000})
+    line, note = found(sayso, "needle")
+    assert line == f"min.js:1:…{'a' * 100}needle{'b' * 294}…"
+    assert "Long lines are cut" in note
+
+
+SECRET = "pw-live-91d04b7e3a6c"
+
+
+def test_grep_leaves_out_secret_files_until_a_rule_names_them(sayso):
+    files = {".env": "PASSWORD=hunter2", "tls/a.key": "PASSWORD", ".env.example": "PASSWORD="}
+    fill(sayso.folder, files)
+    (sayso.folder / "alias").symlink_to(".env")
+    note = "[Left out as they may hold credentials: {}. read_file asks the user for one.]"
+
+    assert found(sayso, "PASS")[:2] == [".env.example:1:PASSWORD=", note.format(".env, tls/a.key")]
+    for path in (".env", "alias"):
+        assert found(sayso, "PASS", path=path)[1:] == [note.format(".env")]
+    assert ".env" in listed(sayso)
+    sayso.configure({"permissions": {"allow": ["Read(*.key)"]}})
+    assert found(sayso, "PASS")[1:3] == ["tls/a.key:1:PASSWORD", note.format(".env")]
+
+
+def test_a_cut_never_shows_a_part_of_a_credential(sayso):
+    fill(sayso.folder, {".env": f"PASSWORD={SECRET}", "min.js": f"needle{'a' * 380}{SECRET} more"})
+    assert found(sayso, "needle")[0].endswith("a[masked secret…")
+
+
+def test_files_that_rules_hide_are_counted_and_a_denied_one_is_not_named(sayso):
+    fill(sayso.folder, dict.fromkeys(["asked.txt", "denied.txt", "denied.log"], "needle"))
+    fill(sayso.folder, {".gitignore": "*.log"})
+    sayso.configure({"permissions": {"deny": ["Read(denied.*)"], "ask": ["Read(asked.*)"]}})
+    assert found(sayso, "needle")[1:] == [
+        "[Left out by an ask rule: asked.txt. read_file asks the user for one.]",
+        "[Left out by a deny rule: 2 files. Only the user can change that.]",
+    ]
 
 
 def test_listing_runs_nothing_that_the_repository_names(sayso):
@@ -88,7 +165,30 @@ def test_listing_runs_nothing_that_the_repository_names(sayso):
 def test_large_results_are_bounded_and_say_so(sayso):
     fill(sayso.folder, {f"many/{n}.txt": "needle" for n in range(600)} | {"top.txt": ""})
     assert listed(sayso)[:2] == ["many/ (600 files)", "top.txt"]
-    assert found(sayso, "needle")[500:] == ["[There are more matches. Narrow the search.]"]
+    assert len(listed(sayso, path="many")) == 600
+
+    *first, note = found(sayso, "needle")
+    assert "There are more matches, from many/" in note
+    assert "Go on with offset 500" in note
+    rest = found(sayso, "needle", offset=500)
+    assert sorted(first + rest) == sorted(f"many/{n}.txt:1:needle" for n in range(600))
+    assert "past the last match" in found(sayso, "needle", offset=600)[0]
+
+
+def test_the_end_of_a_large_tree_is_searched_or_the_call_fails(sayso, monkeypatch):
+    deep = "/".join(["a" * 240] * 3)
+    count = repository.MOST_OUTPUT_BYTES // len(deep) + 1_000
+    fill(sayso.folder, {"z.txt": "needle"})
+    init(sayso.folder)
+    commit(sayso.folder)
+    blob = git(sayso.folder, "rev-parse", "HEAD:z.txt")
+    entries = "".join(f"100644 {blob}\t{deep}/{number}\n" for number in range(count))
+    add = ["git", "update-index", "--index-info"]  # names without the cost of files
+    subprocess.run(add, cwd=sayso.folder, input=entries, text=True, check=True)
+
+    assert found(sayso, "needle") == ["z.txt:1:needle"]
+    monkeypatch.setattr(listing, "_MOST_NAME_BYTES", 1_000)
+    assert "too many files" in found(sayso, "needle")[0]
 
 
 @pytest.mark.parametrize("pattern", [r"\Afoo", r"foo\Z", r"foo(?!\s)", r"(?<!\s)foo", "^foo$"])
@@ -109,9 +209,49 @@ def test_a_repository_laid_out_by_the_model_is_not_used(sayso):
     assert "cannot use bare repository" in sayso.call(use("git_push"))["result"]
 
 
-def test_a_bad_or_endless_pattern_is_an_error(sayso, monkeypatch):
-    monkeypatch.setattr(search, "_SEARCH_SECONDS", 0.2)
-    fill(sayso.folder, {"a.txt": "a" * 80 + "!"})
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "[a-f0-9]{32}|[a-f0-9]{40}|[a-f0-9]{64}",
+        "(?:[a-f0-9]{2}){16}|(?:..){200}|(?:..){320}|(?:..){640}",
+        r"\p{Ll}{32}|[[:xdigit:]]{400}|[({9999]{999}|\{9999\}",
+    ],
+)
+def test_repeats_side_by_side_are_accepted(sayso, pattern):
+    fill(sayso.folder, {"a.txt": "a" * 32})
+    assert found(sayso, pattern) == [f"a.txt:1:{'a' * 32}"]
+
+
+def test_a_bad_pattern_is_an_error(sayso):
     assert "not a valid regular expression" in found(sayso, "(")[0]
-    assert "repeat counts are too large" in found(sayso, "((a{9999}){9999}){9999}")[0]
-    assert "was stopped" in found(sayso, r"^(a|aa)+\1$")[0]
+    for nested in ("(a{999}){999}", "(a{999}[(]){999}", "(a{999}(?#()){999}", "(?x)(a{999}) {999}"):
+        assert "repeat counts are too large" in found(sayso, nested)[0]
+    assert "one line at a time" in found(sayso, r"a\nb")[0]
+
+
+ENDLESS = r"^(a|aa)+\1$"
+
+
+def test_a_slow_line_is_named_and_a_slow_search_is_stopped(sayso, monkeypatch):
+    monkeypatch.setattr(patterns, "MATCH_SECONDS", 0.2)
+    fill(sayso.folder, {"a.txt": "aa\n" + "a" * 80 + "!", "b.txt": "aa"})
+    *lines, note = found(sayso, ENDLESS)
+    assert (lines, "a.txt (line 2)" in note) == (["a.txt:1:aa", "b.txt:1:aa"], True)
+
+    monkeypatch.setattr(patterns, "SEARCH_SECONDS", 2)
+    fill(sayso.folder, {f"c{number}.txt": "a" * 80 + "!" for number in range(100)})
+    call = sayso.call(use("grep", pattern=ENDLESS))
+    assert call["status"] == "failed"
+    assert "a.txt:1:aa\nb.txt:1:aa\n[The search was stopped after 2 s, in c" in call["result"]
+
+
+def test_a_stopped_grep_gives_up_its_thread(sayso, monkeypatch):
+    def is_searching():
+        return any(thread.name.startswith("cancellable") for thread in threading.enumerate())
+
+    monkeypatch.setattr(patterns, "SEARCH_SECONDS", 600)
+    fill(sayso.folder, {f"{number}.txt": "a" * 80 + "!" for number in range(300)})
+    run = sayso.send(sayso.chat(), use("grep", pattern=ENDLESS))
+    eventually(is_searching)
+    sayso.api("POST", f"/runs/{run}/cancel")
+    eventually(lambda: not is_searching())

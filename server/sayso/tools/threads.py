@@ -3,6 +3,7 @@
 import asyncio
 import threading
 from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -18,9 +19,14 @@ async def to_the_end(work: Awaitable[T]) -> T:
 
 
 async def until_cancelled(work: Callable[[threading.Event], T]) -> T:
-    """Hand `work` an event that is set once nobody wants its result."""
+    """Hand `work` an event that is set once nobody wants its result.
+
+    It gets a thread of its own, so long work never fills the pool that other calls wait for.
+    """
     unwanted = threading.Event()
+    thread = ThreadPoolExecutor(max_workers=1, thread_name_prefix="cancellable")
     try:
-        return await asyncio.to_thread(work, unwanted)
+        return await asyncio.wrap_future(thread.submit(work, unwanted))
     finally:
         unwanted.set()
+        thread.shutdown(wait=False)
