@@ -1,6 +1,7 @@
 """web_fetch. Names come from a stub resolver, and every connection is to a server of the test's."""
 
 import gzip
+import re
 import threading
 from ipaddress import ip_address
 
@@ -71,6 +72,75 @@ def test_a_page_becomes_markdown_without_its_clutter(sayso, site):
         assert kept in text
     assert "descale --now\nrinse --twice" in text
     assert [word for word in ("tracker", "Shop menu", "Cookie notice") if word in text] == []
+    assert text.endswith('fetch again with content "page".]')
+
+    whole = fetch(sayso, site.url("/a/b/page"), content="page")
+    assert f"[Shop menu]({site.url('/shop')})" in whole
+    assert ("Cookie notice" in whole, "left out" in whole) == (True, False)
+    assert "var tracker" in fetch(sayso, site.url("/a/b/page"), content="html")
+
+
+IN_MAIN = {
+    '<aside class="admonition warning"><p>It erases orders.</p></aside>': "\nIt erases orders.\n",
+    '<ul class="related"><li><a href="a b">One</a><li>Two</ul>': "/v2/a%20b)\n- Two",
+    "<nav>Step 2 of 3</nav><footer>Footnote</footer>": "Step 2 of 3\n\nFootnote",
+    "<details><summary>More</summary>Folded</details>": "More\n\nFolded",
+    "<div hidden>On Windows</div>": "On Windows",
+    "<table><tr><th>Key<th>Unit<tr><td>max_age<td>10<sup>6</sup></table>": "| max_age | 10<sup>6<",
+    "<pre><div>if a:</div><div>    b()</div></pre>": "if a:\n    b()",
+    "<form><label>Name</label><button>Save</button></form>": "Name Save",
+    '<img alt="Chart" src="data:image/png;base64,AAAA">': "![Chart]()",
+    '<iframe src="/demo"></iframe>': "/demo)",
+    "<p>See https://example.com/a_b_c</p>": "https://example.com/a_b_c",
+    "<div>" * 3_000 + "Never closed": "Never closed",
+}
+
+
+def test_all_that_is_inside_main_is_kept(sayso, site):
+    top = '<base href="/v2/"><div>Sidebar</div><div role="alert">This version is old.</div>'
+    site.serve(f"{top}<main>{''.join(IN_MAIN)}</main>".encode(), "text/html")
+    text = fetch(sayso, site.url())
+    assert [kept for kept in (*IN_MAIN.values(), "version is old") if kept not in text] == []
+    assert ("Sidebar" in text, "left out (7 characters)" in text) == (False, True)
+
+
+def test_a_page_with_little_text_says_what_there_is(sayso, site):
+    for html, words in (
+        ("<nav>Only a menu</nav>", "Only a menu"),
+        ("<main></main><p>Beside an empty main</p>", "Beside an empty main"),
+        ('<div id="app"></div><script>start()</script>', "may need JavaScript"),
+        ('<meta http-equiv="Refresh" content="0; URL=/new">', "move on: 0; URL=/new"),
+    ):
+        site.serve(html.encode(), "text/html")
+        assert words in fetch(sayso, site.url())
+
+
+def test_text_is_known_by_its_bytes_whatever_its_type(sayso, site):
+    for kind in (
+        "application/x-yaml",
+        "application/x-sh",
+        "application/octet-stream",
+        "video/mp2t",
+    ):
+        site.serve(b"title: <Shop>\n", kind)
+        assert fetch(sayso, site.url()).endswith("\ntitle: <Shop>\n")
+        site.serve(b"a" * 2_000 + b"\0", kind)
+        assert "is binary" in fetch(sayso, site.url())
+
+
+def test_a_guessed_encoding_is_named(sayso, site):
+    words = "Le café coûte très cher à Paris, déjà 3 €."
+    site.serve(words.encode("cp1252"))
+    assert re.search(f"{words}\n\n.* read as cp1252, which is a guess", fetch(sayso, site.url()))
+    site.serve(words.encode("cp1252"), "text/plain; charset=windows-1252")
+    assert fetch(sayso, site.url()).endswith(words)
+
+
+def test_a_long_error_page_can_be_read_on(sayso, site):
+    site.serve(b"trace " * 1_000 + b"the cause", status=500)
+    call = sayso.call(use("web_fetch", url=site.url()))
+    assert call["status"] == "failed"
+    assert re.search("status 500.*call read_blob.*the cause$", call["result"], re.S)
 
 
 def test_a_tiny_page_is_not_lost(sayso, site):
@@ -164,6 +234,7 @@ def test_size_is_limited_after_decompression_and_the_rest_is_a_blob(sayso, site)
     text = fetch(sayso, site.url(), max_chars=500)
     assert text.startswith("From the first 5 MB of")
     assert "call read_blob" in text
+    assert "The rest was not fetched" in text
     assert len(text) < 900
 
 

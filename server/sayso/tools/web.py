@@ -1,4 +1,4 @@
-"""web_fetch."""
+"""The web_fetch tool."""
 
 import asyncio
 import contextlib
@@ -10,11 +10,11 @@ from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import httpx2
 from pydantic import AfterValidator, Field
-from w3lib.encoding import html_to_unicode
+from w3lib.encoding import html_body_declared_encoding, html_to_unicode, http_content_type_encoding
 
 from sayso.domain import limits
 from sayso.domain.modes import Effect
@@ -33,7 +33,12 @@ _MOST_BYTES = 5 * 1024 * 1024
 _MOST_REDIRECTS = 5
 _SECONDS = 30
 _HTML = ("text/html", "application/xhtml+xml")
-_TEXT = re.compile(r"text/.*|.*[/+](json|xml|javascript|yaml|toml)|")
+_ERROR_CHARS = 1_000
+# Servers give text all manner of types, so any other type is downloaded and judged by its bytes.
+_NOT_TEXT = re.compile(
+    r"(image|audio|video|font)/(?!.*(\+xml|mpegurl|mp2t)$).*|application/(pdf|zip)"
+)
+_DOWNLOAD = "download it with bash, if you have that tool"
 _HEADERS = {
     "user-agent": "Mozilla/5.0 (compatible; Sayso)",
     "accept": "text/markdown, text/html;q=0.9, text/*;q=0.8, */*;q=0.5",
@@ -59,6 +64,9 @@ def _fetchable(address: str) -> str:
 class FetchArguments(Shape):
     url: Annotated[str, Field(max_length=8_000), AfterValidator(_fetchable)]
     max_chars: int = Field(default=limits.RESULT_CHARS, ge=1, description="How much to return.")
+    content: Literal["main", "page", "html"] = Field(
+        default="main", description="Of HTML: its main content, all its text, or its source."
+    )
 
 
 @dataclass(frozen=True)
@@ -101,18 +109,19 @@ class WebFetch(BuiltIn[FetchArguments]):
                     context.config.web_fetch.allow_private,
                     partial(self._check_redirect, context=context),
                 )
-            text = await _readable(page, context)
+            text = await _readable(page, arguments.content, context)
         except TimeoutError:
             raise ToolFailed(f"The page was not read within {_SECONDS} s.") from None
         except (httpx2.HTTPError, httpx2.InvalidURL) as error:
             raise ToolFailed(f"The fetch failed: {str(error) or type(error).__name__}") from None
 
         if page.status >= 300:
-            raise ToolFailed(
-                f"{page.url} answered with status {page.status}.\n{shorten(text, 1_000)}"
-            )
+            problem = f"{page.url} answered with status {page.status}.\n"
+            return Result(problem + text, is_error=True, most_chars=len(problem) + _ERROR_CHARS)
         source = f"From {page.url}" if page.whole else f"From the first 5 MB of {page.url}"
-        text = text or "[The page has no readable text. It may need JavaScript.]"
+        text = text or "[The page is empty.]"
+        if not page.whole:
+            text += f"\n\n[The rest was not fetched. To get it, {_DOWNLOAD}.]"
         return Result(f"{source}\n{text}", most_chars=arguments.max_chars + len(source) + 1)
 
 
@@ -166,8 +175,8 @@ def _kind(content_type: str) -> str:
 
 async def _download(url: httpx2.URL, response: httpx2.Response) -> _Page:
     content_type = response.headers.get("content-type", "")
-    if not _TEXT.fullmatch(_kind(content_type)):
-        raise ToolFailed(f"{url} is {shorten(_kind(content_type), 100)}, which is not text.")
+    if response.is_success and _NOT_TEXT.fullmatch(kind := _kind(content_type)):
+        raise ToolFailed(f"{url} is {shorten(kind, 100)}, which is not text.", _DOWNLOAD)
 
     body = bytearray()
     async for chunk in response.aiter_bytes():  # counted after decompression
@@ -180,28 +189,44 @@ async def _download(url: httpx2.URL, response: httpx2.Response) -> _Page:
     return _Page(url, response.status_code, content_type, bytes(body), whole)
 
 
-async def _readable(page: _Page, context: Context) -> str:
-    _, text = await asyncio.to_thread(
+async def _readable(page: _Page, content: str, context: Context) -> str:
+    encoding, text = await asyncio.to_thread(
         html_to_unicode, page.content_type, page.body, url=str(page.url)
     )
-    if "\0" in text[:1_000]:
-        raise ToolFailed(f"{page.url} is binary, not text.")
     kind = _kind(page.content_type)
-    if kind not in _HTML and (kind or "<html" not in text[:1_000].lower()):
-        return text
+    if "\0" in (text[:1_000] if kind.startswith("text/") else text):
+        if page.status >= 300:
+            return "[Its body is binary.]"
+        raise ToolFailed(f"{page.url} is binary, not text.", _DOWNLOAD)
 
+    is_html = kind in _HTML or (not kind and "<html" in text[:1_000].lower())
+    if is_html and content != "html":
+        text = await _as_markdown(text, page.url, content, context)
+    declared = http_content_type_encoding(page.content_type) or html_body_declared_encoding(
+        page.body
+    )
+    if not (declared or encoding.startswith("utf") or page.body.isascii()):
+        text += f"\n\n[The page names no encoding. It was read as {encoding}, which is a guess.]"
+    return text
+
+
+async def _as_markdown(html: str, url: httpx2.URL, content: str, context: Context) -> str:
     markdown = bytearray()
+    help = 'fetch it again with content "html"'
     with tempfile.TemporaryDirectory(prefix="sayso-") as folder:
-        Path(folder, "page.html").write_text(storable(text), encoding="utf-8")
+        Path(folder, "page.html").write_text(storable(html), encoding="utf-8")
         program = str(Path(__file__).with_name("readable.py"))
-        code = await run_process(
-            [sys.executable, "-P", program, "page.html", str(page.url)],
-            cwd=Path(folder),
-            env=without_own_secrets(context.environment.variables),
-            seconds=_SECONDS,
-            output=markdown.extend,
-            errors=lambda _: None,
-        )
+        try:
+            code = await run_process(
+                [sys.executable, "-P", program, "page.html", str(url), content],
+                cwd=Path(folder),
+                env=without_own_secrets(context.environment.variables),
+                seconds=_SECONDS,
+                output=markdown.extend,
+                errors=lambda _: None,
+            )
+        except TimeoutError:
+            raise ToolFailed(f"The page's HTML was not converted in {_SECONDS} s.", help) from None
     if code:
-        raise ToolFailed("The page's HTML could not be read.")
-    return markdown.decode(errors="replace").strip()
+        raise ToolFailed("The page's HTML could not be converted.", help)
+    return markdown.decode(errors="replace")
