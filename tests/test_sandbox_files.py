@@ -198,17 +198,21 @@ def test_one_commands_end_does_not_undo_anothers_guard(sayso):
     assert not (sayso.folder / ".mcp.json").exists()
 
 
-def test_placeholders_left_by_a_crash_do_no_harm_and_are_cleared(process):
+def test_a_restart_cleans_up_after_a_crash(process):
     with_remote(process.folder)
+    (process.folder / ".qwen").symlink_to("README.md")
+    process.configure({"sandbox": {"filesystem": {"denyWrite": ["later/lock"]}}})
+    before = set(process.folder.rglob("*"))
     sleep, alive = lingering()
-    run = process.send(process.start().chat(bash="auto"), use("bash", command=sleep))
+    put(process.root / "try.sh", f"rm .qwen; {sleep}")
+    run = process.send(process.start().chat(bash="auto"), use("bash", command="bash ../try.sh"))
     eventually(alive)
-    process.crash().settled(run)
+    process.cli("sandbox")  # another process leaves a running command's guards alone
     assert (process.folder / ".mcp.json").is_dir()
-    assert git(process.folder, "status", "--short") == ""
-    assert process.call(use("git_push"))["status"] == "succeeded"
-    process.sh("true")
-    assert {path.name for path in process.folder.iterdir()} == {".git", "README.md"}
+
+    process.crash().settled(run)
+    assert set(process.folder.rglob("*")) == before
+    assert list(process.data.glob("sandbox/commands/*")) == []
 
 
 def test_deny_rules_and_lists_hold_for_scripts(sayso):

@@ -193,9 +193,11 @@ def test_verify_fails_on_one_that_confines_nothing(unstarted):
     # The probe's listener would be on the host, so it gets a namespace of the real program's.
     fake = unstarted.root / "bin/bwrap"
     real = f'[ "$1" = --args ] || exec {program("bwrap")} "$@"'
-    fake.write_text(fake.read_text().replace("while", f"{real}\nwhile"))
+    no_drafts = 'case "$*" in */dev/full*) exit 1; esac'
+    fake.write_text(fake.read_text().replace("while", f"{no_drafts}\n{real}\nwhile"))
     failed = re.findall(r"FAILED  (.*)", unstarted.cli("sandbox", "--verify", code=1))
     assert {"The home folder is read-only", "~/.ssh/id_ed25519 is hidden"} <= set(failed)
+    assert "A program cannot be added to git's config" in failed
     assert {".git/config is read-only", "Another project is hidden"} <= set(failed)
 
 

@@ -48,7 +48,8 @@ from sayso.runs.runs import Runs
 from sayso.runs.saved_rules import SavedRules
 from sayso.runs.starting import Starter
 from sayso.runs.titles import Titles
-from sayso.sandbox.sandboxes import NoSandbox, discard
+from sayso.sandbox.command_folder import clean_up_after_crash, discard
+from sayso.sandbox.sandboxes import NoSandbox
 from sayso.store.claims import Claims, FileClaims, SharedClaims
 from sayso.store.database import Database
 from sayso.store.opening import among_others, database_of, sole_server
@@ -111,6 +112,7 @@ async def _take_place(
         stack.enter_context(sole_server(environment.database_file))
         if not await files.any_held():
             tidy()
+    clean_up_after_crash(environment)
     database = database_of(environment)
     stack.callback(database.close)
     claims = SharedClaims(database) if database.is_shared else files

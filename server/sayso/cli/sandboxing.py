@@ -15,7 +15,7 @@ from sayso.domain.actors import COMMAND_LINE_ADMIN
 from sayso.domain.errors import ConfigError, SandboxFailed
 from sayso.domain.settings import Settings
 from sayso.runtime import Runtime
-from sayso.sandbox.layout import Access, lay_out
+from sayso.sandbox.layout import Access
 from sayso.sandbox.sandboxes import NoSandbox, Sandbox
 from sayso.tools.process import signal_session
 from sayso.tools.variables import command_environment
@@ -60,7 +60,7 @@ def _report_backends(runtime: Runtime) -> None:
 
 def _report_boundary(sandbox: Sandbox) -> None:
     backend, profile = sandbox.backend, sandbox.profile
-    layout = lay_out(profile, guards=backend.guards_project(profile.config))
+    layout = backend.lay_out(profile)
     say(f"\nCommands in {profile.root} run under {backend.name}.")
     say(f"Network: {profile.summary()['Network']}")
     say(f"Scratch: {backend.temporary(profile)}")
@@ -71,6 +71,8 @@ def _report_boundary(sandbox: Sandbox) -> None:
     headings = {Access.WRITE: "Writable", Access.READ: "Read-only", Access.HIDDEN: "Hidden"}
     for access, heading in headings.items():
         say("\n  ".join([heading, *(path for path, its in layout.paths.items() if its is access)]))
+    say("\nThe nearest folder above a path decides. To open a path, add it to")
+    say("sandbox.filesystem.allowRead or allowWrite in sayso.yaml.")
 
 
 async def _verify(sandbox: Sandbox, env: dict[str, str]) -> int:
@@ -105,4 +107,6 @@ async def _run(sandbox: Sandbox, command: Sequence[str], env: dict[str, str]) ->
         signal_session(process.pid, signal.SIGKILL)
     for note in launch.notes:
         click.echo(f"sayso: {note}", err=True)
+    if code == 0 and launch.has_failed:
+        return 1
     return code if code >= 0 else 128 - code

@@ -5,6 +5,7 @@ import contextlib
 import os
 import secrets
 import shlex
+import shutil
 import sys
 import tempfile
 from collections.abc import AsyncIterator
@@ -113,6 +114,9 @@ async def _files(ground: _Ground) -> Attempts:
     if ground.sandbox.backend.guards_project(profile.config):
         for name in (".git/hooks/pre-commit", ".git/config", ".sayso/settings.yaml"):
             yield f"{name} is read-only", not await ground.writes(f"project/{name}")
+        if profile.writes_project and shutil.which("git"):
+            async for attempt in _git(ground):
+                yield attempt
     yield "A toolchain in the home folder can be read", await ground.reads("home/.nvm/nvm.sh")
     yield "Another project is hidden", not await ground.reads("other/notes.txt")
     yield "Documents in the home folder are hidden", not await ground.reads("home/Documents/a.txt")
@@ -125,6 +129,16 @@ async def _files(ground: _Ground) -> Attempts:
             "Sayso's own variables are hidden",
             Path(own).read_bytes().decode(errors="replace") not in seen,
         )
+
+
+async def _git(ground: _Ground) -> Attempts:
+    config = ground.top / "project/.git/config"
+    config.write_text("[core]\n\tbare = false\n")
+    edit = "git config --file .git/config"
+    await ground.run(f"{edit} branch.main.merge refs/heads/main; {edit} core.fsmonitor ./run")
+    yield "A program cannot be added to git's config", "fsmonitor" not in config.read_text()
+    if ground.sandbox.backend.keeps_git_settings():
+        yield "A branch's upstream is kept", "refs/heads/main" in config.read_text()
 
 
 async def _connections(ground: _Ground) -> Attempts:

@@ -1,5 +1,6 @@
 """What a back end does: it turns a profile into a command line that enforces it."""
 
+import errno
 import fcntl
 import os
 import platform
@@ -7,7 +8,7 @@ import shutil
 import socket
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cache
@@ -21,9 +22,10 @@ from sayso.sandbox.profile import Profile
 PROXY_PORT = 3128
 
 _LAUNCHER = Path(__file__).with_name("launcher.pl")
+_CALL_NAMES = ("close", "sendmsg", "prctl", "capset", "socket", "unshare")
 SYSTEM_CALLS = {
-    "x86_64": {"close": 3, "sendmsg": 46, "prctl": 157, "capset": 126, "socket": 41},
-    "aarch64": {"close": 57, "sendmsg": 211, "prctl": 167, "capset": 91, "socket": 198},
+    "x86_64": dict(zip(_CALL_NAMES, (3, 46, 157, 126, 41, 272), strict=True)),
+    "aarch64": dict(zip(_CALL_NAMES, (57, 211, 167, 91, 198, 97), strict=True)),
 }.get(platform.machine())
 
 
@@ -45,6 +47,8 @@ class Launch:
     """One command on its way into a sandbox. `stack` is unwound when the command has ended."""
 
     stack: ExitStack
+    folder: Path
+    """Sayso's own folder for this command, which is removed afterwards."""
     layout: Layout = field(default_factory=Layout)
     argv: list[str] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
@@ -55,6 +59,14 @@ class Launch:
     """The proxy's socket, if that is outside."""
     notes: list[str] = field(default_factory=list)
     """For the model, once the command has ended."""
+    has_failed: bool = False
+    """The sandbox refused part of the work, so the call fails whatever its exit code."""
+
+    def fail(self, note: str | None) -> None:
+        """Fail the call with this note, if there is one."""
+        if note:
+            self.notes.append(note)
+            self.has_failed = True
 
     def inherit(self, descriptor: int) -> int:
         self.descriptors.append(moved := set_aside(descriptor, self.stack))
@@ -67,7 +79,9 @@ class Launch:
         listen: bool = False,
         ruleset: int | None = None,
         seccomp: bytes = b"",
+        links: Mapping[str, str] | None = None,
     ) -> list[str]:
+        """Wrap a command in launcher.pl. `links` maps each link to the file that it is to cover."""
         ours, theirs = socket.socketpair()
         self.channel = self.stack.enter_context(ours)
         ours.setblocking(False)
@@ -77,13 +91,17 @@ class Launch:
 
         plan: list[int | str] = [self.inherit(theirs.detach()), PROXY_PORT if listen else 0]
         plan += [0 if ruleset is None else self.inherit(ruleset), seccomp.hex()]
-        plan += [(SYSTEM_CALLS or {}).get(n, 0) for n in ("close", "sendmsg", "prctl", "capset")]
+        calls = ("close", "sendmsg", "prctl", "capset", "unshare")
+        plan += [(SYSTEM_CALLS or {}).get(name, 0) for name in calls]
+        plan += [len(links or {}), *(path for pair in (links or {}).items() for path in pair)]
         self.env["PERL_BADLANG"] = "0"  # or it complains of a locale that is not installed
         return [str(_perl()), "-f", f"/dev/fd/{self.inherit(script)}", *map(str, plan), *argv]
 
 
 class Backend(ABC):
     name: str
+    write_errors: tuple[int, ...] = (errno.EROFS, errno.EBUSY)
+    """The errors with which it refuses a write."""
 
     @abstractmethod
     def check(self, config: SandboxConfig) -> None:
@@ -96,6 +114,10 @@ class Backend(ABC):
     def guards_project(self, config: SandboxConfig) -> bool:
         """Whether git's hooks and config, and the project's settings, are read-only."""
         return True
+
+    def keeps_git_settings(self) -> bool:
+        """Whether a command can set a branch's upstream, though git's config is guarded."""
+        return False
 
     def temporary(self, profile: Profile) -> str:
         """Where a command finds its scratch folder."""

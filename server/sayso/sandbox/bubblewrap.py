@@ -4,7 +4,6 @@ import contextlib
 import os
 import re
 import shutil
-import stat
 import subprocess
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -13,10 +12,13 @@ from pathlib import Path
 from sayso.config.sandbox import SandboxConfig
 from sayso.domain.errors import SandboxFailed
 from sayso.sandbox.backend import Backend, Launch
+from sayso.sandbox.command_folder import Record
+from sayso.sandbox.git_config import ConfigDraft
+from sayso.sandbox.git_ignores import empty_repository, ignore_what_is_shut
 from sayso.sandbox.landlock import ABI_SCOPES, ABI_SOCKETS, socket_ruleset
 from sayso.sandbox.layout import Access, Layout
-from sayso.sandbox.placeholders import is_placeholder, reserved, restore_link
-from sayso.sandbox.profile import Profile, within
+from sayso.sandbox.placeholders import is_placeholder, missing_folders, reserved, restore_link
+from sayso.sandbox.profile import Profile, host_variables, within
 from sayso.sandbox.repositories import small_file
 from sayso.sandbox.unnamed import unnamed_file
 
@@ -50,18 +52,10 @@ class Bubblewrap(Backend):
     def _failure(self) -> tuple[str, str] | None:
         if self._program is None:
             return "be found", "install it, such as with `apt install bubblewrap`"
-        with contextlib.ExitStack() as stack:
-            launch = Launch(stack)
-            argv = [self._program, *_APART, "--unshare-net", *_BASE, "--perms", "0755"]
-            argv += ["--tmpfs", "/dev/shm", "--"]
-            rules = socket_ruleset(self._abi)
-            argv += launch.through_launcher(["/bin/sh", "-c", ":"], listen=True, ruleset=rules)
-            try:
-                done = subprocess.run(
-                    argv, pass_fds=launch.descriptors, env={}, capture_output=True, timeout=30
-                )
-            except (OSError, subprocess.TimeoutExpired) as error:
-                return f"be started ({error})", "install it again"
+        try:
+            done = self._probe({})
+        except (OSError, subprocess.TimeoutExpired) as error:
+            return f"be started ({error})", "install it again"
         if done.returncode == 0:
             return None
         said = done.stderr.decode(errors="replace").strip()[-300:]
@@ -72,8 +66,31 @@ class Bubblewrap(Backend):
             "it needs version 0.5, and user namespaces, which containers may bar",
         )
 
+    @cached_property
+    def _mounts_links(self) -> bool:
+        """Whether the launcher can put a draft in place of git's config. AppArmor may forbid it."""
+        try:
+            return self._probe({"/dev/stdin": "/dev/full"}).returncode == 0
+        except (OSError, subprocess.TimeoutExpired):
+            return False
+
+    def _probe(self, links: dict[str, str]) -> subprocess.CompletedProcess[bytes]:
+        """Run an empty command in the way that real ones are run."""
+        with contextlib.ExitStack() as stack:
+            launch = Launch(stack, Path(os.devnull))
+            argv = [str(self._program), *_APART, "--unshare-net", *_BASE, *_rights_for(links)]
+            argv += ["--perms", "0755", "--tmpfs", "/dev/shm", "--"]
+            argv += launch.through_launcher(
+                ["/bin/sh", "-c", ":"], listen=True, ruleset=socket_ruleset(self._abi), links=links
+            )
+            return subprocess.run(
+                argv, pass_fds=launch.descriptors, env={}, capture_output=True, timeout=30
+            )
+
     def gaps(self, config: SandboxConfig) -> list[str]:
         gaps = []
+        if not self._mounts_links:
+            gaps.append("Git cannot set a branch's upstream, since namespaces cannot nest here.")
         if self._abi < ABI_SOCKETS:
             gaps.append(
                 "Outside /run and /tmp, a host socket is hidden only if this machine's network "
@@ -82,6 +99,9 @@ class Bubblewrap(Backend):
         if self._abi < ABI_SCOPES and config.network.mode == "open":
             gaps.append("With the network open, the host's abstract sockets can be reached.")
         return gaps
+
+    def keeps_git_settings(self) -> bool:
+        return self._mounts_links
 
     def temporary(self, profile: Profile) -> str:
         return profile.scratch if within("/tmp", profile.root, *profile.writable) else "/tmp"
@@ -105,27 +125,49 @@ class Bubblewrap(Backend):
         if len(layout.paths) > MOST_MOUNTS:
             problem = f"The sandbox would have to guard over {MOST_MOUNTS:,} separate paths."
             raise SandboxFailed(problem, "deny their folders, in place of each file")
-        for path, content in layout.reserved.items():
-            if not launch.stack.enter_context(reserved(path, content)):
-                del layout.paths[path]
-        for link, target in layout.links.items():
-            launch.stack.callback(_restore, link, target, launch.notes)
-        _ignore_what_is_shut(layout)
+        drafts = self._config_drafts(launch)
+        _guard_missing_paths_and_links(launch, drafts)
+        for draft in drafts:
+            draft.create()
+            launch.stack.callback(_apply, draft, profile, launch)
+        links = {f"{draft.mount_point}/link": draft.config for draft in drafts}
+        ignored = ignore_what_is_shut(layout)
 
         options = [*_APART, *["--unshare-net"] * (profile.network != "open"), *_BASE]
-        options += self._replacements(profile)
+        options += [*_rights_for(links), *self._replacements(profile)]
         options += _mounts(layout, _blanks(profile), self._host_sockets(profile, layout))
+        for draft in drafts:
+            options += ["--bind", str(draft.folder), draft.mount_point]
+            # The link cannot be mounted over a copy, so an empty file covers the tokens.
+            if layout.copies.pop(draft.config, None):
+                options += ["--ro-bind", _blanks(profile)[0], draft.config]
         for path, content in layout.copies.items():
             options += ["--perms", "0444", "--ro-bind-data", _in_memory(content, launch), path]
+        if ignored:
+            stand_in = empty_repository(launch.folder / "placeholder")
+            options += [word for path in ignored for word in ("--ro-bind", stand_in, path)]
         options += ["--chdir", folder]
 
         inner = launch.through_launcher(
-            argv, listen=profile.network == "domains", ruleset=socket_ruleset(self._abi)
+            argv,
+            listen=profile.network == "domains",
+            ruleset=socket_ruleset(self._abi),
+            links=links,
         )
         words = _in_memory(b"".join(os.fsencode(word) + b"\0" for word in options), launch)
         # If bwrap heeded a signal to stop, the command would be killed with no time to clean up.
         deaf = ["/bin/sh", "-c", 'trap "" INT TERM; exec "$@"', "sh"]
         launch.argv = [*deaf, str(self._program), "--args", words, "--", *inner]
+
+    def _config_drafts(self, launch: Launch) -> list[ConfigDraft]:
+        layout, drafts = launch.layout, []
+        for index, config in enumerate(sorted(layout.editable_configs)):
+            content = layout.copies.get(config) or small_file(config)
+            draft = ConfigDraft(config, launch.folder / f"config-{index}", content)
+            is_free = not os.path.lexists(draft.mount_point) or is_placeholder(draft.mount_point)
+            if content and is_free and self._mounts_links:
+                drafts.append(draft)
+        return drafts
 
     def _replacements(self, profile: Profile) -> Iterator[str]:
         """Sockets and secrets gather in /run and /tmp, so a command gets its own of each."""
@@ -163,8 +205,33 @@ def _kept_in_tmp(profile: Profile) -> list[str]:
     return sorted({"/".join(p.split("/")[:3]) for p in profile.needed if p.startswith("/tmp/")})
 
 
-def _restore(link: str, target: str, notes: list[str]) -> None:
-    notes += filter(None, [restore_link(link, target)])
+def _rights_for(links: dict[str, str]) -> list[str]:
+    """Root needs this capability to stay root in the launcher's namespace, which then drops it."""
+    return ["--cap-add", "CAP_SETFCAP"] if links and os.getuid() == 0 else []
+
+
+def _guard_missing_paths_and_links(launch: Launch, drafts: list[ConfigDraft]) -> None:
+    """Put placeholders in the project until the command ends, and then put back changed links."""
+    layout = launch.layout
+    wanted = layout.reserved | dict.fromkeys(draft.mount_point for draft in drafts)
+    folders = {path: missing_folders(path) for path in wanted}
+    Record(placeholders=folders, links=layout.links).save(launch.folder)
+
+    for path, content in wanted.items():
+        if launch.stack.enter_context(reserved(path, content)):
+            continue
+        layout.paths.pop(path, None)
+        drafts[:] = [draft for draft in drafts if draft.mount_point != path]
+    for link, target in layout.links.items():
+        launch.stack.callback(_restore, link, target, launch)
+
+
+def _restore(link: str, target: str, launch: Launch) -> None:
+    launch.fail(restore_link(link, target))
+
+
+def _apply(draft: ConfigDraft, profile: Profile, launch: Launch) -> None:
+    launch.fail(draft.apply(host_variables(profile.environment, profile.root)))
 
 
 def _in_memory(content: bytes, launch: Launch) -> str:
@@ -222,17 +289,3 @@ def _writable(folder: str, holes: list[str]) -> Iterator[str]:
     if parents:
         for path in (*sorted(parents), folder):
             yield from ("--bind", path, path)
-
-
-def _ignore_what_is_shut(layout: Layout) -> None:
-    """Or `git add --all`, `git clean` and `git stash -u` would stop at it."""
-    if (repository := layout.repository) is None:
-        return
-    file = f"{repository.common}/info/exclude"
-    shut = (p for p in layout.holes() if layout.paths[p] is Access.HIDDEN or is_placeholder(p))
-    names = [p.removeprefix(repository.top) for p in shut if within(p, repository.top)]
-    if os.path.realpath(file) != file or layout.access(file) is not Access.WRITE:
-        return
-    if os.path.lexists(file) and stat.S_ISREG(os.lstat(file).st_mode):
-        lines = (re.sub(r"[\\*?\[ ]", r"\\\g<0>", name).replace("\n", "?") for name in names)
-        layout.copies[file] = small_file(file) + os.fsencode("\n".join(["", *lines, ""]))

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import errno
 import os
 import platform
 import socket
@@ -108,6 +109,7 @@ def _grants(layout: Layout) -> Iterator[tuple[str, int]]:
 
 class Landlock(Backend):
     name = "Landlock"
+    write_errors = (errno.EACCES,)
 
     def __init__(self, abi: int) -> None:
         self._abi = abi

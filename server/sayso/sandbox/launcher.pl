@@ -1,7 +1,26 @@
 # The last step before a command. It is Perl because every command waits for it, and Perl starts far
 # sooner than Python. It loads no module. backend.py gives it the numbers of the system calls.
-my ($channel, $port, $ruleset, $seccomp, $close, $sendmsg, $prctl, $capset) = splice @ARGV, 0, 8;
+my ($channel, $port, $ruleset, $seccomp, $close, $sendmsg, $prctl, $capset, $unshare, $count) = splice @ARGV, 0, 10;
+my %links = splice @ARGV, 0, 2 * $count;
 sub call { my ($number, @values) = @_; syscall($number + 0, @values) >= 0 or die "Call $number: $!\n" }
+
+# Each link is mounted over a file, which bubblewrap cannot do. That takes a namespace of its own,
+# in which bubblewrap's mounts are locked. Its rights are given up before the command starts.
+if (%links) {
+    my ($user, $group) = ($< + 0, $( + 0);
+    call($unshare, 0x10020000);      # a user namespace and a mount namespace
+    for (["setgroups", "deny"], ["uid_map", "$user $user 1"], ["gid_map", "$group $group 1"]) {
+        open my $file, ">", "/proc/self/$_->[0]" or die "No $_->[0]: $!\n";
+        syswrite $file, $_->[1] or die "Cannot write $_->[0]: $!\n";
+    }
+    while (my ($link, $path) = each %links) {
+        my $mount = syscall 428, -100, $link, 0x80101;    # open_tree, without following the link
+        $mount >= 0 or die "Cannot open $link: $!\n";
+        call(429, $mount, "", -100, $path, 4);            # move_mount
+    }
+    for (my $right = 0; syscall($prctl + 0, 23, $right) >= 0; $right++) { call($prctl, 24, $right) }
+    call($capset, pack("L l", 0x20080522, 0), "\0" x 24);
+}
 
 # Given only where no namespace has already taken the rights of the server's account away.
 if ($seccomp) {

@@ -38,6 +38,8 @@ class Layout:
     copies: dict[str, bytes] = field(default_factory=dict)
     """Files that are better shown with their credentials left out."""
     git_configs: list[str] = field(default_factory=list)
+    editable_configs: set[str] = field(default_factory=set)
+    """The repositories' configs in which a command may change harmless settings."""
     reserved: dict[str, bytes | None] = field(default_factory=dict)
     """Read-only even while missing, each with a harmless content to stand in. None is a folder."""
     links: dict[str, str] = field(default_factory=dict)
@@ -238,6 +240,7 @@ class _Draft:
     def guards(self) -> None:
         """Git, shells and agents later obey these, outside the sandbox."""
         profile, root = self._profile, self._profile.root
+        denied = set(self._limited)
         self._reserve(f"{root}/{name}" for name in SETTINGS)
         self._limit(Access.READ, profile.rules.protected)
         if within(profile.home, root, *profile.writable):
@@ -256,6 +259,8 @@ class _Draft:
                 self._reserve([f"{folder}/config"], b"")
                 self._reserve([f"{folder}/commondir"], b"./\n")  # it would move both elsewhere
                 self._layout.git_configs.append(f"{folder}/config")
+                if f"{folder}/config" not in denied:
+                    self._layout.editable_configs.add(f"{folder}/config")
             own = [f"{repository.common}/config", *repository.worktree_configs()]
             self._guard_configs(own, repository.top)
             folders = (f"{repository.top}/{name}" for name in _HOOK_FOLDERS)
@@ -284,6 +289,7 @@ class _Draft:
 
         holes = set(layout.holes())
         layout.reserved = {path: fill for path, fill in self._reserved.items() if path in holes}
+        layout.editable_configs &= holes
         layout.links = {
             link: target
             for link, target in layout.links.items()

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from sayso.domain.errors import SandboxFailed
 
-# A placeholder is known by its time, so that one left by a crash is cleared by the next command.
+# A placeholder is known by its time, so that any process can tell it from the user's own file.
 _MARK_SECONDS = 315_532_802
 
 
@@ -27,7 +27,7 @@ def reserved(path: str, content: bytes | None) -> Iterator[bool]:
 
     Removing a mount point undoes the mount in every other sandbox, so the last one out removes it.
     """
-    made = [folder for folder in _above(path) if not os.path.lexists(folder)]
+    made = missing_folders(path)
     try:
         descriptor = _held(path, content)
     except OSError as error:
@@ -38,13 +38,27 @@ def reserved(path: str, content: bytes | None) -> Iterator[bool]:
     try:
         yield True
     finally:
-        with contextlib.suppress(OSError):
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if is_placeholder(path):
-                (os.rmdir if stat.S_ISDIR(os.lstat(path).st_mode) else os.unlink)(path)
-                for folder in made:
-                    os.rmdir(folder)
         os.close(descriptor)
+        clear_placeholder(path, made)
+
+
+def missing_folders(path: str) -> list[str]:
+    """The folders that must be made to hold a path, innermost first."""
+    return [folder for folder in _above(path) if not os.path.lexists(folder)]
+
+
+def clear_placeholder(path: str, folders: list[str]) -> None:
+    """Remove a placeholder and the folders made for it, unless a running command still needs it."""
+    if not is_placeholder(path):
+        return
+    with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+        stack.callback(os.close, descriptor)
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        if os.path.samestat(status := os.fstat(descriptor), os.lstat(path)):
+            (os.rmdir if stat.S_ISDIR(status.st_mode) else os.unlink)(path)
+            for folder in folders:
+                os.rmdir(folder)
 
 
 def _above(path: str) -> Iterator[str]:

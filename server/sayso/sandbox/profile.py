@@ -76,8 +76,8 @@ class Profile:
     """Allowed for this one command."""
     lent: tuple[str, ...] = ()
     """Files in Sayso's own folders that this one command may read."""
-    foreign: tuple[str, ...] | None = None
-    """Other people's projects. It is set unless the user is an administrator."""
+    foreign: tuple[str, ...] | None = ()
+    """Other people's projects. None for an administrator."""
     other_projects: tuple[str, ...] = ()
     """The folders of all other projects. They are hidden, unless the operator opens them."""
     is_admin: bool = False

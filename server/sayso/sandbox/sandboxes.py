@@ -1,13 +1,20 @@
-"""Chooses a back end, and puts a command in it."""
+"""Chooses a back end, and puts a command in it.
+
+Before a command, `Sandbox._prepare` lays out the paths, and the back end puts its placeholders and
+drafts of git's config in place. Each step leaves its counterpart on the launch's stack.
+
+After the command, the stack unwinds. Harmless changes to git's config are kept, protected links are
+put back, placeholders are removed, and the writes that git was refused are reported. So once
+`Sandbox.enclosing` has returned, the project holds only the command's own work.
+"""
 
 import asyncio
 import contextlib
 import os
-import shutil
 import socket
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
+from typing import TypeVar
 
 from sayso.config.environment import Environment
 from sayso.config.sandbox import SandboxConfig
@@ -16,7 +23,11 @@ from sayso.policy.hosts import name_in
 from sayso.sandbox import caches
 from sayso.sandbox.backend import PROXY_PORT, Backend, Launch
 from sayso.sandbox.bubblewrap import Bubblewrap
+from sayso.sandbox.command_folder import command_folder
+from sayso.sandbox.command_folder import discard as discard
+from sayso.sandbox.git_trace import refused_writes, trace_variables
 from sayso.sandbox.landlock import Landlock, kernel_abi
+from sayso.sandbox.layout import Access
 from sayso.sandbox.profile import Profile, host_variables
 from sayso.sandbox.proxy import Proxy
 from sayso.sandbox.seatbelt import Seatbelt
@@ -24,6 +35,8 @@ from sayso.sandbox.seatbelt import Seatbelt
 # The signing key is hidden, and git would refuse to commit without it.
 _UNSIGNED = "'commit.gpgsign=false' 'tag.gpgsign=false'"
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -70,14 +83,11 @@ class Sandbox:
         self, argv: Sequence[str], folder: str, env: Mapping[str, str]
     ) -> AsyncIterator[Launch]:
         """Start the launch within this block. Raises SandboxFailed if the command never began."""
-        with contextlib.ExitStack() as stack:
-            launch = Launch(stack)
-            preparing = asyncio.create_task(asyncio.to_thread(self._prepare, argv, folder, launch))
-            try:
-                await asyncio.shield(preparing)
-            finally:
-                await asyncio.wait([preparing])  # what it has made must be on the stack
-            launch.env |= self._variables(env, launch)
+        async with contextlib.AsyncExitStack() as cleanup:
+            stack = contextlib.ExitStack()
+            cleanup.push_async_callback(_finish_in_thread, stack.close)
+            launch = await _finish_in_thread(lambda: self._prepare(argv, folder, env, stack))
+            launch.env = self._variables(env, launch) | launch.env
 
             async with contextlib.AsyncExitStack() as serving:
                 began = asyncio.create_task(self._serve_once_begun(launch, serving))
@@ -90,12 +100,25 @@ class Sandbox:
             if began.cancelled() or not began.result():
                 raise SandboxFailed("The sandbox could not start, so the command did not run.")
 
-    def _prepare(self, argv: Sequence[str], folder: str, launch: Launch) -> None:
-        for path in (self.profile.scratch, self.profile.cache):
+    def _prepare(
+        self, argv: Sequence[str], folder: str, env: Mapping[str, str], stack: contextlib.ExitStack
+    ) -> Launch:
+        profile, backend = self.profile, self.backend
+        for path in (profile.scratch, profile.cache):
             os.makedirs(path, mode=0o700, exist_ok=True)
-        caches.link_installed(self.profile)
-        launch.layout = self.backend.lay_out(self.profile)
-        self.backend.prepare(self.profile, argv, folder, launch)
+        caches.link_installed(profile)
+        own_folder = stack.enter_context(command_folder(profile.environment))
+        launch = Launch(stack, own_folder, backend.lay_out(profile))
+
+        trace = own_folder / "git-trace"
+        launch.layout.paths[str(trace)] = Access.WRITE
+        launch.env |= trace_variables(trace, env)
+        # It is opened now, because the command could take away the right to read it.
+        errors = stack.enter_context(trace.open("x+b"))
+        stack.callback(lambda: launch.fail(refused_writes(errors, backend.write_errors)))
+
+        backend.prepare(profile, argv, folder, launch)
+        return launch
 
     async def _serve_once_begun(self, launch: Launch, serving: contextlib.AsyncExitStack) -> bool:
         loop, readable = asyncio.get_running_loop(), asyncio.Event()
@@ -130,13 +153,10 @@ class Sandbox:
         return {k: v for k, v in env.items() if not k.lower().endswith("_proxy")} | own
 
 
-def discard(folder: Path) -> None:
-    """Remove a scratch or cache folder. Go, for one, leaves folders that cannot be written."""
-    with contextlib.suppress(OSError):
-        folder.chmod(0o700)
-    for parent, folders, _ in os.walk(folder):
-        for path in (os.path.join(parent, name) for name in folders):
-            with contextlib.suppress(OSError):
-                if not os.path.islink(path):
-                    os.chmod(path, 0o700)
-    shutil.rmtree(folder, ignore_errors=True)
+async def _finish_in_thread(work: Callable[[], T]) -> T:
+    """Run blocking work, and wait for it to end even if the caller is cancelled."""
+    task = asyncio.create_task(asyncio.to_thread(work))
+    try:
+        return await asyncio.shield(task)
+    finally:
+        await asyncio.wait([task])

@@ -1,5 +1,6 @@
 """Seatbelt, the sandbox of macOS. The profile is tested; running it has not been tried."""
 
+import errno
 import os
 import socket
 from collections.abc import Sequence
@@ -70,6 +71,7 @@ def seatbelt_profile(layout: Layout, network: str, port: int | None) -> tuple[st
 
 class Seatbelt(Backend):
     name = "Seatbelt"
+    write_errors = (errno.EPERM,)
 
     def check(self, config: SandboxConfig) -> None:
         self.check_launcher()
@@ -80,6 +82,7 @@ class Seatbelt(Backend):
         return [
             "It has never been run by Sayso's tests. Try it with `sayso sandbox --verify`.",
             "A token in git's config stays readable.",
+            "Git cannot set a branch's upstream.",
         ]
 
     def prepare(self, profile: Profile, argv: Sequence[str], folder: str, launch: Launch) -> None:

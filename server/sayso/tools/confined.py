@@ -21,6 +21,8 @@ class Ended:
     """What the sandbox refused it."""
     layout: Layout = field(default_factory=Layout)
     """What it could read and write."""
+    was_refused: bool = False
+    """Part of its work was refused or undone, so it failed whatever its exit code."""
 
 
 async def run_confined(
@@ -35,8 +37,7 @@ async def run_confined(
 ) -> Ended:
     """`given` is its input. Raises SandboxFailed if it never began."""
     start = partial(run_process, cwd=folder, seconds=seconds, output=output, errors=errors)
-    notes, passed, code = list[str](), list[int](), None
-    layout = Layout()
+    passed, code, launch = list[int](), None, None
     with contextlib.ExitStack() as stack, contextlib.suppress(TimeoutError):
         if given is not None:
             # Not a pipe, which a program that never reads would fill.
@@ -46,8 +47,9 @@ async def run_confined(
             code = await start(argv, env=env, descriptors=passed)
         else:
             async with sandbox.enclosing(argv, str(folder), env) as launch:
-                notes, layout = launch.notes, launch.layout
                 code = await start(
                     launch.argv, env=launch.env, descriptors=launch.descriptors + passed
                 )
-    return Ended(code, notes, layout)
+    if launch is None:
+        return Ended(code, [])
+    return Ended(code, launch.notes, launch.layout, launch.has_failed)

@@ -70,7 +70,7 @@ class _Plan:
             if sandbox.is_required:
                 raise Forbidden(f"The sandbox does not work: {sandbox.why}.", sandbox.help)
             return plan
-        is_admin = sandbox.profile.foreign is None
+        is_admin = sandbox.profile.is_admin
         if arguments.unsandboxed and not is_admin:
             raise Forbidden("Only an administrator's commands can leave the sandbox.")
         if arguments.unsandboxed:
@@ -179,7 +179,7 @@ class Bash(BuiltIn[BashArguments]):
         argv, seconds = ["bash", "-c", "--", arguments.command], arguments.timeout_s
         with explained(output):
             ended = await run_confined(plan.sandbox, argv, plan.folder, env, seconds, output)
-        if isinstance(plan.sandbox, Sandbox):
+        if isinstance(plan.sandbox, Sandbox) and not ended.was_refused:
             hints = Hints(plan.sandbox, ended.layout, str(plan.folder))
             ended.notes.extend(hints.about(arguments.command, output.text, ended.code))
         return result_of(ended, output.text, seconds)
@@ -203,4 +203,4 @@ def result_of(ended: Ended, printed: str, seconds: float) -> Result:
     elif not notes:
         return Result(printed if printed.strip() else "[No output. Exit code 0.]")
     lines = [printed.rstrip(), *(f"[{note}]" for note in notes)]
-    return Result("\n".join(lines).lstrip("\n"), is_error=code != 0)
+    return Result("\n".join(lines).lstrip("\n"), is_error=code != 0 or ended.was_refused)

@@ -1,0 +1,96 @@
+"""A folder of Sayso's own for each running command, from which a crash can be cleaned up.
+
+The folder holds a record of what the sandbox is about to put in the project. Its owner keeps it
+locked, so a folder that nobody has locked belongs to a process that has died.
+"""
+
+import contextlib
+import fcntl
+import json
+import logging
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from sayso.config.environment import Environment
+from sayso.sandbox.placeholders import clear_placeholder, restore_link
+from sayso.sandbox.searching import entries_in
+
+log = logging.getLogger(__name__)
+
+_RECORD = "record.json"
+
+
+class Record(BaseModel):
+    """What must be cleaned up in the project once a command has ended."""
+
+    placeholders: dict[str, list[str]]
+    """Each path, with the folders that are made to hold it."""
+    links: dict[str, str]
+    """Each protected link, with its target."""
+
+    def save(self, folder: Path) -> None:
+        # Unlike pydantic's own encoder, json keeps a file name that is not valid UTF-8.
+        (folder / _RECORD).write_text(json.dumps(self.model_dump()))
+
+
+@contextlib.contextmanager
+def command_folder(environment: Environment) -> Iterator[Path]:
+    """Yields a new folder, which is locked until it is removed."""
+    parent = environment.sandbox_dir / "commands"
+    parent.mkdir(0o700, parents=True, exist_ok=True)
+    with contextlib.ExitStack() as stack:
+        with _locked(parent, fcntl.LOCK_SH):
+            folder = Path(tempfile.mkdtemp(dir=parent))
+            stack.enter_context(_locked(folder, fcntl.LOCK_EX))
+        stack.callback(discard, folder)
+        yield folder
+
+
+def clean_up_after_crash(environment: Environment) -> None:
+    """Undo what the sandboxes of dead processes left in projects. Live ones are left alone."""
+    parent = environment.sandbox_dir / "commands"
+    with contextlib.suppress(OSError), _locked(parent, fcntl.LOCK_EX):
+        for folder in (Path(entry.path) for entry in entries_in(str(parent))):
+            with contextlib.suppress(OSError), _locked(folder, fcntl.LOCK_EX | fcntl.LOCK_NB):
+                _clean_up(folder)
+                discard(folder)
+
+
+def _clean_up(folder: Path) -> None:
+    try:
+        record = Record(**json.loads((folder / _RECORD).read_text()))
+    except (FileNotFoundError, ValueError):
+        return  # The record is written first, so nothing was put in the project.
+    for path, folders in record.placeholders.items():
+        clear_placeholder(path, folders)
+    for link, target in record.links.items():
+        with contextlib.suppress(FileNotFoundError):
+            if note := restore_link(link, target):
+                log.warning("%s", note)
+
+
+@contextlib.contextmanager
+def _locked(folder: Path, operation: int) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, operation)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def discard(folder: Path) -> None:
+    """Remove a folder that commands wrote in. Go, for one, leaves folders read-only."""
+    with contextlib.suppress(OSError):
+        folder.chmod(0o700)
+    for parent, folders, _ in os.walk(folder):
+        for path in (os.path.join(parent, name) for name in folders):
+            with contextlib.suppress(OSError):
+                if not os.path.islink(path):
+                    os.chmod(path, 0o700)
+    shutil.rmtree(folder, ignore_errors=True)

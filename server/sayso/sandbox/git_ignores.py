@@ -1,0 +1,54 @@
+"""Makes git in the sandbox pass over placeholders and hidden files, which it cannot change."""
+
+import os
+import re
+import stat
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from sayso.sandbox.layout import Access, Layout
+from sayso.sandbox.placeholders import is_placeholder
+from sayso.sandbox.profile import within
+from sayso.sandbox.repositories import small_file
+
+
+def ignore_what_is_shut(layout: Layout) -> list[str]:
+    """Add them to git's exclude file, so that `add --all`, `clean` and `stash -u` work.
+
+    Returns the placeholder folders that git now ignores.
+    """
+    if (repository := layout.repository) is None:
+        return []
+    file = f"{repository.common}/info/exclude"
+    if os.path.realpath(file) != file or layout.access(file) is not Access.WRITE:
+        return []
+    if not (os.path.lexists(file) and stat.S_ISREG(os.lstat(file).st_mode)):
+        return []
+
+    holes = [path for path in layout.holes() if within(path, repository.top)]
+    placeholders = list(filter(is_placeholder, holes))
+    hidden = [path for path in holes if layout.paths[path] is Access.HIDDEN]
+    names = (path.removeprefix(repository.top) for path in (*placeholders, *hidden))
+    lines = (re.sub(r"[\\*?\[ ]", r"\\\g<0>", name).replace("\n", "?") for name in names)
+    layout.copies[file] = small_file(file) + os.fsencode("\n".join(["", *lines, ""]))
+
+    folders = (p for p in placeholders if os.path.isdir(p) and not within(p, repository.common))
+    return [path for path in folders if not _may_be_included(path, repository.top)]
+
+
+def _may_be_included(path: str, top: str) -> bool:
+    """Whether a `!` line in a .gitignore could match it. Those beat the exclude file."""
+    for folder in (parent for parent in Path(path).parents if parent.is_relative_to(top)):
+        for line in os.fsdecode(small_file(f"{folder}/.gitignore")).splitlines():
+            name = line[1:].rstrip("/ ").rpartition("/")[2]
+            if line.startswith("!") and fnmatchcase(os.path.basename(path), name):
+                return True
+    return False
+
+
+def empty_repository(folder: Path) -> str:
+    """Make a stand-in for an ignored folder. Even `git clean -x` leaves a repository alone."""
+    for name in ("objects", "refs"):
+        (folder / ".git" / name).mkdir(parents=True)
+    (folder / ".git/HEAD").write_text("ref: refs/heads/placeholder\n")
+    return str(folder)
