@@ -365,3 +365,79 @@
   rules: {allow: ["Bash(xargs * 2>/dev/null)", "Bash(wc *)"]}
   auto: [xargs -n1 wc 2>/dev/null]
   ask: [xargs -n1 evil 2>/dev/null]
+
+- name: a deny that ends in a colon also names scripts with a suffix
+  rules:
+    allow: ["Bash(npm *)", "Bash(yarn *)", "Bash(rake *)", "Bash(git *)"]
+    deny: ["Bash(npm run release:*)", "Bash(yarn deploy:*)", "Bash(git reset --hard:*)"]
+    ask: ["Bash(rake db:*)"]
+  auto: [npm run releases, npm run build, yarn deployment, rake dbx, git reset --hardly]
+  ask: ["rake db:drop"]
+  deny:
+    - npm run release
+    - npm run release:live
+    - npm run release:live -- --tag next
+    - npm --silent run release:live
+    - npm run-script release:live
+    - yarn run deploy:prod
+
+- name: an allow that ends in a colon does not
+  rules: {allow: ["Bash(npm run release:*)", "Bash(pip install *)"]}
+  auto: [npm run release -- --dry-run, pip install x]
+  ask: ["npm run release:live", python3 -m pip install x]
+
+- name: a deny holds for other spellings of its command
+  rules:
+    allow: [Bash]
+    deny:
+      - Bash(pip install *)
+      - Bash(python -m twine upload *)
+      - Bash(npm install *)
+      - Bash(docker compose down *)
+  auto: [python3 -m pip list, python3 -m pipx list, python3 tool.py -m pip install, npm init]
+  deny:
+    - python3 -m pip install x
+    - python3.12 -I -m pip --quiet install x
+    - python -mpip install x
+    - .venv/bin/python -m pip install x
+    - sudo python3 -m pip install x
+    - uv run python -m pip install x
+    - pip3 install x
+    - pip3.12 install x
+    - twine upload dist/a
+    - python3 -m twine upload dist/a
+    - npm i x
+    - docker-compose down
+
+- name: an option is not the start of a longer one
+  rules: {allow: ["Bash(git push *)"], deny: ["Bash(git push --force *)", "Bash(git push --force:*)"]}
+  auto: [git push --force-with-lease origin main]
+  deny: [git push --force origin main, git push origin main -f]
+
+- name: git_push rules hold for the command
+  rules: {allow: [Bash, git_push], deny: ["git_push(remote:origin, branch:main)"]}
+  auto: [git push origin fix, git push fork main, "git push -u origin main:fix"]
+  ask:
+    - git push
+    - git push origin HEAD
+    - git push --all origin
+    - git push --force origin fix
+    - git push origin +fix
+    - git push origin --delete fix
+    - git push origin fix $MORE
+    - bash -c 'git push -f origin fix'
+  deny:
+    - git push origin main
+    - git push origin fix main
+    - git push origin HEAD:refs/heads/main
+    - git -C app push -f origin main
+
+- name: with bash allowed, a git_push rule allows the command for its branch
+  rules: {allow: [Bash, "git_push(remote:origin, branch:fix/*)"]}
+  auto: [git push origin fix/a, git push origin fix/a fix/b]
+  ask: [git push origin fix/a main, git push fork fix/a, git push, git push -f origin fix/a]
+
+- name: a pattern that spans commands holds however far apart they are
+  rules: {allow: [Bash], deny: ["Bash(curl * | psql)"]}
+  auto: ["cat a | psql | psql | psql", "curl example.com; cat a | psql | psql"]
+  deny: ["cat a | psql | curl example.com | tee b | psql"]

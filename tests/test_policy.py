@@ -127,6 +127,12 @@ def test_any_rule_is_either_refused_or_usable(bench, specifier, tool, call):
         "(" * 5_000 + "echo" + ")" * 5_000 + "; echo " + "( " * 40,
         "echo && " * 2_000 + "echo",
         "eval " * 100 + "echo",
+        "nice " * 3_000 + "echo",
+        "a|" * 2_000,
+        "find ." + " -exec" * 3_000,
+        "x=" + "a" * 9_000 + "; echo " + "$x" * 4_000,
+        "echo" + " {1..64}" * 2_000,
+        "git" + " -C d" * 3_000 + " status",
         "".join(f"for {name} in 1 2 3 4 5 6; do " for name in "abc") + "echo" + "; done" * 3,
     ],
     ids=lambda line: line[:20],
@@ -135,6 +141,28 @@ def test_a_line_past_the_limits_asks_even_where_bash_is_allowed(bench, line):
     verdict = bench.decide(line, bench.rules(allow=["Bash"]))
     assert verdict.policy is ASK
     assert "too large to check" in verdict.reason
+
+
+def test_a_long_line_within_the_limits_is_checked_to_its_end(bench):
+    rules = bench.rules(allow=["Bash(cat *)"], deny=["Read(.env)"])
+    line = "cat " + " ".join(f"f{number}" for number in range(3_000))
+    assert bench.decide(line, rules).policy is AUTO
+    assert bench.decide(f"{line} .env", rules).policy is DENY
+
+
+@pytest.mark.parametrize(
+    "rest",
+    ["echo ${a:-" + "$bb" * 100 + "'x'}", "cat <<E\n" + ")é" * 3_000],
+    ids=["regex", "parser"],
+)
+def test_a_deny_is_found_before_text_that_is_costly_to_parse(bench, rest):
+    rules = bench.rules(allow=["Bash"], deny=["Bash(rm *)"])
+    assert bench.decide(f"rm a; {rest}", rules).policy is DENY
+
+
+def test_a_part_shows_its_here_document_as_it_was_opened(bench):
+    verdict = bench.decide("git commit -m \"$(cat <<'EOF'\nFix\nEOF\n)\" >log", bench.rules())
+    assert verdict.parts[0].text == "git commit -m \"$(cat <<'EOF'\n)\" >log"
 
 
 @pytest.mark.parametrize(

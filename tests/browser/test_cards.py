@@ -158,14 +158,16 @@ def test_always_allow_shows_its_backtest_before_it_can_be_saved(sayso, page):
     run = sayso.send(chat, use("bash", command="make test"), use("bash", command="make test -j2"))
     page.get_by_text("Always allow").click()
     rules = page.get_by_label("Rules, one a line")
-    expect(rules).to_have_value("Bash(make test *)")
+    expect(rules).to_have_value("Bash(make test)")
+    expect(page.locator(".tried")).to_contain_text("Allows make test with exactly these arguments.")
     expect(page.locator(".tried")).to_contain_text("1 call that asked, 0 of which you declined")
 
     for rule, said in (
         ("Bash(make *)", "1 of which you declined"),
         ("Bash(make", "is not a rule"),
         ("Bash(npm *)", "would still ask"),
-        ("Bash(make test*)", "0 of which"),
+        ("Bash(make test *)", "Allows make test followed by any arguments"),
+        ("Bash(make test*)", "every command that matches make test*"),
     ):
         rules.fill(rule)
         expect(page.locator(".tried")).to_contain_text(said)
