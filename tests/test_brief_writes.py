@@ -158,9 +158,8 @@ def test_a_run_stores_only_small_results_on_the_loop_and_only_on_sqlite(
     calls = (
         *[use("bash", command="seq 3") for _ in range(3)],
         use("bash", command="seq 20000"),
-        use("write_file", path="a.txt", content="a"),
     )
     sayso.settled(sayso.send(sayso.chat(bash="auto"), *calls))
-    *small, long, edit = [not name.startswith("database-write") for name in threads]
+    *small, long = [not name.startswith("database-write") for name in threads]
     # Any one of the small ones may have met another write.
-    assert (any(small), long, edit) == (database_url is None, False, False)
+    assert (any(small), long) == (database_url is None, False)

@@ -14,8 +14,9 @@ READ = ("/conversations", "/approvals", "/audit", "/projects", "/users", "/searc
 def fill(sayso):
     sayso.user("dev")
     chat = sayso.chat()
-    edit = use("write_file", path="a.txt", content="\0é")
-    sayso.card(run := sayso.send(chat, [edit, tally("a")], text="Count the marmots"))
+    (sayso.folder / "a.txt").write_text("old")
+    read, edit = use("read_file", path="a.txt"), use("write_file", path="a.txt", content="\0é")
+    sayso.card(run := sayso.send(chat, [read, edit, tally("a")], text="Count the marmots"))
     return run, [sayso.items(path) for path in READ]
 
 
@@ -26,6 +27,8 @@ def check(sayso, run, before):
     sayso.answer(run)
     assert sayso.statuses(run)[-1] == "succeeded"
     assert sayso.words_in("tally.txt") == ["a"]
+    sayso.api("POST", f"/calls/{sayso.settled(run)['tool_calls'][1]['id']}/revert")
+    assert sayso.words_in("a.txt") == ["old"]
 
 
 def use_database(sayso, url):

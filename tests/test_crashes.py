@@ -101,10 +101,10 @@ def test_a_shutdown_ends_commands_and_open_streams(process):
 
 
 def test_only_a_read_runs_again_after_a_crash(sayso):
-    chat = sayso.chat(read_file="ask", write_file="ask")
+    chat = sayso.chat(read_file="ask", edit_file="ask")
     sayso.folder.joinpath("a.txt").write_text("old")
     for call, expected in (
-        (use("write_file", path="a.txt", content="new"), "interrupted"),
+        (use("edit_file", path="a.txt", old_string="old", new_string="new"), "interrupted"),
         (use("read_file", path="a.txt"), "succeeded"),
     ):
         run = sayso.send(chat, call)
@@ -156,9 +156,8 @@ def test_a_remote_that_cannot_be_asked_leaves_the_outcome_unknown(process):
 def test_after_a_kill_in_a_write_the_file_is_looked_at(process, moment, since, status, content):
     (file := process.folder / "a.txt").write_text("old")
     process.first = partial(die_at_a_files_rename, after=moment == "after")
-    run = process.send(
-        process.start().chat(write_file="ask"), use("write_file", path="a.txt", content="new")
-    )
+    calls = use("read_file", path="a.txt"), use("write_file", path="a.txt", content="new")
+    run = process.send(process.start().chat(write_file="ask"), *calls)
     with suppress(httpx2.TransportError):
         process.answer(run)
     assert process.process.wait(30) == -9
@@ -166,7 +165,7 @@ def test_after_a_kill_in_a_write_the_file_is_looked_at(process, moment, since, s
         file.write_text(since)
 
     process.first = None
-    assert process.start().statuses(run) == [status]
+    assert process.start().statuses(run) == ["succeeded", status]
     assert [(each.name, each.read_text()) for each in process.folder.iterdir()] == [
         ("a.txt", content)
     ]

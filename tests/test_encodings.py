@@ -97,3 +97,23 @@ def test_what_is_no_encoding_is_refused(sayso, name):
     call = sayso.call(read(encoding=name))
     assert call["status"] == "failed"
     assert "encoding" in call["result"]
+
+
+def test_an_attachment_names_its_encoding_and_the_sender_can_name_another(sayso, model):
+    def upload(content, **more):
+        url = f"{sayso.url}/api/conversations/{chat}/attachments"
+        return sayso.http.post(url, params={"name": "a.txt", **more}, content=content).json()
+
+    chat = sayso.chat()
+    assert upload(FRENCH.encode("utf-16"))["encoding"] is None
+    assert upload(b"text", encoding="klingon")["code"] == "bad_attachment"
+    guessed, named = upload(FRENCH.encode("cp1252")), upload(SHORT.encode("cp866"), encoding="866")
+    body = {"text": "Look.", "attachments": [guessed["id"], named["id"]]}
+    run = sayso.settled(sayso.api("POST", f"/conversations/{chat}/messages", body)["id"])
+
+    assert [file["encoding"] for file in run["attachments"]] == ["cp1252", "cp866"]
+    first, second, _ = (block["text"] for block in model.requests[-1]["messages"][0]["content"])
+    assert FRENCH in first
+    assert SHORT in second
+    exported = sayso.request("GET", f"/api/conversations/{chat}/export?format=markdown").text
+    assert "Attached: a.txt, read as cp866" in exported

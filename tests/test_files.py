@@ -120,7 +120,7 @@ def test_what_is_not_a_text_file_is_explained(sayso):
     (sayso.folder / "binary").write_bytes(b"\x89PNG\0")
     os.mkfifo(sayso.folder / "pipe")
     expected = {
-        "binary": "binary",
+        "binary": "binary: line 1 has a NUL byte",
         "pipe": "not a regular",
         ".": "a folder",
         "gone": "No such file",
@@ -164,8 +164,8 @@ def test_saysos_own_folders_are_closed_even_inside_a_project(sayso):
     made = sayso.settled(sayso.send(sayso.chat(), calls))["tool_calls"]
 
     assert [call["status"] for call in made[:2]] == ["denied", "denied"]
-    assert made[2]["result"] == "open.txt"
-    assert made[3]["result"] == "open.txt:1:private, but not Sayso's"
+    assert made[2]["result"].partition("\n[")[0] == "open.txt"
+    assert made[3]["result"].partition("\n[")[0] == "open.txt:1:private, but not Sayso's"
     assert (sayso.config / "sayso.yaml").read_text() == "# private\n"
 
 

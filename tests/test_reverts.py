@@ -77,8 +77,10 @@ def test_later_changes_close_to_an_edit_stay(sayso, encoding, end):
         block("production", 5),
         block("production", 5) + block("staging", 5),
         block("production", 5) + block("testing", 5),
+        block("production", 1) + block("staging", 5),
+        block("staging", 9) + block("testing", 5) + block("production", 5),
     ],
-    ids=["changed", "deleted", "swapped", "swapped and renamed"],
+    ids=["changed", "deleted", "swapped", "renamed", "old value in its place", "copied"],
 )
 def test_a_similar_block_is_never_changed_instead(sayso, later):
     (file := sayso.folder / "a.txt").write_text(block("staging", 1) + block("production", 5))
@@ -284,7 +286,7 @@ def test_the_diff_of_a_secret_file_is_masked_and_its_revert_is_not(sayso):
 
 def test_a_long_diff_says_that_it_is_cut(sayso):
     made(sayso, chat := sayso.chat(), use("write_file", path="a.txt", content=NUMBERS * 200))
-    assert "of this diff are not shown" in sayso.request("GET", f"/conversations/{chat}").text
+    assert "A revert covers all of it" in sayso.request("GET", f"/conversations/{chat}").text
 
 
 def test_a_slow_edit_holds_up_only_its_own_file(sayso, monkeypatch):

@@ -22,7 +22,7 @@ from sayso.store.contents import Content, digest_of
 from sayso.store.tables import SeenFile
 from sayso.tools.atomic_write import draft_name, write_atomically
 from sayso.tools.base import BuiltIn, Context, Overtaken, Result, Sight, ToolFailed
-from sayso.tools.diffs import file_diff, within_limit
+from sayso.tools.diffs import cut_diff, file_diff, within_limit
 from sayso.tools.file_locks import FileLocks
 from sayso.tools.lookalikes import no_such_file
 from sayso.tools.replacing import replace_text
@@ -154,10 +154,7 @@ def _diff(path: Path, plan: _Plan, context: Context) -> str:
 def _diff_to_keep(path: Path, plan: _Plan, context: Context) -> str:
     """The diff is masked before it is cut, since the cut could split a credential."""
     diff = context.secrets.mask(_diff(path, plan, context))
-    if len(diff) <= _KEPT_DIFF_CHARS:
-        return diff
-    note = f"\\ {len(diff) - _KEPT_DIFF_CHARS:,} more characters of this diff are not shown."
-    return f"{diff[:_KEPT_DIFF_CHARS]}\n{note} A revert covers all of it."
+    return cut_diff(diff, _KEPT_DIFF_CHARS, "A revert covers all of it.")
 
 
 class _Writer(BuiltIn[F]):

@@ -1,9 +1,12 @@
 """Takes a change out of a file that has changed again since, by a three-way merge."""
 
+import io
 import os
+import re
 import subprocess
 import tempfile
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from sayso.config.environment import Environment
@@ -11,7 +14,10 @@ from sayso.sandbox.profile import host_variables
 from sayso.tools.base import ToolFailed
 from sayso.tools.text import NotText, decode
 
+LATER_EDITS_FIRST = "revert the later edits first, or change it back by hand"
+
 _TIMEOUT_SECONDS = 60
+_PLACE = re.compile(rb"^\d+\.\d+:", re.MULTILINE)
 _MOST_CONFLICTS = 127  # git's exit code counts the conflicts up to here; higher is an error
 _NO_CONFIG = {"GIT_CONFIG_NOSYSTEM": "1", "GIT_CONFIG_GLOBAL": os.devnull, "GIT_DIR": os.devnull}
 
@@ -37,16 +43,50 @@ def merge_back(before: bytes, after: bytes, current: bytes, environment: Environ
 
 
 def _merge(before: bytes, after: bytes, current: bytes, environment: Environment) -> bytes:
-    merged = _git_merge_file({"ours": current, "base": after, "theirs": before}, environment)
-    if not _changes_the_same_places(before, after, current, merged):
-        raise MergeFailed(
-            "Its lines have been moved since, and the place of this edit is not certain.",
-            "revert the later edits first, or change it back by hand",
-        )
+    """Merge twice, and trust the result only if both merges agree.
+
+    Git pairs lines by their text alone. If a block has been moved or copied, it may pair the edited
+    lines with their twins in another block. The second merge pairs lines by their place too.
+    """
+    merged = _git_merge_file(before, after, current, environment)
+    if merged is None:
+        problem = "The lines of this edit, or those next to them, have changed since."
+        raise MergeFailed(problem, LATER_EDITS_FIRST)
+
+    before, after, current = _with_places([before, after, current])
+    checked = _git_merge_file(before, after, current, environment)
+    if checked is None or _PLACE.sub(b"", checked) != merged:
+        problem = "Similar lines have been moved or added since, so this edit's place is uncertain."
+        raise MergeFailed(problem, LATER_EDITS_FIRST)
     return merged
 
 
-def _git_merge_file(versions: dict[str, bytes], environment: Environment) -> bytes:
+def _with_places(versions: Sequence[bytes]) -> Iterator[bytes]:
+    """Each version, with every line's place written before it.
+
+    An anchor is a line that occurs once in every version. A place is the number of the nearest
+    anchor above, and how often the line has occurred since that anchor.
+    """
+    all_lines = [io.BytesIO(version).readlines() for version in versions]
+    unique = [{line for line, n in Counter(lines).items() if n == 1} for lines in all_lines]
+    anchors = {line: number for number, line in enumerate(set.intersection(*unique), 1)}
+
+    for lines in all_lines:
+        anchor, labelled = 0, bytearray()
+        occurrences: dict[bytes, int] = {}
+        for line in lines:
+            if line in anchors:
+                anchor, occurrences = anchors[line], {}
+            occurrences[line] = occurrences.get(line, 0) + 1
+            labelled += b"%d.%d:%b" % (anchor, occurrences[line], line)
+        yield bytes(labelled)
+
+
+def _git_merge_file(
+    before: bytes, after: bytes, current: bytes, environment: Environment
+) -> bytes | None:
+    """The merged content, or None if there is a conflict."""
+    versions = {"ours": current, "base": after, "theirs": before}
     environment.work_dir.mkdir(mode=0o700, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="merge-", dir=environment.work_dir) as folder:
         for name, content in versions.items():
@@ -67,35 +107,7 @@ def _git_merge_file(versions: dict[str, bytes], environment: Environment) -> byt
             raise MergeFailed(f"The merge did not finish in {_TIMEOUT_SECONDS} s.") from None
 
     if 0 < git.returncode <= _MOST_CONFLICTS:
-        raise MergeFailed(
-            "The lines of this edit, or those next to them, have changed since.",
-            "revert the later edits first, or change it back by hand",
-        )
+        return None
     if git.returncode:
         raise MergeFailed(f"git merge-file failed: {git.stderr.decode(errors='replace').strip()}")
     return git.stdout
-
-
-def _changes_the_same_places(before: bytes, after: bytes, current: bytes, merged: bytes) -> bool:
-    """Whether the merge changed the file only where the edit did.
-
-    If two similar blocks have been swapped, git sees only that their headings changed, and merges
-    into the wrong block. So a place is named by the nearest unique line above it.
-    """
-    versions = [version.split(b"\n") for version in (before, after, current, merged)]
-    unique = [{line for line, n in Counter(lines).items() if n == 1} for lines in versions]
-    anchors = set.intersection(*unique)
-    old, new, now, result = (_sections(lines, anchors) for lines in versions)
-    return all(old[anchor] != new[anchor] for anchor in now if now[anchor] != result[anchor])
-
-
-def _sections(lines: list[bytes], anchors: set[bytes]) -> dict[bytes | None, list[bytes]]:
-    """The lines that follow each anchor. Those before the first are under None."""
-    section: list[bytes] = []
-    sections: dict[bytes | None, list[bytes]] = {None: section}
-    for line in lines:
-        if line in anchors:
-            section = sections[line] = []
-        else:
-            section.append(line)
-    return sections

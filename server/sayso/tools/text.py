@@ -199,7 +199,7 @@ def decode(data: bytes, encoding: str | None = None) -> TextFile:
     """
     file = _as_named(data, encoding) if encoding else _as_unicode(data) or _as_guessed(data)
     if "\0" in file.text:
-        raise NotText("The file is binary.")
+        raise _binary(data)
     return file
 
 
@@ -222,7 +222,15 @@ def _as_guessed(data: bytes) -> TextFile:
     if guess["encoding"]:
         with contextlib.suppress(BadEncoding):
             return replace(_as_named(data, guess["encoding"]), is_guess=True)
-    raise NotText("The file is binary.")
+    raise _binary(data)
+
+
+def _binary(data: bytes) -> NotText:
+    """A log can be text but for a few NUL bytes, so the error says where the first one is."""
+    if (first := data.find(b"\0")) < 0:
+        return NotText("The file is binary.", "if it is text, name its `encoding`")
+    line = data.count(b"\n", 0, first) + 1
+    return NotText(f"The file is binary: line {line:,} has a NUL byte.", "use bash to look at it")
 
 
 def _as_named(data: bytes, name: str) -> TextFile:

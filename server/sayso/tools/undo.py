@@ -20,12 +20,10 @@ from sayso.store.contents import Content, digest_of, load_content, save_contents
 from sayso.store.tables import Edit
 from sayso.tools.atomic_write import remove, write_atomically
 from sayso.tools.base import Context, ToolFailed
-from sayso.tools.merging import merge_back
+from sayso.tools.merging import LATER_EDITS_FIRST, merge_back
 from sayso.tools.text import read_if_exists
 
 log = logging.getLogger(__name__)
-
-_LATER_EDITS_FIRST = "revert the later edits first, or change it back by hand"
 
 
 @dataclass(frozen=True)
@@ -93,7 +91,7 @@ def _reverted(
 
     if edit.before is None and edit.old is None:
         if digest not in (None, edit.after):
-            raise ToolFailed("The call created it, and it has changed since.", _LATER_EDITS_FIRST)
+            raise ToolFailed("The call created it, and it has changed since.", LATER_EDITS_FIRST)
         return None
 
     if current is None and edit.after:
@@ -114,7 +112,7 @@ def _reverted_from_patch(edit: Edit, current: bytes) -> bytes:
         raise ToolFailed(
             "It has changed since, and the earlier version of Sayso that made this edit saved too "
             "little to merge it.",
-            _LATER_EDITS_FIRST,
+            LATER_EDITS_FIRST,
         )
     start = edit.start or 0
     return current[:start] + (edit.old or b"") + current[start + len(edit.new or b"") :]
