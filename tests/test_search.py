@@ -226,6 +226,8 @@ def test_a_bad_pattern_is_an_error(sayso):
     assert "not a valid regular expression" in found(sayso, "(")[0]
     for nested in ("(a{999}){999}", "(a{999}[(]){999}", "(a{999}(?#()){999}", "(?x)(a{999}) {999}"):
         assert "repeat counts are too large" in found(sayso, nested)[0]
+    for end in (")+", "){1,2}"):
+        assert "repeat counts are too large" in found(sayso, "(" * 17 + "a" + end * 17)[0]
     assert "one line at a time" in found(sayso, r"a\nb")[0]
 
 

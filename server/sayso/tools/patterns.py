@@ -17,7 +17,7 @@ MATCH_SECONDS = 1
 
 _MOST_UNROLLED = 100_000
 _TOKEN = re.compile(
-    r"\\[NpP]\{[^{}()]*\}|\\.|\[\^?\]?(?:\[:\^?[a-z]+:\]|\\.|[^\]\\])*+\]|\{(\d+)(?:,\d*)?\}|.",
+    r"\\[NpP]\{[^{}()]*\}|\\.|\[\^?\]?(?:\[:\^?[a-z]+:\]|\\.|[^\]\\])*+\]|\{(\d+)(,\d*)?\}|.",
     re.DOTALL,
 )
 # Comments, verbose mode and nested sets can hold brackets that _TOKEN would misread.
@@ -67,18 +67,21 @@ def compile_pattern(source: str) -> "regex.Pattern[str]":
 def _unrolled_size(source: str) -> int:
     """About how many items the pattern has with its repeats written out.
 
-    Repeats that follow one another add up, and only those inside one another multiply.
+    Repeats that follow one another add up, and only those inside one another multiply. A repeat
+    is written out its least number of times, and once more if it may go on.
     """
     if _UNUSUAL_SYNTAX.search(source):
-        size = 1
+        size: int = 2 ** min(source.count("+"), source.count("("))
         for count in re.findall(r"\{(\d+)", re.sub(r"\s", "", source)):
-            size *= max(int(count), 1)
+            size *= int(count) + 1
         return size
 
     groups: list[list[int]] = [[]]  # the sizes of the items in each group that is open
     for token in _TOKEN.finditer(source):
         if token[1] and groups[-1]:
-            groups[-1][-1] *= max(int(token[1]), 1)
+            groups[-1][-1] *= max(int(token[1]) + bool(token[2]), 1)
+        elif token[0] == "+" and groups[-1]:
+            groups[-1][-1] *= 2
         elif token[0] == "(":
             groups.append([])
         elif token[0] == ")" and len(groups) > 1:
