@@ -165,9 +165,11 @@ def test_a_link_in_the_git_folder_leads_no_write_out(sayso, remote):
 
 def test_a_write_shows_its_diff_and_holds_to_the_file(sayso):
     file = put(sayso.folder / "a.txt", "one\ntwo\n")
-    run = sayso.send(
-        sayso.chat(write_file="ask"), use("write_file", path="a.txt", content="one\n2\n")
+    read, write = (
+        use("read_file", path="a.txt"),
+        use("write_file", path="a.txt", content="one\n2\n"),
     )
+    run = sayso.send(sayso.chat(write_file="ask"), read, write)
     assert sayso.card(run)["preview"]["diff"].endswith("@@ -1,2 +1,2 @@\n one\n-two\n+2")
     file.write_text("one\nmine\n")
     assert "Content of a.txt" in changes_after_allow(sayso, run)
