@@ -156,3 +156,13 @@ def test_a_link_in_the_cache_does_not_lead_sayso_out_of_it(sayso):
     put(sayso.home / ".cache/pre-commit/db.db", "")
     assert run(sayso, "readlink $CARGO_HOME") == f"{outside}\n"
     assert os.listdir(outside) == []
+
+
+def test_only_a_command_that_meets_a_hidden_path_is_told_about_it(unstarted):
+    unstarted.folder = unstarted.home / "code/mine"
+    put(unstarted.folder / "build/a", "x")
+    put(unstarted.home / "code/other/a")
+    sayso = unstarted.start()
+    assert sayso.sh("cd build && ls .. && awk '$1 ~ /x/' ../build/a") == "build\nx\n"
+    assert "allowRead" in sayso.sh("cat ../other/a")
+    assert "allowRead" in sayso.sh("ls ~")

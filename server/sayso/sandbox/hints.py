@@ -17,6 +17,7 @@ _MOST_NAMED = 5
 _PATH = re.compile(
     r"""(?<![\w/.~-])(?:~|\$HOME|\$\{HOME\}|\.\.|(?=/))(?:/[^\s'"`‘’:;,|&<>()]*)*(?![\w.~])"""  # noqa: RUF001
 )
+_WHOLE_HOME = re.compile(r" (~|\$HOME)\s*($|[;|&])")
 _HOME = re.compile(r"^(~|\$HOME|\$\{HOME\})")
 _MISSING = re.compile(
     r"no such file|not found|not exist|cannot find|ENOENT|permission denied|not permitted", re.I
@@ -34,9 +35,7 @@ class Hints:
 
     def about(self, command: str, output: str, code: int | None) -> Iterator[str]:
         ending = output[-_SEARCHED_CHARS:]
-        errors = filter(_MISSING.search, ending.splitlines())
-        written = _PATH.findall("\n".join([command[:_SEARCHED_CHARS], *errors]))
-        paths = dict.fromkeys(self._full(each) for each in written if each)
+        paths = dict.fromkeys(map(self._full, _paths_in(command[:_SEARCHED_CHARS], ending)))
         if hidden := [path for path in paths if self._is_hidden_by_default(path)]:
             yield (
                 f"The sandbox hides the home folder and other projects, so a command sees little "
@@ -66,3 +65,18 @@ class Hints:
         if profile.is_admin and profile.config.allow_unsandboxed_commands:
             advice += " For one command, call again with unsandboxed."
         return advice
+
+
+def _paths_in(command: str, output: str) -> Iterator[str]:
+    """Yields the paths that a command names, and those that its error messages name."""
+    named = _PATH.findall(command)
+    missed = _PATH.findall("\n".join(filter(_MISSING.search, output.splitlines())))
+    for path in (*named, *missed):
+        if path.startswith(".."):
+            # It may start at any folder, such as that of a module with an import in it.
+            if path in named and path in missed:
+                yield path
+        elif "/" in path:
+            yield path
+    if _WHOLE_HOME.search(command):
+        yield "~"
