@@ -24,12 +24,13 @@ def patch(sayso, chat, **settings):
     ],
     ids=["policy", "rule", "plan"],
 )
-def test_a_deny_beats_a_waiting_card(sayso, settings):
+def test_a_deny_closes_a_waiting_card(sayso, settings):
     chat = sayso.chat()
-    sayso.card(run := sayso.send(chat, tally("a")))
+    card = sayso.card(run := sayso.send(chat, tally("a")))
     patch(sayso, chat, **settings)
-    sayso.answer(run)
     assert (sayso.statuses(run), sayso.words_in("tally.txt")) == (["denied"], [])
+    assert sayso.api("GET", f"/approvals/{card['id']}")["status"] == "cancelled"
+    assert sayso.decisions(chat) == ["ask", "cancelled", "deny"]
 
 
 def test_an_ask_holds_for_the_next_call_of_the_active_run(sayso):

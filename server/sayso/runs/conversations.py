@@ -15,6 +15,7 @@ from sayso.domain.settings import Settings
 from sayso.domain.statuses import ApprovalStatus, ConversationStatus
 from sayso.domain.values import JsonObject, new_id
 from sayso.runs.branching import branch
+from sayso.runs.denied_cards import close_denied_cards
 from sayso.runs.hooking import Hooking
 from sayso.runs.ledger import Change, Ledger
 from sayso.runs.revising import audit_settings, revise
@@ -107,7 +108,10 @@ class Conversations:
             revise(change, values, who.name)
             return conversation
 
-        return await self._ledger.change(id, apply)
+        conversation = await self._ledger.change(id, apply)
+        if "settings" in edits:
+            await close_denied_cards(id, who.name, self._ledger, self._rulebook, self._runs)
+        return conversation
 
     async def delete(self, id: str, actor: str) -> None:
         """Stop its runs, then delete all of it but its audit entries."""
