@@ -22,7 +22,7 @@
 # Rules for single commands, paths and hosts. See docs/rules.md.
 # permissions:
 #   allow: ["Bash(pytest *)"]
-#   deny: ["Read(.env)"]
+#   deny: ["Read(customers/**)"]
 #   allowReadOnlyCommands: true
 
 # Once a page or an MCP result has been read, ask before anything that could send data out.
@@ -39,6 +39,7 @@
 
 # limits:
 #   steps: 200                  # model replies in one run
+#   undo_megabytes: 1024        # saved file contents; the oldest are dropped first
 
 # Commands get only ordinary variables such as PATH and HOME. Name any more that they need.
 # shell:

@@ -24,7 +24,7 @@ def test_check_the_card_the_result_and_the_audit_give_one_reason(sayso, model):
 
     run = sayso.send(chat, bash(asks), bash(denied))
     card = sayso.answer(run, False)
-    assert (card["reason"], card["proposals"]) == (verdict["reason"], ["Bash(make b *)"])
+    assert (card["reason"], card["proposals"]) == (verdict["reason"], ["Bash(make b)"])
     sayso.settled(run)
     assert verdict["reason"] in model.results()[0]["content"]
     assert sayso.check(chat, denied)["reason"] in model.results()[1]["content"]
@@ -132,7 +132,7 @@ def test_accepting_a_plan_ends_the_plan_mode_in_the_same_run(sayso):
         "denied",
     ]
     assert [file.name for file in sayso.folder.iterdir()] == ["c"]
-    assert sayso.api("GET", f"/conversations/{chat}")["settings"]["mode"] == "standard"
+    assert "mode" not in sayso.api("GET", f"/conversations/{chat}")["settings"]
 
 
 def test_a_read_rule_keeps_a_file_out_of_searches_and_the_prompt(sayso, model):
