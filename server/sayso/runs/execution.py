@@ -187,9 +187,6 @@ def _record_result(
         call.blob_id = _keep(change, TEXT, text)
         text = abridged(text, call.blob_id, room)
     call.image_ids = [_keep(change, image.media_type, image.base64) for image in outcome.images]
-    if outcome.edit:
-        edit: JsonObject = asdict(outcome.edit) | {"diff": storable(outcome.edit.diff)}
-        change.session.add(Edit(call_id=call.id, conversation_id=call.conversation_id, **edit))
     status = CallStatus.FAILED if outcome.is_error else CallStatus.SUCCEEDED
     change.end_call(call, status, preface + text)
     if outcome.ends_plan:

@@ -63,7 +63,6 @@ class Result:
     """A longer text is stored whole, and the model gets its head and tail."""
     ends_plan: bool = False
     """The conversation leaves the plan mode."""
-    edit: Patch | None = None
     file_path: str | None = None
     """The file that the call wrote. Hooks get it as `filePath`."""
 
