@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 
 from sqlmodel import Session, col, update
@@ -32,7 +32,7 @@ from sayso.runs.revising import revise
 from sayso.runs.scene import Case
 from sayso.runs.stopping import Stopped, unless_stopped
 from sayso.store.queries import approvals_of, require
-from sayso.store.tables import Blob, Call, Edit, Run
+from sayso.store.tables import Blob, Call, Run
 from sayso.tools.base import Job, Result, ToolFailed
 from sayso.tools.blobs import TEXT, abridged
 from sayso.tools.masking.mask import MaskedStream

@@ -27,7 +27,6 @@ from sayso.policy.ruleset import Rules
 from sayso.sandbox.sandboxes import NoSandbox, Sandbox
 from sayso.store.database import Database
 from sayso.tools.masking.mask import Secrets
-from sayso.tools.patches import Patch
 from sayso.tools.workspace import Workspace
 
 A = TypeVar("A")
