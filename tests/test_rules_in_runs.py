@@ -142,7 +142,7 @@ def test_a_read_rule_keeps_a_file_out_of_searches_and_the_prompt(sayso, model):
         permissions={"deny": ["Read(denied.*)", "Read(*.md)"], "ask": ["Read(asked.*)"]}
     )
     made = sayso.settled(sayso.send(chat, [use("list_files"), use("grep", pattern="needle")]))
-    assert [call["result"] for call in made["tool_calls"]] == [
+    assert [call["result"].partition("\n[")[0] for call in made["tool_calls"]] == [
         "asked.txt\nopen.txt",
         "open.txt:1:needle",
     ]

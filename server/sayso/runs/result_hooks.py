@@ -125,8 +125,7 @@ class ResultHooks:
 
 
 def _is_small(result: Result) -> bool:
-    """An edit keeps what it replaced, which may be a whole large file."""
-    return not (result.images or result.edit) and len(result.text) <= limits.RESULT_CHARS
+    return not result.images and len(result.text) <= limits.RESULT_CHARS
 
 
 def _event_for(result: Result) -> HookEvent:
