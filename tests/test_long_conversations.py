@@ -1,14 +1,16 @@
 """Named models, their windows, and summaries. The scripted server checks every history."""
 
 import json
+import re
 
 import pytest
 
 from sayso.model.sizes import tokens_in
 from support.calls import tally
 from support.hooks import on
-from support.model import Refusal, ScriptedModel, thought, use
+from support.model import Refusal, ScriptedModel, Turn, text, thought, use
 from support.servers import KEY
+from support.waiting import eventually
 
 TOO_LONG = Refusal(400, "invalid_request_error", "prompt is too long: 210000 tokens > 200000")
 
@@ -43,7 +45,7 @@ def test_a_named_models_missing_key_is_named(sayso):
 def test_it_warns_when_the_tools_alone_fill_the_window(sayso):
     chat = sayso.chat()
     assert sayso.settled(sayso.send(chat))["notices"] == []
-    sayso.configure({"model": {"context_window": 2048}})
+    sayso.configure({"model": {"context_window": 4096, "max_tokens": 2048}})
     assert "tools and instructions alone" in sayso.settled(sayso.send(chat))["notices"][0]
 
 
@@ -106,3 +108,44 @@ def test_a_summary_that_fails_loses_nothing(sayso, model, is_blocked):
     assert (compact(sayso, chat, "failed")["error_code"] == "blocked_by_hook") == is_blocked
     sayso.settled(sayso.send(chat))
     assert "The first thing." in sent(model)
+
+
+@pytest.mark.parametrize("cut", [text("The user asked to"), thought("Where do I start?")])
+def test_a_summary_that_was_cut_off_is_asked_for_again_shorter_and_with_more_room(
+    sayso, model, cut
+):
+    sayso.settled(sayso.send(chat := sayso.chat(), text="The first thing."))
+    model.aside_script.extend([Turn([cut], "max_tokens"), "Whole notes."])
+    compact(sayso, chat)
+    first, second = model.asides
+    assert second["max_tokens"] > first["max_tokens"]
+    words = [int(re.findall(r"(\d+) words", each["system"][0]["text"])[0]) for each in model.asides]
+    assert words[1] == words[0] // 2
+    sayso.settled(sayso.send(chat))
+    assert "Whole notes." in sent(model)
+    assert "The user asked to" not in sent(model)
+
+
+@pytest.mark.parametrize(("ending", "max_tokens"), [("max_tokens", None), ("end_turn", 7)])
+def test_a_summary_that_is_always_cut_off_is_never_saved(sayso, model, ending, max_tokens):
+    sayso.settled(sayso.send(chat := sayso.chat(), text="The first thing."))
+    sayso.configure({"model": {"max_tokens": max_tokens}})  # the scripted model counts 7 tokens
+    model.aside_script.extend([Turn([text("The user asked to")], ending)] * 3)
+    run = compact(sayso, chat, "failed")
+    assert run["error_code"] == "cut_off"
+    assert "none was saved" in run["error"]
+    sayso.configure({})
+    sayso.settled(sayso.send(chat))
+    assert "The first thing." in sent(model)
+    assert "The user asked to" not in sent(model)
+
+
+@pytest.mark.parametrize("ending", ["max_tokens", "end_turn"])
+def test_a_jobs_reply_says_if_it_was_cut_off(sayso, model, ending):
+    sayso.configure({"jobs": {"dispatch": True, "lanes": [{"name": "any"}]}})
+    job, answer = use("spawn_job", prompt="List them."), Turn([text("One, two")], ending)
+    run = sayso.send(sayso.chat(spawn_job="auto"), job, answer)
+    eventually(lambda: sayso.api("GET", f"/runs/{run}")["status"] == "completed")
+    result = model.results()[0]["content"]
+    assert result.startswith("One, two")
+    assert ("cut off" in result) == (ending == "max_tokens")

@@ -27,6 +27,7 @@ from sayso.projects.projects import Projects
 from sayso.projects.reach import Reach
 from sayso.projects.trust import Trust
 from sayso.runs.approvals import Approvals
+from sayso.runs.attachment_warnings import AttachmentCheck
 from sayso.runs.backtests import Backtests
 from sayso.runs.compaction import Compactor
 from sayso.runs.conversations import Conversations
@@ -89,6 +90,7 @@ class Runtime:
     audit: AuditLog
     notifications: Notifications
     titles: Titles
+    attachment_check: AttachmentCheck
     edits: Edits
     metrics: Metrics
     cluster: "Cluster | None"
@@ -231,6 +233,7 @@ async def open_runtime(
             audit=audit,
             notifications=notifications,
             titles=titles,
+            attachment_check=AttachmentCheck(database, models),
             edits=Edits(ledger, rulebook, file_locks),
             metrics=metrics,
             cluster=cluster,

@@ -75,6 +75,9 @@ async def serve(reader, writer):
     with contextlib.suppress(asyncio.IncompleteReadError, ConnectionError):
         while True:
             head = await reader.readuntil(b"\r\n\r\n")
+            if head.startswith(b"GET "):  # Sayso asks for the context window
+                writer.write(b"HTTP/1.1 404 Not Found\r\ncontent-length: 0\r\n\r\n")
+                continue
             body = await reader.readexactly(int(re.search(rb"(?i)content-length: (\d+)", head)[1]))
             await (play_tokens if sys.argv[1] == "tokens" else play_step)(body, writer)
 

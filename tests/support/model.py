@@ -79,10 +79,11 @@ class ScriptedModel:
         self._server.close()
 
     def _answer(self, exchange):
-        request = json.loads(exchange.body)
         if exchange.path != "/v1/messages":
             return _refuse(exchange, Refusal(404, "not_found_error"))
-        if request["max_tokens"] <= ASIDE_TOKENS and "tools" not in request:
+        request = json.loads(exchange.body)
+        is_summary = request["system"][0]["text"].startswith("You keep the notes")
+        if is_summary or (request["max_tokens"] <= ASIDE_TOKENS and "tools" not in request):
             self.asides.append(request)
             turn = self.aside_script.popleft() if self.aside_script else Refusal(400)
             turn = Turn([text(turn)]) if isinstance(turn, str) else turn

@@ -15,6 +15,7 @@ function setUpAttachments(form, changed) {
       onclick: () => hold(files.filter((other) => other !== file)),
     });
     const item = document.createElement("li");
+    item.dataset.type = file.type ?? file.media_type;
     item.append(file.name, remove);
     if (file.id) {
       const kept = { type: "hidden", name: `kept:${file.id}`, value: chosen.dataset.from };
@@ -24,12 +25,17 @@ function setUpAttachments(form, changed) {
     }
     return item;
   };
+  // The server knows whether the chosen model can take images and PDFs.
+  const refreshWarnings = () => {
+    if (files.length) byId("attachment-warnings").dispatchEvent(new Event("refresh"));
+  };
   const hold = (wanted) => {
     const held = new DataTransfer();
     wanted.forEach((file) => file.id || held.items.add(file));
     input.files = held.files;
     files = wanted;
     chosen.replaceChildren(...files.map(chip));
+    refreshWarnings();
     changed();
   };
   const take = (event, source) => {
@@ -38,6 +44,7 @@ function setUpAttachments(form, changed) {
     hold([...files, ...source.files]);
   };
 
+  form.elements.model?.addEventListener("change", refreshWarnings);
   input.addEventListener("change", () => hold([...files, ...input.files]));
   // A copied spreadsheet cell comes as both text and a picture, and the text is what is meant.
   form.addEventListener("paste", (e) => e.clipboardData.getData("text") || take(e, e.clipboardData));

@@ -22,6 +22,7 @@ class ModelTraits(Section):
     thinking: bool | None = None
     prompt_caching: bool | None = None
     images: bool | None = None
+    pdfs: bool | None = None
 
 
 class NamedModel(ModelTraits):

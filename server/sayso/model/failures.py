@@ -50,7 +50,8 @@ def explain(
         case 404:
             help = f"check the model's name (SAYSO_MODEL) and {ADDRESS}, then retry"
             problem = f"The model's server does not know `{model}`, or this address. {said}"
-        case 400 | 413 if status == 413 or _TOO_LONG.search(said):
+        # An error in mid-stream that has no type counts as 500, though it may be an overflow.
+        case 400 | 413 | 500 if status == 413 or _TOO_LONG.search(said):
             help = "start a new conversation, or choose a model with a larger context window"
             return TooLong(f"The conversation is too long for the model. {said}", help)
         case 429:

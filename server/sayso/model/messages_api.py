@@ -5,6 +5,7 @@ import logging
 import re
 from collections.abc import AsyncIterator, Callable
 from enum import Enum
+from functools import partial
 from typing import Any
 
 import anthropic
@@ -15,15 +16,14 @@ from sayso.config.operator import ModelTraits
 from sayso.domain.errors import RunFailed
 from sayso.domain.values import JsonObject
 from sayso.model.assembly import Assembly
+from sayso.model.capabilities import is_claude
 from sayso.model.failures import ADDRESS, explain, without_key
-from sayso.model.protocol import Listener, ModelBusy, Reply, Request, Visual
-from sayso.model.sizes import is_claude, reply_limit
+from sayso.model.protocol import Listener, ModelBusy, Reply, Request
 from sayso.model.transport import http_client
 
 log = logging.getLogger(__name__)
 
 HOSTED_URL = "https://api.anthropic.com"
-_ASIDE_TOKENS = 2_048
 _CACHED = {"cache_control": {"type": "ephemeral"}}
 _BEFORE_ADAPTIVE_THINKING = re.compile(r"claude-3|-4-[0-5]\b|-4-2025")
 
@@ -33,18 +33,6 @@ class Extra(Enum):
 
     THINKING = r"adaptive|thinking(?![\s`]*(or|block))"
     CACHING = r"cache_control|caching"
-
-
-def _without_images(block: JsonObject) -> JsonObject:
-    """A model that cannot see would refuse this and every later request."""
-    if isinstance(block, Visual):
-        return {"type": "text", "text": block.in_words}
-    if block["type"] != "tool_result" or isinstance(block["content"], str):
-        return block
-    return {
-        **block,
-        "content": f"{block['content'][0]['text']}\n[Only the user can see the images.]",
-    }
 
 
 async def _events(response: httpx2.Response) -> AsyncIterator[JsonObject]:
@@ -102,6 +90,25 @@ class MessagesApi:
                 help = f"check that it is up, and {ADDRESS}: {cause}"
                 raise ModelBusy(f"The connection to the model at {place} failed.", help) from None
 
+    async def fetch(self, path: str, seconds: float, body: JsonObject | None = None) -> JsonObject:
+        """The answer from another route of the server, which is empty if it has no such route.
+
+        Raises `ModelBusy` if the server cannot answer now.
+        """
+        send = self._client.get if body is None else partial(self._client.post, body=body)
+        try:
+            response = await send(path, cast_to=httpx2.Response, options={"timeout": seconds})
+            answer = response.json()
+        except anthropic.APIStatusError as error:
+            if error.status_code in (502, 503, 504):
+                raise ModelBusy("The model's server is not ready.") from None
+            return {}
+        except (anthropic.APIConnectionError, httpx2.HTTPError):
+            raise ModelBusy("The model's server did not answer.") from None
+        except ValueError:
+            return {}
+        return answer if isinstance(answer, dict) else {}
+
     async def close(self) -> None:
         await self._client.close()
 
@@ -158,13 +165,10 @@ class MessagesApi:
                 ) from None
 
     def _body(self, request: Request, extras: set[Extra]) -> dict[str, Any]:
-        limit = reply_limit(request.model, self._config())
-        messages, sees = request.messages, self._config().images
-        if not (is_claude(request.model) if sees is None else sees):
-            messages = [{**m, "content": [*map(_without_images, m["content"])]} for m in messages]
+        messages = request.messages
         body: dict[str, Any] = {
             "model": request.model,
-            "max_tokens": min(limit, _ASIDE_TOKENS) if request.is_aside else limit,
+            "max_tokens": request.max_tokens,
             "system": [{"type": "text", "text": request.system}],
             "messages": messages,
         }

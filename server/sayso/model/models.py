@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import sys
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from sayso.config.environment import Environment
@@ -13,8 +12,10 @@ from sayso.domain.errors import ConfigError, RunFailed
 from sayso.domain.loading import for_good
 from sayso.metrics import Metrics
 from sayso.model import demo
+from sayso.model.capabilities import Capabilities
+from sayso.model.endpoint import Endpoint
 from sayso.model.protocol import Listener, Reply, Request
-from sayso.model.sizes import reply_limit, window_of
+from sayso.model.servers import ServerReport
 
 if TYPE_CHECKING:
     from sayso.model.messages_api import MessagesApi
@@ -22,6 +23,11 @@ if TYPE_CHECKING:
 
 _CLIENT = "sayso.model.messages_api"
 _KEY = "ANTHROPIC_API_KEY"
+ASIDE_TOKENS = 2_048
+
+
+def _is_anthropics(url: str | None) -> bool:
+    return url is None or "//api.anthropic.com" in url
 
 
 class Models:
@@ -37,6 +43,7 @@ class Models:
         self._url = environment.model_url
         self._chosen = environment.get("SAYSO_MODEL")
         self._apis: dict[tuple[str | None, ...], asyncio.Task[MessagesApi]] = {}
+        self._endpoints: dict[tuple[MessagesApi, str], Endpoint] = {}
         environment.secret(_KEY)  # a key that cannot be sent stops the start
 
     @property
@@ -59,32 +66,35 @@ class Models:
     def retries(self) -> int:
         return self._config.current.model.retries
 
-    def room(self, model: str) -> int | None:
-        """The tokens that a request may hold, if that is known."""
-        id, traits = self._id(model), self._traits(model)
-        window = window_of(id, traits)
-        return window and window - min(reply_limit(id, traits), window // 2)
+    async def capabilities(self, model: str, *, load: bool = True) -> Capabilities:
+        """What the model can take. Without `load`, the answer is quick but may lack the window."""
+        if model == demo.NAME or not self._is_connected(model):
+            return Capabilities.of(self._id(model), self._traits(model), ServerReport())
+        return await (await self._endpoint(model)).capabilities(self._traits(model), load=load)
 
-    async def aside(self, model: str, system: str, question: str) -> Reply:
+    async def aside(
+        self, model: str, system: str, question: str, max_tokens: int = ASIDE_TOKENS
+    ) -> Reply:
         """One short exchange, outside any conversation."""
         if model == demo.NAME:
             raise RunFailed("The demo model is not a language model.", code="no_model")
         messages = [{"role": "user", "content": [{"type": "text", "text": question}]}]
-        return await self.reply(Request(model, system, [], messages, True), lambda *_: None)
+        request = Request(model, system, [], messages, is_aside=True, max_tokens=max_tokens)
+        return await self.reply(request, lambda *_: None)
 
     async def ask(self, model: str, system: str, question: str) -> str:
         """Empty unless the answer is whole."""
         reply = await self.aside(model, system, question)
-        return reply.text if reply.stop_reason == "end_turn" else ""
+        return reply.text if reply.is_whole else ""
 
     async def reply(self, request: Request, listener: Listener) -> Reply:
         if request.model == demo.NAME:
             return await demo.DemoModel().reply(request, listener)
         if not self._is_connected(request.model):
             raise self._not_connected(request.model)
-        api = await asyncio.shield(self._client(request.model))
+        endpoint = await self._endpoint(request.model)
         with self._metrics.replies.time():
-            reply = await api.reply(replace(request, model=self._id(request.model)), listener)
+            reply = await endpoint.reply(request, self._traits(request.model), listener)
         for name, count in vars(reply.usage).items():
             self._metrics.tokens.labels(name.removesuffix("_tokens")).inc(max(count, 0))
         return reply
@@ -118,7 +128,7 @@ class Models:
     def _is_connected(self, model: str) -> bool:
         """Anthropic's own address needs a key. Any other is taken at its word."""
         url, key_name = self._place(model)
-        may_go_without = url is not None and "//api.anthropic.com" not in url
+        may_go_without = not _is_anthropics(url)
         has_key = key_name is not None and self._environment.get(key_name) is not None
         return has_key or (may_go_without and not (self._named(model) or NamedModel()).key_env)
 
@@ -131,6 +141,13 @@ class Models:
             f"and retry; or choose the model `{demo.NAME}`"
         )
         return RunFailed("No model is connected.", help, code="no_model")
+
+    async def _endpoint(self, model: str) -> Endpoint:
+        api, id = await asyncio.shield(self._client(model)), self._id(model)
+        if (api, id) not in self._endpoints:
+            is_anthropics = _is_anthropics(self._place(model)[0])
+            self._endpoints[api, id] = Endpoint(api, id, is_anthropics=is_anthropics)
+        return self._endpoints[api, id]
 
     def _client(self, model: str) -> "asyncio.Task[MessagesApi]":
         (url, key_name), name = self._place(model), model if self._named(model) else None

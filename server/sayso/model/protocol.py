@@ -19,6 +19,8 @@ class Request:
     messages: Sequence[JsonObject]
     is_aside: bool = False
     """A short, single question of Sayso's own, which needs neither thinking nor a cache."""
+    max_tokens: int = 1_000_000
+    """The model's own limit on a reply applies if it is lower."""
 
 
 class Visual(dict[str, Any]):
@@ -36,6 +38,10 @@ class Usage:
     cache_read_input_tokens: int = 0
     cache_creation_input_tokens: int = 0
 
+    @property
+    def prompt_tokens(self) -> int:
+        return self.input_tokens + self.cache_read_input_tokens + self.cache_creation_input_tokens
+
 
 @dataclass(frozen=True)
 class Reply:
@@ -44,6 +50,11 @@ class Reply:
     usage: Usage = field(default_factory=Usage)
     unreadable: Mapping[int, str] = field(default_factory=dict)
     """Why a call's arguments could not be read, by the call's index in `content`."""
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether the model ended its answer itself."""
+        return self.stop_reason in ("end_turn", "stop_sequence")
 
     @property
     def text(self) -> str:
@@ -74,6 +85,12 @@ class TooLong(RunFailed):
     """The request does not fit in the model's context window."""
 
     code = "model_refused"
+
+
+class PromptCut(TooLong):
+    """The server cut the prompt, or would have, without refusing it."""
+
+    code = "context_window"
 
 
 class Model(Protocol):

@@ -1,31 +1,32 @@
-"""How much a model can take and give, in tokens."""
+"""Estimates of how many tokens a text takes."""
 
 import json
+import re
 
-from sayso.config.operator import ModelTraits
 from sayso.domain.values import JsonObject
 
 _BYTES_A_TOKEN = 3.5
 _IMAGE_TOKENS = 1_600
-
-
-def is_claude(model: str) -> bool:
-    return "claude" in model.lower()
-
-
-def window_of(model: str, traits: ModelTraits) -> int | None:
-    return traits.context_window or (200_000 if is_claude(model) else None)
-
-
-def reply_limit(model: str, traits: ModelTraits) -> int:
-    usual = 32_000 if is_claude(model) else 8_192
-    return traits.max_tokens or min(usual, (traits.context_window or 4 * usual) // 4)
+# Tokenizers split text into words, short numbers and runs of punctuation before they merge bytes.
+_LONGEST_TOKEN = re.compile(r"[^\s\w]?_?[A-Za-z]{1,20}|\d{1,3}|[^\W\d]{1,8}|[^\w\s]+")
+_SHORTEST_TOKEN = re.compile(r" ?[A-Z]?[a-z]{1,4}| ?[^\d\s]|\s{1,4}|\d")
 
 
 def tokens_in(value: object) -> int:
     """An estimate, since not every server can count."""
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     return int(len(text.encode(errors="replace")) / _BYTES_A_TOKEN) + 1
+
+
+def fewest_tokens(text: str) -> int:
+    """A count that hardly any tokenizer goes below."""
+    return _LONGEST_TOKEN.subn("", text)[1] * 9 // 10
+
+
+def most_tokens(text: str) -> int:
+    """A count that hardly any tokenizer goes above. A rare character takes several tokens."""
+    extra_bytes = len(text.encode(errors="replace")) - len(text)
+    return _SHORTEST_TOKEN.subn("", text)[1] + extra_bytes // 2
 
 
 def tokens_in_block(block: JsonObject) -> int:

@@ -8,7 +8,8 @@ from sayso.config.hooks import HookEvent
 from sayso.domain.errors import RunFailed
 from sayso.domain.statuses import EventType, Role
 from sayso.domain.values import counted, new_id, storable
-from sayso.model.models import Models
+from sayso.model.capabilities import Capabilities
+from sayso.model.models import ASIDE_TOKENS, Models
 from sayso.model.protocol import Reply, TooLong
 from sayso.model.sizes import fit, tokens_in
 from sayso.runs.active import ActiveRun
@@ -24,6 +25,8 @@ NEARLY_FULL = 0.9
 """Of the room that a request has."""
 _KEPT, _MOST_KEPT = 0.25, 0.6
 _SMALLEST_PIECE = 500
+_TOKENS_A_WORD = 3
+"""Generous, since notes are full of names and paths."""
 _BLOCK_CHARS = 4_000
 _TASK = """\
 You keep the notes of a long conversation between a user and an assistant that uses tools. You \
@@ -47,7 +50,8 @@ class Compactor:
 
     async def compact(self, run: ActiveRun, trigger: str, *, keep_little: bool = False) -> bool:
         """False if there is nothing to summarise. The history must have caught up."""
-        history, room = run.history, self._models.room(run.prompt.model)
+        model = await unless_stopped(self._models.capabilities(run.prompt.model), run.stop)
+        history, room = run.history, model.room
         size = sum(turn.tokens for turn in history.turns)
         free = size if room is None else min(size, room - history.fixed_tokens)
         # The newest turn's results have not been read yet, so it stays if it leaves some room.
@@ -65,7 +69,7 @@ class Compactor:
         # A server that has said "too long" has less room than was thought.
         piece = min(room or history.tokens, history.tokens) // 2
         told = "\n\n".join(_told(older, unread=history.turns[-1]))
-        text, replies = await self._summarise(run, told, max(piece, 1_000))
+        text, replies = await self._summarise(run, told, max(piece, 1_000), model)
         await run.change(partial(_save, text, older, replies))
         await self._hooking.hear(
             run, scene, HookEvent.SESSION_START, "compact", {"source": "compact"}
@@ -74,28 +78,52 @@ class Compactor:
         await history.bring_up_to_date(run.ledger.database)
         return True
 
-    async def _summarise(self, run: ActiveRun, told: str, piece: int) -> tuple[str, list[Reply]]:
-        notes, waiting, replies = run.history.summary, fit(told, piece), []
-        task = _TASK.format(words=min(max(piece // 8, 150), 1_000))
+    async def _summarise(
+        self, run: ActiveRun, told: str, piece: int, model: Capabilities
+    ) -> tuple[str, list[Reply]]:
+        notes, waiting = run.history.summary, fit(told, piece)
+        words = min(max(piece // 8, 150), 1_000, model.reply_limit // _TOKENS_A_WORD)
+        replies: list[Reply] = []
         while waiting:
             stretch = waiting.pop(0)
             question = f"The notes so far:\n\n{notes or 'None.'}\n\nThe next stretch:\n\n{stretch}"
-
-            async def ask(question: str = question) -> Reply:
-                asking = self._models.aside(run.prompt.model, task, question)
-                return await unless_stopped(asking, run.stop)
-
             try:
-                replies.append(reply := await patiently(run, self._models.retries, ask))
+                replies += await self._write_notes(run, question, words, model)
             except TooLong:
                 if (tokens := tokens_in(stretch)) < _SMALLEST_PIECE:
                     raise
                 waiting[:0] = fit(stretch, tokens // 2 + 1)
-                continue
-            if not reply.text or reply.stop_reason not in ("end_turn", "max_tokens"):
-                raise RunFailed("The model wrote no summary.", "retry", code="model_refused")
-            notes = storable(reply.text)
+            else:
+                notes = storable(replies[-1].text)
         return notes, replies
+
+    async def _write_notes(
+        self, run: ActiveRun, question: str, words: int, model: Capabilities
+    ) -> list[Reply]:
+        """Ask until the notes are whole. Returns every reply, of which the last holds them.
+
+        Notes that were cut off lack their end, where the work that is still to do is written. So
+        the model is asked again for fewer words, with all the room that a reply can have.
+        """
+        replies = []
+        for share, limit in ((1, ASIDE_TOKENS), (2, model.reply_limit), (4, model.reply_limit)):
+            task = _TASK.format(words=words // share)
+            ask = partial(self._ask, run, task, question, limit)
+            replies.append(reply := await patiently(run, self._models.retries, ask))
+            if reply.is_whole and reply.text:
+                return replies
+            if reply.stop_reason == "model_context_window_exceeded":
+                problem = "The summary did not fit in the model's context window."
+                raise TooLong(problem, f"{model.how_to_enlarge}, then retry")
+            if reply.stop_reason != "max_tokens":
+                raise RunFailed("The model wrote no summary.", "retry", code="model_refused")
+        problem = "The model's summary was cut off three times, so none was saved."
+        help = "raise the model's `max_tokens` in sayso.yaml, or choose another model, then retry"
+        raise RunFailed(problem, help, code="cut_off")
+
+    async def _ask(self, run: ActiveRun, task: str, question: str, max_tokens: int) -> Reply:
+        asking = self._models.aside(run.prompt.model, task, question, max_tokens)
+        return await unless_stopped(asking, run.stop)
 
 
 def _older(turns: Sequence[Turn], kept_tokens: float) -> Sequence[Turn]:

@@ -58,6 +58,19 @@ class Turn:
     tokens: int
 
 
+@dataclass(frozen=True)
+class AttachedFile:
+    """An image or PDF among the user's messages."""
+
+    id: str
+    position: int
+    name: str
+    media_type: str
+    text_chars: int
+    has_room: bool
+    """Whether it is within the conversation's limit on images."""
+
+
 class History:
     def __init__(self, prompt: Prompt) -> None:
         self._prompt = prompt
@@ -75,6 +88,7 @@ class History:
         self._ended: dict[str, Call] = {}
         self.summary = ""
         self.turns: list[Turn] = []
+        self.attached: list[AttachedFile] = []
         self.messages: list[JsonObject] = []
 
     @property
@@ -108,8 +122,10 @@ class History:
         conversation = require(session, Conversation, id := self._prompt.conversation_id)
         after = self._read_summary(session) if self._position is None else self._position
         self._position, self._counted = after, conversation.context_tokens
+        # Messages come first, so that one which a run stores meanwhile never lacks its calls.
+        messages = _MESSAGES.all(session, id=id, after=after)
         made = {call.tool_use_id: call for call in _CALLS.all(session, id=id, after=after)}
-        self._take_in(session, _MESSAGES.all(session, id=id, after=after), made)
+        self._take_in(session, messages, made)
         self._last_event = conversation.last_event
 
     def _take_in(
@@ -121,7 +137,10 @@ class History:
             if message.position < self._signed_from:
                 content = [block for block in content if block["type"] not in THINKING]
             if session and message.role is Role.USER:
-                content = [self._filled(session, b) if "source" in b else b for b in content]
+                content = [
+                    self._filled(session, block, message.position) if "source" in block else block
+                    for block in content
+                ]
             # Sent back, a refused turn draws the same refusal again.
             if message.ending is not Ending.REFUSED:
                 used = (made[block["id"]] for block in content if block["type"] == "tool_use")
@@ -153,17 +172,25 @@ class History:
         if content:
             self.messages.append({"role": role.value, "content": content})
 
-    def _filled(self, session: Session, block: JsonObject) -> JsonObject:
+    def _filled(self, session: Session, block: JsonObject, position: int) -> JsonObject:
         blob = require(session, Blob, block["source"]["key"])
         named = f"The user attached {json.dumps(blob.name, ensure_ascii=False)}"
         if blob.media_type == TEXT:
+            named += f", read as {blob.encoding}" if blob.encoding else ""
             return {"type": "text", "text": f"[{named}:]\n{blob.content}\n[End of the attachment.]"}
         in_words = f"[{named}, which you cannot see.]"
         if blob.text:
             in_words = f"[{named}. Its text:]\n{blob.text}\n[End of the attachment.]"
-        if not self._has_room([blob]):
+        if not self.attach(blob, position).has_room:
             return {"type": "text", "text": in_words}
         return Visual({"type": block["type"], "source": _source(blob)}, in_words)
+
+    def attach(self, blob: Blob, position: int) -> AttachedFile:
+        """Count an image or PDF against the conversation's limit."""
+        chars, has_room = len(blob.text or ""), self._has_room([blob])
+        file = AttachedFile(blob.id, position, blob.name or "", blob.media_type, chars, has_room)
+        self.attached.append(file)
+        return file
 
     def _has_room(self, blobs: list[Blob]) -> bool:
         images = self._images_left - sum(blob.pages or 1 for blob in blobs)

@@ -4,7 +4,7 @@ from sqlmodel import Session
 
 from sayso.domain import limits
 from sayso.domain.settings import Settings
-from sayso.domain.statuses import CallStatus, RunStatus
+from sayso.domain.statuses import CallStatus, Ending, RunStatus
 from sayso.domain.values import new_id
 from sayso.runs.dispatch import Dispatcher
 from sayso.runs.ledger import Change
@@ -49,7 +49,10 @@ def is_working(session: Session, call: Call) -> bool:
 def result_of_job(session: Session, call: Call) -> Result:
     if (run := last_run(session, call.job_id or "")) is None:
         return Result("The job was deleted. It may have done part of its work.", is_error=True)
-    said = view_runs(session, [run])[0].text
+    view = view_runs(session, [run])[0]
+    said = view.text
+    if said and view.replies[-1].ending is Ending.CUT_OFF:
+        said += "\n\n[The job's reply was cut off here, at its model's output limit.]"
     if run.status is RunStatus.COMPLETED:
         return Result(said or "The job ended without a reply.")
     why = f"The job failed: {run.error}" if run.error else "The user stopped the job."

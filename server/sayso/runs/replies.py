@@ -9,9 +9,11 @@ from sqlmodel import select
 from sayso.domain.errors import RunFailed
 from sayso.domain.statuses import CallStatus, Decision, Ending, EventType, Role, RunStatus
 from sayso.domain.values import JsonObject, new_id
+from sayso.model.capabilities import Capabilities
 from sayso.model.models import Models
 from sayso.model.protocol import Reply, Request, TooLong
 from sayso.runs.active import ActiveRun, fail_run
+from sayso.runs.attachment_warnings import omission
 from sayso.runs.attempts import patiently
 from sayso.runs.compaction import NEARLY_FULL, Compactor, is_crowded
 from sayso.runs.history import THINKING
@@ -24,8 +26,8 @@ from sayso.store.tables import Call, Run
 
 _CROWDED = (
     "The tools and instructions alone take about {fixed:,} of the {room:,} tokens that this model "
-    "has room for, and a local server may cut the rest without a word. Deny tools that you do not "
-    "need, or give the model a larger context window."
+    "has room for, so the conversation will soon outgrow it. Deny tools that you do not need, or "
+    "{how_to_enlarge}."
 )
 _MOST_CUT_OFFS = 3
 _USABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,128}")
@@ -44,16 +46,33 @@ class Replies:
 
     async def add_next(self, run: ActiveRun) -> None:
         await run.history.bring_up_to_date(run.ledger.database)
-        await self._make_room(run)
+        model = await unless_stopped(self._models.capabilities(run.prompt.model), run.stop)
+        if not run.row.steps:
+            await _note_omissions(run, model)
+        await self._make_room(run, model)
         ask = partial(patiently, run, self._models.retries, partial(self._attempt, run))
         for keep_little in (False, True):
             try:
                 await ask()
                 return
-            except TooLong:
-                if not await self._compactor.compact(run, "auto", keep_little=keep_little):
+            except TooLong as error:
+                # No summary helps if the tools and instructions fill the window by themselves.
+                if model.window and run.history.fixed_tokens > model.window:
                     raise
+                await self._shorten(run, error, keep_little=keep_little)
         await ask()
+
+    async def _shorten(self, run: ActiveRun, error: TooLong, *, keep_little: bool) -> None:
+        """Summarise older turns, or else fail with the error, which says how to make room."""
+        try:
+            is_shorter = await self._compactor.compact(run, "auto", keep_little=keep_little)
+        except RunFailed as failure:
+            if isinstance(failure, TooLong):
+                raise
+            problem = f"{error.problem} {failure.problem}"
+            raise RunFailed(problem, error.help, code=failure.code) from None
+        if not is_shorter:
+            raise error
 
     async def compact(self, run: ActiveRun) -> None:
         """The whole work of a run that was asked only for this."""
@@ -62,14 +81,15 @@ class Replies:
             await run.notify("There is nothing to summarise yet.")
         await run.change(lambda change, row: change.end_run(row, RunStatus.COMPLETED))
 
-    async def _make_room(self, run: ActiveRun) -> None:
-        history, room = run.history, self._models.room(run.prompt.model)
+    async def _make_room(self, run: ActiveRun, model: Capabilities) -> None:
+        history, room = run.history, model.room
         if room is None or run.cannot_make_room:
             return
         if is_crowded(history, room):
             run.cannot_make_room = True
             if not run.row.steps:
-                await run.notify(_CROWDED.format(fixed=history.fixed_tokens, room=room))
+                fixed, how = history.fixed_tokens, model.how_to_enlarge
+                await run.notify(_CROWDED.format(fixed=fixed, room=room, how_to_enlarge=how))
         elif history.tokens > NEARLY_FULL * room:
             try:
                 await self._compactor.compact(run, "auto")
@@ -101,6 +121,15 @@ class Replies:
                 return calls
 
             run.open_calls += await run.change(record, is_brief=True)
+
+
+async def _note_omissions(run: ActiveRun, model: Capabilities) -> None:
+    """Say what the model does not get of the run's files, or of all files if its prompt is new."""
+    is_new_prompt = run.prompt.position > run.row.position
+    for file in run.history.attached:
+        is_news = is_new_prompt or file.position > run.row.position
+        if is_news and (found := omission(file, run.prompt.model, model)):
+            await run.notify(found.problem)
 
 
 def _record_stopped(id: str, text: str, change: Change, run: Run) -> None:

@@ -80,6 +80,7 @@ async def send_message(
         str | None, HeaderParameter(name="Idempotency-Key", max_length=limits.NAME_CHARS)
     ] = None,
 ) -> Run:
+    await request.runtime.attachment_check.require_seen(data.attachments, id)
     return Run.of(
         await request.runtime.runs.send(id, data.text, key or None, data.attachments, data.headless)
     )

@@ -161,6 +161,12 @@ class Attachment(Reply):
     """What a text file was decoded from, if that is not plain Unicode."""
 
 
+class Upload(Attachment):
+    warning: str | None = Field(
+        description="What of an image or PDF the conversation's model would not get."
+    )
+
+
 class Hit(Reply):
     conversation_id: str
     title: str | None

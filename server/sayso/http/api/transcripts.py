@@ -12,7 +12,7 @@ from sayso.domain import limits
 from sayso.http.access import CHAT
 from sayso.http.api import replies
 from sayso.http.api.bodies import NewBranch
-from sayso.http.api.replies import Attachment, Conversation, Hit, Listing
+from sayso.http.api.replies import Conversation, Hit, Listing, Upload
 from sayso.http.downloads import saved_as
 from sayso.http.forwarding import at_folder
 from sayso.http.request import Visit
@@ -30,9 +30,11 @@ from sayso.store.tables import Call
 )
 async def upload_attachment(
     request: Visit, id: FromPath[str], name: FromQuery[str], encoding: FromQuery[str] = ""
-) -> Attachment:
+) -> Upload:
     file = await asyncio.to_thread(read_attachment, name, await request.body(), encoding)
-    return Attachment.model_validate(await request.runtime.runs.upload(id, file))
+    omissions = await request.runtime.attachment_check.omissions([file], id)
+    saved = await request.runtime.runs.upload(id, file)
+    return Upload.model_validate(saved | {"warning": omissions[0].problem if omissions else None})
 
 
 @post(

@@ -70,6 +70,23 @@ async def _message_in(request: Visit) -> tuple[str, list[Blob]]:
     return checked(NewMessage, text=text).text, files
 
 
+@page("/attachment-warnings")
+async def warnings_for_model(request: Visit, model: FromQuery[str] = "") -> str:
+    return await _attachment_warnings(request, checked(NewConversation, model=model or None).model)
+
+
+@page("/conversations/{id:str}/attachment-warnings")
+async def warnings_for_conversation(request: Visit, id: FromPath[str]) -> str:
+    return await _attachment_warnings(request, (await request.runtime.conversations.get(id)).model)
+
+
+async def _attachment_warnings(request: Visit, chosen: str | None) -> str:
+    """The composer shows each warning while it holds a file of that kind."""
+    model = chosen or request.runtime.models.default
+    capabilities = await request.runtime.models.capabilities(model, load=False)
+    return request.templates.part("attachment_warnings", model, capabilities)
+
+
 @action("/conversations", request_max_body_size=_FORM_BYTES, needs=CHAT)
 async def start(request: Visit) -> Response[str]:
     form, runtime, (text, files) = (
@@ -78,6 +95,7 @@ async def start(request: Visit) -> Response[str]:
         await _message_in(request),
     )
     new = checked(NewConversation, project_id=form.get("project"), model=form.get("model"))
+    await runtime.attachment_check.require_seen(files, None, new.model)
     key = f"first:{form['key']}"[: limits.NAME_CHARS] if form.get("key") else None
     id, is_new = await runtime.conversations.start(
         new.project_id, new.edits(), request.user, text, key, files
@@ -158,6 +176,7 @@ async def send(request: Visit, id: FromPath[str]) -> str:
         request.runtime.runs,
         await _message_in(request),
     )
+    await request.runtime.attachment_check.require_seen(files, id)
     view = await runs.send(id, text, form.get("key", "")[: limits.NAME_CHARS] or None, files)
     if "stop" in form:  # only now, so that a message that is refused stops nothing
         await runs.stop_before(view.run, request.actor)
@@ -208,6 +227,7 @@ router = Router(
     "/",
     route_handlers=[
         *(home, sidebar, start, first_card, show, earlier, remove, rename),
+        *(warnings_for_model, warnings_for_conversation),
         *(stream, send, compact, cancel, retry, branch, revert),
     ],
 )

@@ -1,0 +1,86 @@
+"""What a model can take, from its name, the operator's settings and its server's report."""
+
+from dataclasses import dataclass
+
+from sayso.config.operator import ModelTraits
+from sayso.domain.values import JsonObject
+from sayso.model.protocol import Visual
+from sayso.model.servers import LocalServer, ServerReport
+
+_CLAUDE_WINDOW = 200_000
+_ADVISED_WINDOW = 32_768
+
+
+def is_claude(model: str) -> bool:
+    return "claude" in model.lower()
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    """The limits of one model on one server. Sizes are in tokens."""
+
+    window: int | None = None
+    """As the server reports it or the operator sets it."""
+    assumed_window: int | None = None
+    reply_limit: int = 8_192
+    images: bool = False
+    tool_images: bool = False
+    pdfs: bool = False
+    server: LocalServer | None = None
+    window_is_set: bool = False
+    """Whether `window` is the operator's figure."""
+
+    @classmethod
+    def of(cls, model: str, traits: ModelTraits, report: ServerReport) -> "Capabilities":
+        # A local server answers to a Claude model's name too, with a model of its own.
+        is_hosted = is_claude(model) and report.server is None
+        window = traits.context_window or report.window
+        if report.server and report.window and window:
+            window = min(window, report.window)  # no setting makes a loaded model's window larger
+        if is_hosted and not traits.context_window and window and window >= _CLAUDE_WINDOW:
+            window = None
+
+        usual_limit = 32_000 if is_hosted else 8_192
+        reported = is_hosted if report.sees_images is None else report.sees_images
+        images = reported if traits.images is None else traits.images
+        return cls(
+            window=window,
+            assumed_window=_CLAUDE_WINDOW if is_hosted else None,
+            reply_limit=traits.max_tokens or min(usual_limit, (window or 4 * usual_limit) // 4),
+            images=images,
+            # Other servers may drop an image in a tool's result, or a PDF, without a word.
+            tool_images=images and (is_hosted or bool(traits.images)),
+            pdfs=images and is_hosted if traits.pdfs is None else traits.pdfs,
+            server=report.server,
+            window_is_set=window is not None and window == traits.context_window,
+        )
+
+    @property
+    def room(self) -> int | None:
+        """The tokens that a request may hold, if that is known."""
+        window = self.window or self.assumed_window
+        return window and window - min(self.reply_limit, window // 2)
+
+    @property
+    def how_to_enlarge(self) -> str:
+        tokens = max(_ADVISED_WINDOW, 2 * (self.window or 0))
+        if self.window_is_set:
+            return "give the model a larger window, and raise its `context_window` in sayso.yaml"
+        if self.server:
+            return self.server.value.format(tokens=tokens)
+        if self.window or self.assumed_window:
+            return "choose a model with a larger context window, or start its server with one"
+        return (
+            "start the model's server with a larger context window, and set `context_window` in "
+            "sayso.yaml to match"
+        )
+
+    def adapt(self, block: JsonObject) -> JsonObject:
+        """The block as this model can take it, with words in place of what it cannot see."""
+        if isinstance(block, Visual):
+            is_seen = self.images if block["type"] == "image" else self.pdfs
+            return block if is_seen else {"type": "text", "text": block.in_words}
+        if self.tool_images or block["type"] != "tool_result" or isinstance(block["content"], str):
+            return block
+        text = block["content"][0]["text"]
+        return {**block, "content": f"{text}\n[Only the user can see the images.]"}

@@ -1,0 +1,187 @@
+"""Notices when a server has cut a prompt to fit its context window.
+
+Ollama drops the oldest messages, or the start of a single long one, and answers as if nothing had
+happened. The only trace is a low token count in the reply's usage. But a count is also low when a
+tokenizer is efficient, or when a gateway leaves out cached tokens. So a low count is only a
+suspicion, which one more request settles: the same prompt with padding in its first message. If the
+count does not grow by the padding, the start of the conversation is not reaching the model.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from sayso.domain.values import JsonObject
+from sayso.model.capabilities import Capabilities
+from sayso.model.protocol import PromptCut, Request, TooLong, Usage
+from sayso.model.servers import LocalServer
+from sayso.model.sizes import fewest_tokens, most_tokens, tokens_in, tokens_in_block
+
+_PADDING_TOKENS = 64
+_PADDING = {"type": "text", "text": " ".join(["note"] * _PADDING_TOKENS)}
+# No window is so small that it would leave less, so a lower count is a gateway's placeholder.
+_LEAST_REAL_COUNT = 500
+_MESSAGE_OVERHEAD = 12
+_MOST_IMAGE_TOKENS = 5_000
+_REMEMBERED_COUNTS = 1_000
+
+Count = Callable[[Request], Awaitable[Usage]]
+
+
+class TruncationCheck:
+    """Checks the requests to one model."""
+
+    def __init__(self) -> None:
+        self._omits_cached_tokens = False
+        self._counts: dict[int, int] = {}
+        """The counts of recent whole prompts, by `_key`."""
+
+    def before(self, request: Request, model: Capabilities) -> None:
+        """Refuse a request that cannot fit, which a slow machine would take minutes to read."""
+        window = model.window
+        if window and _estimate(request) > window and _fewest(request) > window:
+            raise _too_large(request, model)
+
+    async def after(
+        self, request: Request, usage: Usage, model: Capabilities, count: Count
+    ) -> None:
+        """Raise `PromptCut` unless the model had the whole prompt."""
+        counted = usage.prompt_tokens
+        if counted < (1 if model.server is LocalServer.OLLAMA else _LEAST_REAL_COUNT):
+            if model.window and _estimate(request) > model.window:
+                raise _too_large(request, model)
+            return
+
+        if model.server and model.window and counted + usage.output_tokens > model.window:
+            # To go on writing, the server has made room by forgetting part of the prompt.
+            problem = f"The model's context window of {model.window:,} tokens filled up"
+            raise PromptCut(f"{problem}, so its reply was discarded.", _help(model))
+
+        if await asyncio.to_thread(self._is_suspect, request, counted, model):
+            try:
+                recounted = (await count(_padded(request))).prompt_tokens
+            except TooLong:
+                return  # this server refuses what does not fit, so it has cut nothing
+            growth = recounted - counted
+            # A server that cuts the middle keeps the padding, but still counts far too little.
+            is_plausible = recounted >= _fewest_in(request.messages)
+            if recounted and not (growth >= 0.75 * _PADDING_TOKENS and is_plausible):
+                raise _was_cut(counted, model)
+            self._omits_cached_tokens |= growth > 3 * _PADDING_TOKENS
+
+        self._counts[_key(request.messages)] = counted
+        if len(self._counts) > _REMEMBERED_COUNTS:
+            del self._counts[next(iter(self._counts))]
+
+    def _is_suspect(self, request: Request, counted: int, model: Capabilities) -> bool:
+        if model.assumed_window and _has_signed_thinking(request):
+            return False  # Claude itself answers here, and padding would void its signatures
+        if model.window and _may_have_overflowed(request, counted, model.window):
+            return True
+        if model.window and model.server:
+            return False  # the server's own figure leaves no doubt
+        if _is_usual_window(counted) and not model.assumed_window:
+            return True
+        if self._omits_cached_tokens:
+            return False
+        return self._grew_too_little(request, counted) or (
+            counted < _estimate(request) and counted < _fewest(request)
+        )
+
+    def _grew_too_little(self, request: Request, counted: int) -> bool:
+        """Whether the count has grown by less than the step that was added since the last one."""
+        earlier, added = request.messages[:-2], request.messages[-2:]
+        before = self._counts.get(_key(earlier)) if earlier else None
+        if before is None:
+            return False
+        # Chat templates drop earlier thinking when the user speaks again.
+        if added[-1]["content"][-1]["type"] != "tool_result":
+            blocks = (block for message in earlier for block in message["content"])
+            before -= sum(most_tokens(block.get("thinking", "")) for block in blocks)
+        return counted < before + _fewest_in(added)
+
+
+def _may_have_overflowed(request: Request, counted: int, window: int) -> bool:
+    """After a cut, what was counted and the last message to be dropped do not fit together."""
+    if 4 * _estimate(request) < window:  # no text has more tokens than bytes
+        return False
+    sizes = [_most_in(message) for message in request.messages]
+    fixed = most_tokens(request.system) + tokens_in(request.tools) * 3 // 2
+    return fixed + sum(sizes) > window and max(counted, fixed) + max(sizes) > window
+
+
+def _is_usual_window(counted: int) -> bool:
+    """Whether the count is within a few tokens of a power of two, as most windows are."""
+    return any(abs(counted - 2**power) <= 4 for power in range(10, 21))
+
+
+def _has_signed_thinking(request: Request) -> bool:
+    return any(block.get("signature") for m in request.messages for block in m["content"])
+
+
+def _padded(request: Request) -> Request:
+    first, *rest = request.messages
+    return replace(request, messages=[{**first, "content": [_PADDING, *first["content"]]}, *rest])
+
+
+def _key(messages: Sequence[JsonObject]) -> int:
+    return hash((len(messages), *_texts([messages[0], messages[-1]])))
+
+
+def _texts(messages: Iterable[JsonObject]) -> Iterator[str]:
+    """The text that every chat template passes on, which leaves out thinking."""
+    for message in messages:
+        for block in message["content"]:
+            match block:
+                case {"type": "text", "text": text} | {"content": str(text) | [{"text": text}, *_]}:
+                    yield text
+                case {"type": "tool_use", "input": arguments}:
+                    yield from (value for value in arguments.values() if isinstance(value, str))
+
+
+def _fewest_in(messages: Iterable[JsonObject]) -> int:
+    return sum(map(fewest_tokens, _texts(messages)))
+
+
+def _fewest(request: Request) -> int:
+    """Templates write out a tool's schema in many ways, so only its description is counted."""
+    descriptions = (tool.get("description", "") for tool in request.tools)
+    return sum(map(fewest_tokens, (request.system, *descriptions))) + _fewest_in(request.messages)
+
+
+def _most_in(message: JsonObject) -> int:
+    return sum(_MESSAGE_OVERHEAD + _most_in_block(block) for block in message["content"])
+
+
+def _most_in_block(block: JsonObject) -> int:
+    if "source" in block:
+        return _MOST_IMAGE_TOKENS
+    if isinstance(inner := block.get("content"), list):
+        return sum(map(_most_in_block, inner))
+    return most_tokens(str(inner or block.get("text") or block.get("thinking") or block))
+
+
+def _estimate(request: Request) -> int:
+    blocks = (block for message in request.messages for block in message["content"])
+    return tokens_in(request.system) + tokens_in(request.tools) + sum(map(tokens_in_block, blocks))
+
+
+def _help(model: Capabilities) -> str:
+    return f"{model.how_to_enlarge}, then retry; or send less in a new conversation"
+
+
+def _too_large(request: Request, model: Capabilities) -> PromptCut:
+    problem = (
+        f"The prompt is about {_estimate(request):,} tokens, and does not fit in the model's "
+        f"context window of {model.window:,}."
+    )
+    return PromptCut(problem, _help(model))
+
+
+def _was_cut(counted: int, model: Capabilities) -> PromptCut:
+    window = f" of {model.window:,} tokens" if model.window and model.server else ""
+    problem = (
+        f"The model's server cut the prompt to {counted:,} tokens to fit its context "
+        f"window{window}, so the reply was discarded."
+    )
+    return PromptCut(problem, _help(model))
