@@ -41,7 +41,7 @@ def last_result(sayso, chat, *calls):
         ("cp932", b"", "これは日本語で書かれた普通の文章です。"),
     ],
 )
-@pytest.mark.parametrize("end", ["\n", "\r\n"])
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
 def test_edits_and_writes_keep_encoding_line_ends_and_mode(sayso, encoding, mark, word, end):
     def saved(*lines):
         return mark + "".join(line + end for line in lines).encode(encoding)

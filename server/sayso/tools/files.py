@@ -28,7 +28,14 @@ from sayso.tools.lookalikes import no_such_file
 from sayso.tools.replacing import replace_text
 from sayso.tools.repository import Git
 from sayso.tools.seen_files import decode_as_seen, last_seen, remember_encoding, save_seen
-from sayso.tools.text import MOST_BYTES, TextFile, lines_of, read_if_exists, too_large_to_write
+from sayso.tools.text import (
+    MOST_BYTES,
+    TextFile,
+    lines_of,
+    read_if_exists,
+    too_large_to_write,
+    with_lf,
+)
 from sayso.tools.threads import to_the_end
 from sayso.tools.undo import FileChange, forget_edits, save_edits
 
@@ -148,7 +155,8 @@ def _pins(arguments: FileArguments, path: Path, content: bytes | None) -> dict[s
 
 def _diff(path: Path, plan: _Plan, context: Context) -> str:
     name = str(context.workspace.relative(path))
-    return storable(file_diff(name, plan.old.text if plan.old else None, plan.new.text))
+    old = with_lf(plan.old.text) if plan.old else None
+    return storable(file_diff(name, old, with_lf(plan.new.text)))
 
 
 def _diff_to_keep(path: Path, plan: _Plan, context: Context) -> str:

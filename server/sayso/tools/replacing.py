@@ -1,14 +1,15 @@
-"""Replaces text in a file for edit_file, in linear time. LF and CRLF match each other."""
+"""Replaces text in a file for edit_file, in linear time. Any line end matches any other."""
 
 import contextlib
 import io
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import NamedTuple
 
 from sayso.tools.base import ToolFailed
-from sayso.tools.text import MOST_BYTES, TextFile, decode, too_large_to_write
+from sayso.tools.text import MOST_BYTES, TextFile, decode, too_large_to_write, with_lf
 
 
 class _Piece(NamedTuple):
@@ -32,7 +33,7 @@ def replace_text(
     file: TextFile, content: bytes, old: str, new: str, *, everywhere: bool, name: str
 ) -> Replaced:
     """Replace `old` in `file`, which was decoded from `content`. No other byte changes."""
-    plain, wanted = file.text.replace("\r\n", "\n"), old.replace("\r\n", "\n")
+    plain, wanted = with_lf(file.text), old.replace("\r\n", "\n")
     places = plain.count(wanted)
     if not places:
         help = "read the file again, and copy the text with its exact indentation"
@@ -59,7 +60,7 @@ def replace_text(
 
 def _pieces(file: TextFile, plain: str, wanted: str, new: str) -> Iterator[_Piece]:
     """Find `wanted` in `plain`, which has LF for each CRLF, and cut the real text at each match."""
-    returns_before = [0, *accumulate(line.endswith("\r") for line in file.text.split("\n"))]
+    returns_before = [0, *accumulate(end == "\r\n" for end in _line_ends(file.text))]
     with_files_ends, lines_in_match = file.with_own_line_ends(new), wanted.count("\n")
 
     line = plain_end = real_end = 0
@@ -77,6 +78,10 @@ def _pieces(file: TextFile, plain: str, wanted: str, new: str) -> Iterator[_Piec
             kept, old, TextFile(old).with_own_line_ends(new) if has_own_ends else with_files_ends
         )
     yield _Piece(file.text[real_end:], "", "")
+
+
+def _line_ends(text: str) -> list[str]:
+    return re.findall(r"\r?\n" if "\n" in text else "\r", text)
 
 
 def _spliced(file: TextFile, content: bytes, pieces: Iterable[_Piece], text: str) -> bytes:

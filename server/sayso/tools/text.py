@@ -113,7 +113,9 @@ class TextFile:
     @cached_property
     def _line_end(self) -> str | None:
         crlf, lf = self.text.count("\r\n"), self.text.count("\n")
-        return None if not lf else "\r\n" if crlf * 2 > lf else "\n"
+        if not lf:
+            return "\r" if "\r" in self.text else None
+        return "\r\n" if crlf * 2 > lf else "\n"
 
     def encode(self, text: str) -> bytes:
         """The bytes of this file with `text` as its content. Refuses what could corrupt it."""
@@ -251,6 +253,11 @@ def _family(encoding: str) -> str:
     return encoding.removesuffix("-le").removesuffix("-be")
 
 
+def with_lf(text: str) -> str:
+    """A file's text with LF for each line end. A lone CR ends a line only in a file with no LF."""
+    return text.replace("\r\n" if "\n" in text else "\r", "\n")
+
+
 def lines_of(text: str) -> list[str]:
     """Lines as editors and grep count them; str.splitlines also breaks at form feeds."""
-    return text.replace("\r\n", "\n").removesuffix("\n").split("\n") if text else []
+    return with_lf(text).removesuffix("\n").split("\n") if text else []
