@@ -6,6 +6,7 @@ import pytest
 
 from sayso.domain.verdicts import Policy
 from sayso.policy.descriptions import describe_rule
+from support.forking import Forked
 from support.model import use
 from support.policy import Bench
 
@@ -75,6 +76,7 @@ def test_there_is_no_proposal_for_force_or_for_what_a_rule_cannot_spell_out(benc
     ("rule", "words"),
     [
         ("Bash(make test)", "Allows `make test` with exactly these arguments."),
+        (f"Bash(make{' a' * 60})", "Allows the command in this rule, with exactly those"),
         ("Bash(pytest *)", "Allows `pytest` followed by any arguments and options, or by none."),
         ("Bash(make t*)", "Allows every command that matches `make t*`, where `*` is any text."),
         ("Bash(cat a | psql)", "Allows `cat a | psql` with exactly these arguments."),
@@ -110,6 +112,11 @@ def test_the_card_and_the_terminal_describe_each_proposal(sayso):
     ]
     assert card["proposals"] == ["Bash(tofu plan)", "Bash(pytest *)"]
     assert card["proposal_descriptions"] == described
+
+    shown = sayso.root / "shown"
+    words = ["approvals", "show", card["id"], "--server", sayso.url]
+    assert Forked(words, sayso.env, sayso.root, shown).wait(60) == 0
+    assert [each for each in described if each not in shown.read_text()] == []
 
     printed = json.loads(sayso.cli("policy", "check", "bash", "tofu plan && pytest", "--json"))
     assert printed["proposal_descriptions"] == described

@@ -147,10 +147,11 @@ def test_rules_are_listed_tried_suggested_saved_and_revoked(sayso, page):
         return page.locator("#verdict")
 
     expect(tried()).to_contain_text("It would ask.")
+    expect(page.get_by_text("Allows make test with exactly these arguments.")).to_have_count(2)
     button(page, "Save for this project").click()
-    expect(button(page, "Revoke Bash(make test *)")).to_be_visible()
+    expect(button(page, "Revoke Bash(make test)")).to_be_visible()
     expect(tried()).to_contain_text("It would run.")
-    button(page, "Revoke Bash(make test *)").click()
+    button(page, "Revoke Bash(make test)").click()
     expect(page.get_by_text("on a card saves one")).to_be_visible()
 
     page.get_by_label("Policy").select_option("deny")

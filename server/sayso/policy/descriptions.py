@@ -17,6 +17,7 @@ _READ_ONLY = (
     "`git diff`."
 )
 _SECRET = " The model, and its server, then see the credentials there."
+_LONGEST_REPEATED = 100
 _ESCAPED = re.compile(r"\[([*?\[])]")
 
 
@@ -59,7 +60,9 @@ def _coverage(rule: Rule) -> str:
 def _commands(segments: list[Segment]) -> str:
     last = segments[-1]
     if all(segment.is_exact for segment in segments):
-        return f"Allows {_line(segments)} with exactly these arguments."
+        if len(line := _line(segments)) > _LONGEST_REPEATED:
+            return "Allows the command in this rule, with exactly those arguments."
+        return f"Allows {line} with exactly these arguments."
     stem = [*segments[:-1], Segment(last.operator, last.variables, last.words[:-1])]
     if last.words[-1:] == [STAR] and stem[-1].words and all(each.is_exact for each in stem):
         return f"Allows {_line(stem)} followed by any arguments and options, or by none."
