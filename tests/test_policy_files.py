@@ -116,7 +116,7 @@ def test_a_deny_with_an_escaped_emoji_holds(sayso):
     assert (verdict["policy"], verdict["rule"]) == ("deny", "Read(/📒 diary/**)")
 
 
-@pytest.mark.parametrize("broken", [MISSING_COMMA, '{"permisions": {"deny": ["Read(a)"]}}', "[]"])
+@pytest.mark.parametrize("broken", [MISSING_COMMA, '{"permisions": {"deny": ["Read(a)"]}}', ""])
 def test_the_last_good_denies_hold_across_a_restart_until_the_file_is_mended(sayso, broken):
     write(sayso, GOOD)
     chat = sayso.chat_with()
@@ -129,10 +129,23 @@ def test_the_last_good_denies_hold_across_a_restart_until_the_file_is_mended(say
     assert source == "the last good version of .claude/settings.json"
     assert reading(sayso, chat, "public.txt")["proposals"] == []
 
-    write(sayso, {"permissions": {"deny": []}})
+    write(sayso, "{}")
     assert policies(sayso, chat) == ["auto", "auto"]
-    write(sayso, broken)
+    write(sayso, MISSING_COMMA)
     assert policies(sayso, chat) == ["ask", "ask"]
+
+
+def test_a_carve_out_lets_a_secret_file_be_read_only_where_an_allow_rule_would(sayso):
+    rules = {"deny": ["Read(*.env)", "Read(!demo.env)"]}
+    chat = sayso.chat_with(permissions=rules)
+    found = [reading(sayso, chat, name)["policy"] for name in ("demo.env", "live.env", "id_rsa")]
+    assert found == ["auto", "deny", "ask"]
+
+    write(sayso, {"permissions": rules | {"allow": ["Bash(make)"]}})
+    chat = sayso.chat_with()
+    assert reading(sayso, chat, "demo.env")["policy"] == "ask"
+    sayso.cli("trust", input="y\n")
+    assert reading(sayso, chat, "demo.env")["policy"] == "auto"
 
 
 def test_an_allowed_search_still_leaves_out_what_the_broken_file_denied(sayso):

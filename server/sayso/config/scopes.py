@@ -143,6 +143,14 @@ class Scopes:
         # Not even a trusted project opens the sandbox's network.
         others += [rule for file in trusted for rule in file.rules if not _opens_network(rule)]
         others += [rule for file in operator for rule in file.rules]
+        allowing = [] if only_managed else others
+        carve_outs = tuple(
+            pattern
+            for rule in (*managed.rules, *allowing)
+            if rule.kind is Kind.READ and rule.policy is not Policy.AUTO
+            if not (is_bound and rule.source == CONVERSATION)
+            for pattern in rule.exceptions
+        )
         if not trusted:  # a stranger's file can only tighten
             others += [
                 rule for file in theirs for rule in file.rules if rule.policy is not Policy.AUTO
@@ -179,6 +187,7 @@ class Scopes:
             only=tuple(
                 (f.source, tuple(f.only)) for f in (*theirs, *operator) if f.only is not None
             ),
+            carve_outs=carve_outs,
             managed_allows_only=only_managed,
             is_bound=is_bound,
             mode_adds_nothing=is_bound and given is Mode.STANDARD,

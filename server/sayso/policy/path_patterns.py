@@ -2,9 +2,12 @@
 
 import posixpath
 import re
+import unicodedata
+from collections.abc import Callable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
+from itertools import product
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,15 @@ class Places:
 
 def with_home(path: str, home: str) -> str:
     return home + path[1:] if path == "~" or path.startswith("~/") else path
+
+
+def folded(text: str) -> str:
+    """One form for names that look alike.
+
+    Some file systems ignore case, or store an accent apart from its letter. A rule that was pasted
+    from a page may hold no-break spaces.
+    """
+    return unicodedata.normalize("NFD", text).lower().replace("\xa0", " ")
 
 
 def under(folder: str, path: str) -> str | None:
@@ -40,20 +52,24 @@ class PathPattern:
     def needle(self) -> str:
         """Text that every matching path holds, by which most rules are ruled out at once."""
         plain = re.split(r"[*?/~\\]|\[.*\]", self.written)
-        return max(
-            (piece for piece in plain if piece not in (".", "..")), key=len, default=""
-        ).lower()
+        pieces = (piece for piece in plain if piece not in (".", ".."))
+        return folded(max(pieces, key=len, default=""))
 
     def matches(self, path: str, places: Places, *, whole_folder: bool = False) -> bool:
         """`whole_folder` also matches a folder that is sure to hold what the pattern names."""
-        fold = str.lower if self.restricting else str  # some file systems ignore case
-        for base, pattern in self._readings(places):
+        for fold, (base, pattern) in product(self._folds(path), self._readings(places)):
             if base is None or (rest := under(fold(base), fold(path))) is None:
                 continue
             names, segments = rest.split("/") if rest else [], fold(pattern).split("/")
             if self._fits(segments, names, whole_folder):
                 return True
         return False
+
+    def _folds(self, path: str) -> tuple[Callable[[str], str], ...]:
+        if not self.restricting:
+            return (str,)
+        # Both, since `?` matches an accented letter only while it is one character.
+        return (str.lower,) if path.isascii() and self.written.isascii() else (str.lower, folded)
 
     def starts(self, places: Places) -> list[tuple[str, int | None]]:
         """The paths at or below which every match lies, each with how far below. None is any."""
@@ -98,7 +114,10 @@ class PathPattern:
         """Outside the project, a restricting pattern that holds at any depth still holds."""
         [(_, pattern), *_] = self._readings(Places())
         floats = pattern.startswith("**") and not self.written.startswith(("/", "~", "./"))
-        return floats and self._fits(pattern.lower().split("/"), path.lower().split("/")[1:], False)
+        return floats and any(
+            self._fits(fold(pattern).split("/"), fold(path).split("/")[1:], False)
+            for fold in self._folds(path)
+        )
 
     def _fits(self, segments: list[str], names: list[str], whole_folder: bool) -> bool:
         # As in git, what matches a folder matches all that is in it.

@@ -10,7 +10,7 @@ from functools import cached_property
 from sayso.domain.modes import Mode
 from sayso.domain.verdicts import Policy
 from sayso.policy.parts import Target, Words
-from sayso.policy.path_patterns import Places
+from sayso.policy.path_patterns import PathPattern, Places, folded
 from sayso.policy.rules import Kind, Rule
 from sayso.policy.wildcards import STAR
 
@@ -51,6 +51,15 @@ class Rules:
     fences: tuple[tuple[str, str], ...] = ()
     """What the project's files add to the sandbox's deny lists, as (key, entry)."""
 
+    carve_outs: tuple[PathPattern, ...] = ()
+    """The `!` patterns in `Read` limits, from the scopes that may also allow."""
+
+    def carving_out(self, target: Target) -> Iterator[PathPattern]:
+        """The carve-outs that match both a link and what it leads to."""
+        for pattern in self.carve_outs:
+            if all(pattern.matches(path, self.places) for path in (target.path, target.real)):
+                yield pattern
+
     def of(self, kind: Kind, *, restricting: bool) -> list[Rule]:
         return self._by_kind.get((kind, restricting), [])
 
@@ -80,7 +89,7 @@ class Rules:
     ) -> Iterator[Rule]:
         """Allow must match a link and what it leads to. A deny or ask may match either."""
         paths = {target.path, target.real}
-        both = f"{target.path}\n{target.real}".lower()
+        both = folded(f"{target.path}\n{target.real}")
         for rule in self.of(kind, restricting=restricting):
             if rule.path and (whole or rule.path.needle in both):
                 found = (self.has_path(rule, path, whole) for path in paths)

@@ -50,10 +50,12 @@ def is_shared_by_rule(target: Target, rules: Rules) -> bool:
     """Whether an allow rule names this secret file, and so lets the model see it.
 
     A rule such as `Read(**)` or `Read(*.json)` was written with other files in mind, and does not
-    count. `Read(.env)`, `Read(.env.*)` and `Read(*.pem)` do.
+    count. `Read(.env)`, `Read(.env.*)` and `Read(*.pem)` do, and so does the carve-out
+    `Read(!.env.test)` in a deny list.
     """
     allowing = rules.for_path(Kind.READ, target, restricting=False)
-    return any(rule.path and is_secret(rule.path.written.replace("*", "")) for rule in allowing)
+    patterns = [*(rule.path for rule in allowing if rule.path), *rules.carving_out(target)]
+    return any(is_secret(pattern.written.replace("*", "")) for pattern in patterns)
 
 
 def is_guarded_secret(target: Target, rules: Rules) -> bool:

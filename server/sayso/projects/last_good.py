@@ -37,6 +37,9 @@ class LastGoodLimits:
         path = self._path(root, name)
         self._save(path, json.dumps(limits, default=str).encode() if limits else b"")
 
+    def has_limits(self, root: Path, name: str) -> bool:
+        return bool(self._load(self._path(root, name)))
+
     def forget(self, root: Path, name: str) -> None:
         self._save(self._path(root, name), b"")
 

@@ -60,6 +60,11 @@ def read_project_settings(
         try:
             data = _read(root, name)
             digest.update(f"{name}\0{len(data)}\0".encode() + data)
+            if not data and last_good.has_limits(root, name):
+                # A save that failed, or that is still under way, leaves an empty file.
+                raise ConfigError(
+                    f"{name}: it is empty", "to drop its rules, delete it or write {}"
+                )
             document = parse_document(Path(name), data)
             file = _take(document, settings, root, variables)
         except ConfigError as error:
