@@ -47,6 +47,8 @@ def test_secret_files_are_known_by_name(path, expected):
         f"API_KEY = '{KEY}'\r",
         f'{{"client_secret": "{KEY}"}}',
         f"password: {KEY}",
+        f"API_KEY_PROD={KEY}",
+        f"machine example.com\n  login app\n  password {KEY}",
         f"DATABASE_URL=postgres://app:{KEY}@db.example.com/app",
         f"machine example.com login app password {KEY}",
         f"db.example.com:5432:app:app:{KEY}",
@@ -63,6 +65,57 @@ def test_ordinary_settings_and_ordinary_words_stay():
     secrets = Secrets(secrets_in(file))
     assert secrets.mask(file) == file.replace("=postgres", "=[masked secret: DB_PASSWORD]")
     assert secrets.mask("image: postgres") == "image: postgres"
+
+
+@pytest.mark.parametrize(
+    ("file", "code"),
+    [
+        (f"[pypi]\npassword = {KEY}", "password = input()"),
+        ("# The password for the database", "Enter the password for your account."),
+        ("# Get your key: https://example.com/keys", "See https://example.com/keys"),
+        ("SORT_KEY=created_at", "order_by(created_at)"),
+        ("SECRET_KEY=secret", "App(SECRET_KEY=secret_key)"),
+        ("secretName: my-app-tls", "name: my-app-tls"),
+        ("SECRETS_REGION=us-east-1\nPASSWORD_HASHER=argon2id", "us-east-1 argon2id"),
+        ("DB_NAME=my_shop_app\nDB_PASSWORD=my_shop_app", "import my_shop_app"),
+        ("DB_URL=postgres://my_shop_app:my_shop_app@db/shop", "import my_shop_app"),
+        ("", 'if (is("-----BEGIN PRIVATE KEY-----")) throw new UnsupportedOperationException();'),
+    ],
+)
+def test_ordinary_code_is_not_garbled(file, code):
+    assert Secrets(secrets_in(f"{file}\n")).mask(code) == code
+
+
+def test_a_private_key_that_no_file_holds_is_masked():
+    key = f"-----BEGIN PRIVATE KEY-----\n{'Ab1+' * 16}\n-----END PRIVATE KEY-----\n"
+    assert Secrets().mask(key) == key.replace("Ab1+" * 16, "[masked secret: key]")
+
+
+def test_a_quoted_credential_is_masked_as_a_program_prints_it():
+    assert Secrets(secrets_in('API_KEY="made\\$up\\"4711"\n')).mask('made$up"4711') == MASK
+
+
+def test_masking_a_diff_twice_changes_nothing_more():
+    secrets = Secrets(secrets_in(ENV))
+    once = secrets.mask(f"+++ b/.env\n@@ -0,0 +1 @@\n+API_KEY={KEY}\n")
+    assert once.endswith(f"+API_KEY={MASK}\n")
+    assert secrets.mask(once) == once
+
+
+def test_copying_a_secret_file_to_its_template_shows_no_credential(project):
+    put(project.folder / ".env", f"{ENV}DB_PASSWORD=horse-staple\n")
+    project.sh("cp .env .env.example")
+    result = project.call(use("read_file", path=".env.example"))["result"]
+    assert MASK in result
+    assert "horse-staple" not in result
+
+
+@pytest.mark.parametrize(("rest", "status"), [("", "succeeded"), (KEY, "failed")])
+def test_a_file_with_mask_like_text_of_its_own_can_be_edited(project, rest, status):
+    put(project.folder / "guide.md", f"You see {MASK}.\n{rest}")
+    edit = use("edit_file", path="guide.md", old_string=f"see {MASK}", new_string=f"get {MASK}")
+    assert project.call(edit)["status"] == status
+    assert ("get" in project.words_in("guide.md")) is (status == "succeeded")
 
 
 def test_a_credential_that_arrives_in_pieces_is_never_shown():

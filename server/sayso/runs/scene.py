@@ -2,13 +2,14 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from sayso.config.environment import Environment
 from sayso.config.hooks import Hook, HookEvent
 from sayso.config.operator import OperatorConfig
-from sayso.domain.errors import Forbidden, Invalid, NotFound, suggest
+from sayso.domain.errors import Forbidden, Invalid, NotFound, SaysoError, suggest
 from sayso.domain.grants import Grants
 from sayso.domain.modes import Effect, Mode
 from sayso.domain.settings import Settings, tool_name_help
@@ -21,7 +22,8 @@ from sayso.policy.ruleset import BUILT_IN, Rules
 from sayso.sandbox.sandboxes import NoSandbox, Sandbox
 from sayso.tools.base import Tool, ToolFailed
 from sayso.tools.masking.finder import SecretFinder
-from sayso.tools.masking.mask import Secrets, mask_in
+from sayso.tools.masking.mask import Secrets, masks_in
+from sayso.tools.text import read_resolved
 from sayso.tools.toolbox import Toolbox
 from sayso.tools.variables import command_environment
 from sayso.tools.workspace import Workspace
@@ -99,6 +101,20 @@ class Scene:
         passed = {name: value for name, value in variables.items() if name not in ordinary}
         return await asyncio.to_thread(self.secret_finder.find, self.folder, self.rules, passed)
 
+    async def _copied_mask(self, tool: Tool[Any], written: JsonObject) -> str | None:
+        """The first mask in the arguments that is not already the edited file's own text."""
+        masks, own = masks_in(written), ""
+        if masks and tool.effect is Effect.EDIT:
+            with suppress(OSError, SaysoError):
+                content = await asyncio.to_thread(
+                    read_resolved, self.workspace.resolve(written["path"])
+                )
+                text = content.decode(errors="replace")
+                # In a file that also holds a credential, the mask could stand for either.
+                if await asyncio.to_thread((await self.find_secrets()).mask, text) == text:
+                    own = text
+        return next((mask for mask in masks if mask not in own), None)
+
     def has_hooks(self, event: HookEvent) -> bool:
         return any(hook.event is event for hook in self.hooks)
 
@@ -118,7 +134,7 @@ class Scene:
     async def case_of(self, tool: Tool[Any], written: JsonObject, arguments: object) -> Case:
         written = tool.repair(written)
         subject = replace(tool.subject, arguments=written)
-        if tool.effect in _MAY_WRITE_FILES and (mask := mask_in(written)):
+        if tool.effect in _MAY_WRITE_FILES and (mask := await self._copied_mask(tool, written)):
             problem = f"{quoted(mask)} stands for a secret, and must not be written in its place."
             raise ToolFailed(problem, "change only the text around it, or read it from a variable")
         try:

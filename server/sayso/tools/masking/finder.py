@@ -39,6 +39,8 @@ class _ProjectCache:
     listings: dict[str, _Listing] = field(default_factory=dict)
     secrets: dict[str, frozenset[Secret]] = field(default_factory=dict)
     """By file. A file that is gone stays, since its content may only have moved."""
+    masked: frozenset[Secret] = frozenset()
+    """What the last search found."""
 
 
 class SecretFinder:
@@ -70,8 +72,14 @@ class SecretFinder:
             configs |= {f"{folder}/config" for folder in repository.git_folders()}
         for config in configs:
             found.update(secrets_in_git_config(os.fsdecode(small_file(config))))
-        # A value that `.env.example` holds too is no secret.
-        return Secrets(secret for secret in found if secret.value not in placeholders)
+
+        # A value that `.env.example` holds too is a placeholder, unless it was copied from `.env`.
+        cache.masked = frozenset(
+            secret
+            for secret in found
+            if secret.value not in placeholders or secret.looks_generated or secret in cache.masked
+        )
+        return Secrets(cache.masked)
 
     def _read(self, path: str, workspace: Workspace) -> frozenset[Secret]:
         # Masks would let a user test guesses against a file that they may not read.

@@ -11,18 +11,20 @@ from sayso.policy.secret_files import is_secret
 from sayso.tools.masking.values import Secret, secrets_in
 
 _MASK = re.compile(r"\[masked secret: [\w.-]{1,101}\]")
+# A key has a full line of Base64 near its start. Code that only names the header does not.
 _PRIVATE_KEY = re.compile(
-    r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY[A-Z ]{0,10}-----(?:(?!-----).){1,20000}", re.DOTALL
+    r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY[A-Z ]{0,10}-----(?=.{0,400}?[A-Za-z0-9+/]{40})"
+    r"(?:(?!-----).){1,20000}",
+    re.DOTALL,
 )
 _BASE64 = re.compile(r"(?<!\\)[A-Za-z0-9+/]{24,}={0,2}")
 _FILE_IN_DIFF = re.compile(r'^(?:diff --git .*|\+\+\+) "?b/(.+?)"?\t?$', re.MULTILINE)
 _DIFF_MARK = re.compile(r"^(?:(?:index |--- |\+\+\+ |@@).*|[-+ ])", re.MULTILINE)
 
 
-def mask_in(arguments: JsonObject) -> str | None:
-    """The first mask in a call's arguments, if the model has copied one there."""
-    found = (_MASK.search(text) for text in texts_in(arguments))
-    return next((each[0] for each in found if each), None)
+def masks_in(arguments: JsonObject) -> list[str]:
+    """The masks that the model has copied into a call's arguments."""
+    return [mask for text in texts_in(arguments) for mask in _MASK.findall(text)]
 
 
 def _mask_for(name: str) -> str:
@@ -41,6 +43,7 @@ class Secrets:
             self._masks.setdefault(
                 secret.before + secret.value, secret.before + _mask_for(secret.name)
             )
+        self._words = {secret.before + secret.value for secret in ordered if secret.before}
         self._sorted = sorted(self._masks)
         self._longest = max(map(len, self._masks), default=0)
 
@@ -74,7 +77,11 @@ class Secrets:
 
     def _replace(self, text: str) -> str:
         for value, mask in self._masks.items():
-            text = text.replace(value, mask)
+            if value not in self._words:
+                text = text.replace(value, mask)
+            elif value in text:
+                # The password `secret` is not the start of `secret_key`.
+                text = mask.join(re.split(re.escape(value) + r"(?![A-Za-z0-9_])", text))
         return text
 
 
@@ -83,7 +90,8 @@ def _secrets_in_diffs(text: str) -> Iterator[Secret]:
     _, *pieces = _FILE_IN_DIFF.split(text)
     for path, changes in zip(pieces[::2], pieces[1::2], strict=True):
         if is_secret(path):
-            yield from secrets_in(_DIFF_MARK.sub("", changes.partition("\ncommit ")[0]))
+            content = _DIFF_MARK.sub("", changes.partition("\ncommit ")[0])
+            yield from secrets_in(_MASK.sub("", content))  # It may have been masked before.
 
 
 class MaskedStream:

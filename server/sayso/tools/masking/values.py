@@ -21,17 +21,29 @@ _SECRET_NAME = re.compile(
     r"|(pass|pwd|_pw|token|key|credentials?|salt|pepper|auth|authorization|_pat)s?(_base|_?\d+)?$",
     re.IGNORECASE,
 )
+# A name such as API_KEY_PROD says less, so its value must look like a token too.
+_QUALIFIED_NAME = re.compile(r"(key|token|pass|pwd)[_.-]", re.IGNORECASE)
+_TOKEN = re.compile(r"[\w+=-][\w+/=.-]{15,}")
 _ABOUT_A_SECRET = re.compile(
-    r"[_.-](file|path|dir|url|uri|name|length|ttl|expiry|timeout|enabled|required|rounds)$"
+    r"([_.-]|(?-i:(?<=[a-z])(?=[A-Z])))"
+    r"(file|path|dir|url|uri|name|length|ttl|expiry|timeout|enabled|required|rounds"
+    r"|region|project|backend|provider|algorithm|hashers?|email|header)$"
     r"|public|publishable|^(old)?pwd$",
     re.IGNORECASE,
 )
 _NOT_A_CREDENTIAL = re.compile(
     r"(?i:true|false|yes|no|on|off|null|none)|[01|>]|\$\{\w+\}|\$[A-Z_]+|(~|\.{0,2})/[a-z_./-]+"
+    r"|https?://[a-z_./-]+"
 )
+_HOLDS_A_NAME = re.compile(r"(name|user|db|database)$", re.IGNORECASE)
+_HOLDS_A_FIELD = re.compile(
+    r"^key$|(sort|partition|primary|foreign|range|cache|routing|storage|state).?key$", re.IGNORECASE
+)
+_IDENTIFIER = re.compile(r"[a-z]+([_.-][a-z]+)*")
 _GIT_HEADER = re.compile(r"^[ \t]*extraheader[ \t]*=.*[ :]([^\s\"]{8,})\"?[ \t]*$", re.I | re.M)
 _USER_INFO = re.compile(r"://(?P<user>[^\s/:@]{0,300})(?::(?P<password>[^\s/]{1,500}))?@")
-_NETRC_PASSWORD = re.compile(r"(?<!\S)password[ \t]+(\S+)")
+_NETRC_ENTRY = re.compile(r"^[ \t]*(machine[ \t]+[^\s=]|default(?!\S)(?![ \t]*=))", re.MULTILINE)
+_NETRC_PASSWORD = re.compile(r"^[ \t]*#.*|(?<!\S)password[ \t]+(\S+)", re.MULTILINE)
 _PGPASS_LINE = re.compile(r"^[^\s:#]+:(?:\d+|\*):[^\s:]+:[^\s:]+:(\S+)$", re.MULTILINE)
 _KEY_LINE = re.compile(r"^[ \t]*([A-Za-z0-9+/]{16,}={0,2})[ \t]*$", re.MULTILINE)
 _LONG_WORD = re.compile(r"[A-Za-z0-9]{20,}")
@@ -46,50 +58,80 @@ class Secret:
     before: str = ""
     """For a value that is also an ordinary word, the text after which alone it is masked."""
 
+    @property
+    def looks_generated(self) -> bool:
+        return len(self.value) >= 16 and _is_random(self.value)
+
 
 def secrets_in(text: str) -> Iterator[Secret]:
     """The credentials in the text of a file such as `.env`, `.netrc` or a private key."""
     text = text.replace("\r\n", "\n")
-    for setting in _SETTING.finditer(text):
-        yield from _in_setting(setting)
-    yield from _in_addresses(text)
-    for found in (*_NETRC_PASSWORD.finditer(text), *_PGPASS_LINE.finditer(text)):
-        yield from _spellings("password", found[1], text[found.start() : found.start(1)])
+    settings = list(_SETTING.finditer(text))
+    names = {_value_of(each) for each in settings if _HOLDS_A_NAME.search(each["name"])}
+    for setting in settings:
+        yield from _in_setting(setting, names)
+    yield from _in_addresses(text, names)
+
+    logins = _NETRC_PASSWORD.finditer(text) if _NETRC_ENTRY.search(text) else ()
+    for found in (*logins, *_PGPASS_LINE.finditer(text)):
+        if found[1]:  # Otherwise it is a comment.
+            yield from _spellings("password", found[1], text[found.start() : found.start(1)])
     for line in _KEY_LINE.finditer(text):
         yield Secret("key", line[1])
 
 
 def secrets_in_git_config(text: str) -> Iterator[Secret]:
     """The tokens in remotes' addresses and in extra HTTP headers."""
-    yield from _in_addresses(text)
+    yield from _in_addresses(text, set())
     yield from (Secret("token", token) for token in _GIT_HEADER.findall(text))
 
 
-def _in_setting(setting: re.Match[str]) -> Iterator[Secret]:
-    name, quoting = setting["name"], setting.lastgroup or "bare"
-    value = setting[quoting]
-    if quoting == "bare":
-        value = _COMMENT.sub("", value).strip()
+def _value_of(setting: re.Match[str]) -> str:
+    if setting["bare"]:
+        return _COMMENT.sub("", setting["bare"]).strip()
+    return setting["double"] or setting["single"] or ""
+
+
+def _names_a_credential(setting: re.Match[str]) -> bool:
+    name, value = setting["name"], _value_of(setting)
+    if _ABOUT_A_SECRET.search(name):
+        return False
+    is_token = _TOKEN.fullmatch(value) and _is_random(value)
+    return bool(_SECRET_NAME.search(name) or (is_token and _QUALIFIED_NAME.search(name)))
+
+
+def _in_setting(setting: re.Match[str], names: set[str]) -> Iterator[Secret]:
+    """`names` holds the names of the file's databases and users, which a password may repeat."""
+    name, quoting, value = setting["name"], setting.lastgroup or "bare", _value_of(setting)
     if not value or _NOT_A_CREDENTIAL.fullmatch(value):
         return
 
     if "PRIVATE KEY-----" in value:
         # A key on one line has `\n` for its line ends, and a program prints it on many.
         yield from (Secret(name, line) for line in _KEY_LINE.findall(value.replace("\\n", "\n")))
-    elif _SECRET_NAME.search(name) and not _ABOUT_A_SECRET.search(name):
+    elif _names_a_credential(setting):
         written = setting.string[setting.start() : setting.start(quoting)]
+        may_be_a_name = value in names or _HOLDS_A_FIELD.search(name)
+        if may_be_a_name and _IDENTIFIER.fullmatch(value):
+            yield from (Secret(name, value, before) for before in (written, f"{name}="))
+            return
         yield from _spellings(name, value, written)
         yield from _spellings(name, value, f"{name}=")
+        if quoting == "double":
+            yield from _spellings(name, re.sub(r'\\(["\\$`])', r"\1", value), f"{name}=")
         if quoting == "bare" and (first := re.split(r"[;&\"]", value)[0]):
             yield from _spellings(name, first, written)
     else:
         yield from (Secret(name, word) for word in _LONG_WORD.findall(value) if _is_random(word))
 
 
-def _in_addresses(text: str) -> Iterator[Secret]:
+def _in_addresses(text: str, names: set[str]) -> Iterator[Secret]:
     for found in _USER_INFO.finditer(text):
         user, password = found["user"], found["password"]
-        if password and not _NOT_A_CREDENTIAL.fullmatch(password):
+        is_a_name = password == user or password in names
+        if password and is_a_name and _IDENTIFIER.fullmatch(password):
+            yield Secret("password", password, f"://{user}:")
+        elif password and not _NOT_A_CREDENTIAL.fullmatch(password):
             yield from _spellings("password", password, f"://{user}:")
             yield from _spellings("password", unquote(password), f"://{user}:")
         if len(user) >= 16 and _is_random(user):
