@@ -7,7 +7,7 @@ import pytest
 
 from sayso.sandbox.bubblewrap import Bubblewrap
 from support.model import use
-from support.repositories import commit, git, with_remote
+from support.repositories import commit, git, script, with_remote
 from support.sandboxes import LANDLOCK, need, put
 from support.servers import COMMAND
 from support.waiting import eventually
@@ -180,6 +180,48 @@ def test_a_checkout_that_leaves_a_protected_file_behind_fails(unstarted, command
     assert "Git did not finish" in result
     assert ".claude/settings.json" in result
     assert settings.read_text() == "{}"
+
+
+def switch_half_way(sayso, path, old, new):
+    """Leaves a protected file as `main` has it, on the branch `next`. None stands for no file."""
+    file = sayso.folder / path
+    if old:
+        put(file, old)
+        commit(sayso.folder)
+    git(sayso.folder, "switch", "--create", "next")
+    put(file, new) if new else file.unlink()
+    commit(sayso.folder)
+    git(sayso.folder, "switch", "main")
+    assert "Git did not finish" in fails(sayso, "git switch next")
+    assert git(sayso.folder, "branch", "--show-current") == "next"
+    return file
+
+
+@pytest.mark.parametrize(("old", "new"), [("old", "new"), ("old", None), (None, "new")])
+def test_a_stale_file_is_not_committed(sayso, old, new):
+    put(sayso.folder / ".husky/other", "")
+    commit(sayso.folder)
+    switch_half_way(sayso, ".husky/pre push", old, new)
+    before = git(sayso.folder, "rev-parse", "HEAD")
+
+    adding = "true" if new else "git add --all"
+    result = fails(sayso, f"echo 2 > README.md; {adding}; git commit --no-verify -am More")
+    assert "Nothing was committed" in result
+    assert git(sayso.folder, "rev-parse", "HEAD") == before
+    succeeds(sayso, "git commit -m More README.md")
+    assert git(sayso.folder, "show", "--format=", "--name-only") == "README.md"
+
+
+def test_own_hooks_run_beside_a_stale_file_and_a_later_edit_is_committed(sayso):
+    settings = switch_half_way(sayso, ".claude/settings.json", "{}", "{ }")
+    assert "Nothing was committed" in fails(sayso, "git commit -am More")
+    hook = script(sayso.folder / ".git/hooks/pre-commit", "echo untidy; exit 1")
+    assert "untidy" in fails(sayso, "git commit --allow-empty -m More")
+
+    hook.unlink()
+    settings.write_text("{  }")
+    succeeds(sayso, "git commit -am More")
+    assert git(sayso.folder, "show", "HEAD:.claude/settings.json") == "{  }"
 
 
 def test_landlock_reports_a_refused_write_too(sayso):

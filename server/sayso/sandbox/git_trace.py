@@ -20,8 +20,8 @@ _READING = re.compile(r"unable to (access|read|stat)|(could not|cannot) (open di
 _ENGLISH = re.compile(r"(C|POSIX|en)([_.:].*)?")
 _ADVICE = (
     "Git may have done the rest, so check `git status`. A file that it could not replace keeps its "
-    "old content, which `git commit -a` would commit. Before you commit, finish the step with "
-    "unsandboxed (for a checkout: `git restore FILE`), or ask the user to."
+    "old content, which must not be committed. Finish the step with unsandboxed (for a checkout: "
+    "`git restore FILE`), or ask the user to."
 )
 
 
@@ -34,11 +34,15 @@ def trace_variables(trace: Path, env: Mapping[str, str]) -> dict[str, str]:
     return variables
 
 
-def refused_writes(trace: BinaryIO, error_numbers: Iterable[int]) -> str | None:
-    """A note that lists the writes that failed with one of these errors, if any did."""
+def refused_writes(trace: BinaryIO, error_numbers: Iterable[int]) -> list[str]:
+    """Git's messages about the writes that failed with one of these errors."""
     errors = (line.decode(errors="replace") for line in _ERROR.findall(trace.read(_MOST_BYTES)))
     endings = tuple(map(os.strerror, error_numbers))
-    refused = [e for e in dict.fromkeys(errors) if e.endswith(endings) and not _READING.match(e)]
+    return [e for e in dict.fromkeys(errors) if e.endswith(endings) and not _READING.match(e)]
+
+
+def refusal_note(refused: list[str]) -> str | None:
+    """A note that lists the refused writes, if there are any."""
     if not refused:
         return None
 

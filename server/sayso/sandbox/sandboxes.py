@@ -14,6 +14,7 @@ import os
 import socket
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TypeVar
 
 from sayso.config.environment import Environment
@@ -25,12 +26,13 @@ from sayso.sandbox.backend import PROXY_PORT, Backend, Launch
 from sayso.sandbox.bubblewrap import Bubblewrap
 from sayso.sandbox.command_folder import command_folder
 from sayso.sandbox.command_folder import discard as discard
-from sayso.sandbox.git_trace import refused_writes, trace_variables
+from sayso.sandbox.git_trace import refusal_note, refused_writes, trace_variables
 from sayso.sandbox.landlock import Landlock, kernel_abi
 from sayso.sandbox.layout import Access
 from sayso.sandbox.profile import Profile, host_variables
 from sayso.sandbox.proxy import Proxy
 from sayso.sandbox.seatbelt import Seatbelt
+from sayso.sandbox.stale_files import StaleFiles
 
 # The signing key is hidden, and git would refuse to commit without it.
 _UNSIGNED = "'commit.gpgsign=false' 'tag.gpgsign=false'"
@@ -110,15 +112,34 @@ class Sandbox:
         own_folder = stack.enter_context(command_folder(profile.environment))
         launch = Launch(stack, own_folder, backend.lay_out(profile))
 
+        self._watch_git(launch, own_folder, env, stack)
+        backend.prepare(profile, argv, folder, launch)
+        return launch
+
+    def _watch_git(
+        self, launch: Launch, own_folder: Path, env: Mapping[str, str], stack: contextlib.ExitStack
+    ) -> None:
+        """Report the writes that git is refused, and keep what they leave stale out of commits."""
+        records = self.profile.environment.sandbox_dir / "stale-files"
+        repository = launch.layout.repository
+        stale = StaleFiles(repository, records) if repository else None
+        if stale and (names := stale.current()):
+            hooks = own_folder / "git-hooks"
+            launch.env["GIT_CONFIG_PARAMETERS"] = stale.write_hooks(names, hooks, _UNSIGNED)
+            launch.layout.paths[str(hooks)] = Access.READ
+
         trace = own_folder / "git-trace"
         launch.layout.paths[str(trace)] = Access.WRITE
         launch.env |= trace_variables(trace, env)
         # It is opened now, because the command could take away the right to read it.
         errors = stack.enter_context(trace.open("x+b"))
-        stack.callback(lambda: launch.fail(refused_writes(errors, backend.write_errors)))
 
-        backend.prepare(profile, argv, folder, launch)
-        return launch
+        @stack.callback
+        def report() -> None:
+            refused = refused_writes(errors, self.backend.write_errors)
+            launch.fail(refusal_note(refused))
+            if stale:
+                stale.remember(refused)
 
     async def _serve_once_begun(self, launch: Launch, serving: contextlib.AsyncExitStack) -> bool:
         loop, readable = asyncio.get_running_loop(), asyncio.Event()
