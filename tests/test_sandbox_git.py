@@ -1,6 +1,7 @@
 """Everyday git in the sandbox: it works, or the call fails and says why."""
 
 import os
+import shutil
 import subprocess
 
 import pytest
@@ -233,7 +234,10 @@ def test_landlock_reports_a_refused_write_too(sayso):
     assert "Git did not finish" in fails(sayso, "git branch mine || true")
 
 
-def test_stash_and_clean_pass_over_placeholders(sayso):
+@pytest.mark.parametrize("has_exclude_file", [True, False])
+def test_stash_and_clean_pass_over_placeholders(sayso, has_exclude_file):
+    if not has_exclude_file:
+        shutil.rmtree(sayso.folder / ".git/info")
     commit(sayso.folder, ".gitignore", "*.log\n")
     script = """touch a a.log; git stash --all; test ! -e a.log; git stash pop
         git clean -fdx; test -z "$(git status --short)"

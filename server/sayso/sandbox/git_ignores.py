@@ -1,5 +1,6 @@
 """Makes git in the sandbox pass over placeholders and hidden files, which it cannot change."""
 
+import contextlib
 import os
 import re
 import stat
@@ -22,6 +23,7 @@ def ignore_what_is_shut(layout: Layout) -> list[str]:
     file = f"{repository.common}/info/exclude"
     if os.path.realpath(file) != file or layout.access(file) is not Access.WRITE:
         return []
+    _create_if_missing(file)
     if not (os.path.lexists(file) and stat.S_ISREG(os.lstat(file).st_mode)):
         return []
 
@@ -34,6 +36,19 @@ def ignore_what_is_shut(layout: Layout) -> list[str]:
 
     folders = (p for p in placeholders if os.path.isdir(p) and not within(p, repository.common))
     return [path for path in folders if not _may_be_included(path, repository.top)]
+
+
+def _create_if_missing(file: str) -> None:
+    """A repository that was made from the user's own template folder may have no exclude file."""
+    folder, name = os.path.split(file)
+    with contextlib.suppress(OSError):
+        os.makedirs(folder, exist_ok=True)
+        # A running command could put a link in the folder's place.
+        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        try:
+            os.close(os.open(name, os.O_CREAT | os.O_EXCL, 0o666, dir_fd=descriptor))
+        finally:
+            os.close(descriptor)
 
 
 def _may_be_included(path: str, top: str) -> bool:
