@@ -31,6 +31,10 @@ export function setUpCards() {
   const show = (part) => part?.closest?.(".more[open]")?.scrollIntoView({ block: "nearest" });
   document.addEventListener("toggle", ({ target }) => show(target), { capture: true });
   on("htmx:finally:request", ({ detail: { ctx } }) => {
-    if (ctx.sourceEvent?.type === "toggle") show(ctx.sourceElement);
+    if (ctx.sourceEvent?.type !== "toggle") return;
+    show(ctx.sourceElement);
+    // On a small screen the whole of it may not fit.
+    const saving = ctx.sourceElement.closest(".more[open]")?.querySelector(".tried .actions");
+    saving?.scrollIntoView({ block: "nearest" });
   });
 }
