@@ -106,6 +106,15 @@ def test_dropped_messages_are_noticed_and_summarised(unstarted, local, kind, win
     assert "Notes." in json.dumps(server.requests[-1]["messages"])
 
 
+def test_a_cut_is_noticed_though_the_window_shrank_since_the_server_was_asked(unstarted, local):
+    server, chat = local("ollama", 100_000), plain_chat(unstarted)
+    say(unstarted, chat, SENTENCE * 200)
+    server.window = 4096
+    say(unstarted, chat, SENTENCE * 150)
+    assert "Notes." in json.dumps(server.requests[-1]["messages"])
+    assert not server.was_cut[-1]
+
+
 def test_a_cut_in_the_middle_is_noticed(unstarted, local):
     server, chat = local("gateway", 7000), plain_chat(unstarted)
     server.cuts_middle = True
@@ -131,7 +140,7 @@ def test_a_whole_prompt_raises_no_alarm_however_it_is_counted(unstarted, local, 
     for words in (SENTENCE * 100, f"a{' ' * 30_000}b", SENTENCE * 100, SENTENCE * 100):
         assert say(unstarted, chat, words)["notices"] == []
     assert len(server.requests) == 4
-    assert len(server.recounts) == ((kind, usage) == ("gateway", "uncached only"))
+    assert len(server.recounts) == (usage == "uncached only")
 
 
 def test_without_usage_the_set_window_still_holds(unstarted, local):

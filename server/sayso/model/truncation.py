@@ -78,11 +78,9 @@ class TruncationCheck:
             return False  # Claude itself answers here, and padding would void its signatures
         if model.window and _may_have_overflowed(request, counted, model.window):
             return True
-        if model.window and model.server:
-            return False  # the server's own figure leaves no doubt
-        if _is_usual_window(counted) and not model.assumed_window:
+        if _is_usual_window(counted) and not (model.window or model.assumed_window):
             return True
-        if self._omits_cached_tokens:
+        if self._omits_cached_tokens or counted < _LEAST_REAL_COUNT:
             return False
         return self._grew_too_little(request, counted) or (
             counted < _estimate(request) and counted < _fewest(request)
