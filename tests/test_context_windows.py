@@ -69,6 +69,13 @@ def test_a_long_conversation_is_summarised_before_it_is_cut(unstarted, local, ki
     assert {request["max_tokens"] for request in server.requests} == {2048}
 
 
+@pytest.mark.parametrize("kind", ["ollama", "lm studio"])
+def test_no_larger_window_is_advised_than_the_model_can_have(unstarted, local, kind):
+    local(kind, 4096).trained = 4096
+    run = say(unstarted, plain_chat(unstarted), SENTENCE * 600, "failed")
+    assert "choose a model that was trained for a larger" in run["error"]
+
+
 def test_a_local_servers_window_wins_over_a_larger_setting_and_a_claude_name(unstarted, local):
     unstarted.configure({"model": {"context_window": 100_000}})
     local("llama.cpp", 4096, name="claude-sonnet-5-6")

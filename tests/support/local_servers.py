@@ -25,6 +25,7 @@ class LocalServer:
 
     def __init__(self, kind, window):
         self.kind, self.window, self.sees = kind, window, False
+        self.trained = 131_072
         self.usage = "whole"
         """Or "cached", "uncached only", "none" or "placeholder"."""
         self.cuts_middle = False
@@ -54,7 +55,8 @@ class LocalServer:
                 return {"models": [other, running] if self._is_loaded else [other]}
             case "ollama", "/api/show":
                 capabilities = ["completion", "tools", *["vision"] * self.sees]
-                return {"capabilities": capabilities, "model_info": {"x.context_length": 131_072}}
+                info = {"general.architecture": "llama", "llama.context_length": self.trained}
+                return {"capabilities": capabilities, "model_info": info}
             case "ollama", "/api/generate":
                 self._is_loaded = True
                 return {"done": True, "done_reason": "load"}
@@ -66,7 +68,11 @@ class LocalServer:
                 }
             case "lm studio", "/api/v1/models":
                 loaded = [{"id": MODEL, "config": {"context_length": self.window}}]
-                entry = {"key": MODEL, "max_context_length": 131_072, "loaded_instances": loaded}
+                entry = {
+                    "key": MODEL,
+                    "max_context_length": self.trained,
+                    "loaded_instances": loaded,
+                }
                 return {"models": [entry | {"capabilities": {"vision": self.sees}}]}
             case "vllm", "/v1/models":
                 return {"data": [{"id": MODEL, "max_model_len": self.window}]}

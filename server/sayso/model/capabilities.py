@@ -29,6 +29,7 @@ class Capabilities:
     server: LocalServer | None = None
     window_is_set: bool = False
     """Whether `window` is the operator's figure."""
+    trained_window: int | None = None
 
     @classmethod
     def of(cls, model: str, traits: ModelTraits, report: ServerReport) -> "Capabilities":
@@ -52,6 +53,7 @@ class Capabilities:
             tool_images=images and (is_hosted or bool(traits.images)),
             pdfs=images and is_hosted if traits.pdfs is None else traits.pdfs,
             server=report.server,
+            trained_window=report.trained_window,
             window_is_set=window is not None and window == traits.context_window,
         )
 
@@ -64,6 +66,8 @@ class Capabilities:
     @property
     def how_to_enlarge(self) -> str:
         tokens = max(_ADVISED_WINDOW, 2 * (self.window or 0))
+        if self.window and self.trained_window and self.window >= self.trained_window:
+            return "choose a model that was trained for a larger context window"
         if self.window_is_set:
             return "give the model a larger window, and raise its `context_window` in sayso.yaml"
         if self.server:

@@ -35,6 +35,8 @@ class ServerReport:
     server: LocalServer | None = None
     window: int | None = None
     sees_images: bool | None = None
+    trained_window: int | None = None
+    """The largest window that the server will give this model."""
 
 
 class Fetch(Protocol):
@@ -71,7 +73,9 @@ async def _ask_ollama(fetch: Fetch, model: str, load: bool) -> ServerReport | No
     names = (model.lower(), f"{model.lower()}:latest")
     running = _objects(await fetch("/api/ps", ANSWER_SECONDS), "models")
     found = next((each for each in running if str(each.get("name")).lower() in names), {})
-    return ServerReport(LocalServer.OLLAMA, _tokens(found.get("context_length")), sees)
+    architecture = _within(details, "model_info", "general.architecture")
+    trained = _tokens(_within(details, "model_info", f"{architecture}.context_length"))
+    return ServerReport(LocalServer.OLLAMA, _tokens(found.get("context_length")), sees, trained)
 
 
 async def _ask_llama_cpp(fetch: Fetch, model: str) -> ServerReport | None:
@@ -91,7 +95,8 @@ async def _ask_lm_studio(fetch: Fetch, model: str) -> ServerReport | None:
             windows = [_within(each, "config", "context_length") for each in named or instances]
             window = min(filter(None, map(_tokens, windows)), default=None)
             sees = _flag(_within(entry, "capabilities", "vision"))
-            return ServerReport(LocalServer.LM_STUDIO, window, sees)
+            trained = _tokens(entry.get("max_context_length"))
+            return ServerReport(LocalServer.LM_STUDIO, window, sees, trained)
     return None
 
 

@@ -9,7 +9,9 @@ _BYTES_A_TOKEN = 3.5
 _IMAGE_TOKENS = 1_600
 # Tokenizers split text into words, short numbers and runs of punctuation before they merge bytes.
 _LONGEST_TOKEN = re.compile(r"[^\s\w]?_?[A-Za-z]{1,20}|\d{1,3}|[^\W\d]{1,8}|[^\w\s]+")
-_SHORTEST_TOKEN = re.compile(r" [A-Za-z][a-z]{0,3}|[a-z]{1,2}(?:[aeiou][a-z]?)?| ?[^\d\s]|\s{1,4}|\d")
+_SHORTEST_TOKEN = re.compile(
+    r" [A-Za-z][a-z]{0,3}|[a-z]{1,2}(?:[aeiou][a-z]?)?| ?[^\d\s]|\s{1,4}|\d"
+)
 
 
 def tokens_in(value: object) -> int:
