@@ -32,6 +32,22 @@ def test_a_windows_file_keeps_its_letters_and_the_guess_is_named(sayso, text):
     assert "a guess" in note
 
 
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("héllo wörld €\n" * 50 + "caf\udce9\n", "utf-8"),
+        (f"\x1b[31mErreur\x1b[0m {FRENCH}" * 20, "cp1252"),
+        ("これは日本語で書かれた普通の文章です。\n", "iso2022_jp"),
+    ],
+    ids=["a stray byte", "colour codes", "seven bits"],
+)
+def test_text_that_misleads_a_detector_keeps_its_letters(sayso, text, encoding):
+    (sayso.folder / "a.txt").write_bytes(text.encode(encoding, "surrogateescape"))
+    result = sayso.call(read())["result"]
+    assert result.startswith(f"1\t{text.splitlines()[0]}\n")
+    assert f"[Read as {encoding}" in result
+
+
 def test_a_named_encoding_holds_for_later_calls_until_the_file_is_converted(sayso):
     (file := sayso.folder / "a.txt").write_bytes(SHORT.encode("cp866"))
     chat = sayso.chat()

@@ -33,6 +33,10 @@ _MARKED_CODECS = {
 }
 # Python counts these as text encodings, but no file is saved in them.
 _NOT_CHARACTER_SETS = ("idna", "punycode", "unicode-escape", "raw-unicode-escape", "charmap")
+# This escape starts Japanese text in an encoding whose bytes would otherwise pass for ASCII.
+_ISO_2022_JP = b"\x1b$B"
+# Text in a legacy encoding has some valid UTF-8 by chance, but far more bytes that are not.
+_CHARACTERS_PER_STRAY_BYTE = 4
 _STRAY_BYTE = re.compile("[\udc80-\udcff]")
 
 
@@ -199,13 +203,18 @@ def decode(data: bytes, encoding: str | None = None) -> TextFile:
 
     Bytes that the encoding lacks become lone surrogates, so they are written back unchanged.
     """
-    file = _as_named(data, encoding) if encoding else _as_unicode(data) or _as_guessed(data)
+    if encoding:
+        file = _as_named(data, encoding)
+    else:
+        file = _as_unicode(data) or _as_damaged_utf8(data) or _as_guessed(data)
     if "\0" in file.text:
         raise _binary(data)
     return file
 
 
 def _as_unicode(data: bytes) -> TextFile | None:
+    if data.isascii() and _ISO_2022_JP in data and b"\0" not in data:
+        return None
     mark, encoding = next((each for each in _MARKS if data.startswith(each[0])), (b"", "utf-8"))
     try:
         text = data[len(mark) :].decode(encoding)
@@ -214,9 +223,19 @@ def _as_unicode(data: bytes) -> TextFile | None:
     return None if "\0" in text else TextFile(text, encoding, mark)
 
 
+def _as_damaged_utf8(data: bytes) -> TextFile | None:
+    """UTF-8 with a few stray bytes, as in a log or a cut file. chardet rules UTF-8 out at one."""
+    valid = data.decode(errors="ignore")
+    stray = len(data) - len(valid.encode())
+    beyond_ascii = len(valid) - len(valid.encode("ascii", "ignore"))
+    if stray and beyond_ascii >= _CHARACTERS_PER_STRAY_BYTE * stray and "\0" not in valid:
+        return replace(_as_named(data, "utf-8"), is_guess=True)
+    return None
+
+
 def _as_guessed(data: bytes) -> TextFile:
     guess = chardet.detect(
-        data,
+        data.replace(b"\x1b[", b"["),  # chardet takes a log's colour codes for binary data
         encoding_era=chardet.EncodingEra.MODERN_WEB,
         max_bytes=len(data),
         prefer_superset=True,
