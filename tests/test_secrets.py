@@ -7,6 +7,7 @@ import pytest
 from sayso.policy.secret_files import is_secret
 from sayso.tools.masking.mask import MaskedStream, Secrets
 from sayso.tools.masking.values import secrets_in
+from support.hooks import on
 from support.model import use
 from support.repositories import commit, git, init, with_remote
 from support.sandboxes import put
@@ -182,6 +183,16 @@ def test_a_credential_that_the_command_itself_made_is_masked(sayso):
 def test_a_copy_of_a_credential_in_another_file_is_masked(project):
     put(project.folder / "notes.txt", f"The key is {KEY}.\n")
     assert f"The key is {MASK}." in project.call(use("read_file", path="notes.txt"))["result"]
+
+
+@pytest.mark.parametrize(
+    ("event", "command"), [("SessionStart", "cat .env"), ("PreToolUse", "cat .env >&2; exit 2")]
+)
+def test_what_a_hook_tells_the_model_is_masked(project, event, command):
+    project.configure({"hooks": {event: on(command)}})
+    project.call(use("list_files"))
+    assert was_sent(project, MASK)
+    assert not was_sent(project, KEY)
 
 
 def test_a_token_in_a_remotes_address_is_masked(sayso):

@@ -201,10 +201,10 @@ class Hooking:
             given |= _about_call(hook, about, spoken)
 
         if hook.action.in_background:
-            self._behind(run, self._in_background(run, hook, given | facts, site))
+            self._behind(run, self._in_background(run, scene, hook, given | facts, site))
             said = Outcome()
         else:
-            said = as_meant_for_event(hook, await run_hook(hook, given | facts, site))
+            said = as_meant_for_event(hook, await _run_masked(hook, given | facts, site, scene))
         if isinstance(about, Matter) and hook.may_redact:
             said = _replace_result(hook, said, about, given.get("tool_response"))
 
@@ -214,8 +214,10 @@ class Hooking:
                 self._ran_once.popitem(last=False)
         return said
 
-    async def _in_background(self, run: Run, hook: Hook, given: JsonObject, site: Site) -> Outcome:
-        said = await run_hook(hook, given, site)
+    async def _in_background(
+        self, run: Run, scene: Scene, hook: Hook, given: JsonObject, site: Site
+    ) -> Outcome:
+        said = await _run_masked(hook, given, site, scene)
         if hook.action.rewakes and said.block:
             said.wakes = True
             said.context.append(said.block)
@@ -258,6 +260,21 @@ class Hooking:
 
         self._tasks.add(task := asyncio.create_task(finish()))
         task.add_done_callback(self._tasks.discard)
+
+
+async def _run_masked(hook: Hook, given: JsonObject, site: Site, scene: Scene) -> Outcome:
+    """A hook often passes on a program's output, which can hold the project's credentials."""
+    said = await run_hook(hook, given, site)
+    if not (said.verdicts or said.context or said.notices or said.halt):
+        return said
+    mask = (await scene.find_secrets()).mask
+    return replace(
+        said,
+        verdicts=[replace(verdict, reason=mask(verdict.reason)) for verdict in said.verdicts],
+        context=[*map(mask, said.context)],
+        notices=[*map(mask, said.notices)],
+        halt=said.halt and mask(said.halt),
+    )
 
 
 def pass_on(outcome: Outcome, change: Change, run: Run) -> None:
