@@ -49,6 +49,8 @@ def test_secret_files_are_known_by_name(path, expected):
         f'{{"client_secret": "{KEY}"}}',
         f"password: {KEY}",
         f"API_KEY_PROD={KEY}",
+        f'API_KEY="first-line\n{KEY}"',
+        f"API_KEY=`{KEY}`",
         f"machine example.com\n  login app\n  password {KEY}",
         f"DATABASE_URL=postgres://app:{KEY}@db.example.com/app",
         f"machine example.com login app password {KEY}",

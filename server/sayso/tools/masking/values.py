@@ -15,6 +15,9 @@ _SETTING = re.compile(
       | (?P<bare>[^\s{\[][^\n]{0,1000}) )""",
     re.VERBOSE,
 )
+_QUOTED_LINES = re.compile(
+    r"""^(?:export )?(\w{1,100})=(["'`])((?:(?!\2).){1,8000})\2$""", re.MULTILINE | re.DOTALL
+)
 _COMMENT = re.compile(r"\s#.*")
 _SECRET_NAME = re.compile(
     r"secret|passw|passphrase|private.?key|key.?data"
@@ -71,6 +74,10 @@ def secrets_in(text: str) -> Iterator[Secret]:
     for setting in settings:
         yield from _in_setting(setting, names)
     yield from _in_addresses(text, names)
+    for name, _, value in _QUOTED_LINES.findall(text):
+        if _SECRET_NAME.search(name) and not _ABOUT_A_SECRET.search(name):
+            lines = filter(_TOKEN.fullmatch, value.split("\n"))
+            yield from (Secret(name, line) for line in lines if _is_random(line))
 
     logins = _NETRC_PASSWORD.finditer(text) if _NETRC_ENTRY.search(text) else ()
     for found in (*logins, *_PGPASS_LINE.finditer(text)):
