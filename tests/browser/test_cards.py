@@ -147,7 +147,7 @@ def test_a_card_remembers_a_host_and_a_stale_one_says_what_changed(sayso, model,
     expect(card(page, "bash")).to_contain_text("Script go.sh: it was")
     assert [rule["rule"] for rule in sayso.items("/rules")] == [
         "Network(example.com)",
-        "Bash(sh go.sh *)",
+        "Bash(sh go.sh)",
     ]
 
 
