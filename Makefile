@@ -36,7 +36,7 @@ bench: .venv/.dev .venv/.peers
 soak: .venv/.dev
 	PYTHONPATH=tests $(BIN)/python tests/benchmarks/kills.py sqlite
 	PYTHONPATH=tests $(BIN)/python tests/benchmarks/kills.py postgres
-	EFFORT=25 $(BIN)/pytest -n 2 tests/test_fuzzing.py tests/test_state_machine.py tests/test_transactions.py
+	EFFORT=25 $(BIN)/pytest -n 2 tests/test_fuzzing.py tests/test_state_machine.py
 
 .venv/.created:
 	@test -x $(BIN)/python || { $(CREATE) || { rm -rf .venv; exit 1; }; }

@@ -7,20 +7,14 @@ from argon2 import PasswordHasher, profiles
 
 from support.mcp import HttpServer, Notes
 from support.model import ScriptedModel
-from support.once import compile_statements_once, try_bubblewrap_once
 from support.postgres import OwnPostgres, Postgres
 from support.servers import NO_AUTHORITIES, InProcess, InThread
-from support.workers import fork_workers
 
 GROUPS = {
     "browser": "browser",
     "test_cluster.py": "cluster",
     "test_crashes.py": "crashes",
 }
-
-compile_statements_once()
-try_bubblewrap_once()
-fork_workers()
 
 
 def pytest_configure():

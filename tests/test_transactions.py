@@ -1,60 +1,25 @@
-"""On SQLite a transaction goes without the ORM while it can, and must do what the ORM would."""
+"""Transactions on SQLite: what they store, and what a failure or a cancelled caller leaves."""
 
 import asyncio
 import json
-import os
 import resource
 import shutil
-import sqlite3
-import tempfile
 import threading
-from contextlib import closing, suppress
-from copy import deepcopy
+from contextlib import closing
 from datetime import UTC, datetime
-from pathlib import Path
 
 import pytest
-from hypothesis import example, given, settings
-from hypothesis import strategies as st
-from sqlalchemy.exc import IntegrityError
-from sqlalchemy.orm.attributes import flag_modified
+from sqlalchemy.exc import IntegrityError, StatementError
 from sqlmodel import Session, select
 
 from sayso.domain.errors import StorageFailed
 from sayso.domain.statuses import RunStatus
-from sayso.store.database import Database, after_commit, sqlite_engine
+from sayso.store.database import after_commit, sqlite_database, sqlite_engine
 from sayso.store.opening import open_database
-from sayso.store.queries import last_run, open_runs, require
+from sayso.store.queries import require
 from sayso.store.tables import Conversation, Run
 
 THEN = datetime(2026, 1, 2, 3, 4, 5, 6, UTC)
-TEXT = st.text(st.characters(codec="utf-8", exclude_characters="\0"), max_size=5)
-JSON = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | TEXT,
-    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(TEXT, inner, max_size=2),
-    max_leaves=4,
-)
-VALUES = {
-    "status": st.sampled_from(RunStatus),
-    "input": st.none() | TEXT,
-    "headless": st.none() | st.dictionaries(TEXT, st.lists(JSON, max_size=1), min_size=1),
-    "is_ending": st.booleans(),
-    "ended_at": st.none() | st.datetimes(timezones=st.just(UTC)),
-}
-STEPS = st.tuples(
-    st.sampled_from(
-        [
-            *("add", "set", "set", "get", "open", "last", "select", "delete", "fail"),
-            *("commit", "rollback", "flush", "refresh", "flag"),
-        ]
-    ),
-    st.integers(0, 2),
-    st.one_of(st.tuples(st.just(name), values) for name, values in VALUES.items()),
-)
-
-
-class Abandoned(Exception):
-    pass
 
 
 @pytest.fixture(scope="module")
@@ -70,75 +35,13 @@ def blank(tmp_path_factory):
 
 @pytest.fixture
 def database(blank, tmp_path):
-    with closing(Database(shutil.copy(blank, tmp_path / "sayso.db"))) as database:
+    with closing(sqlite_database(shutil.copy(blank, tmp_path / "sayso.db"))) as database:
         yield database
 
 
 def new_run(number, conversation="chat"):
     values = {"position": number, "status": RunStatus.QUEUED, "created_at": THEN}
     return Run(id=f"run{number}", conversation_id=conversation, **values)
-
-
-def play(session, steps, seen):
-    held = {}
-    for step, number, change in steps:
-        run = held[number] = held.get(number) or session.get(Run, f"run{number}")
-        found = [run] if run else []
-        if step == "add" and not run:
-            session.add(new_run(number))
-        elif step == "set" and run:
-            setattr(run, *deepcopy(change))
-        elif step == "open":
-            found = open_runs(session, "chat")
-        elif step == "last":
-            found = [each for each in [last_run(session, "chat")] if each]
-        elif step == "select":
-            found = session.exec(select(Run).order_by(Run.position)).all()
-        elif step == "delete" and run:
-            session.delete(found.pop())
-            del held[number]
-            session.flush()
-        elif step in ("commit", "rollback", "flush"):
-            getattr(session, step)()
-            held, found = {}, []
-        elif step == "refresh" and run:
-            session.flush()
-            run.input = "Dropped."
-            session.refresh(run)
-        elif step == "flag" and run and run.headless:
-            run.headless["in place"] = number
-            flag_modified(run, "headless")
-        elif step == "fail":
-            raise Abandoned
-        assert all(each is require(session, Run, each.id) for each in found)
-        seen.append(
-            deepcopy([[getattr(each, name) for name in Run.model_fields] for each in found])
-        )
-
-
-def rows_in(file):
-    with closing(sqlite3.connect(file)) as connection:
-        return connection.execute("SELECT * FROM run ORDER BY id").fetchall()
-
-
-@settings(max_examples=100 * int(os.environ.get("EFFORT", "1")), deadline=None, database=None)
-@given(st.lists(st.lists(STEPS, max_size=8), min_size=1, max_size=3))
-@example([[("select", 0, None), ("set", 0, ("input", "After the ORM took over."))]])
-def test_it_reads_and_stores_what_the_orm_would(blank, transactions):
-    with tempfile.TemporaryDirectory() as folder:
-        ours, theirs = (shutil.copy(blank, Path(folder, name)) for name in ("ours", "theirs"))
-        database, engine = Database(ours), sqlite_engine(theirs, writes=True)
-        seen, expected = [], []
-        for steps in transactions:
-            with suppress(Abandoned):
-                asyncio.run(database.write(lambda session, s=steps: play(session, s, seen)))
-            with suppress(Abandoned), Session(engine, expire_on_commit=False) as session:
-                play(session, steps, expected)
-                session.commit()
-        database.close()
-        engine.dispose()
-        assert seen == expected
-        assert rows_in(ours) == rows_in(theirs)
 
 
 async def test_a_row_goes_in_after_the_one_that_it_refers_to_and_not_without_it(database):
@@ -176,15 +79,12 @@ async def test_a_row_that_is_added_again_writes_only_what_has_changed_since(data
     ]
 
 
-@pytest.mark.parametrize("with_the_orm", [False, True])
-async def test_a_write_whose_commit_failed_can_be_tried_again(database, tmp_path, with_the_orm):
+async def test_a_write_whose_commit_failed_can_be_tried_again(database, tmp_path):
     run = new_run(1)
 
     def add(session):
         session.add(run)
         session.flush()
-        if with_the_orm:
-            session.exec(select(Run)).all()
 
     await database.write(lambda session: session.add(new_run(2)))
     usual = resource.getrlimit(resource.RLIMIT_FSIZE)
@@ -215,14 +115,13 @@ async def test_a_write_whose_commit_failed_can_be_tried_again(database, tmp_path
 async def test_json_is_read_as_it_was_stored(database, text):
     (run := new_run(1)).headless = json.loads(text)
     await database.write(lambda session: session.add(run))
-    directly = (await database.read(lambda s: require(s, Run, "run1"))).headless
-    by_the_orm = await database.read(lambda s: s.exec(select(Run).offset(1)).one().headless)
-    assert repr(directly) == repr(by_the_orm) == repr(json.loads(text))
+    stored = await database.read(lambda session: require(session, Run, "run1"))
+    assert repr(stored.headless) == repr(json.loads(text))
 
 
 async def test_what_json_cannot_hold_is_refused(database):
     (run := new_run(1)).headless = {"at": THEN}
-    with pytest.raises(TypeError, match="datetime"):
+    with pytest.raises(StatementError, match="datetime"):
         await database.write(lambda session: session.add(run))
 
 

@@ -49,25 +49,21 @@ def die_at_a_files_rename(after):
     os.replace = replace
 
 
-def _live(target, arguments, key):
+def _live(target, arguments):
     def end_with_caller():
         """An orphan would keep the parent of them all alive, and that holds pytest's output."""
         multiprocessing.parent_process().join()
         os.kill(os.getpid(), signal.SIGKILL)
 
-    # Left alone, multiprocessing would start another parent for this one's own forks.
-    forkserver._forkserver.ensure_running = lambda: None
-    forkserver._forkserver._forkserver_authkey = key
     threading.Thread(target=end_with_caller, daemon=True).start()
     target(*arguments)
 
 
-def fork(target, *arguments, daemon=True):
+def fork(target, *arguments):
     # The first call makes the parent of them all, which does not inherit sys.path.
     with patch.dict(os.environ, PYTHONPATH=os.pathsep.join(sys.path)):
-        forkserver._forkserver.ensure_running()
-    key = getattr(forkserver._forkserver, "_forkserver_authkey", None)  # from Python 3.14
-    process = _CONTEXT.Process(target=_live, args=(target, arguments, key), daemon=daemon)
+        forkserver.ensure_running()
+    process = _CONTEXT.Process(target=_live, args=(target, arguments), daemon=True)
     process.start()
     return process
 
@@ -80,9 +76,9 @@ def run_script(*words):
 class Fork:
     """As much of Popen as the tests use."""
 
-    def __init__(self, target, arguments, env, cwd, descriptors, daemon=True):
+    def __init__(self, target, arguments, env, cwd, descriptors):
         streams = [Connection(each) for each in descriptors]  # these can be sent to a process
-        self._process = fork(_settle_in, target, arguments, env, cwd, streams, daemon=daemon)
+        self._process = fork(_settle_in, target, arguments, env, cwd, streams)
         for stream in streams:
             stream.close()
         self.pid = self._process.pid

@@ -32,5 +32,4 @@ with for_good():
     jinja = import_module("sayso.http.app").blank_app().state.templates._jinja
     for name in jinja.list_templates():
         jinja.get_template(name)
-    import_module("support.once").compile_statements_once()
     _rehearse()

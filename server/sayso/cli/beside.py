@@ -8,7 +8,6 @@ from typing import TypeVar
 
 from sayso.cli.common import environment_of
 from sayso.domain.actors import COMMAND_LINE
-from sayso.domain.modes import mode_named as mode_named  # programs import it from here too
 from sayso.runtime import Runtime, open_runtime
 from sayso.store.tables import Project
 

@@ -4,7 +4,6 @@ import click
 
 from sayso.audit import export
 from sayso.audit.log import Search
-from sayso.cli.trusting import review_trust as review_trust  # programs import it from here too
 from sayso.runtime import Runtime
 from sayso.store.queries import Window
 

@@ -46,10 +46,8 @@ class Preview:
 
     facts: dict[str, str]
     diff: str | None = None
-    basis: str | None = None
-    """What the approval rests on, as one value that the card does not show."""
     pins: dict[str, str] = field(default_factory=dict)
-    """What it rests on, by name. With neither these nor a basis, it rests on the facts and diff."""
+    """What it rests on, by name. Without pins, it rests on the facts and diff."""
     lists: dict[str, list[str]] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 
@@ -57,7 +55,6 @@ class Preview:
         return {
             "facts": {label: storable(fact) for label, fact in self.facts.items()},
             "diff": self.diff and storable(self.diff),
-            "basis": self.basis,
             "pins": {storable(name): storable(pin) for name, pin in self.pins.items()},
             "lists": {
                 label: [*map(storable, items)] for label, items in self.lists.items() if items
@@ -80,8 +77,8 @@ def what_changed(
     if shown.get("pins"):
         before, after = shown["pins"], now["pins"]
         names = [n for n in {**before, **after} if not partly or (n in before and n in after)]
-    elif shown["basis"]:
-        return [] if shown["basis"] == now["basis"] else ["What it would act on has changed."]
+    elif only_pin := shown.get("basis"):  # Cards stored in format 0001 have one unnamed pin.
+        return [] if only_pin in now["pins"].values() else ["What it would act on has changed."]
     else:
         before, after, names = shown["facts"], now["facts"], list(shown["facts"])
         if shown["diff"] not in (None, now["diff"]):

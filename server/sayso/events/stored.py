@@ -3,23 +3,15 @@
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from sqlalchemy import bindparam
 from sqlmodel import Session, col, select
 
 from sayso.domain.statuses import CallStatus, EventType
-from sayso.store.prepared import Query
 from sayso.store.queries import require
 from sayso.store.tables import Approval, Call, Conversation, Event, Message, Question, Run
 
 Subject: TypeAlias = Run | Message | Call | Approval | Question | Conversation
 
 BATCH = 200
-_EVENTS = Query(
-    select(Event)
-    .where(Event.conversation_id == bindparam("id"), Event.number > bindparam("after"))
-    .order_by(col(Event.number))
-    .limit(BATCH)
-)
 _TABLES: dict[EventType, type[Subject]] = {
     EventType.RUN: Run,
     EventType.NOTICE: Run,
@@ -46,5 +38,6 @@ class Stored:
 
 def events_after(session: Session, conversation_id: str, number: int) -> list[Stored]:
     require(session, Conversation, conversation_id)
-    events = _EVENTS.all(session, id=conversation_id, after=number)
+    query = select(Event).where(Event.conversation_id == conversation_id, Event.number > number)
+    events = session.exec(query.order_by(col(Event.number)).limit(BATCH)).all()
     return [Stored(e, require(session, _TABLES[e.type], e.subject_id)) for e in events]

@@ -10,7 +10,7 @@ from litestar import Litestar, Response
 from litestar.datastructures import MutableScopeHeaders
 from litestar.types import Message, Receive, Scope, Send
 
-from sayso.config.fields import LOOPBACK as LOOPBACK  # programs import it from here too
+from sayso.config.fields import LOOPBACK
 from sayso.domain.actors import Actor
 from sayso.domain.errors import Forbidden, NotFound, NotSignedIn, SaysoError
 from sayso.domain.shapes import quoted

@@ -15,8 +15,8 @@ from sayso.domain.shapes import quoted
 from sayso.domain.values import new_id
 from sayso.projects.cloning import clone_into
 from sayso.projects.reach import Reach
+from sayso.sandbox.command_folder import discard
 from sayso.sandbox.profile import cache_of
-from sayso.sandbox.sandboxes import discard
 from sayso.store.database import Database
 from sayso.store.people import Member
 from sayso.store.queries import Page, Window, page_of, require

@@ -16,8 +16,7 @@ from sayso.domain.statuses import RunStatus
 from sayso.domain.values import new_id, storable
 from sayso.runs.history import History
 from sayso.runs.ledger import Change, Ledger
-from sayso.runs.standing import Standing
-from sayso.store.queries import lock_run
+from sayso.store.queries import require
 from sayso.store.tables import Call, Conversation, Prompt, Run
 
 T = TypeVar("T")
@@ -41,8 +40,6 @@ class ActiveRun:
     """It waits on a job, and is only rows until that ends."""
     halt: str | None = None
     """Why a hook has told it to end."""
-    just_read: tuple[Conversation, Standing] | None = None
-    """From the commit of a reply, for the gate to use once, on the reply's first call."""
 
     @cached_property
     def headless(self) -> Headless:
@@ -61,16 +58,9 @@ class ActiveRun:
     def settings(self) -> Settings:
         return Settings.model_validate(self.row.settings)
 
-    async def change(
-        self, work: Callable[[Change, Run], T], call: Call | None = None, *, is_brief: bool = False
-    ) -> T:
-        """Commit `work`, and take on the state that it leaves the run in.
-
-        Naming the call that `work` will ask for saves a query. Brief work stores little and never
-        waits, so it may be done on the event loop.
-        """
+    async def change(self, work: Callable[[Change, Run], T]) -> T:
+        """Commit `work`, and take on the state that it leaves the run in."""
         database, results = self.ledger.database, []
-        write = database.write_briefly if is_brief else partial(database.write, alone=False)
         stamp = new_id("stamp") if database.is_shared else None
 
         def apply(row: Run, change: Change) -> None:
@@ -84,13 +74,14 @@ class ActiveRun:
                 change.is_mid_run = row.status is status
 
         def transact(session: Session) -> Run:
-            conversation, row, _held = lock_run(session, self.row, call)
+            conversation = require(session, Conversation, self.row.conversation_id, lock=True)
+            row = require(session, Run, self.row.id)
             self.ledger.within(session, conversation, partial(apply, row))
             return row
 
         while True:
             try:
-                self.row = await write(transact)
+                self.row = await database.write(transact, alone=False)
                 result, change = results[-1]
                 self.history.follow(change)
                 if self.row.stopped_by:
@@ -100,7 +91,6 @@ class ActiveRun:
                 # This may be the result of a call that has run, and exists nowhere else.
                 log.error("%s Trying again in %d s.", error.problem, _STORAGE_PAUSE_SECONDS)
                 self.ledger.warn_unsaved(self.row.conversation_id, self.row.id, error)
-                self.just_read = None
                 await asyncio.sleep(_STORAGE_PAUSE_SECONDS)
 
     async def cancel(self) -> None:

@@ -5,7 +5,6 @@ from collections.abc import Collection, Sequence
 from itertools import chain
 from typing import TypedDict
 
-from sqlalchemy import bindparam
 from sqlmodel import Session, col, func, select
 
 from sayso.accounts.access import require_visible
@@ -23,9 +22,8 @@ from sayso.runs.rights import project_of
 from sayso.runs.rulebook import Rulebook
 from sayso.runs.runs import Runs, conversation_sent
 from sayso.runs.views import Stretch, Transcript, view_transcript
+from sayso.sandbox.command_folder import discard
 from sayso.sandbox.profile import scratch_of, within
-from sayso.sandbox.sandboxes import discard
-from sayso.store.prepared import Query
 from sayso.store.queries import Page, Window, family_of, last_run, open_runs, page_of, require
 from sayso.store.search import Hit, search
 from sayso.store.tables import Approval, Blob, Conversation, Message, Project
@@ -38,14 +36,6 @@ class Edits(TypedDict, total=False):
     title: str | None
     model: str | None
     settings: Settings
-
-
-_LATEST = Query(
-    select(Conversation)
-    .where(Conversation.owner_id == bindparam("owner"), Conversation.status == bindparam("status"))
-    .order_by(col(Conversation.updated_at).desc())
-    .limit(bindparam("most"))
-)
 
 
 class Conversations:
@@ -186,11 +176,13 @@ class Conversations:
 
     async def recent(self, limit: int, who: Actor) -> list[Conversation]:
         """Those that wait on a person, then the ones last used."""
+        latest = select(Conversation).where(own(who))
+        latest = latest.order_by(col(Conversation.updated_at).desc()).limit(limit)
 
         def read(session: Session) -> list[Conversation]:
             # One status at a time, since the index has them in that order.
             found = {
-                status: _LATEST.all(session, owner=who.user_id, status=status, most=limit)
+                status: session.exec(latest.where(Conversation.status == status)).all()
                 for status in ConversationStatus
             }
             waiting, others = found.pop(ConversationStatus.WAITING), chain(*found.values())

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from sqlalchemy import bindparam
 from sqlmodel import Session, col, select
 
 from sayso.domain.actors import Actor
@@ -19,16 +18,12 @@ from sayso.runs.rights import check_loosening, project_of
 from sayso.runs.rulebook import Rulebook
 from sayso.runs.scene import Scene
 from sayso.store.contents import Content, digest_of, save_contents
-from sayso.store.prepared import Query
 from sayso.store.queries import require
 from sayso.store.tables import Call, Conversation, Edit
 from sayso.tools.base import ToolFailed
 from sayso.tools.file_locks import FileLocks
 from sayso.tools.threads import to_the_end
 from sayso.tools.undo import Revert, apply_reverts, contents_of, plan_revert
-
-_OF_A_CALL = Query(select(Edit).where(Edit.call_id == bindparam("id")).order_by(Edit.path))
-_UNTOLD = Query(select(Edit).where(Edit.conversation_id == bindparam("id"), col(Edit.is_untold)))
 
 
 class Edits:
@@ -95,7 +90,7 @@ class Edits:
             contents = [content for content, _ in packed.values() if content]
             limit = scene.config.limits.undo_megabytes
             save_contents(change.session, change.conversation.id, contents, limit)
-            for row in _OF_A_CALL.all(change.session, id=edits[0].call_id):
+            for row in _edits_of(change.session, edits[0].call_id):
                 if row.path in packed:
                     content, row.reverted_to = packed[row.path]
                     row.reverted_from = content.digest if content else None
@@ -111,8 +106,12 @@ class Edits:
         return await self._ledger.change(edit.conversation_id, partial(_record, edit.call_id, who))
 
 
+def _edits_of(session: Session, call_id: str) -> list[Edit]:
+    return list(session.exec(select(Edit).where(Edit.call_id == call_id).order_by(Edit.path)))
+
+
 def _unreverted_edits(call_id: str, session: Session) -> list[Edit]:
-    edits = _OF_A_CALL.all(session, id=call_id)
+    edits = _edits_of(session, call_id)
     if not edits:
         raise NotFound(f"There is no edit by the call {quoted(call_id)}.")
     if unreverted := [edit for edit in edits if not edit.reverted_by]:
@@ -142,7 +141,8 @@ def note_of_revert(edit: Edit, call: Call) -> str:
 def news_of_reverts(change: Change) -> str | None:
     """The reverts that the model has yet to hear of. Each is returned once."""
     lines = []
-    for edit in _UNTOLD.all(change.session, id=change.conversation.id):
+    untold = select(Edit).where(Edit.conversation_id == change.conversation.id, col(Edit.is_untold))
+    for edit in change.session.exec(untold).all():
         edit.is_untold = False
         lines.append(note_of_revert(edit, require(change.session, Call, edit.call_id)))
     return "\n".join(lines) or None

@@ -90,7 +90,7 @@ class Executor:
             if isinstance(outcome, Result):
                 await self._result_hooks.deliver(matter, outcome, context, record)
             else:
-                await run.change(partial(record, outcome), call)
+                await run.change(partial(record, outcome))
 
         if isinstance(outcome, Result):
             with contextlib.suppress(ToolFailed):  # it has ended, so there is nothing to block

@@ -3,7 +3,6 @@
 from dataclasses import asdict, replace
 from functools import partial
 
-from sqlalchemy import bindparam
 from sqlmodel import col, update
 
 from sayso.config.hooks import HookEvent
@@ -23,17 +22,10 @@ from sayso.runs.ledger import Change
 from sayso.runs.recovering import recover
 from sayso.runs.scene import Scene
 from sayso.runs.stopping import Stopped
-from sayso.store.prepared import Statement
 from sayso.store.queries import approvals_of, require
 from sayso.store.tables import Approval, Call, Run
 from sayso.tools.base import Overtaken
 from sayso.tools.output import clip
-
-_CLAIM = Statement(
-    update(Call)
-    .where(col(Call.id) == bindparam("call"), col(Call.status) == bindparam("judged"))
-    .values(status=CallStatus.RUNNING, intent={}, outside=bindparam("brings_in"))
-)
 
 
 class _SettingsChanged(Exception):
@@ -59,7 +51,7 @@ class Gate:
         elif judged := await self._judged(context):
             admit = partial(_admit, call, judged, context.scene)
             try:
-                is_admitted = await run.change(admit, call, is_brief=judged.preview is None)
+                is_admitted = await run.change(admit)
             except _SettingsChanged:
                 run.open_calls.appendleft(await run.change(lambda change, _: _fresh(change, call)))
                 return
@@ -153,8 +145,9 @@ def _admit(seen: Call, judged: Judged, scene: Scene, change: Change, run: Run) -
 
     # Committed before the call starts, and only from the status that was judged: at most once.
     outside = judged.matter.case.subject.touches.brings_in
-    values = {"call": call.id, "judged": seen.status, "brings_in": outside}
-    if _CLAIM.write(change.session, values) != 1:
+    claim = update(Call).where(col(Call.id) == call.id, col(Call.status) == seen.status)
+    claim = claim.values(status=CallStatus.RUNNING, intent={}, outside=outside)
+    if change.session.exec(claim).rowcount != 1:
         raise RuntimeError(f"{call.id} was started by someone else")
     change.emit(EventType.CALL, call.id, CallStatus.RUNNING)
     return True

@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from sqlalchemy import bindparam
 from sqlmodel import Session, col, select
 
 from sayso.domain.statuses import CallStatus, Ending, Role
@@ -13,7 +12,6 @@ from sayso.model.protocol import Visual
 from sayso.model.sizes import tokens_in, tokens_in_block
 from sayso.runs.ledger import Change, Said
 from sayso.store.database import Database
-from sayso.store.prepared import Query
 from sayso.store.queries import require
 from sayso.store.tables import Blob, Call, Conversation, Message, Prompt, Summary
 from sayso.tools.blobs import TEXT
@@ -24,20 +22,6 @@ THINKING = ("thinking", "redacted_thinking")
 _MOST_IMAGES = 90
 _MOST_IMAGE_BYTES = 20_000_000
 
-_CALLS = Query(
-    select(Call).where(Call.conversation_id == bindparam("id"), Call.position > bindparam("after"))
-)
-_MESSAGES = Query(
-    select(Message)
-    .where(Message.conversation_id == bindparam("id"), Message.position > bindparam("after"))
-    .order_by(col(Message.position))
-)
-_SUMMARY = Query(
-    select(Summary)
-    .where(Summary.conversation_id == bindparam("id"))
-    .order_by(col(Summary.position).desc())
-    .limit(1)
-)
 
 _SUMMARISED = """\
 [The earlier part of this conversation no longer fits, so here is your own summary of it. It is a \
@@ -123,9 +107,10 @@ class History:
         after = self._read_summary(session) if self._position is None else self._position
         self._position, self._counted = after, conversation.context_tokens
         # Messages come first, so that one which a run stores meanwhile never lacks its calls.
-        messages = _MESSAGES.all(session, id=id, after=after)
-        made = {call.tool_use_id: call for call in _CALLS.all(session, id=id, after=after)}
-        self._take_in(session, messages, made)
+        stored = select(Message).where(Message.conversation_id == id, Message.position > after)
+        messages = session.exec(stored.order_by(col(Message.position))).all()
+        calls = select(Call).where(Call.conversation_id == id, Call.position > after)
+        self._take_in(session, messages, {call.tool_use_id: call for call in session.exec(calls)})
         self._last_event = conversation.last_event
 
     def _take_in(
@@ -148,7 +133,9 @@ class History:
             self._position = message.position  # only now, since a read that fails is run again
 
     def _read_summary(self, session: Session) -> int:
-        if (summary := _SUMMARY.first(session, id=self._prompt.conversation_id)) is None:
+        query = select(Summary).where(Summary.conversation_id == self._prompt.conversation_id)
+        summary = session.exec(query.order_by(col(Summary.position).desc()).limit(1)).first()
+        if summary is None:
             return 0
         self.summary, self._signed_from = summary.text, max(self._signed_from, summary.position)
         self._append(Role.USER, [{"type": "text", "text": _SUMMARISED.format(text=summary.text)}])

@@ -76,9 +76,6 @@ class Hooking:
         self._deliver = deliver
 
     async def scene_of(self, run: ActiveRun) -> Scene:
-        if just_read := run.just_read:
-            run.just_read = None
-            return await self._rulebook.of_row(*just_read, run.settings)
         return await self._rulebook.of_conversation(run.row.conversation_id, run.settings)
 
     async def has_say_in_ending(self, run: ActiveRun) -> bool:

@@ -3,8 +3,7 @@
 import re
 from functools import partial
 
-from sqlalchemy import bindparam
-from sqlmodel import select
+from sqlmodel import col, select
 
 from sayso.domain.errors import RunFailed
 from sayso.domain.statuses import CallStatus, Decision, Ending, EventType, Role, RunStatus
@@ -19,9 +18,7 @@ from sayso.runs.compaction import NEARLY_FULL, Compactor, is_crowded
 from sayso.runs.history import THINKING
 from sayso.runs.hooking import Hooking
 from sayso.runs.ledger import Change
-from sayso.runs.standing import with_standing
 from sayso.runs.stopping import Stopped, unless_stopped
-from sayso.store.prepared import Statement
 from sayso.store.tables import Call, Run
 
 _CROWDED = (
@@ -31,11 +28,6 @@ _CROWDED = (
 )
 _MOST_CUT_OFFS = 3
 _USABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,128}")
-_CALL_WITH_ID = Statement(
-    select(Call.id).where(
-        Call.conversation_id == bindparam("conversation"), Call.tool_use_id == bindparam("id")
-    )
-)
 
 
 class Replies:
@@ -114,13 +106,8 @@ class Replies:
             run.cut_offs = run.cut_offs + 1 if _ending(reply) is Ending.CUT_OFF else 0
             is_last = all(block["type"] != "tool_use" for block in reply.content)
             awaits_hooks = is_last and await self._hooking.has_say_in_ending(run)
-
-            def record(change: Change, row: Run) -> list[Call]:
-                if calls := _record(id, reply, run.cut_offs, awaits_hooks, change, row):
-                    run.just_read = with_standing(change.session, row.conversation_id)
-                return calls
-
-            run.open_calls += await run.change(record, is_brief=True)
+            record = partial(_record, id, reply, run.cut_offs, awaits_hooks)
+            run.open_calls += await run.change(record)
 
 
 async def _note_omissions(run: ActiveRun, model: Capabilities) -> None:
@@ -211,8 +198,11 @@ def _flaw(ending: Ending, unreadable: str | None) -> str | None:
 def _with_usable_ids(change: Change, content: list[JsonObject]) -> list[JsonObject]:
     """Local servers reuse ids, and an answer or a result must never reach another call."""
     ids = [block["id"] for block in content if block["type"] == "tool_use"]
-    is_taken = partial(_CALL_WITH_ID.read, change.session, conversation=change.conversation.id)
-    taken = {id for id in ids if _USABLE_ID.fullmatch(id) and is_taken(id=id)}
+    stored = select(Call.tool_use_id).where(
+        Call.conversation_id == change.conversation.id,
+        col(Call.tool_use_id).in_([id for id in ids if _USABLE_ID.fullmatch(id)]),
+    )
+    taken = set(change.session.exec(stored))
 
     usable = []
     for block in content:

@@ -68,8 +68,7 @@ class ResultHooks:
     ) -> None:
         """Store the result, run its hooks, and end the call."""
         if not await self._hooking.matching(context.scene, _event_for(result), matter):
-            ending = partial(record, result)
-            await context.run.change(ending, context.call, is_brief=_is_small(result))
+            await context.run.change(partial(record, result))
             return
         result = replace(result, text=storable(clip(result.text, limits.BLOB_CHARS)))
         content = await asyncio.to_thread(_encode, result)
@@ -122,10 +121,6 @@ class ResultHooks:
         if objections := heard.objections:
             told = "\n".join([f"[After the call {matter.tool_use_id} had run:]", *objections])
             await run.change(partial(pass_on, Outcome(context=[told], notices=objections)))
-
-
-def _is_small(result: Result) -> bool:
-    return not result.images and len(result.text) <= limits.RESULT_CHARS
 
 
 def _event_for(result: Result) -> HookEvent:

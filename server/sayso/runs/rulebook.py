@@ -114,12 +114,6 @@ class Rulebook:
     async def of_conversation(self, id: str, settings: Settings | None = None) -> Scene:
         """Under a run's settings and what has been tightened since, or else the next run's."""
         row, standing = await self.database.read(lambda session: with_standing(session, id))
-        return await self.of_row(row, standing, settings)
-
-    async def of_row(
-        self, row: Conversation, standing: Standing, settings: Settings | None
-    ) -> Scene:
-        id = row.id
         latest = Settings.model_validate(row.settings)
         scene = await self._scene(id, settings or latest, standing)
         if root_id := row.root_id:  # Nobody can change a job's settings, so its root's count.

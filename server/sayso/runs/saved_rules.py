@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
 
-from sqlalchemy import ColumnElement, bindparam
+from sqlalchemy import ColumnElement
 from sqlmodel import Session, col, or_, select
 
 from sayso.config.permissions import MANAGED_ONLY
@@ -20,7 +20,6 @@ from sayso.runs.rights import check_loosening, project_of
 from sayso.runs.rule_authors import author_name, revoke_refusal, why_allow_is_ignored
 from sayso.store.appending import add_entry
 from sayso.store.database import Database
-from sayso.store.prepared import Statement
 from sayso.store.queries import Page, Window, page_of, require, root_of
 from sayso.store.tables import Conversation, Project, SavedRule
 from sayso.store.visibility import is_member, rules_for
@@ -59,7 +58,7 @@ class ListedRule:
     can_revoke: bool
 
 
-def _holding_in(conversation_id: object, project_id: object) -> ColumnElement[bool]:
+def _holding_in(conversation_id: str, project_id: str) -> ColumnElement[bool]:
     return or_(
         col(SavedRule.scope) == Scope.EVERYWHERE,
         col(SavedRule.conversation_id) == conversation_id,
@@ -67,19 +66,13 @@ def _holding_in(conversation_id: object, project_id: object) -> ColumnElement[bo
     )
 
 
-_HOLDING = Statement(
-    select(SavedRule.rule, SavedRule.policy, SavedRule.scope, SavedRule.user_id)
-    .where(_holding_in(bindparam("conversation"), bindparam("project")))
-    .order_by(col(SavedRule.id))
-)
-
-
 def saved_for(
     session: Session, conversation_id: str | None, project: Project | None, owner_id: str
 ) -> tuple[Saved, ...]:
     """Return the saved rules that count in a conversation of `owner_id`."""
     root = conversation_id and root_of(session, conversation_id)
-    rows = _HOLDING.read(session, conversation=root or "", project=project.id if project else "")
+    query = select(SavedRule).where(_holding_in(root or "", project.id if project else ""))
+    rows = session.exec(query.order_by(col(SavedRule.id))).all()
 
     @cache
     def allow_counts(author_id: str, scope: Scope) -> bool:
@@ -89,9 +82,9 @@ def saved_for(
         return why_allow_is_ignored(session, author_id, scope, project, whose) is None
 
     return tuple(
-        (row["rule"], row["policy"], SOURCES[row["scope"]])
+        (row.rule, row.policy, SOURCES[row.scope])
         for row in rows
-        if row["policy"] is not Policy.AUTO or allow_counts(row["user_id"], row["scope"])
+        if row.policy is not Policy.AUTO or allow_counts(row.user_id, row.scope)
     )
 
 

@@ -8,8 +8,7 @@ from contextlib import aclosing, suppress
 from dataclasses import replace
 from functools import partial
 
-from sqlalchemy import bindparam
-from sqlmodel import Session, col, select
+from sqlmodel import Session
 
 from sayso.config.hooks import HookEvent
 from sayso.domain.errors import NotFound, NoWorker, RunFailed, SaysoError, StorageFailed
@@ -31,20 +30,13 @@ from sayso.runs.rulebook import Rulebook
 from sayso.runs.scene import Scene
 from sayso.runs.stopping import Stopped, unless_stopped
 from sayso.store.claims import Claims
-from sayso.store.prepared import Query
-from sayso.store.queries import open_calls, open_runs, require
+from sayso.store.queries import last_prompt, open_calls, open_runs, require
 from sayso.store.tables import Prompt, Run
 from sayso.tools.mcp.instructions import server_instructions
 
 log = logging.getLogger(__name__)
 
 _CLAIM_SECONDS = 1
-_LAST_PROMPT = Query(
-    select(Prompt)
-    .where(Prompt.conversation_id == bindparam("id"))
-    .order_by(col(Prompt.position).desc())
-    .limit(1)
-)
 
 
 class Starter:
@@ -110,7 +102,7 @@ class Starter:
             return await consult(HookEvent.SUBAGENT_START, scene.lane, {})
         heard = Outcome()
         if scene.has_hooks(HookEvent.SESSION_START):
-            known = partial(_LAST_PROMPT.first, id=run.conversation_id)
+            known = partial(last_prompt, conversation_id=run.conversation_id)
             if await self._ledger.database.read(known) is None:
                 heard = await consult(HookEvent.SESSION_START, "startup", {"source": "startup"})
         if run.input is None or heard.block or heard.halt:
@@ -199,7 +191,7 @@ class Starter:
                 scene.settings.instructions,
                 scene.rules.mode,
             )
-            is_first = _LAST_PROMPT.first(change.session, id=conversation.id) is None
+            is_first = last_prompt(change.session, conversation.id) is None
 
             run.settings = conversation.settings
             run.prompt_id = _prompt(
@@ -228,7 +220,7 @@ def _abandon_held_question(change: Change, run: Run) -> None:
 
 def _prompt(change: Change, model: str, system: str, tools: list[JsonObject]) -> str:
     conversation = change.conversation
-    last = _LAST_PROMPT.first(change.session, id=conversation.id)
+    last = last_prompt(change.session, conversation.id)
     if last and (last.model, last.system, last.tools) == (model, system, tools):
         return last.id
 

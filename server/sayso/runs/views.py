@@ -1,17 +1,16 @@
 """Rows gathered into the wholes that the API and the pages show."""
 
-from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from sqlalchemy import ColumnElement, bindparam
-from sqlalchemy import select as select_columns
+from sqlalchemy import ColumnElement
+from sqlalchemy.orm import defer
 from sqlmodel import Session, col, func, select
 
 from sayso.domain.actors import Actor
 from sayso.domain.statuses import ApprovalStatus, EventType, QuestionStatus, Role
 from sayso.runs.rights import project_of, why_not_answer
-from sayso.store.prepared import Query, Statement
 from sayso.store.queries import approvals_of, open_runs, questions_of, require
 from sayso.store.tables import (
     Approval,
@@ -140,83 +139,65 @@ class Stretch:
     """An earlier run that must be among them."""
 
 
-class _Products:
-    """What some calls have made. An artifact comes without its content."""
-
-    def __init__(self, calls: ColumnElement[bool]) -> None:
-        named = (Artifact.call_id, Artifact.id, Artifact.version, Artifact.kind, Artifact.title)
-        self._artifacts = Statement(select_columns(*map(col, named)).join(Call).where(calls))
-        self._edits = Statement(
-            select(Edit.call_id, Edit.diff, Edit.reverted_by).join(Call).where(calls)
+def _add_outputs(session: Session, views: dict[str, CallView], calls: ColumnElement[bool]) -> None:
+    """Add the edits and artifacts of these calls to their views, less the artifacts' content."""
+    artifacts = select(Artifact).join(Call).where(calls)
+    for row in session.exec(artifacts.options(defer(Artifact.content))):  # type: ignore[arg-type]
+        views[row.call_id].artifacts.append(
+            ArtifactVersion(row.id, row.version, row.kind, row.title)
         )
-
-    def add_to(self, views: dict[str, CallView], session: Session, **values: object) -> None:
-        for row in self._artifacts.read(session, **values):
-            version = ArtifactVersion(row["id"], row["version"], row["kind"], row["title"])
-            views[row["call_id"]].artifacts.append(version)
-        for row in self._edits.read(session, **values):
-            views[row["call_id"]].edits.append(EditView(row["diff"], row["reverted_by"]))
-
-
-_RUN_IDS = select(Run.id).where(
-    Run.conversation_id == bindparam("conversation"),
-    col(Run.position).between(bindparam("first"), bindparam("last")),
-)
-
-
-def _parts(table: type[_Part]) -> Query[_Part]:
-    return Query(select(table).where(col(table.run_id).in_(_RUN_IDS)).order_by(col(table.position)))
-
-
-_MESSAGES, _CALLS = _parts(Message), _parts(Call)
-_APPROVALS, _QUESTIONS = _parts(Approval), _parts(Question)
-_OF_A_CALL = _Products(col(Call.id) == bindparam("call"))
-_OF_RUNS = _Products(col(Call.run_id).in_(_RUN_IDS))
-_NOTICES = Query(
-    select(Event)
-    .where(
-        Event.conversation_id == bindparam("conversation"),
-        col(Event.number) > bindparam("first"),
-        Event.type == EventType.NOTICE,
-        col(Event.subject_id).in_(_RUN_IDS),
-    )
-    .order_by(col(Event.number))
-)
+    edits = select(Edit.call_id, Edit.diff, Edit.reverted_by).join(Call).where(calls)
+    for call_id, diff, reverted_by in session.exec(edits):
+        views[call_id].edits.append(EditView(diff, reverted_by))
 
 
 def view_call(session: Session, id: str) -> CallView:
     call = require(session, Call, id)
     cards = approvals_of(session, id), questions_of(session, id)
     view = CallView(call, *cards, seat=Seat.of(session, call.conversation_id))
-    _OF_A_CALL.add_to({id: view}, session, call=id)
+    _add_outputs(session, {id: view}, col(Call.id) == id)
     return view
 
 
 def view_runs(session: Session, runs: list[Run]) -> list[RunView]:
-    """`runs` are of one conversation."""
+    """Gather the views of consecutive runs of one conversation."""
     if not runs:
         return []
-    conversation, positions = runs[0].conversation_id, [run.position for run in runs]
-    span = {"conversation": conversation, "first": min(positions), "last": max(positions)}
-    replies, calls_of, notices = defaultdict(list), defaultdict(list), defaultdict(list)
+    conversation = runs[0].conversation_id
+    first = min(run.position for run in runs)
+    last = max(run.position for run in runs)
+    run_ids = select(Run.id).where(
+        Run.conversation_id == conversation, col(Run.position).between(first, last)
+    )
 
-    for message in _MESSAGES.all(session, **span):
+    def rows_of(table: type[_Part]) -> Sequence[_Part]:
+        query = select(table).where(col(table.run_id).in_(run_ids))
+        return session.exec(query.order_by(col(table.position))).all()
+
+    views = {run.id: RunView(run) for run in runs}
+    for message in rows_of(Message):
         if message.role is Role.ASSISTANT:
-            replies[message.run_id].append(message)
+            views[message.run_id].replies.append(message)
 
     seat = Seat.of(session, conversation)
-    calls = {call.id: CallView(call, seat=seat) for call in _CALLS.all(session, **span)}
-    for approval in _APPROVALS.all(session, **span):
+    calls = {call.id: CallView(call, seat=seat) for call in rows_of(Call)}
+    for approval in rows_of(Approval):
         calls[approval.call_id].approvals.append(approval)
-    for question in _QUESTIONS.all(session, **span):
+    for question in rows_of(Question):
         calls[question.call_id].questions.append(question)
-    _OF_RUNS.add_to(calls, session, **span)
+    _add_outputs(session, calls, col(Call.run_id).in_(run_ids))
     for view in calls.values():
-        calls_of[view.call.run_id].append(view)
+        views[view.call.run_id].calls.append(view)
 
-    for event in _NOTICES.all(session, **span):
-        notices[event.subject_id].append(Notice(event.number, event.detail))
-    return [RunView(run, replies[run.id], calls_of[run.id], notices[run.id]) for run in runs]
+    notices = select(Event).where(
+        Event.conversation_id == conversation,
+        Event.number > first,
+        Event.type == EventType.NOTICE,
+        col(Event.subject_id).in_(run_ids),
+    )
+    for event in session.exec(notices.order_by(col(Event.number))):
+        views[event.subject_id].notices.append(Notice(event.number, event.detail))
+    return list(views.values())
 
 
 def view_transcript(session: Session, id: str, stretch: Stretch | None = None) -> Transcript:

@@ -4,14 +4,12 @@ They are most of what a run writes, and cost far less without the ORM. They go i
 commit, in the order given, so the transaction that adds them cannot read them.
 """
 
-from functools import cache
 from typing import Any
 
 from sqlalchemy import insert
 from sqlmodel import Session
 
 from sayso.domain.values import now
-from sayso.store.prepared import Statement
 from sayso.store.tables import AuditEntry, Event, Message
 
 Appendable = type[Message] | type[Event] | type[AuditEntry]
@@ -29,9 +27,4 @@ def add_entry(session: Session, **values: Any) -> None:
 
 def write_appended(session: Session) -> None:
     for table, rows in session.info.pop("appended", {}).items():
-        _insert_into(table, tuple(rows[0])).write(session, *rows)
-
-
-@cache
-def _insert_into(table: Appendable, columns: tuple[str, ...]) -> Statement:
-    return Statement(insert(table), columns)
+        session.connection().execute(insert(table), rows)

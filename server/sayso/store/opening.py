@@ -12,7 +12,7 @@ from sqlalchemy.exc import DBAPIError
 
 from sayso.config.environment import Environment
 from sayso.domain.errors import CannotStart
-from sayso.store.database import Database, sqlite_engine
+from sayso.store.database import Database, sqlite_database, sqlite_engine
 
 MIGRATIONS = Path(__file__).with_name("migrations")
 
@@ -20,7 +20,7 @@ MIGRATIONS = Path(__file__).with_name("migrations")
 def open_database(file: Path) -> Database:
     os.close(_open_private(file))
     _migrate(sqlite_engine(file, writes=True), file)
-    return Database(file)
+    return sqlite_database(file)
 
 
 def database_of(environment: Environment) -> Database:

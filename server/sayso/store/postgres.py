@@ -12,8 +12,7 @@ from sqlalchemy.exc import DataError, DBAPIError, OperationalError
 from sqlmodel import Session
 
 from sayso.domain.errors import ConfigError, Invalid, SaysoError, StorageFailed
-from sayso.store.database import READERS, Database
-from sayso.store.driver import to_json
+from sayso.store.database import READERS, Database, to_json
 from sayso.store.fencing import FENCE
 
 T = TypeVar("T")
@@ -87,7 +86,7 @@ class SharedDatabase(Database):
     def __init__(self, url: str) -> None:
         reader = postgres_engine(url, writes=False, idle_seconds=_IDLE_READ_SECONDS)
         writer = postgres_engine(url, writes=True, idle_seconds=_IDLE_WRITE_SECONDS)
-        self._connect(reader, writer, _WRITERS)
+        super().__init__(reader, writer, _WRITERS)
 
     async def write(self, work: Callable[[Session], T], *, alone: bool = True) -> T:
         fence = FENCE.get()
@@ -100,12 +99,6 @@ class SharedDatabase(Database):
             return work(session)
 
         return await super().write(guarded)
-
-    async def write_briefly(self, work: Callable[[Session], T]) -> T:
-        return await self.write(work, alone=False)  # nothing over a network is brief
-
-    def _open(self, writes: bool) -> Session:
-        return Session(self._writer if writes else self._reader, expire_on_commit=False)
 
     async def _submit(self, work: Callable[[Session], T], *, writes: bool) -> T:
         """A request gives up soon. A run waits for as long as it takes."""

@@ -2,19 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
 from typing import Generic, TypeVar
 
-from sqlalchemy import ColumnElement, bindparam, inspect
-from sqlalchemy.orm.util import identity_key
+from sqlalchemy import ColumnElement
 from sqlmodel import Session, SQLModel, col, select
 from sqlmodel.sql.expression import SelectOfScalar
 
 from sayso.domain.errors import Invalid, NotFound
 from sayso.domain.shapes import quoted
 from sayso.domain.statuses import OPEN_CALL, OPEN_RUN
-from sayso.store.prepared import Query, as_direct
-from sayso.store.tables import Approval, Artifact, Call, Conversation, Question, Run
+from sayso.store.tables import Approval, Artifact, Call, Conversation, Prompt, Question, Run
 
 R = TypeVar("R", bound=SQLModel)
 C = TypeVar("C", Approval, Question)
@@ -72,84 +69,33 @@ def cards_page(
     return page_of(session, query.order_by(col(table.id)), window, lambda card: card.id)
 
 
-# A statement that is built once costs half as much to run, and these are run at every step.
-@cache
-def _by_id(table: type[R], lock: bool) -> SelectOfScalar[R]:
-    [key] = inspect(table).primary_key
-    query = select(table).where(key == bindparam("id"))
-    return query.with_for_update() if lock else query
-
-
-_RUN = (
-    select(Conversation, Run, Call)
-    .select_from(Conversation)
-    .join(Run)
-    .outerjoin(Call, col(Call.id) == bindparam("call"))
-    .where(Run.id == bindparam("run"))
-)
-_OPEN_RUNS = Query(
-    select(Run)
-    .where(Run.conversation_id == bindparam("id"), col(Run.status).in_(OPEN_RUN))
-    .order_by(col(Run.position))
-)
-_LAST_RUN = Query(
-    select(Run)
-    .where(Run.conversation_id == bindparam("id"))
-    .order_by(col(Run.position).desc())
-    .limit(1)
-)
-_OPEN_CALLS = Query(
-    select(Call)
-    .where(Call.run_id == bindparam("id"), col(Call.status).in_(OPEN_CALL))
-    .order_by(col(Call.position))
-)
-_APPROVALS = Query(
-    select(Approval).where(Approval.call_id == bindparam("id")).order_by(col(Approval.position))
-)
-_QUESTIONS = Query(
-    select(Question).where(Question.call_id == bindparam("id")).order_by(col(Question.position))
-)
-
-
 def require(session: Session, table: type[R], id: str, *, lock: bool = False) -> R:
-    if (row := None if "\0" in id else _find(session, table, id, lock)) is None:
+    """Return the row with this id, or raise NotFound."""
+    row = None if "\0" in id else session.get(table, id, with_for_update=lock or None)
+    if row is None:
         raise NotFound(f"There is no {table.__name__.lower()} {quoted(id)}.")
     return row
 
 
-def _find(session: Session, table: type[R], id: str, lock: bool) -> R | None:
-    if direct := as_direct(session):  # on SQLite a writer has locked everything
-        return direct.get(table, id)
-    held: R | None = None if lock else session.identity_map.get(identity_key(table, id))
-    return held or session.exec(_by_id(table, lock), params={"id": id}).first()
-
-
-def lock_run(
-    session: Session, run: Run, call: Call | None
-) -> tuple[Conversation, Run, Call | None]:
-    """The rows as they are now, under their conversation's lock."""
-    if as_direct(session):  # there one row at a time is as quick as a join
-        now, its = require(session, Run, run.id), call and session.get(Call, call.id)
-        return require(session, Conversation, run.conversation_id), now, its
-    # On its own, since a join would give the other rows as they were before the wait.
-    require(session, Conversation, run.conversation_id, lock=True)
-    found = session.exec(_RUN, params={"run": run.id, "call": call.id if call else ""}).first()
-    if found is None:
-        raise NotFound(f"There is no run {quoted(run.id)}.")
-    return found[0], found[1], found[2]
-
-
 def open_runs(session: Session, conversation_id: str) -> list[Run]:
-    """The active run first, then those queued behind it."""
-    return _OPEN_RUNS.all(session, id=conversation_id)
+    """Return the active run first, then those queued behind it."""
+    query = select(Run).where(Run.conversation_id == conversation_id, col(Run.status).in_(OPEN_RUN))
+    return list(session.exec(query.order_by(col(Run.position))))
 
 
 def last_run(session: Session, conversation_id: str) -> Run | None:
-    return _LAST_RUN.first(session, id=conversation_id)
+    query = select(Run).where(Run.conversation_id == conversation_id)
+    return session.exec(query.order_by(col(Run.position).desc()).limit(1)).first()
+
+
+def last_prompt(session: Session, conversation_id: str) -> Prompt | None:
+    query = select(Prompt).where(Prompt.conversation_id == conversation_id)
+    return session.exec(query.order_by(col(Prompt.position).desc()).limit(1)).first()
 
 
 def open_calls(session: Session, run_id: str) -> list[Call]:
-    return _OPEN_CALLS.all(session, id=run_id)
+    query = select(Call).where(Call.run_id == run_id, col(Call.status).in_(OPEN_CALL))
+    return list(session.exec(query.order_by(col(Call.position))))
 
 
 def runs_of_jobs(session: Session, run_id: str) -> list[Run]:
@@ -160,11 +106,13 @@ def runs_of_jobs(session: Session, run_id: str) -> list[Run]:
 
 def approvals_of(session: Session, call_id: str) -> list[Approval]:
     """Oldest first. A call has several when earlier ones went stale."""
-    return _APPROVALS.all(session, id=call_id)
+    query = select(Approval).where(Approval.call_id == call_id)
+    return list(session.exec(query.order_by(col(Approval.position))))
 
 
 def questions_of(session: Session, call_id: str) -> list[Question]:
-    return _QUESTIONS.all(session, id=call_id)
+    query = select(Question).where(Question.call_id == call_id)
+    return list(session.exec(query.order_by(col(Question.position))))
 
 
 def find_artifact(session: Session, id: str, version: int | None = None) -> Artifact | None:

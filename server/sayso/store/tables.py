@@ -33,17 +33,7 @@ def _part_of(table: str, **options: Any) -> Any:
     return Field(foreign_key=f"{table}.id", ondelete="CASCADE", **options)
 
 
-class Row(SQLModel):
-    """A default that is a list or a dict is copied. A factory would be inspected at each use."""
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        """SQLModel sets each value twice, the second time for a validation that tables lack."""
-        object.__setattr__(self, name, value)
-        if name in self.__pydantic_fields__:
-            self.__pydantic_fields_set__.add(name)
-
-
-class Project(Row, table=True):
+class Project(SQLModel, table=True):
     id: str = Field(primary_key=True)
     name: str
     path: str = Field(index=True)
@@ -55,7 +45,7 @@ class Project(Row, table=True):
     created_at: datetime = Field(default_factory=now)
 
 
-class Conversation(Row, table=True):
+class Conversation(SQLModel, table=True):
     __table_args__ = (
         Index("ix_conversation_owner_id", "owner_id", "id"),
         Index("ix_conversation_owner_status", "owner_id", "status", "updated_at"),
@@ -86,7 +76,7 @@ class Conversation(Row, table=True):
     updated_at: datetime = Field(default_factory=now, index=True)
 
 
-class Prompt(Row, table=True):
+class Prompt(SQLModel, table=True):
     """What comes before the history in a request. Runs share one until it changes."""
 
     id: str = Field(primary_key=True)
@@ -102,7 +92,7 @@ WATCHED = text("(owner IS NOT NULL OR stopped_by IS NOT NULL)")
 """The few runs that the server looks at every few seconds, however many others wait."""
 
 
-class Run(Row, table=True):
+class Run(SQLModel, table=True):
     __table_args__ = (
         Index("ix_run_watched", "status", sqlite_where=WATCHED, postgresql_where=WATCHED),
         UniqueConstraint("conversation_id", "position"),
@@ -145,7 +135,7 @@ class Run(Row, table=True):
             setattr(self, name, getattr(self, name) + count)
 
 
-class Message(Row, table=True):
+class Message(SQLModel, table=True):
     """Never changed once stored. The results of its calls are in `Call`."""
 
     __table_args__ = (UniqueConstraint("conversation_id", "position"),)
@@ -169,7 +159,7 @@ class Message(Row, table=True):
         return "\n\n".join(filter(None, thoughts))
 
 
-class Call(Row, table=True):
+class Call(SQLModel, table=True):
     __table_args__ = (
         UniqueConstraint("conversation_id", "position"),
         UniqueConstraint("conversation_id", "tool_use_id"),
@@ -207,7 +197,7 @@ class Call(Row, table=True):
         return self.edited or bool(self.advice and self.advice["is_rewritten"])
 
 
-class Approval(Row, table=True):
+class Approval(SQLModel, table=True):
     __table_args__ = (Index("ix_approval_status_id", "status", "id"),)
 
     id: str = Field(primary_key=True)
@@ -230,7 +220,7 @@ class Approval(Row, table=True):
     created_at: datetime = Field(default_factory=now)
 
 
-class Question(Row, table=True):
+class Question(SQLModel, table=True):
     __table_args__ = (Index("ix_question_status_id", "status", "id"),)
 
     id: str = Field(primary_key=True)
@@ -252,7 +242,7 @@ class Question(Row, table=True):
     created_at: datetime = Field(default_factory=now)
 
 
-class Blob(Row, table=True):
+class Blob(SQLModel, table=True):
     id: str = Field(primary_key=True)
     conversation_id: str = _part_of("conversation", index=True)
     media_type: str
@@ -267,7 +257,7 @@ class Blob(Row, table=True):
     """What a text attachment was decoded from, if that is not plain Unicode."""
 
 
-class Summary(Row, table=True):
+class Summary(SQLModel, table=True):
     """What the model is sent in place of the messages up to `through`. They stay as they are."""
 
     id: str = Field(primary_key=True)
@@ -277,7 +267,7 @@ class Summary(Row, table=True):
     text: str
 
 
-class Edit(Row, table=True):
+class Edit(SQLModel, table=True):
     """One file that a call changed. A call can have several.
 
     `before`, `after` and `reverted_from` are digests of whole contents in `SavedContent`.
@@ -305,7 +295,7 @@ class Edit(Row, table=True):
     new: bytes | None = None
 
 
-class SavedContent(Row, table=True):
+class SavedContent(SQLModel, table=True):
     """The compressed content of a file, stored once however many calls refer to it."""
 
     __tablename__ = "saved_content"
@@ -319,7 +309,7 @@ class SavedContent(Row, table=True):
     data: bytes
 
 
-class ContentUse(Row, table=True):
+class ContentUse(SQLModel, table=True):
     """A conversation's need of a saved content. A trigger deletes a content with its last use."""
 
     __tablename__ = "content_use"
@@ -330,7 +320,7 @@ class ContentUse(Row, table=True):
     )
 
 
-class SeenFile(Row, table=True):
+class SeenFile(SQLModel, table=True):
     """The version of a file that the model knew after a call that read or wrote it."""
 
     __tablename__ = "seen_file"
@@ -345,7 +335,7 @@ class SeenFile(Row, table=True):
     """The encoding that the model named for the file, which later calls use too."""
 
 
-class Notification(Row, table=True):
+class Notification(SQLModel, table=True):
     """A run that has begun to wait, or has ended. Kept for a short while."""
 
     id: str = Field(primary_key=True)
@@ -358,7 +348,7 @@ class Notification(Row, table=True):
     created_at: datetime = Field(default_factory=now)
 
 
-class Artifact(Row, table=True):
+class Artifact(SQLModel, table=True):
     """One version of an artifact."""
 
     id: str = Field(primary_key=True)
@@ -372,7 +362,7 @@ class Artifact(Row, table=True):
     created_at: datetime = Field(default_factory=now)
 
 
-class McpPin(Row, table=True):
+class McpPin(SQLModel, table=True):
     __tablename__ = "mcp_pin"
 
     server: str = Field(primary_key=True)
@@ -380,7 +370,7 @@ class McpPin(Row, table=True):
     definition: JsonObject = Field(sa_type=JSON)
 
 
-class McpSecret(Row, table=True):
+class McpSecret(SQLModel, table=True):
     """OAuth tokens, registrations and sign-ins under way, in the MCP SDK's own format."""
 
     __tablename__ = "mcp_secret"
@@ -390,7 +380,7 @@ class McpSecret(Row, table=True):
     expires_at: datetime | None
 
 
-class Event(Row, table=True):
+class Event(SQLModel, table=True):
     """Names what changed and the state that it reached. The rest is read from its own row."""
 
     conversation_id: str = _part_of("conversation", primary_key=True)
@@ -401,7 +391,7 @@ class Event(Row, table=True):
     """The subject's new status, or the text of a notice."""
 
 
-class AuditEntry(Row, table=True):
+class AuditEntry(SQLModel, table=True):
     """Only ever added to. It has no foreign keys, so it outlives its conversation."""
 
     __tablename__ = "audit"
@@ -424,7 +414,7 @@ class AuditEntry(Row, table=True):
     """With a verdict: the run's policy settings, so that the call can be decided again."""
 
 
-class SavedRule(Row, table=True):
+class SavedRule(SQLModel, table=True):
     __tablename__ = "saved_rule"
 
     id: str = Field(primary_key=True)
@@ -438,7 +428,7 @@ class SavedRule(Row, table=True):
     created_at: datetime = Field(default_factory=now)
 
 
-class Token(Row, table=True):
+class Token(SQLModel, table=True):
     """A client's token or a browser's session, by its SHA-256."""
 
     digest: str = Field(primary_key=True)

@@ -101,7 +101,7 @@ class ReadFile(BuiltIn[ReadArguments]):
             return f"{page}\n[{file.note} {advice}]" if file.note else page
 
         text = await asyncio.to_thread(read)
-        await context.database.write_briefly(partial(save_seen, seen=seen))
+        await context.database.write(partial(save_seen, seen=seen), alone=False)
         return Result(text)
 
 

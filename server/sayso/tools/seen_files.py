@@ -5,35 +5,28 @@ write_file replaces only that version, so that it cannot overwrite what somebody
 
 import contextlib
 
-from sqlalchemy import bindparam
 from sqlmodel import Session, col, select
 
 from sayso.domain.statuses import CallStatus
-from sayso.store.prepared import Query
 from sayso.store.tables import Call, SeenFile
 from sayso.tools.base import Context, ToolFailed
 from sayso.tools.text import TextFile, decode, is_unicode
 
 # A row is saved before its call ends. It counts only if the model then got the call's result.
-_LATEST = Query(
-    select(SeenFile)
-    .join(Call, col(Call.id) == SeenFile.call_id)
-    .where(
-        SeenFile.conversation_id == bindparam("conversation"),
-        SeenFile.path == bindparam("path"),
-        Call.status == CallStatus.SUCCEEDED,
-    )
-    .order_by(col(Call.position).desc())
-    .limit(1)
-)
 
 
 async def last_seen(context: Context, path: str) -> SeenFile:
     """A new row for this call, with what the conversation knew of the file before it."""
     conversation = context.conversation_id
-    last = await context.database.read(
-        lambda session: _LATEST.first(session, conversation=conversation, path=path)
+    query = (
+        select(SeenFile)
+        .join(Call, col(Call.id) == SeenFile.call_id)
+        .where(SeenFile.conversation_id == conversation, SeenFile.path == path)
+        .where(Call.status == CallStatus.SUCCEEDED)
+        .order_by(col(Call.position).desc())
+        .limit(1)
     )
+    last = await context.database.read(lambda session: session.exec(query).first())
     return SeenFile(
         call_id=context.call_id,
         conversation_id=conversation,

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -26,10 +25,7 @@ from sayso.tools.base import BuiltIn, Context, Result, Sight, ToolFailed
 from sayso.tools.confined import Ended, run_confined
 from sayso.tools.output import Capture
 from sayso.tools.scripts import script_pins
-
-# Programs import these two from here too.
-from sayso.tools.variables import command_environment as command_environment
-from sayso.tools.variables import without_own_secrets as without_own_secrets
+from sayso.tools.variables import command_environment
 from sayso.tools.workspace import Workspace
 
 _COMMAND_BYTES = 100_000  # Linux refuses a longer argument
@@ -141,7 +137,7 @@ class Bash(BuiltIn[BashArguments]):
         )
 
     async def preview(self, arguments: BashArguments, context: Context) -> Preview:
-        plan, workspace = await _Plan.of(arguments, context), context.workspace
+        plan = await _Plan.of(arguments, context)
         parts, sandbox, folder = (
             (await plan.analyse(arguments)).parts,
             plan.sandbox,
@@ -168,10 +164,7 @@ class Bash(BuiltIn[BashArguments]):
             "Commands": [shorten(part.text, 300) for part in parts],
             "Held as they are now": [name.removeprefix("Script ") for name in scripts],
         }
-        # A card that is stored without pins rests on where its command runs.
-        is_plain = folder == os.path.normpath(workspace.written(arguments.cwd))
-        basis = str(workspace.root) if is_plain else f"link to {folder}"
-        return Preview(facts, basis=basis, pins=pins, lists=lists, warnings=warnings)
+        return Preview(facts, pins=pins, lists=lists, warnings=warnings)
 
     async def run(self, arguments: BashArguments, context: Context) -> Result:
         plan, output = await _Plan.of(arguments, context), Capture(OUTPUT_BYTES, context.print)

@@ -17,10 +17,6 @@ from sayso.http.access import CHAT, CHAT_OR_SETTINGS, Needs
 from sayso.http.api.bodies import ConversationChanges, NewConversation, NewMessage
 from sayso.http.forwarding import at_folder, at_folder_of
 from sayso.http.pages import updates
-
-# Programs import these two from here too.
-from sayso.http.pages.cards import answer as answer
-from sayso.http.pages.cards import answer_question as answer_question
 from sayso.http.pages.frame import ALL_PROJECTS, SIDEBAR_CONVERSATIONS, action, framed, go_to, page
 from sayso.http.request import Visit, checked
 from sayso.http.streams import event_stream

@@ -8,7 +8,6 @@ from sayso.accounts.tokens import CODE_SECONDS
 from sayso.domain.errors import Invalid
 from sayso.http.access import READ
 from sayso.http.pages.frame import action, framed, page
-from sayso.http.pages.polling import activity as activity  # programs import it from here too
 from sayso.http.request import Visit
 
 

@@ -83,7 +83,7 @@ class McpTool(Tool[JsonObject]):
             facts["The server says"] = f"{', '.join(hints).capitalize()}. This is not checked."
         launch = self._connection.launch
         pins = {"Tool definition": self.listed.digest, "Server's settings": launch.digest}
-        return Preview(facts, diff=self.change, basis=" ".join(pins.values()), pins=pins)
+        return Preview(facts, diff=self.change, pins=pins)
 
     async def run(self, arguments: JsonObject, context: Context) -> Result | Ask:
         # A changed definition gets this far only through a card that showed the change.
