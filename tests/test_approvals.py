@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from sqlmodel import update
 
-from sayso.policy.parts import Touches
+from sayso.policy.parts import Footprint
 from sayso.store.tables import Call, Run
 from sayso.tools.shell import Bash
 from support.calls import tally
@@ -249,7 +249,7 @@ def test_a_stop_that_lands_between_the_verdict_and_the_start_wins(sayso, monkeyp
     async def stop_meanwhile(*_):
         stop = update(Run).values(stopped_by="someone")
         await sayso.runtime.database.write(lambda session: session.exec(stop))
-        return Touches()
+        return Footprint()
 
     monkeypatch.setattr(Bash, "touches", stop_meanwhile)
     run = sayso.send(sayso.chat(bash="auto"), tally("a"))
@@ -261,7 +261,7 @@ def test_a_call_that_something_else_has_claimed_is_not_started(sayso, monkeypatc
     async def claim_meanwhile(*_):
         claim = update(Call).values(status="running")
         await sayso.runtime.database.write(lambda session: session.exec(claim))
-        return Touches()
+        return Footprint()
 
     monkeypatch.setattr(Bash, "touches", claim_meanwhile)
     run = sayso.send(sayso.chat(bash="auto"), tally("a"))

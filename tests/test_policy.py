@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from sayso.domain.errors import Invalid
 from sayso.domain.modes import Effect, Mode
 from sayso.domain.verdicts import Policy
-from sayso.policy.decide import Subject, built_in_default, decide, set_by
+from sayso.policy.decide import PolicyInput, built_in_default, decide, set_by
 from sayso.policy.rules import parse_rule
 from sayso.policy.ruleset import Rules
 from sayso.policy.shadows import shadowed
@@ -68,7 +68,7 @@ def test_cases(bench, group):
 def test_defaults_and_a_conversations_entries(server, operator, conversation, expected):
     default = set_by("mcp.yaml", TOOL, server) if server else built_in_default(TOOL, ASK)
     rules = Rules(conversation=conversation, operator=operator)
-    assert decide(Subject((TOOL,), Effect.MCP, default), rules).policy is expected
+    assert decide(PolicyInput((TOOL,), Effect.MCP, default), rules).policy is expected
 
 
 def test_a_default_yields_to_a_rule_unless_it_is_deny(bench):

@@ -24,7 +24,7 @@ from sayso.events.notifications import Notifications
 from sayso.metrics import Metrics
 from sayso.model.models import Models
 from sayso.projects.projects import Projects
-from sayso.projects.reach import Reach
+from sayso.projects.reach import WorkerScope
 from sayso.projects.trust import Trust
 from sayso.runs.approvals import Approvals
 from sayso.runs.attachment_warnings import AttachmentCheck
@@ -32,22 +32,22 @@ from sayso.runs.backtests import Backtests
 from sayso.runs.compaction import Compactor
 from sayso.runs.conversations import Conversations
 from sayso.runs.dispatch import Dispatcher, LocalDispatcher, NoDispatcher
-from sayso.runs.edits import Edits
-from sayso.runs.ending import Endings
+from sayso.runs.edits import Reverter
+from sayso.runs.ending import RunFinisher
 from sayso.runs.execution import Executor
 from sayso.runs.gate import Gate
-from sayso.runs.hooking import Hooking
+from sayso.runs.hooking import HookRunner
 from sayso.runs.judging import Judge
 from sayso.runs.ledger import Ledger
 from sayso.runs.loop import Loop
 from sayso.runs.notification_titles import notification_title
 from sayso.runs.outputs import Outputs
 from sayso.runs.questions import Questions
-from sayso.runs.replies import Replies
-from sayso.runs.rulebook import Rulebook
+from sayso.runs.replies import ModelStep
+from sayso.runs.rulebook import PermissionLoader
 from sayso.runs.runs import Runs
 from sayso.runs.saved_rules import SavedRules
-from sayso.runs.starting import Starter
+from sayso.runs.starting import RunStarter
 from sayso.runs.titles import Titles
 from sayso.sandbox.command_folder import clean_up_after_crash, discard
 from sayso.sandbox.sandboxes import NoSandbox
@@ -73,7 +73,7 @@ class Runtime:
     feed: Feed
     models: Models
     mcp: McpServers
-    rulebook: Rulebook
+    permission_loader: PermissionLoader
     saved_rules: SavedRules
     backtests: Backtests
     tokens: Tokens
@@ -91,13 +91,13 @@ class Runtime:
     notifications: Notifications
     titles: Titles
     attachment_check: AttachmentCheck
-    edits: Edits
+    edits: Reverter
     metrics: Metrics
     cluster: "Cluster | None"
 
 
-def _check_sandbox(rulebook: Rulebook, config: Watched[OperatorConfig]) -> None:
-    if isinstance(chosen := rulebook.backends.choose(config.current.sandbox), NoSandbox):
+def _check_sandbox(permission_loader: PermissionLoader, config: Watched[OperatorConfig]) -> None:
+    if isinstance(chosen := permission_loader.backends.choose(config.current.sandbox), NoSandbox):
         if chosen.is_required:
             raise ConfigError(f"{config.path} sets a sandbox, but {chosen.why}", chosen.help)
         log.warning("%s", SaysoError(f"Commands are not sandboxed: {chosen.why}.", chosen.help))
@@ -125,9 +125,11 @@ async def _take_place(
 
 def _reach_of(
     environment: Environment, serving: bool, works: bool, folders: Sequence[Path]
-) -> Reach:
+) -> WorkerScope:
     own = [*(str(folder.resolve()) for folder in folders), str(environment.clones_dir)]
-    return Reach(works, tuple(own) if folders else (), serving and bool(environment.postgres_url))
+    return WorkerScope(
+        works, tuple(own) if folders else (), serving and bool(environment.postgres_url)
+    )
 
 
 @asynccontextmanager
@@ -164,21 +166,23 @@ async def open_runtime(
 
         mcp = McpServers(lambda: mcp_config.current, database, environment)
         trust = Trust(database, environment, lambda: mcp_config.current)
-        rulebook = Rulebook(database, scopes, trust, Toolbox(built_in, (mcp,)), reach)
+        permission_loader = PermissionLoader(
+            database, scopes, trust, Toolbox(built_in, (mcp,)), reach
+        )
         feed = Feed(database)
-        title_of = partial(notification_title, rulebook)
+        title_of = partial(notification_title, permission_loader)
         notifications = Notifications(database, config, environment, title_of)
         if (serving and works) or headless:
-            _check_sandbox(rulebook, config)
+            _check_sandbox(permission_loader, config)
             await stack.enter_async_context(mcp.running())
             await stack.enter_async_context(trust.running())
         if serving:
             await stack.enter_async_context(notifications.delivering())
 
         ledger = Ledger(database, feed, notifications, metrics)
-        titles, hooking = Titles(ledger, models), Hooking(ledger, rulebook, models)
+        titles, hook_runner = Titles(ledger, models), HookRunner(ledger, permission_loader, models)
         stack.push_async_callback(titles.close)
-        stack.push_async_callback(hooking.close, wait=headless)
+        stack.push_async_callback(hook_runner.close, wait=headless)
 
         cluster = None
         dispatcher: Dispatcher = NoDispatcher()
@@ -195,10 +199,14 @@ async def open_runtime(
 
         runs, audit = Runs(ledger, dispatcher, claims.own), AuditLog(database)
         loop: Loop = Loop(
-            Starter(ledger, rulebook, models, hooking, claims),
-            Gate(Judge(rulebook, hooking, models), hooking, Executor(hooking, dispatcher)),
-            Replies(models, Compactor(models, hooking), hooking),
-            Endings(ledger, hooking, runs, dispatcher),
+            RunStarter(ledger, permission_loader, models, hook_runner, claims),
+            Gate(
+                Judge(permission_loader, hook_runner, models),
+                hook_runner,
+                Executor(hook_runner, dispatcher),
+            ),
+            ModelStep(models, Compactor(models, hook_runner), hook_runner),
+            RunFinisher(ledger, hook_runner, runs, dispatcher),
             config,
         )
         if cluster and serving and works:
@@ -212,9 +220,9 @@ async def open_runtime(
             feed=feed,
             models=models,
             mcp=mcp,
-            rulebook=rulebook,
+            permission_loader=permission_loader,
             saved_rules=SavedRules(database, scopes),
-            backtests=Backtests(audit, rulebook),
+            backtests=Backtests(audit, permission_loader),
             tokens=Tokens(
                 database,
                 None if headless else environment.secret("SAYSO_TOKEN"),
@@ -225,16 +233,16 @@ async def open_runtime(
             members=Members(database),
             projects=Projects(database, environment, reach, cluster.hurry if cluster else None),
             trust=trust,
-            conversations=Conversations(ledger, runs, rulebook, hooking),
+            conversations=Conversations(ledger, runs, permission_loader, hook_runner),
             runs=runs,
-            approvals=Approvals(ledger, dispatcher, rulebook),
+            approvals=Approvals(ledger, dispatcher, permission_loader),
             questions=Questions(ledger, dispatcher),
             outputs=Outputs(database),
             audit=audit,
             notifications=notifications,
             titles=titles,
             attachment_check=AttachmentCheck(database, models),
-            edits=Edits(ledger, rulebook, file_locks),
+            edits=Reverter(ledger, permission_loader, file_locks),
             metrics=metrics,
             cluster=cluster,
         )

@@ -5,8 +5,8 @@ from pathlib import Path
 from sayso.config.scopes import rules_in
 from sayso.domain.modes import Effect, Mode
 from sayso.domain.settings import Permissions
-from sayso.policy.decide import Subject, built_in_default, decide
-from sayso.policy.parts import Part, Touches
+from sayso.policy.decide import PolicyInput, built_in_default, decide
+from sayso.policy.parts import Footprint, Part
 from sayso.policy.path_patterns import Places
 from sayso.policy.proposals import propose
 from sayso.policy.ruleset import Rules
@@ -38,25 +38,25 @@ class Bench:
         kind, _, what = call.partition(":")
         if call.startswith("mcp__"):
             arguments = dict([what.split("=")]) if what else {}
-            return Subject(
+            return PolicyInput(
                 (kind,),
                 Effect.MCP,
                 built_in_default(kind, TOOLS["bash"].policy),
                 arguments=arguments,
             )
         if kind == "fetch":
-            tool, touches = "web_fetch", Touches((Part(what, hosts=[what]),))
+            tool, footprint = "web_fetch", Footprint((Part(what, hosts=[what]),))
         elif kind in ("read", "edit"):
             targets = {
                 "reads" if kind == "read" else "writes": [
                     self.workspace.target(self.workspace.written(what))
                 ]
             }
-            tool, touches = f"{kind}_file", Touches((Part(what, **targets),))
+            tool, footprint = f"{kind}_file", Footprint((Part(what, **targets),))
         else:
-            tool, touches = "bash", analyse(call, str(self.folder), self.workspace)
+            tool, footprint = "bash", analyse(call, str(self.folder), self.workspace)
         plain = TOOLS[tool].subject
-        return Subject(plain.names, plain.effect, plain.default, touches)
+        return PolicyInput(plain.names, plain.effect, plain.default, footprint)
 
     def decide(self, call, rules):
         return decide(self.subject(call), rules)

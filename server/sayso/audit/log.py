@@ -15,7 +15,7 @@ from sayso.domain.shapes import quoted
 from sayso.domain.statuses import CallStatus, Decision
 from sayso.domain.values import JsonObject
 from sayso.store.database import Database
-from sayso.store.queries import Page, Window, page_of
+from sayso.store.queries import Page, PageRequest, page_of
 from sayso.store.tables import AuditEntry
 from sayso.store.visibility import entries_for
 
@@ -90,20 +90,20 @@ class AuditLog:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    async def page(self, search: Search, window: Window) -> Page[Record]:
+    async def page(self, search: Search, window: PageRequest) -> Page[Record]:
         query = (
             search.query().where(col(AuditEntry.id) > window.number).order_by(col(AuditEntry.id))
         )
         return await self._read(query, window, search.reader)
 
-    async def latest(self, search: Search, window: Window) -> Page[Record]:
+    async def latest(self, search: Search, window: PageRequest) -> Page[Record]:
         """Newest first."""
         query = search.query().order_by(col(AuditEntry.id).desc())
         query = query.where(col(AuditEntry.id) < window.number) if window.cursor else query
         return await self._read(query, window, search.reader)
 
     async def _read(
-        self, query: SelectOfScalar[AuditEntry], window: Window, who: Actor
+        self, query: SelectOfScalar[AuditEntry], window: PageRequest, who: Actor
     ) -> Page[Record]:
         def read(session: Session) -> Page[Record]:
             page = page_of(

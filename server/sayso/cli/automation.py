@@ -82,7 +82,7 @@ def run(**given: Any) -> None:
     import asyncio
 
     from sayso.cli.client import Client
-    from sayso.cli.headless import Order, carry_out
+    from sayso.cli.headless import RunOptions, carry_out
     from sayso.cli.terminal import Terminal
     from sayso.domain.modes import mode_named
 
@@ -92,7 +92,7 @@ def run(**given: Any) -> None:
     asks_here, is_piped = given["on_ask"] == "prompt", given["prompt"] is None
     rules = {"allow": given["allowed_tools"], "deny": given["disallowed_tools"]}
     limits = {name: given[name] for name in ("max_turns", "max_tool_calls")}
-    order = Order(
+    order = RunOptions(
         prompt=_prompt(given["prompt"]),
         project=given["project"],
         model=given["model"],

@@ -35,7 +35,7 @@ class Expected(Section):
 
 def _settings(runtime: Runtime, mode: str | None) -> Settings:
     settings = Settings(mode=mode_named(mode).value if mode else None)
-    runtime.rulebook.check(settings)
+    runtime.permission_loader.check(settings)
     return settings
 
 
@@ -49,21 +49,21 @@ async def check(
     as_json: bool,
 ) -> None:
     project, settings = await project_at(runtime, path), _settings(runtime, mode)
-    scene = await runtime.rulebook.scene(
+    permissions = await runtime.permission_loader.for_project(
         project, settings, as_if_trusted=trust, who=COMMAND_LINE_ADMIN
     )
-    verdict, proposals = await scene.check(*call_from(tool, arguments))
+    verdict, proposals = await permissions.check(*call_from(tool, arguments))
     descriptions = [describe_rule(rule) for rule in proposals]
     if as_json:
         proposed = {"proposals": proposals, "proposal_descriptions": descriptions}
-        click.echo(json.dumps(asdict(verdict) | proposed | {"mode": scene.rules.mode}))
+        click.echo(json.dumps(asdict(verdict) | proposed | {"mode": permissions.rules.mode}))
         return
     say(verdict.policy if verdict.parts else f"{verdict.policy}: {verdict.reason}")
     for part in verdict.parts:
         say(f"  {part.policy:<4}  {part.text}\n        {part.reason}")
     for rule, description in zip(proposals, descriptions, strict=True):
         say(f"To allow it: {rule}\n  {description}")
-    for line in (*scene.faults, *scene.remarks):
+    for line in (*permissions.faults, *permissions.remarks):
         say(line)
 
 
@@ -113,13 +113,15 @@ async def run_cases(
         case = document.validate(Expected, written, (index,))
         try:
             settings = _settings(runtime, case.mode)
-            scene = await runtime.rulebook.scene(
+            permissions = await runtime.permission_loader.for_project(
                 project, settings, as_if_trusted=True, proposed=proposed, who=COMMAND_LINE_ADMIN
             )
-            verdict, _ = await scene.check(*call_from(case.tool, case.command or case.arguments))
+            verdict, _ = await permissions.check(
+                *call_from(case.tool, case.command or case.arguments)
+            )
         except Invalid as error:
             raise document.error((index,), error.problem, error.help) from None
-        faults.update(scene.faults)
+        faults.update(permissions.faults)
         if verdict.policy is not case.expect:
             failed += 1
             problem = f"expected {case.expect}, got {verdict.policy}. {verdict.reason}"

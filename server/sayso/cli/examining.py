@@ -16,7 +16,7 @@ from sayso.model.protocol import Request
 from sayso.policy.shadows import shadowed
 from sayso.runtime import Runtime
 from sayso.sandbox.sandboxes import NoSandbox
-from sayso.store.queries import Window
+from sayso.store.queries import PageRequest
 from sayso.store.tables import Project
 from sayso.tools.mcp.connection import State
 
@@ -39,7 +39,7 @@ async def examine(runtime: Runtime, path: Path | None) -> bool:
     """Whether all is well. Warnings do not count against it."""
     findings = _Findings()
     await _operator_files(runtime, findings)
-    added = (await runtime.projects.page(Window(limit=1_000), COMMAND_LINE_ADMIN)).items
+    added = (await runtime.projects.page(PageRequest(limit=1_000), COMMAND_LINE_ADMIN)).items
     for project in [await project_at(runtime, path)] if path else added:
         await _project(runtime, project, findings)
     await _database(runtime, findings)
@@ -51,7 +51,7 @@ async def examine(runtime: Runtime, path: Path | None) -> bool:
 
 async def _operator_files(runtime: Runtime, findings: _Findings) -> None:
     say("Settings")
-    scopes = runtime.rulebook.scopes
+    scopes = runtime.permission_loader.scopes
     for watched in (scopes.managed, scopes.operator):
         if watched.path.exists():
             findings.add("ok", f"{watched.path}: {counted(len(watched.current.rules), 'rule')}")
@@ -79,10 +79,10 @@ async def _project(runtime: Runtime, project: Project, findings: _Findings) -> N
 
 
 async def _rules(runtime: Runtime, project: Project | None, findings: _Findings) -> None:
-    scene = await runtime.rulebook.scene(
+    permissions = await runtime.permission_loader.for_project(
         project, Settings(), as_if_trusted=True, who=COMMAND_LINE_ADMIN
     )
-    rules = scene.rules
+    rules = permissions.rules
     for rule in rules.rules:
         if rule.warning:
             findings.add("warning", f"`{rule.text}` in {rule.source}: {rule.warning}")
@@ -111,7 +111,7 @@ async def _database(runtime: Runtime, findings: _Findings) -> None:
 def _sandbox(runtime: Runtime, findings: _Findings) -> None:
     say("Sandbox")
     config = runtime.config.current.sandbox
-    if isinstance(chosen := runtime.rulebook.backends.choose(config), NoSandbox):
+    if isinstance(chosen := runtime.permission_loader.backends.choose(config), NoSandbox):
         problem = SaysoError(f"There is no sandbox: {chosen.why}.", chosen.help)
         findings.add("error" if chosen.is_required else "warning", str(problem))
     else:

@@ -24,7 +24,7 @@ _STOP_SECONDS = 15
 
 
 @dataclass(frozen=True)
-class Order:
+class RunOptions:
     prompt: str
     project: Path | None
     model: str | None
@@ -35,7 +35,7 @@ class Order:
     terminal: Terminal | None
 
 
-async def carry_out(order: Order, client: Client) -> int:
+async def carry_out(order: RunOptions, client: Client) -> int:
     """Returns the exit code."""
     body = {"project_id": await _project_id(order.project, client), "model": order.model}
     conversation = (
@@ -80,7 +80,7 @@ async def carry_out(order: Order, client: Client) -> int:
     return code
 
 
-async def _check_mode(conversation_id: str, order: Order, client: Client) -> None:
+async def _check_mode(conversation_id: str, order: RunOptions, client: Client) -> None:
     """A server's own mode, or a managed one, beats a conversation's."""
     if not (wanted := order.settings.get("mode")):
         return
@@ -103,7 +103,7 @@ async def _project_id(path: Path | None, client: Client) -> str | None:
     )
 
 
-async def _until_it_ends(id: str, order: Order, client: Client) -> int | None:
+async def _until_it_ends(id: str, order: RunOptions, client: Client) -> int | None:
     """An exit code, if the time runs out or a signal comes first."""
     loop, watching = asyncio.get_running_loop(), asyncio.create_task(_watch(id, order, client))
     signalled: asyncio.Future[int] = loop.create_future()
@@ -129,7 +129,7 @@ async def _until_it_ends(id: str, order: Order, client: Client) -> int | None:
             loop.remove_signal_handler(number)
 
 
-async def _watch(id: str, order: Order, client: Client) -> None:
+async def _watch(id: str, order: RunOptions, client: Client) -> None:
     told: set[str] = set()
     while (run := await client.call("GET", f"/runs/{id}", params={"wait": 1}))[
         "status"

@@ -5,7 +5,7 @@ import textwrap
 from sayso.cli.common import say
 from sayso.domain.actors import COMMAND_LINE_ADMIN
 from sayso.domain.settings import Settings
-from sayso.runs.scene import Scene
+from sayso.runs.scene import PermissionContext
 from sayso.runtime import Runtime
 from sayso.tools.mcp.connection import CONNECT_SECONDS
 from sayso.tools.mcp.servers import Report
@@ -18,18 +18,20 @@ async def probe_servers(runtime: Runtime) -> list[Report]:
 
 
 async def show_servers(runtime: Runtime) -> None:
-    scene = await runtime.rulebook.scene(None, Settings(), who=COMMAND_LINE_ADMIN)
+    permissions = await runtime.permission_loader.for_project(
+        None, Settings(), who=COMMAND_LINE_ADMIN
+    )
     reports = await probe_servers(runtime)
     for report in reports:
-        say(_described(report, scene))
+        say(_described(report, permissions))
     if not reports:
         say(f"There are no MCP servers in {runtime.mcp_config.path}.")
 
 
-def _described(report: Report, scene: Scene) -> str:
+def _described(report: Report, permissions: PermissionContext) -> str:
     details = [f"error: {report.last_error}"] if report.last_error else []
     details += [f"warning: {warning}" for warning in report.warnings]
-    for tool, verdict in scene.survey(report.tools):
+    for tool, verdict in permissions.survey(report.tools):
         changed = "  (its definition has changed)" if tool.change else ""
         details.append(f"{verdict.policy:<4}  {tool.name}{changed}")
     heading = f"{report.name}: {report.state.replace('_', ' ')}"

@@ -5,7 +5,7 @@ import click
 from sayso.audit import export
 from sayso.audit.log import Search
 from sayso.runtime import Runtime
-from sayso.store.queries import Window
+from sayso.store.queries import PageRequest
 
 
 async def export_audit(runtime: Runtime, search: Search, as_csv: bool) -> None:
@@ -14,6 +14,6 @@ async def export_audit(runtime: Runtime, search: Search, as_csv: bool) -> None:
         click.echo(export.csv_heading().encode(), nl=False)
     cursor: str | None = "0"
     while cursor:
-        page = await runtime.audit.page(search, Window(cursor, 500))
+        page = await runtime.audit.page(search, PageRequest(cursor, 500))
         click.echo("".join(map(line, page.items)).encode(), nl=False)
         cursor = page.next

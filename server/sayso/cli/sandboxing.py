@@ -27,18 +27,20 @@ async def use_sandbox(
     runtime: Runtime, path: Path | None, command: Sequence[str], verify: bool
 ) -> int:
     project = await project_at(runtime, path)
-    scene = await runtime.rulebook.scene(project, Settings(), who=COMMAND_LINE_ADMIN)
+    permissions = await runtime.permission_loader.for_project(
+        project, Settings(), who=COMMAND_LINE_ADMIN
+    )
     if not (command or verify):
         _report_backends(runtime)
-    if isinstance(sandbox := scene.sandbox, NoSandbox):
+    if isinstance(sandbox := permissions.sandbox, NoSandbox):
         error = ConfigError if sandbox.is_required else SandboxFailed
         state = "Commands cannot run" if sandbox.is_required else "Commands are not sandboxed"
         raise error(f"{state}: {sandbox.why}.", sandbox.help)
 
-    env = command_environment(runtime.environment.variables, scene.config.shell.pass_env)
+    env = command_environment(runtime.environment.variables, permissions.config.shell.pass_env)
     if verify:
         return await _verify(sandbox, env)
-    scene.workspace.resolve(".")  # refuses Sayso's own folders
+    permissions.workspace.resolve(".")  # refuses Sayso's own folders
     if command:
         return await _run(sandbox, command, env)
     _report_boundary(sandbox)
@@ -48,7 +50,7 @@ async def use_sandbox(
 def _report_backends(runtime: Runtime) -> None:
     config = runtime.config.current.sandbox
     say("Back ends, under these settings")
-    for name, backend in runtime.rulebook.backends.all.items():
+    for name, backend in runtime.permission_loader.backends.all.items():
         try:
             backend.check(config.model_copy(update={"backend": name}))
         except SandboxFailed as failure:

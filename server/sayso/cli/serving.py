@@ -86,9 +86,9 @@ def _need_postgres(environment: Environment, what: str) -> None:
 
 
 def _shell(runtime: Runtime) -> str:
-    if not runtime.rulebook.reach.works:
+    if not runtime.permission_loader.reach.works:
         return "on the workers"
-    chosen = runtime.rulebook.backends.choose(runtime.config.current.sandbox)
+    chosen = runtime.permission_loader.backends.choose(runtime.config.current.sandbox)
     return "not sandboxed" if isinstance(chosen, NoSandbox) else f"sandboxed by {chosen.name}"
 
 

@@ -23,7 +23,7 @@ _NEW_PROJECT_SECONDS = 2
 _REPLY_TRIES = 30
 
 
-class Errands:
+class WorkerRpc:
     def __init__(self, database: Database, bus: Bus, queue: QueueDispatcher) -> None:
         self._database, self._bus, self._queue = database, bus, queue
         self._answered: dict[str, asyncio.Event] = {}

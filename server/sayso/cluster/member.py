@@ -6,12 +6,12 @@ from collections.abc import Awaitable, Callable
 
 from sayso.cluster.bus import Bus
 from sayso.cluster.enqueuing import QueueDispatcher
-from sayso.cluster.errands import Errands
+from sayso.cluster.errands import WorkerRpc
 from sayso.cluster.relay import Relay
 from sayso.cluster.worker import Worker
 from sayso.domain.errors import CannotStart
 from sayso.events.feed import Feed
-from sayso.projects.reach import Reach
+from sayso.projects.reach import WorkerScope
 from sayso.projects.trust import Trust
 from sayso.runs.loop import Loop
 from sayso.store.database import Database
@@ -24,13 +24,13 @@ class Cluster:
         self._url, self._database = url, database
         self.bus = Bus(url)
         self.dispatcher = QueueDispatcher(self.bus)
-        self.errands = Errands(database, self.bus, self.dispatcher)
+        self.errands = WorkerRpc(database, self.bus, self.dispatcher)
         self._worker: Worker | None = None
         self._tasks = [
             asyncio.create_task(each.run()) for each in (self.bus, Relay(feed, self.bus))
         ]
 
-    def add_worker(self, loop: Loop, reach: Reach, trust: Trust) -> None:
+    def add_worker(self, loop: Loop, reach: WorkerScope, trust: Trust) -> None:
         self._worker = Worker(self._url, self._database, loop, reach, trust, self.errands.run)
         self.bus.on("look", self._worker.hurry)
 

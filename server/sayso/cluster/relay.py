@@ -6,7 +6,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 
 from sayso.cluster.bus import Bus
-from sayso.events.feed import Draft, Feed, Kind
+from sayso.events.feed import Feed, Kind, LiveOutput
 
 _GATHER_SECONDS = 0.02
 _REMIND_SECONDS = 3
@@ -16,13 +16,13 @@ _PIECE_CHARS = 500  # up to twelve bytes each, as JSON
 
 @dataclass
 class _Own:
-    draft: Draft
+    draft: LiveOutput
     sent: dict[Kind, int] = field(default_factory=dict)
 
 
 @dataclass
 class _Copy:
-    draft: Draft
+    draft: LiveOutput
     stack: ExitStack
     heard_at: float = 0
     lengths: dict[Kind, int] = field(default_factory=dict)
@@ -34,7 +34,7 @@ class Relay:
         self._own: dict[str, _Own] = {}
         self._copies: dict[str, _Copy] = {}
         self._grown = asyncio.Event()
-        feed.onlooker = self
+        feed.observer = self
         bus.on("commit", feed.look_again)
         bus.on("text", self._copy_text)
         bus.on("end", self._drop_copy)
@@ -43,12 +43,12 @@ class Relay:
     def committed(self, conversation_id: str) -> None:
         self._bus.send("commit", conversation_id)
 
-    def drafted(self, conversation_id: str, draft: Draft) -> None:
+    def drafted(self, conversation_id: str, draft: LiveOutput) -> None:
         if (own := self._own.get(conversation_id)) is None or own.draft is not draft:
             self._own[conversation_id] = _Own(draft)
         self._grown.set()
 
-    def dropped(self, conversation_id: str, draft: Draft) -> None:
+    def dropped(self, conversation_id: str, draft: LiveOutput) -> None:
         if (own := self._own.get(conversation_id)) and own.draft is draft:
             del self._own[conversation_id]
             self._bus.send("end", conversation_id, draft.subject_id)

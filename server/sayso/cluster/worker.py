@@ -18,7 +18,7 @@ from sayso.cluster.enqueuing import ADVANCE, ERRAND
 from sayso.cluster.ownership import Epoch, Jobs, check_epoch, epoch_of
 from sayso.domain.errors import StorageFailed
 from sayso.domain.statuses import OPEN_RUN
-from sayso.projects.reach import Reach
+from sayso.projects.reach import WorkerScope
 from sayso.projects.trust import Trust
 from sayso.runs.dispatch import keep_trying
 from sayso.runs.loop import Loop
@@ -67,7 +67,7 @@ class Worker:
         url: str,
         database: Database,
         loop: Loop,
-        reach: Reach,
+        reach: WorkerScope,
         trust: Trust,
         run_errand: Callable[[str], Awaitable[None]],
     ) -> None:

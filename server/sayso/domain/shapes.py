@@ -62,7 +62,7 @@ Words = Annotated[Text, AfterValidator(_not_blank)]
 
 
 @dataclass(frozen=True)
-class Flaw:
+class FieldError:
     place: tuple[str | int, ...]
     problem: str
     help: str | None
@@ -73,22 +73,24 @@ class Flaw:
         return f"{path}: {self.problem}" if path else self.problem
 
 
-def flaws_in(error: ValidationError) -> list[Flaw]:
+def flaws_in(error: ValidationError) -> list[FieldError]:
     return [_flaw(details) for details in error.errors()]
 
 
-def _flaw(details: ErrorDetails) -> Flaw:
+def _flaw(details: ErrorDetails) -> FieldError:
     place, context = details["loc"], details.get("ctx", {})
     match details["type"]:
         case "mistake":
             key = context["key"]
-            return Flaw(
+            return FieldError(
                 place if key is None else (*place, key), context["problem"], context["help"]
             )
         case "missing":
-            return Flaw(place, "it is missing", f"add `{place[-1]}`")
+            return FieldError(place, "it is missing", f"add `{place[-1]}`")
         case "model_type" | "dict_type":
-            return Flaw(place, f"{quoted(details['input'])} is not valid", "give keys with values")
+            return FieldError(
+                place, f"{quoted(details['input'])} is not valid", "give keys with values"
+            )
         case _:
             help = details["msg"].replace("Input", "it", 1).replace("String", "it", 1)
-            return Flaw(place, f"{quoted(details['input'])} is not valid", help)
+            return FieldError(place, f"{quoted(details['input'])} is not valid", help)

@@ -48,24 +48,24 @@ class _Channel:
     commits: int = 0
     milestones: int = 0
     """The commits that may have changed a run's status."""
-    draft: "Draft | None" = None
+    draft: "LiveOutput | None" = None
 
     def wake(self, *, watchers_too: bool = False) -> None:
         for follower in self.followers | self.watchers if watchers_too else self.followers:
             follower.set()
 
 
-class Onlooker(Protocol):
+class FeedObserver(Protocol):
     """Hears what happens in this process, to tell the others."""
 
     def committed(self, conversation_id: str) -> None: ...
 
-    def drafted(self, conversation_id: str, draft: "Draft") -> None: ...
+    def drafted(self, conversation_id: str, draft: "LiveOutput") -> None: ...
 
-    def dropped(self, conversation_id: str, draft: "Draft") -> None: ...
+    def dropped(self, conversation_id: str, draft: "LiveOutput") -> None: ...
 
 
-class Draft:
+class LiveOutput:
     def __init__(self, changed: Callable[[], None], run_id: str, subject_id: str) -> None:
         self._changed = changed
         self.run_id = run_id
@@ -102,7 +102,7 @@ class Feed:
         self.closed = False
         self.warnings: dict[str, Delta] = {}
         """For each conversation whose run cannot be saved just now, the reason."""
-        self.onlooker: Onlooker | None = None
+        self.observer: FeedObserver | None = None
 
     def warn(self, conversation_id: str, run_id: str, text: str) -> None:
         """Show a warning until the conversation's next commit. It is kept only in memory."""
@@ -113,8 +113,8 @@ class Feed:
     def committed(self, conversation_id: str, *, is_mid_run: bool = False) -> None:
         self.warnings.pop(conversation_id, None)
         self.look_again(conversation_id, is_mid_run=is_mid_run)
-        if self.onlooker:
-            self.onlooker.committed(conversation_id)
+        if self.observer:
+            self.observer.committed(conversation_id)
 
     def look_at_all(self) -> None:
         for conversation_id in self._channels:
@@ -135,24 +135,24 @@ class Feed:
     @contextlib.contextmanager
     def draft(
         self, conversation_id: str, run_id: str, subject_id: str, *, is_copy: bool = False
-    ) -> Iterator[Draft]:
+    ) -> Iterator[LiveOutput]:
         """A copy is of what another process is writing."""
-        onlooker = None if is_copy else self.onlooker
+        observer = None if is_copy else self.observer
 
         def changed() -> None:
             channel.wake()
-            if onlooker:
-                onlooker.drafted(conversation_id, draft)
+            if observer:
+                observer.drafted(conversation_id, draft)
 
         with self._channel(conversation_id) as channel:
-            draft = channel.draft = Draft(changed, run_id, subject_id)
+            draft = channel.draft = LiveOutput(changed, run_id, subject_id)
             try:
                 yield draft
             finally:
                 if channel.draft is draft:
                     channel.draft = None
-                if onlooker:
-                    onlooker.dropped(conversation_id, draft)
+                if observer:
+                    observer.dropped(conversation_id, draft)
 
     async def commits(
         self, conversation_id: str, *, only_milestones: bool = False
@@ -172,7 +172,7 @@ class Feed:
     ) -> AsyncGenerator[Stored | Delta | None]:
         """Replay from `after`, then keep up. None is a heartbeat. `pause` gathers small deltas."""
         commits, finished = -1, deque[str](maxlen=BATCH)
-        draft: Draft | None = None
+        draft: LiveOutput | None = None
         seen: dict[Kind, int] = {}
         warned: Delta | None = None
         with self._following(conversation_id) as (channel, woken), contextlib.suppress(NotFound):

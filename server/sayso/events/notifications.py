@@ -16,7 +16,7 @@ from sayso.domain.actors import Actor
 from sayso.domain.errors import SaysoError, StorageFailed
 from sayso.domain.statuses import RunStatus
 from sayso.domain.values import new_id, now
-from sayso.events.webhook import News, check_webhook, post
+from sayso.events.webhook import WebhookPayload, check_webhook, post
 from sayso.store.database import Database, after_commit
 from sayso.store.queries import require
 from sayso.store.tables import Conversation, Notification, Run
@@ -68,7 +68,7 @@ class Notifications:
             after_commit(session, self._woken.set)
         session.add(row)
 
-    async def after(self, id: str, who: Actor) -> list[News]:
+    async def after(self, id: str, who: Actor) -> list[WebhookPayload]:
         def read(session: Session) -> list[tuple[Notification, Conversation]]:
             asks = and_(Notification.status == RunStatus.WAITING, with_cards_for(session, who))
             its = select(Conversation.id).where(Conversation.id == Notification.conversation_id)
@@ -77,16 +77,16 @@ class Notifications:
             rows = session.exec(query.order_by(col(Notification.id)).limit(_BATCH)).all()
             return [(row, require(session, Conversation, row.conversation_id)) for row in rows]
 
-        async def as_told(row: Notification, conversation: Conversation) -> News:
+        async def as_told(row: Notification, conversation: Conversation) -> WebhookPayload:
             if conversation.owner_id == who.user_id:
                 return self._news(row, await self._title_of(conversation))
             return replace(self._news(row, "Sayso"), conversation_id="", run_id="", url="/inbox")
 
         return [await as_told(*pair) for pair in await self._database.read(read)]
 
-    def _news(self, row: Notification, title: str) -> News:
+    def _news(self, row: Notification, title: str) -> WebhookPayload:
         base = self._config.current.public_url or self.local_url
-        return News(
+        return WebhookPayload(
             id=row.id,
             status=row.status,
             at=row.created_at,

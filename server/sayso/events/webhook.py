@@ -25,7 +25,7 @@ _MAKE_ONE = "make one with: echo whsec_$(openssl rand -base64 32)"
 
 
 @dataclass(frozen=True)
-class News:
+class WebhookPayload:
     id: str
     status: RunStatus
     at: datetime
@@ -54,7 +54,7 @@ def check_webhook(config: WebhookConfig, environment: Environment) -> None:
         )
 
 
-def _addressed(news: News, config: WebhookConfig) -> tuple[str, JsonObject]:
+def _addressed(news: WebhookPayload, config: WebhookConfig) -> tuple[str, JsonObject]:
     if config.format == "json":
         names = ("conversation_id", "run_id", "title", "message", "url")
         data = {name: getattr(news, name) for name in names}
@@ -69,7 +69,7 @@ def _addressed(news: News, config: WebhookConfig) -> tuple[str, JsonObject]:
     return url._replace(path=f"{root}/").geturl(), {"topic": topic, "priority": priority, **message}
 
 
-async def post(news: News, config: WebhookConfig, environment: Environment) -> None:
+async def post(news: WebhookPayload, config: WebhookConfig, environment: Environment) -> None:
     """Raises SaysoError unless it was taken. The address may be a secret, so no error holds it."""
     if not config.url:
         return

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from sayso.config.hooks import Dialect
 from sayso.domain.modes import Mode
 from sayso.domain.values import JsonObject
-from sayso.policy.decide import Subject
+from sayso.policy.decide import PolicyInput
 
 _FILE = {"path": "file_path"}
 _FILE_TOOLS = ("read_file", "write_file", "edit_file")
@@ -49,7 +49,7 @@ def mode_in(dialect: Dialect, mode: Mode) -> str:
 
 
 @dataclass(frozen=True)
-class Spoken:
+class DialectCall:
     """One call, in one dialect."""
 
     names: tuple[str, ...]
@@ -59,18 +59,20 @@ class Spoken:
     """It is the command that would do the same. A hook can stop it, but not allow or change it."""
 
     @classmethod
-    def of(cls, subject: Subject, dialect: Dialect, root: str) -> "Spoken":
-        tools, tool = _TOOLS[dialect], subject.names[0]
+    def of(cls, policy_input: PolicyInput, dialect: Dialect, root: str) -> "DialectCall":
+        tools, tool = _TOOLS[dialect], policy_input.names[0]
         # Those products push with their shell, and that is where their hooks stand guard.
-        if tools and (commands := subject.touches.stands_for):
+        if tools and (commands := policy_input.footprint.equivalent_commands):
             same = (words for words in commands if words[0] == commands[0][0])
             line = shlex.join(word.text for word in max(same, key=len))
             return cls(tools["bash"][0], {"command": line}, {}, stands_in=True)
 
-        names, renamed = tools.get(tool, (subject.names, {}))
-        arguments = {renamed.get(key, key): value for key, value in subject.arguments.items()}
+        names, renamed = tools.get(tool, (policy_input.names, {}))
+        arguments = {renamed.get(key, key): value for key, value in policy_input.arguments.items()}
         if tool in _FILE_TOOLS:  # in every dialect, for a guard that was pasted into sayso.yaml
-            arguments["file_path"] = os.path.normpath(os.path.join(root, subject.arguments["path"]))
+            arguments["file_path"] = os.path.normpath(
+                os.path.join(root, policy_input.arguments["path"])
+            )
         if "timeout_s" in renamed and arguments.get("timeout"):
             arguments["timeout"] = round(arguments["timeout"] * 1000)
         return cls(names, arguments, renamed)

@@ -7,7 +7,7 @@ from litestar.handlers import BaseRouteHandler
 
 from sayso.accounts.access import Thing
 from sayso.domain.actors import ALL_RIGHTS, Actor, Right
-from sayso.http.request import Visit
+from sayso.http.request import AppRequest
 from sayso.store.tables import (
     Approval,
     Artifact,
@@ -60,7 +60,7 @@ _THINGS: dict[str, type[Thing]] = {
 
 async def check_access(connection: ASGIConnection, handler: BaseRouteHandler) -> None:  # type: ignore[type-arg]
     """An `{id}` in a path is always of the kind that the word before it names."""
-    request = Visit(connection.scope)
+    request = AppRequest(connection.scope)
     if "user" not in request.scope:  # the guard has let it by as public
         return
     only_reads = request.method in ("GET", "HEAD", "OPTIONS")

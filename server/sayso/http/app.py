@@ -47,7 +47,7 @@ from sayso.http.pages import mcp as mcp_pages
 from sayso.http.pages import projects as project_pages
 from sayso.http.pages.reference import Document, Reference
 from sayso.http.rendering import Templates
-from sayso.http.request import Visit
+from sayso.http.request import AppRequest
 from sayso.http.streams import Places
 from sayso.runtime import Runtime
 
@@ -83,7 +83,7 @@ def blank_app() -> Litestar:
     return Litestar(
         [health.router, api, pages, *assets.routers()],
         state=State({"templates": Templates()}),
-        request_class=Visit,
+        request_class=AppRequest,
         guards=[check_access],
         request_max_body_size=limits.BODY_BYTES,
         exception_handlers={Exception: respond_to},

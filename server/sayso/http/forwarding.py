@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from sayso.domain.actors import Actor
 from sayso.http.errors import Answered
-from sayso.http.request import THEME_COOKIE, Visit
+from sayso.http.request import THEME_COOKIE, AppRequest
 from sayso.projects.reach import no_worker
 from sayso.store.tables import Conversation
 
@@ -37,7 +37,7 @@ class _Reply(_Parcel):
     status: int
 
 
-async def at_folder(request: Visit, project_id: str | None, *, or_here: bool = False) -> None:
+async def at_folder(request: AppRequest, project_id: str | None, *, or_here: bool = False) -> None:
     """Returns only in a process that has the folder, or with `or_here`, if none does.
 
     Without a project, any worker will do. Call it before the route has changed anything.
@@ -46,7 +46,7 @@ async def at_folder(request: Visit, project_id: str | None, *, or_here: bool = F
     if runtime.cluster is None:
         return
     path = (await runtime.projects.get(project_id)).path if project_id else None
-    if runtime.rulebook.reach.has(path):
+    if runtime.permission_loader.reach.has(path):
         return
     errands, is_errand = runtime.cluster.errands, "is_errand" in request.state
     if or_here and (is_errand or not await errands.workers(project_id)):
@@ -56,16 +56,16 @@ async def at_folder(request: Visit, project_id: str | None, *, or_here: bool = F
     _answer(await errands.send(project_id, await _packed(request)))
 
 
-async def at_folder_of(request: Visit, conversation_id: str, *, or_here: bool = False) -> None:
+async def at_folder_of(request: AppRequest, conversation_id: str, *, or_here: bool = False) -> None:
     if request.runtime.cluster:
         await at_folder(
             request, await request.require(Conversation, conversation_id), or_here=or_here
         )
 
 
-async def at_each_worker(request: Visit) -> None:
+async def at_each_worker(request: AppRequest) -> None:
     """For a folder that is no project yet: the first worker that does not refuse it answers."""
-    cluster, reach = request.runtime.cluster, request.runtime.rulebook.reach
+    cluster, reach = request.runtime.cluster, request.runtime.permission_loader.reach
     if cluster is None or not reach.is_one_of_many or "is_errand" in request.state:
         return
     last = None
@@ -78,7 +78,7 @@ async def at_each_worker(request: Visit) -> None:
     _answer(last)
 
 
-async def _packed(request: Visit) -> str:
+async def _packed(request: AppRequest) -> str:
     headers = {name: request.headers[name] for name in _HEADERS if name in request.headers}
     if theme := request.cookies.get(THEME_COOKIE):
         headers["cookie"] = f"{THEME_COOKIE}={quote(theme)}"

@@ -16,7 +16,7 @@ from sayso.domain.errors import Forbidden, NotFound, NotSignedIn, SaysoError
 from sayso.domain.shapes import quoted
 from sayso.http import health
 from sayso.http.errors import respond_to
-from sayso.http.request import Visit
+from sayso.http.request import AppRequest
 from sayso.http.sessions import loader, needs_loader, session_of
 
 trail = logging.getLogger("sayso.trail")
@@ -55,7 +55,7 @@ class Guard:
             await send(message)
 
         scope["app"] = scope["litestar_app"] = self.app
-        request = Visit(scope, receive)
+        request = AppRequest(scope, receive)
         try:
             reply = await self._intercept(request)
         except SaysoError as error:
@@ -63,7 +63,7 @@ class Guard:
         respond = self.app if reply is None else reply.to_asgi_response(None, request)
         await respond(scope, receive, send_with_headers)
 
-    async def _intercept(self, request: Visit) -> Response[str] | None:
+    async def _intercept(self, request: AppRequest) -> Response[str] | None:
         """Identifies the caller, or raises. A reply is sent in place of the route's."""
         path = request.scope["path"]
         if not (self._has_pages or path in health.PATHS):
@@ -79,7 +79,7 @@ class Guard:
         return None
 
 
-def _measure(request: Visit, status: int, seconds: float) -> None:
+def _measure(request: AppRequest, status: int, seconds: float) -> None:
     """By the route and not the address, which can hold a token."""
     route = request.scope.get("path_template")
     method = request.method if route else "-"
@@ -126,7 +126,7 @@ def _check_address(method: str, headers: Mapping[str, str], public_url: str | No
         )
 
 
-async def _identify(request: Visit) -> Actor:
+async def _identify(request: AppRequest) -> Actor:
     runtime = request.runtime
     scheme, _, secret = request.headers.get("authorization", "").partition(" ")
     actor = None

@@ -11,7 +11,7 @@ from sayso.domain.actors import Right
 from sayso.domain.errors import StorageFailed
 from sayso.domain.values import now
 from sayso.http.access import Needs
-from sayso.http.request import Visit
+from sayso.http.request import AppRequest
 from sayso.store.presence import CHATS, serving
 from sayso.store.tables import Approval, Question
 
@@ -28,7 +28,7 @@ async def health() -> dict[str, str]:
     summary="Say whether the database answers and has room, by 200 or 503; needs no token",
     security=[{}],
 )
-async def readiness(request: Visit) -> Response[dict[str, str]]:
+async def readiness(request: AppRequest) -> Response[dict[str, str]]:
     runtime = request.runtime
     try:
         await runtime.users.exist()
@@ -49,7 +49,7 @@ async def readiness(request: Visit) -> Response[dict[str, str]]:
     security=[{"token": []}],
     needs=Needs((Right.READ,), admin_to="read the metrics"),
 )
-async def read_metrics(request: Visit) -> Response[bytes]:
+async def read_metrics(request: AppRequest) -> Response[bytes]:
     database, metrics = request.runtime.database, request.runtime.metrics
 
     def measure(session: Session) -> None:

@@ -24,7 +24,7 @@ def invalid(error: ValidationError) -> Invalid:
     return Invalid(flaw.located if flaw.place else f"the body: {flaw.problem}", flaw.help)
 
 
-class Visit(Request[Actor, None, Any]):
+class AppRequest(Request[Actor, None, Any]):
     @property
     def runtime(self) -> Runtime:
         runtime: Runtime = self.app.state.runtime

@@ -15,7 +15,7 @@ from litestar import Response
 
 from sayso.accounts.tokens import SessionSecret
 from sayso.config.environment import Environment
-from sayso.http.request import Visit
+from sayso.http.request import AppRequest
 
 _HEADER = "sayso-session"
 _COOKIE_SECONDS = 400 * 24 * 3600  # the longest that browsers allow
@@ -29,14 +29,14 @@ def cookie_name(environment: Environment) -> str:
     return f"sayso-{hashlib.sha256(own).hexdigest()[:8]}"
 
 
-def session_of(request: Visit) -> SessionSecret | None:
+def session_of(request: AppRequest) -> SessionSecret | None:
     """The secret that the request carries, if it has both halves."""
     cookie = request.cookies.get(cookie_name(request.runtime.environment))
     key = request.headers.get(_HEADER)
     return SessionSecret(cookie, key) if cookie and key else None
 
 
-def needs_loader(request: Visit) -> bool:
+def needs_loader(request: AppRequest) -> bool:
     """Whether a browser that may be signed in has opened this address without its key."""
     return (
         request.method == "GET"
@@ -47,12 +47,12 @@ def needs_loader(request: Visit) -> bool:
     )
 
 
-def loader(request: Visit) -> Response[str]:
+def loader(request: AppRequest) -> Response[str]:
     """The loader. It is the same for every address and every cookie, so it reveals nothing."""
     return Response(request.templates.page("loader.html", key=None), media_type="text/html")
 
 
-def start_session(request: Visit, secret: SessionSecret) -> Response[str]:
+def start_session(request: AppRequest, secret: SessionSecret) -> Response[str]:
     """A reply that gives the browser both halves, and sends it to the home page."""
     reply = Response(request.templates.page("loader.html", key=secret.key), media_type="text/html")
     reply.set_cookie(
@@ -66,7 +66,7 @@ def start_session(request: Visit, secret: SessionSecret) -> Response[str]:
     return reply
 
 
-def _is_behind_tls(request: Visit) -> bool:
+def _is_behind_tls(request: AppRequest) -> bool:
     """Beside a TLS proxy the plain loopback address still works, and there Secure would not."""
     public_url = request.runtime.config.current.public_url or ""
     is_proxied = request.headers["host"] in public_url or "x-forwarded-proto" in request.headers

@@ -10,8 +10,8 @@ from litestar.response import ServerSentEvent, ServerSentEventMessage
 from sayso.domain.errors import StorageFailed
 from sayso.events.feed import Delta
 from sayso.events.stored import Stored
-from sayso.http.request import Visit
-from sayso.store.queries import Window
+from sayso.http.request import AppRequest
+from sayso.store.queries import PageRequest
 
 _LIVE_STREAMS = 3
 _RECHECK_SECONDS = 1
@@ -37,7 +37,7 @@ class Places:
 
 
 async def event_stream(
-    request: Visit,
+    request: AppRequest,
     conversation_id: str,
     after: str | None,
     render: Callable[[Stored | Delta], Awaitable[str]],
@@ -46,7 +46,7 @@ async def event_stream(
     opening: str | None = None,
     places: Places | None = None,
 ) -> ServerSentEvent:
-    number = Window(request.headers.get("last-event-id") or after).number
+    number = PageRequest(request.headers.get("last-event-id") or after).number
     await request.runtime.conversations.get(conversation_id)
 
     # htmx can end a message early when a chunk splits a CRLF, so lines end in LF.

@@ -72,7 +72,7 @@ class Models:
             return Capabilities.of(self._id(model), self._traits(model), ServerReport())
         return await (await self._endpoint(model)).capabilities(self._traits(model), load=load)
 
-    async def aside(
+    async def one_shot(
         self, model: str, system: str, question: str, max_tokens: int = ASIDE_TOKENS
     ) -> Reply:
         """One short exchange, outside any conversation."""
@@ -84,7 +84,7 @@ class Models:
 
     async def ask(self, model: str, system: str, question: str) -> str:
         """Empty unless the answer is whole."""
-        reply = await self.aside(model, system, question)
+        reply = await self.one_shot(model, system, question)
         return reply.text if reply.is_whole else ""
 
     async def reply(self, request: Request, listener: Listener) -> Reply:

@@ -9,7 +9,7 @@ from sayso.domain.values import JsonObject, shorten
 from sayso.domain.verdicts import PartVerdict, Policy, Verdict
 from sayso.policy import allowing
 from sayso.policy.limiting import by_rule, limits_on, limits_on_command, limits_on_host
-from sayso.policy.parts import Command, Part, Touches
+from sayso.policy.parts import Command, Footprint, Part
 from sayso.policy.pushes import read_push
 from sayso.policy.rules import PUSH, Kind, Rule
 from sayso.policy.ruleset import BUILT_IN, CONVERSATION, OPERATOR, Rules
@@ -21,14 +21,14 @@ _CORE = (Effect.READ, Effect.EDIT, Effect.SHELL, Effect.FETCH)
 
 
 @dataclass(frozen=True)
-class Subject:
+class PolicyInput:
     """A call, as far as policy is concerned."""
 
     names: tuple[str, ...]
     """The tool's name, then any other that it goes by."""
     effect: Effect
     default: Verdict
-    touches: Touches = field(default_factory=Touches)
+    footprint: Footprint = field(default_factory=Footprint)
     arguments: JsonObject = field(default_factory=dict)
     advice: tuple[Verdict, ...] = ()
     """What hooks, or the auto mode's model, have said of it. Their allow lifts no limit."""
@@ -46,9 +46,9 @@ def set_by(source: str, name: str, policy: Policy) -> Verdict:
     return Verdict(policy, f"{as_code(name)} is set to {policy} in {source}.", source, name)
 
 
-def decide(subject: Subject, rules: Rules) -> Verdict:
+def decide(subject: PolicyInput, rules: Rules) -> Verdict:
     """Any deny beats any ask, which beats any allow. Then come defaults, and then the mode."""
-    parts = subject.touches.parts or (Part(),)
+    parts = subject.footprint.parts or (Part(),)
     on_all = [*_limits_on_tool(subject, rules), *_limits_on_call(subject, rules)]
     covered = allowing.patterns_covering(parts, rules)
     # A line of nothing but `cd` and the like is left to the tool's own policy.
@@ -74,7 +74,7 @@ def decide(subject: Subject, rules: Rules) -> Verdict:
     return _joined(list(dict.fromkeys(verdicts)))
 
 
-def is_denied_whole(subject: Subject, rules: Rules) -> bool:
+def is_denied_whole(subject: PolicyInput, rules: Rules) -> bool:
     """Such a tool is not offered to the model."""
     return any(verdict.policy is Policy.DENY for verdict in _limits_on_tool(subject, rules))
 
@@ -103,13 +103,13 @@ def _entries(names: tuple[str, ...], table: Mapping[str, Policy], source: str) -
             yield set_by(source, pattern, policy)
 
 
-def _configured(subject: Subject, rules: Rules) -> list[Verdict]:
+def _configured(subject: PolicyInput, rules: Rules) -> list[Verdict]:
     own = [] if subject.default.source == BUILT_IN else [subject.default]
     defaults = [*_entries(subject.names, rules.operator, OPERATOR), *own]
     return [v for v in defaults if not (rules.managed_allows_only and v.policy is Policy.AUTO)]
 
 
-def _limits_on_tool(subject: Subject, rules: Rules) -> Iterator[Verdict]:
+def _limits_on_tool(subject: PolicyInput, rules: Rules) -> Iterator[Verdict]:
     names = subject.names
     yield from map(by_rule, rules.named(Kind.WHOLE, names, restricting=True))
     own = _entries(names, rules.conversation, CONVERSATION)
@@ -124,22 +124,22 @@ def _limits_on_tool(subject: Subject, rules: Rules) -> Iterator[Verdict]:
             )
 
 
-def _limits_on_call(subject: Subject, rules: Rules) -> Iterator[Verdict]:
-    touches = subject.touches
+def _limits_on_call(subject: PolicyInput, rules: Rules) -> Iterator[Verdict]:
+    footprint = subject.footprint
     yield from (verdict for verdict in subject.advice if verdict.policy is not Policy.AUTO)
     for rule in rules.named(Kind.ARGUMENTS, subject.names, restricting=True):
         if rule.has_arguments(subject.arguments):
             yield by_rule(rule)
-    for words in touches.stands_for:
+    for words in footprint.equivalent_commands:
         yield from limits_on_command(Command(views=[words]), rules)
-    for host in touches.opens:
+    for host in footprint.opens:
         yield from limits_on_host(host, rules)
-    for other, default in touches.acts_as:
+    for other, default in footprint.acts_as:
         verdict = decide(_remote(other, default, subject.arguments), rules)
         if verdict.policy is not Policy.AUTO:
             yield replace(verdict, reason=f"It does the work of `{other}`. {verdict.reason}")
 
-    yield from (Verdict(Policy.ASK, doubt, BUILT_IN) for doubt in touches.doubts)
+    yield from (Verdict(Policy.ASK, doubt, BUILT_IN) for doubt in footprint.ask_reasons)
     if subject.effect is not Effect.NONE:
         for file in rules.malformed:
             reason = f"{file} has a mistake in it, so reads and changes ask until that is mended."
@@ -148,13 +148,13 @@ def _limits_on_call(subject: Subject, rules: Rules) -> Iterator[Verdict]:
 
 def _remote(
     tool: str, default: Policy = Policy.ASK, arguments: JsonObject | None = None
-) -> Subject:
-    return Subject(
+) -> PolicyInput:
+    return PolicyInput(
         (tool,), Effect.REMOTE, built_in_default(tool, default), arguments=arguments or {}
     )
 
 
-def _limits_by_role(part: Part, subject: Subject, rules: Rules) -> Iterator[Verdict]:
+def _limits_by_role(part: Part, subject: PolicyInput, rules: Rules) -> Iterator[Verdict]:
     if part.acts_as:
         for verdict in _limits_on_tool(_remote(part.acts_as), rules):
             yield replace(verdict, reason=f"It counts as `{part.acts_as}`. {verdict.reason}")
@@ -166,9 +166,9 @@ def _limits_by_role(part: Part, subject: Subject, rules: Rules) -> Iterator[Verd
                 yield Verdict(Policy.DENY, reason, source, "tools.core")
 
 
-def _limits_on_secrets(part: Part, subject: Subject, rules: Rules) -> Iterator[Verdict]:
+def _limits_on_secrets(part: Part, subject: PolicyInput, rules: Rules) -> Iterator[Verdict]:
     """Commands may read a secret file, since its values are masked in their output."""
-    if subject.touches.shows_content:
+    if subject.footprint.shows_content:
         for target in part.reads:
             if is_guarded_secret(target, rules):
                 name = as_code(rules.places.from_root(target.path) or target.path)
@@ -177,7 +177,7 @@ def _limits_on_secrets(part: Part, subject: Subject, rules: Rules) -> Iterator[V
 
 
 def _permission(
-    part: Part, subject: Subject, rules: Rules, pattern: Rule | None, has_work: bool
+    part: Part, subject: PolicyInput, rules: Rules, pattern: Rule | None, has_work: bool
 ) -> Verdict:
     command = part.command
     if subject.advice and not rules.managed_allows_only:
@@ -207,14 +207,14 @@ def _permission(
     return verdict
 
 
-def _if_contained(subject: Subject, rules: Rules) -> Verdict | None:
-    if not subject.touches.contained or rules.managed_allows_only:
+def _if_contained(subject: PolicyInput, rules: Rules) -> Verdict | None:
+    if not subject.footprint.contained or rules.managed_allows_only:
         return None
     reason = f"It is sandboxed, and {OPERATOR} lets sandboxed commands through."
     return Verdict(Policy.AUTO, reason, OPERATOR, "autoAllowBashIfSandboxed")
 
 
-def _for_whole_tool(subject: Subject, rules: Rules) -> Verdict | None:
+def _for_whole_tool(subject: PolicyInput, rules: Rules) -> Verdict | None:
     names = subject.names
     allowed = [*rules.named(Kind.WHOLE, names, restricting=False)]
     allowed += [
@@ -235,9 +235,9 @@ def _for_whole_tool(subject: Subject, rules: Rules) -> Verdict | None:
     return verdicts[0] if verdicts else None
 
 
-def _by_mode(part: Part, subject: Subject, rules: Rules, looks: bool) -> Verdict:
+def _by_mode(part: Part, subject: PolicyInput, rules: Rules, looks: bool) -> Verdict:
     mode, effect = rules.mode, subject.effect
-    if (reason := subject.touches.ask_unless_allowed) and mode is not Mode.BYPASS:
+    if (reason := subject.footprint.ask_unless_allowed) and mode is not Mode.BYPASS:
         return Verdict(Policy.ASK, reason, BUILT_IN)
     if mode is Mode.STANDARD:
         if looks and (source := rules.read_only_commands):
@@ -258,7 +258,7 @@ def _by_mode(part: Part, subject: Subject, rules: Rules, looks: bool) -> Verdict
     return Verdict(policy, f"In the {mode} mode, it {_PHRASES[policy]}.", rules.mode_source)
 
 
-def _capped(verdict: Verdict, part: Part, subject: Subject, rules: Rules) -> Verdict:
+def _capped(verdict: Verdict, part: Part, subject: PolicyInput, rules: Rules) -> Verdict:
     effect, source = subject.effect, rules.mode_source
     if verdict.policy is Policy.DENY:
         return verdict

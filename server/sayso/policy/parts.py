@@ -103,13 +103,13 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Touches:
+class Footprint:
     parts: tuple[Part, ...] = ()
-    stands_for: tuple[Words, ...] = ()
+    equivalent_commands: tuple[Words, ...] = ()
     """Commands that would do the same. Bash deny and ask patterns hold for them."""
     acts_as: tuple[tuple[str, Policy], ...] = ()
     """Other tools whose work this call does, with their defaults. Their limits hold for it."""
-    doubts: tuple[str, ...] = ()
+    ask_reasons: tuple[str, ...] = ()
     """Reasons to ask even where the tool is auto."""
     ask_unless_allowed: str | None = None
     """A reason to ask that an allow rule or an explicit policy lifts, but a default does not."""
@@ -123,7 +123,7 @@ class Touches:
     """The lane of the outside agent that it runs."""
     sends: bool = False
     """It can carry data out, to its parts' hosts or, with none, to anywhere."""
-    brings_in: str | None = None
+    outside_source: str | None = None
     """Where its result comes from, if that is outside the project."""
     contained: bool = False
     """It runs in a sandbox that the operator trusts in place of a card."""

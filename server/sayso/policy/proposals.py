@@ -9,7 +9,7 @@ from sayso.domain.errors import Invalid
 from sayso.domain.modes import Effect
 from sayso.domain.verdicts import Policy
 from sayso.policy.command_proposals import rules_for_pipeline
-from sayso.policy.decide import Subject, decide
+from sayso.policy.decide import PolicyInput, decide
 from sayso.policy.limiting import limits_on_host
 from sayso.policy.parts import Command, Part, Target
 from sayso.policy.pushes import read_push
@@ -17,16 +17,16 @@ from sayso.policy.rules import MOST_SEGMENTS, NETWORK, PUSH, parse_rule
 from sayso.policy.ruleset import Rules
 
 
-def propose(subject: Subject, rules: Rules) -> list[str]:
+def propose(subject: PolicyInput, rules: Rules) -> list[str]:
     """One rule for each part that asks, and only where that rule would really let it run."""
     whole = decide(subject, rules)
     if whole.policy is not Policy.ASK or rules.managed_allows_only:
         return []
-    if subject.touches.opens:
-        unknown = (host for host in subject.touches.opens if any(limits_on_host(host, rules)))
-        inside = replace(subject, touches=replace(subject.touches, opens=()))
+    if subject.footprint.opens:
+        unknown = (host for host in subject.footprint.opens if any(limits_on_host(host, rules)))
+        inside = replace(subject, footprint=replace(subject.footprint, opens=()))
         return [*(f"{NETWORK}({host})" for host in unknown), *propose(inside, rules)]
-    if subject.touches.doubts or rules.malformed:
+    if subject.footprint.ask_reasons or rules.malformed:
         return []  # no rule lifts these
     if subject.names[0] in (PUSH, "open_pr"):
         return _for_remote(subject, rules)
@@ -35,18 +35,18 @@ def propose(subject: Subject, rules: Rules) -> list[str]:
         return _for_commands(subject, rules, asking)
 
     proposals = []
-    for part in subject.touches.parts or (Part(),):
+    for part in subject.footprint.parts or (Part(),):
         alone, text = _with_parts(subject, [part]), _for_part(part, subject, rules)
         if not _runs(alone, rules) and _runs(alone, rules, [text]):
             proposals.append(text)
     return list(dict.fromkeys(proposals))
 
 
-def _with_parts(subject: Subject, parts: Iterable[Part]) -> Subject:
-    return replace(subject, touches=replace(subject.touches, parts=tuple(parts)))
+def _with_parts(subject: PolicyInput, parts: Iterable[Part]) -> PolicyInput:
+    return replace(subject, footprint=replace(subject.footprint, parts=tuple(parts)))
 
 
-def _runs(subject: Subject, rules: Rules, allowed: Iterable[str] = ()) -> bool:
+def _runs(subject: PolicyInput, rules: Rules, allowed: Iterable[str] = ()) -> bool:
     """Whether the call would run without a card, given these further allow rules."""
     try:
         added = [parse_rule(text, Policy.AUTO, "a proposal") for text in allowed]
@@ -56,9 +56,9 @@ def _runs(subject: Subject, rules: Rules, allowed: Iterable[str] = ()) -> bool:
     return decide(subject, in_force).policy is Policy.AUTO
 
 
-def _for_remote(subject: Subject, rules: Rules) -> list[str]:
+def _for_remote(subject: PolicyInput, rules: Rules) -> list[str]:
     """No proposal names `force`, so a forced push gets none."""
-    resolved = dict(subject.touches.implied)
+    resolved = dict(subject.footprint.implied)
     remote, branch = resolved.get("remote"), resolved.get("branch")
     if not remote or not branch or "*" in remote + branch:
         return []
@@ -67,8 +67,8 @@ def _for_remote(subject: Subject, rules: Rules) -> list[str]:
     return next((choice for choice in choices if _runs(subject, rules, choice)), [])
 
 
-def _for_part(part: Part, subject: Subject, rules: Rules) -> str:
-    if lane := dict(subject.touches.implied).get("lane"):
+def _for_part(part: Part, subject: PolicyInput, rules: Rules) -> str:
+    if lane := dict(subject.footprint.implied).get("lane"):
         return f"Agent({lane})"
     if part.hosts:
         return f"WebFetch(domain:{part.hosts[0]})"
@@ -88,9 +88,9 @@ def _path_pattern(target: Target, rules: Rules) -> str:
     return re.sub(r"[*?\[]", r"[\g<0>]", path)
 
 
-def _for_commands(subject: Subject, rules: Rules, asking: set[str]) -> list[str]:
+def _for_commands(subject: PolicyInput, rules: Rules, asking: set[str]) -> list[str]:
     """`asking` holds the start of the text of each command that asks."""
-    parts = subject.touches.parts
+    parts = subject.footprint.parts
     part_of = {id(part.command): part for part in parts}
     proposals: list[str] = []
     covered: set[int] = set()

@@ -14,12 +14,12 @@ from sayso.domain.errors import Conflict, Forbidden, Invalid
 from sayso.domain.shapes import quoted
 from sayso.domain.values import new_id
 from sayso.projects.cloning import clone_into
-from sayso.projects.reach import Reach
+from sayso.projects.reach import WorkerScope
 from sayso.sandbox.command_folder import discard
 from sayso.sandbox.profile import cache_of
 from sayso.store.database import Database
 from sayso.store.people import Member
-from sayso.store.queries import Page, Window, page_of, require
+from sayso.store.queries import Page, PageRequest, page_of, require
 from sayso.store.tables import Conversation, Project
 from sayso.store.visibility import grants_of, projects_of
 from sayso.tools.base import ToolFailed
@@ -46,11 +46,11 @@ class Projects:
         self,
         database: Database,
         environment: Environment,
-        reach: Reach | None = None,
+        reach: WorkerScope | None = None,
         tell_workers: Callable[[], None] | None = None,
     ) -> None:
         self._tell_workers = tell_workers
-        self._reach = reach or Reach()
+        self._reach = reach or WorkerScope()
         self._database = database
         self._environment = environment
 
@@ -114,7 +114,7 @@ class Projects:
     async def get(self, id: str) -> Project:
         return await self._database.read(lambda session: require(session, Project, id))
 
-    async def page(self, window: Window, who: Actor) -> Page[Project]:
+    async def page(self, window: PageRequest, who: Actor) -> Page[Project]:
         query = select(Project).where(projects_of(who), col(Project.id) > (window.cursor or ""))
         query = query.order_by(col(Project.id))
         return await self._database.read(lambda s: page_of(s, query, window, lambda row: row.id))
@@ -164,7 +164,7 @@ class Projects:
         if not os.path.isdir(folder):
             help = "give a folder on the machine that Sayso runs on"
             raise Invalid(f"{quoted(path)} is not a folder.", help)
-        if Workspace.at(folder, self._environment, foreign=None).hides(str(folder)):
+        if Workspace.at(folder, self._environment, hidden_projects=None).hides(str(folder)):
             problem = f"{quoted(path)} is part of Sayso's own data, config or code."
             raise Invalid(problem, "choose another folder")
         return folder

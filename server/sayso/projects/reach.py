@@ -15,7 +15,7 @@ def no_worker(has_project: bool) -> NoWorker:
 
 
 @dataclass(frozen=True)
-class Reach:
+class WorkerScope:
     works: bool = True
     folders: tuple[str, ...] = ()
     """If there are any, it works only within them."""

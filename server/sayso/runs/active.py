@@ -15,7 +15,7 @@ from sayso.domain.settings import Headless, Settings
 from sayso.domain.statuses import RunStatus
 from sayso.domain.values import new_id, storable
 from sayso.runs.history import History
-from sayso.runs.ledger import Change, Ledger
+from sayso.runs.ledger import Ledger, Transaction
 from sayso.store.queries import require
 from sayso.store.tables import Call, Conversation, Prompt, Run
 
@@ -52,26 +52,26 @@ class ActiveRun:
         return self.headless.on_ask == "deny"
 
     async def notify(self, notice: str) -> None:
-        await self.change(lambda change, row: change.notify(row, notice))
+        await self.commit(lambda tx, row: tx.notify(row, notice))
 
     @property
     def settings(self) -> Settings:
         return Settings.model_validate(self.row.settings)
 
-    async def change(self, work: Callable[[Change, Run], T]) -> T:
+    async def commit(self, work: Callable[[Transaction, Run], T]) -> T:
         """Commit `work`, and take on the state that it leaves the run in."""
         database, results = self.ledger.database, []
         stamp = new_id("stamp") if database.is_shared else None
 
-        def apply(row: Run, change: Change) -> None:
+        def apply(row: Run, tx: Transaction) -> None:
             # Over a network a commit can succeed though its reply is lost.
             if stamp is None or row.stamp != stamp:
                 status = row.status
                 row.stopped_by = row.stopped_by or self.ledger.unsaved_stops.get(row.id)
                 if stamp:
                     row.stamp = stamp
-                results.append((work(change, row), change))
-                change.is_mid_run = row.status is status
+                results.append((work(tx, row), tx))
+                tx.is_mid_run = row.status is status
 
         def transact(session: Session) -> Run:
             conversation = require(session, Conversation, self.row.conversation_id, lock=True)
@@ -82,8 +82,8 @@ class ActiveRun:
         while True:
             try:
                 self.row = await database.write(transact, alone=False)
-                result, change = results[-1]
-                self.history.follow(change)
+                result, tx = results[-1]
+                self.history.follow(tx)
                 if self.row.stopped_by:
                     self.ledger.unsaved_stops.pop(self.row.id, None)
                 return result
@@ -94,12 +94,12 @@ class ActiveRun:
                 await asyncio.sleep(_STORAGE_PAUSE_SECONDS)
 
     async def cancel(self) -> None:
-        await self.change(lambda change, row: change.end_run(row, RunStatus.CANCELLED))
+        await self.commit(lambda tx, row: tx.end_run(row, RunStatus.CANCELLED))
 
     async def fail(self, error: SaysoError) -> None:
-        await self.change(lambda change, row: fail_run(change, row, error))
+        await self.commit(lambda tx, row: fail_run(tx, row, error))
 
 
-def fail_run(change: Change, run: Run, error: SaysoError) -> None:
+def fail_run(tx: Transaction, run: Run, error: SaysoError) -> None:
     run.error, run.error_code = storable(str(error)), error.code
-    change.end_run(run, RunStatus.FAILED)
+    tx.end_run(run, RunStatus.FAILED)

@@ -11,18 +11,18 @@ from sayso.domain.statuses import ApprovalStatus, CallStatus, Decision, RunStatu
 from sayso.domain.values import JsonObject
 from sayso.domain.verdicts import Policy
 from sayso.runs.dispatch import Dispatcher
-from sayso.runs.ledger import Change, Ledger
+from sayso.runs.ledger import Ledger, Transaction
 from sayso.runs.rights import why_not_answer
-from sayso.runs.rulebook import Rulebook
+from sayso.runs.rulebook import PermissionLoader
 from sayso.runs.saved_rules import NewRule, save_rule
-from sayso.store.queries import Page, Window, cards_page, require
+from sayso.store.queries import Page, PageRequest, cards_page, require
 from sayso.store.tables import Approval, Call, Run
 from sayso.store.visibility import with_cards_for
 from sayso.tools.base import Tool, ToolFailed
 
 
 @dataclass(frozen=True)
-class Given:
+class ApprovalAnswer:
     """A person's answer to a card."""
 
     approved: bool
@@ -34,8 +34,10 @@ class Given:
 
 
 class Approvals:
-    def __init__(self, ledger: Ledger, dispatcher: Dispatcher, rulebook: Rulebook) -> None:
-        self._rulebook = rulebook
+    def __init__(
+        self, ledger: Ledger, dispatcher: Dispatcher, permission_loader: PermissionLoader
+    ) -> None:
+        self._permission_loader = permission_loader
         self._ledger = ledger
         self._database = ledger.database
         self._dispatcher = dispatcher
@@ -45,7 +47,7 @@ class Approvals:
 
     async def page(
         self,
-        window: Window,
+        window: PageRequest,
         status: ApprovalStatus | None,
         conversation_id: str | None,
         who: Actor,
@@ -56,10 +58,10 @@ class Approvals:
             )
         )
 
-    async def answer(self, id: str, given: Given, who: Actor) -> Approval:
+    async def answer(self, id: str, given: ApprovalAnswer, who: Actor) -> Approval:
         """Of several answers the first wins. An allowed call goes back through the gate to run."""
         card = _pending(await self.get(id))
-        tool = self._rulebook.known(card.tool)
+        tool = self._permission_loader.known(card.tool)
         who.needs(Right.APPROVE, to="answer a card")
         if given.approved and tool and tool.effect is Effect.PLAN:
             who.needs(Right.SETTINGS, to="end the plan mode")
@@ -67,51 +69,53 @@ class Approvals:
         if edited is not None:
             if tool is None:  # it may be of one of the project's own MCP servers
                 with contextlib.suppress(NoWorker):
-                    scene = await self._rulebook.of_conversation(card.conversation_id)
-                    tool = scene.toolbox.known(card.tool)
+                    permissions = await self._permission_loader.for_conversation(
+                        card.conversation_id
+                    )
+                    tool = permissions.toolbox.known(card.tool)
             _check_edit(tool, edited, given.approved)
 
-        def settle(change: Change) -> Approval:
-            approval = _pending(require(change.session, Approval, id))
-            if why := why_not_answer(change.session, change.conversation, who):
+        def settle(tx: Transaction) -> Approval:
+            approval = _pending(require(tx.session, Approval, id))
+            if why := why_not_answer(tx.session, tx.conversation, who):
                 raise Forbidden(why, code="needs_approver")
-            if edited is not None and who.user_id != change.conversation.owner_id:
+            if edited is not None and who.user_id != tx.conversation.owner_id:
                 problem = (
                     "An edit would run with the owner's rights, and nobody would have checked it."
                 )
                 raise Forbidden(problem, "decline, with a note that says what to change")
-            call = require(change.session, Call, approval.call_id)
+            call = require(tx.session, Call, approval.call_id)
             approval.note = (given.note or "").strip() or None
             said = f" Their note: {approval.note}" if approval.note else ""
 
             if not given.approved:
                 result = f"The user declined this call, so it did not run.{said}"
                 result += f"\nWhy it asked: {approval.reason}"
-                change.set_approval(approval, ApprovalStatus.DECLINED, who.name)
-                change.audit(call, Decision.DECLINED, result, actor=who.name)
-                change.end_call(call, CallStatus.DECLINED, result)
+                tx.set_approval(approval, ApprovalStatus.DECLINED, who.name)
+                tx.audit(call, Decision.DECLINED, result, actor=who.name)
+                tx.end_call(call, CallStatus.DECLINED, result)
             elif edited is None:
-                change.set_approval(approval, ApprovalStatus.ALLOWED, who.name)
-                change.audit(call, Decision.ALLOWED, f"The user allowed it.{said}", actor=who.name)
+                tx.set_approval(approval, ApprovalStatus.ALLOWED, who.name)
+                tx.audit(call, Decision.ALLOWED, f"The user allowed it.{said}", actor=who.name)
             else:
                 call.arguments, call.edited, approval.edited_arguments = edited, True, edited
-                change.set_approval(approval, ApprovalStatus.ALLOWED, who.name)
-                change.audit(
+                tx.set_approval(approval, ApprovalStatus.ALLOWED, who.name)
+                tx.audit(
                     call, Decision.EDITED, f"The user edited and allowed it.{said}", actor=who.name
                 )
 
             conversation, policy = (
-                change.conversation,
+                tx.conversation,
                 Policy.AUTO if given.approved else Policy.DENY,
             )
             for rule in given.remember:
                 new = NewRule(rule, policy, given.scope, conversation.id, conversation.project_id)
-                save_rule(change.session, new, who, on_a_card=True)
-            change.set_run(require(change.session, Run, approval.run_id), RunStatus.RUNNING)
-            self._dispatcher.advance(change.session, approval.conversation_id)
+                save_rule(tx.session, new, who, on_a_card=True)
+            tx.set_run(require(tx.session, Run, approval.run_id), RunStatus.RUNNING)
+            self._dispatcher.advance(tx.session, approval.conversation_id)
             return approval
 
-        return await self._ledger.change(card.conversation_id, settle)
+        return await self._ledger.commit(card.conversation_id, settle)
 
 
 def _check_edit(tool: Tool[Any] | None, arguments: JsonObject, approved: bool) -> None:

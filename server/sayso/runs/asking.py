@@ -14,7 +14,7 @@ from sqlmodel import Session
 from sayso.domain.questions import Answer, Ask
 from sayso.domain.statuses import CallStatus, EventType, QuestionStatus, RunStatus
 from sayso.domain.values import new_id, now, shorten, storable
-from sayso.runs.ledger import Change, Ledger
+from sayso.runs.ledger import Ledger, Transaction
 from sayso.store.queries import open_calls, questions_of, require
 from sayso.store.tables import Call, Question, Run
 
@@ -22,14 +22,14 @@ _TEXT_CHARS = 10_000
 _BY_A_PERSON = (QuestionStatus.ANSWERED, QuestionStatus.DECLINED)
 
 
-def add_question(change: Change, call: Call, ask: Ask) -> Question:
+def add_question(tx: Transaction, call: Call, ask: Ask) -> Question:
     id = new_id("ques")
     question = Question(
         id=id,
         conversation_id=call.conversation_id,
         run_id=call.run_id,
         call_id=call.id,
-        position=change.emit(EventType.QUESTION, id, QuestionStatus.PENDING),
+        position=tx.emit(EventType.QUESTION, id, QuestionStatus.PENDING),
         status=QuestionStatus.PENDING,
         text=storable(shorten(ask.text, _TEXT_CHARS)),
         options=ask.options,
@@ -37,8 +37,8 @@ def add_question(change: Change, call: Call, ask: Ask) -> Question:
         server=ask.server,
         state=ask.state,
     )
-    change.session.add(question)
-    change.set_run(require(change.session, Run, call.run_id), RunStatus.WAITING)
+    tx.session.add(question)
+    tx.set_run(require(tx.session, Run, call.run_id), RunStatus.WAITING)
     return question
 
 
@@ -60,20 +60,20 @@ def is_held(session: Session, run: Run) -> bool:
 async def hold_question(ledger: Ledger, call: Call, ask: Ask, seconds: float) -> Answer | None:
     """None if the time ran out, or the call ended first."""
 
-    def add(change: Change) -> str | None:
-        if require(change.session, Call, call.id).status is not CallStatus.RUNNING:
+    def add(tx: Transaction) -> str | None:
+        if require(tx.session, Call, call.id).status is not CallStatus.RUNNING:
             return None
-        question = add_question(change, call, ask)
+        question = add_question(tx, call, ask)
         question.expires_at = now() + timedelta(seconds=seconds)
         return question.id
 
-    if (id := await ledger.change(call.conversation_id, add)) is None:
+    if (id := await ledger.commit(call.conversation_id, add)) is None:
         return None
 
-    def expire(change: Change) -> Answer | None:
-        question = require(change.session, Question, id)
+    def expire(tx: Transaction) -> Answer | None:
+        question = require(tx.session, Question, id)
         if question.status is QuestionStatus.PENDING:
-            change.set_question(question, QuestionStatus.EXPIRED, None)
+            tx.set_question(question, QuestionStatus.EXPIRED, None)
         return _answer_to(question)
 
     commits = ledger.feed.commits(call.conversation_id)
@@ -89,6 +89,6 @@ async def hold_question(ledger: Ledger, call: Call, ask: Ask, seconds: float) ->
     except asyncio.CancelledError:
         if not ledger.feed.closed:  # the MCP server has withdrawn its request
             with anyio.CancelScope(shield=True):
-                await ledger.change(call.conversation_id, expire)
+                await ledger.commit(call.conversation_id, expire)
         raise
-    return await ledger.change(call.conversation_id, expire)
+    return await ledger.commit(call.conversation_id, expire)

@@ -17,7 +17,7 @@ T = TypeVar("T")
 _LONGEST_WAIT = 120
 
 
-async def patiently(run: ActiveRun, retries: int, attempt: Callable[[], Awaitable[T]]) -> T:
+async def with_retries(run: ActiveRun, retries: int, attempt: Callable[[], Awaitable[T]]) -> T:
     numbers = count(1)
     while True:
         try:

@@ -19,7 +19,7 @@ from sayso.domain.values import shorten
 from sayso.domain.verdicts import Policy, Verdict
 from sayso.model.models import Models
 from sayso.model.protocol import object_in
-from sayso.policy.decide import Subject, built_in_default, decide
+from sayso.policy.decide import PolicyInput, built_in_default, decide
 from sayso.policy.ruleset import BUILT_IN, Rules
 from sayso.runs.context import CallContext
 from sayso.runs.scene import Case
@@ -64,14 +64,16 @@ def is_for_the_model(case: Case, verdict: Verdict, rules: Rules, guidance: AutoM
     if rules.mode is not Mode.AUTO or verdict.policy is Policy.DENY or rules.managed_allows_only:
         return False
     if verdict.policy is Policy.AUTO:
-        return guidance.classify_all_shell and case.subject.effect is Effect.SHELL
+        return guidance.classify_all_shell and case.policy_input.effect is Effect.SHELL
     if any(part.rule for part in verdict.parts if part.policy is Policy.ASK):
         return False
-    for tool in filter(None, (part.acts_as for part in case.subject.touches.parts)):
-        other = decide(Subject((tool,), Effect.REMOTE, built_in_default(tool, Policy.ASK)), rules)
+    for tool in filter(None, (part.acts_as for part in case.policy_input.footprint.parts)):
+        other = decide(
+            PolicyInput((tool,), Effect.REMOTE, built_in_default(tool, Policy.ASK)), rules
+        )
         if other.policy is Policy.ASK and other.rule:
             return False
-    allowed = case.advised((*case.subject.advice, Verdict(Policy.AUTO, "", BUILT_IN)))
+    allowed = case.advised((*case.policy_input.advice, Verdict(Policy.AUTO, "", BUILT_IN)))
     return allowed.verdict(rules).policy is Policy.AUTO
 
 
@@ -96,7 +98,7 @@ async def ask_the_model(
     def card(why: str, after: Streaks) -> tuple[Verdict, dict[str, float]]:
         return Verdict(Policy.ASK, f"In the auto mode, {why}", BUILT_IN, RULE), asdict(after)
 
-    call = {"tool": case.subject.names[0], "arguments": case.subject.arguments}
+    call = {"tool": case.policy_input.names[0], "arguments": case.policy_input.arguments}
     if len(json.dumps(call, ensure_ascii=False)) > _CALL_CHARS:
         return card("a call this long is not judged by a model.", streaks)
     if streaks.errors >= _MOST_ERRORS and time.time() - streaks.at < _REST_SECONDS:
@@ -105,7 +107,7 @@ async def ask_the_model(
     question = {
         "user_messages": said,
         "operator_guidance": guidance.model_dump(by_alias=True, exclude={"classify_all_shell"}),
-        "project": str(context.scene.folder.root) if context.scene.folder else None,
+        "project": str(context.permissions.folder.root) if context.permissions.folder else None,
         "commands_are_sandboxed": isinstance(context.sandbox, Sandbox),
         "call": call,
     }

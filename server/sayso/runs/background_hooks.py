@@ -7,7 +7,7 @@ from sqlmodel import Session
 from sayso.domain.statuses import RunStatus
 from sayso.hooks.outcomes import Outcome
 from sayso.runs.dispatch import Dispatcher
-from sayso.runs.ledger import Change, Ledger
+from sayso.runs.ledger import Ledger, Transaction
 from sayso.store.queries import last_run, open_runs
 
 MOST_BLOCKED_STOPS = 5
@@ -22,29 +22,29 @@ async def deliver_when_idle(
     def is_idle(session: Session) -> bool:
         return not open_runs(session, conversation_id)
 
-    def deliver(change: Change) -> bool:
-        if not is_idle(change.session):
+    def deliver(tx: Transaction) -> bool:
+        if not is_idle(tx.session):
             return False
-        _tell(said, dispatcher, change)
+        _tell(said, dispatcher, tx)
         return True
 
     async with aclosing(ledger.feed.commits(conversation_id, only_milestones=True)) as commits:
         async for _ in commits:
             if not await ledger.database.read(is_idle):
                 continue
-            if await ledger.change(conversation_id, deliver):
+            if await ledger.commit(conversation_id, deliver):
                 return
 
 
-def _tell(said: Outcome, dispatcher: Dispatcher, change: Change) -> None:
-    if (run := last_run(change.session, change.conversation.id)) is None:
+def _tell(said: Outcome, dispatcher: Dispatcher, tx: Transaction) -> None:
+    if (run := last_run(tx.session, tx.conversation.id)) is None:
         return
     # A run that was stopped or that failed is for the user to carry on.
     if said.wakes and run.status is RunStatus.COMPLETED and not run.headless:
         if run.stops_blocked < MOST_BLOCKED_STOPS:
-            run = change.queue(stops_blocked=run.stops_blocked + 1)
-            dispatcher.advance(change.session, change.conversation.id)
+            run = tx.queue(stops_blocked=run.stops_blocked + 1)
+            dispatcher.advance(tx.session, tx.conversation.id)
         else:
             tired = f"The model is not woken, since hooks have done so {MOST_BLOCKED_STOPS} times."
-            change.notify(run, tired)
-    change.tell_model(run, "\n\n".join(said.context))
+            tx.notify(run, tired)
+    tx.tell_model(run, "\n\n".join(said.context))

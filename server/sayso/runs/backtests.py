@@ -20,8 +20,8 @@ from sayso.policy.descriptions import describe_rule
 from sayso.policy.rules import parse_rule
 from sayso.policy.ruleset import Rules
 from sayso.runs.fetch_guard import COMPOSED
-from sayso.runs.rulebook import Rulebook
-from sayso.runs.scene import Case, Scene
+from sayso.runs.rulebook import PermissionLoader
+from sayso.runs.scene import Case, PermissionContext
 from sayso.store.tables import Project
 
 PROPOSED = "the proposal"
@@ -61,9 +61,9 @@ class _Replay:
 
 
 class Backtests:
-    def __init__(self, audit: AuditLog, rulebook: Rulebook) -> None:
+    def __init__(self, audit: AuditLog, permission_loader: PermissionLoader) -> None:
         self._audit = audit
-        self._rulebook = rulebook
+        self._permission_loader = permission_loader
 
     async def test(self, proposed: PermissionFile, search: Search) -> Backtest:
         if proposed.errors:
@@ -107,34 +107,34 @@ class Backtests:
     async def _replays(
         self, search: Search, proposed: PermissionFile | None
     ) -> tuple[list[_Replay], int]:
-        rows = await self._rulebook.database.read(
+        rows = await self._permission_loader.database.read(
             lambda session: session.exec(select(Project)).all()
         )
         projects = {project.id: project for project in rows}
-        scenes: dict[object, tuple[Scene, Scene]] = {}
+        scenes: dict[object, tuple[PermissionContext, PermissionContext]] = {}
         replays, verdicts = [], await self._audit.verdicts(search)
-        elsewhere = {p.id for p in rows if not self._rulebook.reach.has(p.path)}
+        elsewhere = {p.id for p in rows if not self._permission_loader.reach.has(p.path)}
         for record, settings in verdicts:
             if record.project_id in elsewhere:
                 continue
             key = record.conversation_id, json.dumps(settings)
             if key not in scenes:
                 where = projects.get(record.project_id or ""), Settings.model_validate(settings)
-                scene = partial(
-                    self._rulebook.scene,
+                permissions = partial(
+                    self._permission_loader.for_project,
                     *where,
                     conversation_id=record.conversation_id,
                     who=search.reader,
                 )
-                scenes[key] = await scene(), await scene(proposed=proposed)
+                scenes[key] = await permissions(), await permissions(proposed=proposed)
             before, after = scenes[key]
             try:
                 case = await after.case(record.tool or "", record.arguments)
             except Invalid:
                 continue
             if record.reason.startswith(COMPOSED):  # This rests on what had been read by then.
-                touches = replace(case.subject.touches, ask_unless_allowed=COMPOSED)
-                case = replace(case, subject=replace(case.subject, touches=touches))
+                footprint = replace(case.policy_input.footprint, ask_unless_allowed=COMPOSED)
+                case = replace(case, policy_input=replace(case.policy_input, footprint=footprint))
             replays.append(_Replay(record, case, before.rules, after.rules))
         return replays, len(verdicts) - len(replays)
 

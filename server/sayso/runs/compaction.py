@@ -13,10 +13,10 @@ from sayso.model.models import ASIDE_TOKENS, Models
 from sayso.model.protocol import Reply, TooLong
 from sayso.model.sizes import fit, tokens_in
 from sayso.runs.active import ActiveRun
-from sayso.runs.attempts import patiently
+from sayso.runs.attempts import with_retries
 from sayso.runs.history import History, Turn
-from sayso.runs.hooking import Hooking
-from sayso.runs.ledger import Change
+from sayso.runs.hooking import HookRunner
+from sayso.runs.ledger import Transaction
 from sayso.runs.stopping import unless_stopped
 from sayso.store.tables import Run, Summary
 from sayso.tools.output import clip
@@ -44,9 +44,9 @@ def is_crowded(history: History, room: int | None) -> bool:
 
 
 class Compactor:
-    def __init__(self, models: Models, hooking: Hooking) -> None:
+    def __init__(self, models: Models, hook_runner: HookRunner) -> None:
         self._models = models
-        self._hooking = hooking
+        self._hook_runner = hook_runner
 
     async def compact(self, run: ActiveRun, trigger: str, *, keep_little: bool = False) -> bool:
         """False if there is nothing to summarise. The history must have caught up."""
@@ -60,9 +60,11 @@ class Compactor:
         if not (older := _older(history.turns, 0 if keep_little else kept)):
             return False
 
-        scene = await self._hooking.scene_of(run)
+        permissions = await self._hook_runner.scene_of(run)
         facts = {"trigger": trigger, "custom_instructions": ""}
-        heard = await self._hooking.hear(run, scene, HookEvent.PRE_COMPACT, trigger, facts)
+        heard = await self._hook_runner.run_hooks(
+            run, permissions, HookEvent.PRE_COMPACT, trigger, facts
+        )
         if heard.block:
             raise RunFailed(f"Nothing was summarised. {heard.block}", code="blocked_by_hook")
 
@@ -70,9 +72,9 @@ class Compactor:
         piece = min(room or history.tokens, history.tokens) // 2
         told = "\n\n".join(_told(older, unread=history.turns[-1]))
         text, replies = await self._summarise(run, told, max(piece, 1_000), model)
-        await run.change(partial(_save, text, older, replies))
-        await self._hooking.hear(
-            run, scene, HookEvent.SESSION_START, "compact", {"source": "compact"}
+        await run.commit(partial(_save, text, older, replies))
+        await self._hook_runner.run_hooks(
+            run, permissions, HookEvent.SESSION_START, "compact", {"source": "compact"}
         )
         history.start_over()
         await history.bring_up_to_date(run.ledger.database)
@@ -109,7 +111,7 @@ class Compactor:
         for share, limit in ((1, ASIDE_TOKENS), (2, model.reply_limit), (4, model.reply_limit)):
             task = _TASK.format(words=words // share)
             ask = partial(self._ask, run, task, question, limit)
-            replies.append(reply := await patiently(run, self._models.retries, ask))
+            replies.append(reply := await with_retries(run, self._models.retries, ask))
             if reply.is_whole and reply.text:
                 return replies
             if reply.stop_reason == "model_context_window_exceeded":
@@ -122,7 +124,7 @@ class Compactor:
         raise RunFailed(problem, help, code="cut_off")
 
     async def _ask(self, run: ActiveRun, task: str, question: str, max_tokens: int) -> Reply:
-        asking = self._models.aside(run.prompt.model, task, question, max_tokens)
+        asking = self._models.one_shot(run.prompt.model, task, question, max_tokens)
         return await unless_stopped(asking, run.stop)
 
 
@@ -158,15 +160,17 @@ def _told(turns: Sequence[Turn], unread: Turn) -> Iterator[str]:
                     yield f"{'ERROR' if block.get('is_error') else 'RESULT'}: {quoted}"
 
 
-def _save(text: str, older: Sequence[Turn], replies: list[Reply], change: Change, run: Run) -> None:
+def _save(
+    text: str, older: Sequence[Turn], replies: list[Reply], tx: Transaction, run: Run
+) -> None:
     for reply in replies:
         run.add_usage(vars(reply.usage))
     notice = (
         f"To make room, the model now gets a summary of {counted(len(older), 'earlier message')}."
     )
-    position = change.emit(EventType.NOTICE, run.id, notice)
-    change.conversation.context_tokens = 0
-    change.session.add(
+    position = tx.emit(EventType.NOTICE, run.id, notice)
+    tx.conversation.context_tokens = 0
+    tx.session.add(
         Summary(
             id=new_id("summ"),
             conversation_id=run.conversation_id,

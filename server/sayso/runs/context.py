@@ -11,11 +11,11 @@ from sayso.domain.grants import Grants
 from sayso.domain.questions import Answer, Ask
 from sayso.domain.values import JsonObject, storable
 from sayso.domain.verdicts import Preview, what_changed
-from sayso.policy.decide import Subject
+from sayso.policy.decide import PolicyInput
 from sayso.policy.ruleset import Rules
 from sayso.runs.active import ActiveRun
 from sayso.runs.asking import hold_question
-from sayso.runs.scene import Scene
+from sayso.runs.scene import PermissionContext
 from sayso.sandbox.sandboxes import NoSandbox, Sandbox
 from sayso.store.database import Database
 from sayso.store.tables import Call
@@ -29,7 +29,7 @@ class CallContext:
     run: ActiveRun
     call: Call
     """As it was before the gate judged it."""
-    scene: Scene
+    permissions: PermissionContext
     secrets: Secrets = field(default_factory=Secrets)
     output: MaskedStream | None = None
     """Where a running call's output goes."""
@@ -42,19 +42,19 @@ class CallContext:
 
     @property
     def workspace(self) -> Workspace:
-        return self.scene.workspace
+        return self.permissions.workspace
 
     @property
     def config(self) -> OperatorConfig:
-        return self.scene.config
+        return self.permissions.config
 
     @property
     def environment(self) -> Environment:
-        return self.scene.environment
+        return self.permissions.environment
 
     @property
     def rules(self) -> Rules:
-        return self.scene.rules
+        return self.permissions.rules
 
     @property
     def database(self) -> Database:
@@ -70,14 +70,14 @@ class CallContext:
 
     @property
     def sandbox(self) -> Sandbox | NoSandbox:
-        return self.scene.sandbox
+        return self.permissions.sandbox
 
     @property
     def grants(self) -> Grants:
-        return self.scene.grants
+        return self.permissions.grants
 
-    def wary_of(self, subject: Subject) -> Subject:
-        return self.scene.wary_of(subject)
+    def with_untrusted_content_guard(self, policy_input: PolicyInput) -> PolicyInput:
+        return self.permissions.with_untrusted_content_guard(policy_input)
 
     @property
     def allowed(self) -> Mapping[str, str] | None:

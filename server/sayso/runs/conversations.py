@@ -15,22 +15,22 @@ from sayso.domain.statuses import ApprovalStatus, ConversationStatus
 from sayso.domain.values import JsonObject, new_id
 from sayso.runs.branching import branch
 from sayso.runs.denied_cards import close_denied_cards
-from sayso.runs.hooking import Hooking
-from sayso.runs.ledger import Change, Ledger
+from sayso.runs.hooking import HookRunner
+from sayso.runs.ledger import Ledger, Transaction
 from sayso.runs.revising import audit_settings, revise
 from sayso.runs.rights import project_of
-from sayso.runs.rulebook import Rulebook
+from sayso.runs.rulebook import PermissionLoader
 from sayso.runs.runs import Runs, conversation_sent
-from sayso.runs.views import Stretch, Transcript, view_transcript
+from sayso.runs.views import Transcript, TranscriptPage, view_transcript
 from sayso.sandbox.command_folder import discard
 from sayso.sandbox.profile import scratch_of, within
-from sayso.store.queries import Page, Window, family_of, last_run, open_runs, page_of, require
+from sayso.store.queries import Page, PageRequest, family_of, last_run, open_runs, page_of, require
 from sayso.store.search import Hit, search
 from sayso.store.tables import Approval, Blob, Conversation, Message, Project
 from sayso.store.visibility import approving_in, own
 
 
-class Edits(TypedDict, total=False):
+class ConversationPatch(TypedDict, total=False):
     """A key that is absent is left alone."""
 
     title: str | None
@@ -39,21 +39,29 @@ class Edits(TypedDict, total=False):
 
 
 class Conversations:
-    def __init__(self, ledger: Ledger, runs: Runs, rulebook: Rulebook, hooking: Hooking) -> None:
-        self._hooking = hooking
+    def __init__(
+        self,
+        ledger: Ledger,
+        runs: Runs,
+        permission_loader: PermissionLoader,
+        hook_runner: HookRunner,
+    ) -> None:
+        self._hook_runner = hook_runner
         self._ledger = ledger
         self._database = ledger.database
         self._runs = runs
-        self._rulebook = rulebook
+        self._permission_loader = permission_loader
 
-    async def create(self, project_id: str | None, edits: Edits, who: Actor) -> Conversation:
+    async def create(
+        self, project_id: str | None, edits: ConversationPatch, who: Actor
+    ) -> Conversation:
         values = self._checked(edits)
         return await self._database.write(lambda s: self._add(s, project_id, values, who))
 
     async def start(
         self,
         project_id: str | None,
-        edits: Edits,
+        edits: ConversationPatch,
         who: Actor,
         text: str,
         key: str | None = None,
@@ -78,13 +86,13 @@ class Conversations:
         return await self._database.write(add)
 
     async def patch(
-        self, id: str, edits: Edits, who: Actor, versions: Collection[str] | None = None
+        self, id: str, edits: ConversationPatch, who: Actor, versions: Collection[str] | None = None
     ) -> Conversation:
         """Apply `edits`, provided that the conversation is at one of `versions`."""
         values = self._checked(edits)
 
-        def apply(change: Change) -> Conversation:
-            conversation = change.conversation
+        def apply(tx: Transaction) -> Conversation:
+            conversation = tx.conversation
             if versions is not None and str(conversation.version) not in versions:
                 problem = "The conversation has changed since it was read."
                 raise Outdated(problem, "get it again, and send its new ETag in If-Match")
@@ -92,15 +100,19 @@ class Conversations:
                 problem = "A job has the settings of the run that started it."
                 raise Conflict(problem, "change those of that conversation", code="is_a_job")
             if "settings" in edits:
-                project = project_of(change.session, conversation)
+                project = project_of(tx.session, conversation)
                 before = Settings.model_validate(conversation.settings)
-                self._rulebook.check_change(change.session, project, before, edits["settings"], who)
-            revise(change, values, who.name)
+                self._permission_loader.check_change(
+                    tx.session, project, before, edits["settings"], who
+                )
+            revise(tx, values, who.name)
             return conversation
 
-        conversation = await self._ledger.change(id, apply)
+        conversation = await self._ledger.commit(id, apply)
         if "settings" in edits:
-            await close_denied_cards(id, who.name, self._ledger, self._rulebook, self._runs)
+            await close_denied_cards(
+                id, who.name, self._ledger, self._permission_loader, self._runs
+            )
         return conversation
 
     async def delete(self, id: str, actor: str) -> None:
@@ -109,21 +121,21 @@ class Conversations:
             await self._runs.cancel(run.id, actor)
         last = await self._database.read(lambda session: last_run(session, id))
         if last and last.headless is None:
-            await self._hooking.end_session(last, "clear")
+            await self._hook_runner.end_session(last, "clear")
         jobs = select(Conversation.id).where(Conversation.parent_id == id)
         for job in await self._database.read(lambda session: session.exec(jobs).all()):
             await self.delete(job, actor)
 
-        def remove(change: Change) -> None:
-            if change.conversation.status is not ConversationStatus.IDLE:
+        def remove(tx: Transaction) -> None:
+            if tx.conversation.status is not ConversationStatus.IDLE:
                 raise Conflict("The conversation is still running.", "try again", code="busy")
-            if parent := change.conversation.parent_id:
-                self._runs.wake(change.session, parent)
-            change.session.delete(change.conversation)
+            if parent := tx.conversation.parent_id:
+                self._runs.wake(tx.session, parent)
+            tx.session.delete(tx.conversation)
 
-        await self._ledger.change(id, remove)
-        self._hooking.transcripts.path(id).unlink(missing_ok=True)
-        await asyncio.to_thread(discard, scratch_of(self._rulebook.scopes.environment, id))
+        await self._ledger.commit(id, remove)
+        self._hook_runner.transcripts.path(id).unlink(missing_ok=True)
+        await asyncio.to_thread(discard, scratch_of(self._permission_loader.scopes.environment, id))
 
     async def get(self, id: str) -> Conversation:
         return await self._database.read(lambda session: require(session, Conversation, id))
@@ -132,7 +144,7 @@ class Conversations:
         """A copy that holds the runs before this one, or all of them."""
         return await self._database.write(lambda session: branch(session, id, before, actor))
 
-    async def transcript(self, id: str, stretch: Stretch | None = None) -> Transcript:
+    async def transcript(self, id: str, stretch: TranscriptPage | None = None) -> Transcript:
         return await self._database.read(lambda session: view_transcript(session, id, stretch))
 
     async def search(self, query: str, who: Actor) -> list[Hit]:
@@ -167,7 +179,7 @@ class Conversations:
 
         return await self._database.read(read)
 
-    async def page(self, window: Window, who: Actor) -> Page[Conversation]:
+    async def page(self, window: PageRequest, who: Actor) -> Page[Conversation]:
         """Newest first."""
         query = select(Conversation).where(own(who)).order_by(col(Conversation.id).desc())
         if window.cursor:
@@ -190,7 +202,7 @@ class Conversations:
 
         return await self._database.read(read)
 
-    async def messages(self, id: str, window: Window) -> Page[Message]:
+    async def messages(self, id: str, window: PageRequest) -> Page[Message]:
         def read(session: Session) -> Page[Message]:
             require(session, Conversation, id)
             query = select(Message).where(Message.conversation_id == id)
@@ -209,14 +221,14 @@ class Conversations:
         )
         project = project_of(session, conversation)
         settings = Settings.model_validate(conversation.settings)
-        self._rulebook.check_change(session, project, Settings(), settings, who)
+        self._permission_loader.check_change(session, project, Settings(), settings, who)
         session.add(conversation)
         if conversation.settings:
             audit_settings(session, conversation, {"settings": {}}, who.name)
         return conversation
 
-    def _checked(self, edits: Edits) -> JsonObject:
+    def _checked(self, edits: ConversationPatch) -> JsonObject:
         if "settings" not in edits:
             return dict(edits)
-        self._rulebook.check(edits["settings"])
+        self._permission_loader.check(edits["settings"])
         return {**edits, "settings": edits["settings"].model_dump(mode="json", exclude_unset=True)}

@@ -8,8 +8,8 @@ from sayso.domain.errors import Invalid, NoWorker
 from sayso.domain.settings import Settings
 from sayso.domain.statuses import ApprovalStatus, Decision, RunStatus
 from sayso.domain.verdicts import Policy
-from sayso.runs.ledger import Change, Ledger
-from sayso.runs.rulebook import Rulebook
+from sayso.runs.ledger import Ledger, Transaction
+from sayso.runs.rulebook import PermissionLoader
 from sayso.runs.runs import Runs
 from sayso.store.queries import family_of, require
 from sayso.store.tables import Approval, Call, Run
@@ -18,7 +18,11 @@ _REASON = "The conversation's settings changed, and now deny this call."
 
 
 async def close_denied_cards(
-    conversation_id: str, actor: str, ledger: Ledger, rulebook: Rulebook, runs: Runs
+    conversation_id: str,
+    actor: str,
+    ledger: Ledger,
+    permission_loader: PermissionLoader,
+    runs: Runs,
 ) -> None:
     """Send each such call of the conversation and its jobs back to the gate, which denies it."""
 
@@ -27,21 +31,21 @@ async def close_denied_cards(
         query = select(Approval, Run).join(Run, col(Run.id) == Approval.run_id)
         return list(session.exec(query.where(in_family, Approval.status == ApprovalStatus.PENDING)))
 
-    def close(approval_id: str, change: Change) -> None:
-        card = require(change.session, Approval, approval_id)
+    def close(approval_id: str, tx: Transaction) -> None:
+        card = require(tx.session, Approval, approval_id)
         if card.status is ApprovalStatus.PENDING:
-            change.set_approval(card, ApprovalStatus.CANCELLED, actor)
-            call = require(change.session, Call, card.call_id)
-            change.audit(call, Decision.CANCELLED, _REASON, actor=actor)
-            change.set_run(require(change.session, Run, card.run_id), RunStatus.RUNNING)
-            runs.wake(change.session, card.conversation_id)
+            tx.set_approval(card, ApprovalStatus.CANCELLED, actor)
+            call = require(tx.session, Call, card.call_id)
+            tx.audit(call, Decision.CANCELLED, _REASON, actor=actor)
+            tx.set_run(require(tx.session, Run, card.run_id), RunStatus.RUNNING)
+            runs.wake(tx.session, card.conversation_id)
 
     for card, run in await ledger.database.read(waiting):
         try:
             settings = Settings.model_validate(run.settings)
-            scene = await rulebook.of_conversation(card.conversation_id, settings)
-            verdict, _ = await scene.check(card.tool, card.arguments)
+            permissions = await permission_loader.for_conversation(card.conversation_id, settings)
+            verdict, _ = await permissions.check(card.tool, card.arguments)
         except (Invalid, NoWorker):
             continue  # This process cannot judge the call. The gate will, once it is answered.
         if verdict.policy is Policy.DENY:
-            await ledger.change(card.conversation_id, partial(close, card.id))
+            await ledger.commit(card.conversation_id, partial(close, card.id))

@@ -12,11 +12,11 @@ from sayso.domain.errors import Conflict, Forbidden, NotFound
 from sayso.domain.shapes import quoted
 from sayso.domain.statuses import Decision, EventType
 from sayso.projects.settings import FILES
-from sayso.runs.execution import describe
-from sayso.runs.ledger import Change, Ledger
+from sayso.runs.execution import describe_error
+from sayso.runs.ledger import Ledger, Transaction
 from sayso.runs.rights import check_loosening, project_of
-from sayso.runs.rulebook import Rulebook
-from sayso.runs.scene import Scene
+from sayso.runs.rulebook import PermissionLoader
+from sayso.runs.scene import PermissionContext
 from sayso.store.contents import Content, digest_of, save_contents
 from sayso.store.queries import require
 from sayso.store.tables import Call, Conversation, Edit
@@ -26,41 +26,47 @@ from sayso.tools.threads import to_the_end
 from sayso.tools.undo import Revert, apply_reverts, contents_of, plan_revert
 
 
-class Edits:
+class Reverter:
     """Reverts calls. It checks the user's rights, holds the files' locks and keeps the record."""
 
-    def __init__(self, ledger: Ledger, rulebook: Rulebook, locks: FileLocks) -> None:
+    def __init__(
+        self, ledger: Ledger, permission_loader: PermissionLoader, locks: FileLocks
+    ) -> None:
         self._ledger = ledger
         self._database = ledger.database
-        self._rulebook = rulebook
+        self._permission_loader = permission_loader
         self._locks = locks
 
     async def revert(self, call_id: str, who: Actor) -> Call:
         """Revert every file that the call changed, or raise Conflict and change none."""
         edits = await self._database.read(partial(_unreverted_edits, call_id))
-        scene = await self._rulebook.of_conversation(edits[0].conversation_id)
-        if scene.folder is None:
+        permissions = await self._permission_loader.for_conversation(edits[0].conversation_id)
+        if permissions.folder is None:
             raise NotFound("This conversation has no project.")
-        if any(edit.path in scene.rules.protected or edit.path.endswith(FILES) for edit in edits):
+        if any(
+            edit.path in permissions.rules.protected or edit.path.endswith(FILES) for edit in edits
+        ):
             await self._database.read(partial(_check_right, edits[0].conversation_id, who))
 
         async with self._locks.hold(*(Path(edit.path) for edit in edits)):
             # The call, or another revert, may have held the locks meanwhile.
             edits = await self._database.read(partial(_unreverted_edits, call_id))
-            reverts = await self._plan(edits, scene)
-            await self._save_present_contents(edits, reverts, scene)
+            reverts = await self._plan(edits, permissions)
+            await self._save_present_contents(edits, reverts, permissions)
             return await to_the_end(self._apply(edits[0], reverts, who))
 
-    async def _plan(self, edits: Sequence[Edit], scene: Scene) -> list[Revert]:
+    async def _plan(self, edits: Sequence[Edit], permissions: PermissionContext) -> list[Revert]:
         reverts, obstacles, help = [], [], None
         for edit in edits:
             saved = await self._database.read(partial(contents_of, edit=edit))
             try:
-                if scene.workspace.resolve(edit.path) != Path(edit.path):
+                if permissions.workspace.resolve(edit.path) != Path(edit.path):
                     raise ToolFailed("A link has taken its place, or that of a folder above it.")
-                reverts.append(await asyncio.to_thread(plan_revert, edit, saved, scene.environment))
+                reverts.append(
+                    await asyncio.to_thread(plan_revert, edit, saved, permissions.environment)
+                )
             except (OSError, ToolFailed, Forbidden) as error:
-                name = scene.workspace.relative(Path(edit.path))
+                name = permissions.workspace.relative(Path(edit.path))
                 if isinstance(error, OSError):
                     obstacles.append(f"{name}: {error.strerror}.")
                 else:
@@ -72,7 +78,7 @@ class Edits:
         return reverts
 
     async def _save_present_contents(
-        self, edits: Sequence[Edit], reverts: Sequence[Revert], scene: Scene
+        self, edits: Sequence[Edit], reverts: Sequence[Revert], permissions: PermissionContext
     ) -> None:
         """A revert is a change too, so what it replaces is committed before it writes."""
 
@@ -86,24 +92,24 @@ class Edits:
             if revert.current != revert.wanted
         }
 
-        def save(change: Change) -> None:
+        def save(tx: Transaction) -> None:
             contents = [content for content, _ in packed.values() if content]
-            limit = scene.config.limits.undo_megabytes
-            save_contents(change.session, change.conversation.id, contents, limit)
-            for row in _edits_of(change.session, edits[0].call_id):
+            limit = permissions.config.limits.undo_megabytes
+            save_contents(tx.session, tx.conversation.id, contents, limit)
+            for row in _edits_of(tx.session, edits[0].call_id):
                 if row.path in packed:
                     content, row.reverted_to = packed[row.path]
                     row.reverted_from = content.digest if content else None
 
-        await self._ledger.change(edits[0].conversation_id, save)
+        await self._ledger.commit(edits[0].conversation_id, save)
 
     async def _apply(self, edit: Edit, reverts: Sequence[Revert], who: Actor) -> Call:
         try:
             await asyncio.to_thread(apply_reverts, reverts)
         except (OSError, ToolFailed) as error:
-            problem = f"Nothing was reverted. {describe(error)}"
+            problem = f"Nothing was reverted. {describe_error(error)}"
             raise Conflict(problem, code="files_changed") from None
-        return await self._ledger.change(edit.conversation_id, partial(_record, edit.call_id, who))
+        return await self._ledger.commit(edit.conversation_id, partial(_record, edit.call_id, who))
 
 
 def _edits_of(session: Session, call_id: str) -> list[Edit]:
@@ -124,13 +130,13 @@ def _check_right(conversation_id: str, who: Actor, session: Session) -> None:
     check_loosening(session, project, who, "change a settings file")
 
 
-def _record(call_id: str, who: Actor, change: Change) -> Call:
-    call = require(change.session, Call, call_id)
-    for edit in _unreverted_edits(call_id, change.session):
+def _record(call_id: str, who: Actor, tx: Transaction) -> Call:
+    call = require(tx.session, Call, call_id)
+    for edit in _unreverted_edits(call_id, tx.session):
         edit.reverted_by, edit.is_untold = who.name, True
         reason = f"The edit to {edit.path} was reverted."
-        change.audit(call, Decision.REVERTED, reason, actor=who.name)
-    change.emit(EventType.CALL, call.id, call.status)
+        tx.audit(call, Decision.REVERTED, reason, actor=who.name)
+    tx.emit(EventType.CALL, call.id, call.status)
     return call
 
 
@@ -138,11 +144,11 @@ def note_of_revert(edit: Edit, call: Call) -> str:
     return f"[The user reverted your edit to {edit.path}, the call {call.tool_use_id}.]"
 
 
-def news_of_reverts(change: Change) -> str | None:
+def news_of_reverts(tx: Transaction) -> str | None:
     """The reverts that the model has yet to hear of. Each is returned once."""
     lines = []
-    untold = select(Edit).where(Edit.conversation_id == change.conversation.id, col(Edit.is_untold))
-    for edit in change.session.exec(untold).all():
+    untold = select(Edit).where(Edit.conversation_id == tx.conversation.id, col(Edit.is_untold))
+    for edit in tx.session.exec(untold).all():
         edit.is_untold = False
-        lines.append(note_of_revert(edit, require(change.session, Call, edit.call_id)))
+        lines.append(note_of_revert(edit, require(tx.session, Call, edit.call_id)))
     return "\n".join(lines) or None

@@ -11,8 +11,8 @@ from sayso.domain.values import counted
 from sayso.runs.active import ActiveRun
 from sayso.runs.background_hooks import MOST_BLOCKED_STOPS, deliver_when_idle
 from sayso.runs.dispatch import Dispatcher
-from sayso.runs.hooking import Hooking
-from sayso.runs.ledger import Change, Ledger
+from sayso.runs.hooking import HookRunner
+from sayso.runs.ledger import Ledger, Transaction
 from sayso.runs.runs import Runs
 from sayso.runs.views import view_runs
 from sayso.store.queries import last_run, runs_of_jobs
@@ -21,23 +21,23 @@ from sayso.store.tables import Call, Conversation, Run
 _TOLD = "session_ended"
 
 
-class Endings:
+class RunFinisher:
     def __init__(
-        self, ledger: Ledger, hooking: Hooking, runs: Runs, dispatcher: Dispatcher
+        self, ledger: Ledger, hook_runner: HookRunner, runs: Runs, dispatcher: Dispatcher
     ) -> None:
         self._database = ledger.database
-        self._hooking = hooking
+        self._hook_runner = hook_runner
         self._runs = runs
         self._dispatcher = dispatcher
-        hooking.on_background_output(partial(deliver_when_idle, ledger, dispatcher))
+        hook_runner.on_background_output(partial(deliver_when_idle, ledger, dispatcher))
 
     async def hear_stop_hooks(self, run: ActiveRun) -> None:
-        scene = await self._hooking.scene_of(run)
+        permissions = await self._hook_runner.scene_of(run)
         said = await self._database.read(lambda session: view_runs(session, [run.row])[0].text)
         facts = {"stop_hook_active": run.row.stops_blocked > 0, "last_assistant_message": said}
-        event = HookEvent.SUBAGENT_STOP if scene.lane else HookEvent.STOP
-        heard = await self._hooking.hear(run, scene, event, scene.lane, facts)
-        await run.change(partial(_end_or_go_on, heard.block, heard.halt))
+        event = HookEvent.SUBAGENT_STOP if permissions.lane else HookEvent.STOP
+        heard = await self._hook_runner.run_hooks(run, permissions, event, permissions.lane, facts)
+        await run.commit(partial(_end_or_go_on, heard.block, heard.halt))
 
     async def cancel(self, run: ActiveRun) -> None:
         """Its job first, so that a crash in between leaves none running on its own."""
@@ -59,7 +59,7 @@ class Endings:
             return run
 
         if await self._database.read(due) and (run := await self._database.write(claim)):
-            await self._hooking.end_session(run, "other")
+            await self._hook_runner.end_session(run, "other")
 
     async def wake_parent(self, conversation_id: str) -> None:
         row = await self._database.read(lambda session: session.get(Conversation, conversation_id))
@@ -85,14 +85,14 @@ class Endings:
             raise RunFailed(problem, code="tool_call_limit")
 
 
-def _end_or_go_on(block: str | None, halt: str | None, change: Change, run: Run) -> None:
+def _end_or_go_on(block: str | None, halt: str | None, tx: Transaction, run: Run) -> None:
     run.is_ending = False
     if block and not halt and run.stops_blocked < MOST_BLOCKED_STOPS:
         run.stops_blocked += 1
-        change.notify(run, f"The run goes on. {block}")
-        change.tell_model(run, f"[You tried to end your turn.]\n{block}")
+        tx.notify(run, f"The run goes on. {block}")
+        tx.tell_model(run, f"[You tried to end your turn.]\n{block}")
         return
     if block or halt:
         tired = f"The run ends, since hooks have kept it going {MOST_BLOCKED_STOPS} times. {block}"
-        change.notify(run, halt or tired)
-    change.end_run(run, RunStatus.COMPLETED)
+        tx.notify(run, halt or tired)
+    tx.end_run(run, RunStatus.COMPLETED)

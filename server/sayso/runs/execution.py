@@ -16,17 +16,17 @@ from sayso.domain.modes import Effect, Mode, find_mode
 from sayso.domain.questions import Ask
 from sayso.domain.statuses import CallStatus, Decision, QuestionStatus
 from sayso.domain.values import JsonObject, new_id, storable
-from sayso.events.feed import Draft
-from sayso.policy.parts import Touches
+from sayso.events.feed import LiveOutput
+from sayso.policy.parts import Footprint
 from sayso.policy.secret_files import is_guarded_secret, is_shared_by_rule
 from sayso.runs.active import ActiveRun
 from sayso.runs.asking import add_question
 from sayso.runs.context import CallContext
 from sayso.runs.dispatch import Dispatcher
-from sayso.runs.hooking import Hooking, Matter
+from sayso.runs.hooking import HookRunner, PreparedCall
 from sayso.runs.jobs import result_of_job, start_job
 from sayso.runs.judging import NOBODY_TO_ASK
-from sayso.runs.ledger import LAST_OUTPUT, Change
+from sayso.runs.ledger import LAST_OUTPUT, Transaction
 from sayso.runs.result_hooks import UNCHECKED_OUTPUT, ResultHooks
 from sayso.runs.revising import revise
 from sayso.runs.scene import Case
@@ -45,7 +45,7 @@ _SAVE_OUTPUT_SECONDS = 1
 _STOPPED = "The user stopped this call while it was running. It may have done part of its work."
 
 
-def describe(error: Exception) -> str:
+def describe_error(error: Exception) -> str:
     """Words for the model about a call that raised."""
     if isinstance(error, SaysoError):
         return str(error)
@@ -56,15 +56,15 @@ def describe(error: Exception) -> str:
 
 
 class Executor:
-    def __init__(self, hooking: Hooking, dispatcher: Dispatcher) -> None:
-        self._hooking = hooking
+    def __init__(self, hook_runner: HookRunner, dispatcher: Dispatcher) -> None:
+        self._hook_runner = hook_runner
         self._dispatcher = dispatcher
-        self._result_hooks = ResultHooks(hooking)
+        self._result_hooks = ResultHooks(hook_runner)
 
-    async def execute(self, matter: Matter, context: CallContext) -> None:
-        run, call, agent = context.run, context.call, matter.case.subject.touches.agent
+    async def execute(self, matter: PreparedCall, context: CallContext) -> None:
+        run, call, agent = context.run, context.call, matter.case.policy_input.footprint.agent
         # Partial output reaches the model after a Stop or a crash, and no hook has seen that.
-        may_redact = await self._result_hooks.may_redact(matter, context.scene)
+        may_redact = await self._result_hooks.may_redact(matter, context.permissions)
 
         with run.ledger.feed.draft(call.conversation_id, call.run_id, call.id) as draft:
 
@@ -79,10 +79,10 @@ class Executor:
                 with run.ledger.metrics.calls.time():
                     outcome = await unless_stopped(running, run.stop)
             except Stopped:
-                await run.change(partial(_record_stopped, call.id, printed()))
+                await run.commit(partial(_record_stopped, call.id, printed()))
                 return
             except Exception as error:
-                outcome = Result(context.secrets.mask(describe(error)), is_error=True)
+                outcome = Result(context.secrets.mask(describe_error(error)), is_error=True)
             finally:
                 saving.cancel()
 
@@ -90,7 +90,7 @@ class Executor:
             if isinstance(outcome, Result):
                 await self._result_hooks.deliver(matter, outcome, context, record)
             else:
-                await run.change(partial(record, outcome))
+                await run.commit(partial(record, outcome))
 
         if isinstance(outcome, Result):
             with contextlib.suppress(ToolFailed):  # it has ended, so there is nothing to block
@@ -102,10 +102,10 @@ class Executor:
 
     async def collect(self, context: CallContext) -> None:
         """Give a call the result of its job, which has ended."""
-        call, tool = context.call, context.scene.toolbox.built_in[context.call.tool]
+        call, tool = context.call, context.permissions.toolbox.built_in[context.call.tool]
         result = await context.database.read(lambda session: result_of_job(session, call))
-        case = Case(replace(tool.subject, arguments=call.arguments))
-        matter = Matter(tool, call.tool_use_id, call.arguments, case)
+        case = Case(replace(tool.policy_input, arguments=call.arguments))
+        matter = PreparedCall(tool, call.tool_use_id, call.arguments, case)
         await self._result_hooks.deliver(matter, result, context, partial(self._record, context))
 
     async def _hear_of_agent(
@@ -113,67 +113,71 @@ class Executor:
     ) -> None:
         if lane:
             facts = {"agent_id": context.call_id, "agent_type": lane}
-            heard = await self._hooking.hear(context.run, context.scene, event, lane, facts)
+            heard = await self._hook_runner.run_hooks(
+                context.run, context.permissions, event, lane, facts
+            )
             if why := heard.block or heard.halt:
                 raise ToolFailed(why)
 
     def _record(
-        self, context: CallContext, outcome: Result | Ask | Job, change: Change, run: Run
+        self, context: CallContext, outcome: Result | Ask | Job, tx: Transaction, run: Run
     ) -> None:
-        call = require(change.session, Call, context.call_id)
+        call = require(tx.session, Call, context.call_id)
         if context.has_held:
-            change.close_questions(call, QuestionStatus.CANCELLED)
+            tx.close_questions(call, QuestionStatus.CANCELLED)
 
         if isinstance(outcome, Result):
-            _record_result(context, outcome, call, change, run)
+            _record_result(context, outcome, call, tx, run)
         elif run.stopped_by:
-            _record_stopped(call.id, None, change, run)
+            _record_stopped(call.id, None, tx, run)
         elif isinstance(outcome, Job):
-            start_job(outcome, call, self._dispatcher, change, run)
+            start_job(outcome, call, self._dispatcher, tx, run)
             context.run.is_parked = True
         elif context.run.has_nobody_to_ask:
-            change.audit(call, Decision.DENY, NOBODY_TO_ASK)
-            change.end_call(call, CallStatus.DENIED, NOBODY_TO_ASK)
+            tx.audit(call, Decision.DENY, NOBODY_TO_ASK)
+            tx.end_call(call, CallStatus.DENIED, NOBODY_TO_ASK)
         else:
-            change.set_call(call, CallStatus.WAITING)
-            add_question(change, call, outcome)
+            tx.set_call(call, CallStatus.WAITING)
+            add_question(tx, call, outcome)
             context.asks = True
 
 
-async def _run_masked(matter: Matter, context: CallContext, draft: Draft) -> Result | Ask | Job:
+async def _run_masked(
+    matter: PreparedCall, context: CallContext, draft: LiveOutput
+) -> Result | Ask | Job:
     """Run the tool, with the project's credentials masked in its output and its result."""
     tool = matter.tool
     if tool.effect is not Effect.NONE:
-        context.secrets = await context.scene.find_secrets()
+        context.secrets = await context.permissions.find_secrets()
     context.output = MaskedStream(context.secrets, partial(draft.add, "output"))
     outcome = await tool.run(tool.parse(matter.written), context)
 
     if tool.effect is Effect.NONE or not isinstance(outcome, Result):
         return outcome
-    if _is_allowed_secret(matter.case.subject.touches, context):
+    if _is_allowed_secret(matter.case.policy_input.footprint, context):
         return outcome
     if tool.effect not in (Effect.READ, Effect.EDIT, Effect.FETCH):
         # It may have made a credential, and the work is done, so Stop must not lose the result.
-        context.secrets |= await to_the_end(context.scene.find_secrets())
+        context.secrets |= await to_the_end(context.permissions.find_secrets())
     masked = await to_the_end(asyncio.to_thread(context.secrets.mask, outcome.text))
     return replace(outcome, text=masked)
 
 
-def _is_allowed_secret(touches: Touches, context: CallContext) -> bool:
+def _is_allowed_secret(footprint: Footprint, context: CallContext) -> bool:
     """Whether the call reads a secret file that a person or a rule has let the model see."""
-    if not touches.shows_content:
+    if not footprint.shows_content:
         return False
-    [file] = touches.parts[0].reads
+    [file] = footprint.parts[0].reads
     if is_guarded_secret(file, context.rules):
         return context.call.status is not CallStatus.PENDING
     return is_shared_by_rule(file, context.rules)
 
 
 def _record_result(
-    context: CallContext, outcome: Result, call: Call, change: Change, run: Run
+    context: CallContext, outcome: Result, call: Call, tx: Transaction, run: Run
 ) -> None:
     was_asked = context.call.status is not CallStatus.PENDING
-    cards = approvals_of(change.session, call.id) if was_asked else []
+    cards = approvals_of(tx.session, call.id) if was_asked else []
     note = cards[-1].note if cards else None
     preface = f"The user allowed this call, with a note: {note}\n\n" if note else ""
     room = min(
@@ -184,16 +188,16 @@ def _record_result(
         storable(clip(outcome.text, limits.BLOB_CHARS)) if outcome.text.strip() else "[No output.]"
     )
     if len(text) > room:
-        call.blob_id = _keep(change, TEXT, text)
+        call.blob_id = _keep(tx, TEXT, text)
         text = abridged(text, call.blob_id, room)
-    call.image_ids = [_keep(change, image.media_type, image.base64) for image in outcome.images]
+    call.image_ids = [_keep(tx, image.media_type, image.base64) for image in outcome.images]
     status = CallStatus.FAILED if outcome.is_error else CallStatus.SUCCEEDED
-    change.end_call(call, status, preface + text)
+    tx.end_call(call, status, preface + text)
     if outcome.ends_plan:
-        _end_plan(context, change, run, cards[-1].answered_by if cards else None)
+        _end_plan(context, tx, run, cards[-1].answered_by if cards else None)
 
 
-def _end_plan(context: CallContext, change: Change, run: Run, actor: str | None) -> None:
+def _end_plan(context: CallContext, tx: Transaction, run: Run, actor: str | None) -> None:
     """Go back to the configured mode, or to the standard one if that is the plan mode too."""
     configured = context.rules.configured_mode
 
@@ -204,21 +208,21 @@ def _end_plan(context: CallContext, change: Change, run: Run, actor: str | None)
         return others | {"mode": Mode.STANDARD.value} if configured is Mode.PLAN else others
 
     run.settings = without_plan(run.settings)
-    revise(change, {"settings": without_plan(change.conversation.settings)}, actor)
+    revise(tx, {"settings": without_plan(tx.conversation.settings)}, actor)
 
 
-def _keep(change: Change, media_type: str, content: str) -> str:
-    id, owner = new_id("blob"), change.conversation.id
-    change.session.add(Blob(id=id, conversation_id=owner, media_type=media_type, content=content))
+def _keep(tx: Transaction, media_type: str, content: str) -> str:
+    id, owner = new_id("blob"), tx.conversation.id
+    tx.session.add(Blob(id=id, conversation_id=owner, media_type=media_type, content=content))
     return id
 
 
-def _record_stopped(call_id: str, printed: str | None, change: Change, run: Run) -> None:
-    call = require(change.session, Call, call_id)
+def _record_stopped(call_id: str, printed: str | None, tx: Transaction, run: Run) -> None:
+    call = require(tx.session, Call, call_id)
     output = LAST_OUTPUT + printed if printed else ""
-    change.close_questions(call, QuestionStatus.CANCELLED, run.stopped_by)
-    change.audit(call, Decision.CANCELLED, _STOPPED, actor=run.stopped_by)
-    change.end_call(call, CallStatus.CANCELLED, _STOPPED + output)
+    tx.close_questions(call, QuestionStatus.CANCELLED, run.stopped_by)
+    tx.audit(call, Decision.CANCELLED, _STOPPED, actor=run.stopped_by)
+    tx.end_call(call, CallStatus.CANCELLED, _STOPPED + output)
 
 
 async def _keep_saving(run: ActiveRun, call_id: str, output: Callable[[], str | None]) -> None:

@@ -15,16 +15,16 @@ from sayso.policy.ruleset import BUILT_IN
 from sayso.runs.active import ActiveRun
 from sayso.runs.asking import last_answer
 from sayso.runs.context import CallContext
-from sayso.runs.execution import Executor, describe
-from sayso.runs.hooking import Hooking
+from sayso.runs.execution import Executor, describe_error
+from sayso.runs.hooking import HookRunner
 from sayso.runs.judging import Judge, Judged
-from sayso.runs.ledger import Change
+from sayso.runs.ledger import Transaction
 from sayso.runs.recovering import recover
-from sayso.runs.scene import Scene
+from sayso.runs.scene import PermissionContext
 from sayso.runs.stopping import Stopped
 from sayso.store.queries import approvals_of, require
 from sayso.store.tables import Approval, Call, Run
-from sayso.tools.base import Overtaken
+from sayso.tools.base import StaleApproval
 from sayso.tools.output import clip
 
 
@@ -33,35 +33,37 @@ class _SettingsChanged(Exception):
 
 
 class Gate:
-    def __init__(self, judge: Judge, hooking: Hooking, executor: Executor) -> None:
+    def __init__(self, judge: Judge, hook_runner: HookRunner, executor: Executor) -> None:
         self._judge = judge
-        self._hooking = hooking
+        self._hook_runner = hook_runner
         self._executor = executor
 
     async def settle(self, run: ActiveRun, call: Call) -> None:
         """Give the call a result, or leave the run waiting on a card or a job."""
         # Files and saved rules are read as they are now, so that a new deny beats a waiting card.
-        context = CallContext(run, call, await self._hooking.scene_of(run))
+        context = CallContext(run, call, await self._hook_runner.scene_of(run))
         if call.status is CallStatus.RUNNING and await self._executor.resume(context):
             return
         if call.job_id:
             await self._executor.collect(context)
-        elif call.status is CallStatus.RUNNING and not context.scene.toolbox.may_repeat(call.tool):
+        elif call.status is CallStatus.RUNNING and not context.permissions.toolbox.may_repeat(
+            call.tool
+        ):
             await recover(context)
         elif judged := await self._judged(context):
-            admit = partial(_admit, call, judged, context.scene)
+            admit = partial(_admit, call, judged, context.permissions)
             try:
-                is_admitted = await run.change(admit)
+                is_admitted = await run.commit(admit)
             except _SettingsChanged:
-                run.open_calls.appendleft(await run.change(lambda change, _: _fresh(change, call)))
+                run.open_calls.appendleft(await run.commit(lambda tx, _: _fresh(tx, call)))
                 return
             if is_admitted:
                 context.shown = judged.preview
                 await self._executor.execute(judged.matter, context)
             elif judged.verdict.policy is Policy.DENY:
                 facts = {"reason": judged.verdict.reason}
-                await self._hooking.hear(
-                    run, context.scene, HookEvent.PERMISSION_DENIED, judged.matter, facts
+                await self._hook_runner.run_hooks(
+                    run, context.permissions, HookEvent.PERMISSION_DENIED, judged.matter, facts
                 )
 
         if run.row.status is RunStatus.WAITING:
@@ -69,7 +71,9 @@ class Gate:
             facts["notification_type"] = kind = (
                 "elicitation_dialog" if context.asks else "permission_prompt"
             )
-            self._hooking.announce(run.row, context.scene, HookEvent.NOTIFICATION, kind, facts)
+            self._hook_runner.announce(
+                run.row, context.permissions, HookEvent.NOTIFICATION, kind, facts
+            )
 
     async def _judged(self, context: CallContext) -> Judged | None:
         """None if the call could not be judged, and so has been given its result."""
@@ -84,89 +88,93 @@ class Gate:
             return await self._judge.judge(context, allowed)
         except (Stopped, StorageFailed):
             raise
-        except Overtaken as error:
-            await run.change(partial(_overtake, call, describe(error)))
+        except StaleApproval as error:
+            await run.commit(partial(_overtake, call, describe_error(error)))
         except Exception as error:  # what cannot be judged does not run
-            await run.change(partial(_reject, call, describe(error)))
+            await run.commit(partial(_reject, call, describe_error(error)))
         return None
 
 
-def _fresh(change: Change, call: Call) -> Call:
-    return require(change.session, Call, call.id)
+def _fresh(tx: Transaction, call: Call) -> Call:
+    return require(tx.session, Call, call.id)
 
 
-def _reject(call: Call, reason: str, change: Change, _: Run) -> None:
-    call, reason = _fresh(change, call), clip(reason, limits.RESULT_CHARS)
+def _reject(call: Call, reason: str, tx: Transaction, _: Run) -> None:
+    call, reason = _fresh(tx, call), clip(reason, limits.RESULT_CHARS)
     if call.status is CallStatus.RUNNING:  # it ran before a crash, and cannot run again
-        change.interrupt(call)
+        tx.interrupt(call)
     else:
-        change.audit(call, Decision.INVALID, reason)
-        change.end_call(call, CallStatus.FAILED, reason)
+        tx.audit(call, Decision.INVALID, reason)
+        tx.end_call(call, CallStatus.FAILED, reason)
 
 
-def _overtake(call: Call, reason: str, change: Change, _: Run) -> None:
-    _make_stale(change, call := _fresh(change, call), reason)
-    change.end_call(call, CallStatus.FAILED, reason)
+def _overtake(call: Call, reason: str, tx: Transaction, _: Run) -> None:
+    _make_stale(tx, call := _fresh(tx, call), reason)
+    tx.end_call(call, CallStatus.FAILED, reason)
 
 
-def _make_stale(change: Change, call: Call, reason: str) -> None:
-    change.set_approval(approvals_of(change.session, call.id)[-1], ApprovalStatus.STALE, None)
-    change.audit(call, Decision.STALE, reason)
+def _make_stale(tx: Transaction, call: Call, reason: str) -> None:
+    tx.set_approval(approvals_of(tx.session, call.id)[-1], ApprovalStatus.STALE, None)
+    tx.audit(call, Decision.STALE, reason)
 
 
-def _admit(seen: Call, judged: Judged, scene: Scene, change: Change, run: Run) -> bool:
+def _admit(
+    seen: Call, judged: Judged, permissions: PermissionContext, tx: Transaction, run: Run
+) -> bool:
     """Act on the verdict. True means that the call is now `running`, and must be executed."""
     if run.stopped_by:
         raise Stopped
-    if change.conversation.settings != scene.stored_settings:
+    if tx.conversation.settings != permissions.stored_settings:
         raise _SettingsChanged
-    call, verdict = _fresh(change, seen), judged.verdict
+    call, verdict = _fresh(tx, seen), judged.verdict
     if verdict.policy is Policy.DENY:
-        change.audit_verdict(call, verdict, scene.settings)
+        tx.audit_verdict(call, verdict, permissions.settings)
         if call.status is CallStatus.RUNNING:
-            change.interrupt(call)
+            tx.interrupt(call)
         else:
-            change.end_call(call, CallStatus.DENIED, f"Denied, and not run: {verdict.reason}")
+            tx.end_call(call, CallStatus.DENIED, f"Denied, and not run: {verdict.reason}")
         return False
 
-    cards = [] if seen.status is CallStatus.PENDING else approvals_of(change.session, call.id)
+    cards = [] if seen.status is CallStatus.PENDING else approvals_of(tx.session, call.id)
     if not cards and verdict.policy is Policy.AUTO:
-        change.audit_verdict(call, verdict, scene.settings)
+        tx.audit_verdict(call, verdict, permissions.settings)
     elif not cards or cards[-1].status is not ApprovalStatus.ALLOWED:
-        _ask(change, run, call, judged, scene)
+        _ask(tx, run, call, judged, permissions)
         return False
     elif changes := judged.changes_since(cards[-1]):
         reason = "What this call would do changed after its card was shown."
-        _make_stale(change, call, " ".join([reason, *changes]))
+        _make_stale(tx, call, " ".join([reason, *changes]))
         preview = (judged.preview or Preview({}).stored()) | {"changes": changes}
         verdict = Verdict(Policy.ASK, reason, BUILT_IN)
-        _ask(change, run, call, replace(judged, verdict=verdict, preview=preview), scene)
+        _ask(tx, run, call, replace(judged, verdict=verdict, preview=preview), permissions)
         return False
 
     # Committed before the call starts, and only from the status that was judged: at most once.
-    outside = judged.matter.case.subject.touches.brings_in
+    outside = judged.matter.case.policy_input.footprint.outside_source
     claim = update(Call).where(col(Call.id) == call.id, col(Call.status) == seen.status)
     claim = claim.values(status=CallStatus.RUNNING, intent={}, outside=outside)
-    if change.session.exec(claim).rowcount != 1:
+    if tx.session.exec(claim).rowcount != 1:
         raise RuntimeError(f"{call.id} was started by someone else")
-    change.emit(EventType.CALL, call.id, CallStatus.RUNNING)
+    tx.emit(EventType.CALL, call.id, CallStatus.RUNNING)
     return True
 
 
-def _ask(change: Change, run: Run, call: Call, judged: Judged, scene: Scene) -> None:
+def _ask(
+    tx: Transaction, run: Run, call: Call, judged: Judged, permissions: PermissionContext
+) -> None:
     if call.status is CallStatus.RUNNING:  # it ran before a crash, which a Decline would belie
-        change.interrupt(call)
+        tx.interrupt(call)
         return
     id, verdict = new_id("appr"), judged.verdict
-    change.audit_verdict(call, verdict, scene.settings)
-    change.set_call(call, CallStatus.WAITING)
-    change.session.add(
+    tx.audit_verdict(call, verdict, permissions.settings)
+    tx.set_call(call, CallStatus.WAITING)
+    tx.session.add(
         Approval(
             id=id,
             conversation_id=call.conversation_id,
             run_id=run.id,
             call_id=call.id,
-            position=change.emit(EventType.APPROVAL, id, ApprovalStatus.PENDING),
+            position=tx.emit(EventType.APPROVAL, id, ApprovalStatus.PENDING),
             tool=call.tool,
             arguments=call.arguments,
             status=ApprovalStatus.PENDING,
@@ -177,4 +185,4 @@ def _ask(change: Change, run: Run, call: Call, judged: Judged, scene: Scene) -> 
             provenance=judged.provenance,
         )
     )
-    change.set_run(run, RunStatus.WAITING)
+    tx.set_run(run, RunStatus.WAITING)

@@ -10,7 +10,7 @@ from sayso.domain.statuses import CallStatus, Ending, Role
 from sayso.domain.values import JsonObject
 from sayso.model.protocol import Visual
 from sayso.model.sizes import tokens_in, tokens_in_block
-from sayso.runs.ledger import Change, Said
+from sayso.runs.ledger import StoredMessage, Transaction
 from sayso.store.database import Database
 from sayso.store.queries import require
 from sayso.store.tables import Blob, Call, Conversation, Message, Prompt, Summary
@@ -68,7 +68,7 @@ class History:
         self._estimate, self._since_reply, self._counted = self.fixed_tokens, 0, 0
         self._last_event: int | None = None
         """Up to it, all that was stored is either taken in or in the next two."""
-        self._said: list[Said] = []
+        self._said: list[StoredMessage] = []
         self._ended: dict[str, Call] = {}
         self.summary = ""
         self.turns: list[Turn] = []
@@ -80,16 +80,16 @@ class History:
         """A server that cuts a prompt counts only what it kept, so the larger figure holds."""
         return max(self._estimate, self._counted + self._since_reply)
 
-    def follow(self, change: Change) -> None:
+    def follow(self, tx: Transaction) -> None:
         """Note what the run itself has stored, which then need not be read back."""
-        is_plain = not any(call.image_ids for call in change.ended) and not any(
-            "source" in block for said in change.said for block in said.content
+        is_plain = not any(call.image_ids for call in tx.ended) and not any(
+            "source" in block for said in tx.said for block in said.content
         )
-        if change.events_before == self._last_event and is_plain:
-            self._last_event = change.conversation.last_event
-            self._counted = change.conversation.context_tokens
-            self._said += change.said
-            self._ended |= {call.tool_use_id: call for call in change.ended}
+        if tx.events_before == self._last_event and is_plain:
+            self._last_event = tx.conversation.last_event
+            self._counted = tx.conversation.context_tokens
+            self._said += tx.said
+            self._ended |= {call.tool_use_id: call for call in tx.ended}
         else:
             self._last_event = None
 
@@ -114,7 +114,10 @@ class History:
         self._last_event = conversation.last_event
 
     def _take_in(
-        self, session: Session | None, messages: Iterable[Message | Said], made: dict[str, Call]
+        self,
+        session: Session | None,
+        messages: Iterable[Message | StoredMessage],
+        made: dict[str, Call],
     ) -> None:
         """Only blobs need the session."""
         for message in messages:
@@ -143,7 +146,7 @@ class History:
         return summary.through
 
     def _add(
-        self, message: Message | Said, content: list[JsonObject], results: list[JsonObject]
+        self, message: Message | StoredMessage, content: list[JsonObject], results: list[JsonObject]
     ) -> None:
         self._append(message.role, content)
         self._append(Role.USER, results)

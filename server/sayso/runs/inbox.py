@@ -7,14 +7,14 @@ from sqlmodel import Session, col, select
 from sayso.domain.actors import Actor
 from sayso.domain.statuses import ApprovalStatus, QuestionStatus
 from sayso.runs.rights import project_of
-from sayso.runs.views import Seat
-from sayso.store.queries import Window, cards_page
+from sayso.runs.views import Viewer
+from sayso.store.queries import PageRequest, cards_page
 from sayso.store.tables import Approval, Call, Conversation, Project, Question
 from sayso.store.visibility import own, user_as_actor, with_cards_for
 
 
 @dataclass(frozen=True)
-class Letter:
+class InboxItem:
     """One card in the inbox."""
 
     card: Approval | Question
@@ -23,12 +23,12 @@ class Letter:
     project: Project | None
     owner: str | None
     """Set if it is another user's."""
-    seat: Seat
+    viewer: Viewer
 
 
-def view_inbox(session: Session, limit: int, who: Actor) -> list[Letter]:
+def view_inbox(session: Session, limit: int, who: Actor) -> list[InboxItem]:
     """The oldest first."""
-    window = Window(limit=limit)
+    window = PageRequest(limit=limit)
     cards: list[Approval | Question] = [
         *cards_page(
             session, Approval, window, ApprovalStatus.PENDING, None, with_cards_for(session, who)
@@ -45,6 +45,9 @@ def view_inbox(session: Session, limit: int, who: Actor) -> list[Letter]:
         (call, conversation), owner = around[card.call_id], None
         if conversation.owner_id != who.user_id:
             owner = user_as_actor(session, conversation.owner_id).user_name
-        project, seat = project_of(session, conversation), Seat.of(session, conversation.id, who)
-        letters.append(Letter(card, call, conversation, project, owner, seat))
+        project, viewer = (
+            project_of(session, conversation),
+            Viewer.of(session, conversation.id, who),
+        )
+        letters.append(InboxItem(card, call, conversation, project, owner, viewer))
     return letters

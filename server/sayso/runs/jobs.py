@@ -7,7 +7,7 @@ from sayso.domain.settings import Settings
 from sayso.domain.statuses import CallStatus, Ending, RunStatus
 from sayso.domain.values import new_id
 from sayso.runs.dispatch import Dispatcher
-from sayso.runs.ledger import Change
+from sayso.runs.ledger import Transaction
 from sayso.runs.titles import first_title
 from sayso.runs.views import view_runs
 from sayso.store.queries import last_run, open_runs, require
@@ -15,9 +15,9 @@ from sayso.store.tables import Call, Conversation, Prompt, Run
 from sayso.tools.base import Job, Result
 
 
-def start_job(job: Job, call: Call, dispatcher: Dispatcher, change: Change, run: Run) -> None:
+def start_job(job: Job, call: Call, dispatcher: Dispatcher, tx: Transaction, run: Run) -> None:
     """The child gets the settings that its parent's run has. They can later only tighten."""
-    parent, lane = change.conversation, job.lane
+    parent, lane = tx.conversation, job.lane
     inherited = Settings.model_validate(run.settings).instructions
     # If they are too long together, it is the user's that are cut, and not the operator's.
     own = f"\n\n{lane.instructions or ''}".rstrip()[: limits.INSTRUCTIONS_CHARS]
@@ -27,19 +27,19 @@ def start_job(job: Job, call: Call, dispatcher: Dispatcher, change: Change, run:
         title=first_title(f"Job: {job.prompt}"),
         owner_id=parent.owner_id,
         project_id=parent.project_id,
-        model=lane.model or require(change.session, Prompt, run.prompt_id or "").model,
+        model=lane.model or require(tx.session, Prompt, run.prompt_id or "").model,
         settings={**run.settings, "instructions": instructions},
         parent_id=parent.id,
         root_id=parent.root_id or parent.id,
         depth=parent.depth + 1,
         lane=lane.name,
     )
-    change.session.add(child)
-    change.session.flush()
-    Change(change.session, child).queue(input=job.prompt, headless=run.headless, owner=run.owner)
+    tx.session.add(child)
+    tx.session.flush()
+    Transaction(tx.session, child).queue(input=job.prompt, headless=run.headless, owner=run.owner)
     call.job_id = child.id
-    change.set_call(call, CallStatus.WAITING)
-    dispatcher.advance(change.session, child.id)
+    tx.set_call(call, CallStatus.WAITING)
+    dispatcher.advance(tx.session, child.id)
 
 
 def is_working(session: Session, call: Call) -> bool:

@@ -16,10 +16,10 @@ from sayso.domain.verdicts import Policy, Verdict, what_changed
 from sayso.model.models import Models
 from sayso.runs import auto_mode
 from sayso.runs.context import CallContext
-from sayso.runs.hooking import Hooking, Matter
-from sayso.runs.ledger import Change
+from sayso.runs.hooking import HookRunner, PreparedCall
+from sayso.runs.ledger import Transaction
 from sayso.runs.provenance import trace
-from sayso.runs.rulebook import Rulebook
+from sayso.runs.rulebook import PermissionLoader
 from sayso.runs.stopping import unless_stopped
 from sayso.store.queries import require
 from sayso.store.tables import Approval, Call, Run
@@ -30,7 +30,7 @@ NOBODY_TO_ASK = "This run has nobody to ask, so what would ask is denied."
 
 @dataclass(frozen=True)
 class Judged:
-    matter: Matter
+    matter: PreparedCall
     verdict: Verdict
     preview: JsonObject | None = None
     proposals: list[str] = field(default_factory=list)
@@ -70,24 +70,26 @@ class _Advice:
 
 
 class Judge:
-    def __init__(self, rulebook: Rulebook, hooking: Hooking, models: Models) -> None:
-        self._rulebook = rulebook
-        self._hooking = hooking
+    def __init__(
+        self, permission_loader: PermissionLoader, hook_runner: HookRunner, models: Models
+    ) -> None:
+        self._permission_loader = permission_loader
+        self._hook_runner = hook_runner
         self._models = models
 
-    async def matter_of(self, context: CallContext) -> Matter:
+    async def matter_of(self, context: CallContext) -> PreparedCall:
         """Raises for a call that is not valid."""
         call = context.call
-        if (tool := await context.scene.toolbox.find(call.tool)) is None:
+        if (tool := await context.permissions.toolbox.find(call.tool)) is None:
             offered = [definition["name"] for definition in context.run.prompt.tools]
             raise ToolFailed(f"There is no tool {quoted(call.tool)}.", suggest(call.tool, offered))
         if tool.effect is Effect.MCP:  # waiting for its server may have taken a while
-            context.scene = await self._hooking.scene_of(context.run)
-            context.scene.toolbox.check_granted(call.tool)
+            context.permissions = await self._hook_runner.scene_of(context.run)
+            context.permissions.toolbox.check_granted(call.tool)
         if call.status is CallStatus.PENDING:
             await _repair_arguments(tool, context)
-        case = await context.scene.case_of(tool, call.arguments, tool.parse(call.arguments))
-        return Matter(tool, call.tool_use_id, call.arguments, case)
+        case = await context.permissions.case_of(tool, call.arguments, tool.parse(call.arguments))
+        return PreparedCall(tool, call.tool_use_id, call.arguments, case)
 
     async def judge(self, context: CallContext, allowed: Approval | None) -> Judged:
         run, is_new = context.run, context.call.status is CallStatus.PENDING
@@ -119,15 +121,17 @@ class Judge:
     async def _hear(
         self,
         event: HookEvent,
-        matter: Matter,
+        matter: PreparedCall,
         advice: _Advice,
         context: CallContext,
         facts: JsonObject,
     ) -> bool:
-        if event in advice.heard or not context.scene.has_hooks(event):
+        if event in advice.heard or not context.permissions.has_hooks(event):
             return False
         before = matter.written
-        outcome = await self._hooking.hear(context.run, context.scene, event, matter, facts)
+        outcome = await self._hook_runner.run_hooks(
+            context.run, context.permissions, event, matter, facts
+        )
         if rewrites := matter.written != before:
             advice.verdicts = [v for v in advice.verdicts if v.policy is not Policy.AUTO]
             advice.seen, advice.is_rewritten = _digest(matter.written), True
@@ -138,22 +142,25 @@ class Judge:
         if outcome.halt:
             advice.verdicts.append(Verdict(Policy.DENY, outcome.halt, "a hook", f"{event} hook"))
 
-        def save(change: Change, _: Run) -> None:
-            call = require(change.session, Call, context.call_id)
+        def save(tx: Transaction, _: Run) -> None:
+            call = require(tx.session, Call, context.call_id)
             call.arguments, call.advice = matter.written, asdict(advice)
             if rewrites:
-                change.audit(call, Decision.REWRITTEN, f"A {event} hook rewrote its arguments.")
+                tx.audit(call, Decision.REWRITTEN, f"A {event} hook rewrote its arguments.")
 
-        await context.run.change(save)
+        await context.run.commit(save)
         await self._look_again(matter, context)
         return True
 
     async def _hear_the_model(
-        self, verdict: Verdict, matter: Matter, advice: _Advice, context: CallContext
+        self, verdict: Verdict, matter: PreparedCall, advice: _Advice, context: CallContext
     ) -> bool:
         if context.rules.mode is not Mode.AUTO or auto_mode.RULE in advice.heard:
             return False
-        case, guidance = matter.case.advised(advice.verdicts), self._rulebook.scopes.auto_mode
+        case, guidance = (
+            matter.case.advised(advice.verdicts),
+            self._permission_loader.scopes.auto_mode,
+        )
         if not await asyncio.to_thread(
             auto_mode.is_for_the_model, case, verdict, context.rules, guidance
         ):
@@ -163,18 +170,18 @@ class Judge:
         advice.heard.append(auto_mode.RULE)
         advice.verdicts.append(said)
 
-        def save(change: Change, _: Run) -> None:
-            require(change.session, Call, context.call_id).advice = asdict(advice)
-            change.conversation.streaks = streaks
+        def save(tx: Transaction, _: Run) -> None:
+            require(tx.session, Call, context.call_id).advice = asdict(advice)
+            tx.conversation.streaks = streaks
 
-        await context.run.change(save)
+        await context.run.commit(save)
         await self._look_again(matter, context)
         return True
 
-    async def _look_again(self, matter: Matter, context: CallContext) -> None:
+    async def _look_again(self, matter: PreparedCall, context: CallContext) -> None:
         """A hook or a model takes a while, and files and rules may have changed in it."""
-        context.scene = await self._hooking.scene_of(context.run)
-        await unless_stopped(matter.rewrite(matter.written, context.scene), context.run.stop)
+        context.permissions = await self._hook_runner.scene_of(context.run)
+        await unless_stopped(matter.rewrite(matter.written, context.permissions), context.run.stop)
 
 
 async def _repair_arguments(tool: Tool[Any], context: CallContext) -> None:
@@ -183,14 +190,14 @@ async def _repair_arguments(tool: Tool[Any], context: CallContext) -> None:
     if repaired == context.call.arguments:
         return
 
-    def save(change: Change, _: Run) -> None:
-        require(change.session, Call, context.call_id).arguments = repaired
+    def save(tx: Transaction, _: Run) -> None:
+        require(tx.session, Call, context.call_id).arguments = repaired
 
-    await context.run.change(save)
+    await context.run.commit(save)
     context.call.arguments = repaired
 
 
-async def _verdict(matter: Matter, advice: _Advice, context: CallContext) -> Verdict:
+async def _verdict(matter: PreparedCall, advice: _Advice, context: CallContext) -> Verdict:
     case = matter.case.advised(advice.verdicts)
     if matter.tool.effect is not Effect.SHELL:
         return case.verdict(context.rules)
@@ -202,7 +209,7 @@ async def _for_a_card(
 ) -> Judged:
     matter = judged.matter
     if preview := await matter.tool.preview(matter.tool.parse(matter.written), context):
-        context.secrets = await context.scene.find_secrets()
+        context.secrets = await context.permissions.find_secrets()
         masked = await asyncio.to_thread(context.secrets.mask_preview, preview)
         judged = replace(judged, preview=masked.stored())
     if allowed and not judged.changes_since(allowed):
@@ -214,7 +221,7 @@ async def _for_a_card(
     tracing = partial(
         trace,
         conversation_id=context.conversation_id,
-        subject=case.subject,
+        policy_input=case.policy_input,
         prompt=context.run.prompt,
     )
     return replace(judged, proposals=proposals, provenance=await context.database.read(tracing))

@@ -47,7 +47,7 @@ _JOB_STOPPED = "The job was stopped. It may have done part of its work."
 LAST_OUTPUT = "\n\nIts last output was:\n"
 
 
-class Said(NamedTuple):
+class StoredMessage(NamedTuple):
     """A message, as much of it as a history needs."""
 
     position: int
@@ -80,7 +80,7 @@ class Ledger:
         text = f"{state} {error.problem} Sayso keeps trying, so leave it running."
         self.feed.warn(conversation_id, run_id, text)
 
-    async def change(self, conversation_id: str, work: Callable[["Change"], T]) -> T:
+    async def commit(self, conversation_id: str, work: Callable[["Change"], T]) -> T:
         def transact(session: Session) -> T:
             # The conversation's row is the lock, so its changes happen one after another.
             return self.within(
@@ -90,13 +90,13 @@ class Ledger:
         return await self.database.write(transact, alone=False)
 
     def within(self, session: Session, locked: Conversation, work: Callable[["Change"], T]) -> T:
-        change = Change(session, locked, self._notifications, self.metrics)
-        result = work(change)
-        after_commit(session, partial(self.feed.committed, locked.id, is_mid_run=change.is_mid_run))
+        tx = Transaction(session, locked, self._notifications, self.metrics)
+        result = work(tx)
+        after_commit(session, partial(self.feed.committed, locked.id, is_mid_run=tx.is_mid_run))
         return result
 
 
-class Change:
+class Transaction:
     def __init__(
         self,
         session: Session,
@@ -109,7 +109,7 @@ class Change:
         self._notifications = notifications
         self._metrics = metrics
         self.events_before = conversation.last_event
-        self.said: list[Said] = []
+        self.said: list[StoredMessage] = []
         self.ended: list[Call] = []
         self.is_mid_run = False
         """It is the loop's, and has left every run's status as it was."""
@@ -151,7 +151,9 @@ class Change:
     def add_message(
         self, id: str, run: Run, role: Role, content: list[JsonObject], ending: Ending
     ) -> None:
-        self.said.append(said := Said(self.emit(EventType.MESSAGE, id), role, content, ending))
+        self.said.append(
+            said := StoredMessage(self.emit(EventType.MESSAGE, id), role, content, ending)
+        )
         ids = {"id": id, "conversation_id": self.conversation.id, "run_id": run.id}
         append(self.session, Message, **ids, **said._asdict(), created_at=now())
 

@@ -8,10 +8,10 @@ from sayso.config.watched import Watched
 from sayso.domain.errors import RunFailed, StorageFailed
 from sayso.domain.statuses import RunStatus
 from sayso.runs.active import ActiveRun
-from sayso.runs.ending import Endings
+from sayso.runs.ending import RunFinisher
 from sayso.runs.gate import Gate
-from sayso.runs.replies import Replies
-from sayso.runs.starting import Starter
+from sayso.runs.replies import ModelStep
+from sayso.runs.starting import RunStarter
 from sayso.runs.stopping import Stopped
 
 log = logging.getLogger(__name__)
@@ -20,10 +20,10 @@ log = logging.getLogger(__name__)
 class Loop:
     def __init__(
         self,
-        starter: Starter,
+        starter: RunStarter,
         gate: Gate,
-        replies: Replies,
-        endings: Endings,
+        replies: ModelStep,
+        endings: RunFinisher,
         config: Watched[OperatorConfig],
     ) -> None:
         self._starter = starter
@@ -36,7 +36,7 @@ class Loop:
 
     async def advance(self, conversation_id: str, stop: asyncio.Event) -> None:
         """Go on until the conversation is idle, or waits on a person or a job."""
-        while run := await self._starter.take_up(conversation_id, stop):
+        while run := await self._starter.next_run(conversation_id, stop):
             try:
                 await self._drive(run)
             except Stopped:

@@ -4,7 +4,7 @@ import os
 from dataclasses import replace
 
 from sayso.domain.errors import SaysoError
-from sayso.runs.rulebook import Rulebook
+from sayso.runs.rulebook import PermissionLoader
 from sayso.store.tables import Conversation, Project
 from sayso.tools.leaks import secret_in
 from sayso.tools.masking.mask import Secrets
@@ -12,16 +12,20 @@ from sayso.tools.masking.mask import Secrets
 _ELLIPSIS = "…"
 
 
-async def notification_title(rulebook: Rulebook, conversation: Conversation) -> str:
+async def notification_title(
+    permission_loader: PermissionLoader, conversation: Conversation
+) -> str:
     """Return the masked title, or the project's name if the title cannot be made safe."""
     if not conversation.title:
         return "New conversation"
 
     project, secrets = None, Secrets()
     if project_id := conversation.project_id:
-        project = await rulebook.database.read(lambda session: session.get(Project, project_id))
+        project = await permission_loader.database.read(
+            lambda session: session.get(Project, project_id)
+        )
     if project:
-        if (found := await _secrets_of(rulebook, conversation, project)) is None:
+        if (found := await _secrets_of(permission_loader, conversation, project)) is None:
             return project.name
         secrets = found
 
@@ -35,14 +39,14 @@ async def notification_title(rulebook: Rulebook, conversation: Conversation) -> 
 
 
 async def _secrets_of(
-    rulebook: Rulebook, conversation: Conversation, project: Project
+    permission_loader: PermissionLoader, conversation: Conversation, project: Project
 ) -> Secrets | None:
     """Return None if the project's files cannot be read here, as in a cluster's web process."""
     try:
-        scene = await rulebook.of_conversation(conversation.id)
-        if scene.folder is None or not os.path.isdir(project.path):
+        permissions = await permission_loader.for_conversation(conversation.id)
+        if permissions.folder is None or not os.path.isdir(project.path):
             return None
         # A rule that shows a secret file to the model does not show it to a webhook.
-        return await replace(scene, rules=replace(scene.rules, rules=())).find_secrets()
+        return await replace(permissions, rules=replace(permissions.rules, rules=())).find_secrets()
     except (SaysoError, OSError):
         return None

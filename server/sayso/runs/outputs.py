@@ -5,7 +5,7 @@ from sqlmodel import Session, col, func, select
 from sayso.domain.errors import NotFound
 from sayso.domain.shapes import quoted
 from sayso.store.database import Database
-from sayso.store.queries import Page, Window, find_artifact, page_of, require
+from sayso.store.queries import Page, PageRequest, find_artifact, page_of, require
 from sayso.store.tables import Artifact, Blob, Conversation
 
 
@@ -20,7 +20,7 @@ class Outputs:
             raise NotFound(f"There is no artifact {quoted(id)}{which}.")
         return found
 
-    async def artifacts(self, conversation_id: str, window: Window) -> Page[Artifact]:
+    async def artifacts(self, conversation_id: str, window: PageRequest) -> Page[Artifact]:
         """The latest version of each."""
 
         def read(session: Session) -> Page[Artifact]:

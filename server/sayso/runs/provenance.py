@@ -14,9 +14,9 @@ from sayso.domain.errors import NotFound
 from sayso.domain.shapes import quoted
 from sayso.domain.statuses import OPEN_CALL, ApprovalStatus, CallStatus
 from sayso.domain.values import JsonObject, shorten, texts_in
-from sayso.policy.decide import Subject
+from sayso.policy.decide import PolicyInput
 from sayso.policy.hosts import plain_host
-from sayso.policy.parts import Touches
+from sayso.policy.parts import Footprint
 from sayso.runs.prompt import project_file_in
 from sayso.store.queries import family_of, require, root_of
 from sayso.store.tables import Approval, Blob, Call, Conversation, Prompt, Question, Run
@@ -79,13 +79,13 @@ def pattern_for(text: str) -> re.Pattern[str]:
     )
 
 
-def _sought(arguments: JsonObject, touches: Touches) -> list[str]:
-    commands = (part.text for part in touches.parts if part.command and not part.command.neutral)
+def _sought(arguments: JsonObject, footprint: Footprint) -> list[str]:
+    commands = (part.text for part in footprint.parts if part.command and not part.command.neutral)
     found = [text for text in commands if len(text) <= 2_000 and re.search(r"\S[\s/]+\S", text)]
     written = "\n".join(texts_in(arguments))[:_SCANNED_CHARS]
     for address in (each.rstrip(".,:!?") for each in _ADDRESS.findall(written)):
         found += [address, re.split(r"[?#]", address)[0].rstrip("/"), _host_of(address)]
-    found += [*touches.opens, *(host for part in touches.parts for host in part.hosts)]
+    found += [*footprint.opens, *(host for part in footprint.parts for host in part.hosts)]
     found += _NAME.findall(written)
     return list(dict.fromkeys(text for text in found if text.strip()))[:_MOST_SOUGHT]
 
@@ -151,11 +151,13 @@ def _sources(session: Session, conversation_id: str, prompt: Prompt) -> Iterator
     yield _of_prompt(session, prompt)
 
 
-def trace(session: Session, conversation_id: str, subject: Subject, prompt: Prompt) -> JsonObject:
+def trace(
+    session: Session, conversation_id: str, policy_input: PolicyInput, prompt: Prompt
+) -> JsonObject:
     read = {at: id for id, _, at, _ in _outside_calls(session, conversation_id)}
     listed = [{"source_id": id, "label": shorten(at, 200)} for at, id in read.items()]
 
-    sought = _sought(subject.arguments, subject.touches)
+    sought = _sought(policy_input.arguments, policy_input.footprint)
     said = users_words(session, conversation_id) if sought else ""
     left = {text: pattern for text in sought if not (pattern := pattern_for(text)).search(said)}
     marks: list[JsonObject] = []

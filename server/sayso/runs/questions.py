@@ -10,8 +10,8 @@ from sayso.domain.shapes import quoted
 from sayso.domain.statuses import Decision, QuestionStatus
 from sayso.domain.values import JsonObject
 from sayso.runs.dispatch import Dispatcher
-from sayso.runs.ledger import Change, Ledger
-from sayso.store.queries import Page, Window, cards_page, require
+from sayso.runs.ledger import Ledger, Transaction
+from sayso.store.queries import Page, PageRequest, cards_page, require
 from sayso.store.tables import Call, Question
 from sayso.store.visibility import own
 
@@ -27,7 +27,7 @@ class Questions:
 
     async def page(
         self,
-        window: Window,
+        window: PageRequest,
         status: QuestionStatus | None,
         conversation_id: str | None,
         who: Actor,
@@ -50,16 +50,16 @@ class Questions:
     async def _settle(
         self, seen: Question, status: QuestionStatus, answer: object, actor: str
     ) -> Question:
-        def settle(change: Change) -> Question:
-            question = _pending(require(change.session, Question, seen.id))
+        def settle(tx: Transaction) -> Question:
+            question = _pending(require(tx.session, Question, seen.id))
             question.answer = answer
-            call = require(change.session, Call, question.call_id)
-            change.audit(call, Decision.ANSWERED, f"The user {status} a question.", actor=actor)
-            change.set_question(question, status, actor)
-            self._dispatcher.advance(change.session, question.conversation_id)
+            call = require(tx.session, Call, question.call_id)
+            tx.audit(call, Decision.ANSWERED, f"The user {status} a question.", actor=actor)
+            tx.set_question(question, status, actor)
+            self._dispatcher.advance(tx.session, question.conversation_id)
             return question
 
-        return await self._ledger.change(seen.conversation_id, settle)
+        return await self._ledger.commit(seen.conversation_id, settle)
 
 
 def _pending(question: Question) -> Question:

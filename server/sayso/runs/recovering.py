@@ -5,8 +5,8 @@ import logging
 
 from sayso.domain.statuses import CallStatus, Decision
 from sayso.runs.context import CallContext
-from sayso.runs.execution import describe
-from sayso.runs.ledger import Change
+from sayso.runs.execution import describe_error
+from sayso.runs.ledger import Transaction
 from sayso.runs.stopping import Stopped, unless_stopped
 from sayso.store.queries import require
 from sayso.store.tables import Call, Run
@@ -21,19 +21,19 @@ _FOUND = "Sayso was interrupted while this call was running, and looked afterwar
 async def recover(context: CallContext) -> None:
     found = await _look(context)
 
-    def close(change: Change, _: Run) -> None:
-        call = require(change.session, Call, context.call_id)
+    def close(tx: Transaction, _: Run) -> None:
+        call = require(tx.session, Call, context.call_id)
         if found is None:
-            change.interrupt(call)
+            tx.interrupt(call)
             return
-        change.audit(call, Decision.INTERRUPTED, text := f"{_FOUND} {found.text}")
-        change.end_call(call, CallStatus.FAILED if found.is_error else CallStatus.SUCCEEDED, text)
+        tx.audit(call, Decision.INTERRUPTED, text := f"{_FOUND} {found.text}")
+        tx.end_call(call, CallStatus.FAILED if found.is_error else CallStatus.SUCCEEDED, text)
 
-    await context.run.change(close)
+    await context.run.commit(close)
 
 
 async def _look(context: CallContext) -> Result | None:
-    call, tool = context.call, context.scene.toolbox.built_in.get(context.call.tool)
+    call, tool = context.call, context.permissions.toolbox.built_in.get(context.call.tool)
     if tool is None or not tool.declares_intent or call.intent is None:
         return None
     if not call.intent:
@@ -44,5 +44,5 @@ async def _look(context: CallContext) -> Result | None:
     except (Stopped, TimeoutError):
         return None
     except Exception as error:
-        log.warning("What came of %s could not be seen: %s", call.id, describe(error))
+        log.warning("What came of %s could not be seen: %s", call.id, describe_error(error))
         return None

@@ -13,11 +13,11 @@ from sayso.model.models import Models
 from sayso.model.protocol import Reply, Request, TooLong
 from sayso.runs.active import ActiveRun, fail_run
 from sayso.runs.attachment_warnings import omission
-from sayso.runs.attempts import patiently
+from sayso.runs.attempts import with_retries
 from sayso.runs.compaction import NEARLY_FULL, Compactor, is_crowded
 from sayso.runs.history import THINKING
-from sayso.runs.hooking import Hooking
-from sayso.runs.ledger import Change
+from sayso.runs.hooking import HookRunner
+from sayso.runs.ledger import Transaction
 from sayso.runs.stopping import Stopped, unless_stopped
 from sayso.store.tables import Call, Run
 
@@ -30,11 +30,11 @@ _MOST_CUT_OFFS = 3
 _USABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,128}")
 
 
-class Replies:
-    def __init__(self, models: Models, compactor: Compactor, hooking: Hooking) -> None:
+class ModelStep:
+    def __init__(self, models: Models, compactor: Compactor, hook_runner: HookRunner) -> None:
         self._models = models
         self._compactor = compactor
-        self._hooking = hooking
+        self._hook_runner = hook_runner
 
     async def add_next(self, run: ActiveRun) -> None:
         await run.history.bring_up_to_date(run.ledger.database)
@@ -42,7 +42,7 @@ class Replies:
         if not run.row.steps:
             await _note_omissions(run, model)
         await self._make_room(run, model)
-        ask = partial(patiently, run, self._models.retries, partial(self._attempt, run))
+        ask = partial(with_retries, run, self._models.retries, partial(self._attempt, run))
         for keep_little in (False, True):
             try:
                 await ask()
@@ -71,7 +71,7 @@ class Replies:
         await run.history.bring_up_to_date(run.ledger.database)
         if not await self._compactor.compact(run, "manual"):
             await run.notify("There is nothing to summarise yet.")
-        await run.change(lambda change, row: change.end_run(row, RunStatus.COMPLETED))
+        await run.commit(lambda tx, row: tx.end_run(row, RunStatus.COMPLETED))
 
     async def _make_room(self, run: ActiveRun, model: Capabilities) -> None:
         history, room = run.history, model.room
@@ -96,7 +96,7 @@ class Replies:
             try:
                 reply = await unless_stopped(self._models.reply(request, draft.add), run.stop)
             except Stopped:
-                await run.change(partial(_record_stopped, id, draft.parts.get("text", "")))
+                await run.commit(partial(_record_stopped, id, draft.parts.get("text", "")))
                 return
             has_past = any(turn.role is Role.ASSISTANT for turn in run.history.turns)
             if reply.stop_reason == "model_context_window_exceeded" and has_past:
@@ -105,9 +105,9 @@ class Replies:
 
             run.cut_offs = run.cut_offs + 1 if _ending(reply) is Ending.CUT_OFF else 0
             is_last = all(block["type"] != "tool_use" for block in reply.content)
-            awaits_hooks = is_last and await self._hooking.has_say_in_ending(run)
+            awaits_hooks = is_last and await self._hook_runner.has_say_in_ending(run)
             record = partial(_record, id, reply, run.cut_offs, awaits_hooks)
-            run.open_calls += await run.change(record)
+            run.open_calls += await run.commit(record)
 
 
 async def _note_omissions(run: ActiveRun, model: Capabilities) -> None:
@@ -119,12 +119,10 @@ async def _note_omissions(run: ActiveRun, model: Capabilities) -> None:
             await run.notify(found.problem)
 
 
-def _record_stopped(id: str, text: str, change: Change, run: Run) -> None:
+def _record_stopped(id: str, text: str, tx: Transaction, run: Run) -> None:
     if text.strip():
-        change.add_message(
-            id, run, Role.ASSISTANT, [{"type": "text", "text": text}], Ending.STOPPED
-        )
-    change.end_run(run, RunStatus.CANCELLED)
+        tx.add_message(id, run, Role.ASSISTANT, [{"type": "text", "text": text}], Ending.STOPPED)
+    tx.end_run(run, RunStatus.CANCELLED)
 
 
 def _ending(reply: Reply) -> Ending:
@@ -139,42 +137,42 @@ def _ending(reply: Reply) -> Ending:
 
 
 def _record(
-    id: str, reply: Reply, cut_offs: int, awaits_hooks: bool, change: Change, run: Run
+    id: str, reply: Reply, cut_offs: int, awaits_hooks: bool, tx: Transaction, run: Run
 ) -> list[Call]:
     """Store a reply with the status that follows from it. Returns the calls left to settle."""
     run.steps += 1
     run.add_usage(counts := vars(reply.usage))
-    change.conversation.context_tokens = sum(counts.values())
+    tx.conversation.context_tokens = sum(counts.values())
 
     ending = _ending(reply)
     if ending is Ending.REFUSED:
         if text := [block for block in reply.content if block["type"] == "text"]:
-            change.add_message(id, run, Role.ASSISTANT, text, ending)
-        fail_run(change, run, _refusal(reply))
+            tx.add_message(id, run, Role.ASSISTANT, text, ending)
+        fail_run(tx, run, _refusal(reply))
         return []
 
-    content = _with_usable_ids(change, reply.content)
+    content = _with_usable_ids(tx, reply.content)
     while content and content[-1]["type"] in THINKING:
         content.pop()  # the API refuses a message that ends in thinking
     if content:
-        change.add_message(id, run, Role.ASSISTANT, content, ending)
+        tx.add_message(id, run, Role.ASSISTANT, content, ending)
     else:
         why = "" if ending is Ending.WHOLE else " It ran out of tokens while it was thinking."
-        change.notify(run, f"The model ended its turn without a reply.{why}")
+        tx.notify(run, f"The model ended its turn without a reply.{why}")
 
     calls = [
-        _add_call(change, run, block, _flaw(ending, reply.unreadable.get(index)))
+        _add_call(tx, run, block, _flaw(ending, reply.unreadable.get(index)))
         for index, block in enumerate(content)
         if block["type"] == "tool_use"
     ]
     if not calls and awaits_hooks:
         run.is_ending = True
     elif not calls:
-        change.end_run(run, RunStatus.COMPLETED)
+        tx.end_run(run, RunStatus.COMPLETED)
     elif cut_offs >= _MOST_CUT_OFFS:
         problem = f"The model's reply was cut off {cut_offs} times in a row."
         help = "raise model.max_tokens in sayso.yaml, or ask for smaller steps"
-        fail_run(change, run, RunFailed(problem, help, code="cut_off"))
+        fail_run(tx, run, RunFailed(problem, help, code="cut_off"))
     return [call for call in calls if not call.status.ended]
 
 
@@ -195,14 +193,14 @@ def _flaw(ending: Ending, unreadable: str | None) -> str | None:
     return unreadable and f"The arguments are not whole JSON ({unreadable}), so nothing was run."
 
 
-def _with_usable_ids(change: Change, content: list[JsonObject]) -> list[JsonObject]:
+def _with_usable_ids(tx: Transaction, content: list[JsonObject]) -> list[JsonObject]:
     """Local servers reuse ids, and an answer or a result must never reach another call."""
     ids = [block["id"] for block in content if block["type"] == "tool_use"]
     stored = select(Call.tool_use_id).where(
-        Call.conversation_id == change.conversation.id,
+        Call.conversation_id == tx.conversation.id,
         col(Call.tool_use_id).in_([id for id in ids if _USABLE_ID.fullmatch(id)]),
     )
-    taken = set(change.session.exec(stored))
+    taken = set(tx.session.exec(stored))
 
     usable = []
     for block in content:
@@ -214,20 +212,20 @@ def _with_usable_ids(change: Change, content: list[JsonObject]) -> list[JsonObje
     return usable
 
 
-def _add_call(change: Change, run: Run, block: JsonObject, flaw: str | None) -> Call:
+def _add_call(tx: Transaction, run: Run, block: JsonObject, flaw: str | None) -> Call:
     id = new_id("call")
     call = Call(
         id=id,
         conversation_id=run.conversation_id,
         run_id=run.id,
-        position=change.emit(EventType.CALL, id, CallStatus.PENDING),
+        position=tx.emit(EventType.CALL, id, CallStatus.PENDING),
         tool_use_id=block["id"],
         tool=block["name"],
         arguments=block["input"],
         status=CallStatus.PENDING,
     )
-    change.session.add(call)
+    tx.session.add(call)
     if flaw:
-        change.audit(call, Decision.INVALID, flaw)
-        change.end_call(call, CallStatus.FAILED, flaw)
+        tx.audit(call, Decision.INVALID, flaw)
+        tx.end_call(call, CallStatus.FAILED, flaw)
     return call

@@ -21,9 +21,9 @@ from sayso.domain.errors import SaysoError, StorageFailed
 from sayso.domain.values import JsonObject, storable
 from sayso.hooks.outcomes import Outcome
 from sayso.runs.context import CallContext
-from sayso.runs.hooking import Hooking, Matter, pass_on
-from sayso.runs.ledger import Change
-from sayso.runs.scene import Scene
+from sayso.runs.hooking import HookRunner, PreparedCall, record_outcome
+from sayso.runs.ledger import Transaction
+from sayso.runs.scene import PermissionContext
 from sayso.runs.stopping import Stopped, unless_stopped
 from sayso.store.queries import require
 from sayso.store.tables import Blob, Call, Run
@@ -32,7 +32,7 @@ from sayso.tools.output import clip
 
 log = logging.getLogger(__name__)
 
-Record = Callable[[Result, Change, Run], None]
+Record = Callable[[Result, Transaction, Run], None]
 """Ends the call with this result."""
 
 UNCHECKED_OUTPUT = "[Withheld, since the hooks that may redact it had not checked it.]"
@@ -53,26 +53,29 @@ class _Stored(BaseModel):
 class ResultHooks:
     """Runs the hooks that follow a call, and records the result as they leave it."""
 
-    def __init__(self, hooking: Hooking) -> None:
-        self._hooking = hooking
+    def __init__(self, hook_runner: HookRunner) -> None:
+        self._hook_runner = hook_runner
 
-    async def may_redact(self, matter: Matter, scene: Scene) -> bool:
+    async def may_redact(self, matter: PreparedCall, permissions: PermissionContext) -> bool:
         """Whether a hook could replace this call's output."""
         for event in RESULT_EVENTS:
-            if any(hook.may_redact for hook in await self._hooking.matching(scene, event, matter)):
+            if any(
+                hook.may_redact
+                for hook in await self._hook_runner.matching(permissions, event, matter)
+            ):
                 return True
         return False
 
     async def deliver(
-        self, matter: Matter, result: Result, context: CallContext, record: Record
+        self, matter: PreparedCall, result: Result, context: CallContext, record: Record
     ) -> None:
         """Store the result, run its hooks, and end the call."""
-        if not await self._hooking.matching(context.scene, _event_for(result), matter):
-            await context.run.change(partial(record, result))
+        if not await self._hook_runner.matching(context.permissions, _event_for(result), matter):
+            await context.run.commit(partial(record, result))
             return
         result = replace(result, text=storable(clip(result.text, limits.BLOB_CHARS)))
         content = await asyncio.to_thread(_encode, result)
-        await context.run.change(partial(_hold, context.call_id, content))
+        await context.run.commit(partial(_hold, context.call_id, content))
         await self._check(matter, result, context, record)
 
     async def resume(self, context: CallContext, record: Record) -> bool:
@@ -92,21 +95,23 @@ class ResultHooks:
         return True
 
     async def _check(
-        self, matter: Matter, result: Result, context: CallContext, record: Record
+        self, matter: PreparedCall, result: Result, context: CallContext, record: Record
     ) -> None:
         run, matter = context.run, replace(matter, result=result)
         try:
             # The call may have changed a hook's script, and with that ended the project's trust.
-            scene = await self._hooking.scene_of(run)
+            permissions = await self._hook_runner.scene_of(run)
             facts: JsonObject = {"is_interrupt": False} if result.is_error else {}
-            heard = await self._hooking.hear(run, scene, _event_for(result), matter, facts)
+            heard = await self._hook_runner.run_hooks(
+                run, permissions, _event_for(result), matter, facts
+            )
         except StorageFailed:
             raise  # the stored copy is delivered when the run is taken up again
         except Stopped:
-            if await self.may_redact(matter, context.scene):
+            if await self.may_redact(matter, context.permissions):
                 await _withhold(result, context, record, "The run was stopped during a hook.")
             else:
-                await run.change(partial(_release, context.call_id, result, record))
+                await run.commit(partial(_release, context.call_id, result, record))
             raise
         except Exception:
             log.exception("The hooks of %s failed unexpectedly.", context.call_id)
@@ -117,26 +122,26 @@ class ResultHooks:
             help = "If that hook redacts nothing, give it `onFailure: continue`."
             await _withhold(result, context, record, help)
         else:
-            await run.change(partial(_release, context.call_id, matter.result or result, record))
+            await run.commit(partial(_release, context.call_id, matter.result or result, record))
         if objections := heard.objections:
             told = "\n".join([f"[After the call {matter.tool_use_id} had run:]", *objections])
-            await run.change(partial(pass_on, Outcome(context=[told], notices=objections)))
+            await run.commit(partial(record_outcome, Outcome(context=[told], notices=objections)))
 
 
 def _event_for(result: Result) -> HookEvent:
     return HookEvent.POST_TOOL_USE_FAILURE if result.is_error else HookEvent.POST_TOOL_USE
 
 
-async def _matter_of(context: CallContext) -> Matter | None:
+async def _matter_of(context: CallContext) -> PreparedCall | None:
     """The call as hooks see it, or None if its tool is gone."""
-    call, scene = context.call, context.scene
+    call, permissions = context.call, context.permissions
     try:
-        if (tool := await scene.toolbox.find(call.tool)) is None:
+        if (tool := await permissions.toolbox.find(call.tool)) is None:
             return None
-        case = await scene.case_of(tool, call.arguments, tool.parse(call.arguments))
+        case = await permissions.case_of(tool, call.arguments, tool.parse(call.arguments))
     except (SaysoError, OSError):
         return None
-    return Matter(tool, call.tool_use_id, call.arguments, case)
+    return PreparedCall(tool, call.tool_use_id, call.arguments, case)
 
 
 def _key(call_id: str) -> str:
@@ -152,20 +157,20 @@ def _decode(content: str) -> Result:
     return _Stored.model_validate(json.loads(base64.b64decode(content))).result
 
 
-def _hold(call_id: str, content: str, change: Change, _: Run) -> None:
-    owner = change.conversation.id
-    change.session.merge(
+def _hold(call_id: str, content: str, tx: Transaction, _: Run) -> None:
+    owner = tx.conversation.id
+    tx.session.merge(
         Blob(
             id=_key(call_id), conversation_id=owner, media_type="application/json", content=content
         )
     )
     # This is what the model gets if the run is stopped while no server is advancing it.
-    require(change.session, Call, call_id).printed = UNCHECKED_OUTPUT
+    require(tx.session, Call, call_id).printed = UNCHECKED_OUTPUT
 
 
-def _release(call_id: str, result: Result, record: Record, change: Change, run: Run) -> None:
-    change.session.exec(delete(Blob).where(col(Blob.id) == _key(call_id)))
-    record(result, change, run)
+def _release(call_id: str, result: Result, record: Record, tx: Transaction, run: Run) -> None:
+    tx.session.exec(delete(Blob).where(col(Blob.id) == _key(call_id)))
+    record(result, tx, run)
 
 
 async def _withhold(result: Result, context: CallContext, record: Record, why: str) -> None:
@@ -174,8 +179,8 @@ async def _withhold(result: Result, context: CallContext, record: Record, why: s
     address = f"/api/conversations/{context.conversation_id}/blobs/{_key(context.call_id)}"
     notice = f"The result of `{context.call.tool}` is withheld from the model. {why}"
 
-    def end(change: Change, run: Run) -> None:
-        record(replace(result, text=text, images=()), change, run)
-        change.notify(run, f"{notice} You can read the result at {address}")
+    def end(tx: Transaction, run: Run) -> None:
+        record(replace(result, text=text, images=()), tx, run)
+        tx.notify(run, f"{notice} You can read the result at {address}")
 
-    await context.run.change(end)
+    await context.run.commit(end)

@@ -4,20 +4,20 @@ from sqlmodel import Session
 
 from sayso.domain.statuses import Decision, EventType
 from sayso.domain.values import JsonObject, now
-from sayso.runs.ledger import Change
+from sayso.runs.ledger import Transaction
 from sayso.store.appending import add_entry
 from sayso.store.tables import Conversation
 
 
-def revise(change: Change, values: JsonObject, actor: str | None) -> None:
-    conversation = change.conversation
+def revise(tx: Transaction, values: JsonObject, actor: str | None) -> None:
+    conversation = tx.conversation
     held = conversation.model_dump(include=set(values))
     if before := {key: value for key, value in held.items() if value != values[key]}:
         conversation.sqlmodel_update(values)
         conversation.version += 1
         conversation.updated_at = now()
-        change.emit(EventType.CONVERSATION, conversation.id)
-        audit_settings(change.session, conversation, before, actor)
+        tx.emit(EventType.CONVERSATION, conversation.id)
+        audit_settings(tx.session, conversation, before, actor)
 
 
 def audit_settings(

@@ -19,13 +19,13 @@ from sayso.domain.shapes import quoted
 from sayso.domain.verdicts import Policy
 from sayso.policy.loosening import how_looser, tightened
 from sayso.policy.ruleset import CONVERSATION, Rules
-from sayso.projects.reach import Reach, no_worker
+from sayso.projects.reach import WorkerScope, no_worker
 from sayso.projects.trust import Trust, asks_for_trust
 from sayso.runs.fetch_guard import COMPOSED, address_pattern, gather_evidence, is_in_unchanged_file
 from sayso.runs.provenance import hosts_read
 from sayso.runs.rights import check_loosening
-from sayso.runs.scene import Scene
-from sayso.runs.standing import Standing, with_standing
+from sayso.runs.scene import PermissionContext
+from sayso.runs.standing import OwnerAccess, load_owner_access
 from sayso.sandbox.profile import Profile
 from sayso.sandbox.sandboxes import Backends, NoSandbox, Sandbox
 from sayso.store.database import Database
@@ -46,16 +46,16 @@ _SHUT_OUT = "You are no longer a member of this project, so its tools are gone."
 _NO_SANDBOX = "only an administrator's commands run without one, and {why}"
 
 
-class Rulebook:
+class PermissionLoader:
     def __init__(
         self,
         database: Database,
         scopes: Scopes,
         trust: Trust,
         toolbox: Toolbox,
-        reach: Reach | None = None,
+        reach: WorkerScope | None = None,
     ) -> None:
-        self.reach = reach or Reach()
+        self.reach = reach or WorkerScope()
         self.database = database
         self.scopes = scopes
         self._trust = trust
@@ -64,7 +64,7 @@ class Rulebook:
         self.backends = Backends(scopes.environment)
 
     def sandbox(
-        self, root: str, rules: Rules, conversation_id: str, standing: Standing
+        self, root: str, rules: Rules, conversation_id: str, access: OwnerAccess
     ) -> Sandbox | NoSandbox:
         config, environment = self.scopes.config.current.sandbox, self.scopes.environment
         if not isinstance(backend := self.backends.choose(config), NoSandbox):
@@ -74,12 +74,12 @@ class Rulebook:
                 rules,
                 environment,
                 conversation_id,
-                foreign=standing.foreign,
-                other_projects=standing.other_projects,
-                is_admin=standing.is_admin,
+                hidden_projects=access.hidden_projects,
+                other_projects=access.other_projects,
+                is_admin=access.is_admin,
             )
             return Sandbox(backend, profile)
-        if standing.is_admin:
+        if access.is_admin:
             return backend
         return NoSandbox(_NO_SANDBOX.format(why=backend.why), backend.help, is_required=True)
 
@@ -111,35 +111,44 @@ class Rulebook:
             if rule.policy is not Policy.AUTO and not rule.tools and is_misspelt(rule):
                 raise Invalid(f"{quoted(rule.text)}: {rule.warning}", code="bad_rule")
 
-    async def of_conversation(self, id: str, settings: Settings | None = None) -> Scene:
+    async def for_conversation(
+        self, id: str, settings: Settings | None = None
+    ) -> PermissionContext:
         """Under a run's settings and what has been tightened since, or else the next run's."""
-        row, standing = await self.database.read(lambda session: with_standing(session, id))
+        row, access = await self.database.read(lambda session: load_owner_access(session, id))
         latest = Settings.model_validate(row.settings)
-        scene = await self._scene(id, settings or latest, standing)
+        permissions = await self._scene(id, settings or latest, access)
         if root_id := row.root_id:  # Nobody can change a job's settings, so its root's count.
             root = await self.database.read(lambda s: require(s, Conversation, root_id))
             latest = Settings.model_validate(root.settings)
-        if latest != scene.settings:
-            scene = await self._tightened(scene, latest, id, standing)
+        if latest != permissions.settings:
+            permissions = await self._tightened(permissions, latest, id, access)
 
-        scene = replace(
-            scene,
+        permissions = replace(
+            permissions,
             lane=row.lane,
             stored_settings=row.settings,
-            why_address_asks=partial(self._why_address_asks, id, scene.folder),
+            why_address_asks=partial(self._why_address_asks, id, permissions.folder),
         )
-        if "ask" not in (scene.settings.untrusted_content, scene.config.untrusted_content):
-            return scene
-        return replace(scene, fetched=await self.database.read(lambda s: hosts_read(s, id)))
+        if "ask" not in (
+            permissions.settings.untrusted_content,
+            permissions.config.untrusted_content,
+        ):
+            return permissions
+        return replace(permissions, fetched=await self.database.read(lambda s: hosts_read(s, id)))
 
     async def _tightened(
-        self, scene: Scene, latest: Settings, conversation_id: str, standing: Standing
-    ) -> Scene:
-        settings = tightened(scene.settings, latest, scene.rules.configured_mode)
-        if settings == scene.settings:
-            return scene
-        stricter = await self._scene(conversation_id, settings, standing)
-        if scene.rules.mode is Mode.STANDARD:
+        self,
+        permissions: PermissionContext,
+        latest: Settings,
+        conversation_id: str,
+        access: OwnerAccess,
+    ) -> PermissionContext:
+        settings = tightened(permissions.settings, latest, permissions.rules.configured_mode)
+        if settings == permissions.settings:
+            return permissions
+        stricter = await self._scene(conversation_id, settings, access)
+        if permissions.rules.mode is Mode.STANDARD:
             # The other modes let read-only commands run, and that must wait for the next run.
             return replace(stricter, rules=replace(stricter.rules, mode_adds_nothing=True))
         return stricter
@@ -154,7 +163,7 @@ class Rulebook:
             is_safe = await asyncio.to_thread(is_in_unchanged_file, evidence, pattern, workspace)
         return None if is_safe else COMPOSED
 
-    async def scene(
+    async def for_project(
         self,
         project: Project | None,
         settings: Settings,
@@ -163,39 +172,41 @@ class Rulebook:
         as_if_trusted: bool = False,
         proposed: PermissionFile | None = None,
         who: Actor,
-    ) -> Scene:
+    ) -> PermissionContext:
         """For a conversation that need not exist."""
-        standing = await self.database.read(lambda s: Standing.of(s, who, project, conversation_id))
-        return await self._scene(conversation_id, settings, standing, proposed, as_if_trusted)
+        access = await self.database.read(
+            lambda s: OwnerAccess.of(s, who, project, conversation_id)
+        )
+        return await self._scene(conversation_id, settings, access, proposed, as_if_trusted)
 
     async def _scene(
         self,
         conversation_id: str | None,
         settings: Settings,
-        standing: Standing,
+        access: OwnerAccess,
         proposed: PermissionFile | None = None,
         as_if_trusted: bool = False,
-    ) -> Scene:
-        scopes, scope, project = self.scopes, None, standing.project
+    ) -> PermissionContext:
+        scopes, scope, project = self.scopes, None, access.project
         if not self.reach.allows(project.path if project else None):
             raise no_worker(project is not None)
         if project:
             scope = await self._trust.scope_of(project, as_if_trusted=as_if_trusted)
-        rules = scopes.rules(settings, scope, standing.saved, proposed, is_bound=standing.is_bound)
-        scene = Scene(
+        rules = scopes.rules(settings, scope, access.saved, proposed, is_bound=access.is_bound)
+        permissions = PermissionContext(
             settings,
             rules,
-            replace(self._toolbox, grants=standing.grants),
+            replace(self._toolbox, grants=access.grants),
             None,
             scopes.config.current,
             scopes.environment,
             self.secret_finder,
-            standing.grants,
+            access.grants,
         )
         if not (own := scopes.hooks.current).is_off:
-            scene = replace(scene, hooks=(*(scope.hooks if scope else ()), *own.hooks))
+            permissions = replace(permissions, hooks=(*(scope.hooks if scope else ()), *own.hooks))
         if project is None or scope is None:
-            return replace(scene, faults=(_SHUT_OUT,)) if standing.is_shut_out else scene
+            return replace(permissions, faults=(_SHUT_OUT,)) if access.is_shut_out else permissions
 
         servers = (*self._toolbox.servers, await self._trust.servers_of(project))
         errors = (file.errors[0] for file in scope.files if file.errors)
@@ -204,15 +215,15 @@ class Rulebook:
         faults = tuple(f"{e.problem}. Until that is mended, reads and changes ask." for e in errors)
         has_lapsed = project.trusted_digest is not None
         return replace(
-            scene,
-            toolbox=replace(scene.toolbox, servers=servers, in_project=True),
+            permissions,
+            toolbox=replace(permissions.toolbox, servers=servers, in_project=True),
             folder=Workspace.at(
                 Path(project.path),
                 scopes.environment,
                 rules.places.additional,
-                foreign=standing.foreign,
+                hidden_projects=access.hidden_projects,
             ),
-            sandbox=self.sandbox(project.path, rules, conversation_id or "command-line", standing),
+            sandbox=self.sandbox(project.path, rules, conversation_id or "command-line", access),
             faults=(*faults, *untrusted) if has_lapsed else faults,
             remarks=() if has_lapsed else untrusted,
         )

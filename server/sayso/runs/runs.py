@@ -19,10 +19,18 @@ from sayso.runs import catching_up
 from sayso.runs.asking import is_held
 from sayso.runs.attachments import attach
 from sayso.runs.dispatch import Dispatcher
-from sayso.runs.ledger import Change, Ledger
+from sayso.runs.ledger import Ledger, Transaction
 from sayso.runs.titles import first_title
 from sayso.runs.views import RunView, view_runs
-from sayso.store.queries import Page, Window, last_run, open_runs, page_of, require, runs_of_jobs
+from sayso.store.queries import (
+    Page,
+    PageRequest,
+    last_run,
+    open_runs,
+    page_of,
+    require,
+    runs_of_jobs,
+)
 from sayso.store.tables import Blob, Conversation, Run
 from sayso.store.visibility import own
 
@@ -38,7 +46,7 @@ class Runs:
 
     async def upload(self, conversation_id: str, file: Blob) -> JsonObject:
         """Keep an attachment, for a later message to name."""
-        saved = await self._ledger.change(
+        saved = await self._ledger.commit(
             conversation_id, lambda c: attach(c.session, conversation_id, [file])
         )
         return saved[0]
@@ -51,20 +59,20 @@ class Runs:
         attachments: Sequence[Blob | str] = (),
         headless: Headless | None = None,
     ) -> RunView:
-        return await self._ledger.change(
-            conversation_id, lambda change: self.receive(change, text, key, attachments, headless)
+        return await self._ledger.commit(
+            conversation_id, lambda tx: self.receive(tx, text, key, attachments, headless)
         )
 
     def receive(
         self,
-        change: Change,
+        tx: Transaction,
         text: str,
         key: str | None = None,
         attachments: Sequence[Blob | str] = (),
         headless: Headless | None = None,
     ) -> RunView:
         """`send`, as a part of the caller's transaction."""
-        session, conversation = change.session, change.conversation
+        session, conversation = tx.session, tx.conversation
         if key and (earlier := _sent_with(session, conversation.id, key)):
             if earlier.input != text:
                 problem = "This Idempotency-Key was used for another message."
@@ -72,26 +80,24 @@ class Runs:
             return view_runs(session, [earlier])[0]
 
         if conversation.title is None:
-            change.retitle(first_title(text))
+            tx.retitle(first_title(text))
         files = attach(session, conversation.id, attachments) or None
         limited = headless.model_dump() if headless else None
-        return self._queue(
-            change, input=text, idempotency_key=key, attachments=files, headless=limited
-        )
+        return self._queue(tx, input=text, idempotency_key=key, attachments=files, headless=limited)
 
     async def compact(self, conversation_id: str) -> RunView:
         """Queue a run that only summarises."""
-        return await self._ledger.change(
+        return await self._ledger.commit(
             conversation_id, lambda c: self._queue(c, only_compacts=True)
         )
 
     async def retry(self, id: str) -> RunView:
         """Start a run that carries on from where a failed one ended. No call runs again."""
 
-        def queue(change: Change) -> RunView:
-            run = require(change.session, Run, id)
+        def queue(tx: Transaction) -> RunView:
+            run = require(tx.session, Run, id)
             if run.status is not RunStatus.FAILED or run is not last_run(
-                change.session, run.conversation_id
+                tx.session, run.conversation_id
             ):
                 problem = "Only a conversation's last run can be retried, and only if it failed."
                 raise Conflict(problem, "send a message instead", code="cannot_retry")
@@ -101,9 +107,9 @@ class Runs:
                 )
             stored = run.headless or {}
             headless = {name: stored[name] for name in Headless.model_fields if name in stored}
-            return self._queue(change, only_compacts=run.only_compacts, headless=headless or None)
+            return self._queue(tx, only_compacts=run.only_compacts, headless=headless or None)
 
-        return await self._ledger.change((await self._row(id)).conversation_id, queue)
+        return await self._ledger.commit((await self._row(id)).conversation_id, queue)
 
     async def cancel(self, id: str, actor: str) -> RunView:
         await self.stop(id, actor)
@@ -114,9 +120,9 @@ class Runs:
     async def stop(self, id: str, actor: str) -> None:
         """From here on no call of the run starts, though it may take a moment to end."""
 
-        def stop(change: Change) -> list[Run]:
+        def stop(tx: Transaction) -> list[Run]:
             """Returns the runs of its job, if no loop will stop them."""
-            session, run = change.session, require(change.session, Run, id)
+            session, run = tx.session, require(tx.session, Run, id)
             if run.status.ended:
                 return []
             run.stopped_by = run.stopped_by or actor
@@ -128,13 +134,13 @@ class Runs:
                 self._dispatcher.interrupt(session, run.conversation_id)
                 return []
             jobs = runs_of_jobs(session, run.id)
-            change.end_run(run, RunStatus.CANCELLED)
+            tx.end_run(run, RunStatus.CANCELLED)
             self._dispatcher.advance(session, run.conversation_id)
             return jobs
 
         run = await self._row(id)
         try:
-            jobs = await self._ledger.change(run.conversation_id, stop)
+            jobs = await self._ledger.commit(run.conversation_id, stop)
         except StorageFailed as error:
             if not await self._stop_unsaved(run, actor, error):
                 raise
@@ -174,7 +180,7 @@ class Runs:
             view.run.error, view.run.error_code = warning.whole, StorageFailed.code
         return view
 
-    async def page(self, conversation_id: str, window: Window) -> Page[RunView]:
+    async def page(self, conversation_id: str, window: PageRequest) -> Page[RunView]:
         def read(session: Session) -> Page[RunView]:
             require(session, Conversation, conversation_id)
             query = select(Run).where(Run.conversation_id == conversation_id)
@@ -204,15 +210,15 @@ class Runs:
     def wake(self, session: Session, conversation_id: str) -> None:
         self._dispatcher.advance(session, conversation_id)
 
-    def _queue(self, change: Change, **values: object) -> RunView:
-        if change.conversation.parent_id:
+    def _queue(self, tx: Transaction, **values: object) -> RunView:
+        if tx.conversation.parent_id:
             problem = "This conversation is a job, and hears only from the one that started it."
             raise Conflict(problem, "write there instead", code="is_a_job")
-        if len(open_runs(change.session, change.conversation.id)) > limits.QUEUED_RUNS:
+        if len(open_runs(tx.session, tx.conversation.id)) > limits.QUEUED_RUNS:
             problem = f"{limits.QUEUED_RUNS} messages are already queued."
             raise Conflict(problem, "answer the card or stop a run first", code="queue_full")
-        self._dispatcher.advance(change.session, change.conversation.id)
-        return RunView(change.queue(owner=self._owner, **values))
+        self._dispatcher.advance(tx.session, tx.conversation.id)
+        return RunView(tx.queue(owner=self._owner, **values))
 
     async def _row(self, id: str) -> Run:
         return await self._database.read(lambda session: require(session, Run, id))

@@ -20,7 +20,7 @@ from sayso.runs.rights import check_loosening, project_of
 from sayso.runs.rule_authors import author_name, revoke_refusal, why_allow_is_ignored
 from sayso.store.appending import add_entry
 from sayso.store.database import Database
-from sayso.store.queries import Page, Window, page_of, require, root_of
+from sayso.store.queries import Page, PageRequest, page_of, require, root_of
 from sayso.store.tables import Conversation, Project, SavedRule
 from sayso.store.visibility import is_member, rules_for
 
@@ -182,7 +182,7 @@ class SavedRules:
 
     async def page(
         self,
-        window: Window,
+        window: PageRequest,
         conversation_id: str | None = None,
         project_id: str | None = None,
         *,

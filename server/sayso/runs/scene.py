@@ -16,7 +16,7 @@ from sayso.domain.settings import Settings, tool_name_help
 from sayso.domain.shapes import quoted
 from sayso.domain.values import JsonObject
 from sayso.domain.verdicts import Policy, Verdict
-from sayso.policy.decide import Subject, decide, is_denied_whole
+from sayso.policy.decide import PolicyInput, decide, is_denied_whole
 from sayso.policy.proposals import propose
 from sayso.policy.ruleset import BUILT_IN, Rules
 from sayso.sandbox.sandboxes import NoSandbox, Sandbox
@@ -42,25 +42,25 @@ _NO_PROJECT = NoSandbox("there is no project")
 class Case:
     """A call with its paths resolved, ready to be decided under any rules."""
 
-    subject: Subject
+    policy_input: PolicyInput
     refusal: str | None = None
 
     def verdict(self, rules: Rules) -> Verdict:
         return (
             Verdict(Policy.DENY, self.refusal, BUILT_IN)
             if self.refusal
-            else decide(self.subject, rules)
+            else decide(self.policy_input, rules)
         )
 
     def advised(self, advice: Iterable[Verdict]) -> "Case":
-        return replace(self, subject=replace(self.subject, advice=tuple(advice)))
+        return replace(self, policy_input=replace(self.policy_input, advice=tuple(advice)))
 
     def proposals(self, rules: Rules) -> list[str]:
-        return [] if self.refusal else propose(self.subject, rules)
+        return [] if self.refusal else propose(self.policy_input, rules)
 
 
 @dataclass(frozen=True)
-class Scene:
+class PermissionContext:
     settings: Settings
     rules: Rules
     toolbox: Toolbox
@@ -120,45 +120,54 @@ class Scene:
 
     def survey(self, tools: Iterable[T]) -> list[tuple[T, Verdict]]:
         """Each tool, with the verdict on it as a whole."""
-        return [(tool, decide(tool.subject, self.rules)) for tool in tools]
+        return [(tool, decide(tool.policy_input, self.rules)) for tool in tools]
 
     def offered(self) -> list[Tool[Any]]:
         """A plan's run keeps the tools that change things, for when the plan is accepted."""
         return [
             tool
             for tool in self.toolbox.available()
-            if not is_denied_whole(tool.subject, self.rules)
+            if not is_denied_whole(tool.policy_input, self.rules)
             and (tool.effect is not Effect.PLAN or self.rules.mode is Mode.PLAN)
         ]
 
     async def case_of(self, tool: Tool[Any], written: JsonObject, arguments: object) -> Case:
         written = tool.repair(written)
-        subject = replace(tool.subject, arguments=written)
+        policy_input = replace(tool.policy_input, arguments=written)
         if tool.effect in _MAY_WRITE_FILES and (mask := await self._copied_mask(tool, written)):
             problem = f"{quoted(mask)} stands for a secret, and must not be written in its place."
             raise ToolFailed(problem, "change only the text around it, or read it from a variable")
         try:
-            touches = await tool.touches(arguments, self)
+            footprint = await tool.footprint(arguments, self)
         except Forbidden as refusal:
-            return Case(subject, str(refusal))
+            return Case(policy_input, str(refusal))
         except ToolFailed:
-            if not is_denied_whole(subject, self.rules):
+            if not is_denied_whole(policy_input, self.rules):
                 raise
-            return Case(subject)
-        if tool.effect is Effect.FETCH and touches.brings_in and self.why_address_asks:
-            reason = await self.why_address_asks(touches.brings_in)
-            touches = replace(touches, ask_unless_allowed=reason)
-        doubts = (*subject.touches.doubts, *touches.doubts)
-        subject = replace(subject, arguments=written | dict(touches.implied))
-        return Case(self.wary_of(replace(subject, touches=replace(touches, doubts=doubts))))
+            return Case(policy_input)
+        if tool.effect is Effect.FETCH and footprint.outside_source and self.why_address_asks:
+            reason = await self.why_address_asks(footprint.outside_source)
+            footprint = replace(footprint, ask_unless_allowed=reason)
+        ask_reasons = (*policy_input.footprint.ask_reasons, *footprint.ask_reasons)
+        policy_input = replace(policy_input, arguments=written | dict(footprint.implied))
+        return Case(
+            self.with_untrusted_content_guard(
+                replace(policy_input, footprint=replace(footprint, ask_reasons=ask_reasons))
+            )
+        )
 
-    def wary_of(self, subject: Subject) -> Subject:
-        touches = subject.touches
-        if self.fetched is None or not (touches.sends or subject.effect is Effect.MCP):
-            return subject
-        if subject.effect is Effect.FETCH and self.fetched.issuperset(touches.parts[0].hosts):
-            return subject
-        return replace(subject, touches=replace(touches, doubts=(*touches.doubts, _UNTRUSTED)))
+    def with_untrusted_content_guard(self, policy_input: PolicyInput) -> PolicyInput:
+        footprint = policy_input.footprint
+        if self.fetched is None or not (footprint.sends or policy_input.effect is Effect.MCP):
+            return policy_input
+        if policy_input.effect is Effect.FETCH and self.fetched.issuperset(
+            footprint.parts[0].hosts
+        ):
+            return policy_input
+        return replace(
+            policy_input,
+            footprint=replace(footprint, ask_reasons=(*footprint.ask_reasons, _UNTRUSTED)),
+        )
 
     async def case(self, name: str, written: JsonObject) -> Case:
         """For a call that is not going to run. It asks no server, and raises Invalid."""
@@ -169,7 +178,11 @@ class Scene:
             raise Invalid(error.problem, error.help, code=error.code) from None
         if "*" in name or tool_name_help(name, ()):
             raise Invalid(f"There is no tool {quoted(name)}.", suggest(name, self.toolbox.built_in))
-        return Case(self.wary_of(replace(self.toolbox.unlisted(name), arguments=written)))
+        return Case(
+            self.with_untrusted_content_guard(
+                replace(self.toolbox.unlisted(name), arguments=written)
+            )
+        )
 
     async def check(self, name: str, written: JsonObject) -> tuple[Verdict, list[str]]:
         case = await self.case(name, written)

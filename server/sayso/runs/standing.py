@@ -14,11 +14,11 @@ from sayso.store.visibility import grants_of, is_bound, is_member, projects_of, 
 
 
 @dataclass(frozen=True)
-class Standing:
+class OwnerAccess:
     project: Project | None
     saved: tuple[Saved, ...]
     is_bound: bool
-    foreign: tuple[str, ...] | None
+    hidden_projects: tuple[str, ...] | None
     """The folders of other people's projects. None for an administrator, who has the host."""
     is_admin: bool
     grants: Grants
@@ -30,19 +30,19 @@ class Standing:
     @classmethod
     def of(
         cls, session: Session, owner: Actor, project: Project | None, conversation_id: str | None
-    ) -> "Standing":
+    ) -> "OwnerAccess":
         bound = is_bound(session, project, owner)
         saved = saved_for(session, conversation_id, project, owner.user_id)
         grants = grants_of(session, owner)
-        foreign = None if owner.is_admin else _foreign_folders(session, owner)
-        standing = cls(None, saved, bound, foreign, owner.is_admin, grants)
+        hidden_projects = None if owner.is_admin else _foreign_folders(session, owner)
+        access = cls(None, saved, bound, hidden_projects, owner.is_admin, grants)
         if project is None:
-            return standing
+            return access
         if not is_member(session, project.id, owner):
-            return replace(standing, is_shut_out=True)
+            return replace(access, is_shut_out=True)
 
         others = session.exec(select(Project.path).where(Project.path != project.path))
-        return replace(standing, project=project, other_projects=tuple(sorted(set(others))))
+        return replace(access, project=project, other_projects=tuple(sorted(set(others))))
 
 
 def _foreign_folders(session: Session, user: Actor) -> tuple[str, ...]:
@@ -51,7 +51,7 @@ def _foreign_folders(session: Session, user: Actor) -> tuple[str, ...]:
     return tuple(sorted(set(session.exec(paths)) - own))
 
 
-def with_standing(session: Session, conversation_id: str) -> tuple[Conversation, Standing]:
+def load_owner_access(session: Session, conversation_id: str) -> tuple[Conversation, OwnerAccess]:
     row = require(session, Conversation, conversation_id)
     project = require(session, Project, row.project_id) if row.project_id else None
-    return row, Standing.of(session, user_as_actor(session, row.owner_id), project, row.id)
+    return row, OwnerAccess.of(session, user_as_actor(session, row.owner_id), project, row.id)

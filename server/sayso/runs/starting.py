@@ -22,12 +22,12 @@ from sayso.runs.asking import is_held
 from sayso.runs.attachments import block_for
 from sayso.runs.edits import news_of_reverts
 from sayso.runs.history import History
-from sayso.runs.hooking import Hooking, pass_on
+from sayso.runs.hooking import HookRunner, record_outcome
 from sayso.runs.jobs import is_working
-from sayso.runs.ledger import Change, Ledger
+from sayso.runs.ledger import Ledger, Transaction
 from sayso.runs.prompt import project_section, system_prompt
-from sayso.runs.rulebook import Rulebook
-from sayso.runs.scene import Scene
+from sayso.runs.rulebook import PermissionLoader
+from sayso.runs.scene import PermissionContext
 from sayso.runs.stopping import Stopped, unless_stopped
 from sayso.store.claims import Claims
 from sayso.store.queries import last_prompt, open_calls, open_runs, require
@@ -39,17 +39,22 @@ log = logging.getLogger(__name__)
 _CLAIM_SECONDS = 1
 
 
-class Starter:
+class RunStarter:
     def __init__(
-        self, ledger: Ledger, rulebook: Rulebook, models: Models, hooking: Hooking, claims: Claims
+        self,
+        ledger: Ledger,
+        permission_loader: PermissionLoader,
+        models: Models,
+        hook_runner: HookRunner,
+        claims: Claims,
     ) -> None:
         self._ledger = ledger
-        self._rulebook = rulebook
+        self._permission_loader = permission_loader
         self._models = models
-        self._hooking = hooking
+        self._hook_runner = hook_runner
         self._claims = claims
 
-    async def take_up(self, conversation_id: str, stop: asyncio.Event) -> ActiveRun | None:
+    async def next_run(self, conversation_id: str, stop: asyncio.Event) -> ActiveRun | None:
         """The run to advance now, or None if the conversation is idle or waiting."""
         while True:
             stop.clear()  # a Stop from before this point is in the rows read below
@@ -61,7 +66,7 @@ class Starter:
                 case Run() as queued:
                     await self._start_or_fail(queued)
                 case ActiveRun() as active if active.row.status is RunStatus.WAITING:
-                    await active.change(_abandon_held_question)
+                    await active.commit(_abandon_held_question)
                 case ActiveRun() as active:
                     return active
                 case _:
@@ -85,29 +90,31 @@ class Starter:
     async def _outlast(self, theirs: Run) -> None:
         """A run of `sayso run` is never the server's to advance, and ends if that command does."""
 
-        def end(change: Change) -> None:
-            if not (run := require(change.session, Run, theirs.id)).status.ended:
-                change.notify(run, "The command that ran this has ended.")
-                change.end_run(run, RunStatus.CANCELLED)
+        def end(tx: Transaction) -> None:
+            if not (run := require(tx.session, Run, theirs.id)).status.ended:
+                tx.notify(run, "The command that ran this has ended.")
+                tx.end_run(run, RunStatus.CANCELLED)
 
         if await self._claims.is_held(theirs.owner or ""):
             await asyncio.sleep(_CLAIM_SECONDS)
         else:
             with suppress(NotFound):
-                await self._ledger.change(theirs.conversation_id, end)
+                await self._ledger.commit(theirs.conversation_id, end)
 
-    async def _hear_of_start(self, run: Run, scene: Scene) -> Outcome:
-        consult = partial(self._hooking.consult, run, scene)
-        if scene.lane:
-            return await consult(HookEvent.SUBAGENT_START, scene.lane, {})
+    async def _hear_of_start(self, run: Run, permissions: PermissionContext) -> Outcome:
+        collect_outcomes = partial(self._hook_runner.collect_outcomes, run, permissions)
+        if permissions.lane:
+            return await collect_outcomes(HookEvent.SUBAGENT_START, permissions.lane, {})
         heard = Outcome()
-        if scene.has_hooks(HookEvent.SESSION_START):
+        if permissions.has_hooks(HookEvent.SESSION_START):
             known = partial(last_prompt, conversation_id=run.conversation_id)
             if await self._ledger.database.read(known) is None:
-                heard = await consult(HookEvent.SESSION_START, "startup", {"source": "startup"})
+                heard = await collect_outcomes(
+                    HookEvent.SESSION_START, "startup", {"source": "startup"}
+                )
         if run.input is None or heard.block or heard.halt:
             return heard
-        more = await consult(HookEvent.USER_PROMPT_SUBMIT, None, {"prompt": run.input})
+        more = await collect_outcomes(HookEvent.USER_PROMPT_SUBMIT, None, {"prompt": run.input})
         return replace(
             more, context=heard.context + more.context, notices=heard.notices + more.notices
         )
@@ -151,76 +158,76 @@ class Starter:
             await self._fail_queued(queued, RunFailed(problem, help, code="internal_error"))
 
     async def _fail_queued(self, queued: Run, error: SaysoError) -> None:
-        def fail(change: Change) -> None:
-            if (run := require(change.session, Run, queued.id)).status is RunStatus.QUEUED:
-                fail_run(change, run, error)
+        def fail(tx: Transaction) -> None:
+            if (run := require(tx.session, Run, queued.id)).status is RunStatus.QUEUED:
+                fail_run(tx, run, error)
 
         with suppress(NotFound):  # It has been deleted meanwhile.
-            await self._ledger.change(queued.conversation_id, fail)
+            await self._ledger.commit(queued.conversation_id, fail)
 
     async def _start(self, queued: Run) -> None:
-        scene = await self._rulebook.of_conversation(queued.conversation_id)
+        permissions = await self._permission_loader.for_conversation(queued.conversation_id)
         heard = Outcome()
-        if scene.hooks:
-            heard = await self._while_queued(queued, self._hear_of_start(queued, scene))
-        await scene.toolbox.settle()
-        offered = scene.offered()
+        if permissions.hooks:
+            heard = await self._while_queued(queued, self._hear_of_start(queued, permissions))
+        await permissions.toolbox.settle()
+        offered = permissions.offered()
         tools = [tool.definition() for tool in offered]
         project = None
-        if scene.folder:
+        if permissions.folder:
             project = await asyncio.to_thread(
-                project_section, scene.folder, scene.rules, scene.sandbox
+                project_section, permissions.folder, permissions.rules, permissions.sandbox
             )
-            project = (await scene.find_secrets()).mask(project)
+            project = (await permissions.find_secrets()).mask(project)
 
-        def start(change: Change) -> None:
-            run, conversation = require(change.session, Run, queued.id), change.conversation
-            changed = Settings.model_validate(conversation.settings) != scene.settings
+        def start(tx: Transaction) -> None:
+            run, conversation = require(tx.session, Run, queued.id), tx.conversation
+            changed = Settings.model_validate(conversation.settings) != permissions.settings
             if run.status is not RunStatus.QUEUED or changed:
                 return  # cancelled meanwhile, or to be prepared again
             if why := heard.block or heard.halt:
-                pass_on(Outcome(notices=heard.notices), change, run)
+                record_outcome(Outcome(notices=heard.notices), tx, run)
                 fail_run(
-                    change, run, RunFailed(why, "the model has not seen it", code="blocked_by_hook")
+                    tx, run, RunFailed(why, "the model has not seen it", code="blocked_by_hook")
                 )
                 return
             system = system_prompt(
                 conversation,
                 server_instructions(offered),
                 project,
-                scene.settings.instructions,
-                scene.rules.mode,
+                permissions.settings.instructions,
+                permissions.rules.mode,
             )
-            is_first = last_prompt(change.session, conversation.id) is None
+            is_first = last_prompt(tx.session, conversation.id) is None
 
             run.settings = conversation.settings
             run.prompt_id = _prompt(
-                change, conversation.model or self._models.default, storable(system), tools
+                tx, conversation.model or self._models.default, storable(system), tools
             )
-            change.set_run(run, RunStatus.RUNNING)
-            pass_on(heard, change, run)
+            tx.set_run(run, RunStatus.RUNNING)
+            record_outcome(heard, tx, run)
             if run.input is not None:
-                if news := news_of_reverts(change):
-                    change.tell_model(run, news)
+                if news := news_of_reverts(tx):
+                    tx.tell_model(run, news)
                 content = [
                     *map(block_for, run.attachments or ()),
                     {"type": "text", "text": run.input},
                 ]
-                change.add_message(new_id("msg"), run, Role.USER, content, Ending.WHOLE)
-            for notice in (*scene.faults, *(scene.remarks if is_first else ())):
-                change.notify(run, notice)
+                tx.add_message(new_id("msg"), run, Role.USER, content, Ending.WHOLE)
+            for notice in (*permissions.faults, *(permissions.remarks if is_first else ())):
+                tx.notify(run, notice)
 
-        await self._ledger.change(queued.conversation_id, start)
+        await self._ledger.commit(queued.conversation_id, start)
 
 
-def _abandon_held_question(change: Change, run: Run) -> None:
+def _abandon_held_question(tx: Transaction, run: Run) -> None:
     """Nothing holds the call open any more, or this conversation would not have been taken up."""
-    change.close_questions(open_calls(change.session, run.id)[0], QuestionStatus.INTERRUPTED)
+    tx.close_questions(open_calls(tx.session, run.id)[0], QuestionStatus.INTERRUPTED)
 
 
-def _prompt(change: Change, model: str, system: str, tools: list[JsonObject]) -> str:
-    conversation = change.conversation
-    last = last_prompt(change.session, conversation.id)
+def _prompt(tx: Transaction, model: str, system: str, tools: list[JsonObject]) -> str:
+    conversation = tx.conversation
+    last = last_prompt(tx.session, conversation.id)
     if last and (last.model, last.system, last.tools) == (model, system, tools):
         return last.id
 
@@ -232,5 +239,5 @@ def _prompt(change: Change, model: str, system: str, tools: list[JsonObject]) ->
         system=system,
         tools=tools,
     )
-    change.session.add(prompt)
+    tx.session.add(prompt)
     return prompt.id

@@ -9,7 +9,7 @@ from sayso.domain.errors import SaysoError
 from sayso.domain.statuses import RunStatus
 from sayso.domain.values import shorten, storable
 from sayso.model.models import Models
-from sayso.runs.ledger import Change, Ledger
+from sayso.runs.ledger import Ledger, Transaction
 from sayso.store.tables import Run
 
 _TITLE_CHARS = 60
@@ -53,9 +53,9 @@ class Titles:
         return False
 
     async def _name(self, conversation_id: str, model: str, text: str) -> None:
-        def rename(change: Change) -> None:
-            if change.conversation.title == first_title(text):
-                change.retitle(title)
+        def rename(tx: Transaction) -> None:
+            if tx.conversation.title == first_title(text):
+                tx.retitle(title)
 
         with contextlib.suppress(SaysoError, TimeoutError):
             if not await asyncio.wait_for(self._gets_through(conversation_id), _SECONDS):
@@ -63,4 +63,4 @@ class Titles:
             asking = self._models.ask(model, _TASK, text[:_READ_CHARS])
             title = storable(await asyncio.wait_for(asking, _SECONDS)).strip("\"'*#. ")
             if 0 < len(title) <= _TITLE_CHARS and title.isprintable():
-                await self._ledger.change(conversation_id, rename)
+                await self._ledger.commit(conversation_id, rename)

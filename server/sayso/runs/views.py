@@ -46,7 +46,7 @@ class EditView:
 
 
 @dataclass(frozen=True)
-class Seat:
+class Viewer:
     """The viewer's permissions for an approval card."""
 
     in_project: bool = False
@@ -56,7 +56,7 @@ class Seat:
     """Why they cannot answer it."""
 
     @classmethod
-    def of(cls, session: Session, conversation_id: str, who: Actor | None = None) -> "Seat":
+    def of(cls, session: Session, conversation_id: str, who: Actor | None = None) -> "Viewer":
         """Without `who`, the owner's."""
         conversation = require(session, Conversation, conversation_id)
         who = who or user_as_actor(session, conversation.owner_id)
@@ -75,7 +75,7 @@ class CallView:
     artifacts: list[ArtifactVersion] = field(default_factory=list)
     edits: list[EditView] = field(default_factory=list)
     """At most one."""
-    seat: Seat = Seat()
+    viewer: Viewer = Viewer()
 
     @property
     def position(self) -> int:
@@ -130,7 +130,7 @@ class Transcript:
 
 
 @dataclass(frozen=True)
-class Stretch:
+class TranscriptPage:
     """About a screenful of runs, since a page that held them all would be slow to open."""
 
     before: int | None = None
@@ -154,7 +154,7 @@ def _add_outputs(session: Session, views: dict[str, CallView], calls: ColumnElem
 def view_call(session: Session, id: str) -> CallView:
     call = require(session, Call, id)
     cards = approvals_of(session, id), questions_of(session, id)
-    view = CallView(call, *cards, seat=Seat.of(session, call.conversation_id))
+    view = CallView(call, *cards, viewer=Viewer.of(session, call.conversation_id))
     _add_outputs(session, {id: view}, col(Call.id) == id)
     return view
 
@@ -179,8 +179,8 @@ def view_runs(session: Session, runs: list[Run]) -> list[RunView]:
         if message.role is Role.ASSISTANT:
             views[message.run_id].replies.append(message)
 
-    seat = Seat.of(session, conversation)
-    calls = {call.id: CallView(call, seat=seat) for call in rows_of(Call)}
+    viewer = Viewer.of(session, conversation)
+    calls = {call.id: CallView(call, viewer=viewer) for call in rows_of(Call)}
     for approval in rows_of(Approval):
         calls[approval.call_id].approvals.append(approval)
     for question in rows_of(Question):
@@ -200,7 +200,7 @@ def view_runs(session: Session, runs: list[Run]) -> list[RunView]:
     return list(views.values())
 
 
-def view_transcript(session: Session, id: str, stretch: Stretch | None = None) -> Transcript:
+def view_transcript(session: Session, id: str, stretch: TranscriptPage | None = None) -> Transcript:
     conversation = require(session, Conversation, id)
     project = project_of(session, conversation)
     own, start = Run.conversation_id == id, 0

@@ -100,7 +100,7 @@ class _Draft:
         self._limited: dict[str, Access] = {}
         self._reserved: dict[str, bytes | None] = {}
         self._private = [str(path) for path in profile.environment.private_paths()]
-        self._private += profile.foreign or ()
+        self._private += profile.hidden_projects or ()
         self._shown = profile.granted(profile.config.filesystem.allow_read)
         configs = profile.environment.get("XDG_CONFIG_HOME") or f"{profile.home}/.config"
         self._configs = os.path.normpath(configs)

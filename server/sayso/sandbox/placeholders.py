@@ -111,7 +111,7 @@ def restore_link(link: str, target: str) -> str | None:
         return None
     said = f"The link {link} is protected, and was put back."
     if os.path.lexists(link):
-        os.rename(link, aside := f"{link}.refused-{secrets.token_hex(3)}")
-        said += f" What had replaced it is now {aside}."
+        os.rename(link, one_shot := f"{link}.refused-{secrets.token_hex(3)}")
+        said += f" What had replaced it is now {one_shot}."
     os.symlink(target, link)
     return said

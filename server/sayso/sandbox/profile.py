@@ -76,7 +76,7 @@ class Profile:
     """Allowed for this one command."""
     lent: tuple[str, ...] = ()
     """Files in Sayso's own folders that this one command may read."""
-    foreign: tuple[str, ...] | None = ()
+    hidden_projects: tuple[str, ...] | None = ()
     """Other people's projects. None for an administrator."""
     other_projects: tuple[str, ...] = ()
     """The folders of all other projects. They are hidden, unless the operator opens them."""

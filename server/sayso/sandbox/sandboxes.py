@@ -26,7 +26,6 @@ from sayso.sandbox.backend import PROXY_PORT, Backend, Launch
 from sayso.sandbox.bubblewrap import Bubblewrap
 from sayso.sandbox.command_folder import command_folder
 from sayso.sandbox.git_trace import refusal_note, refused_writes, trace_variables
-from sayso.sandbox.git_trace import refused_writes, trace_variables
 from sayso.sandbox.landlock import Landlock, kernel_abi
 from sayso.sandbox.layout import Access
 from sayso.sandbox.profile import Profile, host_variables

@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Window:
+class PageRequest:
     """Which part of a list to read."""
 
     cursor: str | None = None
@@ -41,7 +41,10 @@ class Page(Generic[T]):
 
 
 def page_of(
-    session: Session, query: SelectOfScalar[R], window: Window, cursor_of: Callable[[R], object]
+    session: Session,
+    query: SelectOfScalar[R],
+    window: PageRequest,
+    cursor_of: Callable[[R], object],
 ) -> Page[R]:
     rows = list(session.exec(query.limit(window.limit + 1)))
     items = rows[: window.limit]
@@ -51,7 +54,7 @@ def page_of(
 def cards_page(
     session: Session,
     table: type[C],
-    window: Window,
+    window: PageRequest,
     status: str | None,
     conversation_id: str | None,
     seen: ColumnElement[bool] | None = None,

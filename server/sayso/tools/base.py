@@ -21,8 +21,8 @@ from sayso.domain.questions import Answer, Ask
 from sayso.domain.shapes import Shape, flaws_in
 from sayso.domain.values import JsonObject, parse_json
 from sayso.domain.verdicts import Policy, Preview
-from sayso.policy.decide import Subject, built_in_default
-from sayso.policy.parts import Touches
+from sayso.policy.decide import PolicyInput, built_in_default
+from sayso.policy.parts import Footprint
 from sayso.policy.ruleset import Rules
 from sayso.sandbox.sandboxes import NoSandbox, Sandbox
 from sayso.store.database import Database
@@ -43,7 +43,7 @@ class BadArguments(ToolFailed):
     code = "bad_arguments"
 
 
-class Overtaken(ToolFailed):
+class StaleApproval(ToolFailed):
     """What the call's card showed has changed so much that the call cannot be made at all."""
 
 
@@ -74,7 +74,7 @@ class Job:
     lane: Lane
 
 
-class Sight(Protocol):
+class InspectContext(Protocol):
     """What a tool can look at before it is allowed to act."""
 
     @property
@@ -95,11 +95,11 @@ class Sight(Protocol):
     @property
     def grants(self) -> Grants: ...
 
-    def wary_of(self, subject: Subject) -> Subject:
+    def with_untrusted_content_guard(self, policy_input: PolicyInput) -> PolicyInput:
         """With any doubt that the outside content in this conversation casts on it."""
 
 
-class Context(Sight, Protocol):
+class Context(InspectContext, Protocol):
     """All that a running tool can reach."""
 
     @property
@@ -152,9 +152,9 @@ class Tool(ABC, Generic[A]):
         return (self.name,)
 
     @property
-    def subject(self) -> Subject:
+    def policy_input(self) -> PolicyInput:
         """The tool as a whole, before there is a call to look at."""
-        return Subject(self.names, self.effect, built_in_default(self.name, self.policy))
+        return PolicyInput(self.names, self.effect, built_in_default(self.name, self.policy))
 
     @abstractmethod
     def schema(self) -> JsonObject: ...
@@ -173,9 +173,9 @@ class Tool(ABC, Generic[A]):
     def definition(self) -> JsonObject:
         return {"name": self.name, "description": self.description, "input_schema": self.schema()}
 
-    async def touches(self, arguments: A, context: Sight) -> Touches:
+    async def footprint(self, arguments: A, context: InspectContext) -> Footprint:
         """Raises Forbidden for a call that no answer could allow."""
-        return Touches()
+        return Footprint()
 
     async def preview(self, arguments: A, context: Context) -> Preview | None:
         return None

@@ -17,11 +17,11 @@ from sayso.domain.modes import Effect
 from sayso.domain.shapes import Shape, Words
 from sayso.domain.values import JsonObject, counted, fingerprint, storable
 from sayso.domain.verdicts import Policy, Preview
-from sayso.policy.parts import Part, Touches
+from sayso.policy.parts import Footprint, Part
 from sayso.store.contents import Content, digest_of
 from sayso.store.tables import SeenFile
 from sayso.tools.atomic_write import draft_name, write_atomically
-from sayso.tools.base import BuiltIn, Context, Overtaken, Result, Sight, ToolFailed
+from sayso.tools.base import BuiltIn, Context, InspectContext, Result, StaleApproval, ToolFailed
 from sayso.tools.diffs import cut_diff, file_diff, within_limit
 from sayso.tools.file_locks import FileLocks
 from sayso.tools.lookalikes import no_such_file
@@ -80,9 +80,9 @@ class ReadFile(BuiltIn[ReadArguments]):
     needs_project = True
     repeatable = True
 
-    async def touches(self, arguments: ReadArguments, context: Sight) -> Touches:
+    async def footprint(self, arguments: ReadArguments, context: InspectContext) -> Footprint:
         target = context.workspace.located(arguments.path)
-        return Touches((Part(arguments.path, reads=[target]),), shows_content=True)
+        return Footprint((Part(arguments.path, reads=[target]),), shows_content=True)
 
     async def run(self, arguments: ReadArguments, context: Context) -> Result:
         path = context.workspace.resolve(arguments.path)
@@ -183,7 +183,7 @@ class _Writer(BuiltIn[F]):
     ) -> _Plan:
         """Work out the file's new content from `content`, which is None if there is no file."""
 
-    async def touches(self, arguments: F, context: Sight) -> Touches:
+    async def footprint(self, arguments: F, context: InspectContext) -> Footprint:
         workspace = context.workspace
         if arguments.path.endswith("/"):
             raise ToolFailed("The path names a folder.", "name a file in it")
@@ -192,7 +192,7 @@ class _Writer(BuiltIn[F]):
         if await git.obeys(Path(target.real)):
             why = "This file is protected, because git takes settings or hooks from it."
             target = replace(target, guarded=why)
-        return Touches((Part(arguments.path, writes=[target]),))
+        return Footprint((Part(arguments.path, writes=[target]),))
 
     async def preview(self, arguments: F, context: Context) -> Preview:
         path = context.workspace.resolve(arguments.path)
@@ -207,7 +207,7 @@ class _Writer(BuiltIn[F]):
                 if any((context.allowed or {}).get(key, pin) != pin for key, pin in pins.items()):
                     why = "It is gone." if content is None else str(error)
                     name = context.workspace.relative(path)
-                    raise Overtaken(f"{name} changed after the card was shown. {why}") from None
+                    raise StaleApproval(f"{name} changed after the card was shown. {why}") from None
                 raise
 
             diff, warnings = within_limit(_diff(path, plan, context))

@@ -14,7 +14,7 @@ from pydantic import TypeAdapter
 from sayso.config.operator import ForgeConfig
 from sayso.domain.values import JsonObject, shorten
 from sayso.sandbox.profile import host_variables
-from sayso.tools.base import Sight, ToolFailed
+from sayso.tools.base import InspectContext, ToolFailed
 from sayso.tools.process import run_process
 from sayso.tools.repository import without_logins
 from sayso.tools.variables import without_own_secrets
@@ -80,7 +80,7 @@ class Forge(ABC):
     def _headers(self) -> dict[str, str]:
         return {"Authorization": f"Bearer {self._token}"}
 
-    async def sign_in(self, context: Sight) -> None:
+    async def sign_in(self, context: InspectContext) -> None:
         names = (self.token_env,) if self.token_env else self.token_names
         self._token = next(filter(None, map(context.environment.secret, names)), None)
         if not self._token:
@@ -142,7 +142,7 @@ class GitHub(Forge):
         version = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"}
         return super()._headers() | version
 
-    async def sign_in(self, context: Sight) -> None:
+    async def sign_in(self, context: InspectContext) -> None:
         try:
             await super().sign_in(context)
         except ToolFailed as missing:
@@ -264,7 +264,7 @@ def _is_served_by(api_url: str | None, host: str) -> bool:
     return (is_local or not is_enterprise) and (not host or bool(_ON_GITHUB.fullmatch(host)))
 
 
-def forge_at(address: str, context: Sight) -> Forge:
+def forge_at(address: str, context: InspectContext) -> Forge:
     """A token goes only to a forge that is well known, or that the operator has listed."""
     found = _ADDRESS.fullmatch(address)
     host, port = ((found[1] or found[3]).lower(), found[2]) if found else ("", None)

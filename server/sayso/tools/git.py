@@ -12,8 +12,8 @@ from sayso.domain.shapes import Shape, Words, quoted
 from sayso.domain.values import JsonObject
 from sayso.domain.verdicts import Policy, Preview
 from sayso.policy import parts
-from sayso.policy.parts import Touches, words_of
-from sayso.tools.base import BuiltIn, Context, Result, Sight, ToolFailed
+from sayso.policy.parts import Footprint, words_of
+from sayso.tools.base import BuiltIn, Context, InspectContext, Result, ToolFailed
 from sayso.tools.pushes import Push, outcome_of
 from sayso.tools.repository import Git
 
@@ -26,7 +26,7 @@ class PushArguments(Shape):
     force: bool = Field(default=False, description="Force, with a lease.")
 
 
-async def plan_push(arguments: PushArguments, context: Sight) -> Push:
+async def plan_push(arguments: PushArguments, context: InspectContext) -> Push:
     await asyncio.to_thread(context.workspace.check_repository)
     git = Git.at(context.workspace.resolve("."), context.environment)
     listed = await git.run("remote")
@@ -59,15 +59,15 @@ async def _usual_remote(git: Git, branch: str, remotes: list[str]) -> str:
     return remotes[0] if len(remotes) == 1 else "origin"
 
 
-async def push_touches(arguments: PushArguments, context: Sight) -> Touches:
+async def push_touches(arguments: PushArguments, context: InspectContext) -> Footprint:
     """Describes a push to the rules, with the remote and branch that it would really use."""
     remote, branch = arguments.remote, arguments.branch
     with contextlib.suppress(ToolFailed):  # the preview says what is wrong
         push = await plan_push(arguments, context)
         remote, branch = push.remote, push.branch
     resolved = {"remote": remote, "branch": branch, "force": json.dumps(arguments.force)}
-    return Touches(
-        stands_for=_as_commands(remote or "origin", branch, arguments.force),
+    return Footprint(
+        equivalent_commands=_as_commands(remote or "origin", branch, arguments.force),
         implied=tuple((name, value) for name, value in resolved.items() if value),
         sends=True,
     )
@@ -89,7 +89,7 @@ class GitPush(BuiltIn[PushArguments]):
     needs_project = True
     declares_intent = True
 
-    async def touches(self, arguments: PushArguments, context: Sight) -> Touches:
+    async def footprint(self, arguments: PushArguments, context: InspectContext) -> Footprint:
         return await push_touches(arguments, context)
 
     async def preview(self, arguments: PushArguments, context: Context) -> Preview:

@@ -14,13 +14,13 @@ from sayso.domain.modes import Effect
 from sayso.domain.shapes import Shape, Words, quoted
 from sayso.domain.values import JsonObject, counted, fingerprint
 from sayso.domain.verdicts import Policy, Preview
-from sayso.policy.decide import Subject, built_in_default
-from sayso.policy.parts import Part, Touches
+from sayso.policy.decide import PolicyInput, built_in_default
+from sayso.policy.parts import Footprint, Part
 from sayso.sandbox.profile import pins_of
 from sayso.sandbox.sandboxes import NoSandbox, Sandbox
 from sayso.store.queries import require
 from sayso.store.tables import Call, Conversation
-from sayso.tools.base import BuiltIn, Context, Job, Result, Sight, ToolFailed
+from sayso.tools.base import BuiltIn, Context, InspectContext, Job, Result, ToolFailed
 from sayso.tools.confined import run_confined
 from sayso.tools.output import Capture
 from sayso.tools.shell import OUTPUT_BYTES, explained, result_of
@@ -47,7 +47,7 @@ def _pick(arguments: JobArguments, config: JobsConfig) -> tuple[Lane, str]:
     return lanes[arguments.lane], "it was asked for"
 
 
-def _sandbox_for(lane: Lane, context: Sight) -> Sandbox:
+def _sandbox_for(lane: Lane, context: InspectContext) -> Sandbox:
     """No card stands before what an outside agent does, so the sandbox has to."""
     if isinstance(sandbox := context.sandbox, NoSandbox):
         raise Forbidden(f"The lane `{lane.name}` needs a sandbox, but {sandbox.why}.")
@@ -67,10 +67,10 @@ class SpawnJob(BuiltIn[JobArguments]):
         self._config = config
 
     @property
-    def subject(self) -> Subject:
+    def policy_input(self) -> PolicyInput:
         if not self._config().dispatch:
-            return super().subject
-        return Subject(self.names, Effect.JOB, built_in_default(self.name, Policy.ASK))
+            return super().policy_input
+        return PolicyInput(self.names, Effect.JOB, built_in_default(self.name, Policy.ASK))
 
     def definition(self) -> JsonObject:
         config = self._config()
@@ -84,23 +84,23 @@ class SpawnJob(BuiltIn[JobArguments]):
         )
         return super().definition() | {"description": f"{said} Lanes: {lanes}."}
 
-    def _dispatches(self, context: Sight) -> bool:
+    def _dispatches(self, context: InspectContext) -> bool:
         """The file may have been edited since the call was judged."""
         return context.config.jobs.dispatch and self._config().dispatch
 
-    async def touches(self, arguments: JobArguments, context: Sight) -> Touches:
+    async def footprint(self, arguments: JobArguments, context: InspectContext) -> Footprint:
         lane, _ = _pick(arguments, context.config.jobs)
-        touches = Touches(implied=(("lane", lane.name),))
+        footprint = Footprint(implied=(("lane", lane.name),))
         if not (lane.command and self._dispatches(context)):
-            return touches
+            return footprint
         _sandbox_for(lane, context)
         return replace(
-            touches,
+            footprint,
             parts=(Part(acts_as="bash"),),
             opens=tuple(lane.hosts),
             agent=lane.name,
             sends=True,
-            brings_in=f"the agent {lane.name}",
+            outside_source=f"the agent {lane.name}",
         )
 
     async def preview(self, arguments: JobArguments, context: Context) -> Preview:

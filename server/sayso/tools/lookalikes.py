@@ -13,12 +13,12 @@ from sayso.domain.errors import SaysoError
 from sayso.domain.values import UNSEEN
 from sayso.domain.verdicts import Policy
 from sayso.policy.rules import Kind
-from sayso.tools.base import Sight, ToolFailed
+from sayso.tools.base import InspectContext, ToolFailed
 
 _PLAIN_PUNCTUATION = str.maketrans("\u2018\u2019\u201c\u201d\u2010\u2013\u2014", "''\"\"---")
 
 
-def no_such_file(path: Path, context: Sight) -> ToolFailed:
+def no_such_file(path: Path, context: InspectContext) -> ToolFailed:
     """The error for a missing file, which spells out the name of one that looks the same."""
     problem = f"No such file: {context.workspace.relative(path)}"
     found = _lookalike(path, context)
@@ -28,7 +28,7 @@ def no_such_file(path: Path, context: Sight) -> ToolFailed:
     return ToolFailed(problem, f"a file with a name that looks the same is, in JSON, {spelled}")
 
 
-def _lookalike(path: Path, context: Sight) -> Path | None:
+def _lookalike(path: Path, context: InspectContext) -> Path | None:
     workspace = context.workspace
     found = workspace.root_of(path) or workspace.root
     try:

@@ -5,8 +5,8 @@ from pydantic import Field
 from sayso.domain.modes import Effect
 from sayso.domain.shapes import Shape, Words
 from sayso.domain.verdicts import Policy
-from sayso.policy.parts import Touches
-from sayso.tools.base import BuiltIn, Context, Result, Sight
+from sayso.policy.parts import Footprint
+from sayso.tools.base import BuiltIn, Context, InspectContext, Result
 
 
 class PlanArguments(Shape):
@@ -22,8 +22,8 @@ class ExitPlan(BuiltIn[PlanArguments]):
     policy = Policy.ASK
     effect = Effect.PLAN
 
-    async def touches(self, arguments: PlanArguments, context: Sight) -> Touches:
-        return Touches(doubts=("Allowing this accepts the plan, and ends the plan mode.",))
+    async def footprint(self, arguments: PlanArguments, context: InspectContext) -> Footprint:
+        return Footprint(ask_reasons=("Allowing this accepts the plan, and ends the plan mode.",))
 
     async def run(self, arguments: PlanArguments, context: Context) -> Result:
         if context.rules.mode_is_fixed:

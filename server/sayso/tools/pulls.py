@@ -10,8 +10,8 @@ from sayso.domain.modes import Effect
 from sayso.domain.shapes import Shape, Text, Words
 from sayso.domain.values import JsonObject, now
 from sayso.domain.verdicts import Policy, Preview
-from sayso.policy.parts import Touches, words_of
-from sayso.tools.base import BuiltIn, Context, Result, Sight, ToolFailed
+from sayso.policy.parts import Footprint, words_of
+from sayso.tools.base import BuiltIn, Context, InspectContext, Result, ToolFailed
 from sayso.tools.commits import Commits
 from sayso.tools.forges import Forge, Proposal, forge_at, is_on_network
 from sayso.tools.git import GitPush, PushArguments, plan_push, push_touches
@@ -33,7 +33,7 @@ class PullArguments(Shape):
     draft: bool = False
 
 
-async def _find(arguments: PullArguments, context: Sight) -> tuple[Push, Forge]:
+async def _find(arguments: PullArguments, context: InspectContext) -> tuple[Push, Forge]:
     push = await plan_push(PushArguments(branch=arguments.branch), context)
     pushed_to = await push.git.ask("remote", "get-url", "--push", "--", push.remote) or ""
     if is_on_network(pushed_to):
@@ -44,7 +44,7 @@ async def _find(arguments: PullArguments, context: Sight) -> tuple[Push, Forge]:
     return push, _granted_forge(address, context)
 
 
-def _granted_forge(address: str, context: Sight) -> Forge:
+def _granted_forge(address: str, context: InspectContext) -> Forge:
     """The server's token is used on this repository, which may not be the one that is pushed to."""
     forge = forge_at(address, context)
     if not (context.grants.is_admin or is_on_network(address)):
@@ -80,7 +80,7 @@ class OpenPullRequest(BuiltIn[PullArguments]):
     needs_project = True
     declares_intent = True
 
-    async def touches(self, arguments: PullArguments, context: Sight) -> Touches:
+    async def footprint(self, arguments: PullArguments, context: InspectContext) -> Footprint:
         base = ["--base", arguments.base] if arguments.base else []
         command = words_of("gh", "pr", "create", "--title", arguments.title, *base)
         try:
@@ -89,9 +89,11 @@ class OpenPullRequest(BuiltIn[PullArguments]):
             needs_push = False
         push = await push_touches(PushArguments(branch=arguments.branch), context)
         if not needs_push:
-            return replace(push, stands_for=(command,))
+            return replace(push, equivalent_commands=(command,))
         roles = ((GitPush.name, GitPush.policy),)
-        return replace(push, stands_for=(command, *push.stands_for), acts_as=roles)
+        return replace(
+            push, equivalent_commands=(command, *push.equivalent_commands), acts_as=roles
+        )
 
     async def preview(self, arguments: PullArguments, context: Context) -> Preview:
         planned, forge = await _find(arguments, context)

@@ -15,7 +15,7 @@ from sayso.policy.path_patterns import with_home
 from sayso.sandbox.profile import within
 from sayso.sandbox.repositories import small_file
 from sayso.sandbox.sandboxes import Sandbox
-from sayso.tools.base import Context, Sight, ToolFailed
+from sayso.tools.base import Context, InspectContext, ToolFailed
 from sayso.tools.commits import Commits
 from sayso.tools.git_access import check_push, connection_options
 from sayso.tools.remotes import BELIEVED, FOUND, NAME, Remote
@@ -54,7 +54,9 @@ class Push:
             yield OpenPush(self, remote, large_files)
 
 
-def require_grants(addresses: Iterable[str], settings: Iterable[Setting], context: Sight) -> None:
+def require_grants(
+    addresses: Iterable[str], settings: Iterable[Setting], context: InspectContext
+) -> None:
     """Fails the call unless the conversation's owner may use the server's access to each one."""
     try:
         check_push(addresses, settings, context.workspace.root, context.grants, context.environment)

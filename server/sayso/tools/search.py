@@ -13,12 +13,12 @@ from sayso.domain.modes import Effect
 from sayso.domain.shapes import Shape, Text, quoted
 from sayso.domain.values import counted
 from sayso.domain.verdicts import Policy
-from sayso.policy.parts import Part, Target, Touches
+from sayso.policy.parts import Footprint, Part, Target
 from sayso.policy.rules import Kind
 from sayso.policy.ruleset import Rules
 from sayso.policy.secret_files import is_guarded_secret, is_secret
 from sayso.sandbox.profile import host_variables
-from sayso.tools.base import BuiltIn, Context, Result, Sight, ToolFailed
+from sayso.tools.base import BuiltIn, Context, InspectContext, Result, ToolFailed
 from sayso.tools.line_search import LineSearch
 from sayso.tools.listing import Listing, list_folder
 from sayso.tools.omissions import Omissions, Reason
@@ -87,8 +87,8 @@ class _Finder(BuiltIn[L]):
     def report(self, selection: _Selection, arguments: L, context: Context) -> Result:
         """The call's result. This runs in a thread."""
 
-    async def touches(self, arguments: L, context: Sight) -> Touches:
-        return Touches((Part(arguments.path, reads=[context.workspace.located(arguments.path)]),))
+    async def footprint(self, arguments: L, context: InspectContext) -> Footprint:
+        return Footprint((Part(arguments.path, reads=[context.workspace.located(arguments.path)]),))
 
     async def run(self, arguments: L, context: Context) -> Result:
         workspace = context.workspace

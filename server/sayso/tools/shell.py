@@ -16,12 +16,12 @@ from sayso.domain.shapes import Shape, Words, quoted
 from sayso.domain.values import shorten
 from sayso.domain.verdicts import Policy, Preview
 from sayso.policy.hosts import covers
-from sayso.policy.parts import Command, Part, Touches
+from sayso.policy.parts import Command, Footprint, Part
 from sayso.policy.shell.line import analyse
 from sayso.sandbox.hints import Hints
 from sayso.sandbox.profile import pins_of
 from sayso.sandbox.sandboxes import NoSandbox, Sandbox
-from sayso.tools.base import BuiltIn, Context, Result, Sight, ToolFailed
+from sayso.tools.base import BuiltIn, Context, InspectContext, Result, ToolFailed
 from sayso.tools.confined import Ended, run_confined
 from sayso.tools.output import Capture
 from sayso.tools.scripts import script_pins
@@ -54,7 +54,7 @@ class _Plan:
     """As the command sees it."""
 
     @classmethod
-    async def of(cls, arguments: BashArguments, context: Sight) -> "_Plan":
+    async def of(cls, arguments: BashArguments, context: InspectContext) -> "_Plan":
         workspace, sandbox, config = context.workspace, context.sandbox, context.config.sandbox
         if not (folder := workspace.resolve(arguments.cwd)).is_dir():
             raise ToolFailed(f"cwd {quoted(arguments.cwd)} is not a folder.")
@@ -83,7 +83,7 @@ class _Plan:
         sandbox = sandbox.reaching(arguments.allow_hosts)
         return cls(folder, sandbox, replace(workspace, sandbox=sandbox))
 
-    async def analyse(self, arguments: BashArguments) -> Touches:
+    async def analyse(self, arguments: BashArguments) -> Footprint:
         return await asyncio.to_thread(analyse, arguments.command, str(self.folder), self.workspace)
 
 
@@ -113,25 +113,25 @@ class Bash(BuiltIn[BashArguments]):
     effect = Effect.SHELL
     needs_project = True
 
-    async def touches(self, arguments: BashArguments, context: Sight) -> Touches:
+    async def footprint(self, arguments: BashArguments, context: InspectContext) -> Footprint:
         if len(arguments.command.encode()) > _COMMAND_BYTES:
             raise ToolFailed("The command is over 100 KB.", "write it to a file, and run that")
         plan, config = await _Plan.of(arguments, context), context.config.sandbox
-        touches = await plan.analyse(arguments)
+        footprint = await plan.analyse(arguments)
         leaves = ("It asks to run outside the sandbox.",) * arguments.unsandboxed
         holds = isinstance(plan.sandbox, Sandbox) and plan.sandbox.backend.guards_project(config)
         profile = plan.sandbox.profile if isinstance(plan.sandbox, Sandbox) else None
         sends = not profile or profile.network == "open"
         sends |= bool(profile and profile.network == "domains" and profile.allowed_hosts)
         hosts = [
-            *(h or "a host" for part in touches.parts for h in part.hosts),
+            *(h or "a host" for part in footprint.parts for h in part.hosts),
             *arguments.allow_hosts,
         ]
         return replace(
-            touches,
+            footprint,
             sends=sends,
-            brings_in=f"a command that reached {hosts[0]}" if sends and hosts else None,
-            doubts=(*touches.doubts, *leaves),
+            outside_source=f"a command that reached {hosts[0]}" if sends and hosts else None,
+            ask_reasons=(*footprint.ask_reasons, *leaves),
             opens=tuple(arguments.allow_hosts),
             contained=holds and config.auto_allow_bash_if_sandboxed,
         )

@@ -7,7 +7,7 @@ from typing import Any
 from sayso.config.jobs import JobsConfig
 from sayso.domain.errors import Forbidden, Invalid
 from sayso.domain.grants import GrantKind, Grants
-from sayso.policy.decide import Subject
+from sayso.policy.decide import PolicyInput
 from sayso.tools.artifacts import CreateArtifact, UpdateArtifact
 from sayso.tools.base import Tool, ToolFailed
 from sayso.tools.blobs import ReadBlob
@@ -16,7 +16,7 @@ from sayso.tools.files import EditFile, ReadFile, WriteFile
 from sayso.tools.git import GitPush
 from sayso.tools.jobs import SpawnJob
 from sayso.tools.mcp.servers import McpServers
-from sayso.tools.mcp.tool import unlisted_subject
+from sayso.tools.mcp.tool import unlisted_policy_input
 from sayso.tools.plans import ExitPlan
 from sayso.tools.pulls import OpenPullRequest
 from sayso.tools.questions import AskUser
@@ -93,11 +93,11 @@ class Toolbox:
         if refusal := self._refusal(name):
             raise refusal
 
-    def unlisted(self, name: str) -> Subject:
+    def unlisted(self, name: str) -> PolicyInput:
         if refusal := self._refusal(name):
             raise Invalid(refusal.problem, refusal.help, code=refusal.code)
         policies = (group.configured_policy(name) for group in self.servers)
-        return unlisted_subject(name, next(filter(None, policies), None))
+        return unlisted_policy_input(name, next(filter(None, policies), None))
 
     def may_repeat(self, name: str) -> bool:
         tool = self.built_in.get(name)

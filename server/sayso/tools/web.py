@@ -23,9 +23,9 @@ from sayso.domain.values import shorten, storable
 from sayso.domain.verdicts import Policy
 from sayso.policy.decide import decide
 from sayso.policy.hosts import plain_host
-from sayso.policy.parts import Part, Touches
+from sayso.policy.parts import Footprint, Part
 from sayso.tools.addresses import checked_addresses
-from sayso.tools.base import BuiltIn, Context, Result, Sight, ToolFailed
+from sayso.tools.base import BuiltIn, Context, InspectContext, Result, ToolFailed
 from sayso.tools.process import run_process
 from sayso.tools.variables import without_own_secrets
 
@@ -85,12 +85,12 @@ class WebFetch(BuiltIn[FetchArguments]):
     policy = Policy.AUTO
     effect = Effect.FETCH
 
-    async def touches(self, arguments: FetchArguments, context: Sight) -> Touches:
+    async def footprint(self, arguments: FetchArguments, context: InspectContext) -> Footprint:
         return _touching(httpx2.URL(arguments.url))
 
-    def _check_redirect(self, url: httpx2.URL, context: Sight) -> None:
-        subject = replace(self.subject, touches=_touching(url))
-        verdict = decide(context.wary_of(subject), context.rules)
+    def _check_redirect(self, url: httpx2.URL, context: InspectContext) -> None:
+        policy_input = replace(self.policy_input, footprint=_touching(url))
+        verdict = decide(context.with_untrusted_content_guard(policy_input), context.rules)
         if verdict.policy is not Policy.AUTO:
             help = (
                 "fetch that address itself, which asks the user"
@@ -125,9 +125,9 @@ class WebFetch(BuiltIn[FetchArguments]):
         return Result(f"{source}\n{text}", most_chars=arguments.max_chars + len(source) + 1)
 
 
-def _touching(url: httpx2.URL) -> Touches:
+def _touching(url: httpx2.URL) -> Footprint:
     part = Part(str(url), hosts=[plain_host(url.raw_host.decode())])
-    return Touches((part,), sends=True, brings_in=str(url))
+    return Footprint((part,), sends=True, outside_source=str(url))
 
 
 async def _fetch(url: httpx2.URL, listed: list[str], check: Callable[[httpx2.URL], None]) -> _Page:

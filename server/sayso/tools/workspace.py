@@ -62,7 +62,7 @@ class Workspace:
         environment: Environment,
         additional: Iterable[str] = (),
         *,
-        foreign: Sequence[str] | None,
+        hidden_projects: Sequence[str] | None,
     ) -> "Workspace":
         """`foreign` holds the folders of other people's projects. None means an administrator."""
         own = environment.own_paths()
@@ -70,7 +70,7 @@ class Workspace:
             # A clone lives in the data folder, and its root already shuts out the rest of that.
             beside = (*root.parent.glob("*"), *environment.data_dir.glob("*"))
             own = tuple(path for path in (*own, *beside) if not root.is_relative_to(path))
-        others = [Path(path) for path in foreign or ()]
+        others = [Path(path) for path in hidden_projects or ()]
         around = [path for path in others if root.is_relative_to(path)]
         more = tuple(
             folder
@@ -78,7 +78,7 @@ class Workspace:
             if not any(folder.is_relative_to(p) or p.is_relative_to(folder) for p in around)
         )
         own += tuple(path for path in others if path not in around)
-        return cls(root, own, environment.home, more, is_confined=foreign is not None)
+        return cls(root, own, environment.home, more, is_confined=hidden_projects is not None)
 
     def check_repository(self) -> None:
         """Git on the host follows pointers and links that a command could have aimed elsewhere."""

@@ -10,7 +10,7 @@ from sayso.domain.modes import Effect
 from sayso.domain.shapes import Shape
 from sayso.domain.verdicts import Policy
 from sayso.model.protocol import Reply
-from sayso.runs.approvals import Given
+from sayso.runs.approvals import ApprovalAnswer
 from sayso.tools.base import BuiltIn, Result
 from sayso.tools.toolbox import built_in_tools
 
@@ -62,7 +62,7 @@ async def run(trial, in_project=False):
             id = (await runtime.runs.send(chat.id, QUESTION)).run.id
             card = (await runtime.runs.get(id, wait=600)).approval
             await trial.allow()
-            await runtime.approvals.answer(card.id, Given(approved=True), FIRST_ADMIN)
+            await runtime.approvals.answer(card.id, ApprovalAnswer(approved=True), FIRST_ADMIN)
             await asyncio.sleep(0.1)  # nothing watches a peer's run either
             assert (await runtime.runs.get(id, wait=600)).text == "Done."
             return chat.id

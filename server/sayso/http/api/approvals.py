@@ -8,12 +8,12 @@ from sayso.http.access import APPROVE
 from sayso.http.api.bodies import Answer
 from sayso.http.api.paging import Paging, status_of
 from sayso.http.api.replies import Approval, Listing, listing
-from sayso.http.request import Visit
+from sayso.http.request import AppRequest
 
 
 @get(summary="List cards, oldest first")
 async def list_approvals(
-    request: Visit,
+    request: AppRequest,
     window: Paging,
     status: FromQuery[str | None] = None,
     conversation_id: FromQuery[str | None] = None,
@@ -26,12 +26,14 @@ async def list_approvals(
 
 
 @get("/{id:str}", summary="Get a card")
-async def get_approval(request: Visit, id: FromPath[str]) -> Approval:
+async def get_approval(request: AppRequest, id: FromPath[str]) -> Approval:
     return Approval.model_validate(await request.runtime.approvals.get(id))
 
 
 @post("/{id:str}", status_code=200, summary="Allow or decline a card", needs=APPROVE)
-async def answer_approval(request: Visit, id: FromPath[str], data: JSONBody[Answer]) -> Approval:
+async def answer_approval(
+    request: AppRequest, id: FromPath[str], data: JSONBody[Answer]
+) -> Approval:
     approval = await request.runtime.approvals.answer(id, data.given(), request.user)
     return Approval.model_validate(approval)
 

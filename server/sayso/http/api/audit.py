@@ -7,14 +7,14 @@ from sayso.audit.log import Record, Search, moment_of
 from sayso.domain.statuses import CallStatus, Decision
 from sayso.http.api.paging import Paging, status_of
 from sayso.http.api.replies import Listing
-from sayso.http.request import Visit
+from sayso.http.request import AppRequest
 
 Filter = FromQuery[str | None]
 
 
 @get(summary="List decisions, oldest first")
 async def list_audit(
-    request: Visit,
+    request: AppRequest,
     window: Paging,
     conversation_id: Filter = None,
     project_id: Filter = None,

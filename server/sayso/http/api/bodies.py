@@ -17,8 +17,8 @@ from sayso.domain.statuses import Scope
 from sayso.domain.values import JsonObject
 from sayso.domain.verdicts import Policy
 from sayso.http.request import invalid
-from sayso.runs.approvals import Given
-from sayso.runs.conversations import Edits
+from sayso.runs.approvals import ApprovalAnswer
+from sayso.runs.conversations import ConversationPatch
 
 Name = Annotated[Words, Field(max_length=limits.NAME_CHARS)]
 Location = Annotated[Words, Field(max_length=4096)]
@@ -45,8 +45,8 @@ class ConversationChanges(Body):
     model: Name | None = Field(default=None, description="null means the server's default.")
     settings: Settings = Field(default_factory=Settings, description="Replaced whole.")
 
-    def edits(self) -> Edits:
-        edits = Edits()
+    def edits(self) -> ConversationPatch:
+        edits = ConversationPatch()
         if "title" in self.model_fields_set:
             edits["title"] = self.title
         if "model" in self.model_fields_set:
@@ -86,12 +86,14 @@ class Answer(Body):
     arguments: JsonObject | None = Field(default=None, description="Replace the call's own, whole.")
     remember: Remember | None = Field(default=None, description="Allow rules; deny if declined.")
 
-    def given(self) -> Given:
+    def given(self) -> ApprovalAnswer:
         if self.remember is None:
-            return Given(self.approved, self.note, self.arguments)
+            return ApprovalAnswer(self.approved, self.note, self.arguments)
         rule = self.remember.rule
         rules = (rule,) if isinstance(rule, str) else tuple(rule)
-        return Given(self.approved, self.note, self.arguments, rules, Scope(self.remember.scope))
+        return ApprovalAnswer(
+            self.approved, self.note, self.arguments, rules, Scope(self.remember.scope)
+        )
 
 
 class CallToCheck(Body):

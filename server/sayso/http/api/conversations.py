@@ -13,12 +13,12 @@ from sayso.http.api.bodies import CallToCheck, ConversationChanges, NewConversat
 from sayso.http.api.paging import Paging
 from sayso.http.api.replies import Conversation, Listing, Message, Run, ToolPolicy, Verdict, listing
 from sayso.http.forwarding import at_folder_of
-from sayso.http.request import Visit
+from sayso.http.request import AppRequest
 from sayso.http.streams import event_stream
 from sayso.store import tables
 
 
-def _tagged(request: Visit, row: tables.Conversation) -> Response[Conversation]:
+def _tagged(request: AppRequest, row: tables.Conversation) -> Response[Conversation]:
     conversation = Conversation.of(row, request.runtime.models.default)
     return Response(conversation, headers={"etag": f'"{row.version}"'})
 
@@ -32,7 +32,7 @@ def _versions(if_match: str | None) -> list[str] | None:
 
 @post(summary="Start a conversation", needs=CHAT)
 async def create_conversation(
-    request: Visit, data: JSONBody[NewConversation | None] = None
+    request: AppRequest, data: JSONBody[NewConversation | None] = None
 ) -> Response[Conversation]:
     new = data or NewConversation()
     row = await request.runtime.conversations.create(new.project_id, new.edits(), request.user)
@@ -40,20 +40,20 @@ async def create_conversation(
 
 
 @get(summary="List conversations, newest first")
-async def list_conversations(request: Visit, window: Paging) -> Listing[Conversation]:
+async def list_conversations(request: AppRequest, window: Paging) -> Listing[Conversation]:
     page = await request.runtime.conversations.page(window, request.user)
     model = request.runtime.models.default
     return Listing(items=[Conversation.of(row, model) for row in page.items], next=page.next)
 
 
 @get("/{id:str}", summary="Get a conversation, with its ETag")
-async def get_conversation(request: Visit, id: FromPath[str]) -> Response[Conversation]:
+async def get_conversation(request: AppRequest, id: FromPath[str]) -> Response[Conversation]:
     return _tagged(request, await request.runtime.conversations.get(id))
 
 
 @patch("/{id:str}", summary="Change a conversation, from its next run on", needs=CHAT_OR_SETTINGS)
 async def patch_conversation(
-    request: Visit,
+    request: AppRequest,
     id: FromPath[str],
     data: JSONBody[ConversationChanges],
     if_match: Annotated[str | None, HeaderParameter(name="If-Match")] = None,
@@ -64,7 +64,7 @@ async def patch_conversation(
 
 
 @delete("/{id:str}", summary="Stop and delete a conversation", needs=CHAT)
-async def delete_conversation(request: Visit, id: FromPath[str]) -> None:
+async def delete_conversation(request: AppRequest, id: FromPath[str]) -> None:
     await at_folder_of(request, id, or_here=True)
     await request.runtime.conversations.delete(id, request.actor)
 
@@ -73,7 +73,7 @@ async def delete_conversation(request: Visit, id: FromPath[str]) -> None:
     "/{id:str}/messages", status_code=202, summary="Send a message, which queues a run", needs=CHAT
 )
 async def send_message(
-    request: Visit,
+    request: AppRequest,
     id: FromPath[str],
     data: JSONBody[NewMessage],
     key: Annotated[
@@ -92,26 +92,26 @@ async def send_message(
     summary="Queue a run that summarises the older turns",
     needs=CHAT,
 )
-async def compact_conversation(request: Visit, id: FromPath[str]) -> Run:
+async def compact_conversation(request: AppRequest, id: FromPath[str]) -> Run:
     return Run.of(await request.runtime.runs.compact(id))
 
 
 @get("/{id:str}/messages", summary="List a conversation's messages")
-async def list_messages(request: Visit, id: FromPath[str], window: Paging) -> Listing[Message]:
+async def list_messages(request: AppRequest, id: FromPath[str], window: Paging) -> Listing[Message]:
     return listing(Message, await request.runtime.conversations.messages(id, window))
 
 
 @get("/{id:str}/runs", summary="List a conversation's runs")
-async def list_runs(request: Visit, id: FromPath[str], window: Paging) -> Listing[Run]:
+async def list_runs(request: AppRequest, id: FromPath[str], window: Paging) -> Listing[Run]:
     page = await request.runtime.runs.page(id, window)
     return Listing(items=[Run.of(view) for view in page.items], next=page.next)
 
 
 @get("/{id:str}/tools", summary="List each tool's policy for the next run")
-async def list_tools(request: Visit, id: FromPath[str]) -> Listing[ToolPolicy]:
+async def list_tools(request: AppRequest, id: FromPath[str]) -> Listing[ToolPolicy]:
     await at_folder_of(request, id)
-    scene = await request.runtime.rulebook.of_conversation(id)
-    verdicts = scene.survey(scene.toolbox.available())
+    permissions = await request.runtime.permission_loader.for_conversation(id)
+    verdicts = permissions.survey(permissions.toolbox.available())
     return Listing(items=[ToolPolicy(name=t.name, **vars(v)) for t, v in verdicts], next=None)
 
 
@@ -121,12 +121,14 @@ async def list_tools(request: Visit, id: FromPath[str]) -> Listing[ToolPolicy]:
     summary="Give the verdict on a call, and run nothing",
     needs=READ,
 )
-async def check_call(request: Visit, id: FromPath[str], data: JSONBody[CallToCheck]) -> Verdict:
+async def check_call(
+    request: AppRequest, id: FromPath[str], data: JSONBody[CallToCheck]
+) -> Verdict:
     await at_folder_of(request, id)
-    scene = await request.runtime.rulebook.of_conversation(id)
-    verdict, proposals = await scene.check(data.tool, data.arguments)
+    permissions = await request.runtime.permission_loader.for_conversation(id)
+    verdict, proposals = await permissions.check(data.tool, data.arguments)
     return Verdict.model_validate(
-        vars(verdict) | {"proposals": proposals, "mode": scene.rules.mode}
+        vars(verdict) | {"proposals": proposals, "mode": permissions.rules.mode}
     )
 
 
@@ -136,7 +138,7 @@ async def check_call(request: Visit, id: FromPath[str], data: JSONBody[CallToChe
     media_type="text/event-stream",
 )
 async def stream_events(
-    request: Visit, id: FromPath[str], after: FromQuery[str | None] = None
+    request: AppRequest, id: FromPath[str], after: FromQuery[str | None] = None
 ) -> ServerSentEvent:
     return await event_stream(request, id, after, events.render)
 

@@ -9,7 +9,7 @@ from sayso.domain.actors import Actor
 from sayso.domain.settings import Settings
 from sayso.http.api.replies import Reply, ToolPolicy
 from sayso.http.forwarding import at_folder
-from sayso.http.request import Visit
+from sayso.http.request import AppRequest
 from sayso.runtime import Runtime
 from sayso.tools.mcp.connection import State
 
@@ -39,9 +39,12 @@ class McpServers(Reply):
 
 async def describe_servers(runtime: Runtime, who: Actor) -> list[McpServer]:
     """Describe the servers that this user has been granted."""
-    servers, scene = [], await runtime.rulebook.scene(None, Settings(), who=who)
+    servers, permissions = (
+        [],
+        await runtime.permission_loader.for_project(None, Settings(), who=who),
+    )
     for report in await runtime.mcp.reports():
-        if not scene.grants.allows_mcp(report.name):
+        if not permissions.grants.allows_mcp(report.name):
             continue
         if not who.is_admin:  # These can quote the server's address, command line or output.
             report = replace(report, last_error=None, warnings=[])
@@ -54,14 +57,14 @@ async def describe_servers(runtime: Runtime, who: Actor) -> list[McpServer]:
                 change=tool.change,
                 **vars(verdict),
             )
-            for tool, verdict in scene.survey(report.tools)
+            for tool, verdict in permissions.survey(report.tools)
         ]
         servers.append(McpServer.model_validate(vars(report) | {"tools": tools}))
     return servers
 
 
 @get("/servers", summary="List MCP servers, with their state and their tools' default policies")
-async def list_mcp_servers(request: Visit) -> McpServers:
+async def list_mcp_servers(request: AppRequest) -> McpServers:
     await at_folder(request, None)
     servers = await describe_servers(request.runtime, request.user)
     error = request.runtime.mcp_config.error if request.user.is_admin else None

@@ -9,7 +9,7 @@ from litestar.params import FromPath, QueryParameter
 from sayso.http.api.paging import Paging
 from sayso.http.api.replies import Artifact, Listing, listing
 from sayso.http.downloads import saved_as
-from sayso.http.request import Visit
+from sayso.http.request import AppRequest
 from sayso.runs.attachments import PDF
 from sayso.tools.blobs import TEXT
 
@@ -17,12 +17,14 @@ Version = Annotated[int | None, QueryParameter(ge=1, le=2**30)]
 
 
 @get("/conversations/{id:str}/artifacts", summary="List the latest version of each artifact")
-async def list_artifacts(request: Visit, id: FromPath[str], window: Paging) -> Listing[Artifact]:
+async def list_artifacts(
+    request: AppRequest, id: FromPath[str], window: Paging
+) -> Listing[Artifact]:
     return listing(Artifact, await request.runtime.outputs.artifacts(id, window))
 
 
 @get("/artifacts/{id:str}", summary="Get an artifact's latest version, or an earlier one")
-async def get_artifact(request: Visit, id: FromPath[str], version: Version = None) -> Artifact:
+async def get_artifact(request: AppRequest, id: FromPath[str], version: Version = None) -> Artifact:
     return Artifact.model_validate(await request.runtime.outputs.artifact(id, version))
 
 
@@ -31,7 +33,7 @@ async def get_artifact(request: Visit, id: FromPath[str], version: Version = Non
     summary="Get a whole result as text, or an image",
     media_type="application/octet-stream",
 )
-async def get_blob(request: Visit, id: FromPath[str], key: FromPath[str]) -> Response[bytes]:
+async def get_blob(request: AppRequest, id: FromPath[str], key: FromPath[str]) -> Response[bytes]:
     blob = await request.runtime.outputs.blob(id, key)
     body = blob.content.encode() if blob.media_type == TEXT else base64.b64decode(blob.content)
     # A browser's PDF viewer is a large program to hand a stranger's file to, on this origin.

@@ -9,17 +9,17 @@ from litestar.params import FromQuery, QueryParameter
 from sayso.domain import limits
 from sayso.domain.errors import Invalid, suggest
 from sayso.domain.shapes import quoted
-from sayso.store.queries import Window
+from sayso.store.queries import PageRequest
 
 S = TypeVar("S", bound=StrEnum)
-Paging = NamedDependency[Window]
+Paging = NamedDependency[PageRequest]
 
 
 async def window(
     cursor: FromQuery[str | None] = None,
     limit: Annotated[int, QueryParameter(ge=1, le=limits.PAGE_ITEMS)] = 100,
-) -> Window:
-    return Window(cursor, limit)
+) -> PageRequest:
+    return PageRequest(cursor, limit)
 
 
 def status_of(statuses: type[S], word: str | None) -> S | None:

@@ -21,7 +21,7 @@ from sayso.http.api.bodies import Proposal, RuleToSave
 from sayso.http.api.paging import Paging
 from sayso.http.api.replies import Listing, Reply, listing
 from sayso.http.forwarding import at_folder
-from sayso.http.request import Visit
+from sayso.http.request import AppRequest
 from sayso.runs.backtests import PROPOSED, Backtest, Suggestion
 from sayso.runs.saved_rules import NewRule
 from sayso.store import tables
@@ -44,7 +44,7 @@ class SavedRule(Reply):
 
 
 async def _require_place(
-    request: Visit, conversation_id: str | None, project_id: str | None
+    request: AppRequest, conversation_id: str | None, project_id: str | None
 ) -> None:
     if conversation_id:
         await request.require(tables.Conversation, conversation_id)
@@ -52,7 +52,9 @@ async def _require_place(
         await request.require(tables.Project, project_id)
 
 
-async def _at_place(request: Visit, conversation_id: str | None, project_id: str | None) -> None:
+async def _at_place(
+    request: AppRequest, conversation_id: str | None, project_id: str | None
+) -> None:
     """The audit log outlives what it is about, so one that is gone is no error."""
     place = None
     with contextlib.suppress(NotFound):
@@ -65,7 +67,7 @@ async def _at_place(request: Visit, conversation_id: str | None, project_id: str
 
 @get("/rules", summary="List saved rules: all, or those that hold in one place")
 async def list_rules(
-    request: Visit, window: Paging, conversation_id: Filter = None, project_id: Filter = None
+    request: AppRequest, window: Paging, conversation_id: Filter = None, project_id: Filter = None
 ) -> Listing[SavedRule]:
     await _require_place(request, conversation_id, project_id)
     rules = await request.runtime.saved_rules.page(
@@ -75,19 +77,19 @@ async def list_rules(
 
 
 @post("/rules", summary="Save a rule", needs=SETTINGS)
-async def save_rule(request: Visit, data: JSONBody[RuleToSave]) -> SavedRule:
+async def save_rule(request: AppRequest, data: JSONBody[RuleToSave]) -> SavedRule:
     await _require_place(request, data.conversation_id, data.project_id)
     new = NewRule(data.rule, data.policy, Scope(data.scope), data.conversation_id, data.project_id)
     return SavedRule.model_validate(await request.runtime.saved_rules.save(new, request.user))
 
 
 @delete("/rules/{id:str}", summary="Revoke a saved rule", needs=SETTINGS)
-async def revoke_rule(request: Visit, id: FromPath[str]) -> None:
+async def revoke_rule(request: AppRequest, id: FromPath[str]) -> None:
     await request.runtime.saved_rules.revoke(id, request.user)
 
 
 @post("/policy/test", status_code=200, summary="Replay the audit log under more rules", needs=READ)
-async def backtest(request: Visit, data: JSONBody[Proposal]) -> Backtest:
+async def backtest(request: AppRequest, data: JSONBody[Proposal]) -> Backtest:
     await _at_place(request, data.conversation_id, data.project_id)
     text = data.settings_file or ""
     name = Path("settings.json" if text.lstrip().startswith("{") else "settings.yaml")
@@ -103,7 +105,7 @@ async def backtest(request: Visit, data: JSONBody[Proposal]) -> Backtest:
 
 @get("/policy/suggestions", summary="Rank rules by the prompts that they would have saved")
 async def suggest_rules(
-    request: Visit, conversation_id: Filter = None, project_id: Filter = None
+    request: AppRequest, conversation_id: Filter = None, project_id: Filter = None
 ) -> Listing[Suggestion]:
     await _at_place(request, conversation_id, project_id)
     found = await request.runtime.backtests.suggest(

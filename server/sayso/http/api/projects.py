@@ -11,7 +11,7 @@ from sayso.http.api.bodies import NewProject, NewTeam, TrustChange
 from sayso.http.api.paging import Paging
 from sayso.http.api.replies import Listing, Project, listing
 from sayso.http.forwarding import at_each_worker, at_folder
-from sayso.http.request import Visit
+from sayso.http.request import AppRequest
 from sayso.projects.projects import Projects
 from sayso.projects.trust import TrustReport
 from sayso.store import tables
@@ -25,7 +25,7 @@ async def add(projects: Projects, new: NewProject, who: Actor) -> tables.Project
     raise Invalid("A project needs a folder or a repository.", "give one of `path` and `repo_url`")
 
 
-async def add_at_worker(request: Visit, new: NewProject) -> tables.Project:
+async def add_at_worker(request: AppRequest, new: NewProject) -> tables.Project:
     if new.path and not new.repo_url:
         request.user.needs_admin("add a folder on the host")
         await at_each_worker(request)
@@ -34,34 +34,34 @@ async def add_at_worker(request: Visit, new: NewProject) -> tables.Project:
     return await add(request.runtime.projects, new, request.user)
 
 
-async def remove_at_worker(request: Visit, id: str) -> None:
+async def remove_at_worker(request: AppRequest, id: str) -> None:
     await at_folder(request, id, or_here=True)
     await request.runtime.projects.remove(id, request.user)
     request.runtime.trust.forget(id)
 
 
 @post(summary="Add a folder as a project, or clone a repository", needs=SETTINGS)
-async def create_project(request: Visit, data: JSONBody[NewProject]) -> Project:
+async def create_project(request: AppRequest, data: JSONBody[NewProject]) -> Project:
     return Project.model_validate(await add_at_worker(request, data))
 
 
 @get(summary="List projects")
-async def list_projects(request: Visit, window: Paging) -> Listing[Project]:
+async def list_projects(request: AppRequest, window: Paging) -> Listing[Project]:
     return listing(Project, await request.runtime.projects.page(window, request.user))
 
 
 @get("/{id:str}", summary="Get a project")
-async def get_project(request: Visit, id: FromPath[str]) -> Project:
+async def get_project(request: AppRequest, id: FromPath[str]) -> Project:
     return Project.model_validate(await request.runtime.projects.get(id))
 
 
 @delete("/{id:str}", summary="Forget a project, and leave its files", needs=SETTINGS)
-async def delete_project(request: Visit, id: FromPath[str]) -> None:
+async def delete_project(request: AppRequest, id: FromPath[str]) -> None:
     await remove_at_worker(request, id)
 
 
 @get("/{id:str}/trust", summary="Show what a project's files ask for")
-async def get_trust(request: Visit, id: FromPath[str]) -> TrustReport:
+async def get_trust(request: AppRequest, id: FromPath[str]) -> TrustReport:
     await at_folder(request, id)
     return await request.runtime.trust.report(await request.runtime.projects.get(id))
 
@@ -72,19 +72,21 @@ async def get_trust(request: Visit, id: FromPath[str]) -> TrustReport:
     summary="Trust that exact content, or end the trust",
     needs=TRUST,
 )
-async def set_trust(request: Visit, id: FromPath[str], data: JSONBody[TrustChange]) -> TrustReport:
+async def set_trust(
+    request: AppRequest, id: FromPath[str], data: JSONBody[TrustChange]
+) -> TrustReport:
     await at_folder(request, id)
     trust = request.runtime.trust
     return await trust.report(await trust.change(id, data.trusted, data.digest, request.actor))
 
 
 @get("/{id:str}/members", summary="Show a project's members, and who answers its cards")
-async def get_members(request: Visit, id: FromPath[str]) -> Team:
+async def get_members(request: AppRequest, id: FromPath[str]) -> Team:
     return await request.runtime.members.of(id)
 
 
 @put("/{id:str}/members", summary="Replace a project's members and approvers", needs=MANAGE_MEMBERS)
-async def set_members(request: Visit, id: FromPath[str], data: JSONBody[NewTeam]) -> Team:
+async def set_members(request: AppRequest, id: FromPath[str], data: JSONBody[NewTeam]) -> Team:
     return await request.runtime.members.replace(id, Team(**data.model_dump()), request.actor)
 
 

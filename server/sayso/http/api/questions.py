@@ -9,12 +9,12 @@ from sayso.http.access import APPROVE
 from sayso.http.api.bodies import QuestionAnswer
 from sayso.http.api.paging import Paging, status_of
 from sayso.http.api.replies import Listing, Question, listing
-from sayso.http.request import Visit
+from sayso.http.request import AppRequest
 
 
 @get(summary="List questions and forms, oldest first")
 async def list_questions(
-    request: Visit,
+    request: AppRequest,
     window: Paging,
     status: FromQuery[str | None] = None,
     conversation_id: FromQuery[str | None] = None,
@@ -27,13 +27,13 @@ async def list_questions(
 
 
 @get("/{id:str}", summary="Get a question")
-async def get_question(request: Visit, id: FromPath[str]) -> Question:
+async def get_question(request: AppRequest, id: FromPath[str]) -> Question:
     return Question.model_validate(await request.runtime.questions.get(id))
 
 
 @post("/{id:str}", status_code=200, summary="Answer or decline a question", needs=APPROVE)
 async def answer_question(
-    request: Visit, id: FromPath[str], data: JSONBody[QuestionAnswer]
+    request: AppRequest, id: FromPath[str], data: JSONBody[QuestionAnswer]
 ) -> Question:
     questions = request.runtime.questions
     if not data.declined:

@@ -8,12 +8,12 @@ from litestar.params import FromPath, QueryParameter
 from sayso.domain import limits
 from sayso.http.access import CHAT
 from sayso.http.api.replies import Run
-from sayso.http.request import Visit
+from sayso.http.request import AppRequest
 
 
 @get("/{id:str}", summary="Get a run; `wait` holds for that many seconds until it waits or ends")
 async def get_run(
-    request: Visit,
+    request: AppRequest,
     id: FromPath[str],
     wait: Annotated[float, QueryParameter(ge=0, le=limits.WAIT_SECONDS)] = 0,
 ) -> Run:
@@ -21,7 +21,7 @@ async def get_run(
 
 
 @post("/{id:str}/cancel", status_code=200, summary="Stop a run", needs=CHAT)
-async def cancel_run(request: Visit, id: FromPath[str]) -> Run:
+async def cancel_run(request: AppRequest, id: FromPath[str]) -> Run:
     return Run.of(await request.runtime.runs.cancel(id, request.actor))
 
 
@@ -31,7 +31,7 @@ async def cancel_run(request: Visit, id: FromPath[str]) -> Run:
     summary="Carry on from a failed run, in a new one",
     needs=CHAT,
 )
-async def retry_run(request: Visit, id: FromPath[str]) -> Run:
+async def retry_run(request: AppRequest, id: FromPath[str]) -> Run:
     return Run.of(await request.runtime.runs.retry(id))
 
 

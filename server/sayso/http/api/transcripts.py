@@ -15,7 +15,7 @@ from sayso.http.api.bodies import NewBranch
 from sayso.http.api.replies import Conversation, Hit, Listing, Upload
 from sayso.http.downloads import saved_as
 from sayso.http.forwarding import at_folder
-from sayso.http.request import Visit
+from sayso.http.request import AppRequest
 from sayso.runs.attachments import read_attachment
 from sayso.runs.exporting import as_markdown
 from sayso.runs.views import Transcript
@@ -29,7 +29,7 @@ from sayso.store.tables import Call
     needs=CHAT,
 )
 async def upload_attachment(
-    request: Visit, id: FromPath[str], name: FromQuery[str], encoding: FromQuery[str] = ""
+    request: AppRequest, id: FromPath[str], name: FromQuery[str], encoding: FromQuery[str] = ""
 ) -> Upload:
     file = await asyncio.to_thread(read_attachment, name, await request.body(), encoding)
     omissions = await request.runtime.attachment_check.omissions([file], id)
@@ -43,7 +43,7 @@ async def upload_attachment(
     needs=CHAT,
 )
 async def branch_conversation(
-    request: Visit, id: FromPath[str], data: JSONBody[NewBranch | None] = None
+    request: AppRequest, id: FromPath[str], data: JSONBody[NewBranch | None] = None
 ) -> Conversation:
     runtime, before = request.runtime, data.before if data else None
     row = await runtime.conversations.branch(id, before, request.actor)
@@ -72,7 +72,7 @@ def _as_json(transcript: Transcript, model: str) -> str:
 
 @get("/conversations/{id:str}/export", summary="Download a conversation as JSON or Markdown")
 async def export_conversation(
-    request: Visit, id: FromPath[str], format: FromQuery[Literal["json", "markdown"]] = "json"
+    request: AppRequest, id: FromPath[str], format: FromQuery[Literal["json", "markdown"]] = "json"
 ) -> Response[bytes]:
     transcript = await request.runtime.conversations.transcript(id)
     if format == "json":
@@ -87,13 +87,13 @@ async def export_conversation(
 
 
 @get("/search", summary="Search titles and messages")
-async def search_conversations(request: Visit, q: FromQuery[str]) -> Listing[Hit]:
+async def search_conversations(request: AppRequest, q: FromQuery[str]) -> Listing[Hit]:
     hits = await request.runtime.conversations.search(q, request.user)
     return Listing(items=[Hit.model_validate(hit) for hit in hits], next=None)
 
 
 @post("/calls/{id:str}/revert", status_code=200, summary="Take back one edit to a file", needs=CHAT)
-async def revert_edit(request: Visit, id: FromPath[str]) -> replies.Call:
+async def revert_edit(request: AppRequest, id: FromPath[str]) -> replies.Call:
     await at_folder(request, await request.require(Call, id))
     return replies.Call.model_validate(await request.runtime.edits.revert(id, request.user))
 

@@ -11,7 +11,7 @@ from sayso.domain.grants import GrantKind
 from sayso.http.access import MANAGE_USERS, NOTHING
 from sayso.http.api.bodies import NewGrant, NewUser
 from sayso.http.api.replies import Listing, Reply
-from sayso.http.request import Visit
+from sayso.http.request import AppRequest
 from sayso.runs.leaving import remove_user
 
 
@@ -35,18 +35,18 @@ class Me(Reply):
 
 
 @get("/me", summary="Say whose token this is, and what it may do", needs=NOTHING)
-async def get_me(request: Visit) -> Me:
+async def get_me(request: AppRequest) -> Me:
     who = request.user
     return Me(user=who.user_name, actor=who.name, is_admin=who.is_admin, scopes=sorted(who.rights))
 
 
 @get("/users", summary="List users", needs=MANAGE_USERS)
-async def list_users(request: Visit) -> Listing[User]:
+async def list_users(request: AppRequest) -> Listing[User]:
     return Listing(items=[*map(User.model_validate, await request.runtime.users.all())], next=None)
 
 
 @post("/users", summary="Add a user", needs=MANAGE_USERS)
-async def add_user(request: Visit, data: JSONBody[NewUser]) -> User:
+async def add_user(request: AppRequest, data: JSONBody[NewUser]) -> User:
     users = request.runtime.users
     return User.model_validate(
         await users.add(data.name, data.password, request.actor, is_admin=data.is_admin)
@@ -54,12 +54,12 @@ async def add_user(request: Visit, data: JSONBody[NewUser]) -> User:
 
 
 @delete("/users/{name:str}", summary="Stop a user's runs, and remove the user", needs=MANAGE_USERS)
-async def delete_user(request: Visit, name: FromPath[str]) -> None:
+async def delete_user(request: AppRequest, name: FromPath[str]) -> None:
     await remove_user(request.runtime.users, request.runtime.runs, name, request.actor)
 
 
 @get("/users/{name:str}/grants", summary="List a user's grants", needs=MANAGE_USERS)
-async def get_grants(request: Visit, name: FromPath[str]) -> Grants:
+async def get_grants(request: AppRequest, name: FromPath[str]) -> Grants:
     return Grants.model_validate(await request.runtime.grants.of(name))
 
 
@@ -68,14 +68,14 @@ async def get_grants(request: Visit, name: FromPath[str]) -> Grants:
     summary="Grant a user git repositories or an MCP server",
     needs=MANAGE_USERS,
 )
-async def add_grant(request: Visit, name: FromPath[str], data: JSONBody[NewGrant]) -> Grants:
+async def add_grant(request: AppRequest, name: FromPath[str], data: JSONBody[NewGrant]) -> Grants:
     wanted = [(GrantKind(data.kind), data.target)]
     return Grants.model_validate(await request.runtime.grants.add(name, wanted, request.user))
 
 
 @delete("/users/{name:str}/grants", summary="Revoke a grant", needs=MANAGE_USERS)
 async def delete_grant(
-    request: Visit, name: FromPath[str], kind: FromQuery[GrantKind], target: FromQuery[str]
+    request: AppRequest, name: FromPath[str], kind: FromQuery[GrantKind], target: FromQuery[str]
 ) -> None:
     await request.runtime.grants.revoke(name, [(kind, target)], request.user)
 

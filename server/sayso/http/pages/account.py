@@ -8,11 +8,11 @@ from sayso.domain.actors import OPERATOR, Right, rights_named
 from sayso.domain.errors import Invalid
 from sayso.http.access import EVERY_SCOPE
 from sayso.http.pages.frame import action, framed, go_to, page
-from sayso.http.request import Visit
+from sayso.http.request import AppRequest
 
 
 @page(needs=EVERY_SCOPE)
-async def show_account(request: Visit) -> str:
+async def show_account(request: AppRequest) -> str:
     tokens, who = request.runtime.tokens, request.user
     return await framed(
         request,
@@ -26,7 +26,7 @@ async def show_account(request: Visit) -> str:
 
 
 @action("/tokens", needs=EVERY_SCOPE)
-async def make_token(request: Visit) -> str:
+async def make_token(request: AppRequest) -> str:
     form = await request.fields()
     rights = rights_named(right for right in Right if right in form)
     secret = await request.runtime.tokens.create(form.get("name", "").strip(), rights, request.user)
@@ -34,13 +34,13 @@ async def make_token(request: Visit) -> str:
 
 
 @delete("/tokens/{handle:str}", status_code=200, needs=EVERY_SCOPE)
-async def end_token(request: Visit, handle: FromPath[str]) -> Response[str]:
+async def end_token(request: AppRequest, handle: FromPath[str]) -> Response[str]:
     await request.runtime.tokens.end(handle, request.user)
     return go_to("/account")
 
 
 @action("/password", needs=EVERY_SCOPE)
-async def change_password(request: Visit) -> str:
+async def change_password(request: AppRequest) -> str:
     form, users, who = await request.fields(), request.runtime.users, request.user
     if not await users.check(who.user_name, form.get("current", ""), request.address):
         raise Invalid("That is not your current password.")

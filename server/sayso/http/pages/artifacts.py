@@ -11,7 +11,7 @@ from pygments.util import ClassNotFound
 from sayso.http.api.outputs import Version
 from sayso.http.downloads import saved_as
 from sayso.http.pages.frame import page
-from sayso.http.request import Visit
+from sayso.http.request import AppRequest
 from sayso.store.tables import Artifact
 
 _ENDINGS = {"markdown": "md", "html": "html", "svg": "svg"}
@@ -33,7 +33,7 @@ _SEALED = {
 
 
 @page("/{id:str}/panel")
-async def show_panel(request: Visit, id: FromPath[str], version: Version = None) -> str:
+async def show_panel(request: AppRequest, id: FromPath[str], version: Version = None) -> str:
     outputs = request.runtime.outputs
     artifact, latest = await outputs.artifact(id, version), await outputs.artifact(id)
     page = request.templates.page
@@ -41,19 +41,21 @@ async def show_panel(request: Visit, id: FromPath[str], version: Version = None)
 
 
 @page("/{id:str}")
-async def show_artifact(request: Visit, id: FromPath[str], version: Version = None) -> str:
+async def show_artifact(request: AppRequest, id: FromPath[str], version: Version = None) -> str:
     artifact = await request.runtime.outputs.artifact(id, version)
     return await asyncio.to_thread(request.templates.page, "artifact_page.html", artifact=artifact)
 
 
 @get("/sealed")
-async def show_sealed(request: Visit) -> Response[str]:
+async def show_sealed(request: AppRequest) -> Response[str]:
     """The empty frame in which artifacts run. It is public, since a frame can send no key."""
     return Response(request.templates.page("sealed.html"), media_type="text/html", headers=_SEALED)
 
 
 @get("/{id:str}/download")
-async def download(request: Visit, id: FromPath[str], version: Version = None) -> Response[bytes]:
+async def download(
+    request: AppRequest, id: FromPath[str], version: Version = None
+) -> Response[bytes]:
     artifact = await request.runtime.outputs.artifact(id, version)
     headers = saved_as(_file_name(artifact))
     return Response(

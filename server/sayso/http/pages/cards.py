@@ -17,7 +17,7 @@ from sayso.http.api.bodies import Answer, Remember
 from sayso.http.forms import filled_in
 from sayso.http.forwarding import at_folder
 from sayso.http.pages.frame import action, frame_of, framed, page
-from sayso.http.request import Visit, checked
+from sayso.http.request import AppRequest, checked
 from sayso.runs.backtests import PROPOSED
 from sayso.runs.inbox import view_inbox
 from sayso.runs.provenance import find_source, pattern_for
@@ -57,7 +57,7 @@ def _edited(arguments: JsonObject, form: dict[str, str]) -> JsonObject:
 
 
 @action("/approvals/{id:str}", needs=APPROVE)
-async def answer(request: Visit, id: FromPath[str]) -> Response[str]:
+async def answer(request: AppRequest, id: FromPath[str]) -> Response[str]:
     form, approvals = await request.fields(), request.runtime.approvals
     choice = form.get("answer", "")
     given = checked(
@@ -72,7 +72,7 @@ async def answer(request: Visit, id: FromPath[str]) -> Response[str]:
 
 
 @action("/approvals/{id:str}/backtest", needs=READ)
-async def backtest(request: Visit, id: FromPath[str]) -> str:
+async def backtest(request: AppRequest, id: FromPath[str]) -> str:
     """The button that saves the rules comes with this, and holds the very rules that were tried."""
     await at_folder(request, await request.require(Approval, id))
     runtime, wanted = request.runtime, checked(Remember, **_remembered(await request.fields()))
@@ -93,13 +93,13 @@ async def backtest(request: Visit, id: FromPath[str]) -> str:
 
 
 @page("/approvals/{id:str}/record")
-async def record(request: Visit, id: FromPath[str]) -> str:
+async def record(request: AppRequest, id: FromPath[str]) -> str:
     card = await request.runtime.approvals.get(id)
     return await asyncio.to_thread(request.templates.part, "shown", card, of="card.html")
 
 
 @action("/questions/{id:str}", needs=APPROVE)
-async def answer_question(request: Visit, id: FromPath[str]) -> Response[str]:
+async def answer_question(request: AppRequest, id: FromPath[str]) -> Response[str]:
     form, questions = await request.fields(), request.runtime.questions
     schema = (await questions.get(id)).form
     if "decline" in form:
@@ -112,7 +112,7 @@ async def answer_question(request: Visit, id: FromPath[str]) -> Response[str]:
 
 @page("/conversations/{id:str}/sources/{key:str}")
 async def source(
-    request: Visit, id: FromPath[str], key: FromPath[str], find: FromQuery[str] = ""
+    request: AppRequest, id: FromPath[str], key: FromPath[str], find: FromQuery[str] = ""
 ) -> str:
     found = await request.runtime.database.read(lambda session: find_source(session, id, key))
     sought = [find] if find.strip() else []
@@ -124,7 +124,7 @@ async def source(
 
 
 @page("/inbox")
-async def inbox(request: Visit) -> str:
+async def inbox(request: AppRequest) -> str:
     reading = request.runtime.database.read(lambda s: view_inbox(s, _INBOX_CARDS, request.user))
     if "hx-request" not in request.headers:
         frame, letters = await asyncio.gather(frame_of(request), reading)

@@ -18,11 +18,11 @@ from sayso.http.api.bodies import ConversationChanges, NewConversation, NewMessa
 from sayso.http.forwarding import at_folder, at_folder_of
 from sayso.http.pages import updates
 from sayso.http.pages.frame import ALL_PROJECTS, SIDEBAR_CONVERSATIONS, action, framed, go_to, page
-from sayso.http.request import Visit, checked
+from sayso.http.request import AppRequest, checked
 from sayso.http.streams import event_stream
 from sayso.model import demo
 from sayso.runs.attachments import read_attachment
-from sayso.runs.views import Stretch
+from sayso.runs.views import TranscriptPage
 from sayso.store.tables import Blob, Call, Conversation, Run
 
 _REDRAW_SECONDS = 0.06
@@ -31,24 +31,24 @@ _FIRST_MESSAGE = 'run echo "Hello from Sayso" > hello.txt && git add . && git co
 
 
 @page("/")
-async def home(request: Visit, project: FromQuery[str] = "") -> str:
+async def home(request: AppRequest, project: FromQuery[str] = "") -> str:
     projects = (await request.runtime.projects.page(ALL_PROJECTS, request.user)).items
     return await framed(request, "home.html", projects=projects, chosen=project)
 
 
 @page("/sidebar")
-async def sidebar(request: Visit, current: FromQuery[str] = "") -> str:
+async def sidebar(request: AppRequest, current: FromQuery[str] = "") -> str:
     conversations = await request.runtime.conversations.recent(SIDEBAR_CONVERSATIONS, request.user)
     return request.templates.part("conversation_links", conversations, current)
 
 
-async def _copy_of(request: Visit, conversation_id: str, blob_id: str) -> Blob:
+async def _copy_of(request: AppRequest, conversation_id: str, blob_id: str) -> Blob:
     await request.require(Conversation, conversation_id)
     blob = await request.runtime.outputs.blob(conversation_id, blob_id)
     return Blob.model_validate(blob.model_dump(), update={"id": new_id("blob")})
 
 
-async def _message_in(request: Visit) -> tuple[str, list[Blob]]:
+async def _message_in(request: AppRequest) -> tuple[str, list[Blob]]:
     """A field `kept:<blob>` names an earlier message's attachment, and holds its conversation.
 
     A field `encoding:<index>` names the encoding of the uploaded file with that index.
@@ -67,16 +67,16 @@ async def _message_in(request: Visit) -> tuple[str, list[Blob]]:
 
 
 @page("/attachment-warnings")
-async def warnings_for_model(request: Visit, model: FromQuery[str] = "") -> str:
+async def warnings_for_model(request: AppRequest, model: FromQuery[str] = "") -> str:
     return await _attachment_warnings(request, checked(NewConversation, model=model or None).model)
 
 
 @page("/conversations/{id:str}/attachment-warnings")
-async def warnings_for_conversation(request: Visit, id: FromPath[str]) -> str:
+async def warnings_for_conversation(request: AppRequest, id: FromPath[str]) -> str:
     return await _attachment_warnings(request, (await request.runtime.conversations.get(id)).model)
 
 
-async def _attachment_warnings(request: Visit, chosen: str | None) -> str:
+async def _attachment_warnings(request: AppRequest, chosen: str | None) -> str:
     """The composer shows each warning while it holds a file of that kind."""
     model = chosen or request.runtime.models.default
     capabilities = await request.runtime.models.capabilities(model, load=False)
@@ -84,7 +84,7 @@ async def _attachment_warnings(request: Visit, chosen: str | None) -> str:
 
 
 @action("/conversations", request_max_body_size=_FORM_BYTES, needs=CHAT)
-async def start(request: Visit) -> Response[str]:
+async def start(request: AppRequest) -> Response[str]:
     form, runtime, (text, files) = (
         await request.fields(),
         request.runtime,
@@ -103,7 +103,7 @@ async def start(request: Visit) -> Response[str]:
 
 
 @action("/first-card", needs=Needs(all_of=frozenset((Right.CHAT, Right.SETTINGS))))
-async def first_card(request: Visit) -> Response[str]:
+async def first_card(request: AppRequest) -> Response[str]:
     await at_folder(request, None)
     runtime = request.runtime
     project = await runtime.projects.sample(request.user)
@@ -116,10 +116,10 @@ async def first_card(request: Visit) -> Response[str]:
 
 @page("/conversations/{id:str}")
 async def show(
-    request: Visit, id: FromPath[str], run: FromQuery[str] = "", redo: FromQuery[str] = ""
+    request: AppRequest, id: FromPath[str], run: FromQuery[str] = "", redo: FromQuery[str] = ""
 ) -> str:
     runtime = request.runtime
-    transcript = await runtime.conversations.transcript(id, Stretch(reaching=run))
+    transcript = await runtime.conversations.transcript(id, TranscriptPage(reaching=run))
     redone = None
     with contextlib.suppress(NotFound):
         if redo:
@@ -130,29 +130,31 @@ async def show(
 
 @page("/conversations/{id:str}/earlier")
 async def earlier(
-    request: Visit, id: FromPath[str], before: Annotated[int, QueryParameter(ge=1, le=2**31)]
+    request: AppRequest, id: FromPath[str], before: Annotated[int, QueryParameter(ge=1, le=2**31)]
 ) -> str:
-    transcript = await request.runtime.conversations.transcript(id, Stretch(before))
+    transcript = await request.runtime.conversations.transcript(id, TranscriptPage(before))
     draw = partial(request.templates.part, "stretch", transcript, of="transcript.html")
     return await asyncio.to_thread(draw)
 
 
 @delete("/conversations/{id:str}", status_code=200, needs=CHAT)
-async def remove(request: Visit, id: FromPath[str]) -> Response[str]:
+async def remove(request: AppRequest, id: FromPath[str]) -> Response[str]:
     await at_folder_of(request, id, or_here=True)
     await request.runtime.conversations.delete(id, request.actor)
     return go_to("/")
 
 
 @action("/conversations/{id:str}/title", needs=CHAT_OR_SETTINGS)
-async def rename(request: Visit, id: FromPath[str]) -> str:
+async def rename(request: AppRequest, id: FromPath[str]) -> str:
     changes = checked(ConversationChanges, title=(await request.fields()).get("title", "").strip())
     await request.runtime.conversations.patch(id, changes.edits(), request.user)
     return ""
 
 
 @get("/conversations/{id:str}/stream")
-async def stream(request: Visit, id: FromPath[str], after: FromQuery[str] = "") -> ServerSentEvent:
+async def stream(
+    request: AppRequest, id: FromPath[str], after: FromQuery[str] = ""
+) -> ServerSentEvent:
     render, opening = partial(updates.render, request), updates.opening(request)
     return await event_stream(
         request,
@@ -166,7 +168,7 @@ async def stream(request: Visit, id: FromPath[str], after: FromQuery[str] = "") 
 
 
 @action("/conversations/{id:str}/messages", request_max_body_size=_FORM_BYTES, needs=CHAT)
-async def send(request: Visit, id: FromPath[str]) -> str:
+async def send(request: AppRequest, id: FromPath[str]) -> str:
     form, runs, (text, files) = (
         await request.fields(),
         request.runtime.runs,
@@ -180,26 +182,26 @@ async def send(request: Visit, id: FromPath[str]) -> str:
 
 
 @action("/conversations/{id:str}/compact", needs=CHAT)
-async def compact(request: Visit, id: FromPath[str]) -> str:
+async def compact(request: AppRequest, id: FromPath[str]) -> str:
     await request.runtime.runs.compact(id)
     return ""
 
 
 @action("/runs/{id:str}/cancel", needs=CHAT)
-async def cancel(request: Visit, id: FromPath[str]) -> str:
+async def cancel(request: AppRequest, id: FromPath[str]) -> str:
     await request.runtime.runs.cancel(id, request.actor)
     return ""
 
 
 @action("/runs/{id:str}/retry", needs=CHAT)
-async def retry(request: Visit, id: FromPath[str]) -> str:
+async def retry(request: AppRequest, id: FromPath[str]) -> str:
     await request.runtime.runs.retry(id)
     return ""
 
 
 @action("/runs/{id:str}/branch", needs=CHAT)
 async def branch(
-    request: Visit, id: FromPath[str], again: FromQuery[bool] = False
+    request: AppRequest, id: FromPath[str], again: FromQuery[bool] = False
 ) -> Response[str]:
     """The message is put in the composer, or with `again`, sent as it was."""
     runtime = request.runtime
@@ -213,7 +215,7 @@ async def branch(
 
 
 @action("/calls/{id:str}/revert", needs=CHAT)
-async def revert(request: Visit, id: FromPath[str]) -> str:
+async def revert(request: AppRequest, id: FromPath[str]) -> str:
     await at_folder(request, await request.require(Call, id))
     await request.runtime.edits.revert(id, request.user)
     return ""

@@ -10,8 +10,8 @@ from sayso.audit.log import Search, moment_of
 from sayso.domain.statuses import Decision
 from sayso.http.api.paging import status_of
 from sayso.http.pages.frame import ALL_PROJECTS, framed, page
-from sayso.http.request import Visit
-from sayso.store.queries import Window
+from sayso.http.request import AppRequest
+from sayso.store.queries import PageRequest
 from sayso.store.search import MOST_HITS, terms_of
 
 _ENTRIES = 50
@@ -19,7 +19,7 @@ _FILTERS = ("conversation", "project", "tool", "decision", "since")
 
 
 @page("/search")
-async def search(request: Visit, q: FromQuery[str] = "") -> str:
+async def search(request: AppRequest, q: FromQuery[str] = "") -> str:
     hits = await request.runtime.conversations.search(q, request.user)
     shown = " ".join(hit.excerpt for hit in hits)
     found = {w for term in terms_of(q) for w in re.findall(rf"(?i)\w*{re.escape(term)}\w*", shown)}
@@ -33,7 +33,7 @@ async def search(request: Visit, q: FromQuery[str] = "") -> str:
 
 
 @page("/audit")
-async def audit(request: Visit, before: FromQuery[str] = "") -> str:
+async def audit(request: AppRequest, before: FromQuery[str] = "") -> str:
     runtime = request.runtime
     chosen = {name: request.query_params.get(name, "").strip() for name in _FILTERS}
     wanted = Search(
@@ -44,7 +44,7 @@ async def audit(request: Visit, before: FromQuery[str] = "") -> str:
         since=moment_of(chosen["since"]),
         reader=request.user,
     )
-    found = await runtime.audit.latest(wanted, Window(before, _ENTRIES))
+    found = await runtime.audit.latest(wanted, PageRequest(before, _ENTRIES))
     return await framed(
         request,
         "audit.html",

@@ -11,12 +11,12 @@ from sayso.domain.grants import GrantKind
 from sayso.http.access import MANAGE_MEMBERS, MANAGE_USERS
 from sayso.http.api.bodies import NewGrant
 from sayso.http.pages.frame import action, framed, go_to, page
-from sayso.http.request import Visit, checked
+from sayso.http.request import AppRequest, checked
 from sayso.runs.leaving import remove_user
 
 
 @page("/users", needs=MANAGE_USERS)
-async def show_users(request: Visit, opened: FromQuery[str] = "") -> str:
+async def show_users(request: AppRequest, opened: FromQuery[str] = "") -> str:
     runtime = request.runtime
     return await framed(
         request,
@@ -29,7 +29,7 @@ async def show_users(request: Visit, opened: FromQuery[str] = "") -> str:
 
 
 @action("/users", needs=MANAGE_USERS)
-async def add_user(request: Visit) -> Response[str]:
+async def add_user(request: AppRequest) -> Response[str]:
     form = await request.fields()
     name, password = form.get("name", ""), form.get("password", "")
     await request.runtime.users.add(name, password, request.actor, is_admin="admin" in form)
@@ -37,27 +37,27 @@ async def add_user(request: Visit) -> Response[str]:
 
 
 @delete("/users/{name:str}", status_code=200, needs=MANAGE_USERS)
-async def remove(request: Visit, name: FromPath[str]) -> Response[str]:
+async def remove(request: AppRequest, name: FromPath[str]) -> Response[str]:
     await remove_user(request.runtime.users, request.runtime.runs, name, request.actor)
     return go_to("/users")
 
 
 @action("/users/{name:str}/password", needs=MANAGE_USERS)
-async def set_password(request: Visit, name: FromPath[str]) -> str:
+async def set_password(request: AppRequest, name: FromPath[str]) -> str:
     password = (await request.fields()).get("password", "")
     await request.runtime.users.set_password(name, password, request.user)
     return request.templates.part("done", "Changed. Their browsers are signed out.")
 
 
 @action("/users/{name:str}/sign-out", needs=MANAGE_USERS)
-async def sign_out(request: Visit, name: FromPath[str]) -> str:
+async def sign_out(request: AppRequest, name: FromPath[str]) -> str:
     user = await request.runtime.users.named(name)
     await request.runtime.tokens.sign_out(user=user, by=request.actor)
     return request.templates.part("done", "Their browsers are signed out.")
 
 
 @action("/users/{name:str}/grants", needs=MANAGE_USERS)
-async def add_grant(request: Visit, name: FromPath[str]) -> Response[str]:
+async def add_grant(request: AppRequest, name: FromPath[str]) -> Response[str]:
     grant = checked(NewGrant, **await request.fields())
     wanted = [(GrantKind(grant.kind), grant.target)]
     await request.runtime.grants.add(name, wanted, request.user)
@@ -66,7 +66,7 @@ async def add_grant(request: Visit, name: FromPath[str]) -> Response[str]:
 
 @delete("/users/{name:str}/grants", status_code=200, needs=MANAGE_USERS)
 async def revoke_grant(
-    request: Visit, name: FromPath[str], kind: FromQuery[GrantKind], target: FromQuery[str]
+    request: AppRequest, name: FromPath[str], kind: FromQuery[GrantKind], target: FromQuery[str]
 ) -> Response[str]:
     await request.runtime.grants.revoke(name, [(kind, target)], request.user)
     return _back_to(name)
@@ -77,7 +77,7 @@ def _back_to(name: str) -> Response[str]:
 
 
 @page("/projects/{id:str}/members")
-async def show_members(request: Visit, id: FromPath[str]) -> str:
+async def show_members(request: AppRequest, id: FromPath[str]) -> str:
     runtime = request.runtime
     project, team = await runtime.projects.get(id), await runtime.members.of(id)
     everyone = await runtime.users.all() if request.user.is_admin else []
@@ -86,7 +86,7 @@ async def show_members(request: Visit, id: FromPath[str]) -> str:
 
 
 @action("/projects/{id:str}/members", needs=MANAGE_MEMBERS)
-async def set_members(request: Visit, id: FromPath[str]) -> str:
+async def set_members(request: AppRequest, id: FromPath[str]) -> str:
     form = await request.fields()
     roles = {
         key.removeprefix("role:"): role for key, role in form.items() if key.startswith("role:")

@@ -7,11 +7,11 @@ from litestar import Router, get
 from litestar.params import FromQuery
 
 from sayso.http.pages.frame import has_worker
-from sayso.http.request import Visit
+from sayso.http.request import AppRequest
 
 
 @get("/activity")
-async def activity(request: Visit, after: FromQuery[str]) -> dict[str, Any]:
+async def activity(request: AppRequest, after: FromQuery[str]) -> dict[str, Any]:
     """A hidden tab has no stream, so every tab asks this for its count and its notifications."""
     runtime = request.runtime
     news = [asdict(each) for each in await runtime.notifications.after(after, request.user)]

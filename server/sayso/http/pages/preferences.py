@@ -8,18 +8,18 @@ from sayso.accounts.tokens import CODE_SECONDS
 from sayso.domain.errors import Invalid
 from sayso.http.access import READ
 from sayso.http.pages.frame import action, framed, page
-from sayso.http.request import Visit
+from sayso.http.request import AppRequest
 
 
 @page("/preferences")
-async def show_preferences(request: Visit) -> str:
+async def show_preferences(request: AppRequest) -> str:
     runtime = request.runtime
     values = {"config": runtime.config.current, "webhook_error": runtime.notifications.last_error}
     return await framed(request, "preferences.html", **values)
 
 
 @action("/phone", needs=READ)
-async def invite_phone(request: Visit) -> str:
+async def invite_phone(request: AppRequest) -> str:
     if not (public_url := request.runtime.config.current.public_url):
         raise Invalid("A phone cannot reach this server.", "set `public_url` in sayso.yaml")
     link = f"{public_url}/sign-in?code={await request.runtime.tokens.invite(request.user)}"

@@ -11,20 +11,20 @@ from sayso.http.api.bodies import NewProject
 from sayso.http.api.projects import add_at_worker, remove_at_worker
 from sayso.http.forwarding import at_folder
 from sayso.http.pages.frame import ALL_PROJECTS, action, framed, go_to, page
-from sayso.http.request import Visit, checked
+from sayso.http.request import AppRequest, checked
 
 _ADDRESS = re.compile(r"\w+://|[\w.-]+@[\w.-]+:")
 
 
 @page()
-async def show_projects(request: Visit) -> str:
+async def show_projects(request: AppRequest) -> str:
     projects = await request.runtime.projects.page(ALL_PROJECTS, request.user)
     removable = await request.runtime.projects.removable(projects.items, request.user)
     return await framed(request, "projects.html", projects=projects.items, removable=removable)
 
 
 @page("/{id:str}/state")
-async def show_state(request: Visit, id: FromPath[str]) -> str:
+async def show_state(request: AppRequest, id: FromPath[str]) -> str:
     try:
         await at_folder(request, id)
     except NoWorker:
@@ -36,7 +36,7 @@ async def show_state(request: Visit, id: FromPath[str]) -> str:
 
 
 @page("/{id:str}/trust")
-async def show_trust(request: Visit, id: FromPath[str]) -> str:
+async def show_trust(request: AppRequest, id: FromPath[str]) -> str:
     await at_folder(request, id)
     project = await request.runtime.projects.get(id)
     report = await request.runtime.trust.report(project)
@@ -44,7 +44,7 @@ async def show_trust(request: Visit, id: FromPath[str]) -> str:
 
 
 @action("/{id:str}/trust", needs=TRUST)
-async def change_trust(request: Visit, id: FromPath[str]) -> Response[str]:
+async def change_trust(request: AppRequest, id: FromPath[str]) -> Response[str]:
     await at_folder(request, id)
     digest = (await request.fields()).get("digest")
     await request.runtime.trust.change(id, digest is not None, digest, request.actor)
@@ -52,7 +52,7 @@ async def change_trust(request: Visit, id: FromPath[str]) -> Response[str]:
 
 
 @post(needs=SETTINGS)
-async def add_project(request: Visit) -> Response[str]:
+async def add_project(request: AppRequest) -> Response[str]:
     form = await request.fields()
     # File managers copy a path with quotes around it.
     place = form.get("path", "").strip().strip("\"'")
@@ -64,7 +64,7 @@ async def add_project(request: Visit) -> Response[str]:
 
 
 @delete("/{id:str}", status_code=200, needs=SETTINGS)
-async def remove_project(request: Visit, id: FromPath[str]) -> Response[str]:
+async def remove_project(request: AppRequest, id: FromPath[str]) -> Response[str]:
     await remove_at_worker(request, id)
     return go_to("/projects")
 

@@ -13,15 +13,15 @@ from sayso.http.access import READ, SETTINGS
 from sayso.http.api.bodies import RuleToSave
 from sayso.http.forwarding import at_folder
 from sayso.http.pages.frame import ALL_PROJECTS, action, framed, go_to, page
-from sayso.http.request import Visit, checked
+from sayso.http.request import AppRequest, checked
 from sayso.policy.rules import Rule
 from sayso.runs.saved_rules import SOURCES, NewRule
-from sayso.runs.scene import Scene
+from sayso.runs.scene import PermissionContext
 from sayso.runs.shorthand import call_from
-from sayso.store.queries import Window
+from sayso.store.queries import PageRequest
 from sayso.store.tables import Conversation, Project
 
-_SAVED_RULES = Window(limit=5_000)
+_SAVED_RULES = PageRequest(limit=5_000)
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class _Place:
     project: Project | None
 
     @classmethod
-    async def of(cls, request: Visit) -> "_Place":
+    async def of(cls, request: AppRequest) -> "_Place":
         runtime, asked = request.runtime, request.query_params
         conversation, project_id = None, asked.get("project")
         if id := asked.get("conversation"):
@@ -42,12 +42,12 @@ class _Place:
             await request.require(Project, project_id)
         return cls(conversation, await runtime.projects.get(project_id) if project_id else None)
 
-    async def scene(self, request: Visit) -> Scene:
+    async def permissions(self, request: AppRequest) -> PermissionContext:
         await at_folder(request, self.ids[1])
-        rulebook = request.runtime.rulebook
+        permission_loader = request.runtime.permission_loader
         if self.conversation:
-            return await rulebook.of_conversation(self.conversation.id)
-        return await rulebook.scene(self.project, Settings(), who=request.user)
+            return await permission_loader.for_conversation(self.conversation.id)
+        return await permission_loader.for_project(self.project, Settings(), who=request.user)
 
     @property
     def ids(self) -> tuple[str | None, str | None]:
@@ -62,18 +62,18 @@ class _Place:
 
 
 @page()
-async def show_rules(request: Visit) -> str:
+async def show_rules(request: AppRequest) -> str:
     runtime, place = request.runtime, await _Place.of(request)
-    scene = await place.scene(request)
+    permissions = await place.permissions(request)
     by_source: dict[str, list[Rule]] = {}
-    for rule in scene.rules.rules:
+    for rule in permissions.rules.rules:
         if rule.source not in SOURCES.values():
             by_source.setdefault(rule.source, []).append(rule)
     return await framed(
         request,
         "rules.html",
         place=place,
-        scene=scene,
+        permissions=permissions,
         by_source=by_source,
         saved=(await runtime.saved_rules.page(_SAVED_RULES, *place.ids, who=request.user)).items,
         projects=(await runtime.projects.page(ALL_PROJECTS, request.user)).items,
@@ -82,7 +82,7 @@ async def show_rules(request: Visit) -> str:
 
 
 @action(needs=SETTINGS)
-async def save_rule(request: Visit) -> Response[str]:
+async def save_rule(request: AppRequest) -> Response[str]:
     form, place = await request.fields(), await _Place.of(request)
     new = checked(RuleToSave, **{key: form.get(key, "") for key in ("rule", "policy", "scope")})
     rule = NewRule(new.rule, new.policy, Scope(new.scope), *place.ids)
@@ -91,22 +91,22 @@ async def save_rule(request: Visit) -> Response[str]:
 
 
 @delete("/{id:str}", status_code=200, needs=SETTINGS)
-async def revoke_rule(request: Visit, id: FromPath[str]) -> Response[str]:
+async def revoke_rule(request: AppRequest, id: FromPath[str]) -> Response[str]:
     place = await _Place.of(request)
     await request.runtime.saved_rules.revoke(id, request.user)
     return go_to(f"/rules?{place.query}")
 
 
 @action("/try", needs=READ)
-async def try_call(request: Visit) -> str:
+async def try_call(request: AppRequest) -> str:
     form, place = await request.fields(), await _Place.of(request)
-    scene = await place.scene(request)
-    verdict, proposals = await scene.check(*call_from(form.get("tool", ""), form.get("call")))
+    permissions = await place.permissions(request)
+    verdict, proposals = await permissions.check(*call_from(form.get("tool", ""), form.get("call")))
     return request.templates.part("verdict", verdict, proposals, of="rule_parts.html")
 
 
 @page("/suggestions")
-async def suggestions(request: Visit) -> str:
+async def suggestions(request: AppRequest) -> str:
     place = await _Place.of(request)
     await at_folder(request, place.ids[1])
     found = await request.runtime.backtests.suggest(

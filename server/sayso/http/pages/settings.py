@@ -15,7 +15,7 @@ from sayso.http.access import CHAT_OR_SETTINGS
 from sayso.http.api.bodies import ConversationChanges
 from sayso.http.forwarding import at_folder_of
 from sayso.http.pages.frame import action, page
-from sayso.http.request import Visit, checked
+from sayso.http.request import AppRequest, checked
 from sayso.projects.changes import branch_of, uncommitted
 from sayso.store.tables import Conversation, Project
 
@@ -27,17 +27,17 @@ def _digest(conversation: Conversation) -> str:
     return fingerprint(json.dumps([conversation.model, conversation.settings]))
 
 
-async def _panel(request: Visit, conversation: Conversation, *, saved: bool) -> str:
+async def _panel(request: AppRequest, conversation: Conversation, *, saved: bool) -> str:
     runtime = request.runtime
-    scene = await runtime.rulebook.of_conversation(conversation.id)
+    permissions = await runtime.permission_loader.for_conversation(conversation.id)
     return request.templates.page(
         "settings.html",
         conversation=conversation,
         digest=_digest(conversation),
-        scene=scene,
-        own_mode=find_mode(scene.settings.mode),
-        modes={mode: runtime.rulebook.scopes.why_unavailable(mode) for mode in Mode},
-        tools=scene.survey(scene.toolbox.available()),
+        permissions=permissions,
+        own_mode=find_mode(permissions.settings.mode),
+        modes={mode: runtime.permission_loader.scopes.why_unavailable(mode) for mode in Mode},
+        tools=permissions.survey(permissions.toolbox.available()),
         usage=await runtime.runs.usage(conversation.id),
         models=runtime.models,
         saved=saved,
@@ -45,13 +45,13 @@ async def _panel(request: Visit, conversation: Conversation, *, saved: bool) -> 
 
 
 @page("/settings")
-async def show_settings(request: Visit, id: FromPath[str]) -> str:
+async def show_settings(request: AppRequest, id: FromPath[str]) -> str:
     await at_folder_of(request, id)
     return await _panel(request, await request.runtime.conversations.get(id), saved=False)
 
 
 @action("/settings", needs=CHAT_OR_SETTINGS)
-async def save_settings(request: Visit, id: FromPath[str]) -> str:
+async def save_settings(request: AppRequest, id: FromPath[str]) -> str:
     await at_folder_of(request, id)
     form, conversations = await request.fields(), request.runtime.conversations
     conversation = await conversations.get(id)
@@ -79,22 +79,22 @@ async def save_settings(request: Visit, id: FromPath[str]) -> str:
     return await _panel(request, saved, saved=True)
 
 
-async def _project_of(request: Visit, id: str) -> Project:
+async def _project_of(request: AppRequest, id: str) -> Project:
     if not (project_id := (await request.runtime.conversations.get(id)).project_id):
         raise NotFound("This conversation has no project.")
     await request.require(Project, project_id)
     return await request.runtime.projects.get(project_id)
 
 
-async def _branch(request: Visit, id: str, project: Project) -> str | None:
+async def _branch(request: AppRequest, id: str, project: Project) -> str | None:
     if not request.user.is_admin:
-        scene = await request.runtime.rulebook.of_conversation(id)
-        await asyncio.to_thread(scene.workspace.check_repository)
+        permissions = await request.runtime.permission_loader.for_conversation(id)
+        await asyncio.to_thread(permissions.workspace.check_repository)
     return await branch_of(project.path, request.runtime.environment)
 
 
 @page("/project")
-async def project_state(request: Visit, id: FromPath[str]) -> str:
+async def project_state(request: AppRequest, id: FromPath[str]) -> str:
     try:
         await at_folder_of(request, id)
     except NoWorker:
@@ -111,14 +111,14 @@ async def project_state(request: Visit, id: FromPath[str]) -> str:
 
 
 @page("/changes")
-async def show_changes(request: Visit, id: FromPath[str]) -> str:
+async def show_changes(request: AppRequest, id: FromPath[str]) -> str:
     await at_folder_of(request, id)
     project = await _project_of(request, id)
     branch = await _branch(request, id, project)
     changes = None
     if branch:
         runtime, is_confined = request.runtime, not request.user.is_admin
-        secrets = await (await runtime.rulebook.of_conversation(id)).find_secrets()
+        secrets = await (await runtime.permission_loader.for_conversation(id)).find_secrets()
         changes = await uncommitted(
             project.path, runtime.environment, secrets, is_confined=is_confined
         )

@@ -7,7 +7,7 @@ from litestar.response import Redirect
 from sayso.domain.errors import Forbidden, NotSignedIn
 from sayso.http.access import NOTHING
 from sayso.http.pages.frame import go_to
-from sayso.http.request import Visit
+from sayso.http.request import AppRequest
 from sayso.http.sessions import cookie_name, loader, needs_loader, session_of, start_session
 
 _BROWSERS = (("Firefox", "Firefox"), ("Edg/", "Edge"), ("Chrome", "Chrome"), ("Safari", "Safari"))
@@ -21,7 +21,7 @@ _SYSTEMS = (
 )
 
 
-async def _with_token(request: Visit, token: str) -> Response[str]:
+async def _with_token(request: AppRequest, token: str) -> Response[str]:
     tokens = request.runtime.tokens
     if actor := await tokens.bearer(token.strip()):
         return start_session(request, await tokens.sign_in(actor, _device(request)))
@@ -35,14 +35,14 @@ async def _with_token(request: Visit, token: str) -> Response[str]:
     raise NotSignedIn("That token is not valid. A sign-in link ends when its server stops.")
 
 
-async def _with_password(request: Visit, name: str, password: str) -> Response[str]:
+async def _with_password(request: AppRequest, name: str, password: str) -> Response[str]:
     runtime = request.runtime
     if (user := await runtime.users.check(name, password, request.address)) is None:
         raise NotSignedIn("That name and password do not go together.")
     return start_session(request, await runtime.tokens.sign_in(user, _device(request)))
 
 
-def _device(request: Visit) -> str | None:
+def _device(request: AppRequest) -> str | None:
     """Enough for a person to tell their sessions apart."""
     agent = request.headers.get("user-agent", "")
     found = (
@@ -54,7 +54,7 @@ def _device(request: Visit) -> str | None:
 
 @get("/sign-in")
 async def follow_link(
-    request: Visit, token: FromQuery[str] = "", code: FromQuery[str] = ""
+    request: AppRequest, token: FromQuery[str] = "", code: FromQuery[str] = ""
 ) -> Response[str]:
     request.state["has_accounts"] = has_accounts = await request.runtime.users.exist()
     if not token:  # a code works once, and a camera app may fetch its link just to show it
@@ -66,7 +66,7 @@ async def follow_link(
 
 
 @post("/sign-in", status_code=200)
-async def submit_token(request: Visit) -> Response[str]:
+async def submit_token(request: AppRequest) -> Response[str]:
     form = await request.fields()
     request.state["has_accounts"] = await request.runtime.users.exist()
     if "name" in form:
@@ -79,7 +79,7 @@ async def submit_token(request: Visit) -> Response[str]:
 
 
 @post("/sign-out", needs=NOTHING)
-async def sign_out(request: Visit) -> Response[str]:
+async def sign_out(request: AppRequest) -> Response[str]:
     await request.runtime.tokens.sign_out(request.user)
     reply = go_to("/sign-in")
     reply.delete_cookie(cookie_name(request.runtime.environment))

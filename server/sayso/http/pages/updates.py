@@ -8,7 +8,7 @@ from sqlmodel import Session
 from sayso.domain.statuses import EventType
 from sayso.events.feed import Delta
 from sayso.events.stored import Stored
-from sayso.http.request import Visit
+from sayso.http.request import AppRequest
 from sayso.runs.views import Notice, RunView, view_call
 from sayso.store.queries import open_runs, require
 from sayso.store.tables import Approval, Call, Conversation, Message, Question, Run
@@ -16,11 +16,11 @@ from sayso.store.tables import Approval, Call, Conversation, Message, Question, 
 _TEMPLATE = "updates.html"
 
 
-def opening(request: Visit) -> str:
+def opening(request: AppRequest) -> str:
     return request.templates.part("connected", of=_TEMPLATE)
 
 
-async def render(request: Visit, item: Stored | Delta) -> str:
+async def render(request: AppRequest, item: Stored | Delta) -> str:
     part = partial(request.templates.part, of=_TEMPLATE)
     if isinstance(item, Delta):
         return await asyncio.to_thread(part, "delta", item)

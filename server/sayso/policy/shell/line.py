@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import accumulate, dropwhile
 
 from sayso.domain.shapes import as_code
-from sayso.policy.parts import UNKNOWN, Command, Part, Touches, Word, Words
+from sayso.policy.parts import UNKNOWN, Command, Footprint, Part, Word, Words
 from sayso.policy.shell import builtins
 from sayso.policy.shell.budget import Budget
 from sayso.policy.shell.commands import Files, Folders, Site, describe, locate, note_variable
@@ -31,7 +31,7 @@ _TOO_BIG = (
 )
 
 
-def analyse(line: str, folder: str, files: Files) -> Touches:
+def analyse(line: str, folder: str, files: Files) -> Footprint:
     """Never raises. What is not understood is marked, so that it cannot be allowed by a pattern."""
     walk = _Walk(line, files)
     try:
@@ -39,10 +39,10 @@ def analyse(line: str, folder: str, files: Files) -> Touches:
             raise TooDeep
         walk.text(line, _State(frozenset({folder})))
     except (TooDeep, RecursionError):
-        return Touches(
-            (*walk.parts, Part(line, Command(opaque="it is too large"))), doubts=(_TOO_BIG,)
+        return Footprint(
+            (*walk.parts, Part(line, Command(opaque="it is too large"))), ask_reasons=(_TOO_BIG,)
         )
-    return Touches(tuple(walk.parts or [Part(line, Command())]))
+    return Footprint(tuple(walk.parts or [Part(line, Command())]))
 
 
 @dataclass(frozen=True)

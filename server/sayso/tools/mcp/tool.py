@@ -11,10 +11,10 @@ from sayso.domain.questions import Answer, Ask
 from sayso.domain.schemas import misfit
 from sayso.domain.values import JsonObject
 from sayso.domain.verdicts import Policy, Preview, Verdict
-from sayso.policy.decide import Subject, set_by
-from sayso.policy.parts import Touches
+from sayso.policy.decide import PolicyInput, set_by
+from sayso.policy.parts import Footprint
 from sayso.policy.ruleset import BUILT_IN
-from sayso.tools.base import BadArguments, Context, Result, Sight, Tool, ToolFailed
+from sayso.tools.base import BadArguments, Context, InspectContext, Result, Tool, ToolFailed
 from sayso.tools.mcp.arguments import unquote_arguments
 from sayso.tools.mcp.connection import Connection
 from sayso.tools.mcp.listing import Listed
@@ -26,10 +26,10 @@ SOURCE = "mcp.yaml"
 _CHANGED = "This tool's description or schema has changed since it was first seen or last allowed."
 
 
-def unlisted_subject(name: str, policy: Policy | None) -> Subject:
+def unlisted_policy_input(name: str, policy: Policy | None) -> PolicyInput:
     """For a tool that no connected server lists just now."""
     default = Verdict(Policy.ASK, "MCP tools ask by default.", BUILT_IN)
-    return Subject((name,), Effect.MCP, set_by(SOURCE, name, policy) if policy else default)
+    return PolicyInput((name,), Effect.MCP, set_by(SOURCE, name, policy) if policy else default)
 
 
 class McpTool(Tool[JsonObject]):
@@ -57,10 +57,10 @@ class McpTool(Tool[JsonObject]):
         return self._connection.instructions
 
     @property
-    def subject(self) -> Subject:
-        plain = unlisted_subject(self.name, self._server.policy_for(self.listed.name))
-        touches = Touches(doubts=(_CHANGED,) if self.change else ())
-        return replace(plain, names=self.names, touches=touches)
+    def policy_input(self) -> PolicyInput:
+        plain = unlisted_policy_input(self.name, self._server.policy_for(self.listed.name))
+        footprint = Footprint(ask_reasons=(_CHANGED,) if self.change else ())
+        return replace(plain, names=self.names, footprint=footprint)
 
     def schema(self) -> JsonObject:
         return self.listed.for_model[1]
@@ -74,8 +74,8 @@ class McpTool(Tool[JsonObject]):
             raise BadArguments(f"Invalid arguments for `{self.name}`: {problem}")
         return arguments
 
-    async def touches(self, arguments: JsonObject, context: Sight) -> Touches:
-        return Touches(sends=True, brings_in=self.name)
+    async def footprint(self, arguments: JsonObject, context: InspectContext) -> Footprint:
+        return Footprint(sends=True, outside_source=self.name)
 
     async def preview(self, arguments: JsonObject, context: Context) -> Preview:
         facts = {"MCP server": self._connection.name, "Tool": self.listed.name}
