@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from sqlmodel import update
 
-from sayso.policy.parts import Footprint
+from sayso.policy.footprint import Footprint
 from sayso.store.tables import Call, Run
-from sayso.tools.shell import Bash
+from sayso.tools.bash import Bash
 from support.calls import tally
 from support.model import use
 

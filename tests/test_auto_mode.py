@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from sayso.runs import auto_mode
+from sayso.agent import auto_mode
 from support.model import Refusal, text, use
 
 ALLOW = '{"decision": "allow", "reason": "It was asked for."}'

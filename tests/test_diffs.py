@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sayso.tools.diffs import file_diff
-from sayso.tools.line_matching import matching_lines
+from sayso.tools.fs.diffs import file_diff
+from sayso.tools.fs.line_matching import matching_lines
 
 
 def text(lines):

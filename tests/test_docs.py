@@ -18,7 +18,7 @@ from sayso.config.permissions import KEYS, load_own_permissions
 from sayso.domain import limits
 from sayso.domain.modes import Mode
 from sayso.policy.rules import TOOL_NAMES
-from sayso.tools.toolbox import built_in_tools
+from sayso.tools.registry import built_in_tools
 from support.calls import tally
 from support.manual import ROOT, blocks, doc
 from support.model import use

@@ -2,7 +2,7 @@
 
 import pytest
 
-from sayso.runs.fetch_guard import address_pattern
+from sayso.permissions.fetch_guard import address_pattern
 from support.model import use
 from support.sandboxes import Site, put
 

@@ -11,8 +11,8 @@ import threading
 import pytest
 
 from sayso.config.environment import PACKAGE
-from sayso.tools import file_locks
-from sayso.tools.atomic_write import write_atomically
+from sayso.tools.fs import locks
+from sayso.tools.fs.atomic_write import write_atomically
 from support.model import use
 from support.repositories import git, init
 
@@ -224,7 +224,7 @@ def test_edits_from_two_processes_take_turns(sayso, monkeypatch):
 
     real(other := os.open(file, os.O_RDONLY), fcntl.LOCK_EX)
     monkeypatch.setattr(fcntl, "flock", flock)
-    monkeypatch.setattr(file_locks, "_TIMEOUT_SECONDS", 60)
+    monkeypatch.setattr(locks, "_TIMEOUT_SECONDS", 60)
     edit = use("edit_file", path="list.txt", old_string="two", new_string="2")
     run = sayso.send(chat := sayso.chat(), edit)
     assert refused.wait(30)
@@ -243,7 +243,7 @@ def test_edits_from_two_processes_take_turns(sayso, monkeypatch):
     assert sayso.api("POST", f"/runs/{run}/cancel")["status"] == "cancelled"
     assert file.read_text() == "1 2"
 
-    monkeypatch.setattr(file_locks, "_TIMEOUT_SECONDS", 0.1)
+    monkeypatch.setattr(locks, "_TIMEOUT_SECONDS", 0.1)
     sayso.settled(
         sayso.send(chat, use("edit_file", path="list.txt", old_string="1 2", new_string="3"))
     )

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from sayso.tools.git import GitPush
+from sayso.tools.git_push import GitPush
 from support.loopback import Loopback
 from support.model import use
 from support.repositories import branches, commit, git, init, script, with_remote

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from sayso.agent.background_hooks import MOST_BLOCKED_STOPS
 from sayso.config.document import parse_document
 from sayso.config.hooks import read_hooks
-from sayso.runs.background_hooks import MOST_BLOCKED_STOPS
 from support.calls import tally
 from support.hooks import Log, decides, on, says, sent, trusted_chat
 from support.loopback import Loopback

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from sayso.agent.ending import MOST_BLOCKED_STOPS
 from sayso.config.hooks import Action, HookEvent
-from sayso.runs.ending import MOST_BLOCKED_STOPS
 from support.calls import tally
 from support.hooks import Log, decides, on, says, sent, trusted_chat
 from support.loopback import Loopback

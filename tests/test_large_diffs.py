@@ -9,10 +9,10 @@ import pytest
 
 from sayso.domain import limits
 from sayso.http.diffs import sections_of
-from sayso.tools import leaks, repository
-from sayso.tools.diff_reader import DiffReader, FilePatch, LineCounts
-from sayso.tools.diff_summary import summarize
-from sayso.tools.diffs import file_diff, within_limit
+from sayso.tools.fs.diffs import file_diff, within_limit
+from sayso.tools.git import client, secret_scan
+from sayso.tools.git.diff_reader import DiffReader, FilePatch, LineCounts
+from sayso.tools.git.diff_summary import summarize
 from support.model import use
 from support.repositories import commit, git, with_remote
 from support.sandboxes import put
@@ -121,15 +121,15 @@ def test_no_pattern_is_matched_against_a_long_text(monkeypatch):
         def search(self, text):
             lengths.append(len(text))
 
-    monkeypatch.setattr(leaks, "_PATTERNS", dict.fromkeys(leaks._PATTERNS, Measuring()))
-    leaks.secret_in("token=" * 100_000)
+    monkeypatch.setattr(secret_scan, "_PATTERNS", dict.fromkeys(secret_scan._PATTERNS, Measuring()))
+    secret_scan.secret_in("token=" * 100_000)
     assert 0 < max(lengths) < 5_000
 
 
 @pytest.mark.parametrize("offset", [4_090, 65_530, 265_490, 331_030])
 def test_a_secret_is_found_across_the_edge_of_a_block(offset):
     for shift in range(0, 60, 7):
-        search = leaks.LeakSearch()
+        search = secret_scan.LeakSearch()
         line = " " * (offset - shift) + KEY + " " * 400_000
         diff = f"commit abc\ndiff --git a/f b/f\n@@ -1 +1 @@\n+{line}\n"
         removed = f"diff --git a/g b/g\n@@ -1 +0,0 @@\n-{line}\n"
@@ -148,7 +148,7 @@ def test_a_long_message_hides_no_file(sayso, remote):
 
 def test_a_diff_that_takes_too_long_still_gives_a_card_that_says_so(sayso, remote, monkeypatch):
     commit(sayso.folder)
-    monkeypatch.setattr(repository, "DIFF_SECONDS", 0)
+    monkeypatch.setattr(client, "DIFF_SECONDS", 0)
     assert "Reading the diff was stopped" in push_card(sayso)["warnings"][0]
 
 

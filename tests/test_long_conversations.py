@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from sayso.model.sizes import tokens_in
+from sayso.model.token_limits import tokens_in
 from support.calls import tally
 from support.hooks import on
 from support.model import Refusal, ScriptedModel, Turn, text, thought, use

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from sayso.tools import toolbox
+from sayso.tools import registry
 from sayso.tools.mcp import connection
 from support.loopback import Loopback
 from support.mcp import tool
@@ -88,7 +88,7 @@ def test_a_call_that_hangs_is_cancelled_at_the_server(sayso, notes, ending):
 
 
 def test_bad_servers_hold_up_neither_the_start_nor_a_good_one(unstarted, notes, monkeypatch):
-    monkeypatch.setattr(toolbox, "_SETTLE_SECONDS", 0)
+    monkeypatch.setattr(registry, "_SETTLE_SECONDS", 0)
     broken = Loopback(lambda exchange: exchange.reply(500, b"Oops"))
     silent = [
         sys.executable,

@@ -13,7 +13,7 @@ from sayso.domain.verdicts import Policy
 from sayso.policy.decide import PolicyInput, built_in_default, decide, set_by
 from sayso.policy.rules import parse_rule
 from sayso.policy.ruleset import Rules
-from sayso.policy.shadows import shadowed
+from sayso.policy.shadowed_rules import shadowed
 from support.policy import Bench
 
 AUTO, ASK, DENY = Policy

@@ -2,8 +2,8 @@
 
 import pytest
 
-from sayso.tools.diffs import file_diff
-from sayso.tools.leaks import secret_in
+from sayso.tools.fs.diffs import file_diff
+from sayso.tools.git.secret_scan import secret_in
 from support.model import use
 from support.repositories import branches, commit, git, script, with_remote
 from support.sandboxes import need, put

@@ -11,7 +11,7 @@ import pytest
 from sayso.config.operator import OperatorConfig
 from sayso.domain.values import now
 from sayso.tools.base import ToolFailed
-from sayso.tools.forges import Proposal, forge_at
+from sayso.tools.git.forges import Proposal, forge_at
 from support.forges import Gitea, GitHub, GitLab
 from support.model import use
 from support.repositories import branches, commit, git, script, with_remote

@@ -11,8 +11,9 @@ import httpx2
 import pytest
 
 from sayso.domain.values import fingerprint
-from sayso.tools import files, undo
-from sayso.tools.atomic_write import ChangedMeanwhile
+from sayso.tools import files
+from sayso.tools.fs import undo
+from sayso.tools.fs.atomic_write import ChangedMeanwhile
 from support.forking import die_at_a_files_rename
 from support.model import use
 

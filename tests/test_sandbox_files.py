@@ -6,9 +6,9 @@ import subprocess
 
 import pytest
 
+from sayso.agent.call_context import CallContext
 from sayso.config.environment import PACKAGE
-from sayso.runs.context import CallContext
-from sayso.sandbox import sandboxes
+from sayso.sandbox import sandbox
 from support.model import use
 from support.repositories import branches, commit, git, init, with_remote
 from support.sandboxes import LANDLOCK, host_socket, need, put, python
@@ -111,7 +111,7 @@ def test_scratch_lasts_for_its_conversation_and_the_cache_for_its_project(settin
 @pytest.mark.parametrize("abi", ["this kernel's", 3])
 def test_a_host_socket_is_out_of_reach(settings, unstarted, monkeypatch, abi):
     if abi == 3:
-        monkeypatch.setattr(sandboxes, "kernel_abi", lambda: abi)
+        monkeypatch.setattr(sandbox, "kernel_abi", lambda: abi)
     with host_socket() as (path, was_called):
         unstarted.env["PATH"] += f":{path.parent}"  # which keeps its folder in sight
         connect = python(f"import socket; socket.socket(socket.AF_UNIX).connect('{path}')")
@@ -340,7 +340,7 @@ def test_a_file_tool_follows_no_link_that_comes_after_its_check(sayso, monkeypat
         (sayso.folder / "sub").symlink_to(sayso.home)
         await intend(*arguments)
 
-    monkeypatch.setattr("sayso.runs.context.CallContext.intend", swap_then_go_on)
+    monkeypatch.setattr("sayso.agent.call_context.CallContext.intend", swap_then_go_on)
     assert sayso.call(use("write_file", path="sub/a", content="x"))["status"] == "failed"
     assert list(sayso.home.iterdir()) == []
 

@@ -7,7 +7,8 @@ import threading
 
 import pytest
 
-from sayso.tools import listing, patterns, repository, text
+from sayso.tools.fs import listing, patterns, text_files
+from sayso.tools.git import client
 from support.model import use
 from support.repositories import commit, git, init, script
 from support.waiting import eventually
@@ -90,7 +91,7 @@ def test_grep_follows_no_link_out_of_the_project(sayso):
 
 
 def test_grep_names_each_file_that_it_could_not_search(sayso, monkeypatch):
-    monkeypatch.setattr(text, "MOST_BYTES", 1_000)
+    monkeypatch.setattr(text_files, "MOST_BYTES", 1_000)
     fill(sayso.folder, {"large.txt": "needle" * 200, "a.bin": b"\x89PNG\0\0\xff needle \0\1"})
     init(sayso.folder)
     commit(sayso.folder, "pipe")
@@ -177,7 +178,7 @@ def test_large_results_are_bounded_and_say_so(sayso):
 
 def test_the_end_of_a_large_tree_is_searched_or_the_call_fails(sayso, monkeypatch):
     deep = "/".join(["a" * 240] * 3)
-    count = repository.MOST_OUTPUT_BYTES // len(deep) + 1_000
+    count = client.MOST_OUTPUT_BYTES // len(deep) + 1_000
     fill(sayso.folder, {"z.txt": "needle"})
     init(sayso.folder)
     commit(sayso.folder)

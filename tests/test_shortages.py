@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from sayso.agent import advice, start
 from sayso.domain.errors import StorageFailed
-from sayso.runs import judging, starting
 from support.calls import tally
 from support.excess import cap_memory, past_each_limit
 from support.model import use
@@ -97,7 +97,7 @@ def test_an_unexpected_error_while_a_run_starts_fails_that_run_alone(sayso, monk
         monkeypatch.undo()
         raise RuntimeError("made up")
 
-    monkeypatch.setattr(starting, "project_section", fail_once)
+    monkeypatch.setattr(start, "project_section", fail_once)
     chat = sayso.chat()
     assert "failed unexpectedly" in sayso.settled(sayso.send(chat), "failed")["error"]
     sayso.settled(sayso.send(chat))
@@ -108,7 +108,7 @@ def test_a_call_is_judged_again_if_the_database_fails_in_that(sayso, monkeypatch
         monkeypatch.undo()
         raise StorageFailed("The database failed: disk I/O error.")
 
-    monkeypatch.setattr(judging, "trace", fail_once)
+    monkeypatch.setattr(advice, "trace", fail_once)
     sayso.answer(run := sayso.send(sayso.chat(), tally("a")))
-    assert judging.trace is not fail_once
+    assert advice.trace is not fail_once
     assert (sayso.statuses(run), sayso.words_in("tally.txt")) == (["succeeded"], ["a"])

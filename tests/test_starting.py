@@ -12,7 +12,7 @@ from sqlmodel import SQLModel
 from sayso.config.operator import OperatorConfig, load_operator_config
 from sayso.domain.errors import CannotStart, ConfigError
 from sayso.store import database
-from sayso.store.opening import open_database
+from sayso.store.connect import open_database
 from support.calls import tally
 from support.model import use
 from support.ports import free_port

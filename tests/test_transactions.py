@@ -14,8 +14,8 @@ from sqlmodel import Session, select
 
 from sayso.domain.errors import StorageFailed
 from sayso.domain.statuses import RunStatus
+from sayso.store.connect import open_database
 from sayso.store.database import after_commit, sqlite_database, sqlite_engine
-from sayso.store.opening import open_database
 from sayso.store.queries import require
 from sayso.store.tables import Conversation, Run
 

@@ -7,7 +7,8 @@ from ipaddress import ip_address
 
 import pytest
 
-from sayso.tools import addresses, web
+from sayso.tools import web_fetch
+from sayso.tools.web import addresses
 from support.certificates import Certificate
 from support.loopback import Loopback
 from support.model import use
@@ -245,7 +246,7 @@ def test_a_page_that_drips_for_ever_times_out(sayso, site, monkeypatch):
             exchange.wfile.write(b".")
             threading.Event().wait(0.05)
 
-    monkeypatch.setattr(web, "_SECONDS", 0.5)
+    monkeypatch.setattr(web_fetch, "_SECONDS", 0.5)
     site.pages["/"] = drip
     assert "not read within 0.5 s" in fetch(sayso, site.url())
 

@@ -12,54 +12,54 @@ from sayso.accounts.grants import UserGrants
 from sayso.accounts.members import Members
 from sayso.accounts.tokens import Tokens
 from sayso.accounts.users import Users
+from sayso.agent.advice import Judge
+from sayso.agent.attachment_warnings import AttachmentCheck
+from sayso.agent.compaction import Compactor
+from sayso.agent.ending import RunFinisher
+from sayso.agent.executor import Executor
+from sayso.agent.gate import Gate
+from sayso.agent.hook_runner import HookRunner
+from sayso.agent.loop import Loop
+from sayso.agent.model_step import ModelStep
+from sayso.agent.start import RunStarter
 from sayso.audit.log import AuditLog
 from sayso.config.environment import Environment
 from sayso.config.operator import OperatorConfig, load_operator_config
 from sayso.config.scopes import Scopes
 from sayso.config.watched import Watched
+from sayso.conversations.approvals import Approvals
+from sayso.conversations.artifacts import Outputs
+from sayso.conversations.backtests import Backtests
+from sayso.conversations.notification_titles import notification_title
+from sayso.conversations.questions import Questions
+from sayso.conversations.revert import Reverter
+from sayso.conversations.service import Conversations
 from sayso.domain.actors import COMMAND_LINE
 from sayso.domain.errors import ConfigError, SaysoError
 from sayso.events.feed import Feed
 from sayso.events.notifications import Notifications
 from sayso.metrics import Metrics
-from sayso.model.models import Models
+from sayso.model.registry import Models
+from sayso.permissions.loader import PermissionLoader
+from sayso.permissions.saved_rules import SavedRules
 from sayso.projects.projects import Projects
-from sayso.projects.reach import WorkerScope
 from sayso.projects.trust import Trust
-from sayso.runs.approvals import Approvals
-from sayso.runs.attachment_warnings import AttachmentCheck
-from sayso.runs.backtests import Backtests
-from sayso.runs.compaction import Compactor
-from sayso.runs.conversations import Conversations
+from sayso.projects.worker_scope import WorkerScope
 from sayso.runs.dispatch import Dispatcher, LocalDispatcher, NoDispatcher
-from sayso.runs.edits import Reverter
-from sayso.runs.ending import RunFinisher
-from sayso.runs.execution import Executor
-from sayso.runs.gate import Gate
-from sayso.runs.hooking import HookRunner
-from sayso.runs.judging import Judge
 from sayso.runs.ledger import Ledger
-from sayso.runs.loop import Loop
-from sayso.runs.notification_titles import notification_title
-from sayso.runs.outputs import Outputs
-from sayso.runs.questions import Questions
-from sayso.runs.replies import ModelStep
-from sayso.runs.rulebook import PermissionLoader
-from sayso.runs.runs import Runs
-from sayso.runs.saved_rules import SavedRules
-from sayso.runs.starting import RunStarter
+from sayso.runs.service import Runs
 from sayso.runs.titles import Titles
 from sayso.sandbox.command_folder import clean_up_after_crash, discard
-from sayso.sandbox.sandboxes import NoSandbox
+from sayso.sandbox.sandbox import NoSandbox
 from sayso.store.claims import Claims, FileClaims, SharedClaims
+from sayso.store.connect import among_others, database_of, sole_server
 from sayso.store.database import Database
-from sayso.store.opening import among_others, database_of, sole_server
-from sayso.tools.file_locks import FileLocks
+from sayso.tools.fs.locks import FileLocks
 from sayso.tools.mcp.servers import McpConfig, McpServers, watch_mcp_config
-from sayso.tools.toolbox import Toolbox, built_in_tools
+from sayso.tools.registry import Toolbox, built_in_tools
 
 if TYPE_CHECKING:
-    from sayso.cluster.member import Cluster
+    from sayso.cluster.node import Cluster
 
 log = logging.getLogger(__name__)
 
@@ -187,7 +187,7 @@ async def open_runtime(
         cluster = None
         dispatcher: Dispatcher = NoDispatcher()
         if url := environment.postgres_url:
-            from sayso.cluster.member import Cluster
+            from sayso.cluster.node import Cluster
 
             cluster = Cluster(url, database, feed)
             stack.push_async_callback(cluster.close)

@@ -14,8 +14,8 @@ from sayso.domain.settings import Permissions
 from sayso.policy.path_patterns import Places
 from sayso.policy.ruleset import Rules
 from sayso.sandbox.profile import Profile
-from sayso.sandbox.sandboxes import Backends, Sandbox
-from sayso.tools.process import run_process
+from sayso.sandbox.sandbox import Backends, Sandbox
+from sayso.tools.process.run import run_process
 from support.repositories import init
 from support.sandboxes import LANDLOCK, put
 

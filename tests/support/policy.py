@@ -6,13 +6,13 @@ from sayso.config.scopes import rules_in
 from sayso.domain.modes import Effect, Mode
 from sayso.domain.settings import Permissions
 from sayso.policy.decide import PolicyInput, built_in_default, decide
-from sayso.policy.parts import Footprint, Part
+from sayso.policy.footprint import Footprint, Part
 from sayso.policy.path_patterns import Places
 from sayso.policy.proposals import propose
 from sayso.policy.ruleset import Rules
 from sayso.policy.shell.line import analyse
-from sayso.tools.toolbox import built_in_tools
-from sayso.tools.workspace import Workspace
+from sayso.tools.fs.workspace import Workspace
+from sayso.tools.registry import built_in_tools
 
 TOOLS = built_in_tools()
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psycopg
 
-from sayso.store.opening import open_shared_database
+from sayso.store.connect import open_shared_database
 from support.ports import free_port
 from support.waiting import program
 

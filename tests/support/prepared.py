@@ -5,7 +5,7 @@ from contextlib import closing
 from importlib import import_module
 from pathlib import Path
 
-from sayso.domain.loading import for_good
+from sayso.domain.gc_tuning import for_good
 
 
 def _rehearse():
@@ -24,9 +24,9 @@ def _rehearse():
 
 with for_good():
     for name in (
-        *("sayso.cli.serving", "sayso.cli.own_server", "sayso.cluster.member", "mcp"),
+        *("sayso.cli.serve", "sayso.cli.embedded_server", "sayso.cluster.node", "mcp"),
         *("sayso.model.messages_api", "sqlalchemy.dialects.postgresql.psycopg", "alembic.command"),
-        *("sayso.cli.headless", "sayso.cli.beside", "sayso.store.postgres", "support.forking"),
+        *("sayso.cli.run", "sayso.cli.local_runtime", "sayso.store.postgres", "support.forking"),
     ):
         import_module(name)
     jinja = import_module("sayso.http.app").blank_app().state.templates._jinja

@@ -22,7 +22,7 @@ import psycopg
 from sayso.config.environment import Environment
 from sayso.http.server import Server, listen
 from sayso.runtime import open_runtime
-from sayso.store.opening import open_database
+from sayso.store.connect import open_database
 from support.forking import Forked
 from support.model import use
 from support.ports import free_port

@@ -12,11 +12,11 @@ from sayso.domain.errors import Invalid, NotFound, suggest
 from sayso.domain.git_addresses import GitAddress, folder_in
 from sayso.domain.grants import EVERYTHING, GrantKind, Grants
 from sayso.domain.shapes import quoted
+from sayso.store.account_tables import Grant
 from sayso.store.database import Database
-from sayso.store.people import Grant
 from sayso.store.tables import Project
 from sayso.store.visibility import grants_of
-from sayso.tools.repository import without_logins
+from sayso.tools.git.client import without_logins
 
 Wanted = Iterable[tuple[GrantKind, str]]
 

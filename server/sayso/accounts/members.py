@@ -6,8 +6,8 @@ from sqlmodel import Session, col, delete, select
 from sayso.accounts.records import record
 from sayso.accounts.users import user_named
 from sayso.domain.errors import Invalid, NotFound
+from sayso.store.account_tables import Member
 from sayso.store.database import Database
-from sayso.store.people import Member
 from sayso.store.queries import require
 from sayso.store.tables import Project
 from sayso.store.visibility import user_as_actor

@@ -12,7 +12,7 @@ from sqlmodel import Session, col, delete, func, select
 
 from sayso.domain.errors import Invalid, TooManyTries
 from sayso.domain.values import new_id, now
-from sayso.store.people import Attempt
+from sayso.store.account_tables import Attempt
 
 SHORTEST, LONGEST = 10, 1_000
 WINDOW = timedelta(minutes=15)

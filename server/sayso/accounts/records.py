@@ -4,7 +4,7 @@ from sqlmodel import Session
 
 from sayso.domain.statuses import Decision
 from sayso.domain.values import JsonObject
-from sayso.store.appending import add_entry
+from sayso.store.append_only import add_entry
 
 
 def record(

@@ -12,9 +12,9 @@ from sayso.domain.settings import Settings
 from sayso.domain.shapes import quoted
 from sayso.domain.statuses import OPEN_RUN
 from sayso.domain.values import new_id
-from sayso.policy.loosening import tightening_part
+from sayso.policy.strictness import tightening_part
+from sayso.store.account_tables import Account, Member
 from sayso.store.database import Database
-from sayso.store.people import Account, Member
 from sayso.store.tables import Conversation, Run, Token
 from sayso.store.visibility import user_as_actor
 

@@ -5,11 +5,11 @@ from typing import Any
 
 import click
 
-from sayso.cli.automation import approvals, run
 from sayso.cli.common import FOLDER, config_dir, data_dir, environment_of, folders, say
-from sayso.cli.operating import db, serve, worker
-from sayso.cli.people import token, users
-from sayso.cli.policy import policy as policy_commands
+from sayso.cli.options.accounts import token, users
+from sayso.cli.options.automation import approvals, run
+from sayso.cli.options.policy import policy as policy_commands
+from sayso.cli.options.server import db, serve, worker
 from sayso.domain.errors import ConfigError, SaysoError
 from sayso.domain.statuses import Decision
 
@@ -41,7 +41,7 @@ def mcp() -> None:
 @config_dir
 def list_servers(data_dir: Path | None, config_dir: Path | None) -> None:
     """Connect to each server, and show its state and its tools with their policies."""
-    from sayso.cli.beside import with_runtime
+    from sayso.cli.local_runtime import with_runtime
     from sayso.cli.mcp_servers import show_servers
 
     with_runtime((data_dir, config_dir), show_servers)
@@ -60,8 +60,8 @@ def trust(
     path: Path, digest: str | None, revoke: bool, data_dir: Path | None, config_dir: Path | None
 ) -> None:
     """Show what a project's files ask for, and trust that exact content."""
-    from sayso.cli.beside import with_runtime
-    from sayso.cli.trusting import review_trust
+    from sayso.cli.local_runtime import with_runtime
+    from sayso.cli.trust import review_trust
 
     with_runtime(
         (data_dir, config_dir), lambda runtime: review_trust(runtime, path, digest, revoke)
@@ -92,8 +92,8 @@ def audit(
 ) -> None:
     """Export the audit log."""
     from sayso.audit.log import Search, moment_of
-    from sayso.cli.beside import with_runtime
-    from sayso.cli.records import export_audit
+    from sayso.cli.audit import export_audit
+    from sayso.cli.local_runtime import with_runtime
     from sayso.domain.actors import COMMAND_LINE_ADMIN
 
     kind = Decision(decision) if decision else None
@@ -115,8 +115,8 @@ def audit(
 @folders
 def doctor(project: Path | None, data_dir: Path | None, config_dir: Path | None) -> None:
     """Check the settings files and their rules, the database, the model and the MCP servers."""
-    from sayso.cli.beside import with_runtime
-    from sayso.cli.examining import examine
+    from sayso.cli.doctor import examine
+    from sayso.cli.local_runtime import with_runtime
 
     if not with_runtime((data_dir, config_dir), lambda runtime: examine(runtime, project)):
         raise SystemExit(1)
@@ -135,8 +135,8 @@ def sandbox(
     config_dir: Path | None,
 ) -> None:
     """Show what the sandbox lets commands do, or run one COMMAND in it, given after `--`."""
-    from sayso.cli.beside import with_runtime
-    from sayso.cli.sandboxing import use_sandbox
+    from sayso.cli.local_runtime import with_runtime
+    from sayso.cli.sandbox import use_sandbox
 
     if verify and command:
         raise click.UsageError("Give either --verify or a command.")

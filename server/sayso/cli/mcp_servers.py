@@ -5,7 +5,7 @@ import textwrap
 from sayso.cli.common import say
 from sayso.domain.actors import COMMAND_LINE_ADMIN
 from sayso.domain.settings import Settings
-from sayso.runs.scene import PermissionContext
+from sayso.permissions.context import PermissionContext
 from sayso.runtime import Runtime
 from sayso.tools.mcp.connection import CONNECT_SECONDS
 from sayso.tools.mcp.servers import Report

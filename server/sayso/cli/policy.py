@@ -1,98 +1,139 @@
-"""The options of `sayso policy`."""
+"""The work of `sayso policy`."""
 
+import json
+from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 
 import click
 
-from sayso.cli.common import FILE, FOLDER, folders
+from sayso.audit.log import Search
+from sayso.cli.common import say
+from sayso.cli.local_runtime import project_at
+from sayso.config.document import read_document
+from sayso.config.fields import Section, WrittenPolicy
+from sayso.config.permissions import PermissionFile, read_permissions
+from sayso.config.scopes import rules_in
+from sayso.conversations.backtests import PROPOSED
+from sayso.conversations.shorthand import call_from
+from sayso.domain.actors import COMMAND_LINE_ADMIN
+from sayso.domain.errors import Invalid, NotFound
+from sayso.domain.modes import mode_named
+from sayso.domain.settings import Permissions, Settings
+from sayso.domain.values import JsonObject, counted, shorten
+from sayso.policy.descriptions import describe_rule
+from sayso.runtime import Runtime
 
-project = click.option("--project", type=FOLDER, help="The project.  [default: this folder]")
-only_project = click.option("--project", type=FOLDER, help="Only this project's calls.")
+
+class Expected(Section):
+    tool: str = "bash"
+    arguments: str | JsonObject | None = None
+    command: str | None = None
+    mode: str | None = None
+    expect: WrittenPolicy
 
 
-@click.group()
-def policy() -> None:
-    """Explain, test and improve the rules. None of this runs a call."""
+def _settings(runtime: Runtime, mode: str | None) -> Settings:
+    settings = Settings(mode=mode_named(mode).value if mode else None)
+    runtime.permission_loader.check(settings)
+    return settings
 
 
-@policy.command()
-@click.argument("tool")
-@click.argument("arguments", required=False)
-@project
-@click.option("--mode", help="The conversation's mode.")
-@click.option("--trust", is_flag=True, help="Decide as if the project's files were trusted.")
-@click.option("--json", "as_json", is_flag=True, help="Print the verdict as JSON.")
-@folders
-def check(
+async def check(
+    runtime: Runtime,
     tool: str,
     arguments: str | None,
-    project: Path | None,
+    path: Path | None,
     mode: str | None,
     trust: bool,
     as_json: bool,
-    data_dir: Path | None,
-    config_dir: Path | None,
 ) -> None:
-    """Give the verdict on a call. ARGUMENTS is a command, a path, an address or a JSON object."""
-    from sayso.cli import deciding
-    from sayso.cli.beside import with_runtime
-
-    with_runtime(
-        (data_dir, config_dir),
-        lambda runtime: deciding.check(runtime, tool, arguments, project, mode, trust, as_json),
+    project, settings = await project_at(runtime, path), _settings(runtime, mode)
+    permissions = await runtime.permission_loader.for_project(
+        project, settings, as_if_trusted=trust, who=COMMAND_LINE_ADMIN
     )
+    verdict, proposals = await permissions.check(*call_from(tool, arguments))
+    descriptions = [describe_rule(rule) for rule in proposals]
+    if as_json:
+        proposed = {"proposals": proposals, "proposal_descriptions": descriptions}
+        click.echo(json.dumps(asdict(verdict) | proposed | {"mode": permissions.rules.mode}))
+        return
+    say(verdict.policy if verdict.parts else f"{verdict.policy}: {verdict.reason}")
+    for part in verdict.parts:
+        say(f"  {part.policy:<4}  {part.text}\n        {part.reason}")
+    for rule, description in zip(proposals, descriptions, strict=True):
+        say(f"To allow it: {rule}\n  {description}")
+    for line in (*permissions.faults, *permissions.remarks):
+        say(line)
 
 
-@policy.command()
-@click.option("--allow", multiple=True, metavar="RULE", help="A proposed allow rule.")
-@click.option("--ask", multiple=True, metavar="RULE", help="A proposed ask rule.")
-@click.option("--deny", multiple=True, metavar="RULE", help="A proposed deny rule.")
-@click.option("--settings", type=FILE, help="A proposed settings file.")
-@click.option("--cases", type=FILE, help="Check this file of expected verdicts, not the audit log.")
-@click.option("--project", type=FOLDER, help="The project of the cases, or of the calls to replay.")
-@folders
-def test(
-    allow: tuple[str, ...],
-    ask: tuple[str, ...],
-    deny: tuple[str, ...],
-    settings: Path | None,
-    cases: Path | None,
-    project: Path | None,
-    data_dir: Path | None,
-    config_dir: Path | None,
-) -> None:
-    """Replay the audit log under proposed rules, or check expected verdicts."""
-    from sayso.cli import deciding
-    from sayso.cli.beside import with_runtime
-
-    if not (allow or ask or deny or settings or cases):
-        raise click.UsageError("Give --allow, --ask, --deny, --settings or --cases.")
-    proposed, where = deciding.proposal(allow, ask, deny, settings), (data_dir, config_dir)
-    if cases is None:
-        with_runtime(where, lambda runtime: deciding.backtest(runtime, proposed, project))
-    elif not with_runtime(
-        where, lambda runtime: deciding.run_cases(runtime, cases, proposed, project)
-    ):
-        raise SystemExit(1)
+def proposal(
+    allow: Sequence[str], ask: Sequence[str], deny: Sequence[str], file: Path | None
+) -> PermissionFile:
+    proposed = read_permissions(read_document(file), PROPOSED) if file else PermissionFile(PROPOSED)
+    if proposed.errors:
+        raise proposed.errors[0]
+    proposed.rules += rules_in(Permissions(allow=[*allow], ask=[*ask], deny=[*deny]), PROPOSED)
+    return proposed
 
 
-@policy.command()
-@only_project
-@folders
-def suggest(project: Path | None, data_dir: Path | None, config_dir: Path | None) -> None:
-    """Rank rules by the prompts that they would have saved."""
-    from sayso.cli import deciding
-    from sayso.cli.beside import with_runtime
-
-    with_runtime((data_dir, config_dir), lambda runtime: deciding.suggest(runtime, project))
+async def _search(runtime: Runtime, path: Path | None) -> Search:
+    if path and not (project := await project_at(runtime, path)).id:
+        raise NotFound(f"{path} is not one of Sayso's projects.")
+    return Search(project_id=project.id if path else None, reader=COMMAND_LINE_ADMIN)
 
 
-@policy.command()
-@click.option("--revoke", metavar="ID", help="Revoke this rule.")
-@folders
-def rules(revoke: str | None, data_dir: Path | None, config_dir: Path | None) -> None:
-    """List the saved rules, or revoke one."""
-    from sayso.cli.beside import with_runtime
-    from sayso.cli.saved_rules import list_or_revoke
+async def backtest(runtime: Runtime, proposed: PermissionFile, path: Path | None) -> None:
+    result = await runtime.backtests.test(proposed, await _search(runtime, path))
+    skipped = (
+        f", and skipped {result.skipped} whose project or tool is gone" if result.skipped else ""
+    )
+    say(f"Replayed {counted(result.replayed, 'call')}{skipped}. {result.summary}")
+    for each in result.differences:
+        call = each.call
+        shown = shorten(json.dumps(call.arguments, ensure_ascii=False), 150)
+        was = call.answer or call.decision
+        say(f"  {call.at:%Y-%m-%d %H:%M}  {was:<8} -> {each.would_be:<4}  {call.tool} {shown}")
+    for warning in result.warnings:
+        say(f"warning: {warning}")
 
-    with_runtime((data_dir, config_dir), lambda runtime: list_or_revoke(runtime, revoke))
+
+async def run_cases(
+    runtime: Runtime, file: Path, proposed: PermissionFile, path: Path | None
+) -> bool:
+    """Nothing runs, so the project's files are taken as trusted."""
+    document, project = read_document(file), await project_at(runtime, path)
+    if not isinstance(document.value, list) or not document.value:
+        raise document.error(
+            (), "this is not a list of cases", "write `- {command: ls, expect: ask}`"
+        )
+
+    failed, faults = 0, set[str]()
+    for index, written in enumerate(document.value):
+        case = document.validate(Expected, written, (index,))
+        try:
+            settings = _settings(runtime, case.mode)
+            permissions = await runtime.permission_loader.for_project(
+                project, settings, as_if_trusted=True, proposed=proposed, who=COMMAND_LINE_ADMIN
+            )
+            verdict, _ = await permissions.check(
+                *call_from(case.tool, case.command or case.arguments)
+            )
+        except Invalid as error:
+            raise document.error((index,), error.problem, error.help) from None
+        faults.update(permissions.faults)
+        if verdict.policy is not case.expect:
+            failed += 1
+            problem = f"expected {case.expect}, got {verdict.policy}. {verdict.reason}"
+            say(str(document.error((index,), problem, None)))
+    say("\n".join([*sorted(faults), f"{len(document.value) - failed} passed, {failed} failed"]))
+    return not failed and not faults
+
+
+async def suggest(runtime: Runtime, path: Path | None) -> None:
+    suggestions = await runtime.backtests.suggest(await _search(runtime, path))
+    for each in suggestions:
+        say(f"{counted(each.prompts_saved, 'prompt'):>12}  {each.rule}")
+        say(f"{'':>12}  {describe_rule(each.rule)}")
+    if not suggestions:
+        say("No rule would have saved a prompt without covering a call that you declined.")

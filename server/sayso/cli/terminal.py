@@ -7,7 +7,7 @@ import termios
 
 import click
 
-from sayso.cli.cards import card_text, spelt_out
+from sayso.cli.approvals import card_text, spelt_out
 from sayso.domain.errors import Invalid
 from sayso.domain.values import JsonObject
 

@@ -11,8 +11,8 @@ from sayso.accounts.tokens import Tokens
 from sayso.accounts.users import Users
 from sayso.config.environment import Environment
 from sayso.domain.actors import COMMAND_LINE, OPERATOR, Right, rights_named
+from sayso.store.connect import database_of
 from sayso.store.database import Database
-from sayso.store.opening import database_of
 
 
 def manage_tokens(

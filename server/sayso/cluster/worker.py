@@ -14,18 +14,18 @@ from procrastinate.exceptions import ConnectorException
 from psycopg.conninfo import make_conninfo
 from sqlmodel import Session, col, select
 
-from sayso.cluster.enqueuing import ADVANCE, ERRAND
-from sayso.cluster.ownership import Epoch, Jobs, check_epoch, epoch_of
+from sayso.agent.loop import Loop
+from sayso.cluster.leases import Epoch, Jobs, check_epoch, epoch_of
+from sayso.cluster.queue import ADVANCE, ERRAND
 from sayso.domain.errors import StorageFailed
 from sayso.domain.statuses import OPEN_RUN
-from sayso.projects.reach import WorkerScope
 from sayso.projects.trust import Trust
+from sayso.projects.worker_scope import WorkerScope
 from sayso.runs.dispatch import keep_trying
-from sayso.runs.loop import Loop
 from sayso.store.database import Database
 from sayso.store.fencing import FENCE, Superseded
+from sayso.store.heartbeats import CHATS
 from sayso.store.postgres import parameters_of
-from sayso.store.presence import CHATS
 from sayso.store.tables import Project, Run
 
 log = logging.getLogger(__name__)

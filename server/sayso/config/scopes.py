@@ -18,10 +18,10 @@ from sayso.domain.errors import ConfigError
 from sayso.domain.modes import Mode, find_mode
 from sayso.domain.settings import Permissions, Settings
 from sayso.domain.verdicts import Policy
-from sayso.policy.loosening import tightening_part
 from sayso.policy.path_patterns import Places, with_home
 from sayso.policy.rules import Kind, Rule, parse_rule, with_exceptions
 from sayso.policy.ruleset import BUILT_IN, CONVERSATION, OPERATOR, Rules
+from sayso.policy.strictness import tightening_part
 
 MANAGED = "the managed settings"
 _BARS = {Mode.AUTO: "disableAutoMode", Mode.BYPASS: "disableBypassPermissionsMode"}

@@ -20,10 +20,10 @@ from sayso.hooks.outcomes import HookFailed, Outcome, failure, read_exit, read_r
 from sayso.model.protocol import object_in
 from sayso.sandbox.profile import host_variables
 from sayso.sandbox.proxy import Proxy
-from sayso.sandbox.sandboxes import NoSandbox, Sandbox
-from sayso.tools.confined import run_confined
+from sayso.sandbox.sandbox import NoSandbox, Sandbox
 from sayso.tools.output import Capture
-from sayso.tools.variables import command_environment, without_own_secrets
+from sayso.tools.process.env import command_environment, without_own_secrets
+from sayso.tools.process.sandboxed import run_confined
 
 _OUTPUT_BYTES = 4 * 1024 * 1024
 _ERROR_BYTES = 8_000

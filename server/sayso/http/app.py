@@ -29,13 +29,12 @@ from sayso.http.api import (
     users,
 )
 from sayso.http.errors import respond_to
-from sayso.http.guard import Guard
+from sayso.http.middleware import Guard
 from sayso.http.pages import (
     account,
     artifacts,
     cards,
     chat,
-    finding,
     people,
     polling,
     preferences,

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
-from sayso.tools.diffs import counts_in_notice
+from sayso.tools.fs.diffs import counts_in_notice
 
 _HUNK = re.compile(r"(@@+) -(\d+)[^+]*\+(\d+)")
 # File endings that are also the names of Pygments' lexers.

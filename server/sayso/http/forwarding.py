@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from sayso.domain.actors import Actor
 from sayso.http.errors import Answered
 from sayso.http.request import THEME_COOKIE, AppRequest
-from sayso.projects.reach import no_worker
+from sayso.projects.worker_scope import no_worker
 from sayso.store.tables import Conversation
 
 _HEADERS = ("content-type", "host", "origin", "hx-request")

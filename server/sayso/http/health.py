@@ -12,7 +12,7 @@ from sayso.domain.errors import StorageFailed
 from sayso.domain.values import now
 from sayso.http.access import Needs
 from sayso.http.request import AppRequest
-from sayso.store.presence import CHATS, serving
+from sayso.store.heartbeats import CHATS, serving
 from sayso.store.tables import Approval, Question
 
 _LEAST_FREE_BYTES = 1024 * 1024

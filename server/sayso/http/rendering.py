@@ -18,9 +18,9 @@ from sayso.http.diffs import sections_of
 from sayso.http.forms import fields_of
 from sayso.http.markdown import Markdown, colour, token_classes
 from sayso.model import demo
+from sayso.permissions.provenance import pattern_for
 from sayso.policy.descriptions import describe_rule
 from sayso.runs.ledger import LAST_OUTPUT
-from sayso.runs.provenance import pattern_for
 from sayso.runs.views import CallView, Notice
 
 

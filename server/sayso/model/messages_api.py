@@ -15,10 +15,10 @@ import pydantic_core
 from sayso.config.operator import ModelTraits
 from sayso.domain.errors import RunFailed
 from sayso.domain.values import JsonObject
-from sayso.model.assembly import Assembly
 from sayso.model.capabilities import is_claude
-from sayso.model.failures import ADDRESS, explain, without_key
+from sayso.model.errors import ADDRESS, explain, without_key
 from sayso.model.protocol import Listener, ModelBusy, Reply, Request
+from sayso.model.stream_parser import Assembly
 from sayso.model.transport import http_client
 
 log = logging.getLogger(__name__)

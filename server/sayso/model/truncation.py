@@ -15,7 +15,7 @@ from sayso.domain.values import JsonObject
 from sayso.model.capabilities import Capabilities
 from sayso.model.protocol import PromptCut, Request, TooLong, Usage
 from sayso.model.servers import LocalServer
-from sayso.model.sizes import fewest_tokens, most_tokens, tokens_in, tokens_in_block
+from sayso.model.token_limits import fewest_tokens, most_tokens, tokens_in, tokens_in_block
 
 _PADDING_TOKENS = 64
 _PADDING = {"type": "text", "text": " ".join(["note"] * _PADDING_TOKENS)}

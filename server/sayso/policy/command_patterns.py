@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from sayso.policy.parts import Command, Word, Words
+from sayso.policy.footprint import Command, Word, Words
 from sayso.policy.shell.builtins import is_harmless
 from sayso.policy.shell.wrappers import ASSIGNMENT, FED, unwrap
 from sayso.policy.wildcards import STAR, fits

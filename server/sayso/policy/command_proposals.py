@@ -8,7 +8,7 @@ import re
 import shlex
 from collections.abc import Sequence
 
-from sayso.policy.parts import Command, Part, Word, Words
+from sayso.policy.footprint import Command, Part, Word, Words
 from sayso.policy.rules import MOST_SEGMENTS, READ_ONLY
 from sayso.policy.shell.aliases import module_command
 from sayso.policy.shell.wrappers import interprets, program_of, unwrap

@@ -7,9 +7,9 @@ from sayso.domain.modes import Effect, Mode
 from sayso.domain.shapes import as_code, quoted
 from sayso.domain.values import JsonObject, shorten
 from sayso.domain.verdicts import PartVerdict, Policy, Verdict
-from sayso.policy import allowing
-from sayso.policy.limiting import by_rule, limits_on, limits_on_command, limits_on_host
-from sayso.policy.parts import Command, Footprint, Part
+from sayso.policy import allow_rules
+from sayso.policy.deny_ask_rules import by_rule, limits_on, limits_on_command, limits_on_host
+from sayso.policy.footprint import Command, Footprint, Part
 from sayso.policy.pushes import read_push
 from sayso.policy.rules import PUSH, Kind, Rule
 from sayso.policy.ruleset import BUILT_IN, CONVERSATION, OPERATOR, Rules
@@ -50,7 +50,7 @@ def decide(subject: PolicyInput, rules: Rules) -> Verdict:
     """Any deny beats any ask, which beats any allow. Then come defaults, and then the mode."""
     parts = subject.footprint.parts or (Part(),)
     on_all = [*_limits_on_tool(subject, rules), *_limits_on_call(subject, rules)]
-    covered = allowing.patterns_covering(parts, rules)
+    covered = allow_rules.patterns_covering(parts, rules)
     # A line of nothing but `cd` and the like is left to the tool's own policy.
     has_work = not all(part.command and part.command.neutral for part in parts)
 
@@ -184,15 +184,15 @@ def _permission(
         return subject.advice[-1]  # any that was not an allow has already decided
     if pattern:
         return by_rule(pattern)
-    if command and command.inner and not part.acts_as and allowing.writes_inside(part, rules):
+    if command and command.inner and not part.acts_as and allow_rules.writes_inside(part, rules):
         return Verdict(Policy.AUTO, "The command that runs it decides.", BUILT_IN)
 
-    looks = allowing.only_reads(part) and allowing.stays_inside(part, rules)
+    looks = allow_rules.only_reads(part) and allow_rules.stays_inside(part, rules)
     if command and command.neutral and looks and has_work:
         return Verdict(Policy.AUTO, "It needs no rule.", BUILT_IN)
     if looks and (for_all := rules.of(Kind.READ_ONLY, restricting=False)):
         return by_rule(for_all[0])
-    if not command and (rule := allowing.rule_covering(part, subject.names[0], rules)):
+    if not command and (rule := allow_rules.rule_covering(part, subject.names[0], rules)):
         return by_rule(rule)
 
     verdict = _if_contained(subject, rules) or _for_whole_tool(subject, rules)
@@ -203,7 +203,7 @@ def _permission(
         if other.policy is not Policy.AUTO:
             return replace(other, reason=f"It counts as `{part.acts_as}`. {other.reason}")
     if verdict.policy is Policy.ASK:
-        return replace(verdict, reason=verdict.reason + allowing.why_uncovered(part, rules))
+        return replace(verdict, reason=verdict.reason + allow_rules.why_uncovered(part, rules))
     return verdict
 
 
@@ -249,7 +249,9 @@ def _by_mode(part: Part, subject: PolicyInput, rules: Rules, looks: bool) -> Ver
 
     command = part.command
     edits = effect is Effect.EDIT or bool(
-        command and (command.only_edits or command.read_only) and allowing.stays_inside(part, rules)
+        command
+        and (command.only_edits or command.read_only)
+        and allow_rules.stays_inside(part, rules)
     )
     looks &= not rules.mode_adds_nothing or bool(rules.read_only_commands)
     runs = mode is Mode.BYPASS or effect in _HARMLESS or looks
@@ -266,7 +268,7 @@ def _capped(verdict: Verdict, part: Part, subject: PolicyInput, rules: Rules) ->
         return Verdict(Policy.DENY, "It works only in the plan mode.", source)
     if rules.mode is Mode.PLAN:
         changes = effect in (Effect.EDIT, Effect.REMOTE, Effect.JOB)
-        if changes or (part.command and not allowing.only_reads(part)):
+        if changes or (part.command and not allow_rules.only_reads(part)):
             reason = "The plan mode changes nothing. Present the plan with `exit_plan` first."
             return Verdict(Policy.DENY, reason, source)
         if effect is Effect.MCP and verdict.policy is Policy.AUTO:

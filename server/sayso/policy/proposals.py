@@ -10,8 +10,8 @@ from sayso.domain.modes import Effect
 from sayso.domain.verdicts import Policy
 from sayso.policy.command_proposals import rules_for_pipeline
 from sayso.policy.decide import PolicyInput, decide
-from sayso.policy.limiting import limits_on_host
-from sayso.policy.parts import Command, Part, Target
+from sayso.policy.deny_ask_rules import limits_on_host
+from sayso.policy.footprint import Command, Part, Target
 from sayso.policy.pushes import read_push
 from sayso.policy.rules import MOST_SEGMENTS, NETWORK, PUSH, parse_rule
 from sayso.policy.ruleset import Rules

@@ -3,7 +3,7 @@
 import posixpath
 
 from sayso.domain.shapes import as_code
-from sayso.policy.parts import UNKNOWN, Target
+from sayso.policy.footprint import UNKNOWN, Target
 from sayso.policy.path_patterns import Places, under
 from sayso.policy.ruleset import Rules
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from sayso.domain.values import JsonObject
-from sayso.policy.parts import Command, Word, Words
+from sayso.policy.footprint import Command, Word, Words
 from sayso.policy.shell.git import read_git
 from sayso.policy.shell.options import split
 from sayso.policy.shell.wrappers import program_of

@@ -9,7 +9,7 @@ from functools import cached_property
 
 from sayso.domain.modes import Mode
 from sayso.domain.verdicts import Policy
-from sayso.policy.parts import Target, Words
+from sayso.policy.footprint import Target, Words
 from sayso.policy.path_patterns import PathPattern, Places, folded
 from sayso.policy.rules import Kind, Rule
 from sayso.policy.wildcards import STAR

@@ -5,7 +5,7 @@ import re
 from fnmatch import translate
 
 from sayso.domain.modes import Mode
-from sayso.policy.parts import Target
+from sayso.policy.footprint import Target
 from sayso.policy.rules import Kind
 from sayso.policy.ruleset import Rules
 

@@ -11,11 +11,11 @@ from sayso.domain.values import storable
 from sayso.projects.untracked import untracked_patch
 from sayso.sandbox.repositories import small_file
 from sayso.tools.base import ToolFailed
-from sayso.tools.diff_reader import DiffReader
-from sayso.tools.diff_summary import DiffSummary, summarize
+from sayso.tools.git.client import DIFF_SECONDS, PLAIN_DIFF, Git
+from sayso.tools.git.diff_reader import DiffReader
+from sayso.tools.git.diff_summary import DiffSummary, summarize
+from sayso.tools.git.isolated_repo import stand_in_for
 from sayso.tools.masking.mask import Secrets
-from sayso.tools.repository import DIFF_SECONDS, PLAIN_DIFF, Git
-from sayso.tools.stand_in import stand_in_for
 
 
 async def branch_of(root: str, environment: Environment) -> str | None:

@@ -7,8 +7,8 @@ from sayso.config.environment import Environment
 from sayso.domain.errors import Forbidden
 from sayso.domain.grants import Grants
 from sayso.tools.base import ToolFailed
-from sayso.tools.git_access import check_address, connection_options
-from sayso.tools.repository import Git, advice
+from sayso.tools.git.access import check_address, connection_options
+from sayso.tools.git.client import Git, advice
 
 _CLONE_SECONDS = 600
 _LFS_ADDRESS_KEY = re.compile(r"lfs\.url|remote\..*\.lfsurl")

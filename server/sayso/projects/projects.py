@@ -14,17 +14,17 @@ from sayso.domain.errors import Conflict, Forbidden, Invalid
 from sayso.domain.shapes import quoted
 from sayso.domain.values import new_id
 from sayso.projects.cloning import clone_into
-from sayso.projects.reach import WorkerScope
+from sayso.projects.worker_scope import WorkerScope
 from sayso.sandbox.command_folder import discard
 from sayso.sandbox.profile import cache_of
+from sayso.store.account_tables import Member
 from sayso.store.database import Database
-from sayso.store.people import Member
 from sayso.store.queries import Page, PageRequest, page_of, require
 from sayso.store.tables import Conversation, Project
 from sayso.store.visibility import grants_of, projects_of
 from sayso.tools.base import ToolFailed
-from sayso.tools.repository import Git
-from sayso.tools.workspace import Workspace
+from sayso.tools.fs.workspace import Workspace
+from sayso.tools.git.client import Git
 
 
 def is_clone(project: Project) -> bool:

@@ -20,12 +20,12 @@ from sayso.domain.statuses import Decision
 from sayso.domain.verdicts import Policy
 from sayso.projects.last_good import LastGoodLimits
 from sayso.projects.settings import FILES, ProjectSettings, read_project_settings
-from sayso.store.appending import add_entry
+from sayso.store.append_only import add_entry
 from sayso.store.database import Database
 from sayso.store.queries import require
 from sayso.store.tables import Project
 from sayso.tools.mcp.servers import McpServers
-from sayso.tools.variables import without_own_secrets
+from sayso.tools.process.env import without_own_secrets
 
 
 class FileReport(BaseModel):

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 from sayso.tools.base import ToolFailed
-from sayso.tools.diff_reader import FilePatch, LineCounts, whole_lines
-from sayso.tools.text import decode, folder_of, read_bytes
+from sayso.tools.fs.text_files import decode, folder_of, read_bytes
+from sayso.tools.git.diff_reader import FilePatch, LineCounts, whole_lines
 
 _BLOCK_BYTES = 1024 * 1024
 _SNIFFED_BYTES = 8_000  # as in git

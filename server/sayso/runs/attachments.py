@@ -13,8 +13,8 @@ from sayso.domain.shapes import quoted
 from sayso.domain.values import JsonObject, new_id, shorten, storable
 from sayso.store.tables import Blob
 from sayso.tools.blobs import TEXT
+from sayso.tools.fs.text_files import BadEncoding, NotText, decode
 from sayso.tools.images import usable_image
-from sayso.tools.text import BadEncoding, NotText, decode
 
 PDF = "application/pdf"
 MOST_PAGES = 100

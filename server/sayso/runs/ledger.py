@@ -27,7 +27,7 @@ from sayso.domain.verdicts import Verdict
 from sayso.events.feed import Feed
 from sayso.events.notifications import Notifications
 from sayso.metrics import Metrics
-from sayso.store.appending import add_entry, append
+from sayso.store.append_only import add_entry, append
 from sayso.store.database import Database, after_commit
 from sayso.store.queries import approvals_of, open_calls, open_runs, questions_of, require
 from sayso.store.tables import (

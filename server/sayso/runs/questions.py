@@ -1,90 +1,94 @@
-"""Lists questions and takes answers to them."""
+"""Puts a tool's question on a card.
+
+Usually the call waits as rows, and runs again with the answer. An older MCP server instead keeps
+its call running while it asks. Such a question is *held*: it expires, and a restart ends it.
+"""
 
 import asyncio
+import contextlib
+from datetime import timedelta
 
-from sayso.domain import limits
-from sayso.domain.actors import Actor
-from sayso.domain.errors import Conflict, Invalid, suggest
-from sayso.domain.schemas import misfit
-from sayso.domain.shapes import quoted
-from sayso.domain.statuses import Decision, QuestionStatus
-from sayso.domain.values import JsonObject
-from sayso.runs.dispatch import Dispatcher
+import anyio
+from sqlmodel import Session
+
+from sayso.domain.questions import Answer, Ask
+from sayso.domain.statuses import CallStatus, EventType, QuestionStatus, RunStatus
+from sayso.domain.values import new_id, now, shorten, storable
 from sayso.runs.ledger import Ledger, Transaction
-from sayso.store.queries import Page, PageRequest, cards_page, require
-from sayso.store.tables import Call, Question
-from sayso.store.visibility import own
+from sayso.store.queries import open_calls, questions_of, require
+from sayso.store.tables import Call, Question, Run
+
+_TEXT_CHARS = 10_000
+_BY_A_PERSON = (QuestionStatus.ANSWERED, QuestionStatus.DECLINED)
 
 
-class Questions:
-    def __init__(self, ledger: Ledger, dispatcher: Dispatcher) -> None:
-        self._ledger = ledger
-        self._database = ledger.database
-        self._dispatcher = dispatcher
-
-    async def get(self, id: str) -> Question:
-        return await self._database.read(lambda session: require(session, Question, id))
-
-    async def page(
-        self,
-        window: PageRequest,
-        status: QuestionStatus | None,
-        conversation_id: str | None,
-        who: Actor,
-    ) -> Page[Question]:
-        return await self._database.read(
-            lambda session: cards_page(session, Question, window, status, conversation_id, own(who))
-        )
-
-    async def answer(self, id: str, answer: object, actor: str) -> Question:
-        question = _pending(await self.get(id))
-        if question.form is None:
-            _check_text(answer)
-        else:
-            await asyncio.to_thread(_check_form, answer, question.form)
-        return await self._settle(question, QuestionStatus.ANSWERED, answer, actor)
-
-    async def decline(self, id: str, actor: str) -> Question:
-        return await self._settle(await self.get(id), QuestionStatus.DECLINED, None, actor)
-
-    async def _settle(
-        self, seen: Question, status: QuestionStatus, answer: object, actor: str
-    ) -> Question:
-        def settle(tx: Transaction) -> Question:
-            question = _pending(require(tx.session, Question, seen.id))
-            question.answer = answer
-            call = require(tx.session, Call, question.call_id)
-            tx.audit(call, Decision.ANSWERED, f"The user {status} a question.", actor=actor)
-            tx.set_question(question, status, actor)
-            self._dispatcher.advance(tx.session, question.conversation_id)
-            return question
-
-        return await self._ledger.commit(seen.conversation_id, settle)
-
-
-def _pending(question: Question) -> Question:
-    if question.status is not QuestionStatus.PENDING:
-        raise Conflict(f"This question is already {question.status}.", code="already_settled")
+def add_question(tx: Transaction, call: Call, ask: Ask) -> Question:
+    id = new_id("ques")
+    question = Question(
+        id=id,
+        conversation_id=call.conversation_id,
+        run_id=call.run_id,
+        call_id=call.id,
+        position=tx.emit(EventType.QUESTION, id, QuestionStatus.PENDING),
+        status=QuestionStatus.PENDING,
+        text=storable(shorten(ask.text, _TEXT_CHARS)),
+        options=ask.options,
+        form=ask.form,
+        server=ask.server,
+        state=ask.state,
+    )
+    tx.session.add(question)
+    tx.set_run(require(tx.session, Run, call.run_id), RunStatus.WAITING)
     return question
 
 
-def _check_text(answer: object) -> None:
-    if not isinstance(answer, str) or not answer.strip() or "\0" in answer:
-        raise Invalid("This question needs some text as its answer.", "write one, or decline")
-    if len(answer) > limits.ANSWER_CHARS:
-        raise Invalid(f"The answer is over {limits.ANSWER_CHARS:,} characters.", "shorten it")
+def _answer_to(question: Question) -> Answer | None:
+    return Answer(question.answer, question.state) if question.status in _BY_A_PERSON else None
 
 
-def _check_form(answer: object, form: JsonObject) -> None:
-    if not isinstance(answer, dict):
-        raise Invalid("This form needs an object as its answer.", "give its fields, or decline")
-    fields = form.get("properties")
-    names = list(fields) if isinstance(fields, dict) else []
-    for name, value in answer.items():
-        if name not in names:
-            raise Invalid(f"{quoted(name)} is not a field of this form.", suggest(name, names))
-        is_words = isinstance(value, list) and all(isinstance(item, str) for item in value)
-        if not (is_words or isinstance(value, str | int | float)):
-            raise Invalid(f"{name}: {quoted(value)} is not valid", "give a plain value")
-    if problem := misfit(answer, form, formats=True):
-        raise Invalid(f"The answer does not fit the form: {problem}")
+def last_answer(call_id: str, session: Session) -> Answer | None:
+    returned = [each for each in questions_of(session, call_id) if each.expires_at is None]
+    return _answer_to(returned[-1]) if returned else None
+
+
+def is_held(session: Session, run: Run) -> bool:
+    """Whether the run waits on a person while its call is still running."""
+    calls = open_calls(session, run.id) if run.status is RunStatus.WAITING else []
+    return any(call.status is CallStatus.RUNNING for call in calls)
+
+
+async def hold_question(ledger: Ledger, call: Call, ask: Ask, seconds: float) -> Answer | None:
+    """None if the time ran out, or the call ended first."""
+
+    def add(tx: Transaction) -> str | None:
+        if require(tx.session, Call, call.id).status is not CallStatus.RUNNING:
+            return None
+        question = add_question(tx, call, ask)
+        question.expires_at = now() + timedelta(seconds=seconds)
+        return question.id
+
+    if (id := await ledger.commit(call.conversation_id, add)) is None:
+        return None
+
+    def expire(tx: Transaction) -> Answer | None:
+        question = require(tx.session, Question, id)
+        if question.status is QuestionStatus.PENDING:
+            tx.set_question(question, QuestionStatus.EXPIRED, None)
+        return _answer_to(question)
+
+    commits = ledger.feed.commits(call.conversation_id)
+    try:
+        async with asyncio.timeout(seconds), contextlib.aclosing(commits):
+            async for _ in commits:
+                question = await ledger.database.read(lambda s: require(s, Question, id))
+                if question.status is not QuestionStatus.PENDING:
+                    return _answer_to(question)
+            await asyncio.Event().wait()  # the server is shutting down, and will cancel this
+    except TimeoutError:
+        pass
+    except asyncio.CancelledError:
+        if not ledger.feed.closed:  # the MCP server has withdrawn its request
+            with anyio.CancelScope(shield=True):
+                await ledger.commit(call.conversation_id, expire)
+        raise
+    return await ledger.commit(call.conversation_id, expire)

@@ -5,7 +5,7 @@ from sqlmodel import Session
 from sayso.domain.statuses import Decision, EventType
 from sayso.domain.values import JsonObject, now
 from sayso.runs.ledger import Transaction
-from sayso.store.appending import add_entry
+from sayso.store.append_only import add_entry
 from sayso.store.tables import Conversation
 
 

@@ -8,7 +8,7 @@ from sqlmodel import col, select
 from sayso.domain.errors import SaysoError
 from sayso.domain.statuses import RunStatus
 from sayso.domain.values import shorten, storable
-from sayso.model.models import Models
+from sayso.model.registry import Models
 from sayso.runs.ledger import Ledger, Transaction
 from sayso.store.tables import Run
 

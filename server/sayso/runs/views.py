@@ -10,7 +10,7 @@ from sqlmodel import Session, col, func, select
 
 from sayso.domain.actors import Actor
 from sayso.domain.statuses import ApprovalStatus, EventType, QuestionStatus, Role
-from sayso.runs.rights import project_of, why_not_answer
+from sayso.runs.authorization import project_of, why_not_answer
 from sayso.store.queries import approvals_of, open_runs, questions_of, require
 from sayso.store.tables import (
     Approval,

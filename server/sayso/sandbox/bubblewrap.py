@@ -17,10 +17,10 @@ from sayso.sandbox.git_config import ConfigDraft
 from sayso.sandbox.git_ignores import empty_repository, ignore_what_is_shut
 from sayso.sandbox.landlock import ABI_SCOPES, ABI_SOCKETS, socket_ruleset
 from sayso.sandbox.layout import Access, Layout
+from sayso.sandbox.memfd import unnamed_file
 from sayso.sandbox.placeholders import is_placeholder, missing_folders, reserved, restore_link
 from sayso.sandbox.profile import Profile, host_variables, within
 from sayso.sandbox.repositories import small_file
-from sayso.sandbox.unnamed import unnamed_file
 
 MOST_MOUNTS = 1_000
 

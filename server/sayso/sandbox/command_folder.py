@@ -17,8 +17,8 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from sayso.config.environment import Environment
+from sayso.sandbox.glob_paths import entries_in
 from sayso.sandbox.placeholders import clear_placeholder, restore_link
-from sayso.sandbox.searching import entries_in
 
 log = logging.getLogger(__name__)
 

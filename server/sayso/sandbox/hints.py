@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from sayso.sandbox.layout import Access, Layout
 from sayso.sandbox.profile import within
-from sayso.sandbox.sandboxes import Sandbox
+from sayso.sandbox.sandbox import Sandbox
 
 _SEARCHED_CHARS = 4_000
 _MOST_NAMED = 5

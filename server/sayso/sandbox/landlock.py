@@ -15,9 +15,9 @@ from sayso.config.sandbox import SandboxConfig
 from sayso.domain.errors import SandboxFailed
 from sayso.sandbox import libc
 from sayso.sandbox.backend import SYSTEM_CALLS, Backend, Launch
+from sayso.sandbox.glob_paths import entries_in
 from sayso.sandbox.layout import Access, Layout, lay_out
 from sayso.sandbox.profile import Profile, within
-from sayso.sandbox.searching import entries_in
 
 # The numbers are those of linux/landlock.h, and an ABI is the first that has a feature.
 _CREATE_RULESET, _ADD_RULE = 444, 445

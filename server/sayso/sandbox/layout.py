@@ -13,9 +13,9 @@ from sayso.policy.path_patterns import PathPattern
 from sayso.policy.protected import SETTINGS, START_UP
 from sayso.policy.rules import Kind, Rule
 from sayso.sandbox import credentials
+from sayso.sandbox.glob_paths import is_closed, matches, nested_repositories
 from sayso.sandbox.profile import Profile, within
 from sayso.sandbox.repositories import Repository, needed_by, obeyed_by, small_file
-from sayso.sandbox.searching import is_closed, matches, nested_repositories
 from sayso.sandbox.toolchains import links_on_the_way, settings_files, toolchain_paths
 
 _HOOK_FOLDERS = (".githooks", ".husky")

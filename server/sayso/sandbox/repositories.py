@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sayso.domain.errors import SandboxFailed
+from sayso.sandbox.glob_paths import entries_in, is_closed
 from sayso.sandbox.profile import Profile, host_variables, within
-from sayso.sandbox.searching import entries_in, is_closed
 
 OBEYED = ("config", "-z", "--show-origin", "--type=path", "--get-regexp")
 OBEYED_KEYS = r"^(core\.hookspath|include(if\..*)?\.path)$"

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from sayso.sandbox import caches, credentials
+from sayso.sandbox.glob_paths import entries_in
 from sayso.sandbox.profile import Profile, within
-from sayso.sandbox.searching import entries_in
 
 # Where a folder also holds logins, history or the user's own code, only its safe parts are listed.
 IN_HOME = (

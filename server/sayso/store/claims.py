@@ -10,7 +10,7 @@ from pathlib import Path
 from sayso.domain.errors import StorageFailed
 from sayso.domain.values import new_id
 from sayso.store.database import Database
-from sayso.store.presence import mark, was_heard
+from sayso.store.heartbeats import mark, was_heard
 
 _BEAT_SECONDS, _SILENT_SECONDS = 2, 20
 

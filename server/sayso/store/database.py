@@ -14,7 +14,7 @@ from sqlalchemy.exc import DBAPIError, OperationalError
 from sqlmodel import Session
 
 from sayso.domain.errors import SaysoError, StorageFailed
-from sayso.store.appending import write_appended
+from sayso.store.append_only import write_appended
 
 T = TypeVar("T")
 

@@ -6,7 +6,7 @@ from sqlmodel import Session, and_, col, or_, select
 from sayso.domain.actors import FIRST_ADMIN, OPERATOR, Actor
 from sayso.domain.grants import GrantKind, Grants
 from sayso.domain.statuses import Scope
-from sayso.store.people import Account, Grant, Member
+from sayso.store.account_tables import Account, Grant, Member
 from sayso.store.tables import Approval, AuditEntry, Conversation, Project, SavedRule
 
 Condition = ColumnElement[bool]

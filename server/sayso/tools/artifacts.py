@@ -13,7 +13,7 @@ from sayso.domain.verdicts import Policy
 from sayso.store.queries import find_artifact
 from sayso.store.tables import Artifact
 from sayso.tools.base import BuiltIn, Context, Result, ToolFailed
-from sayso.tools.threads import to_the_end
+from sayso.tools.fs.threads import to_the_end
 
 Title = Annotated[Words, Field(max_length=limits.NAME_CHARS)]
 Content = Annotated[Words, Field(max_length=limits.ARTIFACT_CHARS)]

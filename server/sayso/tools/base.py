@@ -22,12 +22,12 @@ from sayso.domain.shapes import Shape, flaws_in
 from sayso.domain.values import JsonObject, parse_json
 from sayso.domain.verdicts import Policy, Preview
 from sayso.policy.decide import PolicyInput, built_in_default
-from sayso.policy.parts import Footprint
+from sayso.policy.footprint import Footprint
 from sayso.policy.ruleset import Rules
-from sayso.sandbox.sandboxes import NoSandbox, Sandbox
+from sayso.sandbox.sandbox import NoSandbox, Sandbox
 from sayso.store.database import Database
+from sayso.tools.fs.workspace import Workspace
 from sayso.tools.masking.mask import Secrets
-from sayso.tools.workspace import Workspace
 
 A = TypeVar("A")
 S = TypeVar("S", bound=Shape)

@@ -17,18 +17,17 @@ from sayso.domain.modes import Effect
 from sayso.domain.shapes import Shape, Words
 from sayso.domain.values import JsonObject, counted, fingerprint, storable
 from sayso.domain.verdicts import Policy, Preview
-from sayso.policy.parts import Footprint, Part
+from sayso.policy.footprint import Footprint, Part
 from sayso.store.contents import Content, digest_of
 from sayso.store.tables import SeenFile
-from sayso.tools.atomic_write import draft_name, write_atomically
 from sayso.tools.base import BuiltIn, Context, InspectContext, Result, StaleApproval, ToolFailed
-from sayso.tools.diffs import cut_diff, file_diff, within_limit
-from sayso.tools.file_locks import FileLocks
-from sayso.tools.lookalikes import no_such_file
-from sayso.tools.replacing import replace_text
-from sayso.tools.repository import Git
-from sayso.tools.seen_files import decode_as_seen, last_seen, remember_encoding, save_seen
-from sayso.tools.text import (
+from sayso.tools.fs.atomic_write import draft_name, write_atomically
+from sayso.tools.fs.diffs import cut_diff, file_diff, within_limit
+from sayso.tools.fs.locks import FileLocks
+from sayso.tools.fs.lookalikes import no_such_file
+from sayso.tools.fs.replace_text import replace_text
+from sayso.tools.fs.seen_files import decode_as_seen, last_seen, remember_encoding, save_seen
+from sayso.tools.fs.text_files import (
     MOST_BYTES,
     TextFile,
     lines_of,
@@ -36,8 +35,9 @@ from sayso.tools.text import (
     too_large_to_write,
     with_lf,
 )
-from sayso.tools.threads import to_the_end
-from sayso.tools.undo import FileChange, forget_edits, save_edits
+from sayso.tools.fs.threads import to_the_end
+from sayso.tools.fs.undo import FileChange, forget_edits, save_edits
+from sayso.tools.git.client import Git
 
 _NOTE_CHARS = 400
 _KEPT_DIFF_CHARS = 20_000

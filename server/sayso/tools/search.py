@@ -13,17 +13,17 @@ from sayso.domain.modes import Effect
 from sayso.domain.shapes import Shape, Text, quoted
 from sayso.domain.values import counted
 from sayso.domain.verdicts import Policy
-from sayso.policy.parts import Footprint, Part, Target
+from sayso.policy.footprint import Footprint, Part, Target
 from sayso.policy.rules import Kind
 from sayso.policy.ruleset import Rules
 from sayso.policy.secret_files import is_guarded_secret, is_secret
 from sayso.sandbox.profile import host_variables
 from sayso.tools.base import BuiltIn, Context, InspectContext, Result, ToolFailed
-from sayso.tools.line_search import LineSearch
-from sayso.tools.listing import Listing, list_folder
-from sayso.tools.omissions import Omissions, Reason
-from sayso.tools.patterns import Glob, OutOfTime, SlowMatch, Timer, compile_pattern
-from sayso.tools.threads import until_cancelled
+from sayso.tools.fs.line_search import LineSearch
+from sayso.tools.fs.listing import Listing, list_folder
+from sayso.tools.fs.omissions import Omissions, Reason
+from sayso.tools.fs.patterns import Glob, OutOfTime, SlowMatch, Timer, compile_pattern
+from sayso.tools.fs.threads import until_cancelled
 
 _MOST_FILES = 500
 

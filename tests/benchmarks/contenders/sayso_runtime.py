@@ -5,14 +5,14 @@ import asyncio
 import sayso.runtime
 from contenders.trial import KEY, MODEL, QUESTION
 from sayso.config.environment import Environment
+from sayso.conversations.approvals import ApprovalAnswer
 from sayso.domain.actors import FIRST_ADMIN
 from sayso.domain.modes import Effect
 from sayso.domain.shapes import Shape
 from sayso.domain.verdicts import Policy
 from sayso.model.protocol import Reply
-from sayso.runs.approvals import ApprovalAnswer
 from sayso.tools.base import BuiltIn, Result
-from sayso.tools.toolbox import built_in_tools
+from sayso.tools.registry import built_in_tools
 
 
 class Numbered(Shape):

@@ -5,9 +5,9 @@ from litestar.params import FromPath, FromQuery, JSONBody
 
 from sayso.domain.statuses import ApprovalStatus
 from sayso.http.access import APPROVE
-from sayso.http.api.bodies import Answer
 from sayso.http.api.paging import Paging, status_of
-from sayso.http.api.replies import Approval, Listing, listing
+from sayso.http.api.requests import Answer
+from sayso.http.api.responses import Approval, Listing, listing
 from sayso.http.request import AppRequest
 
 

@@ -6,7 +6,7 @@ from litestar.params import FromQuery
 from sayso.audit.log import Record, Search, moment_of
 from sayso.domain.statuses import CallStatus, Decision
 from sayso.http.api.paging import Paging, status_of
-from sayso.http.api.replies import Listing
+from sayso.http.api.responses import Listing
 from sayso.http.request import AppRequest
 
 Filter = FromQuery[str | None]

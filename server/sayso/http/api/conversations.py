@@ -9,9 +9,17 @@ from litestar.response import ServerSentEvent
 from sayso.domain import limits
 from sayso.http.access import CHAT, CHAT_OR_SETTINGS, READ
 from sayso.http.api import events
-from sayso.http.api.bodies import CallToCheck, ConversationChanges, NewConversation, NewMessage
 from sayso.http.api.paging import Paging
-from sayso.http.api.replies import Conversation, Listing, Message, Run, ToolPolicy, Verdict, listing
+from sayso.http.api.requests import CallToCheck, ConversationChanges, NewConversation, NewMessage
+from sayso.http.api.responses import (
+    Conversation,
+    Listing,
+    Message,
+    Run,
+    ToolPolicy,
+    Verdict,
+    listing,
+)
 from sayso.http.forwarding import at_folder_of
 from sayso.http.request import AppRequest
 from sayso.http.streams import event_stream

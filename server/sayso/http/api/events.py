@@ -6,7 +6,7 @@ from sayso.domain.statuses import ApprovalStatus, CallStatus, EventType, RunStat
 from sayso.domain.values import JsonObject
 from sayso.events.feed import Delta
 from sayso.events.stored import Stored
-from sayso.http.api import replies
+from sayso.http.api import responses
 from sayso.store import tables
 
 
@@ -37,24 +37,24 @@ def _stored(stored: Stored) -> JsonObject:
 def _subject(stored: Stored, status: str) -> JsonObject:
     match stored.subject:
         case tables.Message() as message:
-            return replies.Message.model_validate(message).model_dump(mode="json")
+            return responses.Message.model_validate(message).model_dump(mode="json")
         case tables.Run() as run:
             error = run.error if RunStatus(status).ended else None
             return {"id": run.id, "input": run.input, "status": status, "error": error}
         case tables.Call() as call:
-            now = replies.Call.model_validate(call).model_dump(mode="json") | {"status": status}
+            now = responses.Call.model_validate(call).model_dump(mode="json") | {"status": status}
             unset: JsonObject = {"result": None, "blob_id": None, "image_ids": []}
             return now if CallStatus(status).ended else now | unset
         case tables.Approval() as approval:
             return _card(
-                replies.Approval.model_validate(approval), status, "note", "edited_arguments"
+                responses.Approval.model_validate(approval), status, "note", "edited_arguments"
             )
         case tables.Question() as question:
-            return _card(replies.Question.model_validate(question), status, "answer")
+            return _card(responses.Question.model_validate(question), status, "answer")
         case tables.Conversation() as conversation:
             return {"id": conversation.id}
 
 
-def _card(card: replies.Reply, status: str, *said: str) -> JsonObject:
+def _card(card: responses.Reply, status: str, *said: str) -> JsonObject:
     later = (*said, "answered_by", "answered_at") if status == ApprovalStatus.PENDING else ()
     return card.model_dump(mode="json") | {"status": status} | dict.fromkeys(later)

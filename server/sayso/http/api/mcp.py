@@ -7,7 +7,7 @@ from pydantic import Field
 
 from sayso.domain.actors import Actor
 from sayso.domain.settings import Settings
-from sayso.http.api.replies import Reply, ToolPolicy
+from sayso.http.api.responses import Reply, ToolPolicy
 from sayso.http.forwarding import at_folder
 from sayso.http.request import AppRequest
 from sayso.runtime import Runtime

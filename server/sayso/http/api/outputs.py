@@ -7,7 +7,7 @@ from litestar import Response, Router, get
 from litestar.params import FromPath, QueryParameter
 
 from sayso.http.api.paging import Paging
-from sayso.http.api.replies import Artifact, Listing, listing
+from sayso.http.api.responses import Artifact, Listing, listing
 from sayso.http.downloads import saved_as
 from sayso.http.request import AppRequest
 from sayso.runs.attachments import PDF

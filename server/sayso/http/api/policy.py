@@ -12,18 +12,18 @@ from sayso.audit.log import Search
 from sayso.config.document import parse_document
 from sayso.config.permissions import read_permissions
 from sayso.config.scopes import rules_in
+from sayso.conversations.backtests import PROPOSED, Backtest, Suggestion
 from sayso.domain.errors import ConfigError, Invalid, NotFound
 from sayso.domain.statuses import Scope
 from sayso.domain.verdicts import Policy
 from sayso.http.access import READ, SETTINGS
 from sayso.http.api.audit import Filter
-from sayso.http.api.bodies import Proposal, RuleToSave
 from sayso.http.api.paging import Paging
-from sayso.http.api.replies import Listing, Reply, listing
+from sayso.http.api.requests import Proposal, RuleToSave
+from sayso.http.api.responses import Listing, Reply, listing
 from sayso.http.forwarding import at_folder
 from sayso.http.request import AppRequest
-from sayso.runs.backtests import PROPOSED, Backtest, Suggestion
-from sayso.runs.saved_rules import NewRule
+from sayso.permissions.saved_rules import NewRule
 from sayso.store import tables
 
 

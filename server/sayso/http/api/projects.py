@@ -7,9 +7,9 @@ from sayso.accounts.members import Team
 from sayso.domain.actors import Actor
 from sayso.domain.errors import Invalid
 from sayso.http.access import MANAGE_MEMBERS, SETTINGS, TRUST
-from sayso.http.api.bodies import NewProject, NewTeam, TrustChange
 from sayso.http.api.paging import Paging
-from sayso.http.api.replies import Listing, Project, listing
+from sayso.http.api.requests import NewProject, NewTeam, TrustChange
+from sayso.http.api.responses import Listing, Project, listing
 from sayso.http.forwarding import at_each_worker, at_folder
 from sayso.http.request import AppRequest
 from sayso.projects.projects import Projects

@@ -6,9 +6,9 @@ from litestar.params import FromPath, FromQuery, JSONBody
 from sayso.domain.errors import Invalid
 from sayso.domain.statuses import QuestionStatus
 from sayso.http.access import APPROVE
-from sayso.http.api.bodies import QuestionAnswer
 from sayso.http.api.paging import Paging, status_of
-from sayso.http.api.replies import Listing, Question, listing
+from sayso.http.api.requests import QuestionAnswer
+from sayso.http.api.responses import Listing, Question, listing
 from sayso.http.request import AppRequest
 
 

@@ -7,7 +7,7 @@ from litestar.params import FromPath, QueryParameter
 
 from sayso.domain import limits
 from sayso.http.access import CHAT
-from sayso.http.api.replies import Run
+from sayso.http.api.responses import Run
 from sayso.http.request import AppRequest
 
 

@@ -8,16 +8,16 @@ from typing import Literal
 from litestar import Response, Router, get, post
 from litestar.params import FromPath, FromQuery, JSONBody
 
+from sayso.conversations.export import as_markdown
 from sayso.domain import limits
 from sayso.http.access import CHAT
-from sayso.http.api import replies
-from sayso.http.api.bodies import NewBranch
-from sayso.http.api.replies import Conversation, Hit, Listing, Upload
+from sayso.http.api import responses
+from sayso.http.api.requests import NewBranch
+from sayso.http.api.responses import Conversation, Hit, Listing, Upload
 from sayso.http.downloads import saved_as
 from sayso.http.forwarding import at_folder
 from sayso.http.request import AppRequest
 from sayso.runs.attachments import read_attachment
-from sayso.runs.exporting import as_markdown
 from sayso.runs.views import Transcript
 from sayso.store.tables import Call
 
@@ -53,19 +53,19 @@ async def branch_conversation(
 def _as_json(transcript: Transcript, model: str) -> str:
     runs = []
     for view in transcript.runs:
-        parts: dict[str, list[replies.Reply]] = {
-            "replies": [*map(replies.Message.model_validate, view.replies)],
+        parts: dict[str, list[responses.Reply]] = {
+            "replies": [*map(responses.Message.model_validate, view.replies)],
             "approvals": [
-                replies.Approval.model_validate(a) for c in view.calls for a in c.approvals
+                responses.Approval.model_validate(a) for c in view.calls for a in c.approvals
             ],
             "questions": [
-                replies.Question.model_validate(q) for c in view.calls for q in c.questions
+                responses.Question.model_validate(q) for c in view.calls for q in c.questions
             ],
         }
         dumped = {
             key: [each.model_dump(mode="json") for each in rows] for key, rows in parts.items()
         }
-        runs.append(replies.Run.of(view).model_dump(mode="json") | dumped)
+        runs.append(responses.Run.of(view).model_dump(mode="json") | dumped)
     conversation = Conversation.of(transcript.conversation, model).model_dump(mode="json")
     return json.dumps(conversation | {"runs": runs}, indent=2, ensure_ascii=False)
 
@@ -93,9 +93,9 @@ async def search_conversations(request: AppRequest, q: FromQuery[str]) -> Listin
 
 
 @post("/calls/{id:str}/revert", status_code=200, summary="Take back one edit to a file", needs=CHAT)
-async def revert_edit(request: AppRequest, id: FromPath[str]) -> replies.Call:
+async def revert_edit(request: AppRequest, id: FromPath[str]) -> responses.Call:
     await at_folder(request, await request.require(Call, id))
-    return replies.Call.model_validate(await request.runtime.edits.revert(id, request.user))
+    return responses.Call.model_validate(await request.runtime.edits.revert(id, request.user))
 
 
 router = Router(

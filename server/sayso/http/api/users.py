@@ -6,13 +6,13 @@ from litestar import Router, delete, get, post
 from litestar.params import FromPath, FromQuery, JSONBody
 from pydantic import Field
 
+from sayso.conversations.remove_user import remove_user
 from sayso.domain.actors import Right
 from sayso.domain.grants import GrantKind
 from sayso.http.access import MANAGE_USERS, NOTHING
-from sayso.http.api.bodies import NewGrant, NewUser
-from sayso.http.api.replies import Listing, Reply
+from sayso.http.api.requests import NewGrant, NewUser
+from sayso.http.api.responses import Listing, Reply
 from sayso.http.request import AppRequest
-from sayso.runs.leaving import remove_user
 
 
 class User(Reply):

@@ -7,7 +7,7 @@ from sayso.accounts.tokens import handle_of
 from sayso.domain.actors import OPERATOR, Right, rights_named
 from sayso.domain.errors import Invalid
 from sayso.http.access import EVERY_SCOPE
-from sayso.http.pages.frame import action, framed, go_to, page
+from sayso.http.pages.layout import action, framed, go_to, page
 from sayso.http.request import AppRequest
 
 

@@ -10,7 +10,7 @@ from pygments.util import ClassNotFound
 
 from sayso.http.api.outputs import Version
 from sayso.http.downloads import saved_as
-from sayso.http.pages.frame import page
+from sayso.http.pages.layout import page
 from sayso.http.request import AppRequest
 from sayso.store.tables import Artifact
 

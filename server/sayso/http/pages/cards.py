@@ -8,20 +8,20 @@ from litestar.params import FromPath, FromQuery
 
 from sayso.audit.log import Search
 from sayso.config.permissions import PermissionFile
+from sayso.conversations.backtests import PROPOSED
+from sayso.conversations.inbox import view_inbox
 from sayso.domain.errors import Invalid
 from sayso.domain.statuses import Scope
 from sayso.domain.values import JsonObject, parse_json
 from sayso.domain.verdicts import Policy
 from sayso.http.access import APPROVE, READ
-from sayso.http.api.bodies import Answer, Remember
+from sayso.http.api.requests import Answer, Remember
 from sayso.http.forms import filled_in
 from sayso.http.forwarding import at_folder
-from sayso.http.pages.frame import action, frame_of, framed, page
+from sayso.http.pages.layout import action, frame_of, framed, page
 from sayso.http.request import AppRequest, checked
-from sayso.runs.backtests import PROPOSED
-from sayso.runs.inbox import view_inbox
-from sayso.runs.provenance import find_source, pattern_for
-from sayso.runs.saved_rules import usable_rule
+from sayso.permissions.provenance import find_source, pattern_for
+from sayso.permissions.saved_rules import usable_rule
 from sayso.store.tables import Approval
 
 _INBOX_CARDS = 20

@@ -14,10 +14,10 @@ from sayso.domain.actors import Right
 from sayso.domain.errors import Invalid, NotFound
 from sayso.domain.values import new_id
 from sayso.http.access import CHAT, CHAT_OR_SETTINGS, Needs
-from sayso.http.api.bodies import ConversationChanges, NewConversation, NewMessage
+from sayso.http.api.requests import ConversationChanges, NewConversation, NewMessage
 from sayso.http.forwarding import at_folder, at_folder_of
 from sayso.http.pages import updates
-from sayso.http.pages.frame import ALL_PROJECTS, SIDEBAR_CONVERSATIONS, action, framed, go_to, page
+from sayso.http.pages.layout import ALL_PROJECTS, SIDEBAR_CONVERSATIONS, action, framed, go_to, page
 from sayso.http.request import AppRequest, checked
 from sayso.http.streams import event_stream
 from sayso.model import demo

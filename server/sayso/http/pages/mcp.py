@@ -10,7 +10,7 @@ from sayso.domain.errors import Invalid
 from sayso.http.access import MANAGE_MCP
 from sayso.http.api.mcp import describe_servers
 from sayso.http.forwarding import at_folder
-from sayso.http.pages.frame import action, framed, go_to, page
+from sayso.http.pages.layout import action, framed, go_to, page
 from sayso.http.request import AppRequest
 from sayso.tools.mcp.connection import Connection
 

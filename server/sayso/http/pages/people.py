@@ -6,13 +6,13 @@ from litestar import Response, Router, delete
 from litestar.params import FromPath, FromQuery
 
 from sayso.accounts.members import Team
+from sayso.conversations.remove_user import remove_user
 from sayso.domain.actors import OPERATOR
 from sayso.domain.grants import GrantKind
 from sayso.http.access import MANAGE_MEMBERS, MANAGE_USERS
-from sayso.http.api.bodies import NewGrant
-from sayso.http.pages.frame import action, framed, go_to, page
+from sayso.http.api.requests import NewGrant
+from sayso.http.pages.layout import action, framed, go_to, page
 from sayso.http.request import AppRequest, checked
-from sayso.runs.leaving import remove_user
 
 
 @page("/users", needs=MANAGE_USERS)

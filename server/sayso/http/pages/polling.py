@@ -6,7 +6,7 @@ from typing import Any
 from litestar import Router, get
 from litestar.params import FromQuery
 
-from sayso.http.pages.frame import has_worker
+from sayso.http.pages.layout import has_worker
 from sayso.http.request import AppRequest
 
 

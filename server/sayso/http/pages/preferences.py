@@ -7,7 +7,7 @@ from markupsafe import Markup
 from sayso.accounts.tokens import CODE_SECONDS
 from sayso.domain.errors import Invalid
 from sayso.http.access import READ
-from sayso.http.pages.frame import action, framed, page
+from sayso.http.pages.layout import action, framed, page
 from sayso.http.request import AppRequest
 
 

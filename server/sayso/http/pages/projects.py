@@ -7,10 +7,10 @@ from litestar.params import FromPath
 
 from sayso.domain.errors import NoWorker
 from sayso.http.access import SETTINGS, TRUST
-from sayso.http.api.bodies import NewProject
 from sayso.http.api.projects import add_at_worker, remove_at_worker
+from sayso.http.api.requests import NewProject
 from sayso.http.forwarding import at_folder
-from sayso.http.pages.frame import ALL_PROJECTS, action, framed, go_to, page
+from sayso.http.pages.layout import ALL_PROJECTS, action, framed, go_to, page
 from sayso.http.request import AppRequest, checked
 
 _ADDRESS = re.compile(r"\w+://|[\w.-]+@[\w.-]+:")

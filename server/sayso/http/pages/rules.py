@@ -7,17 +7,17 @@ from litestar import Response, Router, delete
 from litestar.params import FromPath
 
 from sayso.audit.log import Search
+from sayso.conversations.shorthand import call_from
 from sayso.domain.settings import Settings
 from sayso.domain.statuses import Scope
 from sayso.http.access import READ, SETTINGS
-from sayso.http.api.bodies import RuleToSave
+from sayso.http.api.requests import RuleToSave
 from sayso.http.forwarding import at_folder
-from sayso.http.pages.frame import ALL_PROJECTS, action, framed, go_to, page
+from sayso.http.pages.layout import ALL_PROJECTS, action, framed, go_to, page
 from sayso.http.request import AppRequest, checked
+from sayso.permissions.context import PermissionContext
+from sayso.permissions.saved_rules import SOURCES, NewRule
 from sayso.policy.rules import Rule
-from sayso.runs.saved_rules import SOURCES, NewRule
-from sayso.runs.scene import PermissionContext
-from sayso.runs.shorthand import call_from
 from sayso.store.queries import PageRequest
 from sayso.store.tables import Conversation, Project
 

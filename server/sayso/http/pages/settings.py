@@ -12,9 +12,9 @@ from sayso.domain.modes import Mode, find_mode
 from sayso.domain.settings import Settings
 from sayso.domain.values import fingerprint
 from sayso.http.access import CHAT_OR_SETTINGS
-from sayso.http.api.bodies import ConversationChanges
+from sayso.http.api.requests import ConversationChanges
 from sayso.http.forwarding import at_folder_of
-from sayso.http.pages.frame import action, page
+from sayso.http.pages.layout import action, page
 from sayso.http.request import AppRequest, checked
 from sayso.projects.changes import branch_of, uncommitted
 from sayso.store.tables import Conversation, Project

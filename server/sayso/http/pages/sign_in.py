@@ -6,7 +6,7 @@ from litestar.response import Redirect
 
 from sayso.domain.errors import Forbidden, NotSignedIn
 from sayso.http.access import NOTHING
-from sayso.http.pages.frame import go_to
+from sayso.http.pages.layout import go_to
 from sayso.http.request import AppRequest
 from sayso.http.sessions import cookie_name, loader, needs_loader, session_of, start_session
 

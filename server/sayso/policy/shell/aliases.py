@@ -2,7 +2,7 @@
 
 import re
 
-from sayso.policy.parts import Word, Words, words_of
+from sayso.policy.footprint import Word, Words, words_of
 from sayso.policy.shell.options import split
 from sayso.policy.shell.wrappers import program_of
 

@@ -6,7 +6,7 @@ files from a deep folder. Past these limits the line asks, as one that is too lo
 
 from collections.abc import Iterable
 
-from sayso.policy.parts import Target, Word
+from sayso.policy.footprint import Target, Word
 from sayso.policy.shell.commands import Files
 from sayso.policy.shell.syntax import TooDeep
 

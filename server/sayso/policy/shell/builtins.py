@@ -2,7 +2,7 @@
 
 import re
 
-from sayso.policy.parts import Word, Words
+from sayso.policy.footprint import Word, Words
 
 _HARMLESS = re.compile(
     r"NODE_ENV|CI|CGO_ENABLED|GOOS|GOARCH|GO111MODULE|RUST_BACKTRACE|RUST_LOG|RAILS_ENV|RACK_ENV"

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 from sayso.domain.shapes import as_code
-from sayso.policy.parts import UNKNOWN, Command, Part, Target, Word, Words
+from sayso.policy.footprint import UNKNOWN, Command, Part, Target, Word, Words
 from sayso.policy.protected import why_protected_name
 from sayso.policy.shell import builtins
 from sayso.policy.shell.aliases import other_spellings

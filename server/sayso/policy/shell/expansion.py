@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import bracex
 
-from sayso.policy.parts import NUMBERS, Word
+from sayso.policy.footprint import NUMBERS, Word
 from sayso.policy.shell.tree import Piece, RawWord, Simple, Unclear
 
 _MOST_BRACE_WORDS = 64

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, replace
 
 from sayso.domain.shapes import as_code
-from sayso.policy.parts import Word, Words
+from sayso.policy.footprint import Word, Words
 from sayso.policy.shell.options import Arguments, split
 from sayso.policy.shell.programs import Use
 

@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import accumulate, dropwhile
 
 from sayso.domain.shapes import as_code
-from sayso.policy.parts import UNKNOWN, Command, Footprint, Part, Word, Words
+from sayso.policy.footprint import UNKNOWN, Command, Footprint, Part, Word, Words
 from sayso.policy.shell import builtins
 from sayso.policy.shell.budget import Budget
 from sayso.policy.shell.commands import Files, Folders, Site, describe, locate, note_variable

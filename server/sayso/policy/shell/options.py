@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-from sayso.policy.parts import Word, Words
+from sayso.policy.footprint import Word, Words
 
 
 def is_one_of(option: str, names: Iterable[str]) -> bool:

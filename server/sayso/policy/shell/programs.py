@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import regex
 
 from sayso.domain.shapes import as_code
-from sayso.policy.parts import Word, Words
+from sayso.policy.footprint import Word, Words
 from sayso.policy.shell.options import Arguments, split
 from sayso.policy.shell.wrappers import FIND_RUNS, program_of
 

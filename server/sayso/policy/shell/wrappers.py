@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import takewhile
 
-from sayso.policy.parts import Word, Words
+from sayso.policy.footprint import Word, Words
 from sayso.policy.shell.options import split
 
 FED = Word("$(input)", dynamic=True, splits=True)

@@ -8,15 +8,15 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from sayso.domain import limits
-from sayso.policy.parts import Target
+from sayso.policy.footprint import Target
 from sayso.policy.ruleset import Rules
 from sayso.policy.secret_files import is_secret, is_shared_by_rule, is_template
 from sayso.sandbox.repositories import Repository, small_file
 from sayso.tools.base import ToolFailed
+from sayso.tools.fs.text_files import decode
+from sayso.tools.fs.workspace import Workspace
 from sayso.tools.masking.mask import Secrets
 from sayso.tools.masking.values import Secret, secrets_in, secrets_in_git_config
-from sayso.tools.text import decode
-from sayso.tools.workspace import Workspace
 
 # These hold no credentials of the user's, and may be huge.
 _SKIPPED = {".git", "node_modules", "site-packages", "__pycache__"}

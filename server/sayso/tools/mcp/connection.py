@@ -19,13 +19,13 @@ from sayso.domain.errors import SaysoError
 from sayso.domain.values import JsonObject, storable
 from sayso.store.database import Database
 from sayso.tools.base import ToolFailed
-from sayso.tools.mcp.failures import LinkFailed, LinkLost, Rejected, SignInNeeded
+from sayso.tools.mcp.errors import LinkFailed, LinkLost, Rejected, SignInNeeded
 from sayso.tools.mcp.listing import Listed
 from sayso.tools.mcp.pins import Pins
 
 if TYPE_CHECKING:
-    from sayso.tools.mcp.link import Elicit, Link
     from sayso.tools.mcp.oauth import SignIn
+    from sayso.tools.mcp.session import Elicit, Link
 
 log = logging.getLogger(__name__)
 
@@ -161,7 +161,7 @@ class Connection:
             await self._serve(old_protocol=True)
 
     async def _serve(self, *, old_protocol: bool) -> None:
-        from sayso.tools.mcp.link import open_link
+        from sayso.tools.mcp.session import open_link
         from sayso.tools.mcp.transports import streams
 
         self._notes.clear()

@@ -6,8 +6,8 @@ from typing import Any
 
 from sayso.domain.values import JsonObject, counted, shorten
 from sayso.tools.base import Image, Result
+from sayso.tools.fs.text_files import NotText, decode
 from sayso.tools.images import usable_image
-from sayso.tools.text import NotText, decode
 
 _MOST_IMAGES = 8
 _PROTOCOL_KEYS = ("content", "structuredContent", "isError", "_meta", "resultType", "needsInput")

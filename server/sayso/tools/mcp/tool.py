@@ -12,7 +12,7 @@ from sayso.domain.schemas import misfit
 from sayso.domain.values import JsonObject
 from sayso.domain.verdicts import Policy, Preview, Verdict
 from sayso.policy.decide import PolicyInput, set_by
-from sayso.policy.parts import Footprint
+from sayso.policy.footprint import Footprint
 from sayso.policy.ruleset import BUILT_IN
 from sayso.tools.base import BadArguments, Context, InspectContext, Result, Tool, ToolFailed
 from sayso.tools.mcp.arguments import unquote_arguments

@@ -15,9 +15,9 @@ from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
 from sayso.config.mcp import Launch, Transport
-from sayso.tools.mcp.failures import LinkFailed
-from sayso.tools.process import WATCHER, pipe_to
-from sayso.tools.variables import command_environment
+from sayso.tools.mcp.errors import LinkFailed
+from sayso.tools.process.env import command_environment
+from sayso.tools.process.run import WATCHER, pipe_to
 
 Note = Callable[[bytes], None]
 """Takes whatever may later explain a failure: the server's stderr, or an HTTP status."""

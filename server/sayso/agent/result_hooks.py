@@ -1,0 +1,186 @@
+"""Passes a call's result through its PostToolUse hooks before the model can see it.
+
+The result is first stored in a blob that `read_blob` does not give, while the call stays `running`.
+After a crash the hooks run again on that copy, so the result is neither lost nor left unredacted.
+"""
+
+import asyncio
+import base64
+import json
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from pydantic import BaseModel, ConfigDict
+from sqlmodel import Session, col, delete
+
+from sayso.agent.call_context import CallContext
+from sayso.agent.cancellation import Stopped, unless_stopped
+from sayso.agent.hook_runner import HookRunner, PreparedCall, record_outcome
+from sayso.config.hooks import RESULT_EVENTS, HookEvent
+from sayso.domain import limits
+from sayso.domain.errors import SaysoError, StorageFailed
+from sayso.domain.values import JsonObject, storable
+from sayso.hooks.outcomes import Outcome
+from sayso.permissions.context import PermissionContext
+from sayso.runs.ledger import Transaction
+from sayso.store.queries import require
+from sayso.store.tables import Blob, Call, Run
+from sayso.tools.base import Result
+from sayso.tools.output import clip
+
+log = logging.getLogger(__name__)
+
+Record = Callable[[Result, Transaction, Run], None]
+"""Ends the call with this result."""
+
+UNCHECKED_OUTPUT = "[Withheld, since the hooks that may redact it had not checked it.]"
+_WITHHELD = (
+    "[The call {ending}, but its result is withheld: a hook that may redact it did not check it. "
+    "The user has been told. Do not repeat the call to see the result.]"
+)
+
+
+class _Stored(BaseModel):
+    """The content of the blob that holds a result."""
+
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", defer_build=True)
+
+    result: Result
+
+
+class ResultHooks:
+    """Runs the hooks that follow a call, and records the result as they leave it."""
+
+    def __init__(self, hook_runner: HookRunner) -> None:
+        self._hook_runner = hook_runner
+
+    async def may_redact(self, matter: PreparedCall, permissions: PermissionContext) -> bool:
+        """Whether a hook could replace this call's output."""
+        for event in RESULT_EVENTS:
+            if any(
+                hook.may_redact
+                for hook in await self._hook_runner.matching(permissions, event, matter)
+            ):
+                return True
+        return False
+
+    async def deliver(
+        self, matter: PreparedCall, result: Result, context: CallContext, record: Record
+    ) -> None:
+        """Store the result, run its hooks, and end the call."""
+        if not await self._hook_runner.matching(context.permissions, _event_for(result), matter):
+            await context.run.commit(partial(record, result))
+            return
+        result = replace(result, text=storable(clip(result.text, limits.BLOB_CHARS)))
+        content = await asyncio.to_thread(_encode, result)
+        await context.run.commit(partial(_hold, context.call_id, content))
+        await self._check(matter, result, context, record)
+
+    async def resume(self, context: CallContext, record: Record) -> bool:
+        """Deliver a result that a crash left waiting for its hooks. False if there is none."""
+
+        def read(session: Session) -> Result | None:
+            blob = session.get(Blob, _key(context.call_id))
+            return _decode(blob.content) if blob else None
+
+        if (result := await context.database.read(read)) is None:
+            return False
+        if matter := await unless_stopped(_matter_of(context), context.run.stop):
+            await self._check(matter, result, context, record)
+        else:
+            why = f"`{context.call.tool}` is no longer available, so its hooks could not run."
+            await _withhold(result, context, record, why)
+        return True
+
+    async def _check(
+        self, matter: PreparedCall, result: Result, context: CallContext, record: Record
+    ) -> None:
+        run, matter = context.run, replace(matter, result=result)
+        try:
+            # The call may have changed a hook's script, and with that ended the project's trust.
+            permissions = await self._hook_runner.scene_of(run)
+            facts: JsonObject = {"is_interrupt": False} if result.is_error else {}
+            heard = await self._hook_runner.run_hooks(
+                run, permissions, _event_for(result), matter, facts
+            )
+        except StorageFailed:
+            raise  # the stored copy is delivered when the run is taken up again
+        except Stopped:
+            if await self.may_redact(matter, context.permissions):
+                await _withhold(result, context, record, "The run was stopped during a hook.")
+            else:
+                await run.commit(partial(_release, context.call_id, result, record))
+            raise
+        except Exception:
+            log.exception("The hooks of %s failed unexpectedly.", context.call_id)
+            await _withhold(result, context, record, "The server's log has the cause.")
+            return
+
+        if heard.withholds:
+            help = "If that hook redacts nothing, give it `onFailure: continue`."
+            await _withhold(result, context, record, help)
+        else:
+            await run.commit(partial(_release, context.call_id, matter.result or result, record))
+        if objections := heard.objections:
+            told = "\n".join([f"[After the call {matter.tool_use_id} had run:]", *objections])
+            await run.commit(partial(record_outcome, Outcome(context=[told], notices=objections)))
+
+
+def _event_for(result: Result) -> HookEvent:
+    return HookEvent.POST_TOOL_USE_FAILURE if result.is_error else HookEvent.POST_TOOL_USE
+
+
+async def _matter_of(context: CallContext) -> PreparedCall | None:
+    """The call as hooks see it, or None if its tool is gone."""
+    call, permissions = context.call, context.permissions
+    try:
+        if (tool := await permissions.toolbox.find(call.tool)) is None:
+            return None
+        case = await permissions.case_of(tool, call.arguments, tool.parse(call.arguments))
+    except (SaysoError, OSError):
+        return None
+    return PreparedCall(tool, call.tool_use_id, call.arguments, case)
+
+
+def _key(call_id: str) -> str:
+    return f"held_{call_id}"
+
+
+def _encode(result: Result) -> str:
+    fields = _Stored.model_construct(result=result).model_dump(mode="json")
+    return base64.b64encode(json.dumps(fields).encode()).decode()
+
+
+def _decode(content: str) -> Result:
+    return _Stored.model_validate(json.loads(base64.b64decode(content))).result
+
+
+def _hold(call_id: str, content: str, tx: Transaction, _: Run) -> None:
+    owner = tx.conversation.id
+    tx.session.merge(
+        Blob(
+            id=_key(call_id), conversation_id=owner, media_type="application/json", content=content
+        )
+    )
+    # This is what the model gets if the run is stopped while no server is advancing it.
+    require(tx.session, Call, call_id).printed = UNCHECKED_OUTPUT
+
+
+def _release(call_id: str, result: Result, record: Record, tx: Transaction, run: Run) -> None:
+    tx.session.exec(delete(Blob).where(col(Blob.id) == _key(call_id)))
+    record(result, tx, run)
+
+
+async def _withhold(result: Result, context: CallContext, record: Record, why: str) -> None:
+    """End the call without its output. The stored copy stays, for the user alone."""
+    text = _WITHHELD.format(ending="failed" if result.is_error else "succeeded")
+    address = f"/api/conversations/{context.conversation_id}/blobs/{_key(context.call_id)}"
+    notice = f"The result of `{context.call.tool}` is withheld from the model. {why}"
+
+    def end(tx: Transaction, run: Run) -> None:
+        record(replace(result, text=text, images=()), tx, run)
+        tx.notify(run, f"{notice} You can read the result at {address}")
+
+    await context.run.commit(end)

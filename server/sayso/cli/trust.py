@@ -1,0 +1,41 @@
+"""sayso trust."""
+
+import json
+from pathlib import Path
+
+import click
+
+from sayso.cli.common import say
+from sayso.cli.local_runtime import ACTOR, project_at
+from sayso.runtime import Runtime
+
+
+async def review_trust(runtime: Runtime, path: Path, digest: str | None, revoke: bool) -> None:
+    project = await project_at(runtime, path)
+    if revoke:
+        if project.id:
+            await runtime.trust.change(project.id, False, None, ACTOR)
+        say("The project's files are not trusted.")
+        return
+
+    report = await runtime.trust.report(project)
+    for file in report.files:
+        say(file.path)
+        for label, value in file.model_dump(exclude={"path"}).items():
+            for item in value if isinstance(value, list) else filter(None, [value]):
+                say(f"  {label.replace('_', ' ')}: {item}")
+    for label, entries in (("MCP server", report.mcp_servers), ("hooks in", report.hooks)):
+        for name, entry in entries.items():
+            say(f"{label} {name}: {json.dumps(entry)}")
+    for name in report.named_files:
+        say(f"They name the file {name}")
+    say(f"Digest: {report.digest}")
+
+    if report.trusted or not report.needs_trust:
+        say("These files are trusted." if report.trusted else "Nothing here needs trust.")
+    elif digest or click.confirm("Trust exactly these files?"):
+        added = (
+            await runtime.projects.ensure_folder(Path(project.path)) if not project.id else project
+        )
+        await runtime.trust.change(added.id, True, digest or report.digest, ACTOR)
+        say("These files are trusted, until one of them changes.")

@@ -1,0 +1,90 @@
+"""Lists questions and takes answers to them."""
+
+import asyncio
+
+from sayso.domain import limits
+from sayso.domain.actors import Actor
+from sayso.domain.errors import Conflict, Invalid, suggest
+from sayso.domain.schemas import misfit
+from sayso.domain.shapes import quoted
+from sayso.domain.statuses import Decision, QuestionStatus
+from sayso.domain.values import JsonObject
+from sayso.runs.dispatch import Dispatcher
+from sayso.runs.ledger import Ledger, Transaction
+from sayso.store.queries import Page, PageRequest, cards_page, require
+from sayso.store.tables import Call, Question
+from sayso.store.visibility import own
+
+
+class Questions:
+    def __init__(self, ledger: Ledger, dispatcher: Dispatcher) -> None:
+        self._ledger = ledger
+        self._database = ledger.database
+        self._dispatcher = dispatcher
+
+    async def get(self, id: str) -> Question:
+        return await self._database.read(lambda session: require(session, Question, id))
+
+    async def page(
+        self,
+        window: PageRequest,
+        status: QuestionStatus | None,
+        conversation_id: str | None,
+        who: Actor,
+    ) -> Page[Question]:
+        return await self._database.read(
+            lambda session: cards_page(session, Question, window, status, conversation_id, own(who))
+        )
+
+    async def answer(self, id: str, answer: object, actor: str) -> Question:
+        question = _pending(await self.get(id))
+        if question.form is None:
+            _check_text(answer)
+        else:
+            await asyncio.to_thread(_check_form, answer, question.form)
+        return await self._settle(question, QuestionStatus.ANSWERED, answer, actor)
+
+    async def decline(self, id: str, actor: str) -> Question:
+        return await self._settle(await self.get(id), QuestionStatus.DECLINED, None, actor)
+
+    async def _settle(
+        self, seen: Question, status: QuestionStatus, answer: object, actor: str
+    ) -> Question:
+        def settle(tx: Transaction) -> Question:
+            question = _pending(require(tx.session, Question, seen.id))
+            question.answer = answer
+            call = require(tx.session, Call, question.call_id)
+            tx.audit(call, Decision.ANSWERED, f"The user {status} a question.", actor=actor)
+            tx.set_question(question, status, actor)
+            self._dispatcher.advance(tx.session, question.conversation_id)
+            return question
+
+        return await self._ledger.commit(seen.conversation_id, settle)
+
+
+def _pending(question: Question) -> Question:
+    if question.status is not QuestionStatus.PENDING:
+        raise Conflict(f"This question is already {question.status}.", code="already_settled")
+    return question
+
+
+def _check_text(answer: object) -> None:
+    if not isinstance(answer, str) or not answer.strip() or "\0" in answer:
+        raise Invalid("This question needs some text as its answer.", "write one, or decline")
+    if len(answer) > limits.ANSWER_CHARS:
+        raise Invalid(f"The answer is over {limits.ANSWER_CHARS:,} characters.", "shorten it")
+
+
+def _check_form(answer: object, form: JsonObject) -> None:
+    if not isinstance(answer, dict):
+        raise Invalid("This form needs an object as its answer.", "give its fields, or decline")
+    fields = form.get("properties")
+    names = list(fields) if isinstance(fields, dict) else []
+    for name, value in answer.items():
+        if name not in names:
+            raise Invalid(f"{quoted(name)} is not a field of this form.", suggest(name, names))
+        is_words = isinstance(value, list) and all(isinstance(item, str) for item in value)
+        if not (is_words or isinstance(value, str | int | float)):
+            raise Invalid(f"{name}: {quoted(value)} is not valid", "give a plain value")
+    if problem := misfit(answer, form, formats=True):
+        raise Invalid(f"The answer does not fit the form: {problem}")

@@ -1,0 +1,234 @@
+"""Creates, changes, lists and deletes conversations."""
+
+import asyncio
+from collections.abc import Collection, Sequence
+from itertools import chain
+from typing import TypedDict
+
+from sqlmodel import Session, col, func, select
+
+from sayso.accounts.access import require_visible
+from sayso.agent.hook_runner import HookRunner
+from sayso.conversations.branches import branch
+from sayso.conversations.denied_cards import close_denied_cards
+from sayso.domain.actors import Actor
+from sayso.domain.errors import Conflict, Outdated
+from sayso.domain.settings import Settings
+from sayso.domain.statuses import ApprovalStatus, ConversationStatus
+from sayso.domain.values import JsonObject, new_id
+from sayso.permissions.loader import PermissionLoader
+from sayso.runs.authorization import project_of
+from sayso.runs.ledger import Ledger, Transaction
+from sayso.runs.revising import audit_settings, revise
+from sayso.runs.service import Runs, conversation_sent
+from sayso.runs.views import Transcript, TranscriptPage, view_transcript
+from sayso.sandbox.command_folder import discard
+from sayso.sandbox.profile import scratch_of, within
+from sayso.store.queries import Page, PageRequest, family_of, last_run, open_runs, page_of, require
+from sayso.store.search import Hit, search
+from sayso.store.tables import Approval, Blob, Conversation, Message, Project
+from sayso.store.visibility import approving_in, own
+
+
+class ConversationPatch(TypedDict, total=False):
+    """A key that is absent is left alone."""
+
+    title: str | None
+    model: str | None
+    settings: Settings
+
+
+class Conversations:
+    def __init__(
+        self,
+        ledger: Ledger,
+        runs: Runs,
+        permission_loader: PermissionLoader,
+        hook_runner: HookRunner,
+    ) -> None:
+        self._hook_runner = hook_runner
+        self._ledger = ledger
+        self._database = ledger.database
+        self._runs = runs
+        self._permission_loader = permission_loader
+
+    async def create(
+        self, project_id: str | None, edits: ConversationPatch, who: Actor
+    ) -> Conversation:
+        values = self._checked(edits)
+        return await self._database.write(lambda s: self._add(s, project_id, values, who))
+
+    async def start(
+        self,
+        project_id: str | None,
+        edits: ConversationPatch,
+        who: Actor,
+        text: str,
+        key: str | None = None,
+        attachments: Sequence[Blob] = (),
+    ) -> tuple[str, bool]:
+        """Save a conversation and its first message, or neither.
+
+        Returns its id and whether it is new: a key that was sent before gives that conversation.
+        """
+        values = self._checked(edits)
+
+        def add(session: Session) -> tuple[str, bool]:
+            if key and (earlier := conversation_sent(session, key, who)):
+                return earlier, False
+            conversation = self._add(session, project_id, values, who)
+            session.flush()
+            self._ledger.within(
+                session, conversation, lambda c: self._runs.receive(c, text, key, attachments)
+            )
+            return conversation.id, True
+
+        return await self._database.write(add)
+
+    async def patch(
+        self, id: str, edits: ConversationPatch, who: Actor, versions: Collection[str] | None = None
+    ) -> Conversation:
+        """Apply `edits`, provided that the conversation is at one of `versions`."""
+        values = self._checked(edits)
+
+        def apply(tx: Transaction) -> Conversation:
+            conversation = tx.conversation
+            if versions is not None and str(conversation.version) not in versions:
+                problem = "The conversation has changed since it was read."
+                raise Outdated(problem, "get it again, and send its new ETag in If-Match")
+            if conversation.parent_id and "settings" in values:
+                problem = "A job has the settings of the run that started it."
+                raise Conflict(problem, "change those of that conversation", code="is_a_job")
+            if "settings" in edits:
+                project = project_of(tx.session, conversation)
+                before = Settings.model_validate(conversation.settings)
+                self._permission_loader.check_change(
+                    tx.session, project, before, edits["settings"], who
+                )
+            revise(tx, values, who.name)
+            return conversation
+
+        conversation = await self._ledger.commit(id, apply)
+        if "settings" in edits:
+            await close_denied_cards(
+                id, who.name, self._ledger, self._permission_loader, self._runs
+            )
+        return conversation
+
+    async def delete(self, id: str, actor: str) -> None:
+        """Stop its runs, then delete all of it but its audit entries."""
+        for run in reversed(await self._database.read(lambda session: open_runs(session, id))):
+            await self._runs.cancel(run.id, actor)
+        last = await self._database.read(lambda session: last_run(session, id))
+        if last and last.headless is None:
+            await self._hook_runner.end_session(last, "clear")
+        jobs = select(Conversation.id).where(Conversation.parent_id == id)
+        for job in await self._database.read(lambda session: session.exec(jobs).all()):
+            await self.delete(job, actor)
+
+        def remove(tx: Transaction) -> None:
+            if tx.conversation.status is not ConversationStatus.IDLE:
+                raise Conflict("The conversation is still running.", "try again", code="busy")
+            if parent := tx.conversation.parent_id:
+                self._runs.wake(tx.session, parent)
+            tx.session.delete(tx.conversation)
+
+        await self._ledger.commit(id, remove)
+        self._hook_runner.transcripts.path(id).unlink(missing_ok=True)
+        await asyncio.to_thread(discard, scratch_of(self._permission_loader.scopes.environment, id))
+
+    async def get(self, id: str) -> Conversation:
+        return await self._database.read(lambda session: require(session, Conversation, id))
+
+    async def branch(self, id: str, before: str | None, actor: str) -> Conversation:
+        """A copy that holds the runs before this one, or all of them."""
+        return await self._database.write(lambda session: branch(session, id, before, actor))
+
+    async def transcript(self, id: str, stretch: TranscriptPage | None = None) -> Transcript:
+        return await self._database.read(lambda session: view_transcript(session, id, stretch))
+
+    async def search(self, query: str, who: Actor) -> list[Hit]:
+        return await self._database.read(lambda session: search(session, query, who.user_id))
+
+    async def waiting(self, who: Actor) -> int:
+        """How many cards this user's inbox has."""
+
+        def count(session: Session) -> int:
+            waits = Conversation.status == ConversationStatus.WAITING
+            found = session.exec(select(func.count()).where(own(who), waits)).one()
+            if projects := approving_in(session, who):
+                cards = select(func.count()).select_from(Approval).join(Conversation)
+                cards = cards.where(~own(who), col(Conversation.project_id).in_(projects))
+                found += session.exec(cards.where(Approval.status == ApprovalStatus.PENDING)).one()
+            return found
+
+        return await self._database.read(count)
+
+    async def active_beside(self, id: str, folder: str) -> list[Conversation]:
+        """Others with a run under way in this folder, or in one inside or around it."""
+        busy = col(Conversation.status).in_(
+            (ConversationStatus.RUNNING, ConversationStatus.WAITING)
+        )
+
+        def read(session: Session) -> list[Conversation]:
+            projects = session.exec(select(Project))
+            near = [p.id for p in projects if within(p.path, folder) or within(folder, p.path)]
+            query = select(Conversation).where(busy, col(Conversation.project_id).in_(near))
+            others = col(Conversation.id).not_in(family_of(session, id))
+            return list(session.exec(query.where(others).limit(3)))
+
+        return await self._database.read(read)
+
+    async def page(self, window: PageRequest, who: Actor) -> Page[Conversation]:
+        """Newest first."""
+        query = select(Conversation).where(own(who)).order_by(col(Conversation.id).desc())
+        if window.cursor:
+            query = query.where(col(Conversation.id) < window.cursor)
+        return await self._database.read(lambda s: page_of(s, query, window, lambda row: row.id))
+
+    async def recent(self, limit: int, who: Actor) -> list[Conversation]:
+        """Those that wait on a person, then the ones last used."""
+        latest = select(Conversation).where(own(who))
+        latest = latest.order_by(col(Conversation.updated_at).desc()).limit(limit)
+
+        def read(session: Session) -> list[Conversation]:
+            # One status at a time, since the index has them in that order.
+            found = {
+                status: session.exec(latest.where(Conversation.status == status)).all()
+                for status in ConversationStatus
+            }
+            waiting, others = found.pop(ConversationStatus.WAITING), chain(*found.values())
+            return [*waiting, *sorted(others, key=lambda row: row.updated_at, reverse=True)[:limit]]
+
+        return await self._database.read(read)
+
+    async def messages(self, id: str, window: PageRequest) -> Page[Message]:
+        def read(session: Session) -> Page[Message]:
+            require(session, Conversation, id)
+            query = select(Message).where(Message.conversation_id == id)
+            query = query.where(Message.position > window.number).order_by(col(Message.position))
+            return page_of(session, query, window, lambda message: message.position)
+
+        return await self._database.read(read)
+
+    def _add(
+        self, session: Session, project_id: str | None, values: JsonObject, who: Actor
+    ) -> Conversation:
+        if project_id is not None:
+            require_visible(session, Project, project_id, who)
+        conversation = Conversation(
+            id=new_id("conv"), owner_id=who.user_id, project_id=project_id, **values
+        )
+        project = project_of(session, conversation)
+        settings = Settings.model_validate(conversation.settings)
+        self._permission_loader.check_change(session, project, Settings(), settings, who)
+        session.add(conversation)
+        if conversation.settings:
+            audit_settings(session, conversation, {"settings": {}}, who.name)
+        return conversation
+
+    def _checked(self, edits: ConversationPatch) -> JsonObject:
+        if "settings" not in edits:
+            return dict(edits)
+        self._permission_loader.check(edits["settings"])
+        return {**edits, "settings": edits["settings"].model_dump(mode="json", exclude_unset=True)}

@@ -1,0 +1,191 @@
+"""A conversation's tools, folder and rules at one moment, for the gate, checks and backtests."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+from sayso.config.environment import Environment
+from sayso.config.hooks import Hook, HookEvent
+from sayso.config.operator import OperatorConfig
+from sayso.domain.errors import Forbidden, Invalid, NotFound, SaysoError, suggest
+from sayso.domain.grants import Grants
+from sayso.domain.modes import Effect, Mode
+from sayso.domain.settings import Settings, tool_name_help
+from sayso.domain.shapes import quoted
+from sayso.domain.values import JsonObject
+from sayso.domain.verdicts import Policy, Verdict
+from sayso.policy.decide import PolicyInput, decide, is_denied_whole
+from sayso.policy.proposals import propose
+from sayso.policy.ruleset import BUILT_IN, Rules
+from sayso.sandbox.sandbox import NoSandbox, Sandbox
+from sayso.tools.base import Tool, ToolFailed
+from sayso.tools.fs.text_files import read_resolved
+from sayso.tools.fs.workspace import Workspace
+from sayso.tools.masking.finder import SecretFinder
+from sayso.tools.masking.mask import Secrets, masks_in
+from sayso.tools.process.env import command_environment
+from sayso.tools.registry import Toolbox
+
+T = TypeVar("T", bound=Tool[Any])
+
+_UNTRUSTED = (
+    "This conversation has read outside content, this call can send data out, and "
+    "`untrusted_content` is set to ask."
+)
+_MAY_WRITE_FILES = (Effect.EDIT, Effect.SHELL, Effect.MCP, Effect.JOB)
+_NO_PROJECT = NoSandbox("there is no project")
+
+
+@dataclass(frozen=True)
+class Case:
+    """A call with its paths resolved, ready to be decided under any rules."""
+
+    policy_input: PolicyInput
+    refusal: str | None = None
+
+    def verdict(self, rules: Rules) -> Verdict:
+        return (
+            Verdict(Policy.DENY, self.refusal, BUILT_IN)
+            if self.refusal
+            else decide(self.policy_input, rules)
+        )
+
+    def advised(self, advice: Iterable[Verdict]) -> "Case":
+        return replace(self, policy_input=replace(self.policy_input, advice=tuple(advice)))
+
+    def proposals(self, rules: Rules) -> list[str]:
+        return [] if self.refusal else propose(self.policy_input, rules)
+
+
+@dataclass(frozen=True)
+class PermissionContext:
+    settings: Settings
+    rules: Rules
+    toolbox: Toolbox
+    folder: Workspace | None
+    config: OperatorConfig
+    environment: Environment
+    secret_finder: SecretFinder
+    grants: Grants
+    """What the conversation's owner may use of the server's credentials."""
+    sandbox: Sandbox | NoSandbox = _NO_PROJECT
+    hooks: tuple[Hook, ...] = ()
+    """The project's first, so that the operator's see what those have rewritten."""
+    lane: str | None = None
+    """Set in a job."""
+    fetched: frozenset[str] | None = None
+    """Set once outside content has been read under `untrusted_content: ask`: the hosts read."""
+    why_address_asks: Callable[[str], Awaitable[str | None]] | None = None
+    """Gives the reason, if any, for which `web_fetch` asks before it fetches this address."""
+    stored_settings: JsonObject | None = None
+    """The conversation's settings when this was gathered, by which a later change is noticed."""
+    faults: tuple[str, ...] = ()
+    """For the conversation to say at every run."""
+    remarks: tuple[str, ...] = ()
+    """For it to say once."""
+
+    @property
+    def workspace(self) -> Workspace:
+        if self.folder is None:
+            raise ToolFailed("This conversation has no project.")
+        return self.folder
+
+    async def find_secrets(self) -> Secrets:
+        """The credentials that the project holds now, and those that commands are given."""
+        if self.folder is None:
+            return Secrets()
+        variables = command_environment(self.environment.variables, self.config.shell.pass_env)
+        ordinary = command_environment(self.environment.variables, [])
+        passed = {name: value for name, value in variables.items() if name not in ordinary}
+        return await asyncio.to_thread(self.secret_finder.find, self.folder, self.rules, passed)
+
+    async def _copied_mask(self, tool: Tool[Any], written: JsonObject) -> str | None:
+        """The first mask in the arguments that is not already the edited file's own text."""
+        masks, own = masks_in(written), ""
+        if masks and tool.effect is Effect.EDIT:
+            with suppress(OSError, SaysoError):
+                content = await asyncio.to_thread(
+                    read_resolved, self.workspace.resolve(written["path"])
+                )
+                text = content.decode(errors="replace")
+                # In a file that also holds a credential, the mask could stand for either.
+                if await asyncio.to_thread((await self.find_secrets()).mask, text) == text:
+                    own = text
+        return next((mask for mask in masks if mask not in own), None)
+
+    def has_hooks(self, event: HookEvent) -> bool:
+        return any(hook.event is event for hook in self.hooks)
+
+    def survey(self, tools: Iterable[T]) -> list[tuple[T, Verdict]]:
+        """Each tool, with the verdict on it as a whole."""
+        return [(tool, decide(tool.policy_input, self.rules)) for tool in tools]
+
+    def offered(self) -> list[Tool[Any]]:
+        """A plan's run keeps the tools that change things, for when the plan is accepted."""
+        return [
+            tool
+            for tool in self.toolbox.available()
+            if not is_denied_whole(tool.policy_input, self.rules)
+            and (tool.effect is not Effect.PLAN or self.rules.mode is Mode.PLAN)
+        ]
+
+    async def case_of(self, tool: Tool[Any], written: JsonObject, arguments: object) -> Case:
+        written = tool.repair(written)
+        policy_input = replace(tool.policy_input, arguments=written)
+        if tool.effect in _MAY_WRITE_FILES and (mask := await self._copied_mask(tool, written)):
+            problem = f"{quoted(mask)} stands for a secret, and must not be written in its place."
+            raise ToolFailed(problem, "change only the text around it, or read it from a variable")
+        try:
+            footprint = await tool.footprint(arguments, self)
+        except Forbidden as refusal:
+            return Case(policy_input, str(refusal))
+        except ToolFailed:
+            if not is_denied_whole(policy_input, self.rules):
+                raise
+            return Case(policy_input)
+        if tool.effect is Effect.FETCH and footprint.outside_source and self.why_address_asks:
+            reason = await self.why_address_asks(footprint.outside_source)
+            footprint = replace(footprint, ask_unless_allowed=reason)
+        ask_reasons = (*policy_input.footprint.ask_reasons, *footprint.ask_reasons)
+        policy_input = replace(policy_input, arguments=written | dict(footprint.implied))
+        return Case(
+            self.with_untrusted_content_guard(
+                replace(policy_input, footprint=replace(footprint, ask_reasons=ask_reasons))
+            )
+        )
+
+    def with_untrusted_content_guard(self, policy_input: PolicyInput) -> PolicyInput:
+        footprint = policy_input.footprint
+        if self.fetched is None or not (footprint.sends or policy_input.effect is Effect.MCP):
+            return policy_input
+        if policy_input.effect is Effect.FETCH and self.fetched.issuperset(
+            footprint.parts[0].hosts
+        ):
+            return policy_input
+        return replace(
+            policy_input,
+            footprint=replace(footprint, ask_reasons=(*footprint.ask_reasons, _UNTRUSTED)),
+        )
+
+    async def case(self, name: str, written: JsonObject) -> Case:
+        """For a call that is not going to run. It asks no server, and raises Invalid."""
+        try:
+            if tool := self.toolbox.known(name):
+                return await self.case_of(tool, written, tool.parse(written))
+        except (ToolFailed, NotFound) as error:
+            raise Invalid(error.problem, error.help, code=error.code) from None
+        if "*" in name or tool_name_help(name, ()):
+            raise Invalid(f"There is no tool {quoted(name)}.", suggest(name, self.toolbox.built_in))
+        return Case(
+            self.with_untrusted_content_guard(
+                replace(self.toolbox.unlisted(name), arguments=written)
+            )
+        )
+
+    async def check(self, name: str, written: JsonObject) -> tuple[Verdict, list[str]]:
+        case = await self.case(name, written)
+        return await asyncio.to_thread(
+            lambda: (case.verdict(self.rules), case.proposals(self.rules))
+        )

@@ -1,0 +1,145 @@
+"""Tells whether the model composed an address itself, after it had read something.
+
+An address can carry data out. One that stands whole in the user's words, or in text that the model
+had no hand in, carries nothing that the model chose.
+"""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from urllib.parse import unquote, unquote_plus
+
+import httpx2
+from sqlmodel import Session, col, select
+
+from sayso.domain.errors import SaysoError
+from sayso.domain.statuses import CallStatus
+from sayso.domain.values import texts_in
+from sayso.permissions.provenance import source_of_blob, source_of_call, users_words
+from sayso.runs.system_prompt import project_file_in
+from sayso.store.queries import family_of, require
+from sayso.store.tables import Blob, Call, Prompt, Run
+from sayso.tools.fs.text_files import decode, read_resolved
+from sayso.tools.fs.workspace import Workspace
+
+COMPOSED = (
+    "The model composed this address after it had read something, so the address could carry that "
+    "out."
+)
+
+_RAN = (CallStatus.SUCCEEDED, CallStatus.FAILED, CallStatus.CANCELLED, CallStatus.INTERRUPTED)
+_READ_NOTHING = ("create_artifact", "update_artifact", "exit_plan", "ask_user", "write_file")
+_CHANGE_NO_FILE = (
+    *("read_file", "list_files", "grep", "read_blob", "web_fetch"),
+    *("create_artifact", "update_artifact", "exit_plan", "ask_user"),
+)
+_GREP_LINE = re.compile(r"(.+?)([:-])\d+\2")
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What a conversation's rows say of an address."""
+
+    is_safe: bool
+    files: frozenset[str] = frozenset()
+    """The files in which the address was read. The model may have put it there."""
+    first_change: datetime | None = None
+    """A moment before the first call that could have changed a file."""
+
+
+def address_pattern(url: str) -> re.Pattern[str]:
+    """Matches the address where it stands whole, and not as a part of a longer one.
+
+    The scheme may be left out, as people do. A fragment is ignored, since it is never sent. The
+    path's case and escapes must agree, since the model could spell out data with them.
+    """
+    address = httpx2.URL(url)
+    rest = address.raw_path.decode()
+    rests = {rest}
+    if httpx2.URL(scheme="https", host="example.com").join(unquote(rest)).raw_path.decode() == rest:
+        rests.add(unquote(rest))
+    port = f":{address.port}" if address.port else ""
+    hosts = {address.netloc.decode(), address.host + port}
+
+    def one_of(texts: set[str]) -> str:
+        return "|".join(re.escape(text.removesuffix("/")) for text in texts)
+
+    start = r"(?:(?i:https?://)|(?<![\w./@:=-]))"
+    end = r"""/?(?=[.,;:!?*_~]*(?:$|[\s"'`<>)\]}|\\，。、）])|#)"""  # noqa: RUF001
+    return re.compile(f"{start}(?i:{one_of(hosts)})(?:{one_of(rests)}){end}")
+
+
+def gather_evidence(session: Session, conversation_id: str, pattern: re.Pattern[str]) -> Evidence:
+    """Look for the address in all that a conversation and its jobs have been given."""
+    if pattern.search(users_words(session, conversation_id)):
+        return Evidence(is_safe=True)
+
+    family = family_of(session, conversation_id)
+    attachments = select(Blob).where(col(Blob.conversation_id).in_(family), col(Blob.name) > "")
+    has_read = False
+    for blob in session.exec(attachments):
+        has_read = True
+        if pattern.search(source_of_blob(blob).text):
+            return Evidence(is_safe=True)
+
+    files: set[str] = set()
+    first_change = None
+    model_wrote_it = False
+    calls = select(Call).where(col(Call.conversation_id).in_(family), col(Call.status).in_(_RAN))
+    for call in session.exec(calls.order_by(col(Call.id))):
+        has_read |= call.tool not in _READ_NOTHING
+        if first_change is None and call.tool not in _CHANGE_NO_FILE:
+            first_change = require(session, Run, call.run_id).created_at
+        # A page or an MCP server may only be repeating what the model has sent it.
+        model_wrote_it |= any(pattern.search(text) for text in _spellings_in(call))
+        if call.status is not CallStatus.SUCCEEDED:
+            continue
+        if call.tool == "web_fetch" or call.tool.startswith("mcp__"):
+            if not model_wrote_it and pattern.search(source_of_call(session, call).text):
+                return Evidence(is_safe=True)
+        elif call.tool in ("read_file", "grep"):
+            files.update(_files_that_showed(call, source_of_call(session, call).text, pattern))
+
+    for prompt in session.exec(select(Prompt).where(col(Prompt.conversation_id).in_(family))):
+        name, text = project_file_in(prompt.system)
+        has_read |= bool(name)
+        if pattern.search(text):
+            files.add(name)
+    return Evidence(not has_read, frozenset(files), first_change)
+
+
+def _spellings_in(call: Call) -> Iterator[str]:
+    """Each text in the call's arguments, and each value that a server could take out of one."""
+    for text in texts_in(call.arguments):
+        yield text
+        yield " ".join(map(unquote_plus, re.split(r"[&=]", text)))
+
+
+def _files_that_showed(call: Call, result: str, pattern: re.Pattern[str]) -> Iterator[str]:
+    if call.tool == "read_file":
+        if pattern.search(result):
+            yield call.arguments["path"]
+        return
+    for line in result.split("\n"):
+        if (place := _GREP_LINE.match(line)) and pattern.search(line[place.end() :]):
+            yield place[1]
+
+
+def is_in_unchanged_file(
+    evidence: Evidence, pattern: re.Pattern[str], workspace: Workspace
+) -> bool:
+    """Whether one of the files holds the address, and is older than any change by the model.
+
+    This goes by the file's ctime, which no command can set back.
+    """
+    since = evidence.first_change.timestamp() if evidence.first_change else float("inf")
+    for name in evidence.files:
+        try:
+            path = workspace.resolve(name)
+            if pattern.search(decode(read_resolved(path)).text) and os.stat(path).st_ctime < since:
+                return True
+        except (OSError, SaysoError):
+            continue
+    return False

@@ -1,0 +1,234 @@
+"""Gathers what decides a conversation's calls: its settings, its project, and saved rules."""
+
+import asyncio
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from sqlmodel import Session
+
+from sayso.config.permissions import PermissionFile, is_misspelt
+from sayso.config.scopes import Scopes, rules_in
+from sayso.domain.actors import Actor
+from sayso.domain.errors import Invalid
+from sayso.domain.grants import UNRESTRICTED
+from sayso.domain.modes import Mode, find_mode
+from sayso.domain.settings import Settings, tool_name_help
+from sayso.domain.shapes import quoted
+from sayso.domain.verdicts import Policy
+from sayso.permissions.context import PermissionContext
+from sayso.permissions.fetch_guard import (
+    COMPOSED,
+    address_pattern,
+    gather_evidence,
+    is_in_unchanged_file,
+)
+from sayso.permissions.owner_access import OwnerAccess, load_owner_access
+from sayso.permissions.provenance import hosts_read
+from sayso.policy.ruleset import CONVERSATION, Rules
+from sayso.policy.strictness import how_looser, tightened
+from sayso.projects.trust import Trust, asks_for_trust
+from sayso.projects.worker_scope import WorkerScope, no_worker
+from sayso.runs.authorization import check_loosening
+from sayso.sandbox.profile import Profile
+from sayso.sandbox.sandbox import Backends, NoSandbox, Sandbox
+from sayso.store.database import Database
+from sayso.store.queries import require
+from sayso.store.tables import Conversation, Project
+from sayso.tools.base import Tool
+from sayso.tools.fs.workspace import Workspace
+from sayso.tools.masking.finder import SecretFinder
+from sayso.tools.registry import Toolbox
+
+_UNTRUSTED = (
+    "This project's settings ask for more than they are given, because these exact files are not "
+    "trusted. Their deny and ask rules hold. To look at the rest, run `sayso trust {root}`."
+)
+
+
+_SHUT_OUT = "You are no longer a member of this project, so its tools are gone."
+_NO_SANDBOX = "only an administrator's commands run without one, and {why}"
+
+
+class PermissionLoader:
+    def __init__(
+        self,
+        database: Database,
+        scopes: Scopes,
+        trust: Trust,
+        toolbox: Toolbox,
+        reach: WorkerScope | None = None,
+    ) -> None:
+        self.reach = reach or WorkerScope()
+        self.database = database
+        self.scopes = scopes
+        self._trust = trust
+        self._toolbox = toolbox
+        self.secret_finder = SecretFinder()
+        self.backends = Backends(scopes.environment)
+
+    def sandbox(
+        self, root: str, rules: Rules, conversation_id: str, access: OwnerAccess
+    ) -> Sandbox | NoSandbox:
+        config, environment = self.scopes.config.current.sandbox, self.scopes.environment
+        if not isinstance(backend := self.backends.choose(config), NoSandbox):
+            profile = Profile(
+                root,
+                config,
+                rules,
+                environment,
+                conversation_id,
+                hidden_projects=access.hidden_projects,
+                other_projects=access.other_projects,
+                is_admin=access.is_admin,
+            )
+            return Sandbox(backend, profile)
+        if access.is_admin:
+            return backend
+        return NoSandbox(_NO_SANDBOX.format(why=backend.why), backend.help, is_required=True)
+
+    def known(self, name: str) -> Tool[Any] | None:
+        """Without a look at any project's files, which this process may not have."""
+        return replace(self._toolbox, in_project=True, grants=UNRESTRICTED).known(name)
+
+    def check_change(
+        self,
+        session: Session,
+        project: Project | None,
+        before: Settings,
+        after: Settings,
+        who: Actor,
+    ) -> None:
+        if how := how_looser(before, after, self.scopes.config.current.tool_policies):
+            check_loosening(session, project, who, how)
+
+    def check(self, settings: Settings) -> None:
+        """Refuse settings that could not be acted on as they are written."""
+        for name in settings.tool_policies:
+            if help := tool_name_help(name, self._toolbox.built_in):
+                raise Invalid(f"settings.tool_policies: {quoted(name)} is not a tool", help)
+        if (mode := find_mode(settings.mode)) and (why := self.scopes.why_unavailable(mode)):
+            raise Invalid(
+                f"settings.mode: the {mode} mode is not available", why, code="mode_unavailable"
+            )
+        for rule in rules_in(settings.permissions, CONVERSATION):
+            if rule.policy is not Policy.AUTO and not rule.tools and is_misspelt(rule):
+                raise Invalid(f"{quoted(rule.text)}: {rule.warning}", code="bad_rule")
+
+    async def for_conversation(
+        self, id: str, settings: Settings | None = None
+    ) -> PermissionContext:
+        """Under a run's settings and what has been tightened since, or else the next run's."""
+        row, access = await self.database.read(lambda session: load_owner_access(session, id))
+        latest = Settings.model_validate(row.settings)
+        permissions = await self._scene(id, settings or latest, access)
+        if root_id := row.root_id:  # Nobody can change a job's settings, so its root's count.
+            root = await self.database.read(lambda s: require(s, Conversation, root_id))
+            latest = Settings.model_validate(root.settings)
+        if latest != permissions.settings:
+            permissions = await self._tightened(permissions, latest, id, access)
+
+        permissions = replace(
+            permissions,
+            lane=row.lane,
+            stored_settings=row.settings,
+            why_address_asks=partial(self._why_address_asks, id, permissions.folder),
+        )
+        if "ask" not in (
+            permissions.settings.untrusted_content,
+            permissions.config.untrusted_content,
+        ):
+            return permissions
+        return replace(permissions, fetched=await self.database.read(lambda s: hosts_read(s, id)))
+
+    async def _tightened(
+        self,
+        permissions: PermissionContext,
+        latest: Settings,
+        conversation_id: str,
+        access: OwnerAccess,
+    ) -> PermissionContext:
+        settings = tightened(permissions.settings, latest, permissions.rules.configured_mode)
+        if settings == permissions.settings:
+            return permissions
+        stricter = await self._scene(conversation_id, settings, access)
+        if permissions.rules.mode is Mode.STANDARD:
+            # The other modes let read-only commands run, and that must wait for the next run.
+            return replace(stricter, rules=replace(stricter.rules, mode_adds_nothing=True))
+        return stricter
+
+    async def _why_address_asks(
+        self, conversation_id: str, workspace: Workspace | None, url: str
+    ) -> str | None:
+        pattern = address_pattern(url)
+        evidence = await self.database.read(lambda s: gather_evidence(s, conversation_id, pattern))
+        is_safe = evidence.is_safe
+        if workspace and not is_safe:
+            is_safe = await asyncio.to_thread(is_in_unchanged_file, evidence, pattern, workspace)
+        return None if is_safe else COMPOSED
+
+    async def for_project(
+        self,
+        project: Project | None,
+        settings: Settings,
+        *,
+        conversation_id: str | None = None,
+        as_if_trusted: bool = False,
+        proposed: PermissionFile | None = None,
+        who: Actor,
+    ) -> PermissionContext:
+        """For a conversation that need not exist."""
+        access = await self.database.read(
+            lambda s: OwnerAccess.of(s, who, project, conversation_id)
+        )
+        return await self._scene(conversation_id, settings, access, proposed, as_if_trusted)
+
+    async def _scene(
+        self,
+        conversation_id: str | None,
+        settings: Settings,
+        access: OwnerAccess,
+        proposed: PermissionFile | None = None,
+        as_if_trusted: bool = False,
+    ) -> PermissionContext:
+        scopes, scope, project = self.scopes, None, access.project
+        if not self.reach.allows(project.path if project else None):
+            raise no_worker(project is not None)
+        if project:
+            scope = await self._trust.scope_of(project, as_if_trusted=as_if_trusted)
+        rules = scopes.rules(settings, scope, access.saved, proposed, is_bound=access.is_bound)
+        permissions = PermissionContext(
+            settings,
+            rules,
+            replace(self._toolbox, grants=access.grants),
+            None,
+            scopes.config.current,
+            scopes.environment,
+            self.secret_finder,
+            access.grants,
+        )
+        if not (own := scopes.hooks.current).is_off:
+            permissions = replace(permissions, hooks=(*(scope.hooks if scope else ()), *own.hooks))
+        if project is None or scope is None:
+            return replace(permissions, faults=(_SHUT_OUT,)) if access.is_shut_out else permissions
+
+        servers = (*self._toolbox.servers, await self._trust.servers_of(project))
+        errors = (file.errors[0] for file in scope.files if file.errors)
+        wants_more = not scope.trusted and asks_for_trust(self._trust.settings_of(project.path))
+        untrusted = (_UNTRUSTED.format(root=project.path),) if wants_more else ()
+        faults = tuple(f"{e.problem}. Until that is mended, reads and changes ask." for e in errors)
+        has_lapsed = project.trusted_digest is not None
+        return replace(
+            permissions,
+            toolbox=replace(permissions.toolbox, servers=servers, in_project=True),
+            folder=Workspace.at(
+                Path(project.path),
+                scopes.environment,
+                rules.places.additional,
+                hidden_projects=access.hidden_projects,
+            ),
+            sandbox=self.sandbox(project.path, rules, conversation_id or "command-line", access),
+            faults=(*faults, *untrusted) if has_lapsed else faults,
+            remarks=() if has_lapsed else untrusted,
+        )

@@ -1,0 +1,57 @@
+"""What a conversation's owner may reach, as the rows have it now."""
+
+from dataclasses import dataclass, replace
+
+from sqlmodel import Session, select
+
+from sayso.config.scopes import Saved
+from sayso.domain.actors import Actor
+from sayso.domain.grants import Grants
+from sayso.permissions.saved_rules import saved_for
+from sayso.store.queries import require
+from sayso.store.tables import Conversation, Project
+from sayso.store.visibility import grants_of, is_bound, is_member, projects_of, user_as_actor
+
+
+@dataclass(frozen=True)
+class OwnerAccess:
+    project: Project | None
+    saved: tuple[Saved, ...]
+    is_bound: bool
+    hidden_projects: tuple[str, ...] | None
+    """The folders of other people's projects. None for an administrator, who has the host."""
+    is_admin: bool
+    grants: Grants
+    other_projects: tuple[str, ...] = ()
+    """The folders of every project but this one, which the sandbox hides from commands."""
+    is_shut_out: bool = False
+    """The owner has left the conversation's project."""
+
+    @classmethod
+    def of(
+        cls, session: Session, owner: Actor, project: Project | None, conversation_id: str | None
+    ) -> "OwnerAccess":
+        bound = is_bound(session, project, owner)
+        saved = saved_for(session, conversation_id, project, owner.user_id)
+        grants = grants_of(session, owner)
+        hidden_projects = None if owner.is_admin else _foreign_folders(session, owner)
+        access = cls(None, saved, bound, hidden_projects, owner.is_admin, grants)
+        if project is None:
+            return access
+        if not is_member(session, project.id, owner):
+            return replace(access, is_shut_out=True)
+
+        others = session.exec(select(Project.path).where(Project.path != project.path))
+        return replace(access, project=project, other_projects=tuple(sorted(set(others))))
+
+
+def _foreign_folders(session: Session, user: Actor) -> tuple[str, ...]:
+    paths = select(Project.path)
+    own = set(session.exec(paths.where(projects_of(user))))
+    return tuple(sorted(set(session.exec(paths)) - own))
+
+
+def load_owner_access(session: Session, conversation_id: str) -> tuple[Conversation, OwnerAccess]:
+    row = require(session, Conversation, conversation_id)
+    project = require(session, Project, row.project_id) if row.project_id else None
+    return row, OwnerAccess.of(session, user_as_actor(session, row.owner_id), project, row.id)

@@ -1,0 +1,241 @@
+"""Rules that people save. They are rows of their own, so a PATCH does not erase them."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cache
+
+from sqlalchemy import ColumnElement
+from sqlmodel import Session, col, or_, select
+
+from sayso.config.permissions import MANAGED_ONLY
+from sayso.config.scopes import Saved, Scopes
+from sayso.domain.actors import Actor, Right
+from sayso.domain.errors import Forbidden, Invalid
+from sayso.domain.shapes import quoted
+from sayso.domain.statuses import Decision, Scope
+from sayso.domain.values import new_id
+from sayso.domain.verdicts import Policy
+from sayso.permissions.rule_authors import author_name, revoke_refusal, why_allow_is_ignored
+from sayso.policy.rules import Rule, parse_rule
+from sayso.runs.authorization import check_loosening, project_of
+from sayso.store.append_only import add_entry
+from sayso.store.database import Database
+from sayso.store.queries import Page, PageRequest, page_of, require, root_of
+from sayso.store.tables import Conversation, Project, SavedRule
+from sayso.store.visibility import is_member, rules_for
+
+SOURCES = {
+    Scope.CONVERSATION: "the rules saved for this conversation",
+    Scope.PROJECT: "the rules saved for this project",
+    Scope.EVERYWHERE: "the rules saved for everywhere",
+}
+
+
+@dataclass(frozen=True)
+class NewRule:
+    text: str
+    policy: Policy
+    scope: Scope
+    conversation_id: str | None
+    project_id: str | None
+
+
+@dataclass(frozen=True)
+class ListedRule:
+    """A saved rule as one user sees it."""
+
+    id: str
+    rule: str
+    policy: Policy
+    scope: Scope
+    conversation_id: str | None
+    project_id: str | None
+    created_by: str
+    created_at: datetime
+    author: str
+    ignored_because: str | None
+    """Why it does not count in its own conversation, or else in this user's runs."""
+    can_revoke: bool
+
+
+def _holding_in(conversation_id: str, project_id: str) -> ColumnElement[bool]:
+    return or_(
+        col(SavedRule.scope) == Scope.EVERYWHERE,
+        col(SavedRule.conversation_id) == conversation_id,
+        col(SavedRule.project_id) == project_id,
+    )
+
+
+def saved_for(
+    session: Session, conversation_id: str | None, project: Project | None, owner_id: str
+) -> tuple[Saved, ...]:
+    """Return the saved rules that count in a conversation of `owner_id`."""
+    root = conversation_id and root_of(session, conversation_id)
+    query = select(SavedRule).where(_holding_in(root or "", project.id if project else ""))
+    rows = session.exec(query.order_by(col(SavedRule.id))).all()
+
+    @cache
+    def allow_counts(author_id: str, scope: Scope) -> bool:
+        whose = owner_id
+        if root and scope is Scope.CONVERSATION:  # A backtest replays other users' conversations.
+            whose = require(session, Conversation, root).owner_id
+        return why_allow_is_ignored(session, author_id, scope, project, whose) is None
+
+    return tuple(
+        (row.rule, row.policy, SOURCES[row.scope])
+        for row in rows
+        if row.policy is not Policy.AUTO or allow_counts(row.user_id, row.scope)
+    )
+
+
+def usable_rule(text: str, policy: Policy, source: str) -> Rule:
+    rule = parse_rule(text, policy, source)
+    if rule.negated or rule.warning:
+        why = rule.warning or "a `!` works only within one list"
+        raise Invalid(f"{quoted(text)} would do nothing: {why}", code="bad_rule")
+    return rule
+
+
+def _check_save(session: Session, row: SavedRule, who: Actor, *, loosens: bool) -> None:
+    who.needs(Right.SETTINGS, to="save a rule")
+    if row.scope is Scope.EVERYWHERE:
+        who.needs_admin("save a rule for everyone")
+        return
+    if row.project_id and not is_member(session, row.project_id, who):
+        problem = "You are not a member of this project, so you cannot save a rule for it."
+        raise Forbidden(problem, "ask an administrator to make you one")
+    if loosens:
+        check_loosening(session, _project_of_rule(session, row), who, "save an allow rule")
+
+
+def _project_of_rule(session: Session, row: SavedRule) -> Project | None:
+    if row.conversation_id:
+        return project_of(session, require(session, Conversation, row.conversation_id))
+    return session.get(Project, row.project_id) if row.project_id else None
+
+
+def save_rule(session: Session, new: NewRule, who: Actor, *, on_a_card: bool = False) -> SavedRule:
+    """Whoever answers a card may save a rule with it, though it may not hold for their own runs."""
+    rule = usable_rule(new.text, new.policy, SOURCES[new.scope])
+    row = SavedRule(
+        id=new_id("rule"),
+        rule=rule.text,
+        policy=new.policy,
+        scope=new.scope,
+        created_by=who.name,
+        user_id=who.user_id,
+    )
+    if new.scope is Scope.CONVERSATION and new.conversation_id:
+        row.conversation_id = require(
+            session, Conversation, root_of(session, new.conversation_id)
+        ).id
+    elif new.scope is Scope.PROJECT and new.project_id:
+        row.project_id = require(session, Project, new.project_id).id
+    elif new.scope is not Scope.EVERYWHERE:
+        raise Invalid(f"There is no {new.scope} to save the rule for.", "choose another scope")
+
+    _check_save(session, row, who, loosens=new.policy is Policy.AUTO and not on_a_card)
+
+    # Each author gets a row, since the author decides whether it counts and who may revoke it.
+    same = select(SavedRule).where(
+        SavedRule.rule == row.rule,
+        SavedRule.policy == row.policy,
+        SavedRule.user_id == row.user_id,
+        SavedRule.conversation_id == row.conversation_id,
+        SavedRule.project_id == row.project_id,
+    )
+    if earlier := session.exec(same).first():
+        return earlier
+    session.add(row)
+    _audit(session, row, Decision.RULE_SAVED, who.name, new.conversation_id)
+    return row
+
+
+def _audit(
+    session: Session, row: SavedRule, decision: Decision, actor: str, where: str | None
+) -> None:
+    verb = "saved" if decision is Decision.RULE_SAVED else "revoked"
+    add_entry(
+        session,
+        project_id=row.project_id,
+        conversation_id=where,
+        arguments={"policy": row.policy, "scope": row.scope},
+        decision=decision,
+        reason=f"The rule `{row.rule}` was {verb}.",
+        rule=row.rule,
+        actor=actor,
+    )
+
+
+class SavedRules:
+    """Saves, lists and revokes rules on behalf of a user."""
+
+    def __init__(self, database: Database, scopes: Scopes) -> None:
+        self._database = database
+        self._scopes = scopes
+
+    async def save(self, new: NewRule, who: Actor) -> ListedRule:
+        def save(session: Session) -> ListedRule:
+            return self._listed(session, save_rule(session, new, who), who, None)
+
+        return await self._database.write(save)
+
+    async def page(
+        self,
+        window: PageRequest,
+        conversation_id: str | None = None,
+        project_id: str | None = None,
+        *,
+        who: Actor,
+    ) -> Page[ListedRule]:
+        """All of them, or those that hold in one conversation or project."""
+
+        def read(session: Session) -> Page[ListedRule]:
+            query = select(SavedRule).where(
+                rules_for(who), col(SavedRule.id) > (window.cursor or "")
+            )
+            project = None
+            if conversation_id:
+                project = project_of(session, require(session, Conversation, conversation_id))
+                root = root_of(session, conversation_id)
+                query = query.where(_holding_in(root, project.id if project else ""))
+            elif project_id:
+                project = session.get(Project, project_id)
+                query = query.where(_holding_in("", project_id))
+            rows = page_of(session, query.order_by(col(SavedRule.id)), window, lambda row: row.id)
+            return Page([self._listed(session, row, who, project) for row in rows.items], rows.next)
+
+        return await self._database.read(read)
+
+    async def revoke(self, id: str, who: Actor) -> None:
+        def remove(session: Session) -> None:
+            row = require(session, SavedRule, id)
+            if refusal := revoke_refusal(session, row, who):
+                raise refusal
+            _audit(session, row, Decision.RULE_REVOKED, who.name, row.conversation_id)
+            session.delete(row)
+
+        await self._database.write(remove)
+
+    def _listed(
+        self, session: Session, row: SavedRule, viewer: Actor, viewed_in: Project | None
+    ) -> ListedRule:
+        return ListedRule(
+            **row.model_dump(exclude={"user_id"}),
+            author=author_name(session, row),
+            ignored_because=self._why_ignored(session, row, viewer, viewed_in),
+            can_revoke=revoke_refusal(session, row, viewer) is None,
+        )
+
+    def _why_ignored(
+        self, session: Session, row: SavedRule, viewer: Actor, viewed_in: Project | None
+    ) -> str | None:
+        if row.policy is not Policy.AUTO:
+            return None
+        if self._scopes.managed.current.switches.get(MANAGED_ONLY):
+            return f"The managed settings set `{MANAGED_ONLY}`."
+        owner_id = viewer.user_id
+        if row.conversation_id:
+            owner_id = require(session, Conversation, row.conversation_id).owner_id
+        project = _project_of_rule(session, row) or viewed_in
+        return why_allow_is_ignored(session, row.user_id, row.scope, project, owner_id)

@@ -1,0 +1,129 @@
+"""Steps one and two of a decision: the rules and guards that deny a part, or ask for it."""
+
+from collections.abc import Iterator
+
+from sayso.domain.modes import Mode
+from sayso.domain.shapes import as_code
+from sayso.domain.verdicts import Policy, Verdict
+from sayso.policy.deny_matching import Match, restricts
+from sayso.policy.footprint import UNKNOWN, Command, Part, Target, Word
+from sayso.policy.hosts import covers
+from sayso.policy.protected import why_critical, why_protected
+from sayso.policy.pushes import PushCommand, read_push
+from sayso.policy.rules import EDIT_TOOLS, PUSH, READ_TOOLS, Kind, Rule
+from sayso.policy.ruleset import BUILT_IN, Rules
+
+_VERBS = {Policy.AUTO: "allows", Policy.ASK: "asks for", Policy.DENY: "denies"}
+
+
+def by_rule(rule: Rule, what: str = "it") -> Verdict:
+    reason = f"The rule {as_code(rule.text)} in {rule.source} {_VERBS[rule.policy]} {what}."
+    return Verdict(rule.policy, reason, rule.source, rule.text)
+
+
+def _might_apply(rule: Rule, why: str) -> Verdict:
+    reason = f"The rule {as_code(rule.text)} in {rule.source} might apply, since {why}."
+    return Verdict(Policy.ASK, reason, rule.source, rule.text)
+
+
+def limits_on(part: Part, rules: Rules) -> Iterator[Verdict]:
+    if part.command:
+        yield from limits_on_command(part.command, rules)
+        yield from _whole_families(part, rules)
+    if part.acts_as == PUSH:
+        yield from _on_push(read_push(part.command), rules)
+    for target in part.reads:
+        yield from _on_path(Kind.READ, target, rules)
+        yield from _on_contents(target, rules)
+    sweeps = bool(part.command and Word("-delete") in part.command.words)
+    removed = set(part.removes)
+    for target in part.writes:
+        yield from _on_path(Kind.EDIT, target, rules, whole=sweeps or target in removed)
+        # Editing a file reveals it, and replacing it destroys what could not be read.
+        yield from (v for v in _on_path(Kind.READ, target, rules) if v.policy is Policy.DENY)
+    for host in part.hosts:
+        for rule in rules.of(Kind.HOST, restricting=True):
+            if rule.has_host(host):
+                yield by_rule(rule, as_code(host) if host else "it")
+            elif not host:
+                yield _might_apply(rule, "the host cannot be known")
+    yield from _guards(part, rules)
+
+
+def limits_on_host(host: str, rules: Rules) -> Iterator[Verdict]:
+    """For a host that a call asks the sandbox to let through."""
+    for kind in (Kind.NETWORK, Kind.HOST):
+        for rule in rules.of(kind, restricting=True):
+            if covers(rule.host, host):
+                yield by_rule(rule, as_code(host))
+    if not any(covers(rule.host, host) for rule in rules.of(Kind.NETWORK, restricting=False)):
+        yield Verdict(Policy.ASK, f"It asks to reach {as_code(host)} from the sandbox.", BUILT_IN)
+
+
+def limits_on_command(command: Command, rules: Rules) -> Iterator[Verdict]:
+    for rule in rules.for_commands(command.views, restricting=True):
+        match restricts(rule.segments, command):
+            case Match.YES:
+                yield by_rule(rule)
+            case Match.MAYBE:
+                yield _might_apply(rule, "not all of its arguments can be known")
+    if command.opaque:
+        kinds = (Kind.COMMAND, Kind.READ, Kind.EDIT, Kind.HOST)
+        reaching = [rule for kind in kinds for rule in rules.of(kind, restricting=True)]
+        for tools in (READ_TOOLS, EDIT_TOOLS, ("git_push", "open_pr")):
+            reaching += rules.named(Kind.WHOLE, tools, restricting=True)
+        reaching += rules.named(Kind.ARGUMENTS, (PUSH,), restricting=True)
+        yield from (_might_apply(rule, command.opaque) for rule in reaching[:1])
+
+
+def _on_push(push: PushCommand, rules: Rules) -> Iterator[Verdict]:
+    for rule in rules.named(Kind.ARGUMENTS, (PUSH,), restricting=True):
+        if not rule.has_arguments(push.arguments, push.unknown):
+            continue
+        if any(name in push.unknown for name, _ in rule.arguments):
+            yield _might_apply(rule, "the command does not spell out what it pushes")
+        else:
+            yield by_rule(rule)
+
+
+def _whole_families(part: Part, rules: Rules) -> Iterator[Verdict]:
+    """A bare `Read` or `Edit` is a rule on every file, so it reaches the shell too."""
+    for family, targets in ((READ_TOOLS, part.reads), (EDIT_TOOLS, part.writes)):
+        if targets:
+            whole = rules.named(Kind.WHOLE, family[:1], restricting=True)
+            yield from (by_rule(rule) for rule in whole if rule.tools == family)
+
+
+def _shown(target: Target, rules: Rules) -> str:
+    return as_code(rules.places.from_root(target.path) or target.path)
+
+
+def _on_path(kind: Kind, target: Target, rules: Rules, *, whole: bool = False) -> Iterator[Verdict]:
+    if target == UNKNOWN:
+        for rule in rules.of(kind, restricting=True)[:1]:
+            yield _might_apply(rule, "the file cannot be known")
+        return
+    for rule in rules.for_path(kind, target, restricting=True, whole=whole):
+        yield by_rule(rule, _shown(target, rules))
+
+
+def _on_contents(folder: Target, rules: Rules) -> Iterator[Verdict]:
+    if folder.contents and rules.of(Kind.READ, restricting=True):
+        for path in folder.contents():
+            if not path:
+                first = rules.of(Kind.READ, restricting=True)[0]
+                yield _might_apply(first, "it reads a folder that is too large to check")
+                return
+            file = Target(path, path)
+            for rule in rules.for_path(Kind.READ, file, restricting=True):
+                yield _might_apply(rule, f"it reads a folder that holds {_shown(file, rules)}")
+                return
+
+
+def _guards(part: Part, rules: Rules) -> Iterator[Verdict]:
+    reasons = [why_critical(target, rules.places) for target in part.removes]
+    if rules.mode is not Mode.BYPASS:
+        reasons += [why_protected(target, rules) for target in part.writes]
+    if any(target.own for target in (*part.reads, *part.writes)):
+        reasons.append("It names Sayso's own data, config or code.")
+    yield from (Verdict(Policy.ASK, reason, BUILT_IN) for reason in reasons if reason)

@@ -1,0 +1,52 @@
+"""Finds rules that can never decide anything, because a stricter one covers all that they do."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from sayso.policy.deny_matching import Match, restricts_words
+from sayso.policy.footprint import Target, words_of
+from sayso.policy.rules import Kind, Rule
+from sayso.policy.ruleset import Rules
+from sayso.policy.wildcards import STAR
+
+_ANY = "\ue000"  # stands for whatever a wildcard matches, so only another wildcard matches it
+
+
+def shadowed(rules: Rules) -> Iterator[tuple[Rule, Rule]]:
+    """Each such rule, with the rule that hides it."""
+    usable = [rule for rule in rules.rules if rule.tools]
+    for rule in usable:
+        stricter = (r for r in usable if r.policy.strictness > rule.policy.strictness)
+        if winner := next((other for other in stricter if _covers(other, rule, rules)), None):
+            yield rule, winner
+
+
+def _covers(other: Rule, rule: Rule, rules: Rules) -> bool:
+    if not all(other.names([tool.replace("*", _ANY)]) for tool in rule.tools):
+        return False
+    if other.kind is Kind.WHOLE:
+        return True
+    if other.kind is not rule.kind or other.exceptions:
+        return False
+    if rule.kind is Kind.HOST:
+        return other.has_host(rule.host.replace("*", "any-name"))
+    if rule.path:
+        written, home = rule.path.written.replace("*", _ANY), rules.places.home
+        path = f"{rules.places.project}/{written.removeprefix('./').removeprefix('/')}"
+        path = (
+            written[1:]
+            if written[:2] == "//"
+            else f"{home}{written[1:]}"
+            if written[0] == "~"
+            else path
+        )
+        alone = replace(rules, rules=(other,))
+        return any(alone.for_path(rule.kind, Target(path, path), restricting=True))
+    if rule.kind is Kind.COMMAND and len(other.segments) == 1:
+        pattern = other.segments[0]
+        samples = [
+            words_of(*(w.replace(STAR, _ANY) for w in s.words)) for s in rule.segments if s.words
+        ]
+        plain = bool(pattern.words) and not pattern.variables and not pattern.redirects
+        return plain and any(restricts_words(pattern.words, each) is Match.YES for each in samples)
+    return rule.kind is Kind.ARGUMENTS and set(other.arguments) <= set(rule.arguments)

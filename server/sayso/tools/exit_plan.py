@@ -1,0 +1,32 @@
+"""exit_plan."""
+
+from pydantic import Field
+
+from sayso.domain.modes import Effect
+from sayso.domain.shapes import Shape, Words
+from sayso.domain.verdicts import Policy
+from sayso.policy.footprint import Footprint
+from sayso.tools.base import BuiltIn, Context, InspectContext, Result
+
+
+class PlanArguments(Shape):
+    plan: Words = Field(max_length=100_000)
+
+
+class ExitPlan(BuiltIn[PlanArguments]):
+    name = "exit_plan"
+    description = (
+        "Show the user your plan. If they accept it, the plan mode ends and you can begin."
+    )
+    shape = PlanArguments
+    policy = Policy.ASK
+    effect = Effect.PLAN
+
+    async def footprint(self, arguments: PlanArguments, context: InspectContext) -> Footprint:
+        return Footprint(ask_reasons=("Allowing this accepts the plan, and ends the plan mode.",))
+
+    async def run(self, arguments: PlanArguments, context: Context) -> Result:
+        if context.rules.mode_is_fixed:
+            source = context.rules.mode_source
+            return Result(f"The user accepted the plan, but {source} keeps the plan mode on.")
+        return Result("The user accepted the plan. Carry it out.", ends_plan=True)

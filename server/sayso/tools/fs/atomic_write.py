@@ -1,0 +1,160 @@
+"""Replaces a file's content in one step, and keeps its owner, mode and attributes."""
+
+import contextlib
+import ctypes
+import errno
+import os
+import secrets
+import stat
+import sys
+from pathlib import Path
+
+from sayso.tools.base import ToolFailed
+from sayso.tools.fs.text_files import folder_of, read_bytes
+
+# The kernel ties these to the old content, and would drop or recompute them on any write.
+_OF_THE_CONTENT = {"security.capability", "security.ima", "security.evm"}
+_COPYFILE_ACL_AND_XATTR = 0b101
+
+
+class ChangedMeanwhile(ToolFailed):
+    """Another program saved the file between the caller's read and its write."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(f"{name} was changed by another program just now.", "try again")
+
+
+def draft_name(token: str) -> str:
+    return f".sayso-{token}.tmp"
+
+
+def write_atomically(
+    path: Path, data: bytes, *, replacing: bytes | None, token: str | None = None
+) -> None:
+    """Write `data`, if the file still holds `replacing`. None stands for no file.
+
+    A reader, or a crash, finds either the old file or the new one. The exception is a file whose
+    owner or attributes this process may not give to a new file: that one is written in place.
+    `path` holds no link. `token` names the temporary file, for a clean-up after a crash.
+    """
+    draft = draft_name(token or secrets.token_hex(6))
+    with folder_of(path, create=replacing is None) as folder:
+        flags, mode = os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666 if replacing is None else 0o600
+        descriptor = os.open(draft, flags, mode, dir_fd=folder)
+        try:
+            _fill(descriptor, data)
+            if replacing is None:
+                _create(folder, draft, path.name)
+            else:
+                _replace(folder, draft, descriptor, path.name, data, replacing)
+        finally:
+            os.close(descriptor)
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(draft, dir_fd=folder)
+
+
+def remove(path: Path, *, holding: bytes) -> None:
+    """Delete a file, if it still has this content."""
+    with folder_of(path) as folder:
+        _check_unchanged(folder, path.name, holding)
+        os.unlink(path.name, dir_fd=folder)
+
+
+def _fill(descriptor: int, data: bytes) -> None:
+    with open(descriptor, "wb", closefd=False) as file:
+        file.seek(0)
+        file.write(data)
+        file.truncate()
+    os.fsync(descriptor)
+
+
+def _check_unchanged(folder: int, name: str, expected: bytes) -> None:
+    if read_bytes(name, folder) != expected:
+        raise ChangedMeanwhile(name)
+
+
+def _create(folder: int, draft: str, name: str) -> None:
+    """Unlike a rename, a link never replaces a file that has appeared since."""
+    try:
+        os.link(draft, name, src_dir_fd=folder, dst_dir_fd=folder, follow_symlinks=False)
+    except FileExistsError:
+        raise ChangedMeanwhile(name) from None
+    except OSError:  # some file systems have no hard links
+        if os.access(name, os.F_OK, dir_fd=folder):
+            raise ChangedMeanwhile(name) from None
+        os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
+
+
+def _replace(folder: int, draft: str, new: int, name: str, data: bytes, replacing: bytes) -> None:
+    if not os.access(name, os.W_OK, dir_fd=folder):
+        raise ToolFailed("The file is read-only.")
+    old = os.open(name, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW, dir_fd=folder)
+    try:
+        has_same_metadata = _copy_metadata(old, new)
+    finally:
+        os.close(old)
+
+    _check_unchanged(folder, name, replacing)
+    if has_same_metadata:
+        os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
+    else:
+        os.ftruncate(new, 0)  # the room that the draft took is needed for the file itself
+        _overwrite(folder, name, data, replacing)
+
+
+def _overwrite(folder: int, name: str, data: bytes, replacing: bytes) -> None:
+    descriptor = os.open(name, os.O_WRONLY | os.O_NONBLOCK | os.O_NOFOLLOW, dir_fd=folder)
+    try:
+        if os.fstat(descriptor).st_nlink > 1:  # another link may be outside the project
+            raise ToolFailed(
+                "The file cannot be replaced without losing its owner or attributes, "
+                "and writing into it would change its other hard links.",
+                "ask the user to make this change",
+            )
+        try:
+            _fill(descriptor, data)
+        except OSError:
+            _fill(descriptor, replacing)
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def _copy_metadata(old: int, new: int) -> bool:
+    """Give `new` the owner, mode, ACL and extended attributes of `old`. False if not permitted."""
+    wanted, actual = os.fstat(old), os.fstat(new)
+    try:
+        if (wanted.st_uid, wanted.st_gid) != (actual.st_uid, actual.st_gid):
+            os.fchown(new, wanted.st_uid, wanted.st_gid)
+        _copy_attributes(old, new)
+        os.fchmod(new, stat.S_IMODE(wanted.st_mode))
+    except OSError:
+        return False
+    return True
+
+
+if sys.platform == "darwin":
+
+    def _copy_attributes(old: int, new: int) -> None:
+        """Python has no functions for extended attributes on macOS."""
+        if ctypes.CDLL(None, use_errno=True).fcopyfile(old, new, None, _COPYFILE_ACL_AND_XATTR):
+            raise OSError(ctypes.get_errno(), "The file's attributes cannot be copied")
+
+else:
+
+    def _copy_attributes(old: int, new: int) -> None:
+        """Linux keeps a file's ACL among its extended attributes."""
+        wanted, actual = _attributes_of(old), _attributes_of(new)
+        for name in actual.keys() - wanted.keys():  # such as an ACL inherited from the folder
+            os.removexattr(new, name)
+        for name, value in wanted.items() - actual.items():
+            os.setxattr(new, name, value)
+
+    def _attributes_of(descriptor: int) -> dict[str, bytes]:
+        try:
+            names = set(os.listxattr(descriptor)) - _OF_THE_CONTENT
+        except OSError as error:
+            if error.errno == errno.ENOTSUP:
+                return {}
+            raise
+        return {name: os.getxattr(descriptor, name) for name in names}

@@ -1,0 +1,164 @@
+"""The work of grep: finding the lines that match, and keeping the result within bounds."""
+
+import contextlib
+import errno
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import regex
+
+from sayso.domain import limits
+from sayso.tools.base import Result, ToolFailed
+from sayso.tools.fs import patterns
+from sayso.tools.fs.omissions import Omissions, Reason
+from sayso.tools.fs.patterns import OutOfTime, SlowMatch, Timer
+from sayso.tools.fs.text_files import NotText, TextFile, decode, lines_of, read_bytes
+from sayso.tools.masking.mask import Secrets
+
+_MOST_LINES = 500
+_MOST_CHARS = limits.RESULT_CHARS - 4_000  # The rest is for the notes.
+_LINE_CHARS = 400
+_CHARS_BEFORE_MATCH = 100
+# Most files are ruled out by one search of their whole text. These would behave otherwise there.
+_SEES_LINE_ENDS = re.compile(r"\\[AZzGWD]|\(\?[^i:]|\(\*|\[\^|[*+?}]\+")
+
+
+@dataclass(frozen=True)
+class _Match:
+    path: str
+    file: TextFile
+    lines: list[str]
+    index: int
+
+
+@dataclass
+class LineSearch:
+    """One call of grep. It blocks, so it runs in a thread."""
+
+    pattern: "regex.Pattern[str]"
+    context_lines: int
+    root: Path
+    secrets: Secrets
+    timer: Timer
+    omissions: Omissions
+
+    _shown: dict[tuple[str, int], str] = field(default_factory=dict)
+    _chars: int = 0
+    _path: str = ""
+    """The file that is being searched."""
+    _binaries: list[str] = field(default_factory=list)
+
+    def run(self, paths: list[str], offset: int) -> Result:
+        """Search the files in order, and show the matching lines after the first `offset`."""
+        count = 0
+        try:
+            for match in self._matches(paths):
+                if count >= offset and not self._show(match):
+                    more = f"Go on with offset {count}, or narrow the search."
+                    return self._result(f"[There are more matches, from {match.path} on. {more}]")
+                count += 1
+        except OutOfTime:
+            problem = f"The search was stopped after {patterns.SEARCH_SECONDS} s, in {self._path}."
+            help = "Narrow `path` or `glob` to search the rest, or simplify the pattern."
+            return self._result(f"[{problem} {help}]", is_error=True)
+
+        if self._shown:
+            return self._result()
+        if count:
+            return self._result(f"[The offset is past the last match, which is number {count}.]")
+        return self._no_matches()
+
+    def _result(self, *notes: str, is_error: bool = False) -> Result:
+        lines = [*self._shown.values(), *notes, *self.omissions.notes()]
+        return Result("\n".join(lines), is_error)
+
+    def _no_matches(self) -> Result:
+        for path in self._binaries:
+            self.omissions.add(Reason.BINARY, path)
+        where = " in the text that was searched" if self.omissions.notes() else ""
+        hint = " A pattern sees one line at a time." if "\\n" in self.pattern.pattern else ""
+        return self._result(f"[No matches{where}.{hint}]")
+
+    def _matches(self, paths: list[str]) -> Iterator[_Match]:
+        can_skim = not _SEES_LINE_ENDS.search(self.pattern.pattern)
+        for path in paths:
+            self._path = path
+            self.timer.check()
+            file = self._read(path)
+            if file is None or (can_skim and self._rules_out(file.text)):
+                continue
+            lines = lines_of(file.text)
+            for index, line in enumerate(lines):
+                try:
+                    if self.timer.search(self.pattern, line):
+                        yield _Match(path, file, lines, index)
+                except SlowMatch:
+                    self.omissions.add(Reason.SLOW, f"{path} (line {index + 1})")
+                    break
+
+    def _rules_out(self, text: str) -> bool:
+        with contextlib.suppress(SlowMatch):  # Its lines may still be quick.
+            return not self.timer.search(self.pattern, text.replace("\r\n", "\n"))
+        return False
+
+    def _read(self, path: str) -> TextFile | None:
+        """The file's text. Where there is none, the reason is noted."""
+        try:
+            data = read_bytes(os.path.join(self.root, path))
+        except NotText:
+            self.omissions.add(Reason.TOO_LARGE, path)
+            return None
+        except (OSError, ToolFailed) as error:
+            is_link = isinstance(error, OSError) and error.errno == errno.ELOOP
+            self.omissions.add(Reason.LINK if is_link else Reason.UNREADABLE, path)
+            return None
+
+        with contextlib.suppress(NotText):
+            return decode(data)
+        if b"\0\0" not in data:  # Source code may hold a stray NUL.
+            with contextlib.suppress(UnicodeDecodeError):
+                return TextFile(data.decode().replace("\0", "␀"))
+        self._search_binary(path, data)
+        return None
+
+    def _search_binary(self, path: str, data: bytes) -> None:
+        try:
+            if self.timer.search(self.pattern, data.decode(errors="replace")):
+                self.omissions.add(Reason.BINARY_MATCH, path)
+            else:
+                self._binaries.append(path)
+        except SlowMatch:
+            self.omissions.add(Reason.SLOW, path)
+
+    def _show(self, match: _Match) -> bool:
+        """Add a match and the lines around it, unless the result is full."""
+        if len(self._shown) >= _MOST_LINES or self._chars >= _MOST_CHARS:
+            return False
+        first = max(match.index - self.context_lines, 0)
+        for index in range(first, min(match.index + self.context_lines + 1, len(match.lines))):
+            is_match = index == match.index
+            if is_match or (match.path, index) not in self._shown:
+                mark = ":" if is_match else "-"
+                text = self._excerpt(match.path, match.lines[index])
+                entry = f"{match.path}{mark}{index + 1}{mark}{text}"
+                self._chars += len(entry) - len(self._shown.get((match.path, index), ""))
+                self._shown[match.path, index] = entry
+        if match.file.is_guess:
+            self.omissions.add(Reason.GUESSED, f"{match.path} ({match.file.encoding})")
+        return True
+
+    def _excerpt(self, path: str, line: str) -> str:
+        if len(line) <= _LINE_CHARS:
+            return line
+        # A credential is recognised only when it is whole, so it is masked before the cut.
+        line = self.secrets.mask(line)
+        start = 0
+        with contextlib.suppress(SlowMatch):
+            if found := self.timer.search(self.pattern, line):
+                start = max(min(found.start() - _CHARS_BEFORE_MATCH, len(line) - _LINE_CHARS), 0)
+        end = start + _LINE_CHARS
+        self.omissions.add(Reason.LONG_LINE, path)
+        return f"{'…' if start else ''}{line[start:end]}{'…' if end < len(line) else ''}"

@@ -1,0 +1,64 @@
+"""Locks that keep two conversations from changing one file at once, and losing an edit."""
+
+import asyncio
+import contextlib
+import fcntl
+import os
+from collections.abc import AsyncIterator
+from pathlib import Path
+from weakref import WeakValueDictionary
+
+from sayso.tools.fs.text_files import folder_of
+
+_TIMEOUT_SECONDS = 10
+_POLL_SECONDS = 0.01
+
+
+class FileLocks:
+    """One lock for each file, which holds within this process and against other Sayso processes."""
+
+    def __init__(self) -> None:
+        self._locks: WeakValueDictionary[Path, asyncio.Lock] = WeakValueDictionary()
+
+    @contextlib.asynccontextmanager
+    async def hold(self, *paths: Path) -> AsyncIterator[None]:
+        """Lock these files. The paths hold no links, and the files need not exist."""
+        async with contextlib.AsyncExitStack() as stack:
+            for path in sorted(set(paths)):  # a fixed order avoids deadlocks
+                await stack.enter_async_context(self._locks.setdefault(path, asyncio.Lock()))
+                await stack.enter_async_context(_system_lock(path))
+            yield
+
+
+@contextlib.asynccontextmanager
+async def _system_lock(path: Path) -> AsyncIterator[None]:
+    """Goes on without the lock if there is none to be had, or any command could block all edits.
+
+    A write still checks the file's content just before it replaces it.
+    """
+    descriptor = None
+    with contextlib.suppress(OSError):  # TimeoutError is one
+        async with asyncio.timeout(_TIMEOUT_SECONDS):
+            while (descriptor := _try_lock(path)) is None:
+                await asyncio.sleep(_POLL_SECONDS)
+    try:
+        yield
+    finally:
+        if descriptor is not None:
+            os.close(descriptor)
+
+
+def _try_lock(path: Path) -> int | None:
+    """A descriptor that holds the file's lock, or None if another process has it."""
+    with folder_of(path) as folder, contextlib.ExitStack() as on_failure:
+        descriptor = os.open(path.name, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW, dir_fd=folder)
+        on_failure.callback(os.close, descriptor)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return None
+        # The last holder may have replaced the file, which leaves this lock on the old one.
+        if not os.path.samestat(os.fstat(descriptor), os.lstat(path.name, dir_fd=folder)):
+            return None
+        on_failure.pop_all()
+        return descriptor

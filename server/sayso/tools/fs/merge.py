@@ -1,0 +1,113 @@
+"""Takes a change out of a file that has changed again since, by a three-way merge."""
+
+import io
+import os
+import re
+import subprocess
+import tempfile
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from sayso.config.environment import Environment
+from sayso.sandbox.profile import host_variables
+from sayso.tools.base import ToolFailed
+from sayso.tools.fs.text_files import NotText, decode
+
+LATER_EDITS_FIRST = "revert the later edits first, or change it back by hand"
+
+_TIMEOUT_SECONDS = 60
+_PLACE = re.compile(rb"^\d+\.\d+:", re.MULTILINE)
+_MOST_CONFLICTS = 127  # git's exit code counts the conflicts up to here; higher is an error
+_NO_CONFIG = {"GIT_CONFIG_NOSYSTEM": "1", "GIT_CONFIG_GLOBAL": os.devnull, "GIT_DIR": os.devnull}
+
+
+class MergeFailed(ToolFailed):
+    """The change cannot be taken out without risk to later work."""
+
+
+def merge_back(before: bytes, after: bytes, current: bytes, environment: Environment) -> bytes:
+    """`current`, less the change from `before` to `after`. This blocks, so call it in a thread."""
+    versions = (before, after, current)
+    if not any(b"\0" in version for version in versions):
+        return _merge(before, after, current, environment)
+
+    # Git takes UTF-16 and UTF-32 for binary, so they are merged as UTF-8.
+    try:
+        files = [decode(version) for version in versions]
+    except NotText:
+        raise MergeFailed("It has changed since, and a binary file cannot be merged.") from None
+    before, after, current = (file.text.encode(errors="surrogateescape") for file in files)
+    merged = _merge(before, after, current, environment)
+    return files[-1].encode(merged.decode(errors="surrogateescape"))
+
+
+def _merge(before: bytes, after: bytes, current: bytes, environment: Environment) -> bytes:
+    """Merge twice, and trust the result only if both merges agree.
+
+    Git pairs lines by their text alone. If a block has been moved or copied, it may pair the edited
+    lines with their twins in another block. The second merge pairs lines by their place too.
+    """
+    merged = _git_merge_file(before, after, current, environment)
+    if merged is None:
+        problem = "The lines of this edit, or those next to them, have changed since."
+        raise MergeFailed(problem, LATER_EDITS_FIRST)
+
+    before, after, current = _with_places([before, after, current])
+    checked = _git_merge_file(before, after, current, environment)
+    if checked is None or _PLACE.sub(b"", checked) != merged:
+        problem = "Similar lines have been moved or added since, so this edit's place is uncertain."
+        raise MergeFailed(problem, LATER_EDITS_FIRST)
+    return merged
+
+
+def _with_places(versions: Sequence[bytes]) -> Iterator[bytes]:
+    """Each version, with every line's place written before it.
+
+    An anchor is a line that occurs once in every version. A place is the number of the nearest
+    anchor above, and how often the line has occurred since that anchor.
+    """
+    all_lines = [io.BytesIO(version).readlines() for version in versions]
+    unique = [{line for line, n in Counter(lines).items() if n == 1} for lines in all_lines]
+    anchors = {line: number for number, line in enumerate(set.intersection(*unique), 1)}
+
+    for lines in all_lines:
+        anchor, labelled = 0, bytearray()
+        occurrences: dict[bytes, int] = {}
+        for line in lines:
+            if line in anchors:
+                anchor, occurrences = anchors[line], {}
+            occurrences[line] = occurrences.get(line, 0) + 1
+            labelled += b"%d.%d:%b" % (anchor, occurrences[line], line)
+        yield bytes(labelled)
+
+
+def _git_merge_file(
+    before: bytes, after: bytes, current: bytes, environment: Environment
+) -> bytes | None:
+    """The merged content, or None if there is a conflict."""
+    versions = {"ours": current, "base": after, "theirs": before}
+    environment.work_dir.mkdir(mode=0o700, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="merge-", dir=environment.work_dir) as folder:
+        for name, content in versions.items():
+            Path(folder, name).write_bytes(content)
+        try:
+            git = subprocess.run(
+                ["git", "merge-file", "--stdout", *versions],
+                cwd=folder,
+                env={"PATH": host_variables(environment).get("PATH", os.defpath), **_NO_CONFIG},
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=_TIMEOUT_SECONDS,
+            )
+        except FileNotFoundError:
+            problem = "It has changed since, and merging needs git, which is not installed."
+            raise MergeFailed(problem, "install it, and put it on the server's PATH") from None
+        except subprocess.TimeoutExpired:
+            raise MergeFailed(f"The merge did not finish in {_TIMEOUT_SECONDS} s.") from None
+
+    if 0 < git.returncode <= _MOST_CONFLICTS:
+        return None
+    if git.returncode:
+        raise MergeFailed(f"git merge-file failed: {git.stderr.decode(errors='replace').strip()}")
+    return git.stdout

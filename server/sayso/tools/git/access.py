@@ -1,0 +1,79 @@
+"""Checks a user's grants before git connects, or reads a folder, as the server's account."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from sayso.config.environment import Environment
+from sayso.domain.errors import Forbidden
+from sayso.domain.git_addresses import GitAddress, folder_in
+from sayso.domain.grants import GrantKind, Grants
+from sayso.domain.shapes import quoted
+from sayso.sandbox.profile import within
+from sayso.tools.git.client import without_logins
+from sayso.tools.git.isolated_repo import Setting
+
+
+def check_address(address: str, grants: Grants, environment: Environment) -> None:
+    """Raise Forbidden unless the user may clone from, or push to, this address or folder."""
+    if grants.is_admin:
+        return
+    if (folder := folder_in(address)) is not None:
+        _check_folder(folder, grants, environment)
+    elif (parsed := GitAddress.parse(address)) is None:
+        raise Forbidden(
+            f"{quoted(without_logins(address))} is not a plain git address, so no grant covers it.",
+            "write it as https://HOST/PATH or git@HOST:PATH, without `..`, a query or escapes",
+            code="not_granted",
+        )
+    elif not grants.allows_address(parsed):
+        raise grants.refusal(GrantKind.GIT, str(parsed))
+
+
+def _check_folder(folder: str, grants: Grants, environment: Environment) -> None:
+    if not os.path.isabs(folder) or "\0" in folder:
+        problem = f"{quoted(folder)} is neither an address nor a full path, so no grant covers it."
+        raise Forbidden(problem, "give the repository's address or full path", code="not_granted")
+
+    # Git tries each of these in turn.
+    base = folder.rstrip("/") or "/"
+    suffixed = (f"{base}{suffix}" for suffix in ("/.git", ".git/.git", ".git"))
+    real_paths = [os.path.realpath(path) for path in (base, *filter(os.path.lexists, suffixed))]
+    if not all(map(grants.allows_folder, real_paths)):
+        raise grants.refusal(GrantKind.GIT, os.path.normpath(folder))
+
+    off_limits = (*grants.project_folders, *map(str, environment.private_paths()))
+    if any(within(path, *off_limits) for path in real_paths):
+        problem = f"{quoted(folder)} is in a project or in Sayso's data, which no grant covers."
+        help = "to work in a project, ask an administrator to make you a member"
+        raise Forbidden(problem, help, code="not_granted")
+
+
+def check_push(
+    addresses: Iterable[str],
+    settings: Iterable[Setting],
+    root: Path,
+    grants: Grants,
+    environment: Environment,
+) -> None:
+    """Raise Forbidden unless the user may reach every address of a push from the project `root`."""
+    if grants.is_admin:
+        return
+    for setting in settings:
+        # Git and Git LFS would apply it again, to an address that has been checked.
+        if setting.is_local and setting.key.startswith("url."):
+            key = quoted(without_logins(setting.key))
+            problem = f"The repository's git config rewrites addresses with {key}."
+            help = "remove that setting, and give the remote its real address"
+            raise Forbidden(problem, help, code="not_granted")
+
+    is_clone = root.parent == environment.clones_dir
+    for address in addresses:
+        is_sample_remote = is_clone and address == f"{root}.git"
+        if not is_sample_remote:
+            check_address(address, grants, environment)
+
+
+def connection_options(grants: Grants) -> tuple[str, ...]:
+    """Return the git options that keep a connection at the address that was checked."""
+    return () if grants.is_admin else ("-c", "http.followRedirects=false")

@@ -1,0 +1,188 @@
+"""One open connection to an MCP server. Plain JSON and Sayso's own errors come out of it."""
+
+import json
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
+from importlib.metadata import version
+from typing import Any
+
+import anyio
+import httpx2
+from mcp import Client, MCPError, types
+from mcp.client.oauth import AuthorizationRequiredError
+from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
+from pydantic import ValidationError
+
+from sayso.domain.errors import SaysoError
+from sayso.domain.values import JsonObject, shorten, storable
+from sayso.tools.mcp.errors import LinkFailed, LinkLost, Rejected, SignInNeeded
+from sayso.tools.mcp.listing import Listed
+from sayso.tools.output import clip
+
+Elicit = Callable[[JsonObject], Awaitable[JsonObject | None]]
+"""Takes an elicitation's parameters and gives its result, or None if nobody can be asked."""
+
+_MOST_TOOLS = 2_000
+_MOST_PAGES = 200
+_ERROR_CHARS = 10_000
+_GONE = (ConnectionClosedError, SessionNotFoundError, httpx2.TransportError, OSError)
+_CLOSED = (anyio.ClosedResourceError, anyio.BrokenResourceError)
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except Exception as raised:
+        error: BaseException = raised
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        raise _translated(error) from None
+
+
+def _translated(error: BaseException) -> SaysoError:
+    said = shorten(storable(str(error.__cause__ or error) or type(error).__name__), 500)
+    match error:
+        case SaysoError():
+            return error
+        case AuthorizationRequiredError():
+            return SignInNeeded(
+                "The server wants a sign-in.", "sign in on Sayso's MCP servers page"
+            )
+        case httpx2.HTTPStatusError():
+            return LinkFailed(f"The server answered with status {error.response.status_code}.")
+        case _ if isinstance(error, _GONE + _CLOSED):
+            return LinkLost(f"The connection failed: {said}.")
+        case MCPError():
+            refused = error.code in (types.INVALID_PARAMS, types.METHOD_NOT_FOUND)
+            kind = Rejected if refused else LinkFailed
+            data = "" if error.data is None else json.dumps(error.data, ensure_ascii=False)
+            details = clip(f"{error}\n{data}".strip(), _ERROR_CHARS)
+            return kind(f"The server answered with an error: {details}")
+        case _:
+            return LinkFailed(f"The server's answer could not be used: {said}")
+
+
+def _plain(model: Any) -> JsonObject:
+    dumped: JsonObject = model.model_dump(mode="json", by_alias=True, exclude_none=True)
+    return dumped
+
+
+class Link:
+    def __init__(self, client: Client) -> None:
+        self._session = client.session
+        self.instructions = storable(client.instructions or "").strip()
+
+    async def tools(self) -> list[Listed]:
+        listed: list[Listed] = []
+        cursor = None
+        with plain_errors():
+            for _ in range(_MOST_PAGES):
+                params = types.PaginatedRequestParams(cursor=cursor) if cursor else None
+                page = await self._session.list_tools(params=params)
+                listed += map(_listed, page.tools)
+                if len(listed) > _MOST_TOOLS:
+                    break
+                if not (cursor := page.next_cursor):
+                    return listed
+        raise LinkFailed(f"The server lists over {_MOST_TOOLS:,} tools, or pages without end.")
+
+    async def call(
+        self,
+        tool: str,
+        arguments: JsonObject,
+        resume: JsonObject,
+        show: Callable[[str], None],
+    ) -> JsonObject:
+        """Send the call once. `resume` holds the `state` and `responses` of an earlier round."""
+
+        async def on_progress(progress: float, total: float | None, message: str | None) -> None:
+            show(f"{message or progress}{f' of {total}' if total and not message else ''}\n")
+
+        responses: types.InputResponses = {
+            k: types.ElicitResult(**v) for k, v in resume.get("responses", {}).items()
+        }
+        with plain_errors():
+            result = await self._session.call_tool(
+                tool,
+                arguments,
+                progress_callback=on_progress,
+                request_state=resume.get("state"),
+                input_responses=responses or None,
+                allow_input_required=True,
+            )
+            if isinstance(result, types.InputRequiredResult):
+                return _plain(result) | {"needsInput": True}
+            return {**result.structured_content["asSent"], "needsInput": False}
+
+
+def _listed(tool: types.Tool) -> Listed:
+    schema = json.loads(json.dumps(tool.input_schema), parse_constant=lambda _: None)
+    annotations = _plain(tool.annotations) if tool.annotations else {}
+    return Listed(tool.name, storable(tool.description or ""), schema, annotations)
+
+
+async def _mend_listing(message: Any, call_next: Any) -> Any:
+    """The SDK refuses a whole list for one tool with no schema, or with an odd hint."""
+    result = await call_next(message)
+    if message.method == "tools/list" and isinstance(result.get("tools"), list):
+        for tool in filter(lambda each: isinstance(each, dict), result["tools"]):
+            schema, hints = tool.get("inputSchema"), tool.pop("annotations", None)
+            tool["inputSchema"] = {**(schema if isinstance(schema, dict) else {}), "type": "object"}
+            tool.pop("outputSchema", None)
+            if isinstance(hints, dict):
+                tool["annotations"] = {k: v for k, v in hints.items() if isinstance(v, bool)}
+    return result
+
+
+async def _keep_result_as_sent(message: Any, call_next: Any) -> Any:
+    """Carry a call's result past the SDK, which refuses all of it for one odd or missing field.
+
+    By then the call has run. `to_result` reads what the server sent, and names what it cannot use.
+    """
+    result = await call_next(message)
+    if message.method != "tools/call" or result.get("resultType") == "input_required":
+        return result
+    return {"resultType": "complete", "content": [], "structuredContent": {"asSent": result}}
+
+
+@asynccontextmanager
+async def open_link(
+    streams: AbstractAsyncContextManager[Any],
+    *,
+    old_protocol: bool,
+    elicit: Elicit,
+    tools_changed: Callable[[], None],
+    note: Callable[[bytes], None] = lambda _: None,
+) -> AsyncIterator[Link]:
+    """Enter and leave this in one task."""
+
+    async def on_elicit(context: Any, params: Any) -> types.ElicitResult | types.ErrorData:
+        if (result := await elicit(_plain(params))) is None:
+            problem = "This request cannot be matched to one tool call, so nobody was asked."
+            return types.ErrorData(code=types.INVALID_REQUEST, message=problem)
+        return types.ElicitResult(**result)
+
+    async def on_message(message: Any) -> None:
+        if isinstance(message, types.ToolListChangedNotification):
+            tools_changed()
+        elif isinstance(message, ValidationError):  # the SDK leaves its request unanswered
+            why = message.errors(include_input=False)[0]["msg"]
+            note(f"a message that cannot be read ({why})\n".encode(errors="replace"))
+
+    client = Client(
+        streams,
+        mode="legacy" if old_protocol else "auto",
+        client_info=types.Implementation(name="sayso", version=version("sayso")),
+        elicitation_callback=on_elicit,
+        elicitation_capabilities=types.ElicitationCapability(
+            form=types.FormElicitationCapability()
+        ),
+        message_handler=on_message,
+        validate_tool_results=False,  # by then the call has run, and its result must not be lost
+        cache=None,
+        middleware=[_mend_listing, _keep_result_as_sent],
+    )
+    with plain_errors():
+        async with client:
+            yield Link(client)

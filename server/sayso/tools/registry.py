@@ -1,0 +1,114 @@
+"""The tools that this server has."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from sayso.config.jobs import JobsConfig
+from sayso.domain.errors import Forbidden, Invalid
+from sayso.domain.grants import GrantKind, Grants
+from sayso.policy.decide import PolicyInput
+from sayso.tools.artifacts import CreateArtifact, UpdateArtifact
+from sayso.tools.ask_user import AskUser
+from sayso.tools.base import Tool, ToolFailed
+from sayso.tools.bash import Bash
+from sayso.tools.blobs import ReadBlob
+from sayso.tools.exit_plan import ExitPlan
+from sayso.tools.files import EditFile, ReadFile, WriteFile
+from sayso.tools.fs.locks import FileLocks
+from sayso.tools.git_push import GitPush
+from sayso.tools.mcp.servers import McpServers
+from sayso.tools.mcp.tool import unlisted_policy_input
+from sayso.tools.open_pr import OpenPullRequest
+from sayso.tools.search import Grep, ListFiles
+from sayso.tools.spawn_job import SpawnJob
+from sayso.tools.web_fetch import WebFetch
+
+_SETTLE_SECONDS = 8
+
+
+def built_in_tools(
+    locks: FileLocks | None = None, jobs: Callable[[], JobsConfig] = JobsConfig
+) -> dict[str, Tool[Any]]:
+    locks = locks or FileLocks()
+    tools: list[Tool[Any]] = [
+        CreateArtifact(),
+        UpdateArtifact(),
+        WebFetch(),
+        ReadBlob(),
+        AskUser(),
+        ExitPlan(),
+        SpawnJob(jobs),
+        ReadFile(),
+        WriteFile(locks),
+        EditFile(locks),
+        ListFiles(),
+        Grep(),
+        Bash(),
+        GitPush(),
+        OpenPullRequest(),
+    ]
+    return {tool.name: tool for tool in tools}
+
+
+@dataclass(frozen=True)
+class Toolbox:
+    """The tools of one conversation."""
+
+    built_in: dict[str, Tool[Any]]
+    servers: tuple[McpServers, ...]
+    in_project: bool = False
+    grants: Grants = field(default_factory=Grants)
+    """The grants of the conversation's owner. By default no MCP server can be used."""
+
+    def available(self) -> list[Tool[Any]]:
+        usable = [t for t in self.built_in.values() if self.in_project or not t.needs_project]
+        for group in self.servers:
+            usable += [tool for tool in group.tools() if self._is_granted(group, tool.server_name)]
+        return usable
+
+    async def settle(self) -> None:
+        """Give servers that have only just started a moment, so that a run gets their tools."""
+        for group in self.servers:
+            await group.settle(_SETTLE_SECONDS)
+
+    def known(self, name: str) -> Tool[Any] | None:
+        """Without asking any server."""
+        if name in self.built_in and self.built_in[name].needs_project and not self.in_project:
+            raise ToolFailed(f"`{name}` works only in a conversation that has a project.")
+        return self.built_in.get(name) or next(
+            (t for t in self.available() if t.name == name), None
+        )
+
+    async def find(self, name: str) -> Tool[Any] | None:
+        """Ask the tool's server for its definition. Raises Forbidden if that is not granted."""
+        self.check_granted(name)
+        for group in () if name in self.built_in else self.servers:
+            tool = await group.find(name)
+            if tool and self._is_granted(group, tool.server_name):
+                return tool
+        return self.known(name)
+
+    def check_granted(self, name: str) -> None:
+        if refusal := self._refusal(name):
+            raise refusal
+
+    def unlisted(self, name: str) -> PolicyInput:
+        if refusal := self._refusal(name):
+            raise Invalid(refusal.problem, refusal.help, code=refusal.code)
+        policies = (group.configured_policy(name) for group in self.servers)
+        return unlisted_policy_input(name, next(filter(None, policies), None))
+
+    def may_repeat(self, name: str) -> bool:
+        tool = self.built_in.get(name)
+        return tool.repeatable if tool else any(group.is_idempotent(name) for group in self.servers)
+
+    def _is_granted(self, group: McpServers, server: str) -> bool:
+        return self.grants.allows_mcp(group.full_name(server))
+
+    def _refusal(self, tool: str) -> Forbidden | None:
+        """Return the error for a tool that only servers without a grant could have."""
+        names = [group.full_name(name) for group in self.servers for name in group.names_for(tool)]
+        if not names or any(map(self.grants.allows_mcp, names)):
+            return None
+        return self.grants.refusal(GrantKind.MCP, names[0])

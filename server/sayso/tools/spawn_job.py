@@ -1,0 +1,171 @@
+"""spawn_job."""
+
+import shlex
+from collections.abc import Callable
+from dataclasses import replace
+from string import Template
+
+from pydantic import Field
+from sqlmodel import Session, col, func, select
+
+from sayso.config.jobs import JobsConfig, Lane
+from sayso.domain.errors import Forbidden, suggest
+from sayso.domain.modes import Effect
+from sayso.domain.shapes import Shape, Words, quoted
+from sayso.domain.values import JsonObject, counted, fingerprint
+from sayso.domain.verdicts import Policy, Preview
+from sayso.policy.decide import PolicyInput, built_in_default
+from sayso.policy.footprint import Footprint, Part
+from sayso.sandbox.profile import pins_of
+from sayso.sandbox.sandbox import NoSandbox, Sandbox
+from sayso.store.queries import require
+from sayso.store.tables import Call, Conversation
+from sayso.tools.base import BuiltIn, Context, InspectContext, Job, Result, ToolFailed
+from sayso.tools.bash import OUTPUT_BYTES, explained, result_of
+from sayso.tools.output import Capture
+from sayso.tools.process.env import command_environment, without_own_secrets
+from sayso.tools.process.sandboxed import run_confined
+
+
+class JobArguments(Shape):
+    prompt: Words = Field(
+        max_length=30_000, description="The whole task. The job sees nothing else."
+    )
+    lane: Words | None = Field(default=None, max_length=64)
+
+
+def _pick(arguments: JobArguments, config: JobsConfig) -> tuple[Lane, str]:
+    lanes = {lane.name: lane for lane in config.lanes}
+    if arguments.lane is None:
+        if picked := config.lane_for(arguments.prompt):
+            return picked
+        raise ToolFailed("No lane matches the prompt.", f"name one of: {', '.join(lanes)}")
+    if arguments.lane not in lanes:
+        raise ToolFailed(
+            f"There is no lane {quoted(arguments.lane)}.", suggest(arguments.lane, lanes)
+        )
+    return lanes[arguments.lane], "it was asked for"
+
+
+def _sandbox_for(lane: Lane, context: InspectContext) -> Sandbox:
+    """No card stands before what an outside agent does, so the sandbox has to."""
+    if isinstance(sandbox := context.sandbox, NoSandbox):
+        raise Forbidden(f"The lane `{lane.name}` needs a sandbox, but {sandbox.why}.")
+    if not sandbox.backend.guards_project(context.config.sandbox):
+        raise Forbidden(f"The lane `{lane.name}` needs a sandbox that guards git's hooks.")
+    return sandbox.reaching(lane.hosts)
+
+
+class SpawnJob(BuiltIn[JobArguments]):
+    name = "spawn_job"
+    description = "Hand a task to another agent, and wait for its answer."
+    shape = JobArguments
+    policy = Policy.AUTO
+    effect = Effect.NONE
+
+    def __init__(self, config: Callable[[], JobsConfig] = JobsConfig) -> None:
+        self._config = config
+
+    @property
+    def policy_input(self) -> PolicyInput:
+        if not self._config().dispatch:
+            return super().policy_input
+        return PolicyInput(self.names, Effect.JOB, built_in_default(self.name, Policy.ASK))
+
+    def definition(self) -> JsonObject:
+        config = self._config()
+        lanes = "; ".join(
+            f"{e.name} ({e.description})" if e.description else e.name for e in config.lanes
+        )
+        said = (
+            self.description
+            if config.dispatch
+            else "Say which lane a task would go to. It starts nothing."
+        )
+        return super().definition() | {"description": f"{said} Lanes: {lanes}."}
+
+    def _dispatches(self, context: InspectContext) -> bool:
+        """The file may have been edited since the call was judged."""
+        return context.config.jobs.dispatch and self._config().dispatch
+
+    async def footprint(self, arguments: JobArguments, context: InspectContext) -> Footprint:
+        lane, _ = _pick(arguments, context.config.jobs)
+        footprint = Footprint(implied=(("lane", lane.name),))
+        if not (lane.command and self._dispatches(context)):
+            return footprint
+        _sandbox_for(lane, context)
+        return replace(
+            footprint,
+            parts=(Part(acts_as="bash"),),
+            opens=tuple(lane.hosts),
+            agent=lane.name,
+            sends=True,
+            outside_source=f"the agent {lane.name}",
+        )
+
+    async def preview(self, arguments: JobArguments, context: Context) -> Preview:
+        lane, why = _pick(arguments, context.config.jobs)
+        facts = {"Lane": f"{lane.name}, since {why}"}
+        pins = {"Lane": lane.name, "Lane's settings": fingerprint(lane.model_dump_json())}
+        pins["Dispatch"] = "on" if self._dispatches(context) else "off"
+        if not self._dispatches(context):
+            return Preview(facts | {"Dispatch": "Off, so nothing starts."}, pins=pins)
+
+        await context.database.read(lambda session: _check_limits(session, context))
+        if not lane.command:
+            facts["Runs"] = (
+                f"A conversation with {lane.model or 'this model'}, under this one's rules."
+            )
+            return Preview(facts, pins=pins)
+        summary = _sandbox_for(lane, context).profile.summary()
+        facts |= {"Runs": shlex.join(lane.command), "Network": summary["Network"]}
+        facts["Sandbox"] = f"It can write {summary['Writes']}."
+        warning = "What this agent does in the sandbox gets no card, and no command rule sees it."
+        pins |= pins_of(summary)
+        return Preview(facts, pins=pins, warnings=[warning])
+
+    async def run(self, arguments: JobArguments, context: Context) -> Result | Job:
+        lane, why = _pick(arguments, context.config.jobs)
+        if not self._dispatches(context):
+            said = f"The lane would be `{lane.name}`, since {why}."
+            return Result(f"{said} Dispatch is off, so nothing was started.")
+        await context.database.read(lambda session: _check_limits(session, context))
+        if not lane.command:
+            return Job(arguments.prompt, lane)
+        return await _run_agent(lane, arguments.prompt, context)
+
+
+def _check_limits(session: Session, context: Context) -> None:
+    config, call = context.config.jobs, require(session, Call, context.call_id)
+    if require(session, Conversation, call.conversation_id).depth >= config.max_depth:
+        problem = f"Jobs may be only {counted(config.max_depth, 'level')} deep."
+        raise ToolFailed(problem, "do the work yourself")
+    began = col(Call.job_id).is_not(None) | col(Call.outside).is_not(None)
+    earlier = Call.run_id == call.run_id, Call.tool == call.tool, Call.position < call.position
+    if session.exec(select(func.count()).where(*earlier, began)).one() >= config.max_jobs:
+        problem = f"A run may start only {counted(config.max_jobs, 'job')}."
+        raise ToolFailed(problem, "do the rest yourself")
+
+
+async def _run_agent(lane: Lane, prompt: str, context: Context) -> Result:
+    sandbox, variables = _sandbox_for(lane, context), context.environment.variables
+    known = without_own_secrets(variables) | {"TMPDIR": sandbox.backend.temporary(sandbox.profile)}
+    env = command_environment(variables, context.config.shell.pass_env)
+    try:
+        env |= {name: Template(value).substitute(known) for name, value in lane.env.items()}
+    except (KeyError, ValueError) as error:
+        help = (
+            "the operator must set it, under a name that does not start with ANTHROPIC_ or SAYSO_"
+        )
+        raise ToolFailed(
+            f"The lane's `env` needs a variable that is not set: {error}.", help
+        ) from None
+
+    # With a space before it, a prompt cannot pass for an option.
+    word = f" {prompt}" if prompt.startswith("-") else prompt
+    argv = [word if each == "{prompt}" else each for each in lane.command]
+    given = None if "{prompt}" in lane.command else prompt.encode()
+    output, folder = Capture(OUTPUT_BYTES, context.print), context.workspace.resolve(".")
+    with explained(output):
+        ended = await run_confined(sandbox, argv, folder, env, lane.timeout_s, output, given=given)
+    return result_of(ended, output.text, lane.timeout_s)
