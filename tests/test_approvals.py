@@ -251,7 +251,7 @@ def test_a_stop_that_lands_between_the_verdict_and_the_start_wins(sayso, monkeyp
         await sayso.runtime.database.write(lambda session: session.exec(stop))
         return Footprint()
 
-    monkeypatch.setattr(Bash, "touches", stop_meanwhile)
+    monkeypatch.setattr(Bash, "footprint", stop_meanwhile)
     run = sayso.send(sayso.chat(bash="auto"), tally("a"))
     assert sayso.statuses(run, "cancelled") == ["cancelled"]
     assert sayso.words_in("tally.txt") == []
@@ -263,7 +263,7 @@ def test_a_call_that_something_else_has_claimed_is_not_started(sayso, monkeypatc
         await sayso.runtime.database.write(lambda session: session.exec(claim))
         return Footprint()
 
-    monkeypatch.setattr(Bash, "touches", claim_meanwhile)
+    monkeypatch.setattr(Bash, "footprint", claim_meanwhile)
     run = sayso.send(sayso.chat(bash="auto"), tally("a"))
     assert sayso.statuses(run, "failed") == ["interrupted"]
     assert sayso.words_in("tally.txt") == []

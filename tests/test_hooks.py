@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from sayso.agent.ending import MOST_BLOCKED_STOPS
+from sayso.agent.background_hooks import MOST_BLOCKED_STOPS
 from sayso.config.hooks import Action, HookEvent
 from support.calls import tally
 from support.hooks import Log, decides, on, says, sent, trusted_chat

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from sayso.agent import advice, start
+from sayso.agent import gate, start
 from sayso.domain.errors import StorageFailed
 from support.calls import tally
 from support.excess import cap_memory, past_each_limit
@@ -108,7 +108,7 @@ def test_a_call_is_judged_again_if_the_database_fails_in_that(sayso, monkeypatch
         monkeypatch.undo()
         raise StorageFailed("The database failed: disk I/O error.")
 
-    monkeypatch.setattr(advice, "trace", fail_once)
+    monkeypatch.setattr(gate, "trace", fail_once)
     sayso.answer(run := sayso.send(sayso.chat(), tally("a")))
-    assert advice.trace is not fail_once
+    assert gate.trace is not fail_once
     assert (sayso.statuses(run), sayso.words_in("tally.txt")) == (["succeeded"], ["a"])

@@ -12,11 +12,11 @@ from sayso.accounts.grants import UserGrants
 from sayso.accounts.members import Members
 from sayso.accounts.tokens import Tokens
 from sayso.accounts.users import Users
-from sayso.agent.advice import Judge
+from sayso.agent.advice import Advisers
 from sayso.agent.attachment_warnings import AttachmentCheck
 from sayso.agent.compaction import Compactor
-from sayso.agent.ending import RunFinisher
 from sayso.agent.executor import Executor
+from sayso.agent.finish import RunFinisher
 from sayso.agent.gate import Gate
 from sayso.agent.hook_runner import HookRunner
 from sayso.agent.loop import Loop
@@ -198,15 +198,12 @@ async def open_runtime(
             stack.push_async_callback(dispatcher.close, wait=headless)
 
         runs, audit = Runs(ledger, dispatcher, claims.own), AuditLog(database)
+        advisers = Advisers(hook_runner, models, scopes)
         loop: Loop = Loop(
             RunStarter(ledger, permission_loader, models, hook_runner, claims),
-            Gate(
-                Judge(permission_loader, hook_runner, models),
-                hook_runner,
-                Executor(hook_runner, dispatcher),
-            ),
-            ModelStep(models, Compactor(models, hook_runner), hook_runner),
-            RunFinisher(ledger, hook_runner, runs, dispatcher),
+            ModelStep(models, Compactor(models, permission_loader, hook_runner), permission_loader),
+            Gate(permission_loader, advisers, hook_runner, Executor(hook_runner, dispatcher)),
+            RunFinisher(ledger, permission_loader, hook_runner, runs, dispatcher),
             config,
         )
         if cluster and serving and works:

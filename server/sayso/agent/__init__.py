@@ -1,1 +1,1 @@
-"""TODO"""
+"""The agent loop. Read loop.py, model_step.py, gate.py and executor.py, in that order."""

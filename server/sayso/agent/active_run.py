@@ -1,4 +1,4 @@
-"""A run while it is being advanced. All of it can be rebuilt from the rows."""
+"""A run in memory, while the loop advances it. All of it can be rebuilt from the database."""
 
 import asyncio
 import logging
@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TypeVar
 
-from sqlmodel import Session
+from sqlmodel import Session, func, select
 
 from sayso.agent.history import History
-from sayso.domain.errors import SaysoError, StorageFailed
-from sayso.domain.settings import Headless, Settings
+from sayso.domain.errors import RunFailed, SaysoError, StorageFailed
+from sayso.domain.settings import Headless
 from sayso.domain.statuses import RunStatus
-from sayso.domain.values import new_id, storable
+from sayso.domain.values import counted, new_id, storable
 from sayso.runs.ledger import Ledger, Transaction
 from sayso.store.queries import require
 from sayso.store.tables import Call, Conversation, Prompt, Run
@@ -22,11 +22,14 @@ from sayso.store.tables import Call, Conversation, Prompt, Run
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
+NOBODY_TO_ASK = "This run has nobody to ask, so what would ask is denied."
 _STORAGE_PAUSE_SECONDS = 2
 
 
 @dataclass
 class ActiveRun:
+    """The run that the loop is working on, with its history and its open calls."""
+
     ledger: Ledger
     row: Run
     prompt: Prompt
@@ -36,14 +39,14 @@ class ActiveRun:
     cut_offs: int = 0
     """How many replies in a row were cut off."""
     cannot_make_room: bool = False
-    is_parked: bool = False
-    """It waits on a job, and is only rows until that ends."""
-    halt: str | None = None
-    """Why a hook has told it to end."""
+    """Whether a summary has failed or would not help, so that none is tried in advance."""
+    waits_for_job: bool = False
+    halt_reason: str | None = None
+    """Why a hook has told the run to end."""
 
     @cached_property
     def headless(self) -> Headless:
-        """A run that a person has started waits for them, and has no limits of its own."""
+        """The run's own limits. A run that a person started has none, and waits at its cards."""
         stored = self.row.headless or {"on_ask": "wait"}
         return Headless(**{name: stored[name] for name in Headless.model_fields if name in stored})
 
@@ -51,20 +54,41 @@ class ActiveRun:
     def has_nobody_to_ask(self) -> bool:
         return self.headless.on_ask == "deny"
 
+    def check_step_limit(self, configured: int) -> None:
+        """Raise if the run may ask the model no more."""
+        steps = self.row.steps
+        if steps >= min(configured, self.headless.max_turns or configured):
+            problem = f"The run reached its limit of {counted(steps, 'step')}."
+            help = "retry to carry on, or raise limits.steps in sayso.yaml"
+            raise RunFailed(problem, help if steps >= configured else None, code="step_limit")
+
+    async def check_call_limit(self, call: Call) -> None:
+        """Raise if this call is one more than the run may make."""
+        limit = self.headless.max_tool_calls
+        if limit is None:
+            return
+        earlier = select(func.count()).where(
+            Call.run_id == self.row.id, Call.position < call.position
+        )
+        if await self.ledger.database.read(lambda session: session.exec(earlier).one()) >= limit:
+            problem = f"The run reached its limit of {counted(limit, 'tool call')}."
+            raise RunFailed(problem, code="tool_call_limit")
+
     async def notify(self, notice: str) -> None:
         await self.commit(lambda tx, row: tx.notify(row, notice))
 
-    @property
-    def settings(self) -> Settings:
-        return Settings.model_validate(self.row.settings)
-
     async def commit(self, work: Callable[[Transaction, Run], T]) -> T:
-        """Commit `work`, and take on the state that it leaves the run in."""
-        database, results = self.ledger.database, []
+        """Run `work` in a transaction, and update this object from the rows that it leaves.
+
+        If the database fails, this tries again for as long as it takes.
+        """
+        database = self.ledger.database
+        results = []
         stamp = new_id("stamp") if database.is_shared else None
 
         def apply(row: Run, tx: Transaction) -> None:
-            # Over a network a commit can succeed though its reply is lost.
+            # Over a network a commit can succeed though its response is lost. The stamp shows
+            # that, so that a retry does not do the work twice.
             if stamp is None or row.stamp != stamp:
                 status = row.status
                 row.stopped_by = row.stopped_by or self.ledger.unsaved_stops.get(row.id)

@@ -20,7 +20,6 @@ from sayso.domain.values import shorten
 from sayso.domain.verdicts import Policy, Verdict
 from sayso.model.protocol import object_in
 from sayso.model.registry import Models
-from sayso.permissions.context import Case
 from sayso.policy.decide import PolicyInput, built_in_default, decide
 from sayso.policy.ruleset import BUILT_IN, Rules
 from sayso.sandbox.sandbox import Sandbox
@@ -59,22 +58,24 @@ class Streaks:
     at: float = 0
 
 
-def is_for_the_model(case: Case, verdict: Verdict, rules: Rules, guidance: AutoMode) -> bool:
+def is_for_the_model(
+    policy_input: PolicyInput, verdict: Verdict, rules: Rules, guidance: AutoMode
+) -> bool:
     """Never what a rule, a guard, a hook or a configured default has asked for or denied."""
     if rules.mode is not Mode.AUTO or verdict.policy is Policy.DENY or rules.managed_allows_only:
         return False
     if verdict.policy is Policy.AUTO:
-        return guidance.classify_all_shell and case.policy_input.effect is Effect.SHELL
+        return guidance.classify_all_shell and policy_input.effect is Effect.SHELL
     if any(part.rule for part in verdict.parts if part.policy is Policy.ASK):
         return False
-    for tool in filter(None, (part.acts_as for part in case.policy_input.footprint.parts)):
+    for tool in filter(None, (part.acts_as for part in policy_input.footprint.parts)):
         other = decide(
             PolicyInput((tool,), Effect.REMOTE, built_in_default(tool, Policy.ASK)), rules
         )
         if other.policy is Policy.ASK and other.rule:
             return False
-    allowed = case.advised((*case.policy_input.advice, Verdict(Policy.AUTO, "", BUILT_IN)))
-    return allowed.verdict(rules).policy is Policy.AUTO
+    advice = (*policy_input.advice, Verdict(Policy.AUTO, "", BUILT_IN))
+    return decide(replace(policy_input, advice=advice), rules).policy is Policy.AUTO
 
 
 def _recall(session: Session, conversation_id: str) -> tuple[list[str], Streaks]:
@@ -89,7 +90,7 @@ def _recall(session: Session, conversation_id: str) -> tuple[list[str], Streaks]
 
 
 async def ask_the_model(
-    case: Case, context: CallContext, guidance: AutoMode, models: Models
+    policy_input: PolicyInput, context: CallContext, guidance: AutoMode, models: Models
 ) -> tuple[Verdict, dict[str, float]]:
     """Its verdict, and the conversation's streaks after that."""
     said, streaks = await context.database.read(lambda s: _recall(s, context.conversation_id))
@@ -98,7 +99,7 @@ async def ask_the_model(
     def card(why: str, after: Streaks) -> tuple[Verdict, dict[str, float]]:
         return Verdict(Policy.ASK, f"In the auto mode, {why}", BUILT_IN, RULE), asdict(after)
 
-    call = {"tool": case.policy_input.names[0], "arguments": case.policy_input.arguments}
+    call = {"tool": policy_input.names[0], "arguments": policy_input.arguments}
     if len(json.dumps(call, ensure_ascii=False)) > _CALL_CHARS:
         return card("a call this long is not judged by a model.", streaks)
     if streaks.errors >= _MOST_ERRORS and time.time() - streaks.at < _REST_SECONDS:

@@ -1,4 +1,4 @@
-"""What the gate hands to a tool for one call."""
+"""The context in which one call is evaluated and run. It is what a tool gets as `Context`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -10,9 +10,11 @@ from sayso.config.environment import Environment
 from sayso.config.operator import OperatorConfig
 from sayso.domain.grants import Grants
 from sayso.domain.questions import Answer, Ask
+from sayso.domain.statuses import CallStatus
 from sayso.domain.values import JsonObject, storable
 from sayso.domain.verdicts import Preview, what_changed
 from sayso.permissions.context import PermissionContext
+from sayso.permissions.loader import PermissionLoader
 from sayso.policy.decide import PolicyInput
 from sayso.policy.ruleset import Rules
 from sayso.runs.questions import hold_question
@@ -26,19 +28,36 @@ from sayso.tools.masking.mask import MaskedStream, Secrets
 
 @dataclass
 class CallContext:
+    """The run and the permissions around a call, and what people have said to it."""
+
     run: ActiveRun
     call: Call
-    """As it was before the gate judged it."""
+    """The stored call as it was when it reached the gate."""
     permissions: PermissionContext
+    permission_loader: PermissionLoader
     secrets: Secrets = field(default_factory=Secrets)
     output: MaskedStream | None = None
     """Where a running call's output goes."""
-    shown: JsonObject | None = None
-    """The preview that a person has allowed. Once the gate admits the call, the latest one."""
+    approved_preview: JsonObject | None = None
+    """The preview that a person has allowed. Once the call is running, it is the latest one."""
     answer: Answer | None = None
-    has_held: bool = False
-    asks: bool = False
-    """It has put a question, and waits for the answer."""
+    has_held_question: bool = False
+    """Whether the tool has asked a question while it was running."""
+    waits_for_answer: bool = False
+    """Whether the tool has returned a question, for whose answer the run now waits."""
+
+    @classmethod
+    async def load(cls, run: ActiveRun, call: Call, loader: PermissionLoader) -> "CallContext":
+        """Read the rules as they are now, so that a new deny beats a card that was waiting."""
+        return cls(run, call, await loader.for_run(run.row), loader)
+
+    async def reload_permissions(self) -> None:
+        self.permissions = await self.permission_loader.for_run(self.run.row)
+
+    @property
+    def is_new(self) -> bool:
+        """Whether the call reaches the gate for the first time, and not after a card or a crash."""
+        return self.call.status is CallStatus.PENDING
 
     @property
     def workspace(self) -> Workspace:
@@ -81,7 +100,7 @@ class CallContext:
 
     @property
     def allowed(self) -> Mapping[str, str] | None:
-        return None if self.shown is None else self.shown.get("pins", {})
+        return None if self.approved_preview is None else self.approved_preview.get("pins", {})
 
     async def intend(self, intent: JsonObject) -> None:
         saving = update(Call).where(col(Call.id) == self.call.id).values(intent=intent)
@@ -90,7 +109,7 @@ class CallContext:
     async def hold(self, ask: Ask, seconds: float) -> Answer | None:
         if self.run.has_nobody_to_ask:
             return None
-        self.has_held = True
+        self.has_held_question = True
         return await hold_question(self.run.ledger, self.call, ask, seconds)
 
     def print(self, text: str) -> None:
@@ -98,6 +117,8 @@ class CallContext:
             self.output.write(storable(text))
 
     def confirm(self, preview: Preview) -> None:
-        if what_changed(self.shown, self.secrets.mask_preview(preview).stored(), partly=True):
+        if what_changed(
+            self.approved_preview, self.secrets.mask_preview(preview).stored(), partly=True
+        ):
             problem = "What this call would do changed just as it was allowed, so nothing was done."
             raise ToolFailed(problem, "make the call again")

@@ -17,6 +17,7 @@ from sayso.model.capabilities import Capabilities
 from sayso.model.protocol import Reply, TooLong
 from sayso.model.registry import ASIDE_TOKENS, Models
 from sayso.model.token_limits import fit, tokens_in
+from sayso.permissions.loader import PermissionLoader
 from sayso.runs.ledger import Transaction
 from sayso.store.tables import Run, Summary
 from sayso.tools.output import clip
@@ -44,8 +45,11 @@ def is_crowded(history: History, room: int | None) -> bool:
 
 
 class Compactor:
-    def __init__(self, models: Models, hook_runner: HookRunner) -> None:
+    def __init__(
+        self, models: Models, permission_loader: PermissionLoader, hook_runner: HookRunner
+    ) -> None:
         self._models = models
+        self._permission_loader = permission_loader
         self._hook_runner = hook_runner
 
     async def compact(self, run: ActiveRun, trigger: str, *, keep_little: bool = False) -> bool:
@@ -60,7 +64,7 @@ class Compactor:
         if not (older := _older(history.turns, 0 if keep_little else kept)):
             return False
 
-        permissions = await self._hook_runner.scene_of(run)
+        permissions = await self._permission_loader.for_run(run.row)
         facts = {"trigger": trigger, "custom_instructions": ""}
         heard = await self._hook_runner.run_hooks(
             run, permissions, HookEvent.PRE_COMPACT, trigger, facts

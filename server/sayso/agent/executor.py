@@ -1,4 +1,4 @@
-"""Runs a call that the gate has let through, and gives it its result."""
+"""The executor, which runs a call that the gate has let through and records its result."""
 
 import asyncio
 import contextlib
@@ -9,44 +9,39 @@ from functools import partial
 
 from sqlmodel import Session, col, update
 
-from sayso.agent.active_run import ActiveRun
-from sayso.agent.advice import NOBODY_TO_ASK
+from sayso.agent.active_run import NOBODY_TO_ASK
 from sayso.agent.call_context import CallContext
 from sayso.agent.cancellation import Stopped, unless_stopped
-from sayso.agent.hook_runner import HookRunner, PreparedCall
+from sayso.agent.hook_runner import HookRunner
+from sayso.agent.prepared_call import PreparedCall
 from sayso.agent.result_hooks import UNCHECKED_OUTPUT, ResultHooks
+from sayso.agent.results import record_stopped
 from sayso.config.hooks import HookEvent
-from sayso.domain import limits
 from sayso.domain.errors import SaysoError, StorageFailed
-from sayso.domain.modes import Effect, Mode, find_mode
+from sayso.domain.modes import Effect
 from sayso.domain.questions import Ask
 from sayso.domain.statuses import CallStatus, Decision, QuestionStatus
-from sayso.domain.values import JsonObject, new_id, storable
 from sayso.events.feed import LiveOutput
-from sayso.permissions.context import Case
 from sayso.policy.footprint import Footprint
 from sayso.policy.secret_files import is_guarded_secret, is_shared_by_rule
 from sayso.runs.dispatch import Dispatcher
 from sayso.runs.jobs import result_of_job, start_job
-from sayso.runs.ledger import LAST_OUTPUT, Transaction
+from sayso.runs.ledger import Transaction
 from sayso.runs.questions import add_question
-from sayso.runs.revising import revise
-from sayso.store.queries import approvals_of, require
-from sayso.store.tables import Blob, Call, Run
+from sayso.store.tables import Call, Run
 from sayso.tools.base import Job, Result, ToolFailed
-from sayso.tools.blobs import TEXT, abridged
 from sayso.tools.fs.threads import to_the_end
 from sayso.tools.masking.mask import MaskedStream
-from sayso.tools.output import clip
 
 log = logging.getLogger(__name__)
 
 _SAVE_OUTPUT_SECONDS = 1
-_STOPPED = "The user stopped this call while it was running. It may have done part of its work."
+_RECONCILE_SECONDS = 120
+_RECONCILED = "Sayso was interrupted while this call was running, and looked afterwards."
 
 
 def describe_error(error: Exception) -> str:
-    """Words for the model about a call that raised."""
+    """Put the error that a call raised into words for the model."""
     if isinstance(error, SaysoError):
         return str(error)
     if isinstance(error, OSError) and error.strerror:
@@ -56,188 +51,178 @@ def describe_error(error: Exception) -> str:
 
 
 class Executor:
+    """Runs tools, and finishes the calls that a job or a crash has left open."""
+
     def __init__(self, hook_runner: HookRunner, dispatcher: Dispatcher) -> None:
         self._hook_runner = hook_runner
         self._dispatcher = dispatcher
         self._result_hooks = ResultHooks(hook_runner)
 
-    async def execute(self, matter: PreparedCall, context: CallContext) -> None:
-        run, call, agent = context.run, context.call, matter.case.policy_input.footprint.agent
+    async def execute(self, prepared: PreparedCall, context: CallContext) -> None:
+        """Run a call that the gate has committed as `running`."""
+        run = context.run
         # Partial output reaches the model after a Stop or a crash, and no hook has seen that.
-        may_redact = await self._result_hooks.may_redact(matter, context.permissions)
+        may_redact = await self._result_hooks.may_redact(prepared, context.permissions)
 
-        with run.ledger.feed.draft(call.conversation_id, call.run_id, call.id) as draft:
+        with run.ledger.feed.draft(context.conversation_id, run.row.id, context.call_id) as live:
 
-            def printed() -> str | None:
-                output = draft.parts.get("output")
+            def output_so_far() -> str | None:
+                output = live.parts.get("output")
                 return UNCHECKED_OUTPUT if output and may_redact else output
 
-            saving = asyncio.create_task(_keep_saving(run, call.id, printed))
+            saving = asyncio.create_task(_keep_saving_output(context, output_so_far))
             try:
-                await self._hear_of_agent(HookEvent.SUBAGENT_START, agent, context)
-                running = _run_masked(matter, context, draft)
+                await self._run_agent_hooks(HookEvent.SUBAGENT_START, prepared, context)
                 with run.ledger.metrics.calls.time():
-                    outcome = await unless_stopped(running, run.stop)
+                    outcome = await unless_stopped(_run_tool(prepared, context, live), run.stop)
             except Stopped:
-                await run.commit(partial(_record_stopped, call.id, printed()))
+                await run.commit(partial(record_stopped, context.call_id, output_so_far()))
                 return
             except Exception as error:
                 outcome = Result(context.secrets.mask(describe_error(error)), is_error=True)
             finally:
                 saving.cancel()
 
-            record = partial(self._record, context)
-            if isinstance(outcome, Result):
-                await self._result_hooks.deliver(matter, outcome, context, record)
-            else:
-                await run.commit(partial(record, outcome))
+            if not isinstance(outcome, Result):
+                await run.commit(partial(self._defer, context, outcome))
+                return
+            await self._result_hooks.deliver(prepared, outcome, context)
 
-        if isinstance(outcome, Result):
-            with contextlib.suppress(ToolFailed):  # it has ended, so there is nothing to block
-                await self._hear_of_agent(HookEvent.SUBAGENT_STOP, agent, context)
+        with contextlib.suppress(ToolFailed):  # The call has ended, so there is nothing to block.
+            await self._run_agent_hooks(HookEvent.SUBAGENT_STOP, prepared, context)
 
-    async def resume(self, context: CallContext) -> bool:
-        """Deliver a result that a crash left waiting for its hooks. False if there is none."""
-        return await self._result_hooks.resume(context, partial(self._record, context))
+    async def finish_started_call(self, context: CallContext) -> bool:
+        """Finish a call that has already run. Return False if it must go through the gate."""
+        call = context.call
+        was_running = call.status is CallStatus.RUNNING
+        if was_running and await self._result_hooks.resume(context):
+            return True
+        if call.job_id:
+            await self._collect_job(context)
+            return True
+        if was_running and not context.permissions.toolbox.may_repeat(call.tool):
+            await _recover(context)
+            return True
+        return False
 
-    async def collect(self, context: CallContext) -> None:
+    async def _collect_job(self, context: CallContext) -> None:
         """Give a call the result of its job, which has ended."""
-        call, tool = context.call, context.permissions.toolbox.built_in[context.call.tool]
+        call = context.call
+        tool = context.permissions.toolbox.built_in[call.tool]
+        policy_input = replace(tool.policy_input, arguments=call.arguments)
+        prepared = PreparedCall(tool, call.tool_use_id, call.arguments, None, policy_input)
         result = await context.database.read(lambda session: result_of_job(session, call))
-        case = Case(replace(tool.policy_input, arguments=call.arguments))
-        matter = PreparedCall(tool, call.tool_use_id, call.arguments, case)
-        await self._result_hooks.deliver(matter, result, context, partial(self._record, context))
+        await self._result_hooks.deliver(prepared, result, context)
 
-    async def _hear_of_agent(
-        self, event: HookEvent, lane: str | None, context: CallContext
+    async def _run_agent_hooks(
+        self, event: HookEvent, prepared: PreparedCall, context: CallContext
     ) -> None:
-        if lane:
-            facts = {"agent_id": context.call_id, "agent_type": lane}
-            heard = await self._hook_runner.run_hooks(
-                context.run, context.permissions, event, lane, facts
+        """If the call runs an outside agent, run this event's hooks, and raise if they object."""
+        if lane := prepared.footprint.agent:
+            fields = {"agent_id": context.call_id, "agent_type": lane}
+            outcome = await self._hook_runner.run_hooks(
+                context.run, context.permissions, event, lane, fields
             )
-            if why := heard.block or heard.halt:
-                raise ToolFailed(why)
+            if objection := outcome.block or outcome.halt:
+                raise ToolFailed(objection)
 
-    def _record(
-        self, context: CallContext, outcome: Result | Ask | Job, tx: Transaction, run: Run
-    ) -> None:
-        call = require(tx.session, Call, context.call_id)
-        if context.has_held:
+    def _defer(self, context: CallContext, outcome: Ask | Job, tx: Transaction, run: Run) -> None:
+        """Leave the call waiting for the job that it starts, or for the answer to its question."""
+        call = tx.call(context.call_id)
+        if context.has_held_question:
             tx.close_questions(call, QuestionStatus.CANCELLED)
 
-        if isinstance(outcome, Result):
-            _record_result(context, outcome, call, tx, run)
-        elif run.stopped_by:
-            _record_stopped(call.id, None, tx, run)
+        if run.stopped_by:
+            record_stopped(call.id, None, tx, run)
         elif isinstance(outcome, Job):
             start_job(outcome, call, self._dispatcher, tx, run)
-            context.run.is_parked = True
+            context.run.waits_for_job = True
         elif context.run.has_nobody_to_ask:
             tx.audit(call, Decision.DENY, NOBODY_TO_ASK)
             tx.end_call(call, CallStatus.DENIED, NOBODY_TO_ASK)
         else:
             tx.set_call(call, CallStatus.WAITING)
             add_question(tx, call, outcome)
-            context.asks = True
+            context.waits_for_answer = True
 
 
-async def _run_masked(
-    matter: PreparedCall, context: CallContext, draft: LiveOutput
+async def _run_tool(
+    prepared: PreparedCall, context: CallContext, live: LiveOutput
 ) -> Result | Ask | Job:
     """Run the tool, with the project's credentials masked in its output and its result."""
-    tool = matter.tool
+    tool = prepared.tool
     if tool.effect is not Effect.NONE:
         context.secrets = await context.permissions.find_secrets()
-    context.output = MaskedStream(context.secrets, partial(draft.add, "output"))
-    outcome = await tool.run(tool.parse(matter.written), context)
+    context.output = MaskedStream(context.secrets, partial(live.add, "output"))
+
+    outcome = await tool.run(prepared.parsed, context)
 
     if tool.effect is Effect.NONE or not isinstance(outcome, Result):
         return outcome
-    if _is_allowed_secret(matter.case.policy_input.footprint, context):
+    if _reads_allowed_secret(prepared.footprint, context):
         return outcome
-    if tool.effect not in (Effect.READ, Effect.EDIT, Effect.FETCH):
-        # It may have made a credential, and the work is done, so Stop must not lose the result.
+    # The work is done, so from here on a Stop must not lose the result.
+    if tool.effect not in (Effect.READ, Effect.EDIT, Effect.FETCH):  # It may have made a secret.
         context.secrets |= await to_the_end(context.permissions.find_secrets())
     masked = await to_the_end(asyncio.to_thread(context.secrets.mask, outcome.text))
     return replace(outcome, text=masked)
 
 
-def _is_allowed_secret(footprint: Footprint, context: CallContext) -> bool:
+def _reads_allowed_secret(footprint: Footprint, context: CallContext) -> bool:
     """Whether the call reads a secret file that a person or a rule has let the model see."""
     if not footprint.shows_content:
         return False
     [file] = footprint.parts[0].reads
     if is_guarded_secret(file, context.rules):
-        return context.call.status is not CallStatus.PENDING
+        return not context.is_new  # It has been on a card.
     return is_shared_by_rule(file, context.rules)
 
 
-def _record_result(
-    context: CallContext, outcome: Result, call: Call, tx: Transaction, run: Run
-) -> None:
-    was_asked = context.call.status is not CallStatus.PENDING
-    cards = approvals_of(tx.session, call.id) if was_asked else []
-    note = cards[-1].note if cards else None
-    preface = f"The user allowed this call, with a note: {note}\n\n" if note else ""
-    room = min(
-        outcome.most_chars, limits.RESULT_CHARS - len(preface) - call.is_changed * limits.NOTE_CHARS
-    )
-
-    text = (
-        storable(clip(outcome.text, limits.BLOB_CHARS)) if outcome.text.strip() else "[No output.]"
-    )
-    if len(text) > room:
-        call.blob_id = _keep(tx, TEXT, text)
-        text = abridged(text, call.blob_id, room)
-    call.image_ids = [_keep(tx, image.media_type, image.base64) for image in outcome.images]
-    status = CallStatus.FAILED if outcome.is_error else CallStatus.SUCCEEDED
-    tx.end_call(call, status, preface + text)
-    if outcome.ends_plan:
-        _end_plan(context, tx, run, cards[-1].answered_by if cards else None)
-
-
-def _end_plan(context: CallContext, tx: Transaction, run: Run, actor: str | None) -> None:
-    """Go back to the configured mode, or to the standard one if that is the plan mode too."""
-    configured = context.rules.configured_mode
-
-    def without_plan(settings: JsonObject) -> JsonObject:
-        if (find_mode(settings.get("mode")) or configured) is not Mode.PLAN:
-            return settings
-        others = {key: value for key, value in settings.items() if key != "mode"}
-        return others | {"mode": Mode.STANDARD.value} if configured is Mode.PLAN else others
-
-    run.settings = without_plan(run.settings)
-    revise(tx, {"settings": without_plan(tx.conversation.settings)}, actor)
-
-
-def _keep(tx: Transaction, media_type: str, content: str) -> str:
-    id, owner = new_id("blob"), tx.conversation.id
-    tx.session.add(Blob(id=id, conversation_id=owner, media_type=media_type, content=content))
-    return id
-
-
-def _record_stopped(call_id: str, printed: str | None, tx: Transaction, run: Run) -> None:
-    call = require(tx.session, Call, call_id)
-    output = LAST_OUTPUT + printed if printed else ""
-    tx.close_questions(call, QuestionStatus.CANCELLED, run.stopped_by)
-    tx.audit(call, Decision.CANCELLED, _STOPPED, actor=run.stopped_by)
-    tx.end_call(call, CallStatus.CANCELLED, _STOPPED + output)
-
-
-async def _keep_saving(run: ActiveRun, call_id: str, output: Callable[[], str | None]) -> None:
-    """After a crash, what a call had printed is the best clue to what it did."""
+async def _keep_saving_output(context: CallContext, output: Callable[[], str | None]) -> None:
+    """Save a running call's output every second. After a crash it shows what the call did."""
 
     def save(printed: str | None, session: Session) -> None:
-        still_running = col(Call.id) == call_id, col(Call.status) == CallStatus.RUNNING
+        still_running = col(Call.id) == context.call_id, col(Call.status) == CallStatus.RUNNING
         session.exec(update(Call).where(*still_running).values(printed=printed))
 
     saved = None
     while True:
         await asyncio.sleep(_SAVE_OUTPUT_SECONDS)
-        if (printed := output()) != saved:
-            try:
-                await run.ledger.database.write(partial(save, printed), alone=False)
-            except StorageFailed:
-                continue
-            saved = printed
+        printed = output()
+        if printed != saved:
+            with contextlib.suppress(StorageFailed):
+                await context.database.write(partial(save, printed), alone=False)
+                saved = printed
+
+
+async def _recover(context: CallContext) -> None:
+    """End a call that a crash cut off, with its real outcome if the tool can find that out."""
+    result = await _reconcile(context)
+
+    def end(tx: Transaction, _: Run) -> None:
+        call = tx.call(context.call_id)
+        if result is None:
+            tx.interrupt(call)
+            return
+        text = f"{_RECONCILED} {result.text}"
+        tx.audit(call, Decision.INTERRUPTED, text)
+        tx.end_call(call, CallStatus.FAILED if result.is_error else CallStatus.SUCCEEDED, text)
+
+    await context.run.commit(end)
+
+
+async def _reconcile(context: CallContext) -> Result | None:
+    call = context.call
+    tool = context.permissions.toolbox.built_in.get(call.tool)
+    if tool is None or not tool.declares_intent or call.intent is None:
+        return None
+    if not call.intent:
+        return Result("It had not yet changed anything.", is_error=True)
+    try:
+        work = tool.reconcile(tool.parse(call.arguments), call.intent, context)
+        return await unless_stopped(asyncio.wait_for(work, _RECONCILE_SECONDS), context.run.stop)
+    except (Stopped, TimeoutError):
+        return None
+    except Exception as error:
+        log.warning("What came of %s could not be seen: %s", call.id, describe_error(error))
+        return None

@@ -1,172 +1,275 @@
-"""The one gate. Every call is validated, decided and started here."""
+"""The gate, through which every call passes.
 
-from dataclasses import asdict, replace
+A call is prepared, decided, and then denied, put on a card, or committed as `running` and handed
+to the executor. A call whose card has been allowed comes through again from the top, so a new deny
+still wins, and a preview that has changed gets a new card.
+"""
+
+import asyncio
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 
 from sqlmodel import col, update
 
-from sayso.agent.active_run import ActiveRun
-from sayso.agent.advice import Judge, Judged
+from sayso.agent import auto_mode
+from sayso.agent.active_run import NOBODY_TO_ASK, ActiveRun
+from sayso.agent.advice import Advisers
 from sayso.agent.call_context import CallContext
-from sayso.agent.cancellation import Stopped
+from sayso.agent.cancellation import Stopped, unless_stopped
 from sayso.agent.executor import Executor, describe_error
 from sayso.agent.hook_runner import HookRunner
-from sayso.agent.recovering import recover
+from sayso.agent.prepared_call import PreparedCall
 from sayso.config.hooks import HookEvent
 from sayso.domain import limits
-from sayso.domain.errors import StorageFailed
+from sayso.domain.errors import StorageFailed, suggest
+from sayso.domain.modes import Effect
+from sayso.domain.shapes import quoted
 from sayso.domain.statuses import ApprovalStatus, CallStatus, Decision, EventType, RunStatus
-from sayso.domain.values import new_id
-from sayso.domain.verdicts import Policy, Preview, Verdict
-from sayso.permissions.context import PermissionContext
+from sayso.domain.values import JsonObject, new_id
+from sayso.domain.verdicts import Policy, Preview, Verdict, what_changed
+from sayso.permissions.loader import PermissionLoader
+from sayso.permissions.provenance import trace
+from sayso.policy.proposals import propose
 from sayso.policy.ruleset import BUILT_IN
 from sayso.runs.ledger import Transaction
 from sayso.runs.questions import last_answer
-from sayso.store.queries import approvals_of, require
+from sayso.store.queries import approvals_of
 from sayso.store.tables import Approval, Call, Run
-from sayso.tools.base import StaleApproval
+from sayso.tools.base import StaleApproval, ToolFailed
 from sayso.tools.output import clip
 
 
+@dataclass(frozen=True)
+class Evaluation:
+    """The verdict on a call, with what its card would show."""
+
+    verdict: Verdict
+    preview: JsonObject | None = None
+    proposals: list[str] = field(default_factory=list)
+    provenance: JsonObject | None = None
+
+
 class _SettingsChanged(Exception):
-    """The conversation's settings changed while a call was judged, so it is judged again."""
+    """The conversation's settings changed while a call was evaluated."""
 
 
 class Gate:
-    def __init__(self, judge: Judge, hook_runner: HookRunner, executor: Executor) -> None:
-        self._judge = judge
+    """Validates and decides every call, and starts those that may run."""
+
+    def __init__(
+        self,
+        permission_loader: PermissionLoader,
+        advisers: Advisers,
+        hook_runner: HookRunner,
+        executor: Executor,
+    ) -> None:
+        self._permission_loader = permission_loader
+        self._advisers = advisers
         self._hook_runner = hook_runner
         self._executor = executor
 
-    async def settle(self, run: ActiveRun, call: Call) -> None:
-        """Give the call a result, or leave the run waiting on a card or a job."""
-        # Files and saved rules are read as they are now, so that a new deny beats a waiting card.
-        context = CallContext(run, call, await self._hook_runner.scene_of(run))
-        if call.status is CallStatus.RUNNING and await self._executor.resume(context):
-            return
-        if call.job_id:
-            await self._executor.collect(context)
-        elif call.status is CallStatus.RUNNING and not context.permissions.toolbox.may_repeat(
-            call.tool
-        ):
-            await recover(context)
-        elif judged := await self._judged(context):
-            admit = partial(_admit, call, judged, context.permissions)
-            try:
-                is_admitted = await run.commit(admit)
-            except _SettingsChanged:
-                run.open_calls.appendleft(await run.commit(lambda tx, _: _fresh(tx, call)))
-                return
-            if is_admitted:
-                context.shown = judged.preview
-                await self._executor.execute(judged.matter, context)
-            elif judged.verdict.policy is Policy.DENY:
-                facts = {"reason": judged.verdict.reason}
-                await self._hook_runner.run_hooks(
-                    run, context.permissions, HookEvent.PERMISSION_DENIED, judged.matter, facts
-                )
-
+    async def process_call(self, run: ActiveRun, call: Call) -> None:
+        """Give the call a result, or leave the run waiting for a card or a job."""
+        context = await CallContext.load(run, call, self._permission_loader)
+        if not await self._executor.finish_started_call(context):
+            await self._decide_and_act(context)
         if run.row.status is RunStatus.WAITING:
-            facts = {"title": "Sayso", "message": f"Sayso is waiting for you, about {call.tool}."}
-            facts["notification_type"] = kind = (
-                "elicitation_dialog" if context.asks else "permission_prompt"
-            )
-            self._hook_runner.announce(
-                run.row, context.permissions, HookEvent.NOTIFICATION, kind, facts
-            )
+            self._announce_wait(context)
 
-    async def _judged(self, context: CallContext) -> Judged | None:
-        """None if the call could not be judged, and so has been given its result."""
-        run, call, allowed = context.run, context.call, None
-        if call.status is not CallStatus.PENDING:
-            cards, context.answer = await context.database.read(
-                lambda session: (approvals_of(session, call.id), last_answer(call.id, session))
-            )
-            if cards and cards[-1].status is ApprovalStatus.ALLOWED:
-                allowed, context.shown = cards[-1], cards[-1].preview
+    async def _decide_and_act(self, context: CallContext) -> None:
+        run = context.run
         try:
-            return await self._judge.judge(context, allowed)
+            allowed_card = await _load_answers(context)
+            prepared = await unless_stopped(_prepare(context), run.stop)
+            verdict = await self._decide(prepared, context)
+            evaluation = await unless_stopped(
+                _evaluate(prepared, verdict, allowed_card, context), run.stop
+            )
         except (Stopped, StorageFailed):
             raise
-        except StaleApproval as error:
-            await run.commit(partial(_overtake, call, describe_error(error)))
-        except Exception as error:  # what cannot be judged does not run
-            await run.commit(partial(_reject, call, describe_error(error)))
+        except Exception as error:  # A call that cannot be evaluated does not run.
+            await run.commit(partial(_reject, context.call_id, error))
+            return
+
+        try:
+            is_running = await run.commit(partial(_apply_verdict, prepared, evaluation, context))
+        except _SettingsChanged:  # The loop brings the call back, to be decided by the new ones.
+            run.open_calls.appendleft(await run.commit(lambda tx, _: tx.call(context.call_id)))
+            return
+
+        if is_running:
+            context.approved_preview = evaluation.preview
+            await self._executor.execute(prepared, context)
+        elif verdict.policy is Policy.DENY:
+            fields = {"reason": verdict.reason}
+            event = HookEvent.PERMISSION_DENIED
+            await self._hook_runner.run_hooks(run, context.permissions, event, prepared, fields)
+
+    async def _decide(self, prepared: PreparedCall, context: CallContext) -> Verdict:
+        """Combine the rules with what the hooks and the auto mode's model say."""
+        ask_hooks = partial(self._advisers.ask_hooks, prepared=prepared, context=context)
+        if context.is_new or context.call.edited:
+            await ask_hooks(HookEvent.PRE_TOOL_USE, fields={})
+        verdict = await prepared.verdict(context.rules)
+
+        if context.is_new and await self._advisers.ask_model(verdict, prepared, context):
+            verdict = await prepared.verdict(context.rules)
+
+        if context.is_new and verdict.policy is Policy.ASK:
+            fields = {"reason": verdict.reason, "permission_suggestions": []}
+            if await ask_hooks(HookEvent.PERMISSION_REQUEST, fields=fields):
+                await ask_hooks(HookEvent.PRE_TOOL_USE, fields={})  # It runs again after a rewrite.
+                verdict = await prepared.verdict(context.rules)
+
+        if verdict.policy is Policy.ASK and context.run.has_nobody_to_ask:
+            return replace(verdict, policy=Policy.DENY, reason=f"{verdict.reason} {NOBODY_TO_ASK}")
+        return verdict
+
+    def _announce_wait(self, context: CallContext) -> None:
+        kind = "elicitation_dialog" if context.waits_for_answer else "permission_prompt"
+        fields = {
+            "title": "Sayso",
+            "message": f"Sayso is waiting for you, about {context.call.tool}.",
+            "notification_type": kind,
+        }
+        event = HookEvent.NOTIFICATION
+        self._hook_runner.announce(context.run.row, context.permissions, event, kind, fields)
+
+
+async def _load_answers(context: CallContext) -> Approval | None:
+    """Give the context what people have said to this call. Return its card, if that is allowed."""
+    if context.is_new:
         return None
+    cards, context.answer = await context.database.read(
+        lambda session: (
+            approvals_of(session, context.call_id),
+            last_answer(context.call_id, session),
+        )
+    )
+    if not cards or cards[-1].status is not ApprovalStatus.ALLOWED:
+        return None
+    context.approved_preview = cards[-1].preview
+    return cards[-1]
 
 
-def _fresh(tx: Transaction, call: Call) -> Call:
-    return require(tx.session, Call, call.id)
+async def _prepare(context: CallContext) -> PreparedCall:
+    """Find the call's tool, and parse and inspect its arguments. This raises for a bad call."""
+    call = context.call
+    tool = await context.permissions.toolbox.find(call.tool)
+    if tool is None:
+        offered = [definition["name"] for definition in context.run.prompt.tools]
+        raise ToolFailed(f"There is no tool {quoted(call.tool)}.", suggest(call.tool, offered))
+    if tool.effect is Effect.MCP:  # The rules may have changed while its server was starting.
+        await context.reload_permissions()
+        context.permissions.toolbox.check_granted(call.tool)
+
+    repaired = tool.repair(call.arguments) if context.is_new else call.arguments
+    if repaired != call.arguments:  # The model's own arguments stay in its message.
+
+        def save(tx: Transaction, _: Run) -> None:
+            tx.call(call.id).arguments = repaired
+
+        await context.run.commit(save)
+        call.arguments = repaired
+    return await PreparedCall.prepare(tool, call, context.permissions)
 
 
-def _reject(call: Call, reason: str, tx: Transaction, _: Run) -> None:
-    call, reason = _fresh(tx, call), clip(reason, limits.RESULT_CHARS)
-    if call.status is CallStatus.RUNNING:  # it ran before a crash, and cannot run again
-        tx.interrupt(call)
-    else:
-        tx.audit(call, Decision.INVALID, reason)
-        tx.end_call(call, CallStatus.FAILED, reason)
+async def _evaluate(
+    prepared: PreparedCall, verdict: Verdict, allowed_card: Approval | None, context: CallContext
+) -> Evaluation:
+    """Add what a card shows, if the call needs a card or must be compared with its earlier one."""
+    if verdict.policy is Policy.DENY or (verdict.policy is Policy.AUTO and context.is_new):
+        return Evaluation(verdict)
+
+    stored_preview = None
+    if preview := await prepared.tool.preview(prepared.parsed, context):
+        context.secrets = await context.permissions.find_secrets()
+        masked = await asyncio.to_thread(context.secrets.mask_preview, preview)
+        stored_preview = masked.stored()
+    if allowed_card and not _changes_since(allowed_card, prepared, stored_preview):
+        return Evaluation(verdict, stored_preview)
+
+    # A saved rule would spare the next such call the auto mode's model, but not a hook.
+    from_hooks = tuple(each for each in prepared.advice.verdicts if each.rule != auto_mode.RULE)
+    policy_input = replace(prepared.policy_input, advice=from_hooks)
+    proposals = await asyncio.to_thread(propose, policy_input, context.rules)
+    provenance = await context.database.read(
+        lambda session: trace(session, context.conversation_id, policy_input, context.run.prompt)
+    )
+    return Evaluation(verdict, stored_preview, proposals, provenance)
 
 
-def _overtake(call: Call, reason: str, tx: Transaction, _: Run) -> None:
-    _make_stale(tx, call := _fresh(tx, call), reason)
-    tx.end_call(call, CallStatus.FAILED, reason)
+def _changes_since(card: Approval, prepared: PreparedCall, preview: JsonObject | None) -> list[str]:
+    """List the ways in which the call now differs from the card that was allowed."""
+    is_edited = card.edited_arguments is not None
+    changes = what_changed(card.preview, preview, partly=is_edited)
+    if prepared.arguments != (card.edited_arguments if is_edited else card.arguments):
+        changes.insert(0, "A hook rewrote the arguments that you allowed.")
+    return changes
 
 
-def _make_stale(tx: Transaction, call: Call, reason: str) -> None:
-    tx.set_approval(approvals_of(tx.session, call.id)[-1], ApprovalStatus.STALE, None)
-    tx.audit(call, Decision.STALE, reason)
-
-
-def _admit(
-    seen: Call, judged: Judged, permissions: PermissionContext, tx: Transaction, run: Run
+def _apply_verdict(
+    prepared: PreparedCall, evaluation: Evaluation, context: CallContext, tx: Transaction, run: Run
 ) -> bool:
-    """Act on the verdict. True means that the call is now `running`, and must be executed."""
+    """Deny the call, put it on a card, or mark it `running`. Return whether it must now run."""
     if run.stopped_by:
         raise Stopped
-    if tx.conversation.settings != permissions.stored_settings:
+    if tx.conversation.settings != context.permissions.stored_settings:
         raise _SettingsChanged
-    call, verdict = _fresh(tx, seen), judged.verdict
+    call = tx.call(context.call_id)
+    verdict = evaluation.verdict
+    cards = [] if context.is_new else approvals_of(tx.session, call.id)
+
     if verdict.policy is Policy.DENY:
-        tx.audit_verdict(call, verdict, permissions.settings)
-        if call.status is CallStatus.RUNNING:
+        tx.audit_verdict(call, verdict, context.permissions.settings)
+        if call.status is CallStatus.RUNNING:  # It may have run before a crash.
             tx.interrupt(call)
         else:
             tx.end_call(call, CallStatus.DENIED, f"Denied, and not run: {verdict.reason}")
         return False
 
-    cards = [] if seen.status is CallStatus.PENDING else approvals_of(tx.session, call.id)
     if not cards and verdict.policy is Policy.AUTO:
-        tx.audit_verdict(call, verdict, permissions.settings)
+        tx.audit_verdict(call, verdict, context.permissions.settings)
     elif not cards or cards[-1].status is not ApprovalStatus.ALLOWED:
-        _ask(tx, run, call, judged, permissions)
+        _add_card(evaluation, call, context, tx, run)
         return False
-    elif changes := judged.changes_since(cards[-1]):
+    elif changes := _changes_since(cards[-1], prepared, evaluation.preview):
         reason = "What this call would do changed after its card was shown."
-        _make_stale(tx, call, " ".join([reason, *changes]))
-        preview = (judged.preview or Preview({}).stored()) | {"changes": changes}
-        verdict = Verdict(Policy.ASK, reason, BUILT_IN)
-        _ask(tx, run, call, replace(judged, verdict=verdict, preview=preview), permissions)
+        _mark_card_stale(tx, call, " ".join([reason, *changes]))
+        preview = (evaluation.preview or Preview({}).stored()) | {"changes": changes}
+        again = replace(evaluation, verdict=Verdict(Policy.ASK, reason, BUILT_IN), preview=preview)
+        _add_card(again, call, context, tx, run)
         return False
 
-    # Committed before the call starts, and only from the status that was judged: at most once.
-    outside = judged.matter.case.policy_input.footprint.outside_source
-    claim = update(Call).where(col(Call.id) == call.id, col(Call.status) == seen.status)
+    _mark_running(prepared, context, tx)
+    return True
+
+
+def _mark_running(prepared: PreparedCall, context: CallContext, tx: Transaction) -> None:
+    """Claim the call before it starts, so that it runs at most once.
+
+    The claim succeeds only from the status in which the call was evaluated.
+    """
+    call = context.call
+    claim = update(Call).where(col(Call.id) == call.id, col(Call.status) == call.status)
+    outside = prepared.footprint.outside_source
     claim = claim.values(status=CallStatus.RUNNING, intent={}, outside=outside)
     if tx.session.exec(claim).rowcount != 1:
         raise RuntimeError(f"{call.id} was started by someone else")
     tx.emit(EventType.CALL, call.id, CallStatus.RUNNING)
-    return True
 
 
-def _ask(
-    tx: Transaction, run: Run, call: Call, judged: Judged, permissions: PermissionContext
+def _add_card(
+    evaluation: Evaluation, call: Call, context: CallContext, tx: Transaction, run: Run
 ) -> None:
-    if call.status is CallStatus.RUNNING:  # it ran before a crash, which a Decline would belie
+    """Store an approval and leave the run waiting. `Approvals.answer` wakes it again."""
+    if call.status is CallStatus.RUNNING:
+        # The call may have run before a crash, so mark it interrupted instead of asking.
         tx.interrupt(call)
         return
-    id, verdict = new_id("appr"), judged.verdict
-    tx.audit_verdict(call, verdict, permissions.settings)
+    id = new_id("appr")
+    verdict = evaluation.verdict
+    tx.audit_verdict(call, verdict, context.permissions.settings)
     tx.set_call(call, CallStatus.WAITING)
     tx.session.add(
         Approval(
@@ -179,10 +282,29 @@ def _ask(
             arguments=call.arguments,
             status=ApprovalStatus.PENDING,
             reason=verdict.reason,
-            preview=judged.preview,
+            preview=evaluation.preview,
             parts=[asdict(part) for part in verdict.parts],
-            proposals=judged.proposals,
-            provenance=judged.provenance,
+            proposals=evaluation.proposals,
+            provenance=evaluation.provenance,
         )
     )
     tx.set_run(run, RunStatus.WAITING)
+
+
+def _mark_card_stale(tx: Transaction, call: Call, reason: str) -> None:
+    tx.set_approval(approvals_of(tx.session, call.id)[-1], ApprovalStatus.STALE, None)
+    tx.audit(call, Decision.STALE, reason)
+
+
+def _reject(call_id: str, error: Exception, tx: Transaction, _: Run) -> None:
+    """End a call that could not be evaluated."""
+    call = tx.call(call_id)
+    reason = clip(describe_error(error), limits.RESULT_CHARS)
+    if isinstance(error, StaleApproval):
+        _mark_card_stale(tx, call, reason)
+        tx.end_call(call, CallStatus.FAILED, reason)
+    elif call.status is CallStatus.RUNNING:  # It may have run before a crash.
+        tx.interrupt(call)
+    else:
+        tx.audit(call, Decision.INVALID, reason)
+        tx.end_call(call, CallStatus.FAILED, reason)

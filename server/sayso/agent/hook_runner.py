@@ -5,7 +5,7 @@ import contextlib
 import logging
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Coroutine
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from sqlmodel import Session
 
 from sayso.agent.active_run import ActiveRun
 from sayso.agent.cancellation import unless_stopped
+from sayso.agent.prepared_call import PreparedCall
 from sayso.config.hooks import GUARD_EVENTS, RESULT_EVENTS, Hook, HookEvent
 from sayso.domain import limits
 from sayso.domain.errors import NotFound, NoWorker, SaysoError
@@ -25,38 +26,18 @@ from sayso.hooks.outcomes import HookFailed, Outcome, as_meant_for_event, failur
 from sayso.hooks.responses import replacement_text, tool_response
 from sayso.hooks.transcripts import Transcripts
 from sayso.model.registry import Models
-from sayso.permissions.context import Case, PermissionContext
+from sayso.permissions.context import PermissionContext
 from sayso.permissions.loader import PermissionLoader
 from sayso.policy.decide import PolicyInput, decide
 from sayso.policy.ruleset import Rules
 from sayso.runs.ledger import Ledger, Transaction
 from sayso.store.queries import require
 from sayso.store.tables import Conversation, Run
-from sayso.tools.base import Result, Tool
 from sayso.tools.output import clip
 
 log = logging.getLogger(__name__)
 
 _MOST_REMEMBERED = 10_000
-
-
-@dataclass
-class PreparedCall:
-    """The call that an event is about, as hooks have left it so far."""
-
-    tool: Tool[Any]
-    tool_use_id: str
-    written: JsonObject
-    case: Case
-    result: Result | None = None
-    """Set for the hooks that follow the call."""
-
-    async def rewrite(self, given: JsonObject, permissions: PermissionContext) -> None:
-        """Many hooks give back only what they changed. Raises if the result is no valid call."""
-        needed = self.tool.schema().get("required", ())
-        written = given if all(key in given for key in needed) else {**self.written, **given}
-        self.case = await permissions.case_of(self.tool, written, self.tool.parse(written))
-        self.written = written
 
 
 class HookRunner:
@@ -77,15 +58,6 @@ class HookRunner:
         """`deliver` takes a conversation's id, and what a background hook has for its model."""
         self._deliver = deliver
 
-    async def scene_of(self, run: ActiveRun) -> PermissionContext:
-        return await self._permission_loader.for_conversation(run.row.conversation_id, run.settings)
-
-    async def has_say_in_ending(self, run: ActiveRun) -> bool:
-        permissions = await self.scene_of(run)
-        return permissions.has_hooks(
-            HookEvent.SUBAGENT_STOP if permissions.lane else HookEvent.STOP
-        )
-
     async def run_hooks(
         self,
         run: ActiveRun,
@@ -100,7 +72,7 @@ class HookRunner:
         outcome = await unless_stopped(
             self.collect_outcomes(run.row, permissions, event, about, facts), run.stop
         )
-        run.halt = run.halt or outcome.halt
+        run.halt_reason = run.halt_reason or outcome.halt
         if outcome.notices or outcome.context:
             await run.commit(partial(record_outcome, outcome))
         return outcome
@@ -177,13 +149,15 @@ class HookRunner:
         return heard
 
     async def matching(
-        self, permissions: PermissionContext, event: HookEvent, matter: PreparedCall
+        self, permissions: PermissionContext, event: HookEvent, prepared: PreparedCall
     ) -> list[Hook]:
         """The hooks that this event would run for the call."""
         if not permissions.has_hooks(event):
             return []
         hooks = (hook for hook in permissions.hooks if hook.event is event)
-        return await asyncio.to_thread(lambda: [h for h in hooks if _match(h, matter, permissions)])
+        return await asyncio.to_thread(
+            lambda: [h for h in hooks if _match(h, prepared, permissions)]
+        )
 
     async def _run(
         self,
@@ -318,7 +292,7 @@ def _match(
         return (hook, None) if fits else None
 
     policy_input, root = (
-        about.case.policy_input,
+        about.policy_input,
         str(permissions.folder.root) if permissions.folder else "/",
     )
     spoken = {dialect: DialectCall.of(policy_input, dialect, root) for dialect in DIALECTS}
@@ -330,10 +304,10 @@ def _match(
     return replace(hook, dialect=dialect), spoken[dialect]
 
 
-def _about_call(hook: Hook, matter: PreparedCall, spoken: DialectCall) -> JsonObject:
+def _about_call(hook: Hook, prepared: PreparedCall, spoken: DialectCall) -> JsonObject:
     name = spoken.names[0]
-    given = {"tool_name": name, "tool_input": spoken.arguments, "tool_use_id": matter.tool_use_id}
-    if (result := matter.result) is None:
+    given = {"tool_name": name, "tool_input": spoken.arguments, "tool_use_id": prepared.tool_use_id}
+    if (result := prepared.result) is None:
         return given
     if hook.action.type == "prompt":  # it has to fit in a model's window
         result = replace(result, text=clip(result.text, limits.RESULT_CHARS))
@@ -342,9 +316,9 @@ def _about_call(hook: Hook, matter: PreparedCall, spoken: DialectCall) -> JsonOb
     return given | {"tool_response": response} | ({"error": result.text} if result.is_error else {})
 
 
-def _replace_result(hook: Hook, said: Outcome, matter: PreparedCall, given: object) -> Outcome:
+def _replace_result(hook: Hook, said: Outcome, prepared: PreparedCall, given: object) -> Outcome:
     """Put the hook's `updatedToolOutput` in the result's place, or else return its failure."""
-    if said.output is None or (result := matter.result) is None:
+    if said.output is None or (result := prepared.result) is None:
         return said
     try:
         text = storable(replacement_text(said.output, given, result.text))
@@ -352,7 +326,7 @@ def _replace_result(hook: Hook, said: Outcome, matter: PreparedCall, given: obje
         return failure(hook, str(error))
     if text != result.text:
         note = "\n[A hook replaced this result, so its images are left out.]"
-        matter.result = replace(result, text=text + (note if result.images else ""), images=())
+        prepared.result = replace(result, text=text + (note if result.images else ""), images=())
     return said
 
 
@@ -371,7 +345,7 @@ async def _apply(
     hook: Hook,
     said: Outcome,
     spoken: DialectCall,
-    matter: PreparedCall,
+    prepared: PreparedCall,
     permissions: PermissionContext,
     heard: Outcome,
 ) -> None:
@@ -383,9 +357,9 @@ async def _apply(
         why = "it would change the command, and this tool cannot be changed in that way"
         said.verdicts.append(ruling(hook, Policy.ASK, why))
         return
-    known = matter.tool.schema().get("properties", ())
+    known = prepared.tool.schema().get("properties", ())
     try:
-        await matter.rewrite(spoken.in_our_words(said.arguments, known), permissions)
+        await prepared.rewrite(spoken.in_our_words(said.arguments, known), permissions)
     except SaysoError as error:
         said.verdicts.append(ruling(hook, Policy.DENY, f"its `updatedInput` is unusable. {error}"))
     # An earlier hook's allow was for another call.

@@ -1,11 +1,11 @@
-"""The run loop. Starting, resuming and recovering are all a call to `advance`."""
+"""The run loop. Starting, resuming and recovering a run are all a call to `Loop.advance`."""
 
 import asyncio
 import logging
 
 from sayso.agent.active_run import ActiveRun
 from sayso.agent.cancellation import Stopped
-from sayso.agent.ending import RunFinisher
+from sayso.agent.finish import RunFinisher
 from sayso.agent.gate import Gate
 from sayso.agent.model_step import ModelStep
 from sayso.agent.start import RunStarter
@@ -18,55 +18,62 @@ log = logging.getLogger(__name__)
 
 
 class Loop:
+    """Advances a conversation's runs, by turns asking the model and processing its calls."""
+
     def __init__(
         self,
         starter: RunStarter,
+        model_step: ModelStep,
         gate: Gate,
-        replies: ModelStep,
-        endings: RunFinisher,
+        finisher: RunFinisher,
         config: Watched[OperatorConfig],
     ) -> None:
         self._starter = starter
+        self._model_step = model_step
         self._gate = gate
-        self._replies = replies
-        self._endings = endings
+        self._finisher = finisher
         self._config = config
-        self.is_leaving = False
-        """Once set, each run is cancelled before its next step, for another worker to take up."""
+        self.is_draining = False
+        """Once set, each run is left before its next step, for another worker to resume."""
 
     async def advance(self, conversation_id: str, stop: asyncio.Event) -> None:
-        """Go on until the conversation is idle, or waits on a person or a job."""
+        """Go on until the conversation is idle, or waits for a person or a job.
+
+        The dispatcher calls this after a message, an answer to a card, a Stop or a restart.
+        """
         while run := await self._starter.next_run(conversation_id, stop):
             try:
-                await self._drive(run)
+                while run.row.status is RunStatus.RUNNING and not run.waits_for_job:
+                    await self._step(run)
             except Stopped:
-                await self._endings.cancel(run)
+                await self._finisher.cancel(run)
             except RunFailed as error:
                 await run.fail(error)
             except StorageFailed:
-                raise  # nothing can be recorded now; the dispatcher tries again
+                raise  # Nothing can be recorded now, so the dispatcher tries again later.
             except Exception:
                 log.exception("%s failed unexpectedly.", run.row.id)
-                problem, help = "Sayso failed unexpectedly.", "see the server's log, then retry"
-                await run.fail(RunFailed(problem, help, code="internal_error"))
-        await self._endings.end_headless_session(conversation_id)
-        await self._endings.wake_parent(conversation_id)
+                help = "see the server's log, then retry"
+                await run.fail(RunFailed("Sayso failed unexpectedly.", help, code="internal_error"))
+        await self._finisher.end_headless_session(conversation_id)
+        await self._finisher.wake_parent(conversation_id)
 
-    async def _drive(self, run: ActiveRun) -> None:
-        while run.row.status is RunStatus.RUNNING and not run.is_parked:
-            if run.row.stopped_by:
-                await self._endings.cancel(run)
-            elif self.is_leaving and not (run.halt or run.cut_offs):
-                raise asyncio.CancelledError
-            elif run.halt:
-                raise RunFailed(run.halt, code="blocked_by_hook")
-            elif run.open_calls:
-                await self._endings.check_calls(run, run.open_calls[0])
-                await self._gate.settle(run, run.open_calls.popleft())
-            elif run.row.only_compacts:
-                await self._replies.compact(run)
-            elif run.row.is_ending:
-                await self._endings.hear_stop_hooks(run)
-            else:
-                self._endings.check_steps(run, self._config.current.limits.steps)
-                await self._replies.add_next(run)
+    async def _step(self, run: ActiveRun) -> None:
+        if run.row.stopped_by:
+            raise Stopped
+        if run.halt_reason:
+            raise RunFailed(run.halt_reason, code="blocked_by_hook")
+        # The count of cut-off replies is only in memory, so a run that has one is not handed over.
+        if self.is_draining and not run.cut_offs:
+            raise asyncio.CancelledError
+
+        if run.open_calls:  # This includes a call whose card has just been answered.
+            await run.check_call_limit(run.open_calls[0])
+            await self._gate.process_call(run, run.open_calls.popleft())
+        elif run.row.only_compacts:
+            await self._model_step.compact(run)
+        elif run.row.is_ending:
+            await self._finisher.run_stop_hooks(run)
+        else:
+            run.check_step_limit(self._config.current.limits.steps)
+            await self._model_step.add_reply(run)

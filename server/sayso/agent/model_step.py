@@ -10,7 +10,6 @@ from sayso.agent.attachment_warnings import omission
 from sayso.agent.cancellation import Stopped, unless_stopped
 from sayso.agent.compaction import NEARLY_FULL, Compactor, is_crowded
 from sayso.agent.history import THINKING
-from sayso.agent.hook_runner import HookRunner
 from sayso.agent.retry import with_retries
 from sayso.domain.errors import RunFailed
 from sayso.domain.statuses import CallStatus, Decision, Ending, EventType, Role, RunStatus
@@ -18,6 +17,7 @@ from sayso.domain.values import JsonObject, new_id
 from sayso.model.capabilities import Capabilities
 from sayso.model.protocol import Reply, Request, TooLong
 from sayso.model.registry import Models
+from sayso.permissions.loader import PermissionLoader
 from sayso.runs.ledger import Transaction
 from sayso.store.tables import Call, Run
 
@@ -31,12 +31,14 @@ _USABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,128}")
 
 
 class ModelStep:
-    def __init__(self, models: Models, compactor: Compactor, hook_runner: HookRunner) -> None:
+    def __init__(
+        self, models: Models, compactor: Compactor, permission_loader: PermissionLoader
+    ) -> None:
         self._models = models
         self._compactor = compactor
-        self._hook_runner = hook_runner
+        self._permission_loader = permission_loader
 
-    async def add_next(self, run: ActiveRun) -> None:
+    async def add_reply(self, run: ActiveRun) -> None:
         await run.history.bring_up_to_date(run.ledger.database)
         model = await unless_stopped(self._models.capabilities(run.prompt.model), run.stop)
         if not run.row.steps:
@@ -105,7 +107,9 @@ class ModelStep:
 
             run.cut_offs = run.cut_offs + 1 if _ending(reply) is Ending.CUT_OFF else 0
             is_last = all(block["type"] != "tool_use" for block in reply.content)
-            awaits_hooks = is_last and await self._hook_runner.has_say_in_ending(run)
+            awaits_hooks = (
+                is_last and (await self._permission_loader.for_run(run.row)).has_stop_hooks
+            )
             record = partial(_record, id, reply, run.cut_offs, awaits_hooks)
             run.open_calls += await run.commit(record)
 

@@ -8,7 +8,6 @@ import asyncio
 import base64
 import json
 import logging
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -17,7 +16,9 @@ from sqlmodel import Session, col, delete
 
 from sayso.agent.call_context import CallContext
 from sayso.agent.cancellation import Stopped, unless_stopped
-from sayso.agent.hook_runner import HookRunner, PreparedCall, record_outcome
+from sayso.agent.hook_runner import HookRunner, record_outcome
+from sayso.agent.prepared_call import PreparedCall
+from sayso.agent.results import record_result
 from sayso.config.hooks import RESULT_EVENTS, HookEvent
 from sayso.domain import limits
 from sayso.domain.errors import SaysoError, StorageFailed
@@ -32,8 +33,6 @@ from sayso.tools.output import clip
 
 log = logging.getLogger(__name__)
 
-Record = Callable[[Result, Transaction, Run], None]
-"""Ends the call with this result."""
 
 UNCHECKED_OUTPUT = "[Withheld, since the hooks that may redact it had not checked it.]"
 _WITHHELD = (
@@ -56,29 +55,27 @@ class ResultHooks:
     def __init__(self, hook_runner: HookRunner) -> None:
         self._hook_runner = hook_runner
 
-    async def may_redact(self, matter: PreparedCall, permissions: PermissionContext) -> bool:
+    async def may_redact(self, prepared: PreparedCall, permissions: PermissionContext) -> bool:
         """Whether a hook could replace this call's output."""
         for event in RESULT_EVENTS:
             if any(
                 hook.may_redact
-                for hook in await self._hook_runner.matching(permissions, event, matter)
+                for hook in await self._hook_runner.matching(permissions, event, prepared)
             ):
                 return True
         return False
 
-    async def deliver(
-        self, matter: PreparedCall, result: Result, context: CallContext, record: Record
-    ) -> None:
+    async def deliver(self, prepared: PreparedCall, result: Result, context: CallContext) -> None:
         """Store the result, run its hooks, and end the call."""
-        if not await self._hook_runner.matching(context.permissions, _event_for(result), matter):
-            await context.run.commit(partial(record, result))
+        if not await self._hook_runner.matching(context.permissions, _event_for(result), prepared):
+            await context.run.commit(partial(record_result, context, result))
             return
         result = replace(result, text=storable(clip(result.text, limits.BLOB_CHARS)))
         content = await asyncio.to_thread(_encode, result)
         await context.run.commit(partial(_hold, context.call_id, content))
-        await self._check(matter, result, context, record)
+        await self._check(prepared, result, context)
 
-    async def resume(self, context: CallContext, record: Record) -> bool:
+    async def resume(self, context: CallContext) -> bool:
         """Deliver a result that a crash left waiting for its hooks. False if there is none."""
 
         def read(session: Session) -> Result | None:
@@ -87,44 +84,42 @@ class ResultHooks:
 
         if (result := await context.database.read(read)) is None:
             return False
-        if matter := await unless_stopped(_matter_of(context), context.run.stop):
-            await self._check(matter, result, context, record)
+        if prepared := await unless_stopped(_prepare_again(context), context.run.stop):
+            await self._check(prepared, result, context)
         else:
             why = f"`{context.call.tool}` is no longer available, so its hooks could not run."
-            await _withhold(result, context, record, why)
+            await _withhold(result, context, why)
         return True
 
-    async def _check(
-        self, matter: PreparedCall, result: Result, context: CallContext, record: Record
-    ) -> None:
-        run, matter = context.run, replace(matter, result=result)
+    async def _check(self, prepared: PreparedCall, result: Result, context: CallContext) -> None:
+        run, prepared = context.run, replace(prepared, result=result)
         try:
             # The call may have changed a hook's script, and with that ended the project's trust.
-            permissions = await self._hook_runner.scene_of(run)
+            permissions = await context.permission_loader.for_run(run.row)
             facts: JsonObject = {"is_interrupt": False} if result.is_error else {}
             heard = await self._hook_runner.run_hooks(
-                run, permissions, _event_for(result), matter, facts
+                run, permissions, _event_for(result), prepared, facts
             )
         except StorageFailed:
             raise  # the stored copy is delivered when the run is taken up again
         except Stopped:
-            if await self.may_redact(matter, context.permissions):
-                await _withhold(result, context, record, "The run was stopped during a hook.")
+            if await self.may_redact(prepared, context.permissions):
+                await _withhold(result, context, "The run was stopped during a hook.")
             else:
-                await run.commit(partial(_release, context.call_id, result, record))
+                await run.commit(partial(_release, context, result))
             raise
         except Exception:
             log.exception("The hooks of %s failed unexpectedly.", context.call_id)
-            await _withhold(result, context, record, "The server's log has the cause.")
+            await _withhold(result, context, "The server's log has the cause.")
             return
 
         if heard.withholds:
             help = "If that hook redacts nothing, give it `onFailure: continue`."
-            await _withhold(result, context, record, help)
+            await _withhold(result, context, help)
         else:
-            await run.commit(partial(_release, context.call_id, matter.result or result, record))
+            await run.commit(partial(_release, context, prepared.result or result))
         if objections := heard.objections:
-            told = "\n".join([f"[After the call {matter.tool_use_id} had run:]", *objections])
+            told = "\n".join([f"[After the call {prepared.tool_use_id} had run:]", *objections])
             await run.commit(partial(record_outcome, Outcome(context=[told], notices=objections)))
 
 
@@ -132,16 +127,15 @@ def _event_for(result: Result) -> HookEvent:
     return HookEvent.POST_TOOL_USE_FAILURE if result.is_error else HookEvent.POST_TOOL_USE
 
 
-async def _matter_of(context: CallContext) -> PreparedCall | None:
+async def _prepare_again(context: CallContext) -> PreparedCall | None:
     """The call as hooks see it, or None if its tool is gone."""
     call, permissions = context.call, context.permissions
     try:
         if (tool := await permissions.toolbox.find(call.tool)) is None:
             return None
-        case = await permissions.case_of(tool, call.arguments, tool.parse(call.arguments))
+        return await PreparedCall.prepare(tool, call, permissions)
     except (SaysoError, OSError):
         return None
-    return PreparedCall(tool, call.tool_use_id, call.arguments, case)
 
 
 def _key(call_id: str) -> str:
@@ -168,19 +162,19 @@ def _hold(call_id: str, content: str, tx: Transaction, _: Run) -> None:
     require(tx.session, Call, call_id).printed = UNCHECKED_OUTPUT
 
 
-def _release(call_id: str, result: Result, record: Record, tx: Transaction, run: Run) -> None:
-    tx.session.exec(delete(Blob).where(col(Blob.id) == _key(call_id)))
-    record(result, tx, run)
+def _release(context: CallContext, result: Result, tx: Transaction, run: Run) -> None:
+    tx.session.exec(delete(Blob).where(col(Blob.id) == _key(context.call_id)))
+    record_result(context, result, tx, run)
 
 
-async def _withhold(result: Result, context: CallContext, record: Record, why: str) -> None:
+async def _withhold(result: Result, context: CallContext, why: str) -> None:
     """End the call without its output. The stored copy stays, for the user alone."""
     text = _WITHHELD.format(ending="failed" if result.is_error else "succeeded")
     address = f"/api/conversations/{context.conversation_id}/blobs/{_key(context.call_id)}"
     notice = f"The result of `{context.call.tool}` is withheld from the model. {why}"
 
     def end(tx: Transaction, run: Run) -> None:
-        record(replace(result, text=text, images=()), tx, run)
+        record_result(context, replace(result, text=text, images=()), tx, run)
         tx.notify(run, f"{notice} You can read the result at {address}")
 
     await context.run.commit(end)

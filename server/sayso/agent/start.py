@@ -15,7 +15,6 @@ from sayso.agent.cancellation import Stopped, unless_stopped
 from sayso.agent.history import History
 from sayso.agent.hook_runner import HookRunner, record_outcome
 from sayso.config.hooks import HookEvent
-from sayso.conversations.revert import news_of_reverts
 from sayso.domain.errors import NotFound, NoWorker, RunFailed, SaysoError, StorageFailed
 from sayso.domain.settings import Settings
 from sayso.domain.statuses import Ending, QuestionStatus, Role, RunStatus
@@ -28,6 +27,7 @@ from sayso.runs.attachments import block_for
 from sayso.runs.jobs import is_working
 from sayso.runs.ledger import Ledger, Transaction
 from sayso.runs.questions import is_held
+from sayso.runs.revert_notes import news_of_reverts
 from sayso.runs.system_prompt import project_section, system_prompt
 from sayso.store.claims import Claims
 from sayso.store.queries import last_prompt, open_calls, open_runs, require

@@ -112,7 +112,7 @@ class Worker:
                 )
                 done.pop().result()
             finally:
-                self._loop.is_leaving, self._jobs.queues = True, []
+                self._loop.is_draining, self._jobs.queues = True, []
                 for task in (working, *chores):
                     task.cancel()
                     await asyncio.wait([task])
@@ -181,6 +181,6 @@ class Worker:
         projects = await self._database.read(lambda session: session.exec(select(Project)).all())
         self._trust.learn(projects)
         here = await asyncio.to_thread(lambda: [p.id for p in projects if self._reach.has(p.path)])
-        if not self._loop.is_leaving and self._jobs.queues != (queues := [CHATS, *sorted(here)]):
+        if not self._loop.is_draining and self._jobs.queues != (queues := [CHATS, *sorted(here)]):
             self._jobs.queues = queues
             await self._jobs.beat()

@@ -16,10 +16,12 @@ from sayso.domain.settings import Settings
 from sayso.domain.statuses import Decision
 from sayso.domain.values import counted
 from sayso.domain.verdicts import Policy
-from sayso.permissions.context import Case, PermissionContext
+from sayso.permissions.context import PermissionContext
 from sayso.permissions.fetch_guard import COMPOSED
 from sayso.permissions.loader import PermissionLoader
+from sayso.policy.decide import PolicyInput, decide
 from sayso.policy.descriptions import describe_rule
+from sayso.policy.proposals import propose
 from sayso.policy.rules import parse_rule
 from sayso.policy.ruleset import Rules
 from sayso.store.tables import Project
@@ -55,7 +57,7 @@ class Suggestion(BaseModel):
 @dataclass(frozen=True)
 class _Replay:
     record: Record
-    case: Case
+    call: PolicyInput
     rules: Rules
     proposed: Rules
 
@@ -129,34 +131,33 @@ class Backtests:
                 scenes[key] = await permissions(), await permissions(proposed=proposed)
             before, after = scenes[key]
             try:
-                case = await after.case(record.tool or "", record.arguments)
+                call = await after.inspect_unstored(record.tool or "", record.arguments)
             except Invalid:
                 continue
             if record.reason.startswith(COMPOSED):  # This rests on what had been read by then.
-                footprint = replace(case.policy_input.footprint, ask_unless_allowed=COMPOSED)
-                case = replace(case, policy_input=replace(case.policy_input, footprint=footprint))
-            replays.append(_Replay(record, case, before.rules, after.rules))
+                call = replace(call, footprint=replace(call.footprint, ask_unless_allowed=COMPOSED))
+            replays.append(_Replay(record, call, before.rules, after.rules))
         return replays, len(verdicts) - len(replays)
 
 
 def _difference(replay: _Replay) -> Difference | None:
     """Only what the proposal brings about, not what other rules have changed since."""
-    verdict = replay.case.verdict(replay.proposed)
+    verdict = decide(replay.call, replay.proposed)
     if verdict.policy.value == replay.record.decision.value:
         return None
     deciding = {verdict.source, *(part.source for part in verdict.parts)}
-    if PROPOSED not in deciding and replay.case.verdict(replay.rules).policy is verdict.policy:
+    if PROPOSED not in deciding and decide(replay.call, replay.rules).policy is verdict.policy:
         return None
     return Difference(call=replay.record, would_be=verdict.policy, reason=verdict.reason)
 
 
 def _suggestions(replays: list[_Replay]) -> list[Suggestion]:
     asking = [
-        replay for replay in replays if replay.case.verdict(replay.rules).policy is Policy.ASK
+        replay for replay in replays if decide(replay.call, replay.rules).policy is Policy.ASK
     ]
     allowed = [replay for replay in asking if replay.record.answer is Decision.ALLOWED]
     refused = [replay for replay in asking if replay.record.answer in _REFUSED]
-    candidates = Counter(text for replay in allowed for text in replay.case.proposals(replay.rules))
+    candidates = Counter(text for replay in allowed for text in propose(replay.call, replay.rules))
 
     found = []
     for text, _ in candidates.most_common(_CANDIDATES):
@@ -165,10 +166,10 @@ def _suggestions(replays: list[_Replay]) -> list[Suggestion]:
         wider = {key: replace(rules, rules=(*rules.rules, rule)) for key, rules in bases.items()}
         # Even one part of a refused call, since a second suggestion could cover the rest of it.
         if any(
-            p.source == PROPOSED for r in refused for p in r.case.verdict(wider[id(r.rules)]).parts
+            p.source == PROPOSED for r in refused for p in decide(r.call, wider[id(r.rules)]).parts
         ):
             continue
-        saved = sum(r.case.verdict(wider[id(r.rules)]).policy is Policy.AUTO for r in allowed)
+        saved = sum(decide(r.call, wider[id(r.rules)]).policy is Policy.AUTO for r in allowed)
         found += (
             [Suggestion(rule=text, description=describe_rule(text), prompts_saved=saved)]
             if saved

@@ -5,7 +5,6 @@ from typing import Any, TypeVar
 
 from sqlmodel import Session, SQLModel, col, select
 
-from sayso.conversations.revert import note_of_revert
 from sayso.domain import limits
 from sayso.domain.errors import Conflict, NotFound
 from sayso.domain.shapes import quoted
@@ -13,6 +12,7 @@ from sayso.domain.statuses import EventType, Role
 from sayso.domain.values import new_id, shorten
 from sayso.domain.verdicts import Policy
 from sayso.permissions.provenance import hosts_read
+from sayso.runs.revert_notes import note_of_revert
 from sayso.runs.revising import audit_settings
 from sayso.store.contents import share_contents
 from sayso.store.queries import require

@@ -5,7 +5,6 @@ from functools import partial
 from sqlmodel import Session, col, select
 
 from sayso.domain.errors import Invalid, NoWorker
-from sayso.domain.settings import Settings
 from sayso.domain.statuses import ApprovalStatus, Decision, RunStatus
 from sayso.domain.verdicts import Policy
 from sayso.permissions.loader import PermissionLoader
@@ -42,8 +41,7 @@ async def close_denied_cards(
 
     for card, run in await ledger.database.read(waiting):
         try:
-            settings = Settings.model_validate(run.settings)
-            permissions = await permission_loader.for_conversation(card.conversation_id, settings)
+            permissions = await permission_loader.for_run(run)
             verdict, _ = await permissions.check(card.tool, card.arguments)
         except (Invalid, NoWorker):
             continue  # This process cannot judge the call. The gate will, once it is answered.

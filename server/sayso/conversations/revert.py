@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from sqlmodel import Session, col, select
+from sqlmodel import Session, select
 
 from sayso.agent.executor import describe_error
 from sayso.domain.actors import Actor
@@ -138,17 +138,3 @@ def _record(call_id: str, who: Actor, tx: Transaction) -> Call:
         tx.audit(call, Decision.REVERTED, reason, actor=who.name)
     tx.emit(EventType.CALL, call.id, call.status)
     return call
-
-
-def note_of_revert(edit: Edit, call: Call) -> str:
-    return f"[The user reverted your edit to {edit.path}, the call {call.tool_use_id}.]"
-
-
-def news_of_reverts(tx: Transaction) -> str | None:
-    """The reverts that the model has yet to hear of. Each is returned once."""
-    lines = []
-    untold = select(Edit).where(Edit.conversation_id == tx.conversation.id, col(Edit.is_untold))
-    for edit in tx.session.exec(untold).all():
-        edit.is_untold = False
-        lines.append(note_of_revert(edit, require(tx.session, Call, edit.call_id)))
-    return "\n".join(lines) or None

@@ -39,6 +39,7 @@ from sayso.http.pages import (
     polling,
     preferences,
     rules,
+    search,
     settings,
     sign_in,
 )
@@ -65,7 +66,7 @@ def blank_app() -> Litestar:
         *(outputs, mcp, policy, audit, users),
     )
     screens = (
-        *(chat, cards, settings, finding, project_pages, rules),
+        *(chat, cards, settings, search, project_pages, rules),
         *(sign_in, preferences, polling, artifacts, mcp_pages, account, people),
     )
     api = Router(

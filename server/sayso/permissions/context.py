@@ -1,4 +1,4 @@
-"""A conversation's tools, folder and rules at one moment, for the gate, checks and backtests."""
+"""The permission context, which the gate, checks and backtests all decide calls by."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
@@ -15,10 +15,10 @@ from sayso.domain.modes import Effect, Mode
 from sayso.domain.settings import Settings, tool_name_help
 from sayso.domain.shapes import quoted
 from sayso.domain.values import JsonObject
-from sayso.domain.verdicts import Policy, Verdict
+from sayso.domain.verdicts import Verdict
 from sayso.policy.decide import PolicyInput, decide, is_denied_whole
 from sayso.policy.proposals import propose
-from sayso.policy.ruleset import BUILT_IN, Rules
+from sayso.policy.ruleset import Rules
 from sayso.sandbox.sandbox import NoSandbox, Sandbox
 from sayso.tools.base import Tool, ToolFailed
 from sayso.tools.fs.text_files import read_resolved
@@ -39,28 +39,9 @@ _NO_PROJECT = NoSandbox("there is no project")
 
 
 @dataclass(frozen=True)
-class Case:
-    """A call with its paths resolved, ready to be decided under any rules."""
-
-    policy_input: PolicyInput
-    refusal: str | None = None
-
-    def verdict(self, rules: Rules) -> Verdict:
-        return (
-            Verdict(Policy.DENY, self.refusal, BUILT_IN)
-            if self.refusal
-            else decide(self.policy_input, rules)
-        )
-
-    def advised(self, advice: Iterable[Verdict]) -> "Case":
-        return replace(self, policy_input=replace(self.policy_input, advice=tuple(advice)))
-
-    def proposals(self, rules: Rules) -> list[str]:
-        return [] if self.refusal else propose(self.policy_input, rules)
-
-
-@dataclass(frozen=True)
 class PermissionContext:
+    """A conversation's rules, tools, folder, sandbox and hooks at one moment."""
+
     settings: Settings
     rules: Rules
     toolbox: Toolbox
@@ -118,6 +99,10 @@ class PermissionContext:
     def has_hooks(self, event: HookEvent) -> bool:
         return any(hook.event is event for hook in self.hooks)
 
+    @property
+    def has_stop_hooks(self) -> bool:
+        return self.has_hooks(HookEvent.SUBAGENT_STOP if self.lane else HookEvent.STOP)
+
     def survey(self, tools: Iterable[T]) -> list[tuple[T, Verdict]]:
         """Each tool, with the verdict on it as a whole."""
         return [(tool, decide(tool.policy_input, self.rules)) for tool in tools]
@@ -131,61 +116,55 @@ class PermissionContext:
             and (tool.effect is not Effect.PLAN or self.rules.mode is Mode.PLAN)
         ]
 
-    async def case_of(self, tool: Tool[Any], written: JsonObject, arguments: object) -> Case:
-        written = tool.repair(written)
-        policy_input = replace(tool.policy_input, arguments=written)
-        if tool.effect in _MAY_WRITE_FILES and (mask := await self._copied_mask(tool, written)):
+    async def inspect(self, tool: Tool[Any], arguments: JsonObject, parsed: object) -> PolicyInput:
+        """Work out what a call would read, write and reach, as input for the policy."""
+        arguments = tool.repair(arguments)
+        call = replace(tool.policy_input, arguments=arguments)
+        if tool.effect in _MAY_WRITE_FILES and (mask := await self._copied_mask(tool, arguments)):
             problem = f"{quoted(mask)} stands for a secret, and must not be written in its place."
             raise ToolFailed(problem, "change only the text around it, or read it from a variable")
         try:
-            footprint = await tool.footprint(arguments, self)
+            footprint = await tool.footprint(parsed, self)
         except Forbidden as refusal:
-            return Case(policy_input, str(refusal))
+            return replace(call, refusal=str(refusal))
         except ToolFailed:
-            if not is_denied_whole(policy_input, self.rules):
-                raise
-            return Case(policy_input)
+            if is_denied_whole(call, self.rules):  # The deny is the better explanation.
+                return call
+            raise
+
         if tool.effect is Effect.FETCH and footprint.outside_source and self.why_address_asks:
             reason = await self.why_address_asks(footprint.outside_source)
             footprint = replace(footprint, ask_unless_allowed=reason)
-        ask_reasons = (*policy_input.footprint.ask_reasons, *footprint.ask_reasons)
-        policy_input = replace(policy_input, arguments=written | dict(footprint.implied))
-        return Case(
-            self.with_untrusted_content_guard(
-                replace(policy_input, footprint=replace(footprint, ask_reasons=ask_reasons))
-            )
-        )
+        ask_reasons = (*call.footprint.ask_reasons, *footprint.ask_reasons)
+        footprint = replace(footprint, ask_reasons=ask_reasons)
+        call = replace(call, arguments=arguments | dict(footprint.implied), footprint=footprint)
+        return self.with_untrusted_content_guard(call)
 
-    def with_untrusted_content_guard(self, policy_input: PolicyInput) -> PolicyInput:
-        footprint = policy_input.footprint
-        if self.fetched is None or not (footprint.sends or policy_input.effect is Effect.MCP):
-            return policy_input
-        if policy_input.effect is Effect.FETCH and self.fetched.issuperset(
-            footprint.parts[0].hosts
-        ):
-            return policy_input
-        return replace(
-            policy_input,
-            footprint=replace(footprint, ask_reasons=(*footprint.ask_reasons, _UNTRUSTED)),
-        )
+    def with_untrusted_content_guard(self, call: PolicyInput) -> PolicyInput:
+        """Make a call that can send data out ask, if `untrusted_content` calls for that."""
+        footprint = call.footprint
+        if self.fetched is None or not (footprint.sends or call.effect is Effect.MCP):
+            return call
+        if call.effect is Effect.FETCH and self.fetched.issuperset(footprint.parts[0].hosts):
+            return call
+        ask_reasons = (*footprint.ask_reasons, _UNTRUSTED)
+        return replace(call, footprint=replace(footprint, ask_reasons=ask_reasons))
 
-    async def case(self, name: str, written: JsonObject) -> Case:
-        """For a call that is not going to run. It asks no server, and raises Invalid."""
+    async def inspect_unstored(self, name: str, arguments: JsonObject) -> PolicyInput:
+        """Inspect a call that is not going to run. This asks no MCP server, and raises Invalid."""
         try:
             if tool := self.toolbox.known(name):
-                return await self.case_of(tool, written, tool.parse(written))
+                return await self.inspect(tool, arguments, tool.parse(arguments))
         except (ToolFailed, NotFound) as error:
             raise Invalid(error.problem, error.help, code=error.code) from None
         if "*" in name or tool_name_help(name, ()):
             raise Invalid(f"There is no tool {quoted(name)}.", suggest(name, self.toolbox.built_in))
-        return Case(
-            self.with_untrusted_content_guard(
-                replace(self.toolbox.unlisted(name), arguments=written)
-            )
-        )
+        call = replace(self.toolbox.unlisted(name), arguments=arguments)
+        return self.with_untrusted_content_guard(call)
 
-    async def check(self, name: str, written: JsonObject) -> tuple[Verdict, list[str]]:
-        case = await self.case(name, written)
+    async def check(self, name: str, arguments: JsonObject) -> tuple[Verdict, list[str]]:
+        """Return the verdict that a call would get, and the rules that its card would propose."""
+        call = await self.inspect_unstored(name, arguments)
         return await asyncio.to_thread(
-            lambda: (case.verdict(self.rules), case.proposals(self.rules))
+            lambda: (decide(call, self.rules), propose(call, self.rules))
         )

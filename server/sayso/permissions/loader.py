@@ -35,7 +35,7 @@ from sayso.sandbox.profile import Profile
 from sayso.sandbox.sandbox import Backends, NoSandbox, Sandbox
 from sayso.store.database import Database
 from sayso.store.queries import require
-from sayso.store.tables import Conversation, Project
+from sayso.store.tables import Conversation, Project, Run
 from sayso.tools.base import Tool
 from sayso.tools.fs.workspace import Workspace
 from sayso.tools.masking.finder import SecretFinder
@@ -116,13 +116,19 @@ class PermissionLoader:
             if rule.policy is not Policy.AUTO and not rule.tools and is_misspelt(rule):
                 raise Invalid(f"{quoted(rule.text)}: {rule.warning}", code="bad_rule")
 
+    async def for_run(self, run: Run) -> PermissionContext:
+        """Load the permissions of a run that has started."""
+        return await self.for_conversation(
+            run.conversation_id, Settings.model_validate(run.settings)
+        )
+
     async def for_conversation(
         self, id: str, settings: Settings | None = None
     ) -> PermissionContext:
         """Under a run's settings and what has been tightened since, or else the next run's."""
         row, access = await self.database.read(lambda session: load_owner_access(session, id))
         latest = Settings.model_validate(row.settings)
-        permissions = await self._scene(id, settings or latest, access)
+        permissions = await self._load(id, settings or latest, access)
         if root_id := row.root_id:  # Nobody can change a job's settings, so its root's count.
             root = await self.database.read(lambda s: require(s, Conversation, root_id))
             latest = Settings.model_validate(root.settings)
@@ -152,7 +158,7 @@ class PermissionLoader:
         settings = tightened(permissions.settings, latest, permissions.rules.configured_mode)
         if settings == permissions.settings:
             return permissions
-        stricter = await self._scene(conversation_id, settings, access)
+        stricter = await self._load(conversation_id, settings, access)
         if permissions.rules.mode is Mode.STANDARD:
             # The other modes let read-only commands run, and that must wait for the next run.
             return replace(stricter, rules=replace(stricter.rules, mode_adds_nothing=True))
@@ -182,9 +188,9 @@ class PermissionLoader:
         access = await self.database.read(
             lambda s: OwnerAccess.of(s, who, project, conversation_id)
         )
-        return await self._scene(conversation_id, settings, access, proposed, as_if_trusted)
+        return await self._load(conversation_id, settings, access, proposed, as_if_trusted)
 
-    async def _scene(
+    async def _load(
         self,
         conversation_id: str | None,
         settings: Settings,

@@ -32,6 +32,8 @@ class PolicyInput:
     arguments: JsonObject = field(default_factory=dict)
     advice: tuple[Verdict, ...] = ()
     """What hooks, or the auto mode's model, have said of it. Their allow lifts no limit."""
+    refusal: str | None = None
+    """Why the tool refuses the call whatever the rules say, as for a path outside the project."""
 
     @property
     def is_harmless(self) -> bool:
@@ -48,6 +50,8 @@ def set_by(source: str, name: str, policy: Policy) -> Verdict:
 
 def decide(subject: PolicyInput, rules: Rules) -> Verdict:
     """Any deny beats any ask, which beats any allow. Then come defaults, and then the mode."""
+    if subject.refusal:
+        return Verdict(Policy.DENY, subject.refusal, BUILT_IN)
     parts = subject.footprint.parts or (Part(),)
     on_all = [*_limits_on_tool(subject, rules), *_limits_on_call(subject, rules)]
     covered = allow_rules.patterns_covering(parts, rules)

@@ -1,1 +1,1 @@
-"""The loop, the gate, approvals and dispatch."""
+"""The stored state of runs and calls, and the transactions that change it."""

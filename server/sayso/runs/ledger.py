@@ -80,7 +80,7 @@ class Ledger:
         text = f"{state} {error.problem} Sayso keeps trying, so leave it running."
         self.feed.warn(conversation_id, run_id, text)
 
-    async def commit(self, conversation_id: str, work: Callable[["Change"], T]) -> T:
+    async def commit(self, conversation_id: str, work: Callable[["Transaction"], T]) -> T:
         def transact(session: Session) -> T:
             # The conversation's row is the lock, so its changes happen one after another.
             return self.within(
@@ -89,7 +89,9 @@ class Ledger:
 
         return await self.database.write(transact, alone=False)
 
-    def within(self, session: Session, locked: Conversation, work: Callable[["Change"], T]) -> T:
+    def within(
+        self, session: Session, locked: Conversation, work: Callable[["Transaction"], T]
+    ) -> T:
         tx = Transaction(session, locked, self._notifications, self.metrics)
         result = work(tx)
         after_commit(session, partial(self.feed.committed, locked.id, is_mid_run=tx.is_mid_run))
@@ -113,6 +115,10 @@ class Transaction:
         self.ended: list[Call] = []
         self.is_mid_run = False
         """It is the loop's, and has left every run's status as it was."""
+
+    def call(self, id: str) -> Call:
+        """Load a call as it stands in this transaction."""
+        return require(self.session, Call, id)
 
     def emit(self, type: EventType, subject_id: str, detail: str = "") -> int:
         self.conversation.last_event = number = self.conversation.last_event + 1

@@ -215,7 +215,7 @@ async def _as_markdown(html: str, url: httpx2.URL, content: str, context: Contex
     help = 'fetch it again with content "html"'
     with tempfile.TemporaryDirectory(prefix="sayso-") as folder:
         Path(folder, "page.html").write_text(storable(html), encoding="utf-8")
-        program = str(Path(__file__).with_name("readable.py"))
+        program = str(Path(__file__).parent / "web" / "html_to_markdown.py")
         try:
             code = await run_process(
                 [sys.executable, "-P", program, "page.html", str(url), content],

@@ -1,1 +1,1 @@
-"""TODO"""
+"""What the file and search tools share: paths, text, writes and diffs."""

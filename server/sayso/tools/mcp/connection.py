@@ -141,7 +141,7 @@ class Connection:
             self._outcome.set()
 
     def _load_sdk(self) -> None:
-        for module in ("link", "transports", "oauth"):
+        for module in ("session", "transports", "oauth"):
             importlib.import_module(f"{__package__}.{module}")
 
     async def _connect(self) -> None:

@@ -1,1 +1,1 @@
-"""TODO"""
+"""Runs programs, in the sandbox or outside it."""

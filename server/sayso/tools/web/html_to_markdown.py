@@ -1,4 +1,4 @@
-"""A program that prints an HTML file as Markdown: `readable.py FILE URL main|page`.
+"""A program that prints an HTML file as Markdown: `html_to_markdown.py FILE URL main|page`.
 
 A page can be made to keep a parser busy for minutes, and only a process can be ended for that.
 The page's own landmarks say what its main content is. Nothing is dropped for how it looks.

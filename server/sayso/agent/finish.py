@@ -1,38 +1,45 @@
-"""The end of a run: its limits, its Stop hooks, its job, and whoever waits for it."""
+"""Finishes runs: it runs their Stop hooks, cancels their jobs, and wakes a job's parent."""
 
 from functools import partial
 
-from sqlmodel import Session, func, select
+from sqlmodel import Session
 
 from sayso.agent.active_run import ActiveRun
 from sayso.agent.background_hooks import MOST_BLOCKED_STOPS, deliver_when_idle
 from sayso.agent.hook_runner import HookRunner
 from sayso.config.hooks import HookEvent
-from sayso.domain.errors import RunFailed
 from sayso.domain.statuses import ConversationStatus, RunStatus
-from sayso.domain.values import counted
+from sayso.permissions.loader import PermissionLoader
 from sayso.runs.dispatch import Dispatcher
 from sayso.runs.ledger import Ledger, Transaction
 from sayso.runs.service import Runs
 from sayso.runs.views import view_runs
 from sayso.store.queries import last_run, runs_of_jobs
-from sayso.store.tables import Call, Conversation, Run
+from sayso.store.tables import Conversation, Run
 
 _TOLD = "session_ended"
 
 
 class RunFinisher:
+    """Does what is due when a run ends or is about to."""
+
     def __init__(
-        self, ledger: Ledger, hook_runner: HookRunner, runs: Runs, dispatcher: Dispatcher
+        self,
+        ledger: Ledger,
+        permission_loader: PermissionLoader,
+        hook_runner: HookRunner,
+        runs: Runs,
+        dispatcher: Dispatcher,
     ) -> None:
         self._database = ledger.database
         self._hook_runner = hook_runner
+        self._permission_loader = permission_loader
         self._runs = runs
         self._dispatcher = dispatcher
         hook_runner.on_background_output(partial(deliver_when_idle, ledger, dispatcher))
 
-    async def hear_stop_hooks(self, run: ActiveRun) -> None:
-        permissions = await self._hook_runner.scene_of(run)
+    async def run_stop_hooks(self, run: ActiveRun) -> None:
+        permissions = await self._permission_loader.for_run(run.row)
         said = await self._database.read(lambda session: view_runs(session, [run.row])[0].text)
         facts = {"stop_hook_active": run.row.stops_blocked > 0, "last_assistant_message": said}
         event = HookEvent.SUBAGENT_STOP if permissions.lane else HookEvent.STOP
@@ -65,24 +72,6 @@ class RunFinisher:
         row = await self._database.read(lambda session: session.get(Conversation, conversation_id))
         if row and (parent := row.parent_id) and row.status is ConversationStatus.IDLE:
             await self._database.write(lambda session: self._dispatcher.advance(session, parent))
-
-    def check_steps(self, run: ActiveRun, most: int) -> None:
-        """Raise if the run may take no further step."""
-        if run.row.steps >= min(most, run.headless.max_turns or most):
-            problem = f"The run reached its limit of {counted(run.row.steps, 'step')}."
-            help = "retry to carry on, or raise limits.steps in sayso.yaml"
-            raise RunFailed(problem, help if run.row.steps >= most else None, code="step_limit")
-
-    async def check_calls(self, run: ActiveRun, call: Call) -> None:
-        """Raise if this call is one more than the run may make."""
-        if (most := run.headless.max_tool_calls) is None:
-            return
-        earlier = select(func.count()).where(
-            Call.run_id == run.row.id, Call.position < call.position
-        )
-        if await self._database.read(lambda session: session.exec(earlier).one()) >= most:
-            problem = f"The run reached its limit of {counted(most, 'tool call')}."
-            raise RunFailed(problem, code="tool_call_limit")
 
 
 def _end_or_go_on(block: str | None, halt: str | None, tx: Transaction, run: Run) -> None:

@@ -1,0 +1,69 @@
+"""Stores the result with which a call ends, and keeps a long one as a blob."""
+
+from sayso.agent.call_context import CallContext
+from sayso.domain import limits
+from sayso.domain.modes import Mode, find_mode
+from sayso.domain.statuses import CallStatus, Decision, QuestionStatus
+from sayso.domain.values import JsonObject, new_id, storable
+from sayso.runs.ledger import LAST_OUTPUT, Transaction
+from sayso.runs.revising import revise
+from sayso.store.queries import approvals_of
+from sayso.store.tables import Blob, Run
+from sayso.tools.base import Result
+from sayso.tools.blobs import TEXT, abridged
+from sayso.tools.output import clip
+
+_STOPPED = "The user stopped this call while it was running. It may have done part of its work."
+
+
+def record_result(context: CallContext, result: Result, tx: Transaction, run: Run) -> None:
+    """End the call with this result, after any note that came with its Allow."""
+    call = tx.call(context.call_id)
+    if context.has_held_question:
+        tx.close_questions(call, QuestionStatus.CANCELLED)
+    cards = [] if context.is_new else approvals_of(tx.session, call.id)
+    card = cards[-1] if cards else None
+
+    note = f"The user allowed this call, with a note: {card.note}\n\n" if card and card.note else ""
+    room = limits.RESULT_CHARS - len(note)
+    if call.is_changed:  # The ledger puts the new arguments in front.
+        room -= limits.NOTE_CHARS
+    room = min(room, result.most_chars)
+
+    text = storable(clip(result.text, limits.BLOB_CHARS)) if result.text.strip() else "[No output.]"
+    if len(text) > room:
+        call.blob_id = _add_blob(tx, TEXT, text)
+        text = abridged(text, call.blob_id, room)
+    call.image_ids = [_add_blob(tx, image.media_type, image.base64) for image in result.images]
+    tx.end_call(call, CallStatus.FAILED if result.is_error else CallStatus.SUCCEEDED, note + text)
+    if result.ends_plan:
+        _end_plan_mode(context.rules.configured_mode, card.answered_by if card else None, tx, run)
+
+
+def record_stopped(call_id: str, output: str | None, tx: Transaction, run: Run) -> None:
+    """End a call that a person stopped, with what it had printed."""
+    call = tx.call(call_id)
+    tx.close_questions(call, QuestionStatus.CANCELLED, run.stopped_by)
+    tx.audit(call, Decision.CANCELLED, _STOPPED, actor=run.stopped_by)
+    tx.end_call(call, CallStatus.CANCELLED, _STOPPED + (LAST_OUTPUT + output if output else ""))
+
+
+def _add_blob(tx: Transaction, media_type: str, content: str) -> str:
+    id = new_id("blob")
+    tx.session.add(
+        Blob(id=id, conversation_id=tx.conversation.id, media_type=media_type, content=content)
+    )
+    return id
+
+
+def _end_plan_mode(configured: Mode, actor: str | None, tx: Transaction, run: Run) -> None:
+    """Go back to the configured mode, or to the standard one if that is the plan mode too."""
+
+    def without_plan(settings: JsonObject) -> JsonObject:
+        if (find_mode(settings.get("mode")) or configured) is not Mode.PLAN:
+            return settings
+        others = {key: value for key, value in settings.items() if key != "mode"}
+        return others | {"mode": Mode.STANDARD.value} if configured is Mode.PLAN else others
+
+    run.settings = without_plan(run.settings)
+    revise(tx, {"settings": without_plan(tx.conversation.settings)}, actor)
