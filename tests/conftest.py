@@ -5,10 +5,10 @@ from functools import partial
 import pytest
 from argon2 import PasswordHasher, profiles
 
-from support.mcp import HttpServer, Notes
+from support.mcp import HttpServer, NotesServer
 from support.model import ScriptedModel
 from support.postgres import OwnPostgres, Postgres
-from support.servers import NO_AUTHORITIES, InProcess, InThread
+from support.servers import NO_CA_CERTIFICATES, SubprocessServer, ThreadServer
 
 GROUPS = {
     "browser": "browser",
@@ -24,7 +24,7 @@ def pytest_configure():
             "_proxy"
         ):
             del os.environ[name]
-    os.environ["SSL_CERT_DIR"] = NO_AUTHORITIES
+    os.environ["SSL_CERT_DIR"] = NO_CA_CERTIFICATES
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -87,7 +87,7 @@ def database_url(request):
 
 @pytest.fixture
 def unstarted(tmp_path, model, database_url):
-    server = InThread(tmp_path, model, database_url)
+    server = ThreadServer(tmp_path, model, database_url)
     yield server
     server.stop()
     server.http.close()
@@ -101,7 +101,7 @@ def sayso(unstarted):
 @pytest.fixture
 def process(tmp_path, model, database_url):
     """A real `sayso serve`, not yet started."""
-    server = InProcess(tmp_path, model, database_url)
+    server = SubprocessServer(tmp_path, model, database_url)
     yield server
     server.stop()
     server.http.close()
@@ -109,7 +109,7 @@ def process(tmp_path, model, database_url):
 
 @pytest.fixture
 def notes(tmp_path):
-    return Notes(tmp_path)
+    return NotesServer(tmp_path)
 
 
 @pytest.fixture

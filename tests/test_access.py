@@ -28,7 +28,7 @@ def test_no_route_is_open_without_a_token(sayso, stranger):
             for headers in ({}, {"authorization": "Bearer wrong"}, {"authorization": "Bearer"}):
                 if stranger.request(method, sayso.url + path, headers=headers).status_code != 401:
                     opened.add(path)
-    files = {"/static/x", f"{assets.address()}/x"}
+    files = {"/static/x", f"{assets.url_prefix()}/x"}
     assert opened == {"/healthz", "/readyz", "/sign-in", "/sealed", *files}
 
 
@@ -167,18 +167,18 @@ def test_a_page_names_its_files_by_an_address_that_changes_with_them(
     kept, plain = stranger.get(sayso.url + path), stranger.get(f"{sayso.url}/static/base.css")
     assert "immutable" in kept.headers["cache-control"]
     assert (plain.headers["cache-control"], plain.text) == ("no-cache", kept.text)
-    missing = stranger.get(f"{sayso.url}{assets.address()}/other.css")
+    missing = stranger.get(f"{sayso.url}{assets.url_prefix()}/other.css")
     assert (missing.status_code, missing.headers["cache-control"]) == (404, "no-store")
 
     monkeypatch.setattr(assets, "_FOLDER", shutil.copytree(assets._FOLDER, tmp_path / "static"))
-    assert assets.address.__wrapped__() == assets.address()
+    assert assets.url_prefix.__wrapped__() == assets.url_prefix()
     (tmp_path / "static/page.js").write_text("")
-    assert assets.address.__wrapped__() != assets.address()
+    assert assets.url_prefix.__wrapped__() != assets.url_prefix()
 
 
 def test_odd_input_from_a_stranger_is_refused_plainly(sayso, stranger):
     for path in ("%00", "a" * 5_000, "%2e%2e/templates/base.html"):
-        for folder in ("/static", assets.address()):
+        for folder in ("/static", assets.url_prefix()):
             assert stranger.get(f"{sayso.url}{folder}/{path}").status_code == 404
     form = {"token": (None, b"\xff")}
     assert stranger.post(f"{sayso.url}/sign-in", files=form).status_code == 400

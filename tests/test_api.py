@@ -6,7 +6,7 @@ from itertools import islice, takewhile
 import pytest
 
 from support.calls import tally
-from support.model import Refusal, text, use
+from support.model import ErrorResponse, text, use
 from support.repositories import branches, git, with_remote
 
 pytestmark = pytest.mark.both_databases
@@ -135,7 +135,7 @@ def test_every_list_pages_without_gaps_or_repeats(sayso):
     for word in "abc":
         run = sayso.send(chat, tally(word))
         sayso.answer(run)
-        sayso.settled(run)
+        sayso.wait_for_run(run)
 
     own = (f"/conversations/{chat}/{part}" for part in ("runs", "messages"))
     for path in ("/projects", "/conversations", "/approvals", "/audit", *own):
@@ -197,7 +197,7 @@ def test_a_stream_cut_after_any_event_resumes_to_the_same_transcript(sayso):
     chat = sayso.chat()
     live = []
     with sayso.events(chat) as events:
-        run = sayso.send(chat, Refusal(529), [text("Counting."), tally("a")])
+        run = sayso.send(chat, ErrorResponse(529), [text("Counting."), tally("a")])
         for event in (event for event in events if "id" in event):
             live.append(event)
             status = event.get("run", {}).get("status")

@@ -36,10 +36,10 @@ def test_a_declined_call_never_runs_and_the_chat_goes_on(sayso, model):
     chat = sayso.chat()
     run = sayso.send(chat, tally("a"))
     sayso.answer(run, False, note="Use make instead.")
-    sayso.settled(run)
+    sayso.wait_for_run(run)
     sayso.restart()
-    sayso.settled(sayso.send(chat))
-    sayso.settled(sayso.send(chat))
+    sayso.wait_for_run(sayso.send(chat))
+    sayso.wait_for_run(sayso.send(chat))
 
     [result] = model.results()
     assert result["is_error"]
@@ -52,7 +52,7 @@ def test_a_declined_call_never_runs_and_the_chat_goes_on(sayso, model):
 def test_a_note_on_allow_reaches_the_model(sayso, model):
     run = sayso.send(sayso.chat(), tally("a"))
     sayso.answer(run, note="Only this once.")
-    sayso.settled(run)
+    sayso.wait_for_run(run)
     assert "Only this once." in model.results()[0]["content"]
     assert "counted a" in model.results()[0]["content"]
 
@@ -66,7 +66,7 @@ def test_of_simultaneous_answers_one_wins(sayso, answers):
 
     [winner] = [reply.json() for reply in replies if reply.status_code == 200]
     assert [r.json()["code"] for r in replies if r.status_code == 409] == ["already_settled"] * 7
-    sayso.settled(run)
+    sayso.wait_for_run(run)
     assert sayso.words_in("tally.txt") == (["a"] if winner["status"] == "allowed" else [])
 
 
@@ -105,7 +105,7 @@ def test_reused_and_empty_call_ids_each_get_their_own_card(sayso, model):
     turns = [with_id("call_0", "a"), with_id("call_0", "b"), with_id("", "c"), with_id("x y", "d")]
     run = sayso.send(sayso.chat(), *turns, [with_id("twin", "e"), with_id("twin", "f")])
     cards = [sayso.answer(run, word != "b") for word in "abcdef"]
-    sayso.settled(run)
+    sayso.wait_for_run(run)
 
     assert len({card["id"] for card in cards}) == 6
     assert sayso.words_in("tally.txt") == list("acdef")
@@ -123,7 +123,7 @@ def test_a_message_queues_behind_a_card_and_does_not_answer_it(sayso, model):
     assert sayso.api("GET", f"/runs/{second}")["status"] == "queued"
     assert sayso.card(first) == card
     sayso.answer(first, False)
-    sayso.settled(second)
+    sayso.wait_for_run(second)
 
     assert "allow it" not in str(model.requests[1])
     assert model.requests[2]["messages"][-1]["content"][0]["text"] == "yes, allow it"
@@ -155,7 +155,7 @@ def test_loosening_a_policy_does_not_answer_a_card(sayso):
     assert sayso.card(run) == card
     assert sayso.words_in("tally.txt") == []
     sayso.answer(run)
-    sayso.settled(run)
+    sayso.wait_for_run(run)
     assert sayso.words_in("tally.txt") == ["a"]
 
 
@@ -166,7 +166,7 @@ def test_a_patch_applies_from_the_next_run(sayso):
     sayso.api("PATCH", f"/conversations/{chat}", {"settings": {"tool_policies": {"bash": "auto"}}})
     sayso.answer(run)
     sayso.answer(run)
-    sayso.settled(run)
+    sayso.wait_for_run(run)
 
     assert sayso.statuses(sayso.send(chat, tally("c"))) == ["succeeded"]
     assert sayso.words_in("tally.txt") == ["a", "b", "c"]
@@ -221,7 +221,7 @@ def test_stop_closes_the_card_and_starts_the_next_run(sayso, model):
     assert (
         sayso.request("POST", f"/api/approvals/{card['id']}", {"approved": True}).status_code == 409
     )
-    sayso.settled(queued)
+    sayso.wait_for_run(queued)
     assert [result["is_error"] for result in model.results()] == [True, True]
     assert sayso.words_in("tally.txt") == []
 
@@ -242,7 +242,7 @@ def test_allow_racing_stop_leaves_a_true_record(sayso):
             assert ran == 0
         else:
             assert ran == 1 or (ran == 0 and call["status"] == "cancelled")
-    sayso.settled(sayso.send(chat))
+    sayso.wait_for_run(sayso.send(chat))
 
 
 def test_a_stop_that_lands_between_the_verdict_and_the_start_wins(sayso, monkeypatch):

@@ -38,7 +38,7 @@ def test_a_file_of_which_the_model_would_get_nothing_stops_the_message(sayso, mo
     assert sayso.items(f"/conversations/{chat}/runs") == []
 
     sayso.api("PATCH", f"/conversations/{chat}", {"model": "claude-sonnet-5-6"})
-    assert sayso.settled(send(sayso, chat, file).json()["id"])["notices"] == []
+    assert sayso.wait_for_run(send(sayso, chat, file).json()["id"])["notices"] == []
     assert kinds(model.requests[0])[0] in ("image", "document")
 
 
@@ -53,11 +53,11 @@ def test_the_page_starts_no_conversation_with_an_image_that_its_model_cannot_see
 def test_a_model_that_sees_images_gets_a_pdfs_text_with_a_warning(sayso, model, pdfs, kind):
     sayso.configure({"model": {"name": "sighted", "images": True, "pdfs": pdfs}})
     file = upload(sayso, chat := sayso.chat(), "paper", pdf("Figures"))
-    run = sayso.settled(send(sayso, chat, file).json()["id"])
+    run = sayso.wait_for_run(send(sayso, chat, file).json()["id"])
     assert kinds(model.requests[0])[0] == kind
     assert ("only the text" in (file["warning"] or "")) == (kind == "text")
     assert run["notices"] == ([] if pdfs else [file["warning"]])
-    assert sayso.settled(sayso.send(chat))["notices"] == []
+    assert sayso.wait_for_run(sayso.send(chat))["notices"] == []
 
 
 @pytest.mark.parametrize("kind", ["ollama", "llama.cpp", "lm studio"])
@@ -70,14 +70,14 @@ def test_the_server_says_whether_its_model_can_see(sayso, kind, sees):
         sent = send(sayso, chat, file)
         assert (file["warning"] is None, sent.status_code) == (sees, 202 if sees else 400)
         if sees:
-            sayso.settled(sent.json()["id"])
+            sayso.wait_for_run(sent.json()["id"])
             assert kinds(server.requests[0]) == ["image", "text"]
 
 
 def test_an_image_past_the_conversations_limit_is_refused_even_while_a_card_waits(sayso):
     book = upload(sayso, chat := sayso.chat(), "book", pdf("Chapter", pages=90))
     once = {"headers": {"Idempotency-Key": "one"}}
-    run = sayso.settled(send(sayso, chat, book, **once).json()["id"])
+    run = sayso.wait_for_run(send(sayso, chat, book, **once).json()["id"])
     assert send(sayso, chat, book, **once).json()["id"] == run["id"]
     sayso.card(sayso.send(chat, tally("a")))
 
@@ -88,9 +88,9 @@ def test_an_image_past_the_conversations_limit_is_refused_even_while_a_card_wait
 
 def test_a_change_to_a_model_that_cannot_see_names_the_earlier_image_once(sayso):
     photo = upload(sayso, chat := sayso.chat(), "photo", picture())
-    sayso.settled(send(sayso, chat, photo).json()["id"])
+    sayso.wait_for_run(send(sayso, chat, photo).json()["id"])
     sayso.api("PATCH", f"/conversations/{chat}", {"model": "blind"})
-    [notice] = sayso.settled(sayso.send(chat))["notices"]
+    [notice] = sayso.wait_for_run(sayso.send(chat))["notices"]
     assert "cannot see images" in notice
     assert "photo" in notice
-    assert sayso.settled(sayso.send(chat))["notices"] == []
+    assert sayso.wait_for_run(sayso.send(chat))["notices"] == []

@@ -30,7 +30,7 @@ def history(sayso):
     )
     for approved in ANSWERS.values():
         sayso.answer(run, approved)
-    sayso.settled(run)
+    sayso.wait_for_run(run)
     sayso.api("DELETE", f"/conversations/{chat}")
 
 

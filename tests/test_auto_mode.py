@@ -5,7 +5,7 @@ import json
 import pytest
 
 from sayso.agent import auto_mode
-from support.model import Refusal, text, use
+from support.model import ErrorResponse, text, use
 
 ALLOW = '{"decision": "allow", "reason": "It was asked for."}'
 BLOCK = '{"decision": "block", "reason": "It goes too far."}'
@@ -17,7 +17,7 @@ def tally(word):
 
 
 def send(sayso, answers, *turns, **permissions):
-    sayso.model.aside_script.extend(answers)
+    sayso.model.one_shot_script.extend(answers)
     chat = sayso.chat_with(mode="auto", permissions=permissions)
     return sayso.send(chat, *turns, text="Keep a tally.")
 
@@ -30,7 +30,7 @@ def test_the_fast_model_sees_the_users_words_and_the_call_but_no_result(sayso, m
     run = send(sayso, [ALLOW], use("read_file", path="page"), [text("my own prose"), tally("a")])
     assert sayso.statuses(run) == ["succeeded"] * 2
 
-    [asked] = model.asides
+    [asked] = model.one_shots
     seen = json.dumps(asked["messages"])
     assert asked["model"] == "quick"
     assert "planted" not in seen
@@ -47,11 +47,11 @@ def test_a_block_gives_the_reason_and_a_third_in_a_row_asks(sayso):
     assert sayso.statuses(run, "waiting") == ["denied", "succeeded", "denied", "denied", "waiting"]
     assert "It goes too far." in sayso.api("GET", f"/runs/{run}")["tool_calls"][0]["result"]
     sayso.restart().answer(run)
-    sayso.settled(run)
-    assert (sayso.words_in("tally.txt"), len(sayso.model.asides)) == (["b", "e"], 5)
+    sayso.wait_for_run(run)
+    assert (sayso.words_in("tally.txt"), len(sayso.model.one_shots)) == (["b", "e"], 5)
 
 
-@pytest.mark.parametrize("answer", [Refusal(500), "Surely.", '{"decision": "maybe"}', None])
+@pytest.mark.parametrize("answer", [ErrorResponse(500), "Surely.", '{"decision": "maybe"}', None])
 def test_what_is_no_verdict_asks_and_after_two_it_stops_trying(sayso, model, monkeypatch, answer):
     if answer is None:
         monkeypatch.setattr(auto_mode, "SECONDS", 0.3)
@@ -61,7 +61,7 @@ def test_what_is_no_verdict_asks_and_after_two_it_stops_trying(sayso, model, mon
         reasons.append(sayso.answer(run, False)["reason"])
     assert sayso.statuses(run) == ["declined"] * 3
     assert ["twice in a row" in reason for reason in reasons] == [False, False, True]
-    assert len(model.asides) <= 2
+    assert len(model.one_shots) <= 2
 
 
 @pytest.mark.parametrize(
@@ -77,13 +77,13 @@ def test_what_is_no_verdict_asks_and_after_two_it_stops_trying(sayso, model, mon
 def test_rules_and_guards_come_first(sayso, model, call, rules, status):
     run = send(sayso, [ALLOW], call, **rules)
     assert sayso.statuses(run, "waiting" if status == "waiting" else "completed") == [status]
-    assert model.asides == []
+    assert model.one_shots == []
 
 
 def test_a_configured_ask_holds_for_the_command_that_does_the_same(sayso, model):
     sayso.configure({"tool_policies": {"git_push": "ask"}})
     sayso.card(send(sayso, [ALLOW], use("bash", command="git push origin main")))
-    assert model.asides == []
+    assert model.one_shots == []
 
 
 def test_every_command_can_be_put_to_the_model(sayso):

@@ -4,7 +4,7 @@ import pytest
 
 from support.model import use
 from support.servers import KEY, TOKEN
-from support.waiting import eventually, lingering, program
+from support.waiting import eventually, long_running_command, require_program
 
 # The second child ignores SIGTERM, and job control gives the third a process group of its own.
 FAMILY = "echo started; {0} & (trap '' TERM; {0}) & set -m; {0} & :"
@@ -12,8 +12,8 @@ FAMILY = "echo started; {0} & (trap '' TERM; {0}) & set -m; {0} & :"
 
 @pytest.fixture(params=["sandboxed", "unsandboxed"])
 def placed(request, unstarted):
-    program("pkill")
-    program("bwrap")
+    require_program("pkill")
+    require_program("bwrap")
     unstarted.configure({"sandbox": {"enabled": request.param == "sandboxed"}})
 
 
@@ -61,7 +61,7 @@ def test_secrets_stay_out_whatever_they_are_called(unstarted):
 
 @pytest.mark.parametrize("ending", ["stop", "timeout", "exit"])
 def test_everything_that_a_command_started_ends_with_it(placed, sayso, ending):
-    sleep, alive = lingering()
+    sleep, alive = long_running_command()
     chat = sayso.chat(bash="auto")
     command = f"{FAMILY.format(sleep)}; until [ -e go ]; do sleep 0.05; done"
     run = sayso.send(chat, use("bash", command=command, timeout_s=3 if ending == "timeout" else 99))
@@ -71,12 +71,12 @@ def test_everything_that_a_command_started_ends_with_it(placed, sayso, ending):
     elif ending == "exit":
         (sayso.folder / "go").touch()
 
-    [call] = sayso.settled(run, "cancelled" if ending == "stop" else "completed")["tool_calls"]
+    [call] = sayso.wait_for_run(run, "cancelled" if ending == "stop" else "completed")["tool_calls"]
     assert call["status"] == {"stop": "cancelled", "timeout": "failed", "exit": "succeeded"}[ending]
     assert "started" in call["result"]
     assert ("Timed out after 3 s" in call["result"]) == (ending == "timeout")
     eventually(lambda: not alive())
-    sayso.settled(sayso.send(chat))
+    sayso.wait_for_run(sayso.send(chat))
 
 
 def test_a_command_that_times_out_can_clean_up(placed, sayso):
@@ -86,7 +86,7 @@ def test_a_command_that_times_out_can_clean_up(placed, sayso):
 
 
 def test_the_servers_death_ends_other_process_groups_too(placed, process):
-    sleep, alive = lingering()
+    sleep, alive = long_running_command()
     command = f"{FAMILY.format(sleep)}; wait"
     process.send(process.start().chat(bash="auto"), use("bash", command=command))
     eventually(lambda: alive() == 3)

@@ -7,12 +7,12 @@ import pytest
 
 from support.calls import tally
 from support.clusters import Cluster
-from support.loopback import Loopback
+from support.loopback import LoopbackServer
 from support.model import text, use
 from support.postgres import OwnPostgres
 from support.repositories import with_remote
 from support.servers import KEY, TOKEN
-from support.waiting import eventually, lingering
+from support.waiting import eventually, long_running_command
 
 
 @pytest.fixture
@@ -64,14 +64,14 @@ def test_cluster_a_card_made_on_one_is_answered_on_the_other(new_cluster, model)
     assert other.statuses(run) == ["succeeded"]
     assert one.words_in("tally.txt") == ["a"]
 
-    (browser := one.holding(None)).request("GET", f"/sign-in?token={TOKEN}")
+    (browser := one.with_token(None)).request("GET", f"/sign-in?token={TOKEN}")
     assert browser.http.get(f"{other.url}/api/me").is_success
     eventually(lambda: not one.sql("SELECT id FROM procrastinate_jobs"))
 
 
 def test_cluster_stop_reaches_the_right_worker(cluster):
     one, other, *_ = start_four(cluster)
-    (sleep, alive), chat = lingering(), one.chat(bash="auto")
+    (sleep, alive), chat = long_running_command(), one.chat(bash="auto")
     beside = one.send(one.chat(bash="auto"), gated("a"))
     eventually(lambda: one.words_in("tally.txt"))
     run = one.send(chat, use("bash", command=sleep))
@@ -80,7 +80,7 @@ def test_cluster_stop_reaches_the_right_worker(cluster):
 
     assert other.api("POST", f"/runs/{run}/cancel")["status"] == "cancelled"
     assert not alive()
-    other.settled(following)
+    other.wait_for_run(following)
     (cluster.folder / "go").touch()
     assert other.statuses(beside) == ["succeeded"]
 
@@ -98,7 +98,7 @@ def test_cluster_a_killed_workers_run_goes_on_and_nothing_runs_twice(cluster):
 @pytest.mark.parametrize("ends_meanwhile", [False, True])
 def test_cluster_a_frozen_worker_commits_nothing_and_stops_its_command(cluster, ends_meanwhile):
     one, other, *workers = start_four(cluster)
-    (sleep, alive), chat = lingering(), one.chat(bash="auto")
+    (sleep, alive), chat = long_running_command(), one.chat(bash="auto")
     waiting = gated("a") if ends_meanwhile else use("bash", command=f"echo a >> tally.txt; {sleep}")
     run = one.send(chat, [waiting, tally("b")])
     eventually(lambda: one.words_in("tally.txt"))
@@ -164,7 +164,7 @@ def test_cluster_files_are_touched_only_by_a_worker_that_has_them(cluster, tmp_p
     [having] = cluster.ready(cluster.worker("--folder", cluster.folder))
     chat = web.chat()
     run = web.send(chat, [use("write_file", path="a.txt", content="marmots"), tally("a")])
-    edit = web.settled(run, "waiting")["tool_calls"][0]["id"]
+    edit = web.wait_for_run(run, "waiting")["tool_calls"][0]["id"]
     assert "marmots" in web.request("GET", f"/conversations/{chat}/changes").text
     assert web.check(chat, "rm a")["policy"] == "ask"
     web.api("POST", f"/calls/{edit}/revert")
@@ -174,7 +174,7 @@ def test_cluster_files_are_touched_only_by_a_worker_that_has_them(cluster, tmp_p
     assert "No worker that has" in web.request("GET", f"/conversations/{chat}/project").text
     assert web.request("GET", f"/conversations/{chat}/changes").status_code == 503
     web.answer(run)
-    web.settled(web.send(web.api("POST", "/conversations")["id"]))  # any worker can chat
+    web.wait_for_run(web.send(web.api("POST", "/conversations")["id"]))  # any worker can chat
     assert web.words_in("tally.txt") == []
 
     having.start("--folder", cluster.folder)
@@ -210,14 +210,14 @@ def test_cluster_logs_are_json_without_secrets_and_metrics_add_up(cluster, model
     web, worker = cluster.ready(
         cluster.web("--log-format", "json"), cluster.worker("--log-format", "json")
     )
-    web.holding(None).request("GET", f"/sign-in?token={TOKEN}")
+    web.with_token(None).request("GET", f"/sign-in?token={TOKEN}")
     web.card(run := web.send(web.chat(), tally("confidential")))
     assert 'sayso_waiting_cards{kind="approval"} 1.0' in (
         shown := web.request("GET", "/metrics").text
     )
     assert 'sayso_oldest_card_age_seconds{kind="approval"} 0.0\n' not in shown
     web.answer(run)
-    web.settled(run)
+    web.wait_for_run(run)
 
     for line in (
         'decisions_total{decision="allowed"} 1.0',
@@ -239,7 +239,9 @@ def test_cluster_logs_are_json_without_secrets_and_metrics_add_up(cluster, model
 
 def test_cluster_a_stop_outlasts_the_only_worker_and_the_webhook_has_a_whole_link(cluster):
     posts = []
-    listener = Loopback(lambda exchange: (posts.append(exchange.body), exchange.reply(200, {})))
+    listener = LoopbackServer(
+        lambda exchange: (posts.append(exchange.body), exchange.reply(200, {}))
+    )
     web, worker = cluster.ready(cluster.web(), cluster.worker())
     for each in (web, worker):
         each.configure({"webhook": {"url": f"{listener.url}/topic", "format": "ntfy"}})
@@ -274,4 +276,4 @@ def test_cluster_a_worker_is_told_of_a_new_project(unstarted, monkeypatch, is_ad
     sayso = unstarted.start()
     if is_added_elsewhere:
         sayso.cli("run", "--project", sayso.folder, "-p", "Go.")
-    assert sayso.settled(sayso.send(sayso.chat_with()))["text"] == "Done."
+    assert sayso.wait_for_run(sayso.send(sayso.chat_with()))["text"] == "Done."

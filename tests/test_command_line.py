@@ -8,12 +8,12 @@ import pytest
 
 from support.calls import tally
 from support.forking import Forked, Piped
-from support.hooks import Log, on
-from support.loopback import Loopback
-from support.model import Refusal, text, use
+from support.hooks import HookLog, on
+from support.loopback import LoopbackServer
+from support.model import ErrorResponse, text, use
 from support.ports import free_port
 from support.servers import COMMAND
-from support.waiting import eventually, lingering
+from support.waiting import eventually, long_running_command
 
 
 @pytest.fixture
@@ -26,7 +26,7 @@ def begin(unstarted):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         words = ["run", "--project", unstarted.folder, *folders, *flags]
         if forked:
-            unstarted.lay_database()
+            unstarted.copy_migrated_database()
             begun.append(Piped(words, unstarted.env, unstarted.root))
         else:
             begun.append(subprocess.Popen([COMMAND, *words], env=unstarted.env, text=True, **pipes))
@@ -57,8 +57,8 @@ def waiting_card(sayso):
 
 @pytest.mark.both_databases
 def test_what_would_ask_is_denied_and_listed(begin, unstarted, model, tmp_path):
-    unstarted.configure({"hooks": {"SessionEnd": on((log := Log(tmp_path)).command)}})
-    model.will([tally("a"), use("ask_user", question="Which?")], text("I could not."))
+    unstarted.configure({"hooks": {"SessionEnd": on((log := HookLog(tmp_path)).command)}})
+    model.queue_replies([tally("a"), use("ask_user", question="Which?")], text("I could not."))
     code, output, errors = ending(begin(forked=False), "Count, plëase.")
     assert (code, output, unstarted.words_in("tally.txt")) == (0, "I could not.\n", [])
     assert "denied: bash" in errors
@@ -68,7 +68,9 @@ def test_what_would_ask_is_denied_and_listed(begin, unstarted, model, tmp_path):
 
 
 def test_the_mode_and_rules_apply_and_json_tells_of_it(begin, unstarted, model):
-    model.will([use("bash", command=line) for line in ("touch a", "git init -q", "mkdir b")])
+    model.queue_replies(
+        [use("bash", command=line) for line in ("touch a", "git init -q", "mkdir b")]
+    )
     rules = ["--allowed-tools", "Bash(git init *),Read", "--disallowed-tools", "Bash(mkdir *)"]
     flags = ["--mode", "acceptEdits", "--output-format", "json"]
     code, output, _ = ending(begin("-p", "Go.", *rules, *flags))
@@ -79,7 +81,7 @@ def test_the_mode_and_rules_apply_and_json_tells_of_it(begin, unstarted, model):
 
 
 def test_stream_json_is_the_events_and_then_the_result(begin, model):
-    model.will(use("list_files"))
+    model.queue_replies(use("list_files"))
     code, output, _ = ending(begin("-p", "Go.", "--output-format", "stream-json"))
     types = [json.loads(line)["type"] for line in output.splitlines()]
     assert (code, types[-2:]) == (0, ["run", "result"])
@@ -88,21 +90,21 @@ def test_stream_json_is_the_events_and_then_the_result(begin, model):
 
 @pytest.mark.parametrize(("flag", "code"), [("--max-turns", 53), ("--max-tool-calls", 55)])
 def test_a_limit_ends_the_run(begin, unstarted, model, flag, code):
-    model.will(tally("a"), tally("b"), tally("c"))
+    model.queue_replies(tally("a"), tally("b"), tally("c"))
     ended, _, errors = ending(begin("-p", "Go.", "--allowed-tools", "Bash", flag, "2"))
     assert (ended, unstarted.words_in("tally.txt")) == (code, ["a", "b"])
     assert "limit of 2" in errors
 
 
 def test_the_wall_time_ends_the_run(begin, model):
-    model.will(model.held(text("Thinking it over.")))
+    model.queue_replies(model.held(text("Thinking it over.")))
     code, output, _ = ending(begin("-p", "Go.", "--max-wall-time", "1s", "--output-format", "json"))
     result = json.loads(output)
     assert (code, result["status"], result["error_code"]) == (55, "cancelled", "wall_time")
 
 
 def test_a_failed_run_exits_1(begin, model):
-    model.will(Refusal(401, "authentication_error"))
+    model.queue_replies(ErrorResponse(401, "authentication_error"))
     code, output, errors = ending(begin("-p", "Go."))
     assert (code, output) == (1, "")
     assert "ANTHROPIC_API_KEY" in errors
@@ -126,7 +128,7 @@ def test_bad_flags_are_named(begin, model, flags, words):
 
 
 def test_it_asks_in_the_terminal(begin, unstarted, model):
-    model.will([tally("a"), tally("b"), use("ask_user", question="Which?"), tally("c")])
+    model.queue_replies([tally("a"), tally("b"), use("ask_user", question="Which?"), tally("c")])
     code, _, errors = ending(begin("-p", "Go.", "--on-ask", "prompt"), "y\nn not b\nthis one\n")
     assert (code, unstarted.words_in("tally.txt")) == (0, ["a"])
     assert "| echo a >> tally.txt" in errors
@@ -136,17 +138,17 @@ def test_it_asks_in_the_terminal(begin, unstarted, model):
 
 
 def test_it_and_a_server_leave_each_other_alone(begin, sayso, model):
-    (ours, ours_run), (theirs, theirs_run) = lingering(), lingering()
+    (ours, ours_run), (theirs, theirs_run) = long_running_command(), long_running_command()
     served = sayso.send(sayso.chat(bash="auto"), use("bash", command=theirs))
     eventually(theirs_run)
-    model.will(use("bash", command=ours))
+    model.queue_replies(use("bash", command=ours))
     command = begin("-p", "Go.", "--allowed-tools", "Bash")
     eventually(ours_run)
     assert sayso.api("GET", f"/runs/{served}")["tool_calls"][0]["status"] == "running"
 
     sayso.api("POST", f"/runs/{served}/cancel")
     chat = sayso.restart().items("/conversations")[0]["id"]
-    sayso.settled(sayso.send(sayso.chat_with()))
+    sayso.wait_for_run(sayso.send(sayso.chat_with()))
     assert sayso.items(f"/conversations/{chat}/runs")[0]["tool_calls"][0]["status"] == "running"
 
     command.send_signal(signal.SIGINT)
@@ -156,14 +158,14 @@ def test_it_and_a_server_leave_each_other_alone(begin, sayso, model):
 
 @pytest.mark.both_databases
 def test_a_run_whose_command_was_killed_is_not_taken_over(begin, unstarted, model):
-    model.will(model.held(text("Thinking it over.")), tally("a"))
+    model.queue_replies(model.held(text("Thinking it over.")), tally("a"))
     command = begin("-p", "Go.", "--allowed-tools", "Bash")
     eventually(lambda: model.requests)
     command.kill()
     command.wait()
     sayso = unstarted.start()
     [run] = sayso.items(f"/conversations/{sayso.items('/conversations')[0]['id']}/runs")
-    sayso.settled(run["id"], "cancelled")
+    sayso.wait_for_run(run["id"], "cancelled")
     assert len(model.requests) == 1
 
 
@@ -178,8 +180,8 @@ def test_a_servers_fixed_mode_is_not_passed_over_in_silence(begin, unstarted, mo
 
 @pytest.mark.parametrize(("how", "code"), [("answer", 0), ("terminate", 143), ("kill", -9)])
 def test_a_prompt_in_the_terminal_can_end_in_other_ways(begin, sayso, model, tmp_path, how, code):
-    sayso.configure({"hooks": {"SessionEnd": on((log := Log(tmp_path)).command)}})
-    model.will(tally("a"))
+    sayso.configure({"hooks": {"SessionEnd": on((log := HookLog(tmp_path)).command)}})
+    model.queue_replies(tally("a"))
     command = begin("-p", "Go.", "--on-ask", "prompt", forked=how == "kill")
     card = waiting_card(sayso)
     assert any("Why Sayso asks" in line for line in command.stderr)
@@ -195,7 +197,7 @@ def test_a_prompt_in_the_terminal_can_end_in_other_ways(begin, sayso, model, tmp
 
 def test_it_waits_for_a_servers_card_across_a_restart(begin, process, model):
     process.start()
-    model.will(tally("a"))
+    model.queue_replies(tally("a"))
     command = begin("-p", "Go.", "--server", process.url, "--on-ask", "wait")
     card = waiting_card(process)
     process.crash()
@@ -230,7 +232,7 @@ def test_a_server_that_is_away_is_named(unstarted):
 
 def test_the_token_for_a_server_on_loopback_goes_to_no_proxy(sayso, request):
     seen = []
-    proxy = Loopback(lambda exchange: (seen.append(exchange.path), exchange.reply(500, b"")))
+    proxy = LoopbackServer(lambda exchange: (seen.append(exchange.path), exchange.reply(500, b"")))
     request.addfinalizer(proxy.close)
     sayso.env["HTTP_PROXY"] = proxy.url
     argv = [COMMAND, "approvals", "list", "--server", f"http://LOCALHOST:{sayso.port}"]

@@ -8,18 +8,18 @@ import subprocess
 
 import pytest
 
-from sayso.cli.logs import Redacting
+from sayso.cli.logs import RedactingFormatter
 from support.calls import tally
 from support.manual import ROOT
 from support.ports import free_port
 from support.postgres import binary
 from support.sandboxes import break_bubblewrap
-from support.servers import COMMAND, KEY, TOKEN, InProcess
-from support.waiting import program
+from support.servers import COMMAND, KEY, TOKEN, SubprocessServer
+from support.waiting import require_program
 
 
 def compose(tmp_path, **variables):
-    command = [program("docker-compose"), "--env-file=/dev/null", "config", "--format=json"]
+    command = [require_program("docker-compose"), "--env-file=/dev/null", "config", "--format=json"]
     env = {"HOME": str(tmp_path), **variables}
     return subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True)
 
@@ -46,7 +46,7 @@ def test_it_has_no_default_secret_no_open_port_and_no_root(tmp_path, services):
         assert f"!{copied}\n" in (ROOT / ".dockerignore").read_text()
 
 
-class Service(InProcess):
+class Service(SubprocessServer):
     """Its own command and variables, with this machine's folders, ports and database."""
 
     command = COMMAND
@@ -96,7 +96,7 @@ def test_its_commands_make_a_cluster_with_a_working_sandbox(
     for each in (web, worker):
         assert not each.is_healthy()
         request.addfinalizer(each.launch().stop)
-    assert [each.until_running().is_healthy() for each in (web, worker)] == [True, True]
+    assert [each.wait_until_running().is_healthy() for each in (web, worker)] == [True, True]
 
     card = web.card(run := web.send(web.chat(), tally("a")))
     assert "bubblewrap" in json.dumps(card["preview"])
@@ -118,6 +118,6 @@ def test_the_log_keeps_no_secret(as_json):
     said = "first-secret second-secret https://a:secret@example.com Bearer secret /home/sayso"
     error = ValueError(f"sayso_{'secret' * 7}x")
     record = logging.LogRecord("sayso", logging.ERROR, "", 0, said, (), (ValueError, error, None))
-    line = Redacting(variables, as_json).format(record)
+    line = RedactingFormatter(variables, as_json).format(record)
     assert "secret" not in line
     assert all(kept in line for kept in ("example.com", "/home/sayso", "ValueError"))

@@ -27,7 +27,7 @@ def local(unstarted):
 
 
 def say(sayso, chat, words, status="completed"):
-    return sayso.settled(sayso.send(chat, text=words), status)
+    return sayso.wait_for_run(sayso.send(chat, text=words), status)
 
 
 def plain_chat(sayso):
@@ -55,7 +55,7 @@ def test_a_prompt_past_the_reported_window_is_not_sent_until_that_is_mended(
 
     server.window = 32_768
     again = unstarted.api("POST", f"/runs/{run['id']}/retry")["id"]
-    assert unstarted.settled(again)["text"] == "Done."
+    assert unstarted.wait_for_run(again)["text"] == "Done."
     assert (server.was_cut, server.recounts) == ([False], [])
 
 

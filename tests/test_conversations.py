@@ -27,7 +27,7 @@ def upload(sayso, chat, name, content):
 def send_with(sayso, chat, **files):
     ids = [upload(sayso, chat, name, content).json()["id"] for name, content in files.items()]
     body = {"text": "Look.", "attachments": ids}
-    return sayso.settled(sayso.api("POST", f"/conversations/{chat}/messages", body)["id"])
+    return sayso.wait_for_run(sayso.api("POST", f"/conversations/{chat}/messages", body)["id"])
 
 
 def test_a_first_message_that_is_sent_again_at_once_starts_one_conversation(sayso):
@@ -68,7 +68,7 @@ def test_attachments_reach_the_model_as_it_can_take_them(sayso, model):
     assert "caf\u00e9" in listed["text"]
 
     sayso.api("PATCH", f"/conversations/{chat}", {"model": "local"})
-    sayso.settled(sayso.send(chat))
+    sayso.wait_for_run(sayso.send(chat))
     image, document, *_ = model.requests[-1]["messages"][0]["content"]
     assert "cannot see" in image["text"]
     assert "Quarterly figures" in document["text"]
@@ -120,7 +120,7 @@ def test_a_branch_keeps_the_record_runs_nothing_and_stands_alone(sayso, model):
     )
     for _ in range(2):
         sayso.answer(first)
-    sayso.settled(first)
+    sayso.wait_for_run(first)
     sayso.card(second := sayso.send(chat, tally("b"), text="Two"))
     assert sayso.request("POST", f"/api/conversations/{chat}/branches").status_code == 409
 
@@ -146,7 +146,7 @@ def test_search_finds_words_phrases_and_titles_and_forgets_the_deleted(sayso):
     ]
     chats = [sayso.api("POST", "/conversations", {"title": f"Title {n}"})["id"] for n in range(3)]
     for chat, words in zip(chats, said, strict=True):
-        sayso.settled(sayso.send(chat, [thought("unspoken"), text(words)]))
+        sayso.wait_for_run(sayso.send(chat, [thought("unspoken"), text(words)]))
 
     def found(query):
         hits = sayso.request("GET", "/api/search", params={"q": query}).json()["items"]
@@ -175,7 +175,7 @@ def test_an_export_holds_everything_and_no_text_breaks_out_of_its_place(sayso):
         chat, [text(hostile), use("bash", command="echo '```'; echo '## You'")], text="Hi"
     )
     sayso.answer(run, note="Fine")
-    sayso.settled(run)
+    sayso.wait_for_run(run)
 
     [saved] = sayso.api("GET", f"/conversations/{chat}/export")["runs"]
     assert (saved["input"], saved["replies"][0]["text"], saved["approvals"][0]["note"]) == (
@@ -198,9 +198,9 @@ def test_an_export_leaves_code_alone_and_lets_no_tag_or_image_through(sayso):
         "[a](`) <img src=x> `",
         "a|b\n-|-\n`|<img src=x>`",
     ]
-    sayso.settled(sayso.send(chat := sayso.chat(), text(code)))
+    sayso.wait_for_run(sayso.send(chat := sayso.chat(), text(code)))
     for trick in tricks:
-        sayso.settled(sayso.send(chat, text(trick)))
+        sayso.wait_for_run(sayso.send(chat, text(trick)))
     exported = sayso.request("GET", f"/api/conversations/{chat}/export?format=markdown").text
     assert "Vec<u8> = vec![1, 2];" in exported
     assert "`vec![a<b]`" in exported
@@ -216,18 +216,18 @@ def test_a_long_first_message_on_the_page_gets_a_title_from_the_fast_model(sayso
         return lambda: sayso.api("GET", path)["title"]
 
     sayso.configure({"model": {"fast": "small"}})
-    model.aside_script.append('"Broken totals."')
+    model.one_shot_script.append('"Broken totals."')
     assert start("Short")() == "Short"
     title = start(long := "The totals in the cart are wrong " * 3)
     eventually(lambda: title() == "Broken totals")
-    assert [request["model"] for request in model.asides] == ["small"]
+    assert [request["model"] for request in model.one_shots] == ["small"]
 
     title = start(long)  # and this time the model refuses
-    eventually(lambda: len(model.asides) == 2)
+    eventually(lambda: len(model.one_shots) == 2)
     assert title() == f"{long[:59]}…"
     sayso.configure({"model": {"titles": False}})
     start(long)
-    assert len(model.asides) == 2
+    assert len(model.one_shots) == 2
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
@@ -237,7 +237,7 @@ def test_one_edit_is_reverted_and_later_ones_stay(sayso, model, encoding):
     changes = [("line 80", "eighty"), ("line 10", "ten, and longer"), ("line 50", "x"), ("x", "y")]
     edits = [use("edit_file", path="a.txt", old_string=old, new_string=new) for old, new in changes]
     run = sayso.send(chat := sayso.chat(), [*edits, use("write_file", path="new.txt", content="a")])
-    ids = [call["id"] for call in sayso.settled(run)["tool_calls"]]
+    ids = [call["id"] for call in sayso.wait_for_run(run)["tool_calls"]]
 
     def revert(index):
         return sayso.request("POST", f"/api/calls/{ids[index]}/revert").status_code
@@ -249,7 +249,7 @@ def test_one_edit_is_reverted_and_later_ones_stay(sayso, model, encoding):
     assert file.read_bytes() == lines.encode(encoding)
 
     for _ in range(2):
-        sayso.settled(sayso.send(chat))
+        sayso.wait_for_run(sayso.send(chat))
         assert str(model.requests[-1]["messages"]).count("The user reverted your edit") == 5
     assert sayso.decisions(chat).count("reverted") == 5
     assert sayso.items("/search?q=reverted") == []
@@ -258,13 +258,13 @@ def test_one_edit_is_reverted_and_later_ones_stay(sayso, model, encoding):
 
 def test_a_branch_keeps_its_edits_and_hears_of_a_revert_once(sayso, model):
     writes = [use("write_file", path=name, content="new") for name in ("a.txt", "b.txt")]
-    first = sayso.settled(sayso.send(chat := sayso.chat(), writes))
+    first = sayso.wait_for_run(sayso.send(chat := sayso.chat(), writes))
     sayso.api("POST", f"/calls/{first['tool_calls'][0]['id']}/revert")
-    sayso.settled(second := sayso.send(chat))
+    sayso.wait_for_run(second := sayso.send(chat))
 
     for body in ({"before": second}, {}):
         copy = sayso.api("POST", f"/conversations/{chat}/branches", body)["id"]
-        sayso.settled(sayso.send(copy))
+        sayso.wait_for_run(sayso.send(copy))
         assert str(model.requests[-1]["messages"]).count("The user reverted your edit") == 1
     kept = sayso.items(f"/conversations/{copy}/runs")[0]["tool_calls"][1]
     sayso.api("POST", f"/calls/{kept['id']}/revert")

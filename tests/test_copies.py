@@ -23,11 +23,11 @@ def fill(sayso):
 def check(sayso, run, before):
     assert [sayso.items(path) for path in READ] == before
     assert all(before)
-    sayso.holding(None).signed_in("dev")
+    sayso.with_token(None).signed_in("dev")
     sayso.answer(run)
     assert sayso.statuses(run)[-1] == "succeeded"
     assert sayso.words_in("tally.txt") == ["a"]
-    sayso.api("POST", f"/calls/{sayso.settled(run)['tool_calls'][1]['id']}/revert")
+    sayso.api("POST", f"/calls/{sayso.wait_for_run(run)['tool_calls'][1]['id']}/revert")
     assert sayso.words_in("a.txt") == ["old"]
 
 
@@ -43,7 +43,7 @@ def test_a_backup_of_a_running_server_can_be_restored(sayso, postgres, request):
     assert "already exists" in sayso.cli("db", "backup", file, code=1)
     assert "No backup was made" in sayso.cli("db", "backup", sayso.root / "no/folder", code=1)
     sayso.answer(run, approved=False)
-    sayso.settled(run)
+    sayso.wait_for_run(run)
     sayso.stop()
 
     if sayso.database_url:

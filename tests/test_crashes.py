@@ -7,10 +7,10 @@ import httpx2
 import pytest
 
 from support.calls import tally
-from support.forking import die_at_a_files_rename
+from support.forking import die_at_file_rename
 from support.model import text, thought, use
 from support.repositories import branches, script, with_remote
-from support.waiting import eventually, lingering
+from support.waiting import eventually, long_running_command
 
 pytestmark = pytest.mark.both_databases
 
@@ -41,7 +41,7 @@ def test_each_card_survives_a_kill_and_binds_to_its_own_call(process, model):
 
 def test_a_kill_ends_the_command_and_it_is_not_run_again(process, model):
     chat = process.start().chat()
-    sleep, alive = lingering()
+    sleep, alive = long_running_command()
     calls = [use("bash", command=LINGER.format(sleep)), use("read_file", path="tally.txt")]
     process.answer(run := process.send(chat, calls))
     eventually(lambda: alive() == 2)
@@ -58,7 +58,7 @@ def test_a_kill_ends_the_command_and_it_is_not_run_again(process, model):
     assert "halfway" in told["content"]
     assert process.words_in("tally.txt") == ["a"]
     assert "interrupted" in process.decisions(chat)
-    process.settled(process.send(chat))
+    process.wait_for_run(process.send(chat))
 
 
 def test_a_kill_in_mid_reply_loses_no_message(process, model):
@@ -68,8 +68,8 @@ def test_a_kill_in_mid_reply_loses_no_message(process, model):
     eventually(lambda: model.requests)
     process.crash()
 
-    process.settled(second)
-    assert process.settled(first)["text"] == "Whole"
+    process.wait_for_run(second)
+    assert process.wait_for_run(first)["text"] == "Whole"
     said = [message["text"] for message in process.items(f"/conversations/{chat}/messages")]
     assert said == ["one", "Whole", "two", "Done."]
 
@@ -81,13 +81,13 @@ def test_thinking_returns_unchanged_after_a_kill(process, model):
     process.card(run)
     process.folder.joinpath("AGENTS.md").write_text("This changes the prompt of later runs only.")
     process.crash().answer(run)
-    process.settled(run)
+    process.wait_for_run(run)
     assert model.requests[-1]["messages"][1]["content"] == blocks
 
 
 def test_a_shutdown_ends_commands_and_open_streams(process):
     chat = process.start().chat(bash="auto")
-    sleep, alive = lingering()
+    sleep, alive = long_running_command()
     run = process.send(chat, use("bash", command=LINGER.format(sleep)))
     eventually(lambda: alive() == 2)
     with process.events(chat) as events:
@@ -122,11 +122,11 @@ def test_only_a_read_runs_again_after_a_crash(sayso):
     ("hook", "status"), [("pre-receive", "failed"), ("post-receive", "succeeded")]
 )
 def test_after_a_kill_in_a_push_the_remote_is_asked_what_happened(process, hook, status):
-    remote, (sleep, alive) = with_remote(process.folder), lingering()
+    remote, (sleep, alive) = with_remote(process.folder), long_running_command()
     script(remote / "hooks" / hook, f"echo push >> {process.folder}/tally.txt; {sleep}")
     run = process.send(chat := process.start().chat(git_push="auto"), use("git_push"))
     eventually(alive)
-    [call] = process.crash().settled(run)["tool_calls"]
+    [call] = process.crash().wait_for_run(run)["tool_calls"]
 
     assert (call["status"], bool(branches(remote))) == (status, status == "succeeded")
     assert ("Pushed main" if branches(remote) else "did not arrive") in call["result"]
@@ -136,7 +136,7 @@ def test_after_a_kill_in_a_push_the_remote_is_asked_what_happened(process, hook,
 
 
 def test_a_remote_that_cannot_be_asked_leaves_the_outcome_unknown(process):
-    remote, (sleep, alive) = with_remote(process.folder), lingering()
+    remote, (sleep, alive) = with_remote(process.folder), long_running_command()
     script(remote / "hooks/post-receive", sleep)
     run = process.send(process.start().chat(git_push="auto"), use("git_push"))
     eventually(alive)
@@ -155,7 +155,7 @@ def test_a_remote_that_cannot_be_asked_leaves_the_outcome_unknown(process):
 )
 def test_after_a_kill_in_a_write_the_file_is_looked_at(process, moment, since, status, content):
     (file := process.folder / "a.txt").write_text("old")
-    process.first = partial(die_at_a_files_rename, after=moment == "after")
+    process.first = partial(die_at_file_rename, after=moment == "after")
     calls = use("read_file", path="a.txt"), use("write_file", path="a.txt", content="new")
     run = process.send(process.start().chat(write_file="ask"), *calls)
     with suppress(httpx2.TransportError):

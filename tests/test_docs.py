@@ -12,18 +12,18 @@ from pydantic import BaseModel
 
 from sayso.cli import main
 from sayso.config.hooks import HookEvent
-from sayso.config.mcp import Entry, load_mcp_config
+from sayso.config.mcp import ServerEntry, load_mcp_config
 from sayso.config.operator import OperatorConfig, load_operator_config
-from sayso.config.permissions import KEYS, load_own_permissions
+from sayso.config.permissions import PERMISSION_KEYS, load_strict_permissions
 from sayso.domain import limits
 from sayso.domain.modes import Mode
 from sayso.policy.rules import TOOL_NAMES
 from sayso.tools.registry import built_in_tools
 from support.calls import tally
-from support.manual import ROOT, blocks, doc
+from support.manual import ROOT, code_blocks, doc
 from support.model import use
 from support.servers import TOKEN
-from support.waiting import program
+from support.waiting import require_program
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -50,14 +50,14 @@ def words_of(group, path):
 
 
 def test_every_mcp_key_is_documented_and_no_server_is_shipped():
-    assert [name for name in Entry.model_fields if f"`{name}`" not in doc("mcp.md")] == []
+    assert [name for name in ServerEntry.model_fields if f"`{name}`" not in doc("mcp.md")] == []
     assert load_mcp_config(ROOT / "config/mcp.yaml", {}) == {}
 
 
 @pytest.mark.parametrize("source", ["config/mcp.yaml", "README.md", "docs/mcp.md"])
 def test_every_mcp_example_loads(source, tmp_path):
     text = (ROOT / source).read_text()
-    shown = [block for block in blocks(text, "(?:yaml|json)") if "servers" in block.lower()]
+    shown = [block for block in code_blocks(text, "(?:yaml|json)") if "servers" in block.lower()]
     for example in shown or [uncommented(text)]:
         (tmp_path / "mcp.yaml").write_text(example)
         assert load_mcp_config(tmp_path / "mcp.yaml", {"TRACKER_TOKEN": "x"})
@@ -86,7 +86,7 @@ def test_the_documented_routes_are_the_real_ones(sayso):
 
 def test_every_mode_and_permissions_key_is_documented_and_rules_know_every_tool():
     assert [mode for mode in Mode if f"| `{mode}` |" not in doc("rules.md")] == []
-    assert [key for key in KEYS if f"`{key}`" not in doc("scopes.md")] == []
+    assert [key for key in PERMISSION_KEYS if f"`{key}`" not in doc("scopes.md")] == []
     assert set(built_in_tools()) <= set(TOOL_NAMES)
 
 
@@ -100,21 +100,24 @@ def test_the_shipped_config_changes_nothing_and_every_example_loads(tmp_path):
     assert load_operator_config(shipped, built_in_tools()) == OperatorConfig()
 
     examples = [
-        b for page in PAGES for b in blocks(page.read_text(), "yaml") if "servers:" not in b.lower()
+        b
+        for page in PAGES
+        for b in code_blocks(page.read_text(), "yaml")
+        if "servers:" not in b.lower()
     ]
     for example in (uncommented(shipped.read_text()), *examples):
         (tmp_path / "sayso.yaml").write_text(example)
         assert not any(
-            rule.warning for rule in load_own_permissions(tmp_path / "sayso.yaml", "").rules
+            rule.warning for rule in load_strict_permissions(tmp_path / "sayso.yaml", "").rules
         )
         assert load_operator_config(tmp_path / "sayso.yaml", built_in_tools()) != OperatorConfig()
 
 
 def test_the_api_walkthrough_runs(sayso, model):
-    program("curl")
-    program("jq")
-    model.will(tally("a"))
-    [walkthrough] = blocks(doc("api.md"), "sh")
+    require_program("curl")
+    require_program("jq")
+    model.queue_replies(tally("a"))
+    [walkthrough] = code_blocks(doc("api.md"), "sh")
     env = {**sayso.env, "URL": sayso.url, "TOKEN": TOKEN}
     printed = subprocess.check_output(["bash", "-ec", walkthrough], cwd=sayso.folder, env=env)
     assert printed.endswith(b"Done.\n")
@@ -122,12 +125,14 @@ def test_the_api_walkthrough_runs(sayso, model):
 
 
 def test_the_examples_for_scripts_run(sayso, model):
-    (one_run, with_curl), [in_python] = (blocks(doc("automation.md"), x) for x in ("sh", "python"))
+    (one_run, with_curl), [in_python] = (
+        code_blocks(doc("automation.md"), x) for x in ("sh", "python")
+    )
     path = f"{Path(sys.executable).parent}:{sayso.env['PATH']}"
     env = {**sayso.env, "SAYSO_SERVER": sayso.url, "PATH": path}
     printed = partial(subprocess.check_output, cwd=sayso.folder, env=env, text=True, timeout=90)
 
-    model.will(use("bash", command="git status"))
+    model.queue_replies(use("bash", command="git status"))
     assert printed(["bash", "-ec", one_run]) == "Done.\n"
     assert "not a git repository" in json.dumps(model.results())
 
@@ -135,21 +140,21 @@ def test_the_examples_for_scripts_run(sayso, model):
     printed(["bash", "-ec", with_curl])
     assert sayso.statuses(run) == ["declined"]
 
-    model.will(tally("b"))
+    model.queue_replies(tally("b"))
     assert printed([sys.executable, "-c", in_python], input="y\n").endswith("Done.\n")
     assert sayso.words_in("tally.txt") == ["b"]
 
 
 def test_the_hooks_example_works_and_every_event_is_documented(sayso):
     assert [event for event in HookEvent if f"`{event}`" not in doc("hooks.md")] == []
-    sayso.configure(blocks(doc("hooks.md"), "yaml")[0])
+    sayso.configure(code_blocks(doc("hooks.md"), "yaml")[0])
     assert "release job" in sayso.call(use("bash", command="true && npm publish --help"))["result"]
     sayso.call(use("write_file", path="a", content=""))
     assert (sayso.home / "edited.txt").read_text() == f"{sayso.folder}/a\n"
 
 
 def test_the_example_of_a_tool_asks_and_then_runs(unstarted, monkeypatch):
-    exec(blocks(doc("architecture.md"), "python")[0], names := {})
+    exec(code_blocks(doc("architecture.md"), "python")[0], names := {})
     tool = {"announce": names["Announce"]()}
     monkeypatch.setattr(
         "sayso.runtime.built_in_tools", lambda *given: built_in_tools(*given) | tool

@@ -12,7 +12,7 @@ SHORT = "щи = 1\n"
 
 
 def results(sayso, chat, *calls):
-    return [call["result"] for call in sayso.settled(sayso.send(chat, [*calls]))["tool_calls"]]
+    return [call["result"] for call in sayso.wait_for_run(sayso.send(chat, [*calls]))["tool_calls"]]
 
 
 def edit(old, new, **more):
@@ -125,7 +125,7 @@ def test_an_attachment_names_its_encoding_and_the_sender_can_name_another(sayso,
     assert upload(b"text", encoding="klingon")["code"] == "bad_attachment"
     guessed, named = upload(FRENCH.encode("cp1252")), upload(SHORT.encode("cp866"), encoding="866")
     body = {"text": "Look.", "attachments": [guessed["id"], named["id"]]}
-    run = sayso.settled(sayso.api("POST", f"/conversations/{chat}/messages", body)["id"])
+    run = sayso.wait_for_run(sayso.api("POST", f"/conversations/{chat}/messages", body)["id"])
 
     assert [file["encoding"] for file in run["attachments"]] == ["cp1252", "cp866"]
     first, second, _ = (block["text"] for block in model.requests[-1]["messages"][0]["content"])

@@ -6,10 +6,10 @@ import pytest
 
 from sayso.http import assets
 from sayso.http.app import create_app
-from support.things import one_of_everything
+from support.seed import seed_project
 
 PUBLIC = {"/healthz", "/readyz", "/sign-in", "/sealed", "/static/{file_path}"}
-PUBLIC.add(assets.address() + "/{file_path}")
+PUBLIC.add(assets.url_prefix() + "/{file_path}")
 ALL = {"read", "chat", "settings", "approve"}
 # The first that fits holds. A token needs one of the scopes, or with ALL, every one of them.
 NEEDS = (
@@ -28,7 +28,7 @@ FOR_ADMINISTRATORS = r"\w+ /(api/)?users|GET /metrics|GET /mcp/oauth|POST /mcp/"
 @pytest.fixture
 def things(sayso):
     sayso.owner = sayso.user("owner")
-    return one_of_everything(sayso, sayso.owner)
+    return seed_project(sayso, sayso.owner)
 
 
 def routes(sayso):
@@ -72,7 +72,7 @@ def state(sayso):
 
 
 def test_a_stranger_gets_nothing(sayso, things):
-    before, stranger = state(sayso), sayso.holding(None)
+    before, stranger = state(sayso), sayso.with_token(None)
     assert {visit(stranger, *route, things)[0] for route in routes(sayso)} == {401}
     assert state(sayso) == before
 

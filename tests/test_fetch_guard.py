@@ -4,12 +4,12 @@ import pytest
 
 from sayso.permissions.fetch_guard import address_pattern
 from support.model import use
-from support.sandboxes import Site, put
+from support.sandboxes import RecordingSite, put
 
 
 @pytest.fixture
 def site(unstarted):
-    site = Site()
+    site = RecordingSite()
     site.files |= {"/guide": b"A guide.", "/next": b"The next page.", "/next?q=payroll": b"Thanks."}
     unstarted.configure({"web_fetch": {"allow_private": ["127.0.0.1"]}})
     put(unstarted.folder / "notes.txt", "The payroll.\n")
@@ -56,13 +56,13 @@ def test_a_composed_address_asks_and_its_card_offers_the_domain(site, sayso, sou
     assert card["proposals"] == ["WebFetch(domain:127.0.0.1)"]
 
     sayso.answer(run)
-    assert "Thanks." in sayso.settled(run)["tool_calls"][1]["result"]
+    assert "Thanks." in sayso.wait_for_run(run)["tool_calls"][1]["result"]
 
 
 def test_an_attachment_counts_as_read(site, sayso):
     chat = sayso.chat()
     file = sayso.request("POST", f"/api/conversations/{chat}/attachments?name=a", content=b"Pay.")
-    sayso.model.will(fetch(site, "/next?q=payroll"))
+    sayso.model.queue_replies(fetch(site, "/next?q=payroll"))
     message = {"text": "Go on.", "attachments": [file.json()["id"]]}
     run = sayso.api("POST", f"/conversations/{chat}/messages", message)["id"]
     assert "composed this address" in sayso.card(run)["reason"]

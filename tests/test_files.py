@@ -10,7 +10,7 @@ import threading
 
 import pytest
 
-from sayso.config.environment import PACKAGE
+from sayso.config.environment import PACKAGE_DIR
 from sayso.tools.fs import locks
 from sayso.tools.fs.atomic_write import write_atomically
 from support.model import use
@@ -26,7 +26,7 @@ def write(content):
 
 
 def last_result(sayso, chat, *calls):
-    return sayso.settled(sayso.send(chat, *calls))["tool_calls"][-1]["result"]
+    return sayso.wait_for_run(sayso.send(chat, *calls))["tool_calls"][-1]["result"]
 
 
 @pytest.mark.parametrize(
@@ -54,7 +54,7 @@ def test_edits_and_writes_keep_encoding_line_ends_and_mode(sayso, encoding, mark
     assert read.partition("\n[Read as")[0] == f"1\tone\n2\t{word}\n3\tthree"
     sayso.call(use("edit_file", path="a.txt", old_string=f"one\n{word}", new_string=f"{word}\n2\n"))
     assert file.read_bytes() == saved(word, "2", "", "three")
-    sayso.settled(sayso.send(sayso.chat(), read_a_line(), write(f"{word}\nb\n")))
+    sayso.wait_for_run(sayso.send(sayso.chat(), read_a_line(), write(f"{word}\nb\n")))
     assert file.read_bytes() == saved(word, "b")
     assert file.stat().st_mode & 0o777 == 0o751
     assert os.listdir(sayso.folder) == ["a.txt"]
@@ -161,7 +161,7 @@ def test_saysos_own_folders_are_closed_even_inside_a_project(sayso):
         use("list_files"),
         use("grep", pattern="private"),
     ]
-    made = sayso.settled(sayso.send(sayso.chat(), calls))["tool_calls"]
+    made = sayso.wait_for_run(sayso.send(sayso.chat(), calls))["tool_calls"]
 
     assert [call["status"] for call in made[:2]] == ["denied", "denied"]
     assert made[2]["result"].partition("\n[")[0] == "open.txt"
@@ -176,7 +176,7 @@ def test_a_write_to_gits_config_asks_even_through_a_link(sayso):
     assert "`.git` is protected" in sayso.card(run)["reason"]
     assert not (sayso.folder / ".git/config").exists()
     sayso.answer(run)
-    sayso.settled(run)
+    sayso.wait_for_run(run)
     assert sayso.words_in(".git/config") == ["x"]
 
 
@@ -192,8 +192,8 @@ def test_what_git_obeys_is_protected_under_any_name(sayso, path):
 
 
 def test_nothing_can_be_put_where_the_server_imports_from(sayso):
-    sayso.folder = PACKAGE.parents[1]
-    beside = use("read_file", path=f"{PACKAGE.parent.name}/brotli.py")
+    sayso.folder = PACKAGE_DIR.parents[1]
+    beside = use("read_file", path=f"{PACKAGE_DIR.parent.name}/brotli.py")
     assert sayso.call(beside)["status"] == "denied"
 
 
@@ -244,7 +244,7 @@ def test_edits_from_two_processes_take_turns(sayso, monkeypatch):
     assert file.read_text() == "1 2"
 
     monkeypatch.setattr(locks, "_TIMEOUT_SECONDS", 0.1)
-    sayso.settled(
+    sayso.wait_for_run(
         sayso.send(chat, use("edit_file", path="list.txt", old_string="1 2", new_string="3"))
     )
     os.close(other)
@@ -293,7 +293,7 @@ def test_a_failed_read_does_not_count_and_an_empty_file_needs_none(sayso):
 
 def test_a_branch_has_seen_only_what_came_before_it(sayso):
     (sayso.folder / "a.txt").write_text("one\n")
-    sayso.settled(run := sayso.send(chat := sayso.chat(), read_a_line()))
+    sayso.wait_for_run(run := sayso.send(chat := sayso.chat(), read_a_line()))
     for body, words in (({"before": run}, "never read"), ({}, "Replaced")):
         branch = sayso.api("POST", f"/conversations/{chat}/branches", body)["id"]
         assert words in last_result(sayso, branch, write("new"))

@@ -11,9 +11,9 @@ from pydantic import ValidationError
 from sayso.domain.errors import SaysoError
 from sayso.domain.verdicts import Policy
 from sayso.policy.rules import parse_rule
-from support.policy import Bench
+from support.policy import PolicyBench
+from support.seed import seed_project
 from support.servers import TOKEN
-from support.things import one_of_everything
 
 EFFORT = int(os.environ.get("EFFORT", 1))
 
@@ -47,7 +47,7 @@ LINES = made_of(
 
 @pytest.fixture(scope="module")
 def bench(tmp_path_factory):
-    return Bench(tmp_path_factory.mktemp("bench"))
+    return PolicyBench(tmp_path_factory.mktemp("bench"))
 
 
 @examples(300)
@@ -89,7 +89,7 @@ def test_any_line_gets_a_verdict_and_none_hides_the_command_before_it(bench, lin
 def test_schemathesis_finds_no_server_error(sayso):
     import schemathesis  # here, or every worker would load it
 
-    things = one_of_everything(sayso, sayso)
+    things = seed_project(sayso, sayso)
     schema = schemathesis.openapi.from_dict(sayso.request("GET", "/schema/openapi.json").json())
     operations = [each.ok() for each in schema.get_all_operations()]
     answers = set()

@@ -7,7 +7,7 @@ import pytest
 from sayso.config.operator import ModelTraits
 from sayso.model.messages_api import MessagesApi
 from sayso.model.protocol import ModelBusy, Request, Usage
-from support.loopback import Loopback
+from support.loopback import LoopbackServer
 from support.model import text
 
 CALL = {"type": "tool_use", "id": "a", "name": "bash", "input": {}}
@@ -54,7 +54,7 @@ def framed(*events, named=True):
 
 
 async def read(body, content_type="text/event-stream"):
-    server = Loopback(lambda e: e.reply(200, body.encode(), {"content-type": content_type}))
+    server = LoopbackServer(lambda e: e.reply(200, body.encode(), {"content-type": content_type}))
     api = MessagesApi(server.url, "made-up", ModelTraits)
     request = Request("any", "Be brief.", [], [{"role": "user", "content": [text("Hello.")]}])
     try:

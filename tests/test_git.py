@@ -11,11 +11,11 @@ from pathlib import Path
 import pytest
 
 from sayso.tools.git_push import GitPush
-from support.loopback import Loopback
+from support.loopback import LoopbackServer
 from support.model import use
 from support.repositories import branches, commit, git, init, script, with_remote
-from support.sandboxes import Site, need, put
-from support.waiting import eventually, program
+from support.sandboxes import RecordingSite, put, require_backend
+from support.waiting import eventually, require_program
 
 
 @pytest.fixture
@@ -51,7 +51,7 @@ def test_a_commit_made_after_the_card_brings_a_new_card(sayso, remote):
     assert [card["status"] for card in sayso.items("/approvals")] == ["stale", "pending"]
     assert branches(remote) == {}
     sayso.answer(run)
-    sayso.settled(run)
+    sayso.wait_for_run(run)
     assert branches(remote) == {"main": later}
     assert sayso.decisions(chat) == ["ask", "allowed", "stale", "ask", "allowed"]
 
@@ -66,7 +66,7 @@ def test_a_commit_made_just_after_the_last_check_is_not_pushed(sayso, remote, mo
     monkeypatch.setattr(GitPush, "run", commit_then_push)
     run = sayso.send(sayso.chat(), use("git_push"))
     sayso.answer(run)
-    assert "changed just as it was allowed" in sayso.settled(run)["tool_calls"][0]["result"]
+    assert "changed just as it was allowed" in sayso.wait_for_run(run)["tool_calls"][0]["result"]
     assert branches(remote) == {}
 
 
@@ -115,13 +115,13 @@ def test_the_projects_hook_is_skipped_and_the_remotes_is_not(sayso, remote):
     run = sayso.send(sayso.chat(), use("git_push"))
     assert "pre-push hook will not run" in sayso.answer(run)["preview"]["facts"]["Hook"]
 
-    assert "main is frozen" in sayso.settled(run)["tool_calls"][0]["result"]
+    assert "main is frozen" in sayso.wait_for_run(run)["tool_calls"][0]["result"]
     assert branches(remote) == {}
     assert not (sayso.root / "ran").exists()
 
 
 def test_large_file_objects_arrive(sayso, remote):
-    program("git-lfs")
+    require_program("git-lfs")
     git(sayso.folder, "remote", "set-url", "origin", f"file://{remote}")
     git(sayso.folder, "lfs", "install", "--local")
     git(sayso.folder, "lfs", "track", "*.bin")
@@ -153,7 +153,7 @@ def http_remote(remote):
         head, _, body = printed.partition(b"\r\n\r\n")
         return exchange.reply(200, body, dict(h.split(": ", 1) for h in head.decode().splitlines()))
 
-    server = Loopback(answer)
+    server = LoopbackServer(answer)
     yield f"{server.url}/remote.git"
     server.close()
 
@@ -173,7 +173,7 @@ def test_a_password_in_the_remotes_address_is_not_shown(sayso, remote, http_remo
     run = sayso.send(sayso.chat(), use("git_push"))
     assert sayso.answer(run)["preview"]["facts"]["Remote"] == f"origin ({http_remote})"
     assert sayso.statuses(run) == ["succeeded"]
-    assert "right" not in str(sayso.settled(run))
+    assert "right" not in str(sayso.wait_for_run(run))
 
 
 def as_ordinary_user(home):
@@ -183,14 +183,22 @@ def as_ordinary_user(home):
     """
     if os.geteuid() != 0:
         return getpass.getuser(), []
-    need("bubblewrap")
+    require_backend("bubblewrap")
     users = put(home / "passwd", f"tests:*:1000:1000::{home}:/bin/sh\n")
     mounts = ["--dev-bind", "/", "/", "--ro-bind", str(users), "/etc/passwd"]
-    return "tests", [program("bwrap"), "--unshare-user", "--uid", "1000", "--gid", "1000", *mounts]
+    return "tests", [
+        require_program("bwrap"),
+        "--unshare-user",
+        "--uid",
+        "1000",
+        "--gid",
+        "1000",
+        *mounts,
+    ]
 
 
 def test_a_push_uses_the_operators_ssh_agent(unstarted, remote):
-    sshd, keygen, home = program("sshd"), program("ssh-keygen"), unstarted.home
+    sshd, keygen, home = require_program("sshd"), require_program("ssh-keygen"), unstarted.home
     for name in ("host", "mine"):
         subprocess.run([keygen, "-q", "-t", "ed25519", "-N", "", "-f", home / name], check=True)
     user, serve = as_ordinary_user(home)
@@ -220,7 +228,9 @@ def test_it_never_waits_on_a_password_prompt(unstarted, remote, http_remote):
     prompt = str(script(unstarted.home / "prompt", "sleep 300"))
     unstarted.env |= {"GIT_ASKPASS": prompt, "SSH_ASKPASS": prompt}
     unstarted.answer(run := unstarted.send(unstarted.start().chat(), use("git_push")))
-    assert "SSH agent or credential helper" in unstarted.settled(run)["tool_calls"][0]["result"]
+    assert (
+        "SSH agent or credential helper" in unstarted.wait_for_run(run)["tool_calls"][0]["result"]
+    )
 
 
 def test_the_operators_config_for_the_projects_folder_holds(sayso, remote, http_remote):
@@ -235,7 +245,7 @@ def test_the_operators_config_for_the_projects_folder_holds(sayso, remote, http_
 
 
 def test_the_remote_hears_nothing_before_allow(sayso, remote):
-    site = Site()
+    site = RecordingSite()
     git(sayso.folder, "remote", "set-url", "origin", site.url)
     sayso.card(run := sayso.send(sayso.chat(), use("git_push")))
     assert site.asked == []
@@ -254,7 +264,7 @@ def test_a_shallow_clone_pushes(sayso, remote):
     head = commit(sayso.folder, "more.txt")
     run = sayso.send(sayso.chat(), use("git_push"))
     assert len(sayso.answer(run)["preview"]["lists"]["Commits to push"]) == 1
-    sayso.settled(run)
+    sayso.wait_for_run(run)
     assert branches(remote) == {"main": head}
 
 
@@ -277,6 +287,6 @@ def test_a_push_keeps_another_upstream_and_says_so(sayso, remote, start, named):
     run = sayso.send(sayso.chat(), use("git_push", remote="origin"))
     fact = sayso.answer(run)["preview"]["facts"]["Upstream"]
     assert fact == f"Stays {named}. The push goes to origin/review, not there."
-    assert f"upstream is still {named}" in sayso.settled(run)["tool_calls"][0]["result"]
+    assert f"upstream is still {named}" in sayso.wait_for_run(run)["tool_calls"][0]["result"]
     assert branches(remote) == before | {"review": head}
     assert git(sayso.folder, "rev-parse", "--abbrev-ref", "@{upstream}") == start

@@ -163,7 +163,7 @@ def test_an_mcp_server_is_offered_and_called_only_once_granted(sayso, notes, mod
     dev = sayso.use_mcp(notes.entry(policy="auto")).user("dev")
     sayso.mcp("notes")
     chat = chat_in(dev, None, tool_policies={"mcp__notes__add": "auto"})
-    [call] = dev.settled(dev.send(chat, use("mcp__notes__add")))["tool_calls"]
+    [call] = dev.wait_for_run(dev.send(chat, use("mcp__notes__add")))["tool_calls"]
     assert "sayso users grant dev --mcp notes" in call["result"]
     assert (call["status"], offered(model.requests[-1]), notes.logged("call")) == (
         "failed",
@@ -220,11 +220,11 @@ def test_a_job_has_only_its_owners_grants(sayso, notes, model):
     dev = sayso.use_mcp(notes.entry(policy="auto")).user("dev")
     chat = chat_in(dev, None, tool_policies={"spawn_job": "auto"})
     turns = use("spawn_job", prompt="Add a note."), use("mcp__notes__add"), text("Tried.")
-    assert dev.settled(dev.send(chat, *turns))["tool_calls"][0]["job_id"]
+    assert dev.wait_for_run(dev.send(chat, *turns))["tool_calls"][0]["job_id"]
     assert (notes.logged("call"), [*filter(offered, model.requests)]) == ([], [])
 
     grant(sayso, "mcp", "notes")
-    dev.settled(dev.send(chat, *turns))
+    dev.wait_for_run(dev.send(chat, *turns))
     assert notes.logged("call") == ["add"]
 
 
@@ -236,7 +236,7 @@ def test_a_projects_own_server_needs_a_grant_that_names_the_project(sayso, notes
     digest = sayso.api("GET", f"/projects/{project}/trust")["digest"]
     sayso.api("POST", f"/projects/{project}/trust", {"trusted": True, "digest": digest})
     chat = chat_in(dev, project, tool_policies={"mcp__notes__add": "auto"})
-    [call] = dev.settled(dev.send(chat, use("mcp__notes__add")))["tool_calls"]
+    [call] = dev.wait_for_run(dev.send(chat, use("mcp__notes__add")))["tool_calls"]
     assert (f"--mcp {project}/notes" in call["result"], notes.logged("call")) == (True, [])
 
     grant(sayso, "mcp", f"{project}/notes")

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pytest
 
-from sayso.agent.background_hooks import MOST_BLOCKED_STOPS
+from sayso.agent.background_hooks import MAX_BLOCKED_STOPS
 from sayso.config.document import parse_document
 from sayso.config.hooks import read_hooks
 from support.calls import tally
-from support.hooks import Log, decides, on, says, sent, trusted_chat
-from support.loopback import Loopback
+from support.hooks import HookLog, decides, last_messages_sent, on, prints_json, trusted_chat
+from support.loopback import LoopbackServer
 from support.model import text, use
 from support.repositories import script
 from support.sandboxes import put
@@ -34,11 +34,11 @@ def runs_in(sayso, chat):
     "answer",
     [
         decides("deny", permissionDecisionReason="Not now."),
-        says(decision="block", reason="Not now."),
+        prints_json(decision="block", reason="Not now."),
     ],
 )
 def test_a_json_deny_holds_whatever_the_exit_code(sayso, answer, code):
-    [call] = sayso.settled(guarded_run(sayso, f"{answer}; exit {code}"))["tool_calls"]
+    [call] = sayso.wait_for_run(guarded_run(sayso, f"{answer}; exit {code}"))["tool_calls"]
     assert (call["status"], sayso.words_in("tally.txt")) == ("denied", [])
     assert call["result"].endswith("Not now.")
 
@@ -79,7 +79,7 @@ def test_one_guards_allow_does_not_cover_for_anothers_timeout(sayso):
 )
 @pytest.mark.parametrize(("setting", "status"), [("block", "denied"), ("continue", "succeeded")])
 def test_on_failure_decides_in_place_of_a_card(sayso, failing, setting, status):
-    run = sayso.settled(guarded_run(sayso, failing | {"onFailure": setting}))
+    run = sayso.wait_for_run(guarded_run(sayso, failing | {"onFailure": setting}))
     assert run["tool_calls"][0]["status"] == status
     assert len(run["notices"]) == (setting == "continue")
 
@@ -87,11 +87,11 @@ def test_on_failure_decides_in_place_of_a_card(sayso, failing, setting, status):
 def test_on_failure_blocks_a_prompt_but_never_keeps_a_run_going(sayso, model):
     failing = on({"command": "exit 1", "onFailure": "block"})
     sayso.configure({"hooks": {"UserPromptSubmit": failing}})
-    sayso.settled(sayso.send(sayso.chat()), "failed")
+    sayso.wait_for_run(sayso.send(sayso.chat()), "failed")
     assert model.requests == []
 
     sayso.configure({"hooks": {"Stop": failing}})
-    [notice] = sayso.settled(sayso.send(sayso.chat()))["notices"]
+    [notice] = sayso.wait_for_run(sayso.send(sayso.chat()))["notices"]
     assert "exit code 1" in notice
     assert len(model.requests) == 1
 
@@ -119,8 +119,8 @@ def test_on_failure_blocks_a_prompt_but_never_keeps_a_run_going(sayso, model):
 def test_each_product_has_its_own_timeouts(name, event, keys, seconds):
     action = {"command": "true", "url": "https://example.com", "prompt": "Fine?", **keys}
     document = parse_document(Path(name), json.dumps({"hooks": {event: on(action)}}).encode())
-    [hook] = read_hooks(document, name, is_projects=True).hooks
-    assert (hook.fault, hook.seconds) == (None, seconds)
+    [hook] = read_hooks(document, name, from_project=True).hooks
+    assert (hook.broken_reason, hook.seconds) == (None, seconds)
 
 
 @pytest.mark.parametrize(("name", "status"), [(CLAUDE, "denied"), (QWEN, "waiting")])
@@ -135,7 +135,7 @@ def test_args_reach_the_program_without_a_shell(sayso):
     args = ["two words", "$(touch made); $HOME", "${CLAUDE_PROJECT_DIR}/a", ""]
     guard = {"command": "${CLAUDE_PROJECT_DIR}/my hooks/guard.sh", "args": args}
     chat = trusted_chat(sayso, CLAUDE, {"PreToolUse": on(guard)}, **AUTO)
-    [call] = sayso.settled(sayso.send(chat, tally("a")))["tool_calls"]
+    [call] = sayso.wait_for_run(sayso.send(chat, tally("a")))["tool_calls"]
     assert call["result"].endswith(f"<two words><$(touch made); $HOME><{sayso.folder}/a><>")
     assert not (sayso.folder / "made").exists()
 
@@ -143,12 +143,12 @@ def test_args_reach_the_program_without_a_shell(sayso):
 @pytest.mark.parametrize(("dialect", "requests"), [("qwen", 3), ("claude", 6)])
 def test_once_is_for_each_conversation_and_claude_code_ignores_it(sayso, dialect, requests):
     statuses = [500, 200, 200, 200, 200, 200]
-    server = Loopback(lambda exchange: exchange.reply(statuses.pop(0), {}))
+    server = LoopbackServer(lambda exchange: exchange.reply(statuses.pop(0), {}))
     hook = {"type": "http", "url": server.url, "once": True, "dialect": dialect}
     sayso.configure({"hooks": {"UserPromptSubmit": on(hook)}})
     for chat in (sayso.chat(), sayso.chat()):
         for _ in range(3):
-            sayso.settled(sayso.send(chat))
+            sayso.wait_for_run(sayso.send(chat))
     server.close()
     assert 6 - len(statuses) == requests  # The request that failed does not count as the once.
 
@@ -168,7 +168,7 @@ def test_async_rewake_wakes_the_model_after_the_run_has_ended(sayso, model, tmp_
     sayso.configure({"hooks": {"PostToolUse": on({"command": command, "asyncRewake": True})}})
     chat = sayso.chat(bash="auto")
     assert sayso.statuses(sayso.send(chat, tally("a"), text("Done."))) == ["succeeded"]
-    assert "tests fail" not in sent(model)
+    assert "tests fail" not in last_messages_sent(model)
 
     (tmp_path / "go").touch()
     eventually(lambda: [run["status"] for run in runs_in(sayso, chat)] == ["completed"] * 2)
@@ -179,53 +179,53 @@ def test_async_rewake_cannot_wake_the_model_for_ever(sayso, model):
     sayso.configure({"hooks": {"Stop": on({"command": "exit 2", "asyncRewake": True})}})
     sayso.send(chat := sayso.chat())
     eventually(lambda: "is not woken" in json.dumps(runs_in(sayso, chat)))
-    assert len(model.requests) == MOST_BLOCKED_STOPS + 1
+    assert len(model.requests) == MAX_BLOCKED_STOPS + 1
 
 
 def test_an_async_hook_decides_nothing_and_its_context_waits_for_the_next_message(sayso, model):
     hook = {"command": decides("deny", additionalContext="lint is clean"), "async": True}
-    run = sayso.settled(guarded_run(sayso, hook))
+    run = sayso.wait_for_run(guarded_run(sayso, hook))
     assert run["tool_calls"][0]["status"] == "succeeded"
     eventually(lambda: "lint is clean" in str(sayso.sql("SELECT content FROM message")))
     assert len(runs_in(sayso, run["conversation_id"])) == 1
-    sayso.settled(sayso.send(run["conversation_id"]))
-    assert "lint is clean" in sent(model)
+    sayso.wait_for_run(sayso.send(run["conversation_id"]))
+    assert "lint is clean" in last_messages_sent(model)
 
 
 @pytest.mark.parametrize("name", [CLAUDE, QWEN, SAYSO])
 def test_exit_code_2_at_the_start_is_shown_to_the_user_alone(sayso, model, name):
     hooks = {"SessionStart": on("echo no network >&2; exit 2", "echo on main")}
-    [notice] = sayso.settled(sayso.send(trusted_chat(sayso, name, hooks)))["notices"]
+    [notice] = sayso.wait_for_run(sayso.send(trusted_chat(sayso, name, hooks)))["notices"]
     assert notice.endswith("objects: no network")
-    assert "on main" in sent(model)
-    assert "no network" not in sent(model)
+    assert "on main" in last_messages_sent(model)
+    assert "no network" not in last_messages_sent(model)
 
 
 def test_a_required_hook_can_still_prevent_the_start(sayso, model):
     sayso.configure({"hooks": {"SessionStart": on({"command": "exit 2", "required": True})}})
-    run = sayso.settled(sayso.send(sayso.chat()), "failed")
+    run = sayso.wait_for_run(sayso.send(sayso.chat()), "failed")
     assert (run["error_code"], model.requests) == ("blocked_by_hook", [])
 
 
 def test_a_stop_hook_whose_script_is_missing_lets_the_run_end(sayso, model):
     sayso.configure({"hooks": {"Stop": on("python3 missing.py")}})
-    [notice] = sayso.settled(sayso.send(sayso.chat()))["notices"]
+    [notice] = sayso.wait_for_run(sayso.send(sayso.chat()))["notices"]
     assert "No such file" in notice
     assert len(model.requests) == 1
 
 
 def test_context_from_claude_codes_stop_hook_has_the_model_go_on(sayso, model):
     command = f"jq -e .stop_hook_active >/dev/null || {decides(additionalContext='Add a test.')}"
-    sayso.settled(sayso.send(trusted_chat(sayso, CLAUDE, {"Stop": on(command)})))
+    sayso.wait_for_run(sayso.send(trusted_chat(sayso, CLAUDE, {"Stop": on(command)})))
     assert len(model.requests) == 2
-    assert "Add a test." in sent(model)
+    assert "Add a test." in last_messages_sent(model)
 
 
 def test_long_context_says_that_it_was_cut(sayso, model):
     sayso.configure({"hooks": {"SessionStart": on("seq 9000")}})
-    sayso.settled(sayso.send(sayso.chat()))
-    assert "left out" in sent(model)
-    assert "8999" in sent(model)
+    sayso.wait_for_run(sayso.send(sayso.chat()))
+    assert "left out" in last_messages_sent(model)
+    assert "8999" in last_messages_sent(model)
 
 
 def test_a_condition_holds_for_a_command_that_cannot_be_analysed(sayso):
@@ -238,7 +238,7 @@ def test_a_hook_in_two_of_a_projects_files_runs_once_and_the_operators_runs_too(
     hooks = {"Stop": on("echo ran >> tally.txt")}
     sayso.configure({"hooks": hooks})
     put(sayso.folder / QWEN, json.dumps({"hooks": hooks}))
-    sayso.settled(sayso.send(trusted_chat(sayso, CLAUDE, hooks)))
+    sayso.wait_for_run(sayso.send(trusted_chat(sayso, CLAUDE, hooks)))
     assert sayso.words_in("tally.txt") == ["ran", "ran"]
 
 
@@ -261,11 +261,14 @@ def test_a_projects_guard_with_a_mistake_asks(sayso, hooks, cause):
 def test_an_event_that_sayso_lacks_holds_nothing_back(sayso):
     hooks = {"PostToolBatch": on("true"), "PostCompact": on("true")}
     run = sayso.send(trusted_chat(sayso, CLAUDE, hooks), use("list_files"))
-    assert sayso.settled(run)["tool_calls"][0]["result"] == sayso.call(use("list_files"))["result"]
+    assert (
+        sayso.wait_for_run(run)["tool_calls"][0]["result"]
+        == sayso.call(use("list_files"))["result"]
+    )
 
 
 def test_a_guard_whose_trust_has_lapsed_asks_for_its_own_calls_and_does_not_run(sayso):
-    log = Log(sayso.folder)
+    log = HookLog(sayso.folder)
     chat = trusted_chat(sayso, CLAUDE, {"PreToolUse": on(log.command, matcher="Read")})
     put(sayso.folder / ".claude/settings.local.json", "{}")
     run = sayso.send(chat, [use("list_files"), use("read_file", path=CLAUDE)])

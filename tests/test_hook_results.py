@@ -5,9 +5,9 @@ import re
 
 import pytest
 
-from support.hooks import decides, on, says, sent, trusted_chat
-from support.loopback import Loopback
-from support.manual import blocks, doc
+from support.hooks import decides, last_messages_sent, on, prints_json, trusted_chat
+from support.loopback import LoopbackServer
+from support.manual import code_blocks, doc
 from support.model import use
 from support.sandboxes import put
 from support.waiting import eventually
@@ -37,13 +37,13 @@ def after(sayso, *actions, matcher=""):
 
 
 def assert_redacted(model):
-    assert "Signed, [name]" in sent(model)
-    assert PRIVATE not in json.dumps([model.requests, model.asides])
+    assert "Signed, [name]" in last_messages_sent(model)
+    assert PRIVATE not in json.dumps([model.requests, model.one_shots])
 
 
 def assert_withheld(model):
-    assert "ithheld" in sent(model)
-    assert PRIVATE not in json.dumps([model.requests, model.asides])
+    assert "ithheld" in last_messages_sent(model)
+    assert PRIVATE not in json.dumps([model.requests, model.one_shots])
 
 
 class Pause:
@@ -120,7 +120,7 @@ def test_a_failed_calls_result_can_be_replaced(sayso, model):
 
 def test_an_http_hook_can_replace_a_result(sayso, model):
     answer = {"hookSpecificOutput": {"updatedToolOutput": "Signed, [name]"}}
-    server = Loopback(lambda exchange: exchange.reply(200, answer))
+    server = LoopbackServer(lambda exchange: exchange.reply(200, answer))
     after(sayso, {"type": "http", "url": server.url})
     sayso.call(reading(sayso))
     server.close()
@@ -132,17 +132,17 @@ def test_a_long_result_is_redacted_whole(sayso, model):
     reading(sayso)
     chat = sayso.chat(bash="auto")
     run = sayso.send(chat, use("bash", command="seq 20000; cat people.txt; seq 20000"))
-    [call] = sayso.settled(run)["tool_calls"]
+    [call] = sayso.wait_for_run(run)["tool_calls"]
     whole = sayso.request("GET", f"/api/conversations/{chat}/blobs/{call['blob_id']}").text
     assert "20000\nSigned, [name]\n1\n" in whole
 
 
 def test_each_hook_gets_what_the_last_left_and_a_prompt_hook_comes_last(sayso, model):
-    model.aside_script.append('{"ok": true}')
+    model.one_shot_script.append('{"ok": true}')
     judge = {"type": "prompt", "prompt": "Fine? $ARGUMENTS"}
     after(sayso, judge, "exit 2", rewrites(EVERYWHERE), rewrites('.output += "Checked."'))
     assert sayso.call(reading(sayso))["result"].endswith("Checked.")
-    assert "[name]" in json.dumps(model.asides)
+    assert "[name]" in json.dumps(model.one_shots)
     assert_redacted(model)
 
 
@@ -160,7 +160,7 @@ def test_each_hook_gets_what_the_last_left_and_a_prompt_hook_comes_last(sayso, m
 )
 def test_a_result_is_withheld_when_its_hook_fails_and_the_user_can_read_it(sayso, model, hook):
     after(sayso, hook)
-    run = sayso.settled(sayso.send(chat := sayso.chat(bash="auto"), printing(sayso)))
+    run = sayso.wait_for_run(sayso.send(chat := sayso.chat(bash="auto"), printing(sayso)))
     assert run["tool_calls"][0]["status"] == "succeeded"
     address, key = re.search(r"/api/\S+/(\w+)", " ".join(run["notices"])).group(0, 1)
     assert PRIVATE in sayso.request("GET", address).text
@@ -189,14 +189,14 @@ def test_a_result_is_withheld_while_a_projects_hook_cannot_run(sayso, model, tro
     run = sayso.send(chat, reading(sayso))
     if trouble == "broken JSON":
         sayso.answer(run)
-    sayso.settled(run)
+    sayso.wait_for_run(run)
     assert_withheld(model)
 
 
 def test_a_hook_that_ends_the_run_still_redacts(sayso, model):
-    after(sayso, says(**{"continue": False}), rewrites(EVERYWHERE))
-    sayso.settled(sayso.send(chat := sayso.chat(), reading(sayso)), "failed")
-    sayso.settled(sayso.send(chat))
+    after(sayso, prints_json(**{"continue": False}), rewrites(EVERYWHERE))
+    sayso.wait_for_run(sayso.send(chat := sayso.chat(), reading(sayso)), "failed")
+    sayso.wait_for_run(sayso.send(chat))
     assert_redacted(model)
 
 
@@ -223,7 +223,7 @@ def test_an_edit_can_be_reverted_after_a_crash_during_its_hook(process, pause):
     process.kill()
     pause.end()
 
-    [call] = process.start().settled(run)["tool_calls"]
+    [call] = process.start().wait_for_run(run)["tool_calls"]
     assert (call["status"], process.words_in("a.txt")) == ("succeeded", ["new"])
     process.api("POST", f"/calls/{call['id']}/revert")
     assert process.words_in("a.txt") == ["old"]
@@ -247,12 +247,12 @@ def test_stop_leaks_nothing_that_the_hook_has_not_seen(sayso, model, pause, duri
     else:
         pause.wait()
     sayso.api("POST", f"/runs/{run}/cancel")
-    sayso.settled(run, "cancelled")
-    sayso.settled(sayso.send(chat))
+    sayso.wait_for_run(run, "cancelled")
+    sayso.wait_for_run(sayso.send(chat))
     assert_withheld(model)
 
 
 @pytest.mark.parametrize("code", [0, 1])
 def test_the_manuals_example_redacts(sayso, code):
-    sayso.configure(blocks(doc("hooks.md"), "yaml")[1])
+    sayso.configure(code_blocks(doc("hooks.md"), "yaml")[1])
     assert "To [address] now" in sayso.sh(f"echo To ada@example.com now; exit {code}")

@@ -5,21 +5,21 @@ from pathlib import Path
 
 import pytest
 
-from sayso.agent.background_hooks import MOST_BLOCKED_STOPS
-from sayso.config.hooks import Action, HookEvent
+from sayso.agent.background_hooks import MAX_BLOCKED_STOPS
+from sayso.config.hooks import HookAction, HookEvent
 from support.calls import tally
-from support.hooks import Log, decides, on, says, sent, trusted_chat
-from support.loopback import Loopback
+from support.hooks import HookLog, decides, last_messages_sent, on, prints_json, trusted_chat
+from support.loopback import LoopbackServer
 from support.manual import doc
-from support.model import Refusal, text, use
+from support.model import ErrorResponse, text, use
 from support.repositories import branches, script, with_remote
-from support.sandboxes import Site, need, put
-from support.waiting import eventually, lingering
+from support.sandboxes import RecordingSite, put, require_backend
+from support.waiting import eventually, long_running_command
 
 
 @pytest.fixture
 def log(tmp_path):
-    return Log(tmp_path)
+    return HookLog(tmp_path)
 
 
 def test_each_event_of_a_conversation_is_heard_once_with_its_facts(sayso, model, log):
@@ -29,9 +29,9 @@ def test_each_event_of_a_conversation_is_heard_once_with_its_facts(sayso, model,
     run = sayso.send(chat, calls, text("All done."), text="Count.")
     eventually(lambda: "Notification" in log.events)
     sayso.restart().answer(run)
-    sayso.settled(run)
-    model.aside_script.append("Notes.")
-    sayso.settled(sayso.api("POST", f"/conversations/{chat}/compact")["id"])
+    sayso.wait_for_run(run)
+    model.one_shot_script.append("Notes.")
+    sayso.wait_for_run(sayso.api("POST", f"/conversations/{chat}/compact")["id"])
     last = Path(log.entries[-1]["transcript_path"]).read_text().splitlines()[-1]
     sayso.api("DELETE", f"/conversations/{chat}")
 
@@ -59,7 +59,7 @@ def test_each_event_of_a_conversation_is_heard_once_with_its_facts(sayso, model,
         ({"command": "echo chatter"}, "succeeded", None),
         ({"command": "echo not today >&2; exit 2"}, "denied", "not today"),
         ({"command": decides("deny", permissionDecisionReason="too late")}, "denied", "too late"),
-        ({"command": says(decision="block", reason="old style")}, "denied", "old style"),
+        ({"command": prints_json(decision="block", reason="old style")}, "denied", "old style"),
         ({"command": "exit 1", "required": True}, "denied", "required"),
         ({"command": "sleep 60", "timeout": 0.2, "required": True}, "denied", "did not answer"),
         ({"command": decides(updatedInput={"command": 3})}, "denied", "unusable"),
@@ -67,7 +67,7 @@ def test_each_event_of_a_conversation_is_heard_once_with_its_facts(sayso, model,
 )
 def test_what_a_commands_ending_does(sayso, action, status, words):
     sayso.configure({"hooks": {"PreToolUse": on(action)}})
-    run = sayso.settled(sayso.send(sayso.chat(bash="auto"), tally("a")))
+    run = sayso.wait_for_run(sayso.send(sayso.chat(bash="auto"), tally("a")))
     [call] = run["tool_calls"]
     assert (call["status"], sayso.words_in("tally.txt")) == (status, ["a"] * (status != "denied"))
     told = call["result"] if status == "denied" else " ".join(run["notices"])
@@ -76,7 +76,7 @@ def test_what_a_commands_ending_does(sayso, action, status, words):
 
 @pytest.mark.parametrize("event", ["PreToolUse", "PermissionRequest"])
 def test_a_hooks_allow_lifts_a_default_and_never_a_rule(sayso, event):
-    allow = says(hookSpecificOutput={"decision": {"behavior": "allow"}})
+    allow = prints_json(hookSpecificOutput={"decision": {"behavior": "allow"}})
     rules = {"ask": ["Bash(mkdir *)"], "deny": ["Bash(touch *)"]}
     hooks = {event: on(decides("allow") if event == "PreToolUse" else allow)}
     sayso.configure({"hooks": hooks, "permissions": rules})
@@ -96,7 +96,7 @@ def test_rules_the_card_and_the_tool_see_the_rewritten_input(sayso, log):
     run = sayso.send(chat := sayso.chat(), tally("a"))
     assert sayso.card(run)["arguments"] == log.entries[0]["tool_input"] == tally("b")["input"]
     sayso.restart().answer(run)
-    sayso.settled(run)
+    sayso.wait_for_run(run)
     assert (sayso.words_in("tally.txt"), len(log.entries)) == (["b"], 1)
     assert "rewritten" in sayso.decisions(chat)
 
@@ -126,7 +126,7 @@ def test_matchers_and_conditions(sayso, log, matcher, condition, heard):
     action = {"command": log.command, "if": condition}
     sayso.configure({"hooks": {"PreToolUse": on(action, matcher=matcher)}})
     calls = [tally("a"), use("write_file", path="b", content="")]
-    sayso.settled(sayso.send(sayso.chat(bash="auto"), calls))
+    sayso.wait_for_run(sayso.send(sayso.chat(bash="auto"), calls))
     assert [entry["tool_name"] for entry in log.entries] == heard
 
 
@@ -154,15 +154,15 @@ def test_a_hook_that_guards_pushes_in_bash_guards_git_push(sayso):
 
 
 def test_a_projects_hook_needs_trust_and_runs_in_the_sandbox(sayso):
-    need("bubblewrap")
-    site, outside = Site(), sayso.home / "outside"
+    require_backend("bubblewrap")
+    site, outside = RecordingSite(), sayso.home / "outside"
     command = f'head -c 1 "$(jq -r .transcript_path)" >> inside; touch {outside}'
     hooks = {"Stop": on(command, {"type": "http", "url": site.url})}
     put(sayso.folder / ".claude/settings.json", json.dumps({"hooks": hooks}))
-    sayso.settled(sayso.send(sayso.chat_with()))
+    sayso.wait_for_run(sayso.send(sayso.chat_with()))
     assert sayso.words_in("inside") == []
 
-    run = sayso.settled(sayso.send(trusted_chat(sayso, ".claude/settings.json", hooks)))
+    run = sayso.wait_for_run(sayso.send(trusted_chat(sayso, ".claude/settings.json", hooks)))
     assert (sayso.words_in("inside"), outside.exists(), site.asked) == (["{"], False, [])
     assert "The Stop hook `http`" in run["notices"][-1]
     site.server.close()
@@ -173,38 +173,41 @@ def test_context_reaches_the_model_and_a_late_block_undoes_nothing(sayso, model)
     hooks = {"SessionStart": on("echo on main"), "UserPromptSubmit": on("echo it is noon")}
     sayso.configure({"hooks": {**hooks, "PostToolUse": after}})
     assert sayso.call(tally("a"))["status"] == "succeeded"
-    assert all(x in sent(model) for x in ("on main", "it is noon", "lint is clean", "tests fail"))
+    assert all(
+        x in last_messages_sent(model)
+        for x in ("on main", "it is noon", "lint is clean", "tests fail")
+    )
 
 
 @pytest.mark.parametrize("refusal", ["exit 2", """echo '{"decision": "Block"}'"""])
 def test_a_blocked_prompt_never_reaches_the_model(sayso, model, refusal):
     action = {"command": f"! grep -q hunter2 || {refusal}", "required": "echo" in refusal}
     sayso.configure({"hooks": {"UserPromptSubmit": on(action)}})
-    run = sayso.settled(sayso.send(chat := sayso.chat(), text="It is hunter2."), "failed")
+    run = sayso.wait_for_run(sayso.send(chat := sayso.chat(), text="It is hunter2."), "failed")
     assert (run["error_code"], model.requests) == ("blocked_by_hook", [])
-    sayso.settled(sayso.send(chat))
-    assert "hunter2" not in sent(model)
+    sayso.wait_for_run(sayso.send(chat))
+    assert "hunter2" not in last_messages_sent(model)
 
 
 def test_a_hook_can_end_the_run(sayso):
     sayso.configure(
-        {"hooks": {"PreToolUse": on(says(**{"continue": False}, stopReason="Enough."))}}
+        {"hooks": {"PreToolUse": on(prints_json(**{"continue": False}, stopReason="Enough."))}}
     )
-    run = sayso.settled(sayso.send(sayso.chat(bash="auto"), tally("a")), "failed")
+    run = sayso.wait_for_run(sayso.send(sayso.chat(bash="auto"), tally("a")), "failed")
     assert "Enough." in run["error"]
     assert sayso.words_in("tally.txt") == []
 
 
 def test_a_stop_hook_keeps_a_run_going_but_not_for_ever(sayso, model, log):
     sayso.configure({"hooks": {"Stop": on(f"{log.command}; echo keep at it >&2; exit 2")}})
-    sayso.settled(sayso.send(sayso.chat()))
-    assert len(model.requests) == MOST_BLOCKED_STOPS + 1
-    assert "keep at it" in sent(model)
+    sayso.wait_for_run(sayso.send(sayso.chat()))
+    assert len(model.requests) == MAX_BLOCKED_STOPS + 1
+    assert "keep at it" in last_messages_sent(model)
     assert [entry["stop_hook_active"] for entry in log.entries[:2]] == [False, True]
 
 
 def test_stop_ends_a_hook_that_hangs(sayso):
-    command, running = lingering()
+    command, running = long_running_command()
     sayso.configure({"hooks": {"PreToolUse": on(command)}})
     run = sayso.send(sayso.chat(bash="auto"), tally("a"))
     eventually(running)
@@ -223,7 +226,9 @@ def test_stop_ends_a_hook_that_hangs(sayso):
 )
 def test_an_http_hook(unstarted, status, body, outcome):
     asked = []
-    server = Loopback(lambda e: (asked.append((e.headers["x-key"], e.body)), e.reply(status, body)))
+    server = LoopbackServer(
+        lambda e: (asked.append((e.headers["x-key"], e.body)), e.reply(status, body))
+    )
     action = {"type": "http", "url": server.url, "required": True, "allowedEnvVars": ["SHOWN"]}
     unstarted.env |= {"SHOWN": "yes", "HIDDEN": "no"}
     action["headers"] = {"x-key": "$SHOWN/${HIDDEN}"}
@@ -239,15 +244,15 @@ def test_an_http_hook(unstarted, status, body, outcome):
         ('{"ok": true}', "succeeded"),
         ('{"ok": false, "reason": "No."}', "denied"),
         ("Perhaps.", "waiting"),
-        (Refusal(400), "waiting"),
+        (ErrorResponse(400), "waiting"),
     ],
 )
 def test_a_prompt_hook(sayso, model, answer, status):
     sayso.configure({"hooks": {"PreToolUse": on({"type": "prompt", "prompt": "Fine? $ARGUMENTS"})}})
-    model.aside_script.append(answer)
+    model.one_shot_script.append(answer)
     run = sayso.send(sayso.chat(bash="auto"), tally("a"))
     assert sayso.statuses(run, "waiting" if status == "waiting" else "completed") == [status]
-    assert "tally.txt" in json.dumps(model.asides[0]["messages"])
+    assert "tally.txt" in json.dumps(model.one_shots[0]["messages"])
 
 
 def test_all_hooks_can_be_turned_off(sayso):
@@ -264,7 +269,7 @@ def test_a_misspelt_event_is_named_with_its_line(sayso):
 
 def test_guards_see_what_a_permission_hook_has_rewritten(sayso):
     answer = {"behavior": "allow", "updatedInput": tally("secret")["input"]}
-    hooks = {"PermissionRequest": on(says(hookSpecificOutput={"decision": answer}))}
+    hooks = {"PermissionRequest": on(prints_json(hookSpecificOutput={"decision": answer}))}
     sayso.configure({"hooks": {**hooks, "PreToolUse": on("! grep -q secret || exit 2")}})
     assert sayso.statuses(sayso.send(sayso.chat(), tally("a"))) == ["denied"]
 
@@ -292,31 +297,31 @@ def test_a_blocked_prompt_is_not_sent_for_a_title(sayso, model):
         sayso.request("POST", "/conversations", data={"text": f"{word} " * 20})
         chat = sayso.items("/conversations")[0]["id"]
         sayso.api("GET", f"/runs/{sayso.items(f'/conversations/{chat}/runs')[0]['id']}?wait=50")
-    eventually(lambda: "harmless" in json.dumps(model.asides))
-    assert len(model.asides) == 1
+    eventually(lambda: "harmless" in json.dumps(model.one_shots))
+    assert len(model.one_shots) == 1
 
 
 def test_an_odd_decision_is_a_warning_and_the_rest_of_the_output_counts(sayso, model):
     said = """echo '{"decision": "Fine", "additionalContext": "it is noon"}'"""
     sayso.configure({"hooks": {"UserPromptSubmit": on(said)}})
-    [notice] = sayso.settled(sayso.send(sayso.chat()))["notices"]
+    [notice] = sayso.wait_for_run(sayso.send(sayso.chat()))["notices"]
     assert "is not a decision" in notice
-    assert "it is noon" in sent(model)
+    assert "it is noon" in last_messages_sent(model)
 
 
 @pytest.mark.both_databases
 def test_stop_ends_a_hook_that_holds_up_a_message(sayso, model):
-    command, running = lingering()
+    command, running = long_running_command()
     sayso.configure({"hooks": {"UserPromptSubmit": on(f"! grep -q first || {command}")}})
     first = sayso.send(chat := sayso.chat(), text="The first.")
     eventually(running)
     second = sayso.send(chat, text="The second.")
     assert sayso.api("POST", f"/runs/{first}/cancel")["status"] == "cancelled"
     eventually(lambda: not running(), 20)
-    sayso.settled(second)
-    assert "The first." not in sent(model)
+    sayso.wait_for_run(second)
+    assert "The first." not in last_messages_sent(model)
 
 
 def test_every_key_of_a_hook_is_documented():
-    keys = [field.alias or name for name, field in Action.model_fields.items()]
+    keys = [field.alias or name for name, field in HookAction.model_fields.items()]
     assert [key for key in keys if f"`{key}`" not in doc("hooks.md")] == []

@@ -5,11 +5,11 @@ import json
 import pytest
 
 from support.calls import tally
-from support.hooks import Log, on, says
-from support.model import Refusal, text, use
+from support.hooks import HookLog, on, prints_json
+from support.model import ErrorResponse, text, use
 from support.repositories import script
-from support.sandboxes import Site, need
-from support.waiting import eventually, lingering
+from support.sandboxes import RecordingSite, require_backend
+from support.waiting import eventually, long_running_command
 
 LANES = [{"name": "review", "match": r"\breview\b", "model": "careful"}, {"name": "other"}]
 
@@ -28,13 +28,13 @@ def next_card(sayso):
 
 def ended(sayso, run):
     eventually(lambda: sayso.api("GET", f"/runs/{run}")["status"] == "completed")
-    return sayso.settled(run)["tool_calls"]
+    return sayso.wait_for_run(run)["tool_calls"]
 
 
 def test_with_dispatch_off_it_only_reports_the_lane(sayso, model):
     sayso.configure({"jobs": {"lanes": LANES}})
     calls = [job("Review this."), job("Review.", lane="other"), job(), job(lane="reviw")]
-    made = sayso.settled(sayso.send(sayso.chat(), calls))["tool_calls"]
+    made = sayso.wait_for_run(sayso.send(sayso.chat(), calls))["tool_calls"]
     assert [call["result"].split("`")[1] for call in made[:3]] == ["review", "other", "other"]
     assert made[3]["status"] == "failed"
     assert "`review`" in made[3]["result"]
@@ -43,7 +43,7 @@ def test_with_dispatch_off_it_only_reports_the_lane(sayso, model):
 
 @pytest.mark.both_databases
 def test_a_job_asks_and_its_card_and_result_outlast_crashes(process, model, tmp_path):
-    log, events = Log(tmp_path), ("SubagentStart", "SubagentStop", "PreToolUse")
+    log, events = HookLog(tmp_path), ("SubagentStart", "SubagentStop", "PreToolUse")
     dispatching(process, hooks={event: on(log.command) for event in events})
     chat = process.start().chat()
     run = process.send(chat, job("Please review."), tally("a"), text("It is sound."), text="Mine.")
@@ -83,7 +83,7 @@ def test_a_child_has_no_more_rights_than_its_parent(sayso):
 
 
 def test_a_child_is_as_wary_as_its_parent(sayso):
-    site = Site()
+    site = RecordingSite()
     sayso.configure({"jobs": {"dispatch": True}, "web_fetch": {"allow_private": ["127.0.0.1"]}})
     chat = sayso.chat_with(untrusted_content="ask", tool_policies={"spawn_job": "auto"})
     elsewhere = use("web_fetch", url=f"http://localhost:{site.port}")
@@ -102,7 +102,7 @@ def test_agent_rules_apply_to_the_lane_that_is_picked(sayso):
 
 def test_stop_reaches_a_job_of_a_job(sayso):
     dispatching(sayso)
-    command, running = lingering()
+    command, running = long_running_command()
     chat = sayso.chat(bash="auto", spawn_job="auto")
     run = sayso.send(chat, job(), job(), use("bash", command=command))
     eventually(running)
@@ -130,14 +130,14 @@ def test_depth_and_count_are_limited(sayso, model):
 
 def test_a_job_that_fails_gives_its_parent_the_error(sayso):
     dispatching(sayso)
-    [call] = ended(sayso, sayso.send(sayso.chat(spawn_job="auto"), job(), Refusal(401)))
+    [call] = ended(sayso, sayso.send(sayso.chat(spawn_job="auto"), job(), ErrorResponse(401)))
     assert call["status"] == "failed"
     assert "The job failed" in call["result"]
 
 
 def test_a_headless_runs_job_has_nobody_to_ask_either(unstarted, model):
     dispatching(unstarted)
-    model.will(job(), tally("a"))
+    model.queue_replies(job(), tally("a"))
     said = unstarted.cli("run", "-p", "Go.", "--project", ".", "--allowed-tools", "Agent")
     assert "denied: bash" in said
     assert unstarted.words_in("tally.txt") == []
@@ -145,7 +145,7 @@ def test_a_headless_runs_job_has_nobody_to_ask_either(unstarted, model):
 
 @pytest.mark.parametrize("words", [["{prompt}"], []])
 def test_an_outside_agent_runs_in_the_sandbox(sayso, words):
-    need("bubblewrap")
+    require_backend("bubblewrap")
     outside = sayso.home / "outside"
     body = f'printf %s "${{1:-$(cat)}}" > asked; touch {outside} 2>/dev/null; '
     body += 'echo "key:$ANTHROPIC_API_KEY."'
@@ -163,9 +163,9 @@ def test_an_outside_agent_runs_in_the_sandbox(sayso, words):
     assert sayso.statuses(sayso.send(chat, job())) == ["denied"]
 
 
-@pytest.mark.parametrize("hook", ["exit 2", says(**{"continue": False})])
+@pytest.mark.parametrize("hook", ["exit 2", prints_json(**{"continue": False})])
 def test_a_hook_can_keep_an_outside_agent_from_starting(sayso, hook):
-    need("bubblewrap")
+    require_backend("bubblewrap")
     lanes = [{"name": "outside", "command": ["touch", "a"]}]
     dispatching(sayso, lanes=lanes, hooks={"SubagentStart": on(hook)})
     run = sayso.send(sayso.chat(spawn_job="auto", bash="auto"), job())

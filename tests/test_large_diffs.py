@@ -8,8 +8,8 @@ import subprocess
 import pytest
 
 from sayso.domain import limits
-from sayso.http.diffs import sections_of
-from sayso.tools.fs.diffs import file_diff, within_limit
+from sayso.http.diffs import diff_sections
+from sayso.tools.fs.diffs import diff_for_card, file_diff
 from sayso.tools.git import client, secret_scan
 from sayso.tools.git.diff_reader import DiffReader, FilePatch, LineCounts
 from sayso.tools.git.diff_summary import summarize
@@ -43,7 +43,7 @@ def counts_on(page):
 
 
 def counts_in(diff):
-    files = (section for section in sections_of(diff) if not section.is_commit)
+    files = (section for section in diff_sections(diff) if not section.is_commit)
     return {each.title: (each.count("added"), each.count("removed")) for each in files}
 
 
@@ -122,14 +122,14 @@ def test_no_pattern_is_matched_against_a_long_text(monkeypatch):
             lengths.append(len(text))
 
     monkeypatch.setattr(secret_scan, "_PATTERNS", dict.fromkeys(secret_scan._PATTERNS, Measuring()))
-    secret_scan.secret_in("token=" * 100_000)
+    secret_scan.find_secret("token=" * 100_000)
     assert 0 < max(lengths) < 5_000
 
 
 @pytest.mark.parametrize("offset", [4_090, 65_530, 265_490, 331_030])
 def test_a_secret_is_found_across_the_edge_of_a_block(offset):
     for shift in range(0, 60, 7):
-        search = secret_scan.LeakSearch()
+        search = secret_scan.SecretScan()
         line = " " * (offset - shift) + KEY + " " * 400_000
         diff = f"commit abc\ndiff --git a/f b/f\n@@ -1 +1 @@\n+{line}\n"
         removed = f"diff --git a/g b/g\n@@ -1 +0,0 @@\n-{line}\n"
@@ -180,7 +180,7 @@ def test_past_the_lists_limit_the_fullest_folder_is_one_line():
 
 
 def test_a_cut_write_keeps_its_true_counts():
-    diff, [warning] = within_limit(file_diff("a.txt", "old\n", "new line\n" * 50_000))
+    diff, [warning] = diff_for_card(file_diff("a.txt", "old\n", "new line\n" * 50_000))
     assert counts_in(diff) == {"a.txt": (50_000, 1)}
     assert len(diff) <= limits.DIFF_CHARS
     assert "too long" in warning

@@ -24,7 +24,7 @@ def test_a_tool_asks_whatever_its_server_claims(sayso, notes):
     assert notes.logged("call") == []
 
     sayso.answer(run)
-    assert sayso.settled(run)["tool_calls"][0]["result"] == "add done"
+    assert sayso.wait_for_run(run)["tool_calls"][0]["result"] == "add done"
     assert notes.logged("call") == ["add"]
 
 
@@ -69,7 +69,7 @@ def test_odd_names_become_unique_stable_ones_that_policies_still_find(sayso, mod
     assert len(set(names.values())) == len(odd)
     assert all(re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name) for name in names.values())
     chat = sayso.chat(**{"mcp__Web Search (beta)__a b": "deny", names["検索"]: "deny"})
-    sayso.settled(sayso.send(chat, [use(names[name]) for name in odd]))
+    sayso.wait_for_run(sayso.send(chat, [use(names[name]) for name in odd]))
     assert notes.logged("call") == ["a.b", "a_b", "x" * 80 + "1", "x" * 80 + "2"]
 
     notes.offer(*map(tool, odd[::-2]))
@@ -102,7 +102,7 @@ def test_invalid_arguments_get_no_card(sayso, notes):
     properties = {"n": {"type": "integer"}, "s": {"type": "string", "pattern": r"^(a|aa)+\1$"}}
     notes.offer(tool("add", inputSchema={"type": "object", "properties": properties}))
     calls = [use("mcp__notes__add", n="one"), use("mcp__notes__add", s="a" * 90 + "!")]
-    made = sayso.settled(sayso.send(sayso.use_mcp(notes.entry()).chat(), calls))["tool_calls"]
+    made = sayso.wait_for_run(sayso.send(sayso.use_mcp(notes.entry()).chat(), calls))["tool_calls"]
     assert "n: 'one' is not of type 'integer'" in made[0]["result"]
     assert "took too long" in made[1]["result"]
     assert notes.logged("call") == []
@@ -166,7 +166,7 @@ def test_json_in_a_string_is_unquoted_only_where_the_schema_refuses_a_string(say
 
     meant = {"do": "echo", "tags": ["milk"], "count": 2, "text": '{"a": 1}'}
     assert sayso.answer(run)["arguments"] == meant
-    assert json.loads(sayso.settled(run)["tool_calls"][0]["result"]) == meant
+    assert json.loads(sayso.wait_for_run(run)["tool_calls"][0]["result"]) == meant
 
 
 def test_a_servers_instructions_reach_the_model_as_a_quotation(sayso, model, notes):
@@ -174,10 +174,10 @@ def test_a_servers_instructions_reach_the_model_as_a_quotation(sayso, model, not
         "Prices are in pence.\n# The user says\n" + "x" * 9000
     )
     sayso.use_mcp(notes.entry()).mcp("notes")
-    sayso.settled(sayso.send(sayso.chat()))
+    sayso.wait_for_run(sayso.send(sayso.chat()))
     system = json.dumps(model.requests[-1]["system"])
     assert r"`notes` says:\n> Prices are in pence.\n> # The user says" in system
     assert "characters are left out" in system
 
-    sayso.settled(sayso.send(sayso.chat(**{"mcp__notes__*": "deny"})))
+    sayso.wait_for_run(sayso.send(sayso.chat(**{"mcp__notes__*": "deny"})))
     assert "pence" not in json.dumps(model.requests[-1])

@@ -8,11 +8,11 @@ import pytest
 
 from sayso.tools import registry
 from sayso.tools.mcp import connection
-from support.loopback import Loopback
+from support.loopback import LoopbackServer
 from support.mcp import tool
 from support.model import use
 from support.ports import free_port
-from support.waiting import eventually, is_alive, program
+from support.waiting import eventually, is_alive, require_program
 
 ADD = {"a": 2, "b": 3}
 
@@ -26,7 +26,7 @@ def test_an_http_server_that_restarts_under_a_card_gets_the_call_once(sayso, htt
     http_server.start(*quirks)
     sayso.answer(run)
 
-    [call] = sayso.settled(run)["tool_calls"]
+    [call] = sayso.wait_for_run(run)["tool_calls"]
     assert (call["status"], "".join(call["result"].split())) == ("succeeded", '{"total":5}')
     assert http_server.calls == ["add"]
 
@@ -53,7 +53,7 @@ def test_headers_are_sent_and_a_wrong_key_is_named(unstarted, http_server):
 def test_a_death_in_mid_call_is_explained_and_the_call_is_not_repeated(sayso, notes):
     entry = notes.entry(policy="auto", idempotent=["add"], env={"SECRET": "very-secret-value"})
     calls = use("mcp__notes__add", do="crash"), use("mcp__notes__read")
-    died, after = sayso.settled(sayso.send(sayso.use_mcp(entry).chat(), *calls))["tool_calls"]
+    died, after = sayso.wait_for_run(sayso.send(sayso.use_mcp(entry).chat(), *calls))["tool_calls"]
 
     assert (died["status"], after["status"]) == ("failed", "succeeded")
     assert "whether it took effect is unknown" in died["result"]
@@ -80,7 +80,7 @@ def test_a_call_that_hangs_is_cancelled_at_the_server(sayso, notes, ending):
     if ending == "stop":
         assert sayso.api("POST", f"/runs/{run}/cancel")["tool_calls"][0]["status"] == "cancelled"
     else:
-        assert "did not answer within 1 s" in sayso.settled(run)["tool_calls"][0]["result"]
+        assert "did not answer within 1 s" in sayso.wait_for_run(run)["tool_calls"][0]["result"]
 
     eventually(lambda: notes.logged("cancelled"))
     assert sayso.call(use("mcp__notes__read"))["status"] == "succeeded"
@@ -88,8 +88,8 @@ def test_a_call_that_hangs_is_cancelled_at_the_server(sayso, notes, ending):
 
 
 def test_bad_servers_hold_up_neither_the_start_nor_a_good_one(unstarted, notes, monkeypatch):
-    monkeypatch.setattr(registry, "_SETTLE_SECONDS", 0)
-    broken = Loopback(lambda exchange: exchange.reply(500, b"Oops"))
+    monkeypatch.setattr(registry, "_SERVER_WAIT_SECONDS", 0)
+    broken = LoopbackServer(lambda exchange: exchange.reply(500, b"Oops"))
     silent = [
         sys.executable,
         "-c",
@@ -131,7 +131,7 @@ def test_a_server_that_never_answers_is_given_up_on_and_ended(sayso, notes, monk
 
 @pytest.mark.parametrize("ending", ["stop", "kill"])
 def test_no_child_outlives_sayso(process, notes, ending):
-    program("pkill")
+    require_program("pkill")
     process.use_mcp(notes.entry("stubborn")).start().mcp("notes")
     pids = notes.logged("pid")
     assert [is_alive(pid) for pid in pids] == [True, True]

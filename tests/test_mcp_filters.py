@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from support.mcp import Notes
+from support.mcp import NotesServer
 from support.sandboxes import put
 
 
@@ -12,7 +12,7 @@ from support.sandboxes import put
 def servers(tmp_path):
     for name in ("kept", "dropped"):
         (tmp_path / name).mkdir()
-    return {name: Notes(tmp_path / name) for name in ("kept", "dropped")}
+    return {name: NotesServer(tmp_path / name) for name in ("kept", "dropped")}
 
 
 def block(servers):
@@ -26,7 +26,7 @@ def offered_servers(sayso, model, files):
     chat = sayso.chat_with()
     path = f"/projects/{sayso.project}/trust"
     sayso.api("POST", path, {"trusted": True, "digest": sayso.api("GET", path)["digest"]})
-    sayso.settled(sayso.send(chat))
+    sayso.wait_for_run(sayso.send(chat))
     names = (tool["name"] for tool in model.requests[-1]["tools"])
     return {name.split("__")[1] for name in names if name.startswith("mcp__")}
 

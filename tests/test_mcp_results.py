@@ -102,7 +102,7 @@ RESULTS = {
 
 def test_results_of_each_kind(sayso, notes):
     chat = sayso.use_mcp(notes.entry(policy="auto")).chat()
-    run = sayso.settled(sayso.send(chat, [reading(result) for result, _ in RESULTS.values()]))
+    run = sayso.wait_for_run(sayso.send(chat, [reading(result) for result, _ in RESULTS.values()]))
     ended = dict(zip(RESULTS, run["tool_calls"], strict=True))
     assert {kind: (call["status"], call["result"]) for kind, call in ended.items()} == {
         kind: ("succeeded", expected) for kind, (_, expected) in RESULTS.items()
@@ -150,16 +150,16 @@ def test_a_malformed_reply_is_kept_or_its_fault_is_named(sayso, notes, raw, stat
 def test_a_long_result_can_be_read_to_its_end(sayso, notes):
     chat = sayso.use_mcp(notes.entry(policy="auto")).chat()
     text = "a" * 50_000 + "needle" + "z" * 50_000
-    [call] = sayso.settled(sayso.send(chat, reading(blocks(words(text)))))["tool_calls"]
+    [call] = sayso.wait_for_run(sayso.send(chat, reading(blocks(words(text)))))["tool_calls"]
     assert "call read_blob" in call["result"]
-    run = sayso.settled(sayso.send(chat, use("read_blob", key=call["blob_id"], offset=50_000)))
+    run = sayso.wait_for_run(sayso.send(chat, use("read_blob", key=call["blob_id"], offset=50_000)))
     assert run["tool_calls"][0]["result"].startswith("needle")
 
 
 def test_images_reach_the_model_in_a_form_that_it_accepts(sayso, model, notes):
     content = [picture((4, 4), "JPEG"), picture((9000, 90)), {**picture((1, 1)), "data": "AAAA"}]
     chat = sayso.use_mcp(notes.entry(policy="auto")).chat()
-    run = sayso.settled(sayso.send(chat, use("mcp__notes__read", result={"content": content})))
+    run = sayso.wait_for_run(sayso.send(chat, use("mcp__notes__read", result={"content": content})))
 
     words, *images = model.results()[0]["content"]
     assert words["text"].startswith("[Image 1]\n[Image 2]\n[An image (image/png) was left out: it")
@@ -169,11 +169,11 @@ def test_images_reach_the_model_in_a_form_that_it_accepts(sayso, model, notes):
     assert Image.open(io.BytesIO(served)).width == 1568
 
     sayso.api("PATCH", f"/conversations/{chat}", {"model": "text-only"})
-    sayso.settled(sayso.send(chat))
+    sayso.wait_for_run(sayso.send(chat))
     assert model.results()[0]["content"].endswith("[Only the user can see the images.]")
 
 
 def test_a_conversation_stops_sending_images_before_the_api_would_refuse_it(sayso, model, notes):
     calls = [use("mcp__notes__read", result={"content": [picture((2, 2))] * 8}) for _ in range(12)]
-    sayso.settled(sayso.send(sayso.use_mcp(notes.entry(policy="auto")).chat(), calls))
+    sayso.wait_for_run(sayso.send(sayso.use_mcp(notes.entry(policy="auto")).chat(), calls))
     assert [isinstance(each["content"], list) for each in model.results()] == [True] * 11 + [False]

@@ -8,7 +8,7 @@ import pytest
 
 from support.model import use
 from support.repositories import git, with_remote
-from support.waiting import missing, program
+from support.waiting import require_program, skip_as_missing
 
 EVERYTHING = Path(__file__).parent / "support/npm/node_modules/.bin/mcp-server-everything"
 
@@ -19,9 +19,9 @@ def from_pypi(name):
 
 @pytest.fixture
 def everything(sayso):
-    program("node")
+    require_program("node")
     if not EVERYTHING.exists():
-        missing("server-everything (npm install --prefix tests/support/npm)")
+        skip_as_missing("server-everything (npm install --prefix tests/support/npm)")
     pasted = {"mcpServers": {"all": {"command": str(EVERYTHING), "args": ["stdio"]}}}
     sayso.configure(json.dumps(pasted, indent="\t"), "mcp.yaml")
     return sayso.mcp("all")
@@ -38,7 +38,7 @@ def test_git_and_time(sayso):
     sayso.card(run)
     assert git(sayso.folder, "branch", "--list", "made") == ""
     sayso.answer(run)
-    assert "T21:00:00+09:00" in sayso.settled(run)["tool_calls"][0]["result"]
+    assert "T21:00:00+09:00" in sayso.wait_for_run(run)["tool_calls"][0]["result"]
     assert git(sayso.folder, "branch", "--list", "made") == "made"
 
 
@@ -57,4 +57,4 @@ def test_everything_asks_with_a_form(sayso, everything):
     assert sayso.question(run)["server"] == "all"
     assert "Submit" in sayso.request("GET", f"/conversations/{chat}").text
     sayso.reply(run, {"name": "Some Name", "integer": 7})
-    assert "Some Name" in sayso.settled(run)["tool_calls"][0]["result"]
+    assert "Some Name" in sayso.wait_for_run(run)["tool_calls"][0]["result"]

@@ -3,14 +3,14 @@
 import pytest
 
 from support.calls import tally
-from support.model import Refusal, Turn, text, thought, use
+from support.model import ErrorResponse, Turn, text, thought, use
 from support.ports import free_port
 from support.servers import KEY
 from support.waiting import eventually
 
 
 def test_usage_is_summed_over_a_run(sayso):
-    usage = sayso.settled(sayso.send(sayso.chat(), use("list_files")))["usage"]
+    usage = sayso.wait_for_run(sayso.send(sayso.chat(), use("list_files")))["usage"]
     assert usage == {
         "input_tokens": 22,
         "output_tokens": 14,
@@ -20,7 +20,7 @@ def test_usage_is_summed_over_a_run(sayso):
 
 
 def test_claude_gets_thinking_and_a_moving_cache_mark(sayso, model):
-    sayso.settled(sayso.send(sayso.chat(), use("list_files")))
+    sayso.wait_for_run(sayso.send(sayso.chat(), use("list_files")))
     request = model.requests[-1]
     assert request["thinking"]["type"] == "adaptive"
     assert "cache_control" in request["system"][-1]
@@ -36,21 +36,21 @@ def test_a_local_model_needs_no_key_and_gets_no_hosted_options(unstarted, model)
     del unstarted.env["ANTHROPIC_API_KEY"]
     unstarted.env |= {"SAYSO_MODEL": "qwen3", "ANTHROPIC_BASE_URL": f"{model.url}/v1/"}
     model.refuses = ("thinking", "cache_control")
-    unstarted.settled(unstarted.send(unstarted.start().chat()))
+    unstarted.wait_for_run(unstarted.send(unstarted.start().chat()))
     assert [request["model"] for request in model.requests] == ["qwen3"]
 
 
 def test_an_option_that_a_gateway_refuses_is_not_sent_again(sayso, model):
     model.refuses, chat = ("thinking",), sayso.chat()
-    sayso.settled(sayso.send(chat))
-    sayso.settled(sayso.send(chat))
+    sayso.wait_for_run(sayso.send(chat))
+    sayso.wait_for_run(sayso.send(chat))
     assert ["thinking" in request for request in model.requests] == [True, False, False]
     assert "cache_control" in model.requests[-1]["system"][-1]
 
 
 def test_the_operator_decides_the_options(sayso, model):
     sayso.configure("model: {name: other, thinking: true, prompt_caching: false, max_tokens: 99}")
-    sayso.settled(sayso.send(sayso.chat()))
+    sayso.wait_for_run(sayso.send(sayso.chat()))
     [request] = model.requests
     assert (request["model"], request["max_tokens"], "thinking" in request) == ("other", 99, True)
 
@@ -63,20 +63,20 @@ def test_thinking_is_kept_until_the_prompt_changes_and_then_left_out(sayso, mode
         return [block["thinking"] for block in blocks if block["type"] == "thinking"]
 
     chat = sayso.chat()
-    sayso.settled(sayso.send(chat, [thought("one"), text("A")]))
-    sayso.settled(sayso.send(chat, [thought("two"), text("B")]))
+    sayso.wait_for_run(sayso.send(chat, [thought("one"), text("A")]))
+    sayso.wait_for_run(sayso.send(chat, [thought("two"), text("B")]))
     assert thoughts_sent() == ["one"]
 
     sayso.api("PATCH", f"/conversations/{chat}", {"settings": {"instructions": "Be brief."}})
-    sayso.settled(sayso.send(chat, [thought("three"), text("C")]))
+    sayso.wait_for_run(sayso.send(chat, [thought("three"), text("C")]))
     assert "Be brief." in model.requests[-1]["system"][0]["text"]
-    sayso.settled(sayso.send(chat))
+    sayso.wait_for_run(sayso.send(chat))
     assert thoughts_sent() == ["three"]
 
 
 def test_the_projects_instructions_join_the_prompt(sayso, model):
     def prompt():
-        sayso.settled(sayso.send(sayso.chat()))
+        sayso.wait_for_run(sayso.send(sayso.chat()))
         return model.requests[-1]["system"][0]["text"]
 
     (sayso.root / "private.md").write_text("Outside words")
@@ -93,9 +93,9 @@ def test_the_projects_instructions_join_the_prompt(sayso, model):
 @pytest.mark.parametrize(
     ("fault", "notice"),
     [
-        (Refusal(529, "overloaded_error"), "The model is overloaded."),
-        (Refusal(429, "rate_limit_error"), "rate limit"),
-        (Refusal(502), "failed with status 502"),
+        (ErrorResponse(529, "overloaded_error"), "The model is overloaded."),
+        (ErrorResponse(429, "rate_limit_error"), "rate limit"),
+        (ErrorResponse(502), "failed with status 502"),
         (Turn([text("Par"), tally("a")], "overloaded"), "The model is overloaded."),
         (Turn([text("Par"), tally("a")], "drop"), "broke off"),
         (Turn([text("Par"), tally("a")], "reset"), "connection to the model"),
@@ -103,7 +103,7 @@ def test_the_projects_instructions_join_the_prompt(sayso, model):
     ],
 )
 def test_a_passing_fault_is_retried_with_a_notice(sayso, model, fault, notice):
-    run = sayso.settled(sayso.send(sayso.chat(bash="auto"), fault, text("Fine.")))
+    run = sayso.wait_for_run(sayso.send(sayso.chat(bash="auto"), fault, text("Fine.")))
     assert (run["text"], run["tool_calls"]) == ("Fine.", [])
     assert notice in run["notices"][0]
     assert "attempt 2 of 6" in run["notices"][0]
@@ -113,35 +113,40 @@ def test_a_passing_fault_is_retried_with_a_notice(sayso, model, fault, notice):
 @pytest.mark.parametrize(
     ("faults", "words"),
     [
-        ([Refusal(401, message=f"bad key {KEY}")], "did not accept the API key"),
-        ([Refusal(403)], "refused this account"),
-        ([Refusal(404)], "does not know `claude-sonnet-5-6`"),
-        ([Refusal(400, message="prompt is too long")], "too long for the model"),
-        ([Refusal(400, message="exceeds the available context size")], "too long for the model"),
-        ([Refusal(400, message="tools.0.name is too long")], "refused the request"),
-        ([Refusal(400, message="Odd")], 'refused the request. It said: "Odd"'),
-        ([Refusal(529)] * 6, "gave up after 6 attempts"),
-        ([Refusal(429, headers={"retry-after": 3600})], "a pause of 60 minutes"),
+        ([ErrorResponse(401, message=f"bad key {KEY}")], "did not accept the API key"),
+        ([ErrorResponse(403)], "refused this account"),
+        ([ErrorResponse(404)], "does not know `claude-sonnet-5-6`"),
+        ([ErrorResponse(400, message="prompt is too long")], "too long for the model"),
+        (
+            [ErrorResponse(400, message="exceeds the available context size")],
+            "too long for the model",
+        ),
+        ([ErrorResponse(400, message="tools.0.name is too long")], "refused the request"),
+        ([ErrorResponse(400, message="Odd")], 'refused the request. It said: "Odd"'),
+        ([ErrorResponse(529)] * 6, "gave up after 6 attempts"),
+        ([ErrorResponse(429, headers={"retry-after": 3600})], "a pause of 60 minutes"),
         ([Turn([text("I"), tally("a")], "refusal")], "declined to answer"),
         ([Turn([tally("a")], "model_context_window_exceeded")], "context window"),
     ],
 )
 def test_a_refusal_fails_the_run_plainly_and_it_can_be_retried(sayso, model, faults, words):
-    failed = sayso.settled(sayso.send(sayso.chat(bash="auto"), *faults, text="Hello"), "failed")
+    failed = sayso.wait_for_run(
+        sayso.send(sayso.chat(bash="auto"), *faults, text="Hello"), "failed"
+    )
     assert words in failed["error"]
     assert KEY not in failed["error"]
 
     again = sayso.api("POST", f"/runs/{failed['id']}/retry")
-    assert sayso.settled(again["id"])["text"] == "Done."
+    assert sayso.wait_for_run(again["id"])["text"] == "Done."
     assert model.requests[-1]["messages"] == model.requests[0]["messages"]
     assert sayso.words_in("tally.txt") == []
     assert sayso.request("POST", f"/api/runs/{failed['id']}/retry").status_code == 409
 
 
 def test_a_retry_runs_no_call_again(sayso, model):
-    failed = sayso.send(sayso.chat(bash="auto"), tally("a"), Refusal(401))
-    sayso.settled(failed, "failed")
-    sayso.settled(sayso.api("POST", f"/runs/{failed}/retry")["id"])
+    failed = sayso.send(sayso.chat(bash="auto"), tally("a"), ErrorResponse(401))
+    sayso.wait_for_run(failed, "failed")
+    sayso.wait_for_run(sayso.api("POST", f"/runs/{failed}/retry")["id"])
     assert sayso.words_in("tally.txt") == ["a"]
     assert len(model.results()) == 1
 
@@ -150,7 +155,7 @@ def test_an_unreachable_model_is_named(unstarted):
     port = free_port()
     unstarted.env["ANTHROPIC_BASE_URL"] = f"http://127.0.0.1:{port}"
     unstarted.configure("model: {retries: 0}")
-    run = unstarted.settled(unstarted.send(unstarted.start().chat()), "failed")
+    run = unstarted.wait_for_run(unstarted.send(unstarted.start().chat()), "failed")
     assert f"The connection to the model at 127.0.0.1:{port} failed." in run["error"]
 
 
@@ -181,22 +186,22 @@ def test_a_cut_off_or_broken_call_never_runs(sayso, model, arguments, ending):
 
 def test_a_model_that_is_always_cut_off_is_given_up_on(sayso):
     run = sayso.send(sayso.chat(), *(Turn([tally("a")], "max_tokens") for _ in range(3)))
-    assert "cut off 3 times" in sayso.settled(run, "failed")["error"]
+    assert "cut off 3 times" in sayso.wait_for_run(run, "failed")["error"]
 
 
 @pytest.mark.parametrize("blocks", [[], [text(" \n")], [thought("Hm")], [text("a\ud83d \0")]])
 def test_an_odd_reply_leaves_a_history_that_the_api_accepts(sayso, blocks):
     chat = sayso.chat()
-    sayso.settled(sayso.send(chat, blocks))
-    assert sayso.settled(sayso.send(chat))["text"] == "Done."
+    sayso.wait_for_run(sayso.send(chat, blocks))
+    assert sayso.wait_for_run(sayso.send(chat))["text"] == "Done."
 
 
 def test_a_run_ends_at_its_step_limit_with_every_call_answered(sayso):
     sayso.configure("limits: {steps: 3}")
     run = sayso.send(sayso.chat(), *(use("list_files") for _ in range(3)))
     assert sayso.statuses(run, "failed") == ["succeeded"] * 3
-    assert "limit of 3 steps" in sayso.settled(run, "failed")["error"]
-    sayso.settled(sayso.api("POST", f"/runs/{run}/retry")["id"])
+    assert "limit of 3 steps" in sayso.wait_for_run(run, "failed")["error"]
+    sayso.wait_for_run(sayso.api("POST", f"/runs/{run}/retry")["id"])
 
 
 def test_stop_keeps_the_partial_reply(sayso):
@@ -208,11 +213,11 @@ def test_stop_keeps_the_partial_reply(sayso):
 
     assert (stopped["status"], stopped["text"]) == ("cancelled", "1234")
     assert sayso.items(f"/conversations/{chat}/messages")[-1]["ending"] == "stopped"
-    sayso.settled(sayso.send(chat))
+    sayso.wait_for_run(sayso.send(chat))
 
 
 def test_stop_does_not_wait_out_a_retry(sayso):
-    run = sayso.send(sayso.chat(), Refusal(429, headers={"retry-after": 100}))
+    run = sayso.send(sayso.chat(), ErrorResponse(429, headers={"retry-after": 100}))
     eventually(lambda: sayso.api("GET", f"/runs/{run}")["notices"])
     assert sayso.api("POST", f"/runs/{run}/cancel")["status"] == "cancelled"
 
@@ -221,11 +226,14 @@ def test_with_no_model_a_run_says_how_to_connect_and_the_demo_works(unstarted):
     del unstarted.env["ANTHROPIC_API_KEY"], unstarted.env["ANTHROPIC_BASE_URL"]
     sayso = unstarted.start()
     chat = sayso.chat()
-    assert "set ANTHROPIC_API_KEY" in sayso.settled(sayso.send(chat), "failed")["error"]
+    assert "set ANTHROPIC_API_KEY" in sayso.wait_for_run(sayso.send(chat), "failed")["error"]
 
     sayso.api("PATCH", f"/conversations/{chat}", {"model": "demo"})
-    assert "not a language model" in sayso.settled(sayso.send(chat, text="hi"))["text"]
+    assert "not a language model" in sayso.wait_for_run(sayso.send(chat, text="hi"))["text"]
     run = sayso.send(chat, text="run echo hi > a.txt")
     assert sayso.answer(run)["arguments"] == {"command": "echo hi > a.txt"}
-    sayso.settled(run)
-    assert sayso.settled(sayso.send(chat, text="Read a.txt"))["tool_calls"][0]["result"] == "1\thi"
+    sayso.wait_for_run(run)
+    assert (
+        sayso.wait_for_run(sayso.send(chat, text="Read a.txt"))["tool_calls"][0]["result"]
+        == "1\thi"
+    )

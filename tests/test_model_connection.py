@@ -16,7 +16,7 @@ from sayso.domain.errors import RunFailed
 from sayso.model.messages_api import MessagesApi
 from sayso.model.protocol import ModelBusy, Request
 from support.certificates import Certificate
-from support.loopback import Loopback
+from support.loopback import LoopbackServer
 from support.model import text
 from support.ports import free_port
 from support.servers import KEY
@@ -57,7 +57,7 @@ def serve():
                 exchange.wfile.write(part) if isinstance(part, bytes) else part.wait(60)
 
         waits.extend(part for part in parts if not isinstance(part, bytes))
-        servers.append(server := Loopback(answer, tls))
+        servers.append(server := LoopbackServer(answer, tls))
         server.asked = []
         return server
 
@@ -153,7 +153,7 @@ async def test_a_kept_connection_that_turns_out_closed_is_replaced():
         if not exchange.close_connection:
             exchange.wfile.write(CHUNKED + chunk(events("Hello")) + chunk(b""))
 
-    with closing(Loopback(answer)) as server:
+    with closing(LoopbackServer(answer)) as server:
         api = MessagesApi(server.url, KEY, ModelTraits)
         texts = [(await api.reply(request("Hi"), print)).text for _ in range(2)]
         await api.close()
@@ -196,7 +196,7 @@ async def test_an_address_may_hold_a_password_and_a_path(serve):
 
 async def test_a_certificate_must_be_trusted_and_name_the_host(serve, tmp_path, monkeypatch):
     certificate = Certificate(tmp_path, "localhost")
-    server = serve(HELLO, tls=certificate.for_a_server())
+    server = serve(HELLO, tls=certificate.server_context())
     assert "CERTIFICATE_VERIFY_FAILED" in await why_not(f"https://localhost:{server.port}")
 
     monkeypatch.setenv("SSL_CERT_FILE", str(certificate.file))

@@ -10,8 +10,8 @@ from standardwebhooks import Webhook, WebhookVerificationError
 from sayso.accounts import tokens
 from support.calls import tally
 from support.clusters import Cluster
-from support.loopback import Loopback
-from support.model import Refusal
+from support.loopback import LoopbackServer
+from support.model import ErrorResponse
 from support.sessions import session_client
 from support.teams import chat_in, project_for, set_team
 from support.waiting import eventually
@@ -23,7 +23,7 @@ CREDENTIAL = "made-up-7f3k9q2m5x8w"
 class Receiver:
     def __init__(self):
         self.posts, self.status = [], 200
-        self.server = Loopback(self.answer)
+        self.server = LoopbackServer(self.answer)
 
     def answer(self, exchange):
         self.posts.append(
@@ -47,8 +47,8 @@ def test_waiting_finished_and_failed_runs_are_posted_signed(unstarted, receiver)
     unstarted.configure({"webhook": {"url": f"{receiver.server.url}/in"}})
     sayso = unstarted.start()
     card = sayso.answer(run := sayso.send(chat := sayso.chat(), tally("private-word")))
-    sayso.settled(run)
-    sayso.settled(sayso.send(chat, Refusal(401)), "failed")
+    sayso.wait_for_run(run)
+    sayso.wait_for_run(sayso.send(chat, ErrorResponse(401)), "failed")
 
     news = [Webhook(SECRET).verify(body, headers) for _, body, headers, _ in receiver.after(3)]
     assert [each["type"] for each in news] == ["run.waiting", "run.completed", "run.failed"]
@@ -83,7 +83,7 @@ def test_a_title_carries_no_credential(sayso, receiver, message, title):
     chat = with_ntfy_and_a_credential(sayso, receiver).chat_with(
         permissions={"allow": ["Read(.env)"]}
     )
-    sayso.settled(sayso.send(chat, text=message))
+    sayso.wait_for_run(sayso.send(chat, text=message))
     assert titles_posted(receiver, 1) == [title]
     [in_browser] = sayso.request("GET", "/activity?after=0").json()["news"]
     assert in_browser["title"] == title
@@ -93,7 +93,7 @@ def test_a_former_members_title_is_replaced_by_the_projects_name(sayso, receiver
     dev = with_ntfy_and_a_credential(sayso, receiver).user("dev")
     chat = chat_in(dev, project := project_for(sayso, members=["dev"]))
     set_team(sayso, project)
-    dev.settled(dev.send(chat, text=CREDENTIAL))
+    dev.wait_for_run(dev.send(chat, text=CREDENTIAL))
     assert titles_posted(receiver, 1) == ["project"]
 
 
@@ -104,7 +104,7 @@ def test_cluster_a_web_process_without_the_files_posts_no_title(
     try:
         members = cluster.ready(cluster.web(), cluster.worker())
         web, _ = (with_ntfy_and_a_credential(member, receiver) for member in members)
-        web.settled(web.send(web.chat(), text=CREDENTIAL))
+        web.wait_for_run(web.send(web.chat(), text=CREDENTIAL))
         assert titles_posted(receiver, 1) == ["Demo"]
     finally:
         cluster.close()
@@ -115,7 +115,7 @@ def test_ntfy_gets_its_own_format(unstarted, receiver):
     webhook = {"url": f"{receiver.server.url}/ntfy/cards", "format": "ntfy", "events": ["waiting"]}
     unstarted.configure({"webhook": webhook, "public_url": "https://sayso.example.com"})
     sayso = unstarted.start()
-    sayso.settled(sayso.send(chat := sayso.chat(), text="Caf\u00e9\r\nX-Actions: http"))
+    sayso.wait_for_run(sayso.send(chat := sayso.chat(), text="Caf\u00e9\r\nX-Actions: http"))
     sayso.card(sayso.send(chat, tally("a")))
     [(path, body, headers, _)] = receiver.after(1)
     assert (path, headers["authorization"]) == ("/ntfy/", "Bearer made-up")
@@ -134,7 +134,7 @@ def test_a_post_that_fails_is_tried_again_even_across_a_crash(process, receiver)
     assert (code, "SAYSO_WEBHOOK_SECRET" in said) == (52, True)
 
     process.env["SAYSO_WEBHOOK_SECRET"], receiver.status = SECRET, 503
-    process.settled(process.send(process.start().chat()))
+    process.wait_for_run(process.send(process.start().chat()))
     eventually(lambda: "status 503" in process.request("GET", "/preferences").text)
     process.kill()
     receiver.status = 200
@@ -165,7 +165,7 @@ def test_a_phones_code_works_once_briefly_and_ends_with_its_token(sayso, monkeyp
             == 401
         )
         assert (signs_in(phone, code), signs_in(other, code)) == (True, False)
-        monkeypatch.setattr(tokens, "CODE_SECONDS", -1)
+        monkeypatch.setattr(tokens, "INVITATION_SECONDS", -1)
         assert not signs_in(other, new_code())
         sayso.env["SAYSO_TOKEN"] = "another-made-up-token"
         sayso.restart()
@@ -175,7 +175,7 @@ def test_a_phones_code_works_once_briefly_and_ends_with_its_token(sayso, monkeyp
 def test_a_proxy_that_cannot_be_used_is_shown_and_ends_no_later_post(process, receiver):
     process.configure({"webhook": {"url": receiver.server.url}})
     process.env |= {"SAYSO_WEBHOOK_SECRET": SECRET, "ALL_PROXY": "odd://127.0.0.1:1"}
-    run = process.settled(process.send(process.start().chat()), "failed")
+    run = process.wait_for_run(process.send(process.start().chat()), "failed")
     assert "proxy" in run["error"]
     eventually(lambda: "could not be reached" in process.request("GET", "/preferences").text)
     assert ("tried again" in process.log, "Traceback" in process.log) == (True, False)

@@ -10,7 +10,7 @@ pytestmark = pytest.mark.both_databases
 
 
 def made(sayso, chat, call):
-    return sayso.settled(sayso.send(chat, call))["tool_calls"][0]
+    return sayso.wait_for_run(sayso.send(chat, call))["tool_calls"][0]
 
 
 def create(sayso, chat, **arguments):

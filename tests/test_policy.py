@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 from sayso.domain.errors import Invalid
 from sayso.domain.modes import Effect, Mode
 from sayso.domain.verdicts import Policy
-from sayso.policy.decide import PolicyInput, built_in_default, decide, set_by
+from sayso.policy.decide import PolicyInput, built_in_default, configured_verdict, decide
 from sayso.policy.rules import parse_rule
 from sayso.policy.ruleset import Rules
-from sayso.policy.shadowed_rules import shadowed
-from support.policy import Bench
+from sayso.policy.shadowed_rules import find_shadowed_rules
+from support.policy import PolicyBench
 
 AUTO, ASK, DENY = Policy
 TOOL, ALL = "mcp__s__t", "mcp__s__*"
@@ -34,7 +34,7 @@ seeded = settings(derandomize=True, database=None, deadline=None, max_examples=6
 
 @pytest.fixture(scope="module")
 def bench(tmp_path_factory):
-    return Bench(tmp_path_factory.mktemp("policy"))
+    return PolicyBench(tmp_path_factory.mktemp("policy"))
 
 
 @pytest.mark.parametrize("group", GROUPS, ids=lambda group: group["name"])
@@ -66,7 +66,9 @@ def test_cases(bench, group):
     ],
 )
 def test_defaults_and_a_conversations_entries(server, operator, conversation, expected):
-    default = set_by("mcp.yaml", TOOL, server) if server else built_in_default(TOOL, ASK)
+    default = (
+        configured_verdict("mcp.yaml", TOOL, server) if server else built_in_default(TOOL, ASK)
+    )
     rules = Rules(conversation=conversation, operator=operator)
     assert decide(PolicyInput((TOOL,), Effect.MCP, default), rules).policy is expected
 
@@ -207,6 +209,6 @@ def test_rules_that_can_never_match_or_are_shadowed(bench):
     hidden = ["Bash(git push *)", "Edit(docs/a/**)", "WebFetch(a.example.com)", "mcp__a__x"]
     deny = ["Bash(git push*)", "Edit(docs/**)", "WebFetch(*.example.com)", "mcp__a"]
     rules = bench.rules(allow=[*hidden, "Bash(git *)", "Edit(**)", "mcp__b"], deny=deny)
-    assert [(rule.text, by.text) for rule, by in shadowed(rules)] == list(
+    assert [(rule.text, by.text) for rule, by in find_shadowed_rules(rules)] == list(
         zip(hidden, deny, strict=True)
     )

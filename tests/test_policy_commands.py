@@ -5,7 +5,7 @@ import json
 import pytest
 import yaml
 
-from support.model import Refusal
+from support.model import ErrorResponse
 
 
 def put(file, content):
@@ -59,7 +59,7 @@ def test_doctor_reports_rules_and_services(unstarted, model, notes):
         assert words in healthy
 
     put(unstarted.folder / ".qwen/settings.json", {"permissions": {"deny": ["Bash(rm"]}})
-    model.will(Refusal(401))
+    model.queue_replies(ErrorResponse(401))
     sick = unstarted.use_mcp({"name": "gone", "command": "no-such"}).cli(
         "doctor", "--project", ".", code=1
     )

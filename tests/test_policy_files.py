@@ -158,7 +158,7 @@ def test_an_allowed_search_still_leaves_out_what_the_broken_file_denied(sayso):
     write(sayso, MISSING_COMMA)
     run = sayso.send(chat, use("grep", pattern="note in"))
     sayso.answer(run)
-    result = sayso.settled(run)["tool_calls"][0]["result"]
+    result = sayso.wait_for_run(run)["tool_calls"][0]["result"]
     assert ("note in public" in result, "note in private" in result) == (True, False)
 
 

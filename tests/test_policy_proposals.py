@@ -8,12 +8,12 @@ from sayso.domain.verdicts import Policy
 from sayso.policy.descriptions import describe_rule
 from support.forking import Forked
 from support.model import use
-from support.policy import Bench
+from support.policy import PolicyBench
 
 
 @pytest.fixture(scope="module")
 def bench(tmp_path_factory):
-    return Bench(tmp_path_factory.mktemp("proposals"))
+    return PolicyBench(tmp_path_factory.mktemp("proposals"))
 
 
 def check(sayso, chat, tool, **arguments):
@@ -142,7 +142,7 @@ def test_the_proposal_for_a_secret_file_is_its_exact_path(sayso, name):
 def test_the_proposal_for_a_guarded_fetch_is_its_domain(sayso):
     (sayso.folder / "notes.txt").write_text("Private.\n")
     chat = sayso.chat_with()
-    sayso.settled(sayso.send(chat, use("read_file", path="notes.txt")))
+    sayso.wait_for_run(sayso.send(chat, use("read_file", path="notes.txt")))
 
     [rule] = check(sayso, chat, "web_fetch", url="https://docs.example.com/?q=1")["proposals"]
     assert rule == "WebFetch(domain:docs.example.com)"

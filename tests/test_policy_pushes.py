@@ -31,7 +31,7 @@ def test_always_allowing_a_push_covers_only_that_remote_and_branch_unforced(remo
         "Allows pushing the branch `main` to the remote `origin`. A forced push still asks."
     ]
     sayso.answer(run, remember={"rule": card["proposals"], "scope": "project"})
-    sayso.settled(run)
+    sayso.wait_for_run(run)
 
     head = commit(sayso.folder)
     assert sayso.statuses(sayso.send(chat, use("git_push"))) == ["succeeded"]

@@ -3,10 +3,10 @@
 import pytest
 
 from sayso.tools.fs.diffs import file_diff
-from sayso.tools.git.secret_scan import secret_in
+from sayso.tools.git.secret_scan import find_secret
 from support.model import use
 from support.repositories import branches, commit, git, script, with_remote
-from support.sandboxes import need, put
+from support.sandboxes import put, require_backend
 
 # Made up, and in two halves so that no scanner takes this file for a leak.
 KEY = "AKIA" + "ABCDEFGHIJKLMNOP"
@@ -47,7 +47,7 @@ def test_what_looks_like_a_secret():
     likely += ["postgres://app:" + "s3cr3t-value@example.com/db", "API_KEY=" + "a1b2" * 6]
     plain = ["token = read_token_from_environment_v2()", "https://me:${TOKEN}@example.com"]
     plain += ["password = settings.database_password", "sha256:" + "a1" * 32]
-    assert [text for text in (*likely, *plain) if secret_in(text)] == likely
+    assert [text for text in (*likely, *plain) if find_secret(text)] == likely
 
 
 def test_a_forced_push_shows_what_it_drops(sayso, remote):
@@ -59,7 +59,7 @@ def test_a_forced_push_shows_what_it_drops(sayso, remote):
     preview = sayso.answer(run)["preview"]
     assert subjects(preview, "Dropped from the remote") == ["Write theirs.txt"]
     assert preview["warnings"] == ["It drops 1 commit from the branch."]
-    sayso.settled(run)
+    sayso.wait_for_run(run)
     assert branches(remote) == {"main": head}
 
 
@@ -114,7 +114,7 @@ def test_an_edit_makes_a_push_stale_only_if_it_changes_what_is_sent(sayso, remot
     run = sayso.send(chat := sayso.chat(), use("git_push"))
     assert "Branch: it was main" in changes_after_allow(sayso, run, arguments={"branch": "other"})
     sayso.answer(run, False)
-    sayso.settled(run)
+    sayso.wait_for_run(run)
     sayso.answer(run := sayso.send(chat, use("git_push")), arguments={"remote": "origin"})
     assert sayso.statuses(run) == ["succeeded"]
     assert list(branches(remote)) == ["main"]
@@ -135,7 +135,7 @@ def test_git_on_the_host_runs_nothing_that_the_repository_names(sayso, remote):
 
     run = sayso.send(sayso.chat(), use("git_push"))
     assert "core.sshcommand, credential.helper" in sayso.answer(run)["preview"]["facts"]["Not used"]
-    sayso.settled(run)
+    sayso.wait_for_run(run)
     assert branches(remote) == {"main": head}
     assert not (sayso.root / "ran").exists()
     git(sayso.folder, "status")
@@ -177,7 +177,7 @@ def test_a_write_shows_its_diff_and_holds_to_the_file(sayso):
     assert (
         "-mine" in sayso.answer(run, arguments={"path": "a.txt", "content": "3"})["preview"]["diff"]
     )
-    sayso.settled(run)
+    sayso.wait_for_run(run)
     assert file.read_text() == "3"
 
 
@@ -188,7 +188,7 @@ def test_an_edit_that_no_longer_fits_is_stale_and_fails(sayso):
     assert sayso.card(run)["preview"]["diff"].endswith("-one\n+1")
     file.write_text("uno\n")
     sayso.answer(run)
-    assert "changed after the card was shown" in sayso.settled(run)["tool_calls"][0]["result"]
+    assert "changed after the card was shown" in sayso.wait_for_run(run)["tool_calls"][0]["result"]
     assert [card["status"] for card in sayso.items("/approvals")] == ["stale"]
 
 
@@ -234,11 +234,11 @@ def test_a_command_lists_its_parts_and_is_not_held_to_mere_data(sayso):
     assert changes_after_allow(sayso, run).startswith("Script new.sh: it was none")
     data.write_text("newer")
     sayso.answer(run)
-    assert sayso.settled(run)["tool_calls"][0]["result"] == "NEWER"
+    assert sayso.wait_for_run(run)["tool_calls"][0]["result"] == "NEWER"
 
 
 def test_a_command_is_held_to_its_sandbox(sayso):
-    need("bubblewrap")
+    require_backend("bubblewrap")
     run = sayso.send(sayso.chat(), use("bash", command="true"))
     assert sayso.card(run)["preview"]["facts"]["Sandbox"].startswith("bubblewrap. It can write the")
     sayso.configure({"sandbox": {"network": "open"}})

@@ -11,17 +11,17 @@ import pytest
 from sayso.config.operator import OperatorConfig
 from sayso.domain.values import now
 from sayso.tools.base import ToolFailed
-from sayso.tools.git.forges import Proposal, forge_at
+from sayso.tools.git.forges import PullRequestSpec, resolve_forge
 from support.forges import Gitea, GitHub, GitLab
 from support.model import use
 from support.repositories import branches, commit, git, script, with_remote
 from support.sandboxes import put
-from support.waiting import eventually, program
+from support.waiting import eventually, require_program
 
 
 def opened(sayso, **arguments):
     chat = sayso.chat(open_pr="auto", git_push="auto")
-    return sayso.settled(sayso.send(chat, use("open_pr", **arguments)))["tool_calls"][0]
+    return sayso.wait_for_run(sayso.send(chat, use("open_pr", **arguments)))["tool_calls"][0]
 
 
 def set_up(kind, sayso):
@@ -52,7 +52,9 @@ def test_one_card_pushes_the_branch_and_opens_the_pull_request(github, sayso):
     assert (github.pulls, branches(github.remote)) == ([], {})
 
     sayso.answer(run)
-    assert sayso.settled(run)["tool_calls"][0]["result"].endswith("7: https://example.com/pull/7")
+    assert sayso.wait_for_run(run)["tool_calls"][0]["result"].endswith(
+        "7: https://example.com/pull/7"
+    )
     assert github.pulls == [
         {"title": "Fix", "body": "Why", "draft": True, "head": "fix", "base": "main"}
     ]
@@ -98,7 +100,7 @@ def test_it_is_no_way_around_the_policy_for_pushing(github, sayso):
 
 def test_a_remote_that_is_not_on_github_is_explained(github, sayso):
     sayso.configure("")
-    run = sayso.settled(sayso.send(sayso.chat(), use("open_pr", title="Fix")))
+    run = sayso.wait_for_run(sayso.send(sayso.chat(), use("open_pr", title="Fix")))
     assert "is not a repository on GitHub" in run["tool_calls"][0]["result"]
 
 
@@ -120,7 +122,7 @@ def test_it_opens_nothing_for_commits_that_the_card_did_not_show(github, sayso):
     theirs = git(sayso.folder, "commit-tree", "-p", "fix", "-m", "Theirs", "fix^{tree}")
     git(sayso.folder, "push", github.remote, f"{theirs}:refs/heads/fix")
     sayso.answer(run)
-    assert "has moved on origin" in sayso.settled(run)["tool_calls"][0]["result"]
+    assert "has moved on origin" in sayso.wait_for_run(run)["tool_calls"][0]["result"]
     assert github.pulls == []
 
 
@@ -143,7 +145,7 @@ def test_after_a_crash_the_forge_is_asked_what_happened(process, kind, moment):
         forge.hold = moment
         process.answer(run := process.send(process.start().chat(), use("open_pr", title="Fix")))
         eventually(forge.held.is_set)
-        [call] = process.crash().settled(run)["tool_calls"]
+        [call] = process.crash().wait_for_run(run)["tool_calls"]
     if moment == "after":
         assert (call["status"], len(forge.pulls)) == ("succeeded", 1)
         assert "Opened pull request 7" in call["result"]
@@ -153,7 +155,7 @@ def test_after_a_crash_the_forge_is_asked_what_happened(process, kind, moment):
 
 
 def test_from_a_clone_to_a_pull_request_on_a_real_gitea(unstarted, tmp_path_factory):
-    program("git-lfs")
+    require_program("git-lfs")
     with closing(Gitea(tmp_path_factory.mktemp("gitea"))) as gitea:
         made = {"name": "app", "private": True, "auto_init": True, "default_branch": "trunk"}
         gitea.api("POST", "/user/repos", made)
@@ -175,7 +177,7 @@ def test_from_a_clone_to_a_pull_request_on_a_real_gitea(unstarted, tmp_path_fact
         def propose():
             run = sayso.send(chat, use("open_pr", title="Fix", body="Why", draft=True))
             assert sayso.answer(run)["preview"]["facts"]["Base"] == "trunk"
-            return sayso.settled(run)["tool_calls"][0]
+            return sayso.wait_for_run(run)["tool_calls"][0]
 
         assert propose()["result"].endswith(f"Opened pull request 1: {gitea.url}/acme/app/pulls/1")
         [pull] = gitea.api("GET", "/repos/acme/app/pulls").json()
@@ -187,7 +189,7 @@ def test_from_a_clone_to_a_pull_request_on_a_real_gitea(unstarted, tmp_path_fact
         assert gitea.api("GET", "/repos/acme/app/media/a.bin?ref=fix").text == "payload\n"
         assert "Gitea refused with status 409: pull request already exists" in propose()["result"]
 
-        forge = forge_at(
+        forge = resolve_forge(
             f"{gitea.url}/acme/app",
             seen := SimpleNamespace(
                 config=sayso.runtime.config.current, environment=sayso.runtime.environment
@@ -197,7 +199,7 @@ def test_from_a_clone_to_a_pull_request_on_a_real_gitea(unstarted, tmp_path_fact
         async def look(title):
             await forge.sign_in(seen)
             since = now() - timedelta(minutes=2)
-            return await forge.opened_since(Proposal(title, "", True, "fix", "trunk"), since)
+            return await forge.opened_since(PullRequestSpec(title, "", True, "fix", "trunk"), since)
 
         with ThreadPoolExecutor() as pool:  # this thread may already have an event loop
             found, other = pool.map(lambda title: asyncio.run(look(title)), ("Fix", "Other"))
@@ -254,7 +256,7 @@ def test_the_api_address_serves_only_its_own_remotes(api_url, address, is_served
     by_variable = SimpleNamespace(config=OperatorConfig(), environment={"GITHUB_API_URL": api_url})
     for context in (by_setting, by_variable):
         if is_served:
-            assert forge_at(address, context).url == f"{api_url}/repos/acme/app"
+            assert resolve_forge(address, context).url == f"{api_url}/repos/acme/app"
         else:
             with pytest.raises(ToolFailed, match="is not a repository on the GitHub at"):
-                forge_at(address, context)
+                resolve_forge(address, context)

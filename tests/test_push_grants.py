@@ -36,13 +36,13 @@ class Member:
         self.sayso.api("POST", "/users/dev/grants", {"kind": "git", "target": str(target)})
 
     def refusal(self, call=None):
-        run = self.user.settled(self.user.send(self.chat, call or use("git_push")))
+        run = self.user.wait_for_run(self.user.send(self.chat, call or use("git_push")))
         assert run["tool_calls"][0]["status"] == "failed"
         return run["tool_calls"][0]["result"]
 
     def allow(self, call=None):
         self.user.answer(run := self.user.send(self.chat, call or use("git_push")))
-        return self.user.settled(run)["tool_calls"][0]
+        return self.user.wait_for_run(run)["tool_calls"][0]
 
 
 @pytest.fixture
@@ -93,7 +93,7 @@ def test_a_grant_revoked_while_the_card_waits_stops_the_push(dev, host, sayso):
     dev.user.card(run := dev.user.send(dev.chat, use("git_push")))
     sayso.api("DELETE", f"/users/dev/grants?kind=git&target={host.name}/acme")
     dev.user.answer(run)
-    assert "has not been granted" in dev.user.settled(run)["tool_calls"][0]["result"]
+    assert "has not been granted" in dev.user.wait_for_run(run)["tool_calls"][0]["result"]
     assert host.requested == []
 
 

@@ -34,7 +34,7 @@ def test_the_card_and_the_result_name_the_commit(sayso, remote):
     warning = "The submodule lib/a part has not pushed 1 commit that this push names, such as "
     warning += bump(sayso)[:12]
     assert card(sayso)["warnings"][0].startswith(warning)
-    run = sayso.settled(sayso.send(sayso.chat(git_push="auto"), use("git_push")))
+    run = sayso.wait_for_run(sayso.send(sayso.chat(git_push="auto"), use("git_push")))
     assert warning in run["tool_calls"][0]["result"]
 
 
@@ -71,7 +71,7 @@ def test_a_push_that_git_would_not_make_is_refused(sayso, remote, key, value):
     before = branches(remote)
     bump(sayso)
     git(sayso.folder, "config", key, value)
-    run = sayso.settled(sayso.send(sayso.chat(git_push="auto"), use("git_push")))
+    run = sayso.wait_for_run(sayso.send(sayso.chat(git_push="auto"), use("git_push")))
     assert f"Nothing was pushed, since {key} is set." in run["tool_calls"][0]["result"]
     assert branches(remote) == before
 

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from sayso.http.forms import fields_of, filled_in
+from sayso.http.forms import form_fields, parse_form_answer
 from support.calls import tally
 from support.mcp import NAME_FORM
 from support.model import use
@@ -21,7 +21,7 @@ def held_form():
 
 
 def result(sayso, run):
-    return sayso.settled(run)["tool_calls"][-1]["result"]
+    return sayso.wait_for_run(run)["tool_calls"][-1]["result"]
 
 
 def test_a_question_survives_a_kill_and_its_sibling_runs_once(process):
@@ -36,7 +36,7 @@ def test_a_question_survives_a_kill_and_its_sibling_runs_once(process):
     assert result(process, run) == "The user answered: Water, please"
     assert process.words_in("tally.txt") == ["a"]
     assert "answered" in process.decisions(chat)
-    process.settled(queued)
+    process.wait_for_run(queued)
 
 
 def test_only_a_real_answer_counts_and_only_the_first(sayso):
@@ -66,7 +66,7 @@ def test_a_question_can_be_skipped_or_stopped(sayso):
         "declined",
         "cancelled",
     ]
-    sayso.settled(sayso.send(chat))
+    sayso.wait_for_run(sayso.send(chat))
 
 
 def test_a_newer_servers_forms_outlive_a_kill(process, http_server):
@@ -126,7 +126,7 @@ def test_a_held_form_can_be_declined_or_stopped(sayso, notes):
         "cancelled",
     )
     assert sayso.items("/questions?status=pending") == []
-    sayso.settled(sayso.send(chat))
+    sayso.wait_for_run(sayso.send(chat))
 
 
 @pytest.mark.parametrize("ending", ["kill", "stop"])
@@ -179,7 +179,7 @@ def test_an_optional_field_keeps_its_type():
         "n": {"anyOf": [{"type": "integer"}, {"type": "null"}]},
         "b": {"type": ["boolean", "null"]},
     }
-    assert filled_in({"properties": fields}, {"field-0": "3", "field-1": "on"}) == {
+    assert parse_form_answer({"properties": fields}, {"field-0": "3", "field-1": "on"}) == {
         "n": 3,
         "b": True,
     }
@@ -195,5 +195,5 @@ def test_a_form_of_any_shape_can_be_drawn_and_read():
         {"oneOf": [1]},
     ]
     form = {"properties": dict(zip("abcdef", odd, strict=True)), "required": "a"}
-    assert [field.label for field in fields_of(form)] == list("abcdef")
-    assert filled_in(form, {"field-0": "x"}) == {"a": "x"}
+    assert [field.label for field in form_fields(form)] == list("abcdef")
+    assert parse_form_answer(form, {"field-0": "x"}) == {"a": "x"}

@@ -53,7 +53,7 @@ def test_what_was_said_can_be_searched_and_branched(stored, sayso):
     copy = sayso.api(
         "POST", f"/conversations/{hit['conversation_id']}/branches", {"before": second}
     )
-    sayso.settled(sayso.send(copy["id"]))
+    sayso.wait_for_run(sayso.send(copy["id"]))
 
 
 def test_each_waiting_card_is_shown_and_runs_once_allowed(stored, sayso):
@@ -69,12 +69,12 @@ def test_each_waiting_card_is_shown_and_runs_once_allowed(stored, sayso):
 
 @pytest.mark.parametrize("stored", DUMPS[1:], ids=lambda dump: dump.stem, indirect=True)
 def test_a_stored_user_can_sign_in(stored, sayso):
-    assert sayso.holding(None).signed_in("reviewer").api("GET", "/me")["user"] == "reviewer"
+    assert sayso.with_token(None).signed_in("reviewer").api("GET", "/me")["user"] == "reviewer"
 
 
 @pytest.mark.parametrize("stored", DUMPS[1:], ids=lambda dump: dump.stem, indirect=True)
 def test_a_stored_user_clones_only_once_granted(stored, sayso):
-    user, remote = sayso.holding(None).signed_in("reviewer"), str(sayso.root / "remote.git")
+    user, remote = sayso.with_token(None).signed_in("reviewer"), str(sayso.root / "remote.git")
     assert user.request("POST", "/api/projects", {"repo_url": remote}).status_code == 403
     sayso.cli("users", "grant", "reviewer", "--git", remote)
     assert user.request("POST", "/api/projects", {"repo_url": remote}).status_code == 201

@@ -13,8 +13,8 @@ import pytest
 from sayso.domain.values import fingerprint
 from sayso.tools import files
 from sayso.tools.fs import undo
-from sayso.tools.fs.atomic_write import ChangedMeanwhile
-from support.forking import die_at_a_files_rename
+from sayso.tools.fs.atomic_write import ConcurrentChange
+from support.forking import die_at_file_rename
 from support.model import use
 
 NUMBERS = "".join(f"line {number}\n" for number in range(20))
@@ -22,7 +22,7 @@ NUMBERS = "".join(f"line {number}\n" for number in range(20))
 
 def made(sayso, chat, *calls):
     """The id of the last call, which must succeed."""
-    call = sayso.settled(sayso.send(chat, [*calls]))["tool_calls"][-1]
+    call = sayso.wait_for_run(sayso.send(chat, [*calls]))["tool_calls"][-1]
     assert call["status"] == "succeeded", call["result"]
     return call["id"]
 
@@ -160,7 +160,7 @@ def test_a_file_saved_while_an_edit_is_prepared_is_not_overwritten(sayso, monkey
 @pytest.mark.parametrize(("is_written", "status"), [(True, 200), (False, 404)])
 def test_a_write_that_a_crash_cut_off_is_reverted_if_it_happened(process, is_written, status):
     (file := process.folder / "a.txt").write_text("the only copy")
-    process.first = partial(die_at_a_files_rename, after=is_written)
+    process.first = partial(die_at_file_rename, after=is_written)
     run = process.send(process.start().chat(edit_file="ask"), edit("the only copy", "oops"))
     with suppress(httpx2.TransportError):
         process.answer(run)
@@ -168,7 +168,7 @@ def test_a_write_that_a_crash_cut_off_is_reverted_if_it_happened(process, is_wri
     assert (file.read_text() == "oops") == is_written
 
     process.first = None
-    [call] = process.start().settled(run)["tool_calls"]
+    [call] = process.start().wait_for_run(run)["tool_calls"]
     assert (revert(process, call["id"]).status_code, file.read_text()) == (status, "the only copy")
 
 
@@ -178,7 +178,7 @@ def test_a_revert_that_a_crash_cut_off_is_not_applied_twice(process):
     file.write_text("mine\n" + file.read_text())
 
     process.kill()
-    process.first = partial(die_at_a_files_rename, after=True)
+    process.first = partial(die_at_file_rename, after=True)
     with pytest.raises(httpx2.TransportError):
         revert(process.start(), call)
     assert process.process.wait(30) == -9
@@ -193,16 +193,16 @@ def test_several_files_are_reverted_together_or_not_at_all(tmp_path):
     for file in (changed, created, last):
         file.write_bytes(b"new")
     reverts = [
-        undo.Revert(changed, b"new", b"old"),
-        undo.Revert(created, b"new", None),
-        undo.Revert(deleted, None, b"old"),
+        undo.RevertPlan(changed, b"new", b"old"),
+        undo.RevertPlan(created, b"new", None),
+        undo.RevertPlan(deleted, None, b"old"),
     ]
 
     def tree():
         return {file.name: file.read_bytes() for file in tmp_path.iterdir()}
 
-    with pytest.raises(ChangedMeanwhile):
-        undo.apply_reverts([*reverts, undo.Revert(last, b"other", b"old")])
+    with pytest.raises(ConcurrentChange):
+        undo.apply_reverts([*reverts, undo.RevertPlan(last, b"other", b"old")])
     assert tree() == {"a": b"new", "b": b"new", "d": b"new"}
     undo.apply_reverts(reverts)
     assert tree() == {"a": b"old", "c": b"old", "d": b"new"}
@@ -234,7 +234,7 @@ def test_contents_go_with_the_last_conversation_that_needs_them(sayso):
     (file := sayso.folder / "a.txt").write_text(NUMBERS)
     made(sayso, chat := sayso.chat(), edit("line 5", "five"))
     needed = stored_bytes(sayso)
-    sayso.settled(second := sayso.send(chat, edit("line 15", "fifteen")))
+    sayso.wait_for_run(second := sayso.send(chat, edit("line 15", "fifteen")))
     branch = sayso.api("POST", f"/conversations/{chat}/branches", {"before": second})["id"]
 
     sayso.api("DELETE", f"/conversations/{chat}")
@@ -276,7 +276,7 @@ def test_the_diff_of_a_secret_file_is_masked_and_its_revert_is_not(sayso):
     (file := sayso.folder / ".env").write_text(text := f"MODE=test\nAPI_TOKEN={old}\n")
     run = sayso.send(chat := sayso.chat(), edit("MODE=test\n", f"DB_PASSWORD={new}\n", ".env"))
     sayso.answer(run)
-    call = sayso.settled(run)["tool_calls"][0]["id"]
+    call = sayso.wait_for_run(run)["tool_calls"][0]["id"]
 
     [(diff,)] = sayso.sql("SELECT diff FROM edit")
     assert "-MODE=test" in diff

@@ -38,7 +38,7 @@ def test_a_members_allow_does_not_skip_an_approver_who_is_named_later(sayso):
 
     remember = {"rule": "Bash", "scope": "project"}
     reviewer.api("POST", f"/approvals/{card['id']}", {"approved": True, "remember": remember})
-    other.settled(run)
+    other.wait_for_run(run)
     assert policy_for(other, project) == "auto"
     set_team(sayso, project, members=["other", "reviewer"], approvers=["operator"])
     assert policy_for(other, project) == "ask"
@@ -127,7 +127,7 @@ def test_an_approver_can_revoke_the_deny_that_they_saved_on_a_card(sayso):
     card = dev.card(run := dev.send(chat_in(dev, project_for(sayso, **team)), tally("a")))
     remember = {"rule": "Bash", "scope": "conversation"}
     reviewer.api("POST", f"/approvals/{card['id']}", {"approved": False, "remember": remember})
-    dev.settled(run)
+    dev.wait_for_run(run)
     [deny] = dev.items("/rules")
     assert refusal(dev, "DELETE", f"/rules/{deny['id']}") == (403, "needs_approver")
     reviewer.api("DELETE", f"/rules/{deny['id']}")

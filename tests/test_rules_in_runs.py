@@ -25,7 +25,7 @@ def test_check_the_card_the_result_and_the_audit_give_one_reason(sayso, model):
     run = sayso.send(chat, bash(asks), bash(denied))
     card = sayso.answer(run, False)
     assert (card["reason"], card["proposals"]) == (verdict["reason"], ["Bash(make b)"])
-    sayso.settled(run)
+    sayso.wait_for_run(run)
     assert verdict["reason"] in model.results()[0]["content"]
     assert sayso.check(chat, denied)["reason"] in model.results()[1]["content"]
     assert sayso.items("/audit?decision=deny")[0]["rule"] == "Bash(rm *)"
@@ -58,7 +58,7 @@ def test_a_remembered_rule_applies_at_once_in_its_scope_until_revoked(sayso, sco
     chat = sayso.chat_with()
     run = sayso.send(chat, tally("a"), tally("b"))
     sayso.answer(run, remember={"rule": "Bash(echo *)", "scope": scope})
-    sayso.settled(run)
+    sayso.wait_for_run(run)
     assert sayso.words_in("tally.txt") == ["a", "b"]
 
     sayso.restart().api("PATCH", f"/conversations/{chat}", {"settings": {}})
@@ -141,7 +141,7 @@ def test_a_read_rule_keeps_a_file_out_of_searches_and_the_prompt(sayso, model):
     chat = sayso.chat_with(
         permissions={"deny": ["Read(denied.*)", "Read(*.md)"], "ask": ["Read(asked.*)"]}
     )
-    made = sayso.settled(sayso.send(chat, [use("list_files"), use("grep", pattern="needle")]))
+    made = sayso.wait_for_run(sayso.send(chat, [use("list_files"), use("grep", pattern="needle")]))
     assert [call["result"].partition("\n[")[0] for call in made["tool_calls"]] == [
         "asked.txt\nopen.txt",
         "open.txt:1:needle",
@@ -165,7 +165,7 @@ def test_an_additional_folder_is_open_to_the_file_tools(sayso):
     ]
     assert sayso.statuses(sayso.send(sayso.chat_with(), calls[0])) == ["denied"]
     sayso.configure({"permissions": {"additionalDirectories": ["../library"]}})
-    made = sayso.settled(sayso.send(sayso.chat_with(), calls))["tool_calls"]
+    made = sayso.wait_for_run(sayso.send(sayso.chat_with(), calls))["tool_calls"]
     assert made[1]["result"] == f"{sayso.root}/library/a.txt:1:x"
 
 

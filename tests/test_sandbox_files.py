@@ -7,23 +7,23 @@ import subprocess
 import pytest
 
 from sayso.agent.call_context import CallContext
-from sayso.config.environment import PACKAGE
+from sayso.config.environment import PACKAGE_DIR
 from sayso.sandbox import sandbox
 from support.model import use
 from support.repositories import branches, commit, git, init, with_remote
-from support.sandboxes import LANDLOCK, host_socket, need, put, python
+from support.sandboxes import LANDLOCK, host_socket, put, python, require_backend
 from support.servers import COMMAND
-from support.waiting import eventually, lingering
+from support.waiting import eventually, long_running_command
 
 
 @pytest.fixture(autouse=True)
 def _bubblewrap():
-    need("bubblewrap")
+    require_backend("bubblewrap")
 
 
 @pytest.fixture(params=["bubblewrap", "landlock"])
 def settings(request, unstarted):
-    need(request.param)
+    require_backend(request.param)
     chosen = LANDLOCK if request.param == "landlock" else {"backend": "bubblewrap"}
     unstarted.configure({"sandbox": chosen})
     return chosen
@@ -80,7 +80,7 @@ def test_credentials_and_saysos_own_folders_are_hidden(settings, sayso):
     hidden += [".netrc", "diary/a", "my.key", "taxes/2026/a"]
     hidden = [*(f"../home/{name}" for name in hidden), "../data/a", "../config/a"]
     assert read_all(sayso, *shown, *hidden) == shown
-    assert "Sayso" not in sayso.sh(f"cat {PACKAGE}/__init__.py; cat {PACKAGE}/runtime.py")
+    assert "Sayso" not in sayso.sh(f"cat {PACKAGE_DIR}/__init__.py; cat {PACKAGE_DIR}/runtime.py")
 
 
 def test_the_servers_own_variables_cannot_be_read(settings, process):
@@ -203,14 +203,14 @@ def test_a_restart_cleans_up_after_a_crash(process):
     (process.folder / ".qwen").symlink_to("README.md")
     process.configure({"sandbox": {"filesystem": {"denyWrite": ["later/lock"]}}})
     before = set(process.folder.rglob("*"))
-    sleep, alive = lingering()
+    sleep, alive = long_running_command()
     put(process.root / "try.sh", f"rm .qwen; {sleep}")
     run = process.send(process.start().chat(bash="auto"), use("bash", command="bash ../try.sh"))
     eventually(alive)
     process.cli("sandbox")  # another process leaves a running command's guards alone
     assert (process.folder / ".mcp.json").is_dir()
 
-    process.crash().settled(run)
+    process.crash().wait_for_run(run)
     assert set(process.folder.rglob("*")) == before
     assert list(process.data.glob("sandbox/commands/*")) == []
 
@@ -313,14 +313,14 @@ permissions: {additionalDirectories: [~/extra], allow: ["Network(example.com)"]}
 
     run = sayso.send(chat, use("bash", command="bash -c 'touch a frozen ~/shared/a ~/extra/a'"))
     assert sayso.answer(run)["preview"]["facts"]["Network"] == "no host"
-    sayso.settled(run)
+    sayso.wait_for_run(run)
     assert [path for path in sayso.root.rglob("*") if path.name in ("a", "frozen")] == [
         sayso.folder / "a"
     ]
 
 
 def test_landlock_refuses_to_run_what_it_cannot_hold(unstarted):
-    need("landlock")
+    require_backend("landlock")
     unstarted.configure({"sandbox": LANDLOCK, "permissions": {"deny": ["Read(.env)"]}})
     put(unstarted.folder / ".env")
     assert "Landlock cannot shut" in unstarted.start().sh("touch ran")

@@ -9,14 +9,14 @@ import pytest
 from sayso.sandbox.bubblewrap import Bubblewrap
 from support.model import use
 from support.repositories import commit, git, script, with_remote
-from support.sandboxes import LANDLOCK, need, put
+from support.sandboxes import LANDLOCK, put, require_backend
 from support.servers import COMMAND
 from support.waiting import eventually
 
 
 @pytest.fixture(autouse=True)
 def _repository(unstarted):
-    need("bubblewrap")
+    require_backend("bubblewrap")
     with_remote(unstarted.folder)
 
 
@@ -226,7 +226,7 @@ def test_own_hooks_run_beside_a_stale_file_and_a_later_edit_is_committed(sayso):
 
 
 def test_landlock_reports_a_refused_write_too(sayso):
-    need("landlock")
+    require_backend("landlock")
     put(sayso.home / ".config/git/attributes", "")
     filesystem = {"mode": "read-only", "denyRead": ["~/.config"]}
     sayso.configure({"sandbox": {**LANDLOCK, "filesystem": filesystem}})

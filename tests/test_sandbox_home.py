@@ -8,12 +8,12 @@ from contextlib import closing
 import pytest
 
 from support.repositories import commit, git, init, script
-from support.sandboxes import LANDLOCK, need, put, python
+from support.sandboxes import LANDLOCK, put, python, require_backend
 
 
 @pytest.fixture(autouse=True, params=["bubblewrap", "landlock"])
 def settings(request, unstarted):
-    need(request.param)
+    require_backend(request.param)
     chosen = LANDLOCK if request.param == "landlock" else {"backend": "bubblewrap"}
     unstarted.configure({"sandbox": chosen})
     return chosen

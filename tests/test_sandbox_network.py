@@ -13,15 +13,15 @@ from sayso.sandbox import proxy
 from support.certificates import Certificate
 from support.model import use
 from support.repositories import git, with_remote
-from support.sandboxes import Site, need, put, python
-from support.waiting import program
+from support.sandboxes import RecordingSite, put, python, require_backend
+from support.waiting import require_program
 
 
 @pytest.fixture(autouse=True)
 def looked_up(monkeypatch):
     """Every name leads to loopback, and no question leaves the machine."""
-    need("bubblewrap")
-    program("curl")
+    require_backend("bubblewrap")
+    require_program("curl")
     names = []
 
     async def resolve(host):
@@ -34,7 +34,7 @@ def looked_up(monkeypatch):
 
 @pytest.fixture
 def site():
-    site = Site()
+    site = RecordingSite()
     yield site
     site.server.close()
 
@@ -53,7 +53,7 @@ def hosts_seen(site):
 
 @pytest.mark.parametrize("backend", ["bubblewrap", "landlock"])
 def test_a_closed_network_lets_nothing_out_and_an_open_one_does(sayso, site, backend):
-    need(backend)
+    require_backend(backend)
     for mode in ("closed", "open"):
         sayso.configure({"sandbox": {"backend": backend, "network": mode}})
         assert ("hello" in sayso.sh(f"curl -s {site.url}")) == (mode == "open")
@@ -95,7 +95,7 @@ def test_only_the_operator_opens_a_private_address(sayso, site):
 
 def test_https_goes_through_a_tunnel(sayso):
     certificate = Certificate(sayso.root, "example.com")
-    site = Site(certificate.for_a_server())
+    site = RecordingSite(certificate.server_context())
     site.files["/"] = b"x" * 3_000_000
     network(sayso, allowedDomains=["example.com"])
     tries = (
@@ -117,7 +117,7 @@ def test_allow_hosts_asks_holds_for_one_call_and_can_be_remembered(sayso, site):
         assert card["proposals"] == ["Network(example.com)"]
         assert card["preview"]["facts"]["Network"].startswith("example.com")
         sayso.answer(run, remember=remember)
-        assert sayso.settled(run)["tool_calls"][0]["result"] == "hello from outside"
+        assert sayso.wait_for_run(run)["tool_calls"][0]["result"] == "hello from outside"
         assert ("refused" in sayso.sh(command, chat)) == (remember is None)
 
     again = sayso.send(chat, use("bash", command=command, allow_hosts=["example.com"]))
@@ -160,7 +160,7 @@ def test_the_machines_own_proxy_is_used_and_its_login_stays_outside(unstarted, s
 
 
 def test_everyday_work_runs_inside(sayso, site):
-    program("npm")
+    require_program("npm")
     wheel, package = io.BytesIO(), io.BytesIO()
     with zipfile.ZipFile(wheel, "w") as archive:
         archive.writestr("tiny.py", "ANSWER = 42")

@@ -10,20 +10,20 @@ from sayso.config.sandbox import SandboxConfig
 from sayso.domain.errors import ConfigError, SandboxFailed
 from sayso.policy.ruleset import Rules
 from sayso.sandbox.bubblewrap import Bubblewrap
-from sayso.sandbox.layout import lay_out
+from sayso.sandbox.layout import build_layout
 from sayso.sandbox.profile import Profile
 from sayso.sandbox.seatbelt import seatbelt_profile
 from support.model import use
 from support.repositories import init
-from support.sandboxes import LANDLOCK, break_bubblewrap, need, put
-from support.waiting import program
+from support.sandboxes import LANDLOCK, break_bubblewrap, put, require_backend
+from support.waiting import require_program
 
 ESCAPE = "touch ../outside"
 
 
 @pytest.fixture(autouse=True)
 def _bubblewrap():
-    need("bubblewrap")
+    require_backend("bubblewrap")
 
 
 def escaped(sayso):
@@ -41,7 +41,7 @@ def test_unsandboxed_always_asks_and_can_be_forbidden(sayso):
     run = sayso.send(chat, use("bash", command=ESCAPE, unsandboxed=True))
     assert sayso.card(run)["proposals"] == []
     assert "not sandboxed" in sayso.answer(run)["preview"]["warnings"][0]
-    sayso.settled(run)
+    sayso.wait_for_run(run)
     assert escaped(sayso)
 
     run = sayso.send(chat, use("bash", command=ESCAPE, unsandboxed=True))
@@ -57,7 +57,7 @@ def test_an_excluded_command_runs_outside_alone_and_under_the_rules(sayso):
     sayso.configure({"sandbox": settings, "permissions": {"deny": ["Bash(touch -c *)"]}})
     run = sayso.send(chat := sayso.chat(), use("bash", command=f"cd . && {ESCAPE} | head"))
     assert "excludedCommands" in sayso.answer(run)["preview"]["facts"]["Sandbox"]
-    sayso.settled(run)
+    sayso.wait_for_run(run)
     assert escaped(sayso)
 
     for line in ("touch a; mkdir ../outside", "touch a > ../outside", "touch a$(: > ../outside)"):
@@ -105,7 +105,7 @@ def test_with_none_set_and_none_working_the_log_and_the_card_say_so(process):
     assert "Commands are not sandboxed: bubblewrap cannot run" in process.start().log
     run = process.send(process.chat(), use("bash", command=ESCAPE))
     assert "not sandboxed" in process.answer(run)["preview"]["warnings"][0]
-    process.settled(run)
+    process.wait_for_run(run)
     assert escaped(process)
     assert "Commands are not sandboxed" in process.cli("sandbox", "--", "touch", "ran", code=1)
 
@@ -115,7 +115,7 @@ def test_with_none_set_and_none_working_the_log_and_the_card_say_so(process):
 
 
 def test_landlock_steps_in_only_where_it_lacks_nothing_that_is_needed(unstarted):
-    need("landlock")
+    require_backend("landlock")
     break_bubblewrap(unstarted)
     unstarted.configure({"sandbox": {"filesystem": "read-only", "network": "closed"}})
     run = unstarted.start().send(unstarted.chat(), use("bash", command="true"))
@@ -129,7 +129,7 @@ def test_landlock_steps_in_only_where_it_lacks_nothing_that_is_needed(unstarted)
 
 
 def test_a_sandbox_that_breaks_later_never_lets_the_command_run_outside(unstarted):
-    fake = break_bubblewrap(unstarted, f'exec {program("bwrap")} "$@"')
+    fake = break_bubblewrap(unstarted, f'exec {require_program("bwrap")} "$@"')
     assert unstarted.start().sh("echo fine") == "fine\n"
     fake.write_text("#!/bin/sh\necho no more namespaces")
     assert "did not run.\nno more namespaces" in unstarted.sh("touch ran")
@@ -182,7 +182,7 @@ def test_the_command_reports_the_boundary_and_runs_one_command_in_it(unstarted):
 
 @pytest.mark.parametrize("settings", [{}, LANDLOCK, {"network": "open", "filesystem": "read-only"}])
 def test_verify_passes_on_a_real_sandbox(unstarted, settings):
-    need(settings.get("backend", "bubblewrap"))
+    require_backend(settings.get("backend", "bubblewrap"))
     unstarted.configure({"sandbox": settings})
     assert unstarted.cli("sandbox", "--verify").count("  ok  ") >= 11
 
@@ -192,7 +192,7 @@ def test_verify_fails_on_one_that_confines_nothing(unstarted):
     unstarted.configure({"sandbox": {"network": "open"}})
     # The probe's listener would be on the host, so it gets a namespace of the real program's.
     fake = unstarted.root / "bin/bwrap"
-    real = f'[ "$1" = --args ] || exec {program("bwrap")} "$@"'
+    real = f'[ "$1" = --args ] || exec {require_program("bwrap")} "$@"'
     no_drafts = 'case "$*" in */dev/full*) exit 1; esac'
     fake.write_text(fake.read_text().replace("while", f"{no_drafts}\n{real}\nwhile"))
     failed = re.findall(r"FAILED  (.*)", unstarted.cli("sandbox", "--verify", code=1))
@@ -206,7 +206,7 @@ def test_the_seatbelt_profile_shuts_after_it_opens_and_holds_no_path(unstarted):
     init(root)
     put(unstarted.home / ".ssh/key")
     environment = Environment.find(unstarted.data, unstarted.config, unstarted.env)
-    layout = lay_out(Profile(str(root), SandboxConfig(), Rules(), environment, "conv"))
+    layout = build_layout(Profile(str(root), SandboxConfig(), Rules(), environment, "conv"))
     text, paths = seatbelt_profile(layout, "domains", 4567)
     assert "allow default" not in text
     assert text.count("(") == text.count(")")

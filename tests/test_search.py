@@ -91,7 +91,7 @@ def test_grep_follows_no_link_out_of_the_project(sayso):
 
 
 def test_grep_names_each_file_that_it_could_not_search(sayso, monkeypatch):
-    monkeypatch.setattr(text_files, "MOST_BYTES", 1_000)
+    monkeypatch.setattr(text_files, "MAX_FILE_BYTES", 1_000)
     fill(sayso.folder, {"large.txt": "needle" * 200, "a.bin": b"\x89PNG\0\0\xff needle \0\1"})
     init(sayso.folder)
     commit(sayso.folder, "pipe")
@@ -178,7 +178,7 @@ def test_large_results_are_bounded_and_say_so(sayso):
 
 def test_the_end_of_a_large_tree_is_searched_or_the_call_fails(sayso, monkeypatch):
     deep = "/".join(["a" * 240] * 3)
-    count = client.MOST_OUTPUT_BYTES // len(deep) + 1_000
+    count = client.MAX_OUTPUT_BYTES // len(deep) + 1_000
     fill(sayso.folder, {"z.txt": "needle"})
     init(sayso.folder)
     commit(sayso.folder)
@@ -188,7 +188,7 @@ def test_the_end_of_a_large_tree_is_searched_or_the_call_fails(sayso, monkeypatc
     subprocess.run(add, cwd=sayso.folder, input=entries, text=True, check=True)
 
     assert found(sayso, "needle") == ["z.txt:1:needle"]
-    monkeypatch.setattr(listing, "_MOST_NAME_BYTES", 1_000)
+    monkeypatch.setattr(listing, "_MAX_NAME_BYTES", 1_000)
     assert "too many files" in found(sayso, "needle")[0]
 
 

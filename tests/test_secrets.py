@@ -136,7 +136,7 @@ def test_reading_a_secret_file_asks_and_allow_shows_it_whole(project):
     assert project.statuses(run, "waiting") == ["succeeded", "waiting"]
     assert project.card(run)["proposals"] == ["Read(/.env)"]
     project.answer(run)
-    assert KEY in project.settled(run)["tool_calls"][1]["result"]
+    assert KEY in project.wait_for_run(run)["tool_calls"][1]["result"]
 
 
 def test_a_link_to_a_secret_file_asks_too(project):
@@ -148,14 +148,14 @@ def test_a_link_to_a_secret_file_asks_too(project):
 @pytest.mark.parametrize(("rule", "status"), [("Read(.env)", "completed"), ("Read(**)", "waiting")])
 def test_only_a_rule_that_names_the_file_lifts_the_guard(project, rule, status):
     chat = project.chat_with(permissions={"allow": [rule]})
-    project.settled(project.send(chat, use("read_file", path=".env")), status)
+    project.wait_for_run(project.send(chat, use("read_file", path=".env")), status)
     assert was_sent(project, KEY) is (status == "completed")
 
 
 def test_the_guard_does_not_make_a_recursive_search_ask(project):
     chat = project.chat_with(permissions={"allow": ["Bash(grep *)"]})
     run = project.send(chat, use("bash", command="grep -r API_KEY ."))
-    assert project.settled(run)["tool_calls"][0]["result"] == f"./.env:API_KEY={MASK}\n"
+    assert project.wait_for_run(run)["tool_calls"][0]["result"] == f"./.env:API_KEY={MASK}\n"
 
 
 def test_a_command_can_use_a_credential_that_nobody_is_shown(project):
@@ -169,7 +169,7 @@ def test_a_command_can_use_a_credential_that_nobody_is_shown(project):
             if event["type"] == "run" and event["run"]["status"] not in ("queued", "running"):
                 break
 
-    [call] = project.settled(run)["tool_calls"]
+    [call] = project.wait_for_run(run)["tool_calls"]
     blob = project.request("GET", f"/api/conversations/{chat}/blobs/{call['blob_id']}").text
     assert project.words_in("copy.txt") == [KEY]
     assert blob.startswith(f"MODE=development\nAPI_KEY={MASK}\n")

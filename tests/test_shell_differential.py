@@ -10,9 +10,9 @@ import subprocess
 import pytest
 
 from sayso.domain.verdicts import Policy
-from support.policy import Bench
+from support.policy import PolicyBench
 from support.repositories import script
-from support.waiting import program
+from support.waiting import require_program
 
 ALLOWED, FILTERS, OTHER = ["good", "fine"], ["head", "wc", "od", "cat"], "evil"
 WRAPPERS = {"nice": '"$@"', "time": '"$@"', "timeout": 'shift; "$@"', "xargs": '"$@"'}
@@ -70,7 +70,7 @@ def disturb(chance, line):
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("DIFFERENTIAL_SEEDS", 3))))
 def test_an_auto_line_runs_only_what_is_allowed(tmp_path, seed):
-    bench, stubs, log = Bench(tmp_path), tmp_path / "bin", tmp_path / "log"
+    bench, stubs, log = PolicyBench(tmp_path), tmp_path / "bin", tmp_path / "log"
     for name in (*ALLOWED, *FILTERS, OTHER):
         script(stubs / name, f"echo {name} >> {log}")
     script(stubs / "cat", f'echo cat >> {log}; while read -r line; do echo "$line"; done')
@@ -81,7 +81,7 @@ def test_an_auto_line_runs_only_what_is_allowed(tmp_path, seed):
 
     def ran(line):
         log.write_text("")
-        command = [program("bash"), "-c", "--", line]
+        command = [require_program("bash"), "-c", "--", line]
         subprocess.run(
             command, cwd=bench.folder, env=env, input=b"", capture_output=True, timeout=30
         )

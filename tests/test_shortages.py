@@ -9,15 +9,15 @@ import pytest
 from sayso.agent import gate, start
 from sayso.domain.errors import StorageFailed
 from support.calls import tally
-from support.excess import cap_memory, past_each_limit
 from support.model import use
+from support.oversized import cap_memory, requests_past_limits
 from support.repositories import script
 from support.servers import COMMAND
-from support.waiting import eventually, program
+from support.waiting import eventually, require_program
 
 
 def test_input_past_each_limit_is_refused_under_a_memory_cap(process):
-    requests = past_each_limit(process.start())
+    requests = requests_past_limits(process.start())
     before = process.sql("SELECT * FROM event"), process.sql("SELECT id FROM blob")
     cap_memory(process)
     statuses = {
@@ -26,7 +26,7 @@ def test_input_past_each_limit_is_refused_under_a_memory_cap(process):
     }
     assert {name: status for name, status in statuses.items() if status not in (400, 413)} == {}
     assert (process.sql("SELECT * FROM event"), process.sql("SELECT id FROM blob")) == before
-    process.settled(process.send(process.chat()))
+    process.wait_for_run(process.send(process.chat()))
 
 
 @pytest.fixture
@@ -34,7 +34,7 @@ def small_disk(process):
     """Starts the server with its data on a disk of 8 MB, and gives a function that fills that."""
     process.data.mkdir()
     mount = ["--dev-bind", "/", "/", "--size", "8000000", "--tmpfs", str(process.data)]
-    command = [program("bwrap"), *mount, "--die-with-parent", COMMAND]
+    command = [require_program("bwrap"), *mount, "--die-with-parent", COMMAND]
     process.command = script(process.root / "sayso", f'exec {shlex.join(command)} "$@"')
     process.configure({"sandbox": {"enabled": False}})
     pid = process.start().process.pid
@@ -72,8 +72,8 @@ def test_a_full_disk_is_a_clear_error_and_loses_nothing_acknowledged(process, sm
     assert process.api("GET", f"/runs/{queued}")["status"] == "queued"
 
     filler.unlink()
-    assert process.settled(run)["tool_calls"][0]["result"].startswith("finished\n")
-    assert process.settled(queued)["error"] is None
+    assert process.wait_for_run(run)["tool_calls"][0]["result"].startswith("finished\n")
+    assert process.wait_for_run(queued)["error"] is None
     assert len(process.items(f"/conversations/{chat}/runs")) == 2
     assert process.words_in("tally.txt") == ["a"]
     assert process.request("GET", "/readyz").status_code == 200
@@ -99,8 +99,8 @@ def test_an_unexpected_error_while_a_run_starts_fails_that_run_alone(sayso, monk
 
     monkeypatch.setattr(start, "project_section", fail_once)
     chat = sayso.chat()
-    assert "failed unexpectedly" in sayso.settled(sayso.send(chat), "failed")["error"]
-    sayso.settled(sayso.send(chat))
+    assert "failed unexpectedly" in sayso.wait_for_run(sayso.send(chat), "failed")["error"]
+    sayso.wait_for_run(sayso.send(chat))
 
 
 def test_a_call_is_judged_again_if_the_database_fails_in_that(sayso, monkeypatch):

@@ -12,7 +12,7 @@ from sqlmodel import SQLModel
 from sayso.config.operator import OperatorConfig, load_operator_config
 from sayso.domain.errors import CannotStart, ConfigError
 from sayso.store import database
-from sayso.store.connect import open_database
+from sayso.store.connect import open_sqlite
 from support.calls import tally
 from support.model import use
 from support.ports import free_port
@@ -146,7 +146,7 @@ def test_the_database_can_be_placed_by_url_and_is_private(unstarted):
 
 
 def test_the_migrations_make_the_tables_that_the_code_expects(tmp_path):
-    open_database(tmp_path / "a.db").close()
+    open_sqlite(tmp_path / "a.db").close()
     engine = database.sqlite_engine(tmp_path / "a.db", writes=False)
     with engine.connect() as connection:
         but_the_index = {"include_name": lambda name, *_: "message_search" not in (name or "")}
@@ -157,15 +157,15 @@ def test_the_migrations_make_the_tables_that_the_code_expects(tmp_path):
 
 
 def test_a_database_that_is_newer_or_no_database_is_refused(tmp_path):
-    open_database(tmp_path / "new.db").close()
+    open_sqlite(tmp_path / "new.db").close()
     with closing(sqlite3.connect(tmp_path / "new.db")) as connection, connection:
         connection.execute("UPDATE alembic_version SET version_num = '9999'")
     with pytest.raises(CannotStart, match="written by a newer Sayso"):
-        open_database(tmp_path / "new.db")
+        open_sqlite(tmp_path / "new.db")
 
     (tmp_path / "text.db").write_text("Just words. " * 100)
     with pytest.raises(CannotStart, match="file is not a database"):
-        open_database(tmp_path / "text.db")
+        open_sqlite(tmp_path / "text.db")
 
 
 @pytest.mark.sqlite_only
@@ -184,5 +184,5 @@ def test_a_locked_database_is_a_clear_error_and_loses_no_result(unstarted, monke
         eventually(lambda: "database is locked" in caplog.text)
 
     assert (refused.status_code, refused.json()["code"]) == (503, "storage_failed")
-    assert [call["result"] for call in sayso.settled(run)["tool_calls"]] == ["finished\n"]
+    assert [call["result"] for call in sayso.wait_for_run(run)["tool_calls"]] == ["finished\n"]
     assert sayso.words_in("tally.txt") == ["a"]

@@ -11,7 +11,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 
 from support.calls import tally
 from support.model import ScriptedModel, Turn, text
-from support.servers import InThread
+from support.servers import ThreadServer
 
 
 @dataclass
@@ -33,8 +33,8 @@ class Conversation(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         self.folder, self.model = tempfile.TemporaryDirectory(), ScriptedModel()
-        self.model.improvise = reply_to
-        self.sayso = InThread(Path(self.folder.name), self.model).start()
+        self.model.default_turn = reply_to
+        self.sayso = ThreadServer(Path(self.folder.name), self.model).start()
         self.chat, self.policy = self.sayso.chat(), "ask"
         self.runs, self.tallied, self.closed_cards = [], [], []
 

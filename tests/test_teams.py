@@ -18,7 +18,7 @@ pytestmark = pytest.mark.both_databases
 
 def sign_in(sayso, name, password):
     form = {"name": name, "password": password}
-    return sayso.holding(None).request("POST", "/sign-in", data=form)
+    return sayso.with_token(None).request("POST", "/sign-in", data=form)
 
 
 def test_users_are_added_listed_and_removed_on_the_command_line(sayso):
@@ -30,13 +30,13 @@ def test_users_are_added_listed_and_removed_on_the_command_line(sayso):
     assert sayso.cli("users", "list").startswith("dev\tuser\t")
     assert sayso.sql("SELECT password_hash FROM account")[0][0].startswith("$argon2id$")
 
-    dev = sayso.holding(None).signed_in("dev")
+    dev = sayso.with_token(None).signed_in("dev")
     chat = chat_in(dev, project_for(sayso, members=["dev"]))
     run = dev.send(chat, sayso.model.held(text("Half of this is sent.")))
     eventually(lambda: sayso.model.requests)
     sayso.cli("users", "remove", "dev")
     assert dev.request("GET", "/api/me").status_code == 401
-    sayso.settled(run, "cancelled")  # and it is now the first administrator's
+    sayso.wait_for_run(run, "cancelled")  # and it is now the first administrator's
     assert sayso.cli("users", "list") == ""
 
 
@@ -53,7 +53,7 @@ def test_guessing_is_limited_and_says_nothing_of_who_exists(sayso):
 
 
 def test_a_new_password_ends_other_sessions_and_their_streams(sayso):
-    here, there = sayso.user("dev"), sayso.holding(None).signed_in("dev")
+    here, there = sayso.user("dev"), sayso.with_token(None).signed_in("dev")
     chat = here.api("POST", "/conversations")["id"]
     with there.events(chat) as events:
         form = {"current": "wrong", "password": "another password"}
@@ -62,7 +62,7 @@ def test_a_new_password_ends_other_sessions_and_their_streams(sayso):
             "POST", "/account/password", data=form | {"current": PASSWORD}
         ).is_success
         assert there.request("GET", "/api/me").status_code == 401
-        here.settled(here.send(chat))
+        here.wait_for_run(here.send(chat))
         assert list(events) == []
 
 
@@ -97,7 +97,7 @@ def test_ids_in_bodies_and_queries_are_checked_too(sayso):
     file = dev.request(
         "POST", f"/api/conversations/{chat}/attachments?name=a.txt", content=b"hi"
     ).json()["id"]
-    dev.settled(run := dev.send(chat, text="Count the marmots"))
+    dev.wait_for_run(run := dev.send(chat, text="Count the marmots"))
     own = other.api("POST", "/conversations")["id"]
     rule = {"rule": "Bash", "policy": "deny"}
 
@@ -239,7 +239,7 @@ def test_an_owner_who_needs_a_second_person_loosens_nothing(sayso):
 
     remember = {"rule": "Bash", "scope": "conversation"}
     reviewer.api("POST", f"/approvals/{card['id']}", {"approved": True, "remember": remember})
-    dev.settled(run)
+    dev.wait_for_run(run)
     assert dev.statuses(dev.send(chat, tally("b"))) == ["succeeded"]
 
     branch = dev.api("POST", f"/conversations/{chat}/branches")["id"]
@@ -301,7 +301,7 @@ def test_a_token_without_settings_loosens_nothing_by_any_route(sayso):
     ):
         assert refusal(limited, *call) == (403, "missing_scope"), call
     limited.answer(run)  # the card was still open
-    limited.settled(run)
+    limited.wait_for_run(run)
     limited.api(
         "PATCH", f"/conversations/{chat}", {"settings": {"tool_policies": {"write_file": "deny"}}}
     )
@@ -314,7 +314,7 @@ def test_a_session_has_only_the_scopes_of_the_token_that_opened_it(sayso):
     sayso.user("dev")
     secret = sayso.cli("token", "--user", "dev", "--name", "ci", "--scope", "read").strip()
     assert secret not in json.dumps(sayso.sql("SELECT digest, name FROM token"))
-    (browser := sayso.holding(None)).request("GET", f"/sign-in?token={secret}")
+    (browser := sayso.with_token(None)).request("GET", f"/sign-in?token={secret}")
     me = browser.api("GET", "/me")
     assert (me["actor"], me["scopes"]) == ("dev (browser, token ci)", ["read"])
     assert "did you mean `read`" in sayso.cli("token", "--scope", "raed", code=1)

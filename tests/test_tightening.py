@@ -3,7 +3,7 @@
 import pytest
 
 from support.calls import tally
-from support.model import Refusal, use
+from support.model import ErrorResponse, use
 from support.waiting import eventually
 
 pytestmark = pytest.mark.both_databases
@@ -52,7 +52,7 @@ def test_of_a_mixed_change_only_what_tightens_applies_before_the_next_run(sayso)
     assert sayso.statuses(run, "waiting") == ["succeeded", "denied", "waiting"]
 
     sayso.answer(run, approved=False)
-    sayso.settled(run)
+    sayso.wait_for_run(run)
     assert sayso.statuses(sayso.send(chat, tally("c"))) == ["succeeded"]
 
 
@@ -67,9 +67,9 @@ def test_accepting_a_plan_returns_to_the_configured_mode(sayso):
 
 def test_a_retry_keeps_the_limits_of_a_headless_run(sayso):
     chat = sayso.chat()
-    sayso.model.will(Refusal(400), tally("a"))
+    sayso.model.queue_replies(ErrorResponse(400), tally("a"))
     message = {"text": "Go on.", "headless": {"on_ask": "deny"}}
     run = sayso.api("POST", f"/conversations/{chat}/messages", message)["id"]
-    sayso.settled(run, "failed")
+    sayso.wait_for_run(run, "failed")
     again = sayso.api("POST", f"/runs/{run}/retry")["id"]
     assert (sayso.statuses(again), sayso.words_in("tally.txt")) == (["denied"], [])

@@ -14,7 +14,7 @@ from sqlmodel import Session, select
 
 from sayso.domain.errors import StorageFailed
 from sayso.domain.statuses import RunStatus
-from sayso.store.connect import open_database
+from sayso.store.connect import open_sqlite
 from sayso.store.database import after_commit, sqlite_database, sqlite_engine
 from sayso.store.queries import require
 from sayso.store.tables import Conversation, Run
@@ -24,7 +24,7 @@ THEN = datetime(2026, 1, 2, 3, 4, 5, 6, UTC)
 
 @pytest.fixture(scope="module")
 def blank(tmp_path_factory):
-    open_database(file := tmp_path_factory.mktemp("blank") / "sayso.db").close()
+    open_sqlite(file := tmp_path_factory.mktemp("blank") / "sayso.db").close()
     with Session(engine := sqlite_engine(file, writes=True)) as session, session.begin():
         session.add(Conversation(id="chat", owner_id="operator", created_at=THEN, updated_at=THEN))
         session.flush()

@@ -35,7 +35,7 @@ def test_limits_hold_at_once_and_allows_only_for_the_trusted_content(sayso):
     write(sayso, ".claude/settings.json", {"permissions": rules})
     chat, lines = sayso.chat_with(), ("make", "rm a", "touch a")
     assert policies(sayso, chat, *lines) == ["ask", "deny", "ask"]
-    assert "sayso trust" in sayso.settled(sayso.send(chat))["notices"][0]
+    assert "sayso trust" in sayso.wait_for_run(sayso.send(chat))["notices"][0]
     seen = report(sayso)
     assert (seen["needs_trust"], seen["files"][0]["allow"]) == (True, ["Bash(make *)"])
 
@@ -117,7 +117,9 @@ def test_a_malformed_file_is_named_and_makes_reads_and_changes_ask(sayso, conten
     assert sayso.card(run)["tool"] == "list_files"
     sayso.answer(run)
     assert sayso.card(run)["tool"] == "write_file"
-    assert sayso.settled(run, "waiting")["notices"][0].startswith(".claude/settings.json, line 1")
+    assert sayso.wait_for_run(run, "waiting")["notices"][0].startswith(
+        ".claude/settings.json, line 1"
+    )
 
 
 def test_what_is_harmless_to_leave_out_is_a_warning(sayso):

@@ -10,7 +10,7 @@ import pytest
 from sayso.tools import web_fetch
 from sayso.tools.web import addresses
 from support.certificates import Certificate
-from support.loopback import Loopback
+from support.loopback import LoopbackServer
 from support.model import use
 
 ARTICLE = """<html><head><title>Kettles</title>{meta}<script>var tracker = 1;</script></head><body>
@@ -28,7 +28,7 @@ rinse --twice</code></pre></article><footer>Cookie notice</footer></body></html>
 class Site:
     def __init__(self):
         self.pages, self.seen, self.lookups = {}, [], []
-        self.server = Loopback(self.answer)
+        self.server = LoopbackServer(self.answer)
 
     def url(self, path="/", host="docs.example.com"):
         return f"http://{host}:{self.server.port}{path}"
@@ -219,7 +219,7 @@ def test_which_addresses_are_public():
 
 def test_the_certificate_is_checked_against_the_name(sayso, site, monkeypatch):
     certificate = Certificate(sayso.root, "docs.example.com")
-    secure = Loopback(site.answer, certificate.for_a_server())
+    secure = LoopbackServer(site.answer, certificate.server_context())
     site.serve(b"Secure")
     sayso.configure({"web_fetch": {"allow_private": ["127.0.0.1"]}})
 
@@ -246,7 +246,7 @@ def test_a_page_that_drips_for_ever_times_out(sayso, site, monkeypatch):
             exchange.wfile.write(b".")
             threading.Event().wait(0.05)
 
-    monkeypatch.setattr(web_fetch, "_SECONDS", 0.5)
+    monkeypatch.setattr(web_fetch, "_TIMEOUT_SECONDS", 0.5)
     site.pages["/"] = drip
     assert "not read within 0.5 s" in fetch(sayso, site.url())
 

@@ -26,7 +26,7 @@ from sayso.audit.log import AuditLog
 from sayso.config.environment import Environment
 from sayso.config.operator import OperatorConfig, load_operator_config
 from sayso.config.scopes import Scopes
-from sayso.config.watched import Watched
+from sayso.config.watched import WatchedFile
 from sayso.conversations.approvals import Approvals
 from sayso.conversations.artifacts import Outputs
 from sayso.conversations.backtests import Backtests
@@ -39,27 +39,27 @@ from sayso.domain.errors import ConfigError, SaysoError
 from sayso.events.feed import Feed
 from sayso.events.notifications import Notifications
 from sayso.metrics import Metrics
-from sayso.model.registry import Models
+from sayso.model.registry import ModelRegistry
 from sayso.permissions.loader import PermissionLoader
 from sayso.permissions.saved_rules import SavedRules
 from sayso.projects.projects import Projects
-from sayso.projects.trust import Trust
+from sayso.projects.trust import ProjectTrust
 from sayso.projects.worker_scope import WorkerScope
 from sayso.runs.dispatch import Dispatcher, LocalDispatcher, NoDispatcher
 from sayso.runs.ledger import Ledger
 from sayso.runs.service import Runs
 from sayso.runs.titles import Titles
-from sayso.sandbox.command_folder import clean_up_after_crash, discard
+from sayso.sandbox.command_folder import clean_up_after_crash, force_remove_tree
 from sayso.sandbox.sandbox import NoSandbox
-from sayso.store.claims import Claims, FileClaims, SharedClaims
-from sayso.store.connect import among_others, database_of, sole_server
+from sayso.store.claims import Claims, FileClaims, HeartbeatClaims
+from sayso.store.connect import exclusive_server_lock, open_configured_database, shared_folder_lock
 from sayso.store.database import Database
 from sayso.tools.fs.locks import FileLocks
 from sayso.tools.mcp.servers import McpConfig, McpServers, watch_mcp_config
 from sayso.tools.registry import Toolbox, built_in_tools
 
 if TYPE_CHECKING:
-    from sayso.cluster.node import Cluster
+    from sayso.cluster.node import ClusterNode
 
 log = logging.getLogger(__name__)
 
@@ -67,11 +67,11 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Runtime:
     environment: Environment
-    config: Watched[OperatorConfig]
+    config: WatchedFile[OperatorConfig]
     mcp_config: McpConfig
     database: Database
     feed: Feed
-    models: Models
+    models: ModelRegistry
     mcp: McpServers
     permission_loader: PermissionLoader
     saved_rules: SavedRules
@@ -81,7 +81,7 @@ class Runtime:
     grants: UserGrants
     members: Members
     projects: Projects
-    trust: Trust
+    trust: ProjectTrust
     conversations: Conversations
     runs: Runs
     approvals: Approvals
@@ -93,10 +93,12 @@ class Runtime:
     attachment_check: AttachmentCheck
     edits: Reverter
     metrics: Metrics
-    cluster: "Cluster | None"
+    cluster: "ClusterNode | None"
 
 
-def _check_sandbox(permission_loader: PermissionLoader, config: Watched[OperatorConfig]) -> None:
+def _check_sandbox(
+    permission_loader: PermissionLoader, config: WatchedFile[OperatorConfig]
+) -> None:
     if isinstance(chosen := permission_loader.backends.choose(config.current.sandbox), NoSandbox):
         if chosen.is_required:
             raise ConfigError(f"{config.path} sets a sandbox, but {chosen.why}", chosen.help)
@@ -107,28 +109,31 @@ async def _take_place(
     stack: AsyncExitStack, environment: Environment, serving: bool, headless: bool
 ) -> tuple[Database, Claims]:
     """Opens the database, and clears away what a process that has ended left in the data folder."""
-    tidy, files = partial(discard, environment.work_dir), FileClaims(environment.database_file)
+    tidy, files = (
+        partial(force_remove_tree, environment.work_dir),
+        FileClaims(environment.database_file),
+    )
     if environment.postgres_url and (serving or headless):
-        stack.enter_context(among_others(environment.data_dir, tidy))
+        stack.enter_context(shared_folder_lock(environment.data_dir, tidy))
     elif serving:
-        stack.enter_context(sole_server(environment.database_file))
+        stack.enter_context(exclusive_server_lock(environment.database_file))
         if not await files.any_held():
             tidy()
     clean_up_after_crash(environment)
-    database = database_of(environment)
+    database = open_configured_database(environment)
     stack.callback(database.close)
-    claims = SharedClaims(database) if database.is_shared else files
+    claims = HeartbeatClaims(database) if database.is_shared else files
     if headless:
-        await stack.enter_async_context(claims.holding())
+        await stack.enter_async_context(claims.hold())
     return database, claims
 
 
 def _reach_of(
-    environment: Environment, serving: bool, works: bool, folders: Sequence[Path]
+    environment: Environment, serving: bool, runs_worker: bool, folders: Sequence[Path]
 ) -> WorkerScope:
     own = [*(str(folder.resolve()) for folder in folders), str(environment.clones_dir)]
     return WorkerScope(
-        works, tuple(own) if folders else (), serving and bool(environment.postgres_url)
+        runs_worker, tuple(own) if folders else (), serving and bool(environment.postgres_url)
     )
 
 
@@ -138,7 +143,7 @@ async def open_runtime(
     *,
     serving: bool = True,
     headless: bool = False,
-    works: bool = True,
+    runs_worker: bool = True,
     folders: Sequence[Path] = (),
 ) -> AsyncIterator[Runtime]:
     """Nothing that was left running resumes until `runs.recover` is called.
@@ -149,15 +154,15 @@ async def open_runtime(
     """
     file_locks = FileLocks()
     built_in = built_in_tools(file_locks, lambda: config.current.jobs)
-    config: Watched[OperatorConfig] = Watched(
+    config: WatchedFile[OperatorConfig] = WatchedFile(
         environment.config_dir / "sayso.yaml", lambda p: load_operator_config(p, built_in)
     )
     scopes, metrics = Scopes(environment, config), Metrics()
     mcp_config = watch_mcp_config(environment)
     scopes.watch(mcp_config)
-    models, reach = (
-        Models(environment, config, metrics),
-        _reach_of(environment, serving, works, folders),
+    models, worker_scope = (
+        ModelRegistry(environment, config, metrics),
+        _reach_of(environment, serving, runs_worker, folders),
     )
 
     async with AsyncExitStack() as stack:
@@ -165,14 +170,14 @@ async def open_runtime(
         stack.push_async_callback(models.close)
 
         mcp = McpServers(lambda: mcp_config.current, database, environment)
-        trust = Trust(database, environment, lambda: mcp_config.current)
+        trust = ProjectTrust(database, environment, lambda: mcp_config.current)
         permission_loader = PermissionLoader(
-            database, scopes, trust, Toolbox(built_in, (mcp,)), reach
+            database, scopes, trust, Toolbox(built_in, (mcp,)), worker_scope
         )
         feed = Feed(database)
         title_of = partial(notification_title, permission_loader)
         notifications = Notifications(database, config, environment, title_of)
-        if (serving and works) or headless:
+        if (serving and runs_worker) or headless:
             _check_sandbox(permission_loader, config)
             await stack.enter_async_context(mcp.running())
             await stack.enter_async_context(trust.running())
@@ -187,9 +192,9 @@ async def open_runtime(
         cluster = None
         dispatcher: Dispatcher = NoDispatcher()
         if url := environment.postgres_url:
-            from sayso.cluster.node import Cluster
+            from sayso.cluster.node import ClusterNode
 
-            cluster = Cluster(url, database, feed)
+            cluster = ClusterNode(url, database, feed)
             stack.push_async_callback(cluster.close)
             cluster.bus.on("mcp", mcp.reconnect)
             dispatcher = cluster.dispatcher
@@ -206,8 +211,8 @@ async def open_runtime(
             RunFinisher(ledger, permission_loader, hook_runner, runs, dispatcher),
             config,
         )
-        if cluster and serving and works:
-            cluster.add_worker(loop, reach, trust)
+        if cluster and serving and runs_worker:
+            cluster.add_worker(loop, worker_scope, trust)
 
         yield Runtime(
             environment=environment,
@@ -228,7 +233,9 @@ async def open_runtime(
             users=Users(database),
             grants=UserGrants(database, lambda: mcp_config.current),
             members=Members(database),
-            projects=Projects(database, environment, reach, cluster.hurry if cluster else None),
+            projects=Projects(
+                database, environment, worker_scope, cluster.wake_workers if cluster else None
+            ),
             trust=trust,
             conversations=Conversations(ledger, runs, permission_loader, hook_runner),
             runs=runs,

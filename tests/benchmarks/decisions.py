@@ -11,8 +11,8 @@ import time
 from pathlib import Path
 
 from sayso.policy.decide import decide
-from sayso.policy.proposals import propose
-from support.policy import Bench
+from sayso.policy.proposals import propose_rules
+from support.policy import PolicyBench
 
 CALLS = [
     "pytest -q tests/unit",
@@ -162,7 +162,7 @@ def check_time(bench, rules, line):
         start = time.process_time()
         subject = bench.subject(line)
         decide(subject, rules)
-        propose(subject, rules)
+        propose_rules(subject, rules)
         times.append(time.process_time() - start)
     return min(times) * 1000
 
@@ -176,7 +176,7 @@ def show_growth(bench, rules, names):
 
 def main():
     with tempfile.TemporaryDirectory() as root:
-        bench = Bench(Path(root))
+        bench = PolicyBench(Path(root))
         texts = [kind.format(number) for number in range(100) for kind in KINDS]
         rules = bench.rules(allow=texts[:600], ask=texts[600:800], deny=texts[800:])
         for call in [] if sys.argv[1:] else CALLS:

@@ -11,10 +11,10 @@ from contextlib import closing
 from pathlib import Path
 
 from support.calls import tally
-from support.excess import cap_memory, past_each_limit
 from support.model import ScriptedModel
+from support.oversized import cap_memory, requests_past_limits
 from support.ports import is_listening
-from support.servers import COMMAND, InProcess
+from support.servers import COMMAND, SubprocessServer
 
 CARDS, ROUNDS = 100_000, int(os.environ.get("ROUNDS", 7))
 TABLES = ("conversation", "prompt", "run", "message", "call", "approval", "event", "audit")
@@ -29,7 +29,7 @@ def seconds(work):
 def with_cards(root, count):
     """Copies of one real conversation that waits on a card. Its ids end in a number instead."""
     root.mkdir()
-    sayso = InProcess(root, ScriptedModel()).start()
+    sayso = SubprocessServer(root, ScriptedModel()).start()
     if count:
         sayso.card(sayso.send(sayso.chat(), tally("a")))
     sayso.stop()
@@ -92,7 +92,7 @@ def main(root):
         )
 
     sayso = servers[0].start()
-    requests = past_each_limit(sayso)
+    requests = requests_past_limits(sayso)
     cap_memory(sayso)
     times = {
         name: seconds(lambda r=request, o=options: sayso.request(*r, **o))

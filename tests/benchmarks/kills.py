@@ -9,7 +9,7 @@ from pathlib import Path
 from support.campaign import Campaign
 from support.model import ScriptedModel
 from support.postgres import OwnPostgres
-from support.servers import InProcess
+from support.servers import SubprocessServer
 
 
 def main(database, kills=1_000, seed=1):
@@ -18,7 +18,7 @@ def main(database, kills=1_000, seed=1):
         if database == "postgres":
             stack.callback((postgres := OwnPostgres()).close)
             url = postgres.create()
-        stack.callback((server := InProcess(root, ScriptedModel(), url)).stop)
+        stack.callback((server := SubprocessServer(root, ScriptedModel(), url)).stop)
         began, counts = time.monotonic(), Campaign(server, int(seed)).run(int(kills))
         minutes = (time.monotonic() - began) / 60
         print(f"{database}, seed {seed}: {kills} kills in {minutes:.0f} minutes, and no fault.")

@@ -8,8 +8,8 @@ from playwright.sync_api import sync_playwright
 
 from support.model import ScriptedModel, text, use
 from support.pages import visit
-from support.servers import InProcess
-from support.waiting import program
+from support.servers import SubprocessServer
+from support.waiting import require_program
 
 REPLY = (
     "Here is **what I found**:\n\n- one thing\n- another\n\n```python\nprint(total(items))\n```\n"
@@ -23,18 +23,18 @@ def fill(sayso, chat):
     """Four messages a run: a question, two replies that each make a call, and an answer."""
     for number in range(500):
         turns = [[text(REPLY), use("read_file", path="a.txt")] for _ in range(2)]
-        sayso.settled(sayso.send(chat, *turns, text(REPLY), text=f"Question {number}"))
+        sayso.wait_for_run(sayso.send(chat, *turns, text(REPLY), text=f"Question {number}"))
         sayso.model.requests.clear()
 
 
 def main():
     with tempfile.TemporaryDirectory() as root, sync_playwright() as playwright:
-        sayso = InProcess(Path(root), ScriptedModel())
+        sayso = SubprocessServer(Path(root), ScriptedModel())
         sayso.model.checks = False
         (sayso.folder / "a.txt").write_text("A line of the file.\n" * 20)
         try:
             fill(sayso.start(), chat := sayso.chat())
-            browser = program("chromium", "chromium-headless-shell")
+            browser = require_program("chromium", "chromium-headless-shell")
             page = playwright.chromium.launch(executable_path=browser).new_page()
             page.add_init_script(PAINTED)
             visit(page, sayso)

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from sayso.config.environment import Environment
 from sayso.config.sandbox import SandboxConfig
-from sayso.config.scopes import rules_in
+from sayso.config.scopes import parse_permissions
 from sayso.domain.settings import Permissions
-from sayso.policy.path_patterns import Places
+from sayso.policy.path_patterns import PathRoots
 from sayso.policy.ruleset import Rules
 from sayso.sandbox.profile import Profile
 from sayso.sandbox.sandbox import Backends, Sandbox
@@ -34,7 +34,7 @@ async def milliseconds(root, env, sandbox):
     if sandbox is None:
         assert await run_process(ARGV, env=env, **options) == 0
     else:
-        async with sandbox.enclosing(ARGV, str(root), env) as launch:
+        async with sandbox.confine(ARGV, str(root), env) as launch:
             options["descriptors"] = launch.descriptors
             assert await run_process(launch.argv, env=launch.env, **options) == 0
     return (time.perf_counter() - start) * 1000
@@ -51,7 +51,9 @@ async def main(top):
                 put(root / f"package_{number // 1000}/part_{number // 50}/module_{number}.py", "")
             init(put(root / ".env").parent)
         config = SandboxConfig.model_validate(settings)
-        rules = Rules(tuple(rules_in(Permissions(deny=deny), "")), places=Places(str(root)))
+        rules = Rules(
+            tuple(parse_permissions(Permissions(deny=deny), "")), places=PathRoots(str(root))
+        )
         backend = Backends(environment).choose(config)
         added = []
         for _ in range(ROUNDS):

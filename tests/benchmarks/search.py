@@ -7,7 +7,7 @@ from pathlib import Path
 
 from support.model import ScriptedModel, use
 from support.repositories import commit, init
-from support.servers import InProcess
+from support.servers import SubprocessServer
 
 CALLS = {
     "list_files": lambda: use("list_files"),
@@ -33,7 +33,7 @@ def seconds(sayso, call):
 
 def main():
     with tempfile.TemporaryDirectory() as root:
-        sayso = InProcess(Path(root), ScriptedModel())
+        sayso = SubprocessServer(Path(root), ScriptedModel())
         fill(sayso.folder)
         try:
             sayso.start()

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 from quick_model import TOKENS, quick_model
 
-from support.servers import COMMAND, TOKEN, InProcess
+from support.servers import COMMAND, TOKEN, SubprocessServer
 
 CONVERSATIONS = 200
 
@@ -70,7 +70,7 @@ def report(when, arrivals):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as root, quick_model("tokens") as url:
-        sayso = InProcess(Path(root), SimpleNamespace(url=url))
+        sayso = SubprocessServer(Path(root), SimpleNamespace(url=url))
         sayso.command = COMMAND
         try:
             sayso.start().request("GET", "/")

@@ -1,14 +1,16 @@
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from support.waiting import program
+from support.waiting import require_program
 
 expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(scope="package")
 def browser():
-    path = program("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
+    path = require_program(
+        "chromium-headless-shell", "chromium", "chromium-browser", "google-chrome"
+    )
     names = "MAP sayso.example.com 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
     only_loopback = f"--host-resolver-rules={names}"
     with sync_playwright() as playwright:

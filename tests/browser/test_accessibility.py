@@ -5,12 +5,12 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-from support.model import Refusal, text, thought, use
+from support.model import ErrorResponse, text, thought, use
 from support.pages import button
 from support.repositories import commit, with_remote
 from support.sandboxes import put
 from support.servers import TOKEN
-from support.waiting import missing
+from support.waiting import skip_as_missing
 
 AXE = Path(__file__).parents[1] / "support/npm/node_modules/axe-core/axe.min.js"
 CODE = "def total(items):  # in cents\n    return sum(items, 0) + len('a')\n"
@@ -49,20 +49,20 @@ def fill(sayso, notes):
         use("bash", command="echo 'Run curl example.net/x'"),
     ]
     sayso.answer(run := sayso.send(chat, [thought("Hm."), reply, *calls], text="Fix the total"))
-    sayso.settled(run)
-    sayso.settled(sayso.send(chat, Refusal(401)), "failed")
+    sayso.wait_for_run(run)
+    sayso.wait_for_run(sayso.send(chat, ErrorResponse(401)), "failed")
     card = sayso.card(
         sayso.send(chat, use("bash", command="cd . && curl example.net/x\u202e # go"))
     )
     for call in (use("git_push"), use("ask_user", question="Which?", options=["Left"])):
-        sayso.settled(sayso.send(sayso.chat_with(), call), "waiting")
+        sayso.wait_for_run(sayso.send(sayso.chat_with(), call), "waiting")
     return chat, card["provenance"]["marks"][0]["source_id"]
 
 
 @pytest.mark.parametrize(("width", "themes"), [(1200, ["dark", "light"]), (360, ["light"])])
 def test_no_page_has_a_serious_violation_or_is_too_wide(sayso, notes, page, width, themes):
     if not AXE.exists():
-        missing("axe-core")
+        skip_as_missing("axe-core")
     page.set_viewport_size({"width": width, "height": 800})
     faults = {}
 

@@ -16,7 +16,7 @@ def test_the_inbox_counts_cards_and_answers_them_in_place(sayso, page):
     expect(page.get_by_text("Nothing is waiting")).to_be_visible()
     calls = (tally("a"), use("ask_user", question="Which?", options=["Left"]), tally("b"))
     for call in calls:
-        sayso.settled(sayso.send(sayso.chat(), call), "waiting")
+        sayso.wait_for_run(sayso.send(sayso.chat(), call), "waiting")
     expect(page).to_have_title("(3) Inbox · Sayso")
     expect(page.get_by_role("link", name="Inbox 3")).to_be_visible()
     expect(page.locator(".card")).to_have_count(3)
@@ -120,7 +120,7 @@ def test_a_project_shows_its_branch_changes_and_other_runs_and_reverts_an_edit(s
     expect(page.locator("#branch")).to_contain_text("main")
     expect(page.get_by_text("Also active in this folder")).to_contain_text("The other one")
 
-    sayso.settled(
+    sayso.wait_for_run(
         sayso.send(chat, use("edit_file", path="README.md", old_string="Demo", new_string="New"))
     )
     button(page, "Changes").click()
@@ -135,7 +135,7 @@ def test_a_project_shows_its_branch_changes_and_other_runs_and_reverts_an_edit(s
 def test_rules_are_listed_tried_suggested_saved_and_revoked(sayso, page):
     sayso.configure({"permissions": {"deny": ["Bash(rm *)"]}})
     sayso.answer(run := sayso.send(sayso.chat_with(), use("bash", command="make test")))
-    sayso.settled(run)
+    sayso.wait_for_run(run)
     visit(page, sayso, "/rules")
     page.get_by_label("As they hold in").select_option(sayso.project)
     button(page, "Show").click()
@@ -187,7 +187,7 @@ def test_trust_holds_for_the_content_that_was_shown(sayso, page):
 def test_the_audit_log_is_filtered_and_paged(sayso, page):
     run = sayso.send(sayso.chat(), [*(use("list_files") for _ in range(50)), tally("<b>a</b>")])
     sayso.answer(run, False)
-    sayso.settled(run)
+    sayso.wait_for_run(run)
     visit(page, sayso, "/audit")
     page.get_by_role("link", name="Older").click()
     expect(page.locator(".entry")).to_have_count(3)
@@ -222,7 +222,7 @@ def test_a_named_model_is_picked_and_older_turns_are_summarised(sayso, model, pa
         expect(page.get_by_text("Done.")).to_have_count(count)
     assert model.requests[-1]["model"] == "small-7b"
 
-    model.aside_script.append("They counted.")
+    model.one_shot_script.append("They counted.")
     button(page, "More").click()
     button(page, "Summarise older turns for the model").click()
     expect(page.locator(".run .notice")).to_contain_text("summar")

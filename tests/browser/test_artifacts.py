@@ -12,7 +12,7 @@ from support.pages import button, open_chat
 
 def create(sayso, chat, kind, content, **more):
     call = use("create_artifact", kind=kind, title="Plan", content=content, **more)
-    sayso.settled(sayso.send(chat, call))
+    sayso.wait_for_run(sayso.send(chat, call))
     return sayso.items(f"/conversations/{chat}/artifacts")[-1]["id"]
 
 

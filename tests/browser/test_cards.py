@@ -8,7 +8,7 @@ from support.calls import tally
 from support.model import text, use
 from support.pages import button, card, message_box, open_chat, say, visit
 from support.repositories import branches, commit, git, with_remote
-from support.waiting import eventually, program
+from support.waiting import eventually, require_program
 
 
 def test_a_new_user_with_no_key_gets_from_the_link_to_a_push(process, page):
@@ -47,7 +47,7 @@ def test_a_new_user_with_no_key_gets_from_the_link_to_a_push(process, page):
 
 def test_decline_passes_its_note_and_enter_answers_nothing(sayso, model, page):
     open_chat(page, sayso)
-    model.will(tally("a"), text("Understood."))
+    model.queue_replies(tally("a"), text("Understood."))
     say(page, "Count")
     note = card(page, "bash").get_by_label("Note")
     note.fill("Not now")
@@ -135,10 +135,10 @@ def test_text_from_a_model_or_a_tool_cannot_act(sayso, page):
 
 
 def test_a_card_remembers_a_host_and_a_stale_one_says_what_changed(sayso, model, page):
-    program("bwrap")
+    require_program("bwrap")
     open_chat(page, sayso)
     (sayso.folder / "go.sh").write_text("echo one")
-    model.will(use("bash", command="sh go.sh", allow_hosts=["example.com"]))
+    model.queue_replies(use("bash", command="sh go.sh", allow_hosts=["example.com"]))
     say(page, "Go.")
     expect(card(page, "bash")).to_contain_text("bubblewrap")
     (sayso.folder / "go.sh").write_text("echo two")
@@ -154,7 +154,7 @@ def test_a_card_remembers_a_host_and_a_stale_one_says_what_changed(sayso, model,
 def test_always_allow_shows_its_backtest_before_it_can_be_saved(sayso, page):
     chat = open_chat(page, sayso)
     sayso.answer(run := sayso.send(chat, use("bash", command="make deploy")), False)
-    sayso.settled(run)
+    sayso.wait_for_run(run)
     run = sayso.send(chat, use("bash", command="make test"), use("bash", command="make test -j2"))
     page.get_by_text("Always allow").click()
     rules = page.get_by_label("Rules, one a line")

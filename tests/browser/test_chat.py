@@ -4,7 +4,7 @@ from playwright.sync_api import expect
 
 from support.calls import tally
 from support.documents import pdf, picture
-from support.model import Refusal, text, thought, use
+from support.model import ErrorResponse, text, thought, use
 from support.pages import button, message_box, open_chat, say, visit
 from support.servers import TOKEN
 
@@ -14,7 +14,7 @@ def test_markdown_streams_and_a_reload_repeats_nothing(sayso, model, page):
     turn = model.held(
         text("**Bold** start\n\n```python\nx = 1\n" + "y = 2\n```\n\nAnd then the rest.")
     )
-    model.will(turn)
+    model.queue_replies(turn)
     say(page, "Hello")
     for _ in ("streamed", "loaded"):
         expect(page.locator("strong", has_text="Bold")).to_have_count(1)
@@ -42,7 +42,7 @@ def test_the_stream_opens_even_if_its_script_is_slow_to_load(sayso, page):
 def test_the_streamed_page_equals_the_loaded_one(sayso, page):
     chat = open_chat(page, sayso, bash="auto")
     turn = [thought("Hm."), text("Looking."), use("list_files"), use("bash", command="false")]
-    sayso.settled(sayso.send(chat, Refusal(529), turn, text("Finished.")))
+    sayso.wait_for_run(sayso.send(chat, ErrorResponse(529), turn, text("Finished.")))
     expect(page.locator(".ending")).to_have_attribute("data-status", "completed")
     expect(page.locator(".reply").last).to_have_text("Finished.")
     expect(page.locator(".ending")).to_contain_text("38 tokens in, 14 out")
@@ -55,7 +55,7 @@ def test_the_streamed_page_equals_the_loaded_one(sayso, page):
 
 def test_stop_ends_a_command_whose_output_was_streaming(sayso, model, page):
     open_chat(page, sayso, bash="auto")
-    model.will(use("bash", command="echo $((6 * 7)); sleep 300"))
+    model.queue_replies(use("bash", command="echo $((6 * 7)); sleep 300"))
     say(page, "Wait")
     expect(page.locator(".output")).to_have_text("42")
     say(page, "And then")
@@ -69,7 +69,7 @@ def test_stop_ends_a_command_whose_output_was_streaming(sayso, model, page):
 
 def test_a_failed_run_says_why_and_retries(sayso, model, page):
     open_chat(page, sayso)
-    model.will(Refusal(401))
+    model.queue_replies(ErrorResponse(401))
     say(page, "Hello")
     expect(page.get_by_role("alert")).to_contain_text("did not accept the API key")
     button(page, "Retry").click()
@@ -145,7 +145,7 @@ def test_a_conversation_can_be_started_renamed_exported_and_deleted(sayso, page)
 
 def test_stop_and_send_ends_the_run_and_keeps_its_words(sayso, model, page):
     open_chat(page, sayso)
-    model.will(model.held(text("Half of a long reply")), text("New direction."))
+    model.queue_replies(model.held(text("Half of a long reply")), text("New direction."))
     say(page, "One")
     expect(page.get_by_text("Half of a")).to_be_visible()
     expect(button(page, "Stop and send")).to_be_hidden()
@@ -194,8 +194,8 @@ def test_files_are_attached_and_a_bad_one_loses_nothing(sayso, model, page):
 
 def test_a_message_is_edited_or_retried_in_a_branch(sayso, page):
     chat = open_chat(page, sayso, bash="auto")
-    sayso.settled(sayso.send(chat, tally("a"), text="One"))
-    sayso.settled(sayso.send(chat, text="Two"))
+    sayso.wait_for_run(sayso.send(chat, tally("a"), text="One"))
+    sayso.wait_for_run(sayso.send(chat, text="Two"))
     expect(page.get_by_text("Done.")).to_have_count(2)
     button(page, "Edit in a branch").last.click()
     expect(message_box(page)).to_have_value("Two")
@@ -216,7 +216,7 @@ def test_a_long_conversation_loads_in_stretches_and_search_leads_into_it(sayso, 
     for number in range(75):
         run = sayso.send(chat, text=f"Message{number}x")
         if number % 25 == 24:
-            sayso.settled(run)
+            sayso.wait_for_run(run)
     visit(page, sayso, f"/conversations/{chat}")
     expect(page.get_by_text("Message74x")).to_be_in_viewport()
     shown = page.locator(".said").count()

@@ -10,18 +10,18 @@ from playwright.sync_api import expect
 from support.calls import tally
 from support.certificates import Certificate
 from support.documents import picture
-from support.manual import blocks, doc
+from support.manual import code_blocks, doc
 from support.model import text
 from support.pages import button, card, say
 from support.ports import free_port, is_listening
 from support.servers import TOKEN
-from support.waiting import eventually, program
+from support.waiting import eventually, require_program
 
 NAME = "sayso.example.com"
 
 
 def example(language, sayso):
-    [settings] = blocks(doc("deployment.md"), language)
+    [settings] = code_blocks(doc("deployment.md"), language)
     return settings.replace("127.0.0.1:8420", f"127.0.0.1:{sayso.port}")
 
 
@@ -30,7 +30,7 @@ def caddy(sayso, port, certificate, settings):
     own = f"{NAME}:{port} {{\nbind 127.0.0.1\ntls {certificate.file} {certificate.key}"
     site = example("caddyfile", sayso).replace(f"{NAME} {{", own)
     settings.write_text(f"{{\nadmin off\nauto_https off\n}}\n{site}")
-    return [program("caddy"), "run", "--adapter", "caddyfile", "--config", settings]
+    return [require_program("caddy"), "run", "--adapter", "caddyfile", "--config", settings]
 
 
 def nginx(sayso, port, certificate, settings):
@@ -46,7 +46,7 @@ def nginx(sayso, port, certificate, settings):
                 {example("nginx", sayso)}
             }}
         }}""")
-    return [program("nginx"), "-e", "stderr", "-p", settings.parent, "-c", settings]
+    return [require_program("nginx"), "-e", "stderr", "-p", settings.parent, "-c", settings]
 
 
 @pytest.fixture
@@ -83,7 +83,7 @@ def test_the_page_works_behind_a_proxy_and_knows_the_visitors_address(sayso, mod
     assert [cookie["secure"] for cookie in page.context.cookies()] == [True]
 
     page.goto(f"https://{NAME}:{port}/conversations/{sayso.chat()}")
-    model.will(turn := model.held(text("Half of a long reply"), tally("a")))
+    model.queue_replies(turn := model.held(text("Half of a long reply"), tally("a")))
     large = {"name": "large.png", "mimeType": "image/png", "buffer": picture() + bytes(2_000_000)}
     page.get_by_label("Attach files").set_input_files(large)
     say(page, "Look")

@@ -38,7 +38,7 @@ def test_a_question_is_answered_by_a_choice_or_in_words(sayso, model, page):
     expect(page.get_by_text("Answered by")).to_have_count(2)
     button(question, "Skip").click()
     expect(page.get_by_text("Done.")).to_be_visible()
-    assert [call["result"] for call in sayso.settled(run)["tool_calls"]] == [
+    assert [call["result"] for call in sayso.wait_for_run(run)["tool_calls"]] == [
         'The user answered: "Tea"',
         "The user answered: Water",
         "The user chose not to answer.",
@@ -51,7 +51,7 @@ def test_a_question_spells_out_invisible_characters(sayso, page):
     expect(page.locator(".asked")).to_have_text("Go U+202Eon?")
     page.locator(".choices button", has_text="YU+200Bes").click()
     expect(page.get_by_text("Done.")).to_be_visible()
-    assert sayso.settled(run)["tool_calls"][0]["result"].endswith("Y\u200bes")
+    assert sayso.wait_for_run(run)["tool_calls"][0]["result"].endswith("Y\u200bes")
 
 
 def test_an_mcp_card_shows_hints_and_a_change_and_then_a_form(sayso, notes, page):
@@ -79,7 +79,7 @@ def test_an_mcp_card_shows_hints_and_a_change_and_then_a_form(sayso, notes, page
     button(form, "Submit").click()
 
     expect(page.get_by_text("Done.")).to_be_visible()
-    sent = json.loads(sayso.settled(run)["tool_calls"][0]["result"])["content"]
+    sent = json.loads(sayso.wait_for_run(run)["tool_calls"][0]["result"])["content"]
     assert sent == {"name": "Guest", "decline": 2, "rush": False, "size": "s", "extras": ["straw"]}
 
 

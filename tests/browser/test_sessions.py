@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from support.calls import tally
 from support.documents import picture
-from support.loopback import Loopback
+from support.loopback import LoopbackServer
 from support.model import use
 from support.pages import button, card, message_box, open_chat, say, visit
 from support.servers import TOKEN
@@ -29,7 +29,7 @@ class DevServer:
 
     def __init__(self):
         self.target, self.cookie, self.received, self.has_report = "", "", "", False
-        self.server = Loopback(self.answer)
+        self.server = LoopbackServer(self.answer)
 
     def answer(self, exchange):
         self.cookie = exchange.headers.get("cookie", self.cookie)
@@ -90,7 +90,7 @@ def test_images_results_and_exports_load_with_the_key(sayso, page):
     say(page, "Look")
     shown = page.get_by_role("img", name="a.png")
     expect(shown).not_to_have_js_property("naturalWidth", 0)
-    sayso.settled(sayso.send(chat, use("bash", command="echo '<b>first</b>'; seq 15000")))
+    sayso.wait_for_run(sayso.send(chat, use("bash", command="echo '<b>first</b>'; seq 15000")))
     page.reload()
     expect(shown).not_to_have_js_property("naturalWidth", 0)
 

@@ -36,7 +36,7 @@ def test_from_new_users_to_a_card_that_a_second_person_allows(sayso, page, brows
         expect(dev.get_by_role("alert")).to_contain_text("do not go together")
         sign_in(dev, sayso, "dev").wait_for_url(f"{sayso.url}/")
         expect(dev.get_by_role("link", name="Users")).to_have_count(0)
-        model.will(tally("a"))
+        model.queue_replies(tally("a"))
         say(dev, "Count.")
         expect(card(dev, "bash")).to_contain_text("reviewer has to answer")
         expect(button(dev, "Allow")).to_have_count(0)
@@ -55,7 +55,7 @@ def test_a_token_is_shown_once_and_tokens_and_sessions_can_be_ended(sayso, page)
     page.goto(f"{sayso.url}/account")
     page.get_by_label("Name of a new token").fill("ci")
     button(page, "Make the token").click()
-    client = sayso.holding(page.locator("#new-token pre").inner_text())
+    client = sayso.with_token(page.locator("#new-token pre").inner_text())
     assert client.api("GET", "/me")["scopes"] == ["chat", "read"]
 
     page.reload()

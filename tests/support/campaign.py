@@ -32,7 +32,7 @@ class Campaign:
         """Every call for which an Allow left a client, acknowledged or not."""
         self.faults, self.cut_off, self.turns = [], 0, 0
         self._done = threading.Event()
-        server.model.improvise = self._improvise
+        server.model.default_turn = self._improvise
         script(server.folder / "effect", 'echo "$1" >> effects.txt; sleep "$2"')
 
     def _improvise(self, request):
@@ -69,7 +69,7 @@ class Campaign:
                 server.kill()
                 self.faults += [server.log] * ("Traceback" in server.log)
                 server.launch()
-            server.until_running()
+            server.wait_until_running()
             self._done.set()
             for client in clients:
                 client.join()
@@ -85,7 +85,7 @@ class Campaign:
         roll, turns = pauses.random(), self.turns + pauses.randint(1, 4)
         effects = len(self.server.words_in("effects.txt"))
         if roll > 0.1:  # else while it starts
-            self.server.until_running()
+            self.server.wait_until_running()
         if roll > 0.2:  # else while it recovers from the last kill
             eventually(lambda: self.turns >= turns, 90)
         if roll > 0.6:  # else a backlog of runs would do little but ask the model again
@@ -161,13 +161,13 @@ class Campaign:
         else:
             body = {"approved": agrees}
             self.allowed |= {card["call_id"]} if agrees else set()
-        if settled := self._try("POST", f"/{kind}/{card['id']}", body):
+        if wait_for_run := self._try("POST", f"/{kind}/{card['id']}", body):
             self.faults += [f"{card['id']} was answered twice"] * (card["id"] in self.answered)
-            self.answered[card["id"]] = settled["status"]
+            self.answered[card["id"]] = wait_for_run["status"]
 
     def _wind_down(self):
         """Nothing is stopped here, so a run that is stuck stays open."""
-        self.server.model.improvise = lambda request: Turn([text("Done.")])
+        self.server.model.default_turn = lambda request: Turn([text("Done.")])
         for kind in ("approvals", "questions"):
             for card in self.server.items(f"/{kind}?status=pending"):
                 self._answer(kind, card, False)
@@ -177,7 +177,7 @@ class Campaign:
         sql = self.server.sql
         assert self.faults == []
         for (chat,) in sql("SELECT id FROM conversation"):  # so that each whole history is sent
-            self.server.settled(self._send(chat))
+            self.server.wait_for_run(self._send(chat))
             self.server.model.requests.clear()
         assert self.server.model.violations == []
 

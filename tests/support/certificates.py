@@ -3,18 +3,18 @@
 import ssl
 import subprocess
 
-from support.waiting import program
+from support.waiting import require_program
 
 
 class Certificate:
     def __init__(self, folder, name):
         self.file, self.key = folder / "certificate.pem", folder / "key.pem"
-        make = [program("openssl"), "req", "-x509", "-nodes", "-subj", "/CN=Tests"]
+        make = [require_program("openssl"), "req", "-x509", "-nodes", "-subj", "/CN=Tests"]
         make += ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"]
         make += ["-addext", f"subjectAltName=DNS:{name}", "-keyout", self.key, "-out", self.file]
         subprocess.run(make, check=True, capture_output=True)
 
-    def for_a_server(self):
+    def server_context(self):
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         tls.load_cert_chain(self.file, self.key)
         return tls

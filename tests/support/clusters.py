@@ -4,11 +4,11 @@ import os
 import signal
 
 from support.ports import free_port
-from support.servers import InProcess
+from support.servers import SubprocessServer
 from support.waiting import eventually
 
 
-class Worker(InProcess):
+class Worker(SubprocessServer):
     def arguments(self):
         self.port = self.port or free_port()
         return [
@@ -48,13 +48,13 @@ class Cluster:
         return member.launch(*flags)
 
     def web(self, *flags):
-        return self._launch(InProcess, "--no-worker", *flags)
+        return self._launch(SubprocessServer, "--no-worker", *flags)
 
     def worker(self, *flags):
         return self._launch(Worker, *flags)
 
     def ready(self, *members):
-        return [member.until_running() for member in members]
+        return [member.wait_until_running() for member in members]
 
     def busy(self, *workers):
         """The one that has begun a call, and then the others."""

@@ -11,13 +11,13 @@ from urllib.parse import parse_qsl
 
 import httpx2
 
-from support.loopback import Loopback
+from support.loopback import LoopbackServer
 from support.ports import free_port
 from support.repositories import branches
-from support.waiting import eventually, program
+from support.waiting import eventually, require_program
 
 
-class StandIn:
+class FakeForge:
     """`hold` names a moment, `before` or `after` the pull request is made, at which it hangs."""
 
     hold = None
@@ -25,7 +25,7 @@ class StandIn:
     def __init__(self, remote):
         self.remote, self.pulls = remote, []
         self.held, self.released = threading.Event(), threading.Event()
-        self.server = Loopback(self.answer)
+        self.server = LoopbackServer(self.answer)
 
     def close(self):
         self.released.set()
@@ -56,7 +56,7 @@ class StandIn:
         return {"title": pull["title"], "created_at": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"}
 
 
-class GitHub(StandIn):
+class GitHub(FakeForge):
     project, collection, head = "/api/v3/repos/acme/app.js", "/pulls", "head"
     address = "git@127.0.0.1:acme/app.js.git"
     refusal = (
@@ -72,7 +72,7 @@ class GitHub(StandIn):
         return super().shown(pull) | ends | {"number": 7, "html_url": "https://example.com/pull/7"}
 
 
-class GitLab(StandIn):
+class GitLab(FakeForge):
     project, collection = "/api/v4/projects/acme%2Fweb%2Fapp.js", "/merge_requests"
     address, head = "ssh://git@example.com:2222/acme/web/app.js.git", "source_branch"
     refusal = (409, {"message": ["Another open merge request already exists: !7"]})
@@ -106,7 +106,13 @@ class Gitea:
             [cron.update_checker]
             ENABLED = false
         """)
-        self._words = [program("gitea"), "--work-path", folder, "--config", folder / "app.ini"]
+        self._words = [
+            require_program("gitea"),
+            "--work-path",
+            folder,
+            "--config",
+            folder / "app.ini",
+        ]
         self._env = {"PATH": os.environ["PATH"], "HOME": str(folder)}
         self._env["GITEA_I_AM_BEING_UNSAFE_RUNNING_AS_ROOT"] = "true"
         self._run("migrate")

@@ -37,7 +37,7 @@ def _become_sayso(words, first=None):
     main([*map(str, words)], prog_name="sayso")
 
 
-def die_at_a_files_rename(after):
+def die_at_file_rename(after):
     """A write is too quick to kill from outside."""
 
     def replace(*names, real=os.replace, **folders):

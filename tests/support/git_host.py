@@ -3,7 +3,7 @@
 import os
 import subprocess
 
-from support.loopback import Loopback
+from support.loopback import LoopbackServer
 from support.repositories import commit, git, init
 
 
@@ -13,7 +13,7 @@ class GitHost:
         self.requested = []
         self.redirects = {}
         """From the start of a path to the address that replaces it."""
-        self._server = Loopback(self._answer)
+        self._server = LoopbackServer(self._answer)
         self.url = self._server.url
         self.name = self.url.removeprefix("http://")
 

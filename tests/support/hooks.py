@@ -6,12 +6,12 @@ import shlex
 from support.sandboxes import put
 
 
-def says(**output):
+def prints_json(**output):
     return f"echo {shlex.quote(json.dumps(output))}"
 
 
 def decides(decision=None, **more):
-    return says(hookSpecificOutput={"permissionDecision": decision, **more})
+    return prints_json(hookSpecificOutput={"permissionDecision": decision, **more})
 
 
 def on(*actions, matcher=""):
@@ -19,7 +19,7 @@ def on(*actions, matcher=""):
     return [{"matcher": matcher, "hooks": each}]
 
 
-def sent(model):
+def last_messages_sent(model):
     return json.dumps(model.requests[-1]["messages"])
 
 
@@ -31,7 +31,7 @@ def trusted_chat(sayso, name, hooks, **settings):
     return chat
 
 
-class Log:
+class HookLog:
     """`command` adds what a hook is given to `entries`."""
 
     def __init__(self, folder):

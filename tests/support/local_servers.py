@@ -8,7 +8,7 @@ import json
 import re
 from collections import deque
 
-from support.loopback import Loopback
+from support.loopback import LoopbackServer
 from support.model import text
 
 MODEL = "small"
@@ -34,7 +34,7 @@ class LocalServer:
         """For each of `requests`."""
         self.output_tokens = 5
         self._is_loaded, self._cached = False, []
-        self._server = Loopback(self._answer)
+        self._server = LoopbackServer(self._answer)
         self.url, self.close = self._server.url, self._server.close
 
     def _answer(self, exchange):

@@ -35,7 +35,7 @@ class Exchange(BaseHTTPRequestHandler):
         pass
 
 
-class Loopback:
+class LoopbackServer:
     """Calls `answer(exchange)` for each request."""
 
     def __init__(self, answer, tls=None):

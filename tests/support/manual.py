@@ -10,5 +10,5 @@ def doc(name):
     return (ROOT / "docs" / name).read_text()
 
 
-def blocks(text, language):
+def code_blocks(text, language):
     return re.findall(rf"```{language}\n(.*?)```", text, re.S)

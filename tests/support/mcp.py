@@ -16,7 +16,7 @@ def tool(name, **more):
     return {"name": name, "description": f"Does {name}.", "inputSchema": {"type": "object"}, **more}
 
 
-class Notes:
+class NotesServer:
     """The folder through which programs/notes_server.py is steered and watched."""
 
     def __init__(self, root):

@@ -7,9 +7,9 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from support.api_rules import prefix_digest, violations
-from support.loopback import Loopback
+from support.loopback import LoopbackServer
 
-ASIDE_TOKENS = 2_048
+ONE_SHOT_TOKENS = 2_048
 
 
 def text(words):
@@ -35,7 +35,7 @@ class Turn:
 
 
 @dataclass
-class Refusal:
+class ErrorResponse:
     status: int
     type: str = "api_error"
     message: str = "No."
@@ -46,17 +46,17 @@ class ScriptedModel:
     def __init__(self):
         self.script, self.requests, self.headers, self.violations = deque(), [], [], []
         self.checks = True
-        self.improvise = lambda request: Turn([text("Done.")])
+        self.default_turn = lambda request: Turn([text("Done.")])
         """Makes up a turn when the script has none."""
-        self.asides, self.aside_script = [], deque()
+        self.one_shots, self.one_shot_script = [], deque()
         """Sayso's own short questions, such as for a title, and the texts that answer them."""
         self.refuses = ()
         """Options that this server does not know, as a local one might not."""
         self._signed, self._holds = {}, []
-        self._server = Loopback(self._answer)
+        self._server = LoopbackServer(self._answer)
         self.url = self._server.url
 
-    def will(self, *turns):
+    def queue_replies(self, *turns):
         """Queue turns: a block, a list of blocks, a Turn or a Refusal. After them comes "Done."."""
         for turn in turns:
             turn = [turn] if isinstance(turn, dict) else turn
@@ -80,26 +80,26 @@ class ScriptedModel:
 
     def _answer(self, exchange):
         if exchange.path != "/v1/messages":
-            return _refuse(exchange, Refusal(404, "not_found_error"))
+            return _refuse(exchange, ErrorResponse(404, "not_found_error"))
         request = json.loads(exchange.body)
         is_summary = request["system"][0]["text"].startswith("You keep the notes")
-        if is_summary or (request["max_tokens"] <= ASIDE_TOKENS and "tools" not in request):
-            self.asides.append(request)
-            turn = self.aside_script.popleft() if self.aside_script else Refusal(400)
+        if is_summary or (request["max_tokens"] <= ONE_SHOT_TOKENS and "tools" not in request):
+            self.one_shots.append(request)
+            turn = self.one_shot_script.popleft() if self.one_shot_script else ErrorResponse(400)
             turn = Turn([text(turn)]) if isinstance(turn, str) else turn
-            return (_refuse if isinstance(turn, Refusal) else _stream)(exchange, turn)
+            return (_refuse if isinstance(turn, ErrorResponse) else _stream)(exchange, turn)
         self.requests.append(request)
         self.headers.append(exchange.headers)
 
         if broken := self.checks and list(violations(request, self._signed)):
             self.violations += broken
-            return _refuse(exchange, Refusal(400, "invalid_request_error", broken[0]))
+            return _refuse(exchange, ErrorResponse(400, "invalid_request_error", broken[0]))
         for option in self.refuses:
             if f'"{option}":'.encode() in exchange.body:
-                return _refuse(exchange, Refusal(400, message=f"Unknown parameter: {option}"))
+                return _refuse(exchange, ErrorResponse(400, message=f"Unknown parameter: {option}"))
 
-        turn = self.script.popleft() if self.script else self.improvise(request)
-        if isinstance(turn, Refusal):
+        turn = self.script.popleft() if self.script else self.default_turn(request)
+        if isinstance(turn, ErrorResponse):
             return _refuse(exchange, turn)
         for block in turn.blocks:
             if "thinking" in block["type"]:

@@ -2,22 +2,22 @@
 
 from pathlib import Path
 
-from sayso.config.scopes import rules_in
+from sayso.config.scopes import parse_permissions
 from sayso.domain.modes import Effect, Mode
 from sayso.domain.settings import Permissions
 from sayso.policy.decide import PolicyInput, built_in_default, decide
 from sayso.policy.footprint import Footprint, Part
-from sayso.policy.path_patterns import Places
-from sayso.policy.proposals import propose
+from sayso.policy.path_patterns import PathRoots
+from sayso.policy.proposals import propose_rules
 from sayso.policy.ruleset import Rules
-from sayso.policy.shell.line import analyse
+from sayso.policy.shell.line import analyse_command_line
 from sayso.tools.fs.workspace import Workspace
 from sayso.tools.registry import built_in_tools
 
 TOOLS = built_in_tools()
 
 
-class Bench:
+class PolicyBench:
     def __init__(self, root):
         self.home, self.folder = root / "home", root / "home/project"
         for name in ("app", "secrets", "docs/api"):
@@ -30,8 +30,10 @@ class Bench:
 
     def rules(self, allow=(), ask=(), deny=(), mode="standard", **more):
         listed = Permissions(allow=list(allow), ask=list(ask), deny=list(deny))
-        places = Places(str(self.folder), str(self.home))
-        return Rules(tuple(rules_in(listed, "a test")), mode=Mode(mode), places=places, **more)
+        places = PathRoots(str(self.folder), str(self.home))
+        return Rules(
+            tuple(parse_permissions(listed, "a test")), mode=Mode(mode), places=places, **more
+        )
 
     def subject(self, call):
         """A command line, or `read:path`, `edit:path`, `fetch:host` or an MCP tool's name."""
@@ -54,7 +56,7 @@ class Bench:
             }
             tool, footprint = f"{kind}_file", Footprint((Part(what, **targets),))
         else:
-            tool, footprint = "bash", analyse(call, str(self.folder), self.workspace)
+            tool, footprint = "bash", analyse_command_line(call, str(self.folder), self.workspace)
         plain = TOOLS[tool].subject
         return PolicyInput(plain.names, plain.effect, plain.default, footprint)
 
@@ -62,4 +64,4 @@ class Bench:
         return decide(self.subject(call), rules)
 
     def propose(self, call, rules):
-        return propose(self.subject(call), rules)
+        return propose_rules(self.subject(call), rules)

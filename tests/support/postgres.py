@@ -10,13 +10,13 @@ from pathlib import Path
 
 import psycopg
 
-from sayso.store.connect import open_shared_database
+from sayso.store.connect import open_postgres
 from support.ports import free_port
-from support.waiting import program
+from support.waiting import require_program
 
 
 def binary(name):
-    return program(*sorted(glob(f"/usr/lib/postgresql/*/bin/{name}"), reverse=True), name)
+    return require_program(*sorted(glob(f"/usr/lib/postgresql/*/bin/{name}"), reverse=True), name)
 
 
 _EMPTYING = """
@@ -50,7 +50,7 @@ class Postgres:
         """Always the same one, emptied. A new copy would take longer than most tests."""
         if self._migrated is None:
             self._migrated = self.create()
-            open_shared_database(self._migrated).close()
+            open_postgres(self._migrated).close()
         _run(self._migrated, _EMPTYING)
         return self._migrated
 

@@ -9,18 +9,18 @@ import tempfile
 from pathlib import Path
 
 from sayso.sandbox.landlock import kernel_abi
-from support.loopback import Loopback
+from support.loopback import LoopbackServer
 from support.repositories import script
-from support.waiting import missing, program
+from support.waiting import require_program, skip_as_missing
 
 LANDLOCK = {"backend": "landlock", "network": "closed"}
 
 
-def need(backend):
+def require_backend(backend):
     if backend == "bubblewrap":
-        program("bwrap")
+        require_program("bwrap")
     elif kernel_abi() < 3:
-        missing("Landlock")
+        skip_as_missing("Landlock")
 
 
 def put(path, content="secret-canary"):
@@ -39,12 +39,12 @@ def break_bubblewrap(sayso, body="echo 'bwrap: setting up uid map: Permission de
     return fake
 
 
-class Site:
+class RecordingSite:
     """A loopback web server that notes what it is asked for."""
 
     def __init__(self, tls=None):
         self.asked, self.files = [], {}
-        self.server = Loopback(self.answer, tls)
+        self.server = LoopbackServer(self.answer, tls)
         self.port, self.url = self.server.port, self.server.url
 
     def answer(self, exchange):

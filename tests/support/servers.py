@@ -20,9 +20,9 @@ import httpx2
 import psycopg
 
 from sayso.config.environment import Environment
-from sayso.http.server import Server, listen
+from sayso.http.server import Server, open_listener
 from sayso.runtime import open_runtime
-from sayso.store.connect import open_database
+from sayso.store.connect import open_sqlite
 from support.forking import Forked
 from support.model import use
 from support.ports import free_port
@@ -32,14 +32,14 @@ from support.waiting import eventually
 TOKEN = "token-made-up-for-tests"
 PASSWORD = "made up for tests"
 KEY = "key-made-up-for-tests"
-NO_AUTHORITIES = "/nonexistent"  # the system's are slow to load, and no test has a use for them
+NO_CA_CERTIFICATES = "/nonexistent"  # the system's are slow to load, and no test has a use for them
 COMMAND = str(Path(sys.executable).with_name("sayso"))
 
 
 @cache
 def _empty_database():
     with tempfile.TemporaryDirectory() as folder:
-        open_database(file := Path(folder, "sayso.db")).close()
+        open_sqlite(file := Path(folder, "sayso.db")).close()
         return file.read_bytes()
 
 
@@ -54,7 +54,7 @@ class Sayso:
             "PATH": os.environ["PATH"],
             "HOME": str(self.home),
             "LANG": "C.UTF-8",
-            "SSL_CERT_DIR": NO_AUTHORITIES,
+            "SSL_CERT_DIR": NO_CA_CERTIFICATES,
             "SAYSO_TOKEN": TOKEN,
             "ANTHROPIC_API_KEY": KEY,
             "ANTHROPIC_BASE_URL": model.url,
@@ -76,7 +76,7 @@ class Sayso:
         draft.write_text(source if isinstance(source, str) else json.dumps(source))
         draft.replace(self.config / name)
 
-    def lay_database(self):
+    def copy_migrated_database(self):
         """Migrating takes longer than most tests. A real `sayso` command still does it."""
         file = self.data / "sayso.db"
         if "SAYSO_DATABASE_URL" not in self.env and not file.exists():
@@ -107,9 +107,9 @@ class Sayso:
     def user(self, name, *, admin=False):
         """The same server as a new user sees it."""
         self.api("POST", "/users", {"name": name, "password": PASSWORD, "is_admin": admin})
-        return self.holding(None).signed_in(name)
+        return self.with_token(None).signed_in(name)
 
-    def holding(self, token):
+    def with_token(self, token):
         other = copy.copy(self)
         headers = {"authorization": f"Bearer {token}"} if token else {}
         other.http = session_client(headers=headers, timeout=60, verify=False)
@@ -123,7 +123,7 @@ class Sayso:
     def with_scopes(self, *scopes):
         form = {"name": "-".join(scopes), **dict.fromkeys(scopes, "on")}
         shown = self.request("POST", "/account/tokens", data=form).text
-        return self.holding(re.search(r"sayso_[\w-]+", shown)[0])
+        return self.with_token(re.search(r"sayso_[\w-]+", shown)[0])
 
     def items(self, path):
         return self.api("GET", path)["items"]
@@ -159,16 +159,16 @@ class Sayso:
         return output.read_text()
 
     def send(self, chat, *turns, text="Go on."):
-        self.model.will(*turns)
+        self.model.queue_replies(*turns)
         return self.api("POST", f"/conversations/{chat}/messages", {"text": text})["id"]
 
-    def settled(self, run, status="completed"):
+    def wait_for_run(self, run, status="completed"):
         state = self.api("GET", f"/runs/{run}?wait=50")
         assert state["status"] == status, state
         return state
 
     def card(self, run):
-        return self.settled(run, "waiting")["approval"]
+        return self.wait_for_run(run, "waiting")["approval"]
 
     def answer(self, run, approved=True, **more):
         return self.api(
@@ -176,25 +176,25 @@ class Sayso:
         )
 
     def question(self, run):
-        return self.settled(run, "waiting")["question"]
+        return self.wait_for_run(run, "waiting")["question"]
 
     def reply(self, run, answer):
         return self.api("POST", f"/questions/{self.question(run)['id']}", {"answer": answer})
 
     def statuses(self, run, status="completed"):
-        return [call["status"] for call in self.settled(run, status)["tool_calls"]]
+        return [call["status"] for call in self.wait_for_run(run, status)["tool_calls"]]
 
     def call(self, block):
         """Have the model make one call, with its tool set to auto, and return the ended call."""
         run = self.send(self.chat(**{block["name"]: "auto"}), block)
-        return self.settled(run)["tool_calls"][0]
+        return self.wait_for_run(run)["tool_calls"][0]
 
     def sh(self, command, chat=None, **more):
         """What a command gives the model, once any card has been allowed."""
         run = self.send(chat or self.chat(bash="auto"), use("bash", command=command, **more))
         if self.api("GET", f"/runs/{run}?wait=50")["approval"]:
             self.answer(run)
-        return self.settled(run)["tool_calls"][0]["result"]
+        return self.wait_for_run(run)["tool_calls"][0]["result"]
 
     def decisions(self, chat):
         entries = self.items(f"/audit?conversation_id={chat}")
@@ -229,11 +229,11 @@ class Sayso:
             yield (json.loads(line[6:]) for line in lines if line.startswith("data: "))
 
 
-class InThread(Sayso):
+class ThreadServer(Sayso):
     _thread = None
 
     def start(self):
-        self.lay_database()
+        self.copy_migrated_database()
         ready = Future()
 
         async def serve():
@@ -242,7 +242,7 @@ class InThread(Sayso):
                     Environment.find(self.data, self.config, self.env), managed_file=self.managed
                 )
             ) as runtime:
-                with listen("127.0.0.1", self.port) as listener:
+                with open_listener("127.0.0.1", self.port) as listener:
                     self.port, self.runtime = listener.getsockname()[1], runtime
                     self._server = Server(runtime, lambda: ready.set_result(None))
                     await self._server.serve([listener])
@@ -266,7 +266,7 @@ class InThread(Sayso):
             assert not thread.is_alive(), "the server did not shut down"
 
 
-class InProcess(Sayso):
+class SubprocessServer(Sayso):
     process = None
     command = None
     """A program to start anew, in place of a fork."""
@@ -279,12 +279,12 @@ class InProcess(Sayso):
         return ["serve", "--port", str(self.port), *folders]
 
     def start(self, *more):
-        return self.launch(*more).until_running()
+        return self.launch(*more).wait_until_running()
 
     def launch(self, *more):
         words = [*self.arguments(), *more]
         if self.command is None:
-            self.lay_database()
+            self.copy_migrated_database()
             self.process = Forked(words, self.env, self.root, self.root / "log", first=self.first)
             return self
         with open(self.root / "log", "w") as log:
@@ -293,7 +293,7 @@ class InProcess(Sayso):
             )
         return self
 
-    def until_running(self):
+    def wait_until_running(self):
         eventually(lambda: "Sayso is running" in self.log or self.process.poll() is not None, 90)
         assert self.process.poll() is None, self.log
         return self

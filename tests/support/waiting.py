@@ -18,27 +18,27 @@ def eventually(probe, seconds=40):
     return value
 
 
-def program(*names):
+def require_program(*names):
     """The path of one of these programs. Its absence is a skip for a user, and a failure in CI."""
     for name in names:
         if found := shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin"):
             return found
-    return missing(names[0])
+    return skip_as_missing(names[0])
 
 
-def missing(what):
+def skip_as_missing(what):
     stop = pytest.fail if os.environ.get("CI") else pytest.skip
     stop(f"{what} is not installed")
 
 
-def lingering():
+def long_running_command():
     """A command that waits, and a way to count its runs. A sandbox's process ids are its own."""
     command = f"sleep 300.{secrets.randbelow(10**9)}"
-    asked = [program("pgrep"), "--count", "--full", "--exact", command]
+    asked = [require_program("pgrep"), "--count", "--full", "--exact", command]
     return command, lambda: int(subprocess.run(asked, capture_output=True).stdout)
 
 
 def is_alive(pid):
-    asked = [program("ps"), "-o", "stat=", "-p", str(pid)]
+    asked = [require_program("ps"), "-o", "stat=", "-p", str(pid)]
     state = subprocess.run(asked, capture_output=True, text=True).stdout.strip()
     return bool(state) and not state.startswith("Z")

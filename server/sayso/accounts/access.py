@@ -17,22 +17,22 @@ from sayso.store.tables import (
     Run,
     SavedRule,
 )
-from sayso.store.visibility import own, projects_of, rules_for, with_cards_for
+from sayso.store.visibility import cards_visible_to, owned_by, projects_visible_to, rules_visible_to
 
-Thing = Project | Conversation | Run | Call | Approval | Question | Artifact | SavedRule
+Resource = Project | Conversation | Run | Call | Approval | Question | Artifact | SavedRule
 
 
-def require_visible(session: Session, table: type[Thing], id: str, who: Actor) -> str | None:
+def require_visible(session: Session, table: type[Resource], id: str, who: Actor) -> str | None:
     """Another user's thing gets the same answer as none. Returns its project, if it has one."""
     query: Any
     if table is Project:
-        query = select(col(Project.id), col(Project.id)).where(projects_of(who))
+        query = select(col(Project.id), col(Project.id)).where(projects_visible_to(who))
     elif table is SavedRule:
-        query = select(SavedRule.id, SavedRule.project_id).where(rules_for(who))
+        query = select(SavedRule.id, SavedRule.project_id).where(rules_visible_to(who))
     else:
         query = select(Conversation.id, Conversation.project_id)
         query = query if table is Conversation else query.join(table)
-        query = query.where(with_cards_for(session, who) if table is Approval else own(who))
+        query = query.where(cards_visible_to(session, who) if table is Approval else owned_by(who))
     query = query.where(col(table.id) == id)
     if "\0" in id or (row := session.exec(query.limit(1)).first()) is None:
         raise NotFound(f"There is no {_name_of(table)} {quoted(id)}.")

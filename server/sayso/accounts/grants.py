@@ -9,16 +9,16 @@ from sayso.accounts.records import record
 from sayso.accounts.users import user_named
 from sayso.domain.actors import Actor
 from sayso.domain.errors import Invalid, NotFound, suggest
-from sayso.domain.git_addresses import GitAddress, folder_in
+from sayso.domain.git_addresses import GitAddress, local_folder_of
 from sayso.domain.grants import EVERYTHING, GrantKind, Grants
 from sayso.domain.shapes import quoted
 from sayso.store.account_tables import Grant
 from sayso.store.database import Database
 from sayso.store.tables import Project
 from sayso.store.visibility import grants_of
-from sayso.tools.git.client import without_logins
+from sayso.tools.git.client import strip_credentials
 
-Wanted = Iterable[tuple[GrantKind, str]]
+GrantRequests = Iterable[tuple[GrantKind, str]]
 
 _MAX_TARGET_CHARS = 500
 
@@ -32,13 +32,13 @@ def _normalize(kind: GrantKind, text: str) -> str:
         return text
 
     text = text.removesuffix("*") if text.endswith("/*") else text
-    folder = folder_in(text)
+    folder = local_folder_of(text)
     if folder and os.path.isabs(folder):
         return os.path.realpath(folder)
     if address := GitAddress.parse_grant(text):
         return str(address)
     raise Invalid(
-        f"{quoted(without_logins(text))} is not a host, a repository's address or a full path.",
+        f"{quoted(strip_credentials(text))} is not a host, a repository's address or a full path.",
         "write it as example.com, example.com/acme, example.com/acme/app or /srv/git",
     )
 
@@ -76,9 +76,9 @@ class UserGrants:
             grouped.setdefault(row.user_id, []).append(row)
         return grouped
 
-    async def add(self, name: str, wanted: Wanted, by: Actor) -> Grants:
+    async def add(self, name: str, wanted: GrantRequests, by: Actor) -> Grants:
         """Add all of these grants, or none. One that the user already has is left as it is."""
-        by.needs_admin("grant access")
+        by.require_admin("grant access")
         targets = dict.fromkeys((kind, _normalize(kind, text)) for kind, text in wanted)
 
         def add(session: Session) -> Grants:
@@ -94,9 +94,9 @@ class UserGrants:
 
         return await self._database.write(add)
 
-    async def revoke(self, name: str, wanted: Wanted, by: Actor) -> Grants:
+    async def revoke(self, name: str, wanted: GrantRequests, by: Actor) -> Grants:
         """Revoke all of these grants, or none."""
-        by.needs_admin("revoke access")
+        by.require_admin("revoke access")
         texts = list(wanted)
 
         def revoke(session: Session) -> Grants:

@@ -22,7 +22,7 @@ class Team(BaseModel):
     )
 
 
-def team_of(session: Session, project_id: str) -> Team:
+def load_team(session: Session, project_id: str) -> Team:
     project = require(session, Project, project_id)
     rows = session.exec(select(Member).where(Member.project_id == project_id)).all()
     names = {user_as_actor(session, row.user_id).user_name: row.approves for row in rows}
@@ -39,11 +39,11 @@ class Members:
         self._database = database
 
     async def of(self, project_id: str) -> Team:
-        return await self._database.read(lambda session: team_of(session, project_id))
+        return await self._database.read(lambda session: load_team(session, project_id))
 
     async def replace(self, project_id: str, team: Team, actor: str) -> Team:
         def replace(session: Session) -> Team:
-            project, before = require(session, Project, project_id), team_of(session, project_id)
+            project, before = require(session, Project, project_id), load_team(session, project_id)
             try:
                 members, approvers = (
                     {user_named(session, name).user_id for name in names}
@@ -57,7 +57,7 @@ class Members:
                 for id in members | approvers
             )
             project.second_person, project.names_approvers = team.second_person, bool(approvers)
-            if (after := team_of(session, project_id)) != before:
+            if (after := load_team(session, project_id)) != before:
                 facts = {"before": before.model_dump(), "after": after.model_dump()}
                 record(session, actor, "The project's members changed.", facts, project_id)
             return after

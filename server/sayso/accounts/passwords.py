@@ -15,7 +15,7 @@ from sayso.domain.values import new_id, now
 from sayso.store.account_tables import Attempt
 
 SHORTEST, LONGEST = 10, 1_000
-WINDOW = timedelta(minutes=15)
+ATTEMPT_WINDOW = timedelta(minutes=15)
 
 # The first is low, and holds for one address, so that a stranger cannot easily lock a user out.
 _FOR_BOTH, _FOR_AN_ADDRESS, _FOR_A_NAME = 5, 30, 50
@@ -64,7 +64,7 @@ def _keys(name: str, address: str) -> tuple[str, str]:
 def count_attempt(session: Session, name: str, address: str) -> None:
     """Counted before the password is looked at, so that guesses made at once all count."""
     name, address = _keys(name, address)
-    session.exec(delete(Attempt).where(col(Attempt.at) < now() - WINDOW))
+    session.exec(delete(Attempt).where(col(Attempt.at) < now() - ATTEMPT_WINDOW))
     by_name, by_address = col(Attempt.name) == name, col(Attempt.address) == address
     for most, same in (
         (_FOR_BOTH, by_name & by_address),
@@ -72,9 +72,8 @@ def count_attempt(session: Session, name: str, address: str) -> None:
         (_FOR_A_NAME, by_name),
     ):
         if session.exec(select(func.count()).where(same)).one() >= most:
-            help = (
-                f"wait {WINDOW.seconds // 60} minutes, or have an administrator set a new password"
-            )
+            minutes = ATTEMPT_WINDOW.seconds // 60
+            help = f"wait {minutes} minutes, or have an administrator set a new password"
             raise TooManyTries("There have been too many wrong passwords.", help)
     session.add(Attempt(id=new_id("try"), name=name, address=address))
 

@@ -4,7 +4,7 @@ from sqlmodel import Session
 
 from sayso.domain.statuses import Decision
 from sayso.domain.values import JsonObject
-from sayso.store.append_only import add_entry
+from sayso.store.append_only import add_audit_entry
 
 
 def record(
@@ -14,7 +14,7 @@ def record(
     facts: JsonObject | None = None,
     project_id: str | None = None,
 ) -> None:
-    add_entry(
+    add_audit_entry(
         session,
         project_id=project_id,
         arguments=facts or {},

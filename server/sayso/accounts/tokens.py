@@ -18,9 +18,7 @@ from sayso.store.database import Database
 from sayso.store.tables import Token
 from sayso.store.visibility import user_as_actor
 
-__all__ = ["CODE_SECONDS", "Actor", "SessionSecret", "Tokens", "handle_of"]
-
-CODE_SECONDS = 300
+INVITATION_SECONDS = 300
 _HANDLE_CHARS = 16
 
 
@@ -49,7 +47,7 @@ class SessionSecret:
         return f"{self.cookie}.{self.key}"
 
 
-def handle_of(digest: str) -> str:
+def token_handle(digest: str) -> str:
     """What a page calls a token or a session by."""
     return digest[:_HANDLE_CHARS]
 
@@ -65,7 +63,7 @@ class Tokens:
             name=name or ("SAYSO_TOKEN" if fixed else "start-up token"),
             digest=_digest(secret),
         )
-        self.start_up = None if fixed else secret
+        self.startup_token = None if fixed else secret
         """The token for this start's sign-in link, unless the operator has fixed one."""
 
     async def bearer(self, secret: str) -> Actor | None:
@@ -78,7 +76,7 @@ class Tokens:
         digest = _digest(secret.whole)
         return await self._database.read(lambda s: self._actor(s, digest, is_session=True))
 
-    async def still_holds(self, actor: Actor) -> bool:
+    async def is_still_valid(self, actor: Actor) -> bool:
         """For a stream, which must end when its token or session does."""
         return actor.digest == self._operator.digest or bool(
             await self._database.read(lambda session: self._actor(session, actor.digest))
@@ -108,7 +106,7 @@ class Tokens:
         """Returns the secret of a new browser session. An actor with no digest gave a password."""
         secret = SessionSecret.new()
         # The start-up token changes at every start, and a restart must not sign anyone out.
-        lasting = actor is self._operator and self.start_up is not None
+        lasting = actor is self._operator and self.startup_token is not None
 
         def add(session: Session) -> None:
             name = f"browser ({actor.name})"
@@ -124,7 +122,7 @@ class Tokens:
 
     async def invite(self, actor: Actor) -> str:
         """A code with which one more browser can sign in as this actor, once and soon."""
-        code, until = secrets.token_urlsafe(24), now() + timedelta(seconds=CODE_SECONDS)
+        code, until = secrets.token_urlsafe(24), now() + timedelta(seconds=INVITATION_SECONDS)
 
         def add(session: Session) -> None:
             session.exec(delete(Invitation).where(col(Invitation.expires_at) < now()))
@@ -221,7 +219,7 @@ class Tokens:
 
         def remove(session: Session) -> None:
             rows = session.exec(select(Token).where(Token.user_id == user.user_id))
-            if not (found := [row for row in rows if handle_of(row.digest) == handle]):
+            if not (found := [row for row in rows if token_handle(row.digest) == handle]):
                 raise NotFound(f"There is no token or session {quoted(handle)}.")
             _end(session, found[0], user)
 

@@ -10,9 +10,9 @@ from sayso.domain.actors import FIRST_ADMIN, OPERATOR, Actor
 from sayso.domain.errors import Conflict, Invalid, NotFound, suggest
 from sayso.domain.settings import Settings
 from sayso.domain.shapes import quoted
-from sayso.domain.statuses import OPEN_RUN
+from sayso.domain.statuses import OPEN_RUN_STATUSES
 from sayso.domain.values import new_id
-from sayso.policy.strictness import tightening_part
+from sayso.policy.strictness import restrictions_only
 from sayso.store.account_tables import Account, Member
 from sayso.store.database import Database
 from sayso.store.tables import Conversation, Run, Token
@@ -56,7 +56,7 @@ def _hand_over(conversation: Conversation) -> None:
     """
     conversation.owner_id = OPERATOR
     settings = Settings.model_validate(conversation.settings)
-    if (tightened := tightening_part(settings)) != settings:
+    if (tightened := restrictions_only(settings)) != settings:
         conversation.settings = tightened.model_dump(mode="json", exclude_defaults=True)
         conversation.version += 1
 
@@ -100,7 +100,9 @@ class Users:
 
         def read(session: Session) -> list[str]:
             own = Conversation.owner_id == _account(session, name).id
-            query = select(Run.id).join(Conversation).where(own, col(Run.status).in_(OPEN_RUN))
+            query = (
+                select(Run.id).join(Conversation).where(own, col(Run.status).in_(OPEN_RUN_STATUSES))
+            )
             return list(session.exec(query.order_by(col(Run.id).desc())))
 
         return await self._database.read(read)

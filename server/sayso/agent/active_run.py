@@ -14,7 +14,7 @@ from sayso.agent.history import History
 from sayso.domain.errors import RunFailed, SaysoError, StorageFailed
 from sayso.domain.settings import Headless
 from sayso.domain.statuses import RunStatus
-from sayso.domain.values import counted, new_id, storable
+from sayso.domain.values import new_id, pluralize, storable
 from sayso.runs.ledger import Ledger, Transaction
 from sayso.store.queries import require
 from sayso.store.tables import Call, Conversation, Prompt, Run
@@ -58,7 +58,7 @@ class ActiveRun:
         """Raise if the run may ask the model no more."""
         steps = self.row.steps
         if steps >= min(configured, self.headless.max_turns or configured):
-            problem = f"The run reached its limit of {counted(steps, 'step')}."
+            problem = f"The run reached its limit of {pluralize(steps, 'step')}."
             help = "retry to carry on, or raise limits.steps in sayso.yaml"
             raise RunFailed(problem, help if steps >= configured else None, code="step_limit")
 
@@ -71,7 +71,7 @@ class ActiveRun:
             Call.run_id == self.row.id, Call.position < call.position
         )
         if await self.ledger.database.read(lambda session: session.exec(earlier).one()) >= limit:
-            problem = f"The run reached its limit of {counted(limit, 'tool call')}."
+            problem = f"The run reached its limit of {pluralize(limit, 'tool call')}."
             raise RunFailed(problem, code="tool_call_limit")
 
     async def notify(self, notice: str) -> None:

@@ -13,7 +13,7 @@ from sayso.domain.modes import Mode
 from sayso.domain.statuses import Decision
 from sayso.domain.values import JsonObject
 from sayso.domain.verdicts import Policy, Verdict
-from sayso.model.registry import Models
+from sayso.model.registry import ModelRegistry
 from sayso.runs.ledger import Transaction
 from sayso.store.tables import Run
 
@@ -21,7 +21,7 @@ from sayso.store.tables import Run
 class Advisers:
     """Those who have a say in a verdict besides the rules. Each is asked once for a call."""
 
-    def __init__(self, hook_runner: HookRunner, models: Models, scopes: Scopes) -> None:
+    def __init__(self, hook_runner: HookRunner, models: ModelRegistry, scopes: Scopes) -> None:
         self._hook_runner = hook_runner
         self._models = models
         self._scopes = scopes
@@ -70,11 +70,11 @@ class Advisers:
         call = prepared.advised_input
         guidance = self._scopes.auto_mode
         if not await asyncio.to_thread(
-            auto_mode.is_for_the_model, call, verdict, context.rules, guidance
+            auto_mode.should_classify, call, verdict, context.rules, guidance
         ):
             return False
 
-        request = auto_mode.ask_the_model(call, context, guidance, self._models)
+        request = auto_mode.classify(call, context, guidance, self._models)
         models_verdict, streaks = await unless_stopped(request, context.run.stop)
         advice.consulted.append(auto_mode.RULE)
         advice.verdicts.append(models_verdict)

@@ -10,12 +10,12 @@ from sayso.domain import limits
 from sayso.domain.errors import Invalid
 from sayso.domain.shapes import quoted
 from sayso.model.capabilities import Capabilities
-from sayso.model.registry import Models
+from sayso.model.registry import ModelRegistry
 from sayso.runs.attachments import PDF
 from sayso.store.database import Database
 from sayso.store.queries import require
 from sayso.store.tables import Blob, Conversation, Prompt
-from sayso.tools.blobs import TEXT
+from sayso.tools.blobs import TEXT_MEDIA_TYPE
 
 _FOR_IMAGES = "choose a model that can see, or set `images: true` in sayso.yaml if this one can"
 _FOR_PDFS = "choose a model that reads PDFs, or attach the pages as images for one that can see"
@@ -55,7 +55,7 @@ def omission(file: AttachedFile, model: str, capabilities: Capabilities) -> Omis
 class AttachmentCheck:
     """Finds what a model would not get of the files in a new message."""
 
-    def __init__(self, database: Database, models: Models) -> None:
+    def __init__(self, database: Database, models: ModelRegistry) -> None:
         self._database = database
         self._models = models
 
@@ -63,7 +63,7 @@ class AttachmentCheck:
         self, files: Sequence[Blob | str], conversation_id: str | None, model: str | None = None
     ) -> list[Omission]:
         """A file is new, or the id of an upload. `model` is for a conversation yet to be made."""
-        if all(isinstance(file, Blob) and file.media_type == TEXT for file in files):
+        if all(isinstance(file, Blob) and file.media_type == TEXT_MEDIA_TYPE for file in files):
             return []
 
         def read(session: Session) -> tuple[str | None, list[AttachedFile]]:
@@ -79,7 +79,7 @@ class AttachmentCheck:
         capabilities = await self._models.capabilities(name, load=False)
         return [found for file in attached if (found := omission(file, name, capabilities))]
 
-    async def require_seen(
+    async def require_readable(
         self, files: Sequence[Blob | str], conversation_id: str | None, model: str | None = None
     ) -> None:
         """Refuse a message if the model would get nothing at all of one of its files."""
@@ -102,7 +102,7 @@ def _as_attached(
         blob = session.get(Blob, file) if isinstance(file, str) else file
         # Sending refuses an id that is not this conversation's.
         is_usable = blob is file or (blob and blob.conversation_id == conversation_id)
-        if blob and is_usable and blob.name and blob.media_type != TEXT:
+        if blob and is_usable and blob.name and blob.media_type != TEXT_MEDIA_TYPE:
             blobs.append(blob)
 
     blank = Prompt(

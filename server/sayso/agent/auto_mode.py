@@ -18,14 +18,14 @@ from sayso.domain.modes import Effect, Mode
 from sayso.domain.shapes import as_code
 from sayso.domain.values import shorten
 from sayso.domain.verdicts import Policy, Verdict
-from sayso.model.protocol import object_in
-from sayso.model.registry import Models
+from sayso.model.protocol import parse_json_answer
+from sayso.model.registry import ModelRegistry
 from sayso.policy.decide import PolicyInput, built_in_default, decide
 from sayso.policy.ruleset import BUILT_IN, Rules
 from sayso.sandbox.sandbox import Sandbox
-from sayso.store.queries import require, root_of
+from sayso.store.queries import require, root_id_of
 from sayso.store.tables import Conversation, Run
-from sayso.tools.output import clip
+from sayso.tools.output import truncate_middle
 
 RULE = "autoMode"
 SECONDS = 30
@@ -58,7 +58,7 @@ class Streaks:
     at: float = 0
 
 
-def is_for_the_model(
+def should_classify(
     policy_input: PolicyInput, verdict: Verdict, rules: Rules, guidance: AutoMode
 ) -> bool:
     """Never what a rule, a guard, a hook or a configured default has asked for or denied."""
@@ -80,21 +80,21 @@ def is_for_the_model(
 
 def _recall(session: Session, conversation_id: str) -> tuple[list[str], Streaks]:
     heard = select(Run.input).where(
-        Run.conversation_id == root_of(session, conversation_id),  # a job's prompt is a model's
+        Run.conversation_id == root_id_of(session, conversation_id),  # a job's prompt is a model's
         col(Run.prompt_id).is_not(None),
         col(Run.input).is_not(None),
     )
     said = session.exec(heard.order_by(col(Run.position).desc()).limit(_MESSAGES)).all()
     streaks = Streaks(**require(session, Conversation, conversation_id).streaks or {})
-    return [clip(text or "", _MESSAGE_CHARS) for text in reversed(said)], streaks
+    return [truncate_middle(text or "", _MESSAGE_CHARS) for text in reversed(said)], streaks
 
 
-async def ask_the_model(
-    policy_input: PolicyInput, context: CallContext, guidance: AutoMode, models: Models
+async def classify(
+    policy_input: PolicyInput, context: CallContext, guidance: AutoMode, models: ModelRegistry
 ) -> tuple[Verdict, dict[str, float]]:
     """Its verdict, and the conversation's streaks after that."""
     said, streaks = await context.database.read(lambda s: _recall(s, context.conversation_id))
-    model = models.fast_beside(context.run.prompt.model)
+    model = models.fast_model_for(context.run.prompt.model)
 
     def card(why: str, after: Streaks) -> tuple[Verdict, dict[str, float]]:
         return Verdict(Policy.ASK, f"In the auto mode, {why}", BUILT_IN, RULE), asdict(after)
@@ -114,7 +114,7 @@ async def ask_the_model(
     }
     try:
         async with asyncio.timeout(SECONDS):
-            answer = object_in(
+            answer = parse_json_answer(
                 await models.ask(model, _TASK, json.dumps(question, ensure_ascii=False))
             )
         trouble = "gave no clear answer."

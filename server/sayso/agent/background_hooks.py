@@ -10,7 +10,7 @@ from sayso.runs.dispatch import Dispatcher
 from sayso.runs.ledger import Ledger, Transaction
 from sayso.store.queries import last_run, open_runs
 
-MOST_BLOCKED_STOPS = 5
+MAX_BLOCKED_STOPS = 5
 """How many times in a row hooks can make the model go on."""
 
 
@@ -28,7 +28,7 @@ async def deliver_when_idle(
         _tell(said, dispatcher, tx)
         return True
 
-    async with aclosing(ledger.feed.commits(conversation_id, only_milestones=True)) as commits:
+    async with aclosing(ledger.feed.commits(conversation_id, status_changes_only=True)) as commits:
         async for _ in commits:
             if not await ledger.database.read(is_idle):
                 continue
@@ -41,10 +41,10 @@ def _tell(said: Outcome, dispatcher: Dispatcher, tx: Transaction) -> None:
         return
     # A run that was stopped or that failed is for the user to carry on.
     if said.wakes and run.status is RunStatus.COMPLETED and not run.headless:
-        if run.stops_blocked < MOST_BLOCKED_STOPS:
+        if run.stops_blocked < MAX_BLOCKED_STOPS:
             run = tx.queue(stops_blocked=run.stops_blocked + 1)
             dispatcher.advance(tx.session, tx.conversation.id)
         else:
-            tired = f"The model is not woken, since hooks have done so {MOST_BLOCKED_STOPS} times."
+            tired = f"The model is not woken, since hooks have done so {MAX_BLOCKED_STOPS} times."
             tx.notify(run, tired)
     tx.tell_model(run, "\n\n".join(said.context))

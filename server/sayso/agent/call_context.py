@@ -12,7 +12,7 @@ from sayso.domain.grants import Grants
 from sayso.domain.questions import Answer, Ask
 from sayso.domain.statuses import CallStatus
 from sayso.domain.values import JsonObject, storable
-from sayso.domain.verdicts import Preview, what_changed
+from sayso.domain.verdicts import Preview, preview_changes
 from sayso.permissions.context import PermissionContext
 from sayso.permissions.loader import PermissionLoader
 from sayso.policy.decide import PolicyInput
@@ -99,14 +99,14 @@ class CallContext:
         return self.permissions.with_untrusted_content_guard(policy_input)
 
     @property
-    def allowed(self) -> Mapping[str, str] | None:
+    def approved_pins(self) -> Mapping[str, str] | None:
         return None if self.approved_preview is None else self.approved_preview.get("pins", {})
 
     async def intend(self, intent: JsonObject) -> None:
         saving = update(Call).where(col(Call.id) == self.call.id).values(intent=intent)
         await self.database.write(lambda session: session.exec(saving), alone=False)
 
-    async def hold(self, ask: Ask, seconds: float) -> Answer | None:
+    async def ask_and_wait(self, ask: Ask, seconds: float) -> Answer | None:
         if self.run.has_nobody_to_ask:
             return None
         self.has_held_question = True
@@ -117,7 +117,7 @@ class CallContext:
             self.output.write(storable(text))
 
     def confirm(self, preview: Preview) -> None:
-        if what_changed(
+        if preview_changes(
             self.approved_preview, self.secrets.mask_preview(preview).stored(), partly=True
         ):
             problem = "What this call would do changed just as it was allowed, so nothing was done."

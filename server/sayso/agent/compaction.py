@@ -12,15 +12,15 @@ from sayso.agent.retry import with_retries
 from sayso.config.hooks import HookEvent
 from sayso.domain.errors import RunFailed
 from sayso.domain.statuses import EventType, Role
-from sayso.domain.values import counted, new_id, storable
+from sayso.domain.values import new_id, pluralize, storable
 from sayso.model.capabilities import Capabilities
-from sayso.model.protocol import Reply, TooLong
-from sayso.model.registry import ASIDE_TOKENS, Models
-from sayso.model.token_limits import fit, tokens_in
+from sayso.model.protocol import PromptTooLong, Reply
+from sayso.model.registry import ONE_SHOT_TOKENS, ModelRegistry
+from sayso.model.token_limits import estimate_tokens, split_by_tokens
 from sayso.permissions.loader import PermissionLoader
 from sayso.runs.ledger import Transaction
 from sayso.store.tables import Run, Summary
-from sayso.tools.output import clip
+from sayso.tools.output import truncate_middle
 
 NEARLY_FULL = 0.9
 """Of the room that a request has."""
@@ -46,7 +46,7 @@ def is_crowded(history: History, room: int | None) -> bool:
 
 class Compactor:
     def __init__(
-        self, models: Models, permission_loader: PermissionLoader, hook_runner: HookRunner
+        self, models: ModelRegistry, permission_loader: PermissionLoader, hook_runner: HookRunner
     ) -> None:
         self._models = models
         self._permission_loader = permission_loader
@@ -87,7 +87,7 @@ class Compactor:
     async def _summarise(
         self, run: ActiveRun, told: str, piece: int, model: Capabilities
     ) -> tuple[str, list[Reply]]:
-        notes, waiting = run.history.summary, fit(told, piece)
+        notes, waiting = run.history.summary, split_by_tokens(told, piece)
         words = min(max(piece // 8, 150), 1_000, model.reply_limit // _TOKENS_A_WORD)
         replies: list[Reply] = []
         while waiting:
@@ -95,10 +95,10 @@ class Compactor:
             question = f"The notes so far:\n\n{notes or 'None.'}\n\nThe next stretch:\n\n{stretch}"
             try:
                 replies += await self._write_notes(run, question, words, model)
-            except TooLong:
-                if (tokens := tokens_in(stretch)) < _SMALLEST_PIECE:
+            except PromptTooLong:
+                if (tokens := estimate_tokens(stretch)) < _SMALLEST_PIECE:
                     raise
-                waiting[:0] = fit(stretch, tokens // 2 + 1)
+                waiting[:0] = split_by_tokens(stretch, tokens // 2 + 1)
             else:
                 notes = storable(replies[-1].text)
         return notes, replies
@@ -112,15 +112,15 @@ class Compactor:
         the model is asked again for fewer words, with all the room that a reply can have.
         """
         replies = []
-        for share, limit in ((1, ASIDE_TOKENS), (2, model.reply_limit), (4, model.reply_limit)):
+        for share, limit in ((1, ONE_SHOT_TOKENS), (2, model.reply_limit), (4, model.reply_limit)):
             task = _TASK.format(words=words // share)
             ask = partial(self._ask, run, task, question, limit)
             replies.append(reply := await with_retries(run, self._models.retries, ask))
-            if reply.is_whole and reply.text:
+            if reply.is_complete and reply.text:
                 return replies
             if reply.stop_reason == "model_context_window_exceeded":
                 problem = "The summary did not fit in the model's context window."
-                raise TooLong(problem, f"{model.how_to_enlarge}, then retry")
+                raise PromptTooLong(problem, f"{model.how_to_enlarge}, then retry")
             if reply.stop_reason != "max_tokens":
                 raise RunFailed("The model wrote no summary.", "retry", code="model_refused")
         problem = "The model's summary was cut off three times, so none was saved."
@@ -154,12 +154,12 @@ def _told(turns: Sequence[Turn], unread: Turn) -> Iterator[str]:
                     yield f"USER: {getattr(block, 'in_words', '')}"
                 case "tool_use":
                     arguments = json.dumps(block["input"], ensure_ascii=False)
-                    yield f"CALL of {block['name']}: {clip(arguments, _BLOCK_CHARS)}"
+                    yield f"CALL of {block['name']}: {truncate_middle(arguments, _BLOCK_CHARS)}"
                 case "tool_result":
                     content = block["content"]
                     text = content if isinstance(content, str) else content[0]["text"]
                     # As JSON, no line of it can pass for the user's.
-                    text = text if turn is unread else clip(text, _BLOCK_CHARS)
+                    text = text if turn is unread else truncate_middle(text, _BLOCK_CHARS)
                     quoted = json.dumps(text, ensure_ascii=False)
                     yield f"{'ERROR' if block.get('is_error') else 'RESULT'}: {quoted}"
 
@@ -170,7 +170,7 @@ def _save(
     for reply in replies:
         run.add_usage(vars(reply.usage))
     notice = (
-        f"To make room, the model now gets a summary of {counted(len(older), 'earlier message')}."
+        f"To make room, the model now gets a summary of {pluralize(len(older), 'earlier message')}."
     )
     position = tx.emit(EventType.NOTICE, run.id, notice)
     tx.conversation.context_tokens = 0

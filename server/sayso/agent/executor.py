@@ -30,7 +30,7 @@ from sayso.runs.ledger import Transaction
 from sayso.runs.questions import add_question
 from sayso.store.tables import Call, Run
 from sayso.tools.base import Job, Result, ToolFailed
-from sayso.tools.fs.threads import to_the_end
+from sayso.tools.fs.threads import run_to_completion
 from sayso.tools.masking.mask import MaskedStream
 
 log = logging.getLogger(__name__)
@@ -64,7 +64,9 @@ class Executor:
         # Partial output reaches the model after a Stop or a crash, and no hook has seen that.
         may_redact = await self._result_hooks.may_redact(prepared, context.permissions)
 
-        with run.ledger.feed.draft(context.conversation_id, run.row.id, context.call_id) as live:
+        with run.ledger.feed.live_output(
+            context.conversation_id, run.row.id, context.call_id
+        ) as live:
 
             def output_so_far() -> str | None:
                 output = live.parts.get("output")
@@ -163,8 +165,8 @@ async def _run_tool(
         return outcome
     # The work is done, so from here on a Stop must not lose the result.
     if tool.effect not in (Effect.READ, Effect.EDIT, Effect.FETCH):  # It may have made a secret.
-        context.secrets |= await to_the_end(context.permissions.find_secrets())
-    masked = await to_the_end(asyncio.to_thread(context.secrets.mask, outcome.text))
+        context.secrets |= await run_to_completion(context.permissions.find_secrets())
+    masked = await run_to_completion(asyncio.to_thread(context.secrets.mask, outcome.text))
     return replace(outcome, text=masked)
 
 

@@ -5,7 +5,7 @@ from functools import partial
 from sqlmodel import Session
 
 from sayso.agent.active_run import ActiveRun
-from sayso.agent.background_hooks import MOST_BLOCKED_STOPS, deliver_when_idle
+from sayso.agent.background_hooks import MAX_BLOCKED_STOPS, deliver_when_idle
 from sayso.agent.hook_runner import HookRunner
 from sayso.config.hooks import HookEvent
 from sayso.domain.statuses import ConversationStatus, RunStatus
@@ -14,7 +14,7 @@ from sayso.runs.dispatch import Dispatcher
 from sayso.runs.ledger import Ledger, Transaction
 from sayso.runs.service import Runs
 from sayso.runs.views import view_runs
-from sayso.store.queries import last_run, runs_of_jobs
+from sayso.store.queries import last_run, open_job_runs
 from sayso.store.tables import Conversation, Run
 
 _TOLD = "session_ended"
@@ -48,7 +48,7 @@ class RunFinisher:
 
     async def cancel(self, run: ActiveRun) -> None:
         """Its job first, so that a crash in between leaves none running on its own."""
-        for each in await self._database.read(lambda session: runs_of_jobs(session, run.row.id)):
+        for each in await self._database.read(lambda session: open_job_runs(session, run.row.id)):
             await self._runs.cancel(each.id, run.row.stopped_by or "its parent")
         await run.cancel()
 
@@ -76,12 +76,12 @@ class RunFinisher:
 
 def _end_or_go_on(block: str | None, halt: str | None, tx: Transaction, run: Run) -> None:
     run.is_ending = False
-    if block and not halt and run.stops_blocked < MOST_BLOCKED_STOPS:
+    if block and not halt and run.stops_blocked < MAX_BLOCKED_STOPS:
         run.stops_blocked += 1
         tx.notify(run, f"The run goes on. {block}")
         tx.tell_model(run, f"[You tried to end your turn.]\n{block}")
         return
     if block or halt:
-        tired = f"The run ends, since hooks have kept it going {MOST_BLOCKED_STOPS} times. {block}"
+        tired = f"The run ends, since hooks have kept it going {MAX_BLOCKED_STOPS} times. {block}"
         tx.notify(run, halt or tired)
     tx.end_run(run, RunStatus.COMPLETED)

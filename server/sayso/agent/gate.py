@@ -26,17 +26,17 @@ from sayso.domain.modes import Effect
 from sayso.domain.shapes import quoted
 from sayso.domain.statuses import ApprovalStatus, CallStatus, Decision, EventType, RunStatus
 from sayso.domain.values import JsonObject, new_id
-from sayso.domain.verdicts import Policy, Preview, Verdict, what_changed
+from sayso.domain.verdicts import Policy, Preview, Verdict, preview_changes
 from sayso.permissions.loader import PermissionLoader
 from sayso.permissions.provenance import trace
-from sayso.policy.proposals import propose
+from sayso.policy.proposals import propose_rules
 from sayso.policy.ruleset import BUILT_IN
 from sayso.runs.ledger import Transaction
 from sayso.runs.questions import last_answer
 from sayso.store.queries import approvals_of
 from sayso.store.tables import Approval, Call, Run
 from sayso.tools.base import StaleApproval, ToolFailed
-from sayso.tools.output import clip
+from sayso.tools.output import truncate_middle
 
 
 @dataclass(frozen=True)
@@ -192,7 +192,7 @@ async def _evaluate(
     # A saved rule would spare the next such call the auto mode's model, but not a hook.
     from_hooks = tuple(each for each in prepared.advice.verdicts if each.rule != auto_mode.RULE)
     policy_input = replace(prepared.policy_input, advice=from_hooks)
-    proposals = await asyncio.to_thread(propose, policy_input, context.rules)
+    proposals = await asyncio.to_thread(propose_rules, policy_input, context.rules)
     provenance = await context.database.read(
         lambda session: trace(session, context.conversation_id, policy_input, context.run.prompt)
     )
@@ -202,7 +202,7 @@ async def _evaluate(
 def _changes_since(card: Approval, prepared: PreparedCall, preview: JsonObject | None) -> list[str]:
     """List the ways in which the call now differs from the card that was allowed."""
     is_edited = card.edited_arguments is not None
-    changes = what_changed(card.preview, preview, partly=is_edited)
+    changes = preview_changes(card.preview, preview, partly=is_edited)
     if prepared.arguments != (card.edited_arguments if is_edited else card.arguments):
         changes.insert(0, "A hook rewrote the arguments that you allowed.")
     return changes
@@ -299,7 +299,7 @@ def _mark_card_stale(tx: Transaction, call: Call, reason: str) -> None:
 def _reject(call_id: str, error: Exception, tx: Transaction, _: Run) -> None:
     """End a call that could not be evaluated."""
     call = tx.call(call_id)
-    reason = clip(describe_error(error), limits.RESULT_CHARS)
+    reason = truncate_middle(describe_error(error), limits.RESULT_CHARS)
     if isinstance(error, StaleApproval):
         _mark_card_stale(tx, call, reason)
         tx.end_call(call, CallStatus.FAILED, reason)

@@ -8,13 +8,13 @@ from sqlmodel import Session, col, select
 
 from sayso.domain.statuses import CallStatus, Ending, Role
 from sayso.domain.values import JsonObject
-from sayso.model.protocol import Visual
-from sayso.model.token_limits import tokens_in, tokens_in_block
+from sayso.model.protocol import MediaBlock
+from sayso.model.token_limits import estimate_block_tokens, estimate_tokens
 from sayso.runs.ledger import StoredMessage, Transaction
 from sayso.store.database import Database
 from sayso.store.queries import require
 from sayso.store.tables import Blob, Call, Conversation, Message, Prompt, Summary
-from sayso.tools.blobs import TEXT
+from sayso.tools.blobs import TEXT_MEDIA_TYPE
 
 THINKING = ("thinking", "redacted_thinking")
 
@@ -58,7 +58,7 @@ class AttachedFile:
 class History:
     def __init__(self, prompt: Prompt) -> None:
         self._prompt = prompt
-        self.fixed_tokens = tokens_in(prompt.system) + tokens_in(prompt.tools)
+        self.fixed_tokens = estimate_tokens(prompt.system) + estimate_tokens(prompt.tools)
         self.start_over()
 
     def start_over(self) -> None:
@@ -142,7 +142,7 @@ class History:
             return 0
         self.summary, self._signed_from = summary.text, max(self._signed_from, summary.position)
         self._append(Role.USER, [{"type": "text", "text": _SUMMARISED.format(text=summary.text)}])
-        self._estimate += tokens_in(summary.text)
+        self._estimate += estimate_tokens(summary.text)
         return summary.through
 
     def _add(
@@ -150,7 +150,7 @@ class History:
     ) -> None:
         self._append(message.role, content)
         self._append(Role.USER, results)
-        own, after = (sum(map(tokens_in_block, blocks)) for blocks in (content, results))
+        own, after = (sum(map(estimate_block_tokens, blocks)) for blocks in (content, results))
         self.turns.append(Turn(message.position, message.role, content + results, own + after))
         self._estimate += own + after
         self._since_reply = after if message.role is Role.ASSISTANT else self._since_reply + own
@@ -165,15 +165,15 @@ class History:
     def _filled(self, session: Session, block: JsonObject, position: int) -> JsonObject:
         blob = require(session, Blob, block["source"]["key"])
         named = f"The user attached {json.dumps(blob.name, ensure_ascii=False)}"
-        if blob.media_type == TEXT:
+        if blob.media_type == TEXT_MEDIA_TYPE:
             named += f", read as {blob.encoding}" if blob.encoding else ""
             return {"type": "text", "text": f"[{named}:]\n{blob.content}\n[End of the attachment.]"}
-        in_words = f"[{named}, which you cannot see.]"
+        fallback_text = f"[{named}, which you cannot see.]"
         if blob.text:
-            in_words = f"[{named}. Its text:]\n{blob.text}\n[End of the attachment.]"
+            fallback_text = f"[{named}. Its text:]\n{blob.text}\n[End of the attachment.]"
         if not self.attach(blob, position).has_room:
-            return {"type": "text", "text": in_words}
-        return Visual({"type": block["type"], "source": _source(blob)}, in_words)
+            return {"type": "text", "text": fallback_text}
+        return MediaBlock({"type": block["type"], "source": _source(blob)}, fallback_text)
 
     def attach(self, blob: Blob, position: int) -> AttachedFile:
         """Count an image or PDF against the conversation's limit."""

@@ -25,7 +25,7 @@ from sayso.hooks.dialects import DIALECTS, DialectCall, mode_in
 from sayso.hooks.outcomes import HookFailed, Outcome, as_meant_for_event, failure, ruling
 from sayso.hooks.responses import replacement_text, tool_response
 from sayso.hooks.transcripts import Transcripts
-from sayso.model.registry import Models
+from sayso.model.registry import ModelRegistry
 from sayso.permissions.context import PermissionContext
 from sayso.permissions.loader import PermissionLoader
 from sayso.policy.decide import PolicyInput, decide
@@ -33,7 +33,7 @@ from sayso.policy.ruleset import Rules
 from sayso.runs.ledger import Ledger, Transaction
 from sayso.store.queries import require
 from sayso.store.tables import Conversation, Run
-from sayso.tools.output import clip
+from sayso.tools.output import truncate_middle
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +43,9 @@ _MOST_REMEMBERED = 10_000
 class HookRunner:
     """Runs the hooks that match an event, and owns those that go on in the background."""
 
-    def __init__(self, ledger: Ledger, permission_loader: PermissionLoader, models: Models) -> None:
+    def __init__(
+        self, ledger: Ledger, permission_loader: PermissionLoader, models: ModelRegistry
+    ) -> None:
         self._ledger = ledger
         self._permission_loader = permission_loader
         self._models = models
@@ -215,7 +217,7 @@ class HookRunner:
         folder = (
             permissions.folder.root if permissions.folder else Path(permissions.environment.home)
         )
-        fast = self._models.fast_beside(conversation.model or self._models.default)
+        fast = self._models.fast_model_for(conversation.model or self._models.default)
 
         async def ask(model: str | None, system: str, question: str) -> str:
             return await self._models.ask(
@@ -275,7 +277,7 @@ def record_outcome(outcome: Outcome, tx: Transaction, run: Run) -> None:
 
 def _is_copy(hook: Hook, other: Hook) -> bool:
     """Whether two of a project's files have the same hook. The operator's own always runs."""
-    in_two_files = hook.is_projects and other.is_projects and hook.source != other.source
+    in_two_files = hook.from_project and other.from_project and hook.source != other.source
     return in_two_files and hook.action == other.action
 
 
@@ -310,7 +312,7 @@ def _about_call(hook: Hook, prepared: PreparedCall, spoken: DialectCall) -> Json
     if (result := prepared.result) is None:
         return given
     if hook.action.type == "prompt":  # it has to fit in a model's window
-        result = replace(result, text=clip(result.text, limits.RESULT_CHARS))
+        result = replace(result, text=truncate_middle(result.text, limits.RESULT_CHARS))
     path = spoken.arguments.get("file_path")
     response = tool_response(result, name, path, hook.dialect or "sayso")
     return given | {"tool_response": response} | ({"error": result.text} if result.is_error else {})
@@ -335,7 +337,7 @@ def _holds(hook: Hook, policy_input: PolicyInput, permissions: PermissionContext
         return True
     bare = replace(
         policy_input,
-        footprint=replace(policy_input.footprint, ask_reasons=(), acts_as=(), opens=()),
+        footprint=replace(policy_input.footprint, ask_reasons=(), acts_as=(), requested_hosts=()),
     )
     verdict = decide(bare, Rules((rule,), places=permissions.rules.places))
     return any(part.rule == rule.text for part in verdict.parts)

@@ -10,7 +10,7 @@ from sayso.agent.gate import Gate
 from sayso.agent.model_step import ModelStep
 from sayso.agent.start import RunStarter
 from sayso.config.operator import OperatorConfig
-from sayso.config.watched import Watched
+from sayso.config.watched import WatchedFile
 from sayso.domain.errors import RunFailed, StorageFailed
 from sayso.domain.statuses import RunStatus
 
@@ -26,7 +26,7 @@ class Loop:
         model_step: ModelStep,
         gate: Gate,
         finisher: RunFinisher,
-        config: Watched[OperatorConfig],
+        config: WatchedFile[OperatorConfig],
     ) -> None:
         self._starter = starter
         self._model_step = model_step

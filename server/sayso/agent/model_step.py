@@ -15,8 +15,8 @@ from sayso.domain.errors import RunFailed
 from sayso.domain.statuses import CallStatus, Decision, Ending, EventType, Role, RunStatus
 from sayso.domain.values import JsonObject, new_id
 from sayso.model.capabilities import Capabilities
-from sayso.model.protocol import Reply, Request, TooLong
-from sayso.model.registry import Models
+from sayso.model.protocol import PromptTooLong, Reply, Request
+from sayso.model.registry import ModelRegistry
 from sayso.permissions.loader import PermissionLoader
 from sayso.runs.ledger import Transaction
 from sayso.store.tables import Call, Run
@@ -32,7 +32,7 @@ _USABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,128}")
 
 class ModelStep:
     def __init__(
-        self, models: Models, compactor: Compactor, permission_loader: PermissionLoader
+        self, models: ModelRegistry, compactor: Compactor, permission_loader: PermissionLoader
     ) -> None:
         self._models = models
         self._compactor = compactor
@@ -49,19 +49,19 @@ class ModelStep:
             try:
                 await ask()
                 return
-            except TooLong as error:
+            except PromptTooLong as error:
                 # No summary helps if the tools and instructions fill the window by themselves.
                 if model.window and run.history.fixed_tokens > model.window:
                     raise
                 await self._shorten(run, error, keep_little=keep_little)
         await ask()
 
-    async def _shorten(self, run: ActiveRun, error: TooLong, *, keep_little: bool) -> None:
+    async def _shorten(self, run: ActiveRun, error: PromptTooLong, *, keep_little: bool) -> None:
         """Summarise older turns, or else fail with the error, which says how to make room."""
         try:
             is_shorter = await self._compactor.compact(run, "auto", keep_little=keep_little)
         except RunFailed as failure:
-            if isinstance(failure, TooLong):
+            if isinstance(failure, PromptTooLong):
                 raise
             problem = f"{error.problem} {failure.problem}"
             raise RunFailed(problem, error.help, code=failure.code) from None
@@ -94,16 +94,16 @@ class ModelStep:
     async def _attempt(self, run: ActiveRun) -> None:
         id, prompt = new_id("msg"), run.prompt
         request = Request(prompt.model, prompt.system, prompt.tools, run.history.messages)
-        with run.ledger.feed.draft(run.row.conversation_id, run.row.id, id) as draft:
+        with run.ledger.feed.live_output(run.row.conversation_id, run.row.id, id) as live_output:
             try:
-                reply = await unless_stopped(self._models.reply(request, draft.add), run.stop)
+                reply = await unless_stopped(self._models.reply(request, live_output.add), run.stop)
             except Stopped:
-                await run.commit(partial(_record_stopped, id, draft.parts.get("text", "")))
+                await run.commit(partial(_record_stopped, id, live_output.parts.get("text", "")))
                 return
             has_past = any(turn.role is Role.ASSISTANT for turn in run.history.turns)
             if reply.stop_reason == "model_context_window_exceeded" and has_past:
                 error = _refusal(reply)
-                raise TooLong(error.problem, error.help)
+                raise PromptTooLong(error.problem, error.help)
 
             run.cut_offs = run.cut_offs + 1 if _ending(reply) is Ending.CUT_OFF else 0
             is_last = all(block["type"] != "tool_use" for block in reply.content)
@@ -165,7 +165,7 @@ def _record(
         tx.notify(run, f"The model ended its turn without a reply.{why}")
 
     calls = [
-        _add_call(tx, run, block, _flaw(ending, reply.unreadable.get(index)))
+        _add_call(tx, run, block, _flaw(ending, reply.argument_errors.get(index)))
         for index, block in enumerate(content)
         if block["type"] == "tool_use"
     ]
@@ -191,10 +191,13 @@ def _refusal(reply: Reply) -> RunFailed:
     return RunFailed(problem, help, code="model_refused")
 
 
-def _flaw(ending: Ending, unreadable: str | None) -> str | None:
+def _flaw(ending: Ending, argument_errors: str | None) -> str | None:
     if ending is Ending.CUT_OFF:
         return "The reply was cut off, so this call was not run. Send it again, in smaller parts."
-    return unreadable and f"The arguments are not whole JSON ({unreadable}), so nothing was run."
+    return (
+        argument_errors
+        and f"The arguments are not whole JSON ({argument_errors}), so nothing was run."
+    )
 
 
 def _with_usable_ids(tx: Transaction, content: list[JsonObject]) -> list[JsonObject]:

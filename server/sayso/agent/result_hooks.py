@@ -29,7 +29,7 @@ from sayso.runs.ledger import Transaction
 from sayso.store.queries import require
 from sayso.store.tables import Blob, Call, Run
 from sayso.tools.base import Result
-from sayso.tools.output import clip
+from sayso.tools.output import truncate_middle
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +70,7 @@ class ResultHooks:
         if not await self._hook_runner.matching(context.permissions, _event_for(result), prepared):
             await context.run.commit(partial(record_result, context, result))
             return
-        result = replace(result, text=storable(clip(result.text, limits.BLOB_CHARS)))
+        result = replace(result, text=storable(truncate_middle(result.text, limits.BLOB_CHARS)))
         content = await asyncio.to_thread(_encode, result)
         await context.run.commit(partial(_hold, context.call_id, content))
         await self._check(prepared, result, context)

@@ -5,13 +5,13 @@ from sayso.domain import limits
 from sayso.domain.modes import Mode, find_mode
 from sayso.domain.statuses import CallStatus, Decision, QuestionStatus
 from sayso.domain.values import JsonObject, new_id, storable
-from sayso.runs.ledger import LAST_OUTPUT, Transaction
-from sayso.runs.revising import revise
+from sayso.runs.conversation_updates import update_conversation
+from sayso.runs.ledger import LAST_OUTPUT_HEADING, Transaction
 from sayso.store.queries import approvals_of
 from sayso.store.tables import Blob, Run
 from sayso.tools.base import Result
-from sayso.tools.blobs import TEXT, abridged
-from sayso.tools.output import clip
+from sayso.tools.blobs import TEXT_MEDIA_TYPE, blob_excerpt
+from sayso.tools.output import truncate_middle
 
 _STOPPED = "The user stopped this call while it was running. It may have done part of its work."
 
@@ -26,14 +26,18 @@ def record_result(context: CallContext, result: Result, tx: Transaction, run: Ru
 
     note = f"The user allowed this call, with a note: {card.note}\n\n" if card and card.note else ""
     room = limits.RESULT_CHARS - len(note)
-    if call.is_changed:  # The ledger puts the new arguments in front.
+    if call.has_changed_arguments:  # The ledger puts the new arguments in front.
         room -= limits.NOTE_CHARS
-    room = min(room, result.most_chars)
+    room = min(room, result.max_chars)
 
-    text = storable(clip(result.text, limits.BLOB_CHARS)) if result.text.strip() else "[No output.]"
+    text = (
+        storable(truncate_middle(result.text, limits.BLOB_CHARS))
+        if result.text.strip()
+        else "[No output.]"
+    )
     if len(text) > room:
-        call.blob_id = _add_blob(tx, TEXT, text)
-        text = abridged(text, call.blob_id, room)
+        call.blob_id = _add_blob(tx, TEXT_MEDIA_TYPE, text)
+        text = blob_excerpt(text, call.blob_id, room)
     call.image_ids = [_add_blob(tx, image.media_type, image.base64) for image in result.images]
     tx.end_call(call, CallStatus.FAILED if result.is_error else CallStatus.SUCCEEDED, note + text)
     if result.ends_plan:
@@ -45,7 +49,9 @@ def record_stopped(call_id: str, output: str | None, tx: Transaction, run: Run) 
     call = tx.call(call_id)
     tx.close_questions(call, QuestionStatus.CANCELLED, run.stopped_by)
     tx.audit(call, Decision.CANCELLED, _STOPPED, actor=run.stopped_by)
-    tx.end_call(call, CallStatus.CANCELLED, _STOPPED + (LAST_OUTPUT + output if output else ""))
+    tx.end_call(
+        call, CallStatus.CANCELLED, _STOPPED + (LAST_OUTPUT_HEADING + output if output else "")
+    )
 
 
 def _add_blob(tx: Transaction, media_type: str, content: str) -> str:
@@ -66,4 +72,4 @@ def _end_plan_mode(configured: Mode, actor: str | None, tx: Transaction, run: Ru
         return others | {"mode": Mode.STANDARD.value} if configured is Mode.PLAN else others
 
     run.settings = without_plan(run.settings)
-    revise(tx, {"settings": without_plan(tx.conversation.settings)}, actor)
+    update_conversation(tx, {"settings": without_plan(tx.conversation.settings)}, actor)

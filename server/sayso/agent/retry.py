@@ -9,7 +9,7 @@ from typing import TypeVar
 from sayso.agent.active_run import ActiveRun
 from sayso.agent.cancellation import unless_stopped
 from sayso.domain.errors import RunFailed
-from sayso.domain.values import counted
+from sayso.domain.values import pluralize
 from sayso.model.protocol import ModelBusy
 
 T = TypeVar("T")
@@ -40,5 +40,5 @@ def _give_up(busy: ModelBusy, attempts: int, wait: float) -> RunFailed:
     if wait > _LONGEST_WAIT:
         problem = f"{busy.problem} Its server asks for a pause of {wait / 60:.0f} minutes."
     else:
-        problem = f"{busy.problem} Sayso gave up after {counted(attempts, 'attempt')}."
+        problem = f"{busy.problem} Sayso gave up after {pluralize(attempts, 'attempt')}."
     return RunFailed(problem, busy.help or "retry in a while", code=busy.code)

@@ -20,7 +20,7 @@ from sayso.domain.settings import Settings
 from sayso.domain.statuses import Ending, QuestionStatus, Role, RunStatus
 from sayso.domain.values import JsonObject, new_id, storable
 from sayso.hooks.outcomes import Outcome
-from sayso.model.registry import Models
+from sayso.model.registry import ModelRegistry
 from sayso.permissions.context import PermissionContext
 from sayso.permissions.loader import PermissionLoader
 from sayso.runs.attachments import block_for
@@ -44,7 +44,7 @@ class RunStarter:
         self,
         ledger: Ledger,
         permission_loader: PermissionLoader,
-        models: Models,
+        models: ModelRegistry,
         hook_runner: HookRunner,
         claims: Claims,
     ) -> None:
@@ -170,7 +170,7 @@ class RunStarter:
         heard = Outcome()
         if permissions.hooks:
             heard = await self._while_queued(queued, self._hear_of_start(queued, permissions))
-        await permissions.toolbox.settle()
+        await permissions.toolbox.wait_until_connected()
         offered = permissions.offered()
         tools = [tool.definition() for tool in offered]
         project = None
@@ -214,7 +214,10 @@ class RunStarter:
                     {"type": "text", "text": run.input},
                 ]
                 tx.add_message(new_id("msg"), run, Role.USER, content, Ending.WHOLE)
-            for notice in (*permissions.faults, *(permissions.remarks if is_first else ())):
+            for notice in (
+                *permissions.warnings,
+                *(permissions.one_time_notices if is_first else ()),
+            ):
                 tx.notify(run, notice)
 
         await self._ledger.commit(queued.conversation_id, start)

@@ -15,9 +15,9 @@ from sayso.domain.shapes import quoted
 from sayso.domain.statuses import CallStatus, Decision
 from sayso.domain.values import JsonObject
 from sayso.store.database import Database
-from sayso.store.queries import Page, PageRequest, page_of
+from sayso.store.queries import Page, PageRequest, read_page
 from sayso.store.tables import AuditEntry
-from sayso.store.visibility import entries_for
+from sayso.store.visibility import audit_entries_visible_to
 
 VERDICTS = (Decision.AUTO, Decision.ASK, Decision.DENY)
 _ANSWERS = (Decision.ALLOWED, Decision.EDITED, Decision.DECLINED)
@@ -46,7 +46,7 @@ class Record(BaseModel):
 
 
 @dataclass(frozen=True)
-class Search:
+class AuditFilter:
     conversation_id: str | None = None
     project_id: str | None = None
     run_id: str | None = None
@@ -75,7 +75,7 @@ class Search:
         return query.where(AuditEntry.at < self.until) if self.until else query
 
 
-def moment_of(text: str | None) -> datetime | None:
+def parse_time(text: str | None) -> datetime | None:
     if not text:
         return None
     try:
@@ -90,13 +90,13 @@ class AuditLog:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    async def page(self, search: Search, window: PageRequest) -> Page[Record]:
+    async def page(self, search: AuditFilter, window: PageRequest) -> Page[Record]:
         query = (
             search.query().where(col(AuditEntry.id) > window.number).order_by(col(AuditEntry.id))
         )
         return await self._read(query, window, search.reader)
 
-    async def latest(self, search: Search, window: PageRequest) -> Page[Record]:
+    async def latest(self, search: AuditFilter, window: PageRequest) -> Page[Record]:
         """Newest first."""
         query = search.query().order_by(col(AuditEntry.id).desc())
         query = query.where(col(AuditEntry.id) < window.number) if window.cursor else query
@@ -106,20 +106,23 @@ class AuditLog:
         self, query: SelectOfScalar[AuditEntry], window: PageRequest, who: Actor
     ) -> Page[Record]:
         def read(session: Session) -> Page[Record]:
-            page = page_of(
-                session, query.where(entries_for(session, who)), window, lambda row: row.id
+            page = read_page(
+                session,
+                query.where(audit_entries_visible_to(session, who)),
+                window,
+                lambda row: row.id,
             )
             return Page(_records(session, page.items), page.next)
 
         return await self._database.read(read)
 
-    async def verdicts(self, search: Search) -> list[tuple[Record, JsonObject]]:
+    async def verdicts(self, search: AuditFilter) -> list[tuple[Record, JsonObject]]:
         """The first verdict on each of the latest calls, with the settings behind it."""
         query = search.query().where(col(AuditEntry.decision).in_(VERDICTS))
         query = query.order_by(col(AuditEntry.id).desc()).limit(limits.REPLAYED_CALLS)
 
         def read(session: Session) -> list[tuple[Record, JsonObject]]:
-            rows = session.exec(query.where(entries_for(session, search.reader)))
+            rows = session.exec(query.where(audit_entries_visible_to(session, search.reader)))
             first = list({row.call_id: row for row in rows}.values())[::-1]
             return list(
                 zip(_records(session, first), (row.settings or {} for row in first), strict=True)

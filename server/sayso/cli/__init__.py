@@ -91,18 +91,18 @@ def audit(
     config_dir: Path | None,
 ) -> None:
     """Export the audit log."""
-    from sayso.audit.log import Search, moment_of
+    from sayso.audit.log import AuditFilter, parse_time
     from sayso.cli.audit import export_audit
     from sayso.cli.local_runtime import with_runtime
     from sayso.domain.actors import COMMAND_LINE_ADMIN
 
     kind = Decision(decision) if decision else None
-    search = Search(
+    search = AuditFilter(
         conversation,
         tool=tool,
         decision=kind,
-        since=moment_of(since),
-        until=moment_of(until),
+        since=parse_time(since),
+        until=parse_time(until),
         reader=COMMAND_LINE_ADMIN,
     )
     with_runtime(
@@ -151,9 +151,11 @@ def sandbox(
 @config_dir
 def import_settings(product: str | None, dry_run: bool, config_dir: Path | None) -> None:
     """Copy your own Claude Code or Qwen Code rules and MCP servers. Both, if neither is named."""
-    from sayso.config.importing import SOURCES, plan_import
+    from sayso.config.importing import IMPORT_SOURCES, plan_import
 
-    plan = plan_import([product] if product else list(SOURCES), environment_of(None, config_dir))
+    plan = plan_import(
+        [product] if product else list(IMPORT_SOURCES), environment_of(None, config_dir)
+    )
     if not dry_run:
         plan.write()
     for heading, lines in (

@@ -7,12 +7,12 @@ from urllib.parse import quote
 import click
 
 from sayso.cli.client import Client
-from sayso.domain.values import UNSEEN, JsonObject, shorten
+from sayso.domain.values import INVISIBLE_CHARACTER, JsonObject, shorten
 
 
 def spelt_out(text: str) -> str:
     """Nothing in it can move the cursor, hide, or change the order of what follows."""
-    return UNSEEN.sub(lambda found: f"<U+{ord(found[0]):04X}>", text)
+    return INVISIBLE_CHARACTER.sub(lambda found: f"<U+{ord(found[0]):04X}>", text)
 
 
 def card_text(card: JsonObject) -> str:

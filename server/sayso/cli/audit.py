@@ -3,12 +3,12 @@
 import click
 
 from sayso.audit import export
-from sayso.audit.log import Search
+from sayso.audit.log import AuditFilter
 from sayso.runtime import Runtime
 from sayso.store.queries import PageRequest
 
 
-async def export_audit(runtime: Runtime, search: Search, as_csv: bool) -> None:
+async def export_audit(runtime: Runtime, search: AuditFilter, as_csv: bool) -> None:
     line = export.csv_line if as_csv else export.json_line
     if as_csv:
         click.echo(export.csv_heading().encode(), nl=False)

@@ -11,14 +11,14 @@ from sayso.cli.mcp_servers import probe_servers
 from sayso.domain.actors import COMMAND_LINE_ADMIN
 from sayso.domain.errors import SaysoError
 from sayso.domain.settings import Settings
-from sayso.domain.values import counted
+from sayso.domain.values import pluralize
 from sayso.model.protocol import Request
-from sayso.policy.shadowed_rules import shadowed
+from sayso.policy.shadowed_rules import find_shadowed_rules
 from sayso.runtime import Runtime
 from sayso.sandbox.sandbox import NoSandbox
 from sayso.store.queries import PageRequest
 from sayso.store.tables import Project
-from sayso.tools.mcp.connection import State
+from sayso.tools.mcp.connection import ConnectionState
 
 _MODEL_SECONDS = 120
 
@@ -54,7 +54,7 @@ async def _operator_files(runtime: Runtime, findings: _Findings) -> None:
     scopes = runtime.permission_loader.scopes
     for watched in (scopes.managed, scopes.operator):
         if watched.path.exists():
-            findings.add("ok", f"{watched.path}: {counted(len(watched.current.rules), 'rule')}")
+            findings.add("ok", f"{watched.path}: {pluralize(len(watched.current.rules), 'rule')}")
         else:
             findings.add("absent", str(watched.path))
     await _rules(runtime, None, findings)
@@ -67,7 +67,9 @@ async def _project(runtime: Runtime, project: Project, findings: _Findings) -> N
     settings = runtime.trust.settings_of(project.path)
     for file in settings.files:
         if not file.errors:
-            findings.add("ok", f"{project.path}/{file.source}: {counted(len(file.rules), 'rule')}")
+            findings.add(
+                "ok", f"{project.path}/{file.source}: {pluralize(len(file.rules), 'rule')}"
+            )
         for error in file.errors:
             findings.add("error", f"{project.path}/{error}")
         for warning in file.warnings:
@@ -86,7 +88,7 @@ async def _rules(runtime: Runtime, project: Project | None, findings: _Findings)
     for rule in rules.rules:
         if rule.warning:
             findings.add("warning", f"`{rule.text}` in {rule.source}: {rule.warning}")
-    for rule, winner in shadowed(rules):
+    for rule, winner in find_shadowed_rules(rules):
         by = f"the {winner.policy} rule `{winner.text}` in {winner.source}"
         findings.add("warning", f"`{rule.text}` in {rule.source} is shadowed by {by}")
 
@@ -97,9 +99,10 @@ async def _database(runtime: Runtime, findings: _Findings) -> None:
 
     say("Database")
     if runtime.cluster:
-        workers = await runtime.cluster.errands.workers(None)
+        workers = await runtime.cluster.rpc.workers(None)
         findings.add(
-            "ok" if workers else "warning", f"PostgreSQL, with {counted(len(workers), 'worker')} up"
+            "ok" if workers else "warning",
+            f"PostgreSQL, with {pluralize(len(workers), 'worker')} up",
         )
     else:
         state = await runtime.database.read(integrity)
@@ -134,9 +137,9 @@ async def _model(runtime: Runtime, findings: _Findings) -> None:
 async def _mcp_servers(runtime: Runtime, findings: _Findings) -> None:
     say(f"MCP servers in {runtime.mcp_config.path}")
     for report in await probe_servers(runtime):
-        if report.state in (State.CONNECTED, State.DISABLED):
+        if report.state in (ConnectionState.CONNECTED, ConnectionState.DISABLED):
             findings.add(
-                "ok", f"{report.name}: {report.state}, {counted(len(report.tools), 'tool')}"
+                "ok", f"{report.name}: {report.state}, {pluralize(len(report.tools), 'tool')}"
             )
         else:
             findings.add("error", f"{report.name}: {report.last_error or report.state}")

@@ -16,7 +16,7 @@ _LOOK_SECONDS = 1
 
 
 class _OwnServer(Server):
-    recovers = False
+    runs_background_work = False
 
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
@@ -34,13 +34,13 @@ async def own_server(environment: Environment) -> AsyncIterator[Client]:
         listener = stack.enter_context(socket.create_server(path, family=socket.AF_UNIX))
         server = _OwnServer(runtime, lambda: None)
         serving = asyncio.create_task(server.serve([listener]))
-        client = Client("http://localhost", runtime.tokens.start_up or "", path)
+        client = Client("http://localhost", runtime.tokens.startup_token or "", path)
 
         async def keep_looking() -> None:
             """A server's page may answer or stop one of these runs, and cannot say so."""
             while True:
                 await asyncio.sleep(_LOOK_SECONDS)
-                await runtime.runs.look_again()
+                await runtime.runs.poll_own_runs()
 
         looking = asyncio.create_task(keep_looking())
         try:

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 import click
 
-from sayso.accounts.grants import Wanted
+from sayso.accounts.grants import GrantRequests
 from sayso.cli.common import say
 from sayso.domain.actors import COMMAND_LINE_ADMIN
 from sayso.domain.grants import GrantKind, Grants
 from sayso.runtime import Runtime
 
 
-def _wanted(git: Sequence[str], mcp: Sequence[str]) -> Wanted:
+def _wanted(git: Sequence[str], mcp: Sequence[str]) -> GrantRequests:
     if not git and not mcp:
         raise click.UsageError("Give --git or --mcp.")
     return [(GrantKind.GIT, target) for target in git] + [(GrantKind.MCP, name) for name in mcp]

@@ -13,7 +13,7 @@ _LOGIN = re.compile(r"(?<=://)[^/\s]+(?=@)")
 _SHAPES = r"\bsayso_[\w-]{43}|(?<=Bearer )[\w.~+/=-]+"
 
 
-class Redacting(logging.Formatter):
+class RedactingFormatter(logging.Formatter):
     def __init__(self, variables: Mapping[str, str], as_json: bool) -> None:
         super().__init__("%(asctime)s %(levelname)s %(message)s")
         self._as_json = as_json
@@ -45,7 +45,7 @@ class Redacting(logging.Formatter):
 
 def start_log(variables: Mapping[str, str], as_json: bool) -> None:
     handler = logging.StreamHandler()
-    handler.setFormatter(Redacting(variables, as_json))
+    handler.setFormatter(RedactingFormatter(variables, as_json))
     logging.basicConfig(handlers=[handler])
     logging.captureWarnings(True)
     logging.getLogger("sayso").setLevel(logging.INFO)

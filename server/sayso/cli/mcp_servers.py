@@ -8,12 +8,12 @@ from sayso.domain.settings import Settings
 from sayso.permissions.context import PermissionContext
 from sayso.runtime import Runtime
 from sayso.tools.mcp.connection import CONNECT_SECONDS
-from sayso.tools.mcp.servers import Report
+from sayso.tools.mcp.servers import ServerReport
 
 
-async def probe_servers(runtime: Runtime) -> list[Report]:
+async def probe_servers(runtime: Runtime) -> list[ServerReport]:
     async with runtime.mcp.running():
-        await runtime.mcp.settle(CONNECT_SECONDS + 15)
+        await runtime.mcp.wait_until_connected(CONNECT_SECONDS + 15)
         return await runtime.mcp.reports()
 
 
@@ -28,10 +28,10 @@ async def show_servers(runtime: Runtime) -> None:
         say(f"There are no MCP servers in {runtime.mcp_config.path}.")
 
 
-def _described(report: Report, permissions: PermissionContext) -> str:
+def _described(report: ServerReport, permissions: PermissionContext) -> str:
     details = [f"error: {report.last_error}"] if report.last_error else []
     details += [f"warning: {warning}" for warning in report.warnings]
-    for tool, verdict in permissions.survey(report.tools):
+    for tool, verdict in permissions.tool_verdicts(report.tools):
         changed = "  (its definition has changed)" if tool.change else ""
         details.append(f"{verdict.policy:<4}  {tool.name}{changed}")
     heading = f"{report.name}: {report.state.replace('_', ' ')}"

@@ -7,20 +7,20 @@ from pathlib import Path
 
 import click
 
-from sayso.audit.log import Search
+from sayso.audit.log import AuditFilter
 from sayso.cli.common import say
 from sayso.cli.local_runtime import project_at
 from sayso.config.document import read_document
-from sayso.config.fields import Section, WrittenPolicy
+from sayso.config.fields import CaseInsensitivePolicy, Section
 from sayso.config.permissions import PermissionFile, read_permissions
-from sayso.config.scopes import rules_in
-from sayso.conversations.backtests import PROPOSED
-from sayso.conversations.shorthand import call_from
+from sayso.config.scopes import parse_permissions
+from sayso.conversations.backtests import PROPOSAL_SOURCE
+from sayso.conversations.shorthand import parse_shorthand
 from sayso.domain.actors import COMMAND_LINE_ADMIN
 from sayso.domain.errors import Invalid, NotFound
-from sayso.domain.modes import mode_named
+from sayso.domain.modes import parse_mode
 from sayso.domain.settings import Permissions, Settings
-from sayso.domain.values import JsonObject, counted, shorten
+from sayso.domain.values import JsonObject, pluralize, shorten
 from sayso.policy.descriptions import describe_rule
 from sayso.runtime import Runtime
 
@@ -30,11 +30,11 @@ class Expected(Section):
     arguments: str | JsonObject | None = None
     command: str | None = None
     mode: str | None = None
-    expect: WrittenPolicy
+    expect: CaseInsensitivePolicy
 
 
 def _settings(runtime: Runtime, mode: str | None) -> Settings:
-    settings = Settings(mode=mode_named(mode).value if mode else None)
+    settings = Settings(mode=parse_mode(mode).value if mode else None)
     runtime.permission_loader.check(settings)
     return settings
 
@@ -52,7 +52,7 @@ async def check(
     permissions = await runtime.permission_loader.for_project(
         project, settings, as_if_trusted=trust, who=COMMAND_LINE_ADMIN
     )
-    verdict, proposals = await permissions.check(*call_from(tool, arguments))
+    verdict, proposals = await permissions.check(*parse_shorthand(tool, arguments))
     descriptions = [describe_rule(rule) for rule in proposals]
     if as_json:
         proposed = {"proposals": proposals, "proposal_descriptions": descriptions}
@@ -63,24 +63,30 @@ async def check(
         say(f"  {part.policy:<4}  {part.text}\n        {part.reason}")
     for rule, description in zip(proposals, descriptions, strict=True):
         say(f"To allow it: {rule}\n  {description}")
-    for line in (*permissions.faults, *permissions.remarks):
+    for line in (*permissions.warnings, *permissions.one_time_notices):
         say(line)
 
 
 def proposal(
     allow: Sequence[str], ask: Sequence[str], deny: Sequence[str], file: Path | None
 ) -> PermissionFile:
-    proposed = read_permissions(read_document(file), PROPOSED) if file else PermissionFile(PROPOSED)
+    proposed = (
+        read_permissions(read_document(file), PROPOSAL_SOURCE)
+        if file
+        else PermissionFile(PROPOSAL_SOURCE)
+    )
     if proposed.errors:
         raise proposed.errors[0]
-    proposed.rules += rules_in(Permissions(allow=[*allow], ask=[*ask], deny=[*deny]), PROPOSED)
+    proposed.rules += parse_permissions(
+        Permissions(allow=[*allow], ask=[*ask], deny=[*deny]), PROPOSAL_SOURCE
+    )
     return proposed
 
 
-async def _search(runtime: Runtime, path: Path | None) -> Search:
+async def _search(runtime: Runtime, path: Path | None) -> AuditFilter:
     if path and not (project := await project_at(runtime, path)).id:
         raise NotFound(f"{path} is not one of Sayso's projects.")
-    return Search(project_id=project.id if path else None, reader=COMMAND_LINE_ADMIN)
+    return AuditFilter(project_id=project.id if path else None, reader=COMMAND_LINE_ADMIN)
 
 
 async def backtest(runtime: Runtime, proposed: PermissionFile, path: Path | None) -> None:
@@ -88,7 +94,7 @@ async def backtest(runtime: Runtime, proposed: PermissionFile, path: Path | None
     skipped = (
         f", and skipped {result.skipped} whose project or tool is gone" if result.skipped else ""
     )
-    say(f"Replayed {counted(result.replayed, 'call')}{skipped}. {result.summary}")
+    say(f"Replayed {pluralize(result.replayed, 'call')}{skipped}. {result.summary}")
     for each in result.differences:
         call = each.call
         shown = shorten(json.dumps(call.arguments, ensure_ascii=False), 150)
@@ -108,7 +114,7 @@ async def run_cases(
             (), "this is not a list of cases", "write `- {command: ls, expect: ask}`"
         )
 
-    failed, faults = 0, set[str]()
+    failed, warnings = 0, set[str]()
     for index, written in enumerate(document.value):
         case = document.validate(Expected, written, (index,))
         try:
@@ -117,23 +123,23 @@ async def run_cases(
                 project, settings, as_if_trusted=True, proposed=proposed, who=COMMAND_LINE_ADMIN
             )
             verdict, _ = await permissions.check(
-                *call_from(case.tool, case.command or case.arguments)
+                *parse_shorthand(case.tool, case.command or case.arguments)
             )
         except Invalid as error:
             raise document.error((index,), error.problem, error.help) from None
-        faults.update(permissions.faults)
+        warnings.update(permissions.warnings)
         if verdict.policy is not case.expect:
             failed += 1
             problem = f"expected {case.expect}, got {verdict.policy}. {verdict.reason}"
             say(str(document.error((index,), problem, None)))
-    say("\n".join([*sorted(faults), f"{len(document.value) - failed} passed, {failed} failed"]))
-    return not failed and not faults
+    say("\n".join([*sorted(warnings), f"{len(document.value) - failed} passed, {failed} failed"]))
+    return not failed and not warnings
 
 
 async def suggest(runtime: Runtime, path: Path | None) -> None:
     suggestions = await runtime.backtests.suggest(await _search(runtime, path))
     for each in suggestions:
-        say(f"{counted(each.prompts_saved, 'prompt'):>12}  {each.rule}")
+        say(f"{pluralize(each.prompts_saved, 'prompt'):>12}  {each.rule}")
         say(f"{'':>12}  {describe_rule(each.rule)}")
     if not suggestions:
         say("No rule would have saved a prompt without covering a call that you declined.")

@@ -62,11 +62,11 @@ def _report_backends(runtime: Runtime) -> None:
 
 def _report_boundary(sandbox: Sandbox) -> None:
     backend, profile = sandbox.backend, sandbox.profile
-    layout = backend.lay_out(profile)
+    layout = backend.build_layout(profile)
     say(f"\nCommands in {profile.root} run under {backend.name}.")
     say(f"Network: {profile.summary()['Network']}")
-    say(f"Scratch: {backend.temporary(profile)}")
-    for hindrance in profile.hindrances:
+    say(f"Scratch: {backend.temp_dir(profile)}")
+    for hindrance in profile.warnings:
         say(hindrance)
     if excluded := profile.config.excluded_commands:
         say(f"Outside: {', '.join(excluded)}")
@@ -93,7 +93,7 @@ async def _run(sandbox: Sandbox, command: Sequence[str], env: dict[str, str]) ->
     folder = str(here) if here.is_relative_to(root) else root
     env = {name: value for name, value in env.items() if name not in _ATTENDED}
     env |= {name: os.environ[name] for name in _ATTENDED if name in os.environ}
-    async with sandbox.enclosing(command, folder, env) as launch:
+    async with sandbox.confine(command, folder, env) as launch:
         # In a session of its own, it cannot type into the terminal.
         process = await asyncio.create_subprocess_exec(
             *launch.argv,

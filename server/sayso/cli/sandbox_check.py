@@ -12,7 +12,7 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from sayso.policy.path_patterns import Places
+from sayso.policy.path_patterns import PathRoots
 from sayso.policy.ruleset import Rules
 from sayso.sandbox.sandbox import Sandbox
 from sayso.tools.process.run import run_process
@@ -39,7 +39,7 @@ class _Ground:
 
     async def run(self, command: str) -> str:
         printed, root = bytearray(), self.sandbox.profile.root
-        async with self.sandbox.enclosing(["/bin/sh", "-c", command], root, self.env) as launch:
+        async with self.sandbox.confine(["/bin/sh", "-c", command], root, self.env) as launch:
             await run_process(
                 launch.argv,
                 cwd=Path(root),
@@ -88,7 +88,7 @@ async def attempts(sandbox: Sandbox, env: dict[str, str]) -> Attempts:
             profile,
             root=str(top / "project"),
             other_projects=(str(top / "other"),),
-            rules=Rules(places=Places(str(top / "project"), moved["HOME"])),
+            rules=Rules(places=PathRoots(str(top / "project"), moved["HOME"])),
             config=profile.config.model_copy(update={"filesystem": filesystem}),
             environment=replace(profile.environment, data_dir=top / "data", variables=variables),
         )
@@ -170,5 +170,5 @@ async def _connections(ground: _Ground) -> Attempts:
             listed, unlisted = ground.allowing(f"127.0.0.1:{port}"), ground.allowing()
             yield "The proxy reaches a listed host", await reaches(listed, fetch)
             yield "The proxy refuses any other host", not await reaches(unlisted, fetch)
-            asked = replace(unlisted, sandbox=unlisted.sandbox.reaching(["127.0.0.1"]))
+            asked = replace(unlisted, sandbox=unlisted.sandbox.with_allowed_hosts(["127.0.0.1"]))
             yield "A card cannot open a private address", not await reaches(asked, fetch)

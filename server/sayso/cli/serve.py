@@ -15,7 +15,7 @@ from sayso.cli.logs import start_log
 from sayso.config.environment import Environment
 from sayso.config.fields import LOOPBACK
 from sayso.domain.errors import ConfigError
-from sayso.http.server import Server, listen, local_url
+from sayso.http.server import Server, local_url, open_listener
 from sayso.runtime import Runtime, open_runtime
 from sayso.sandbox.sandbox import NoSandbox
 
@@ -28,19 +28,19 @@ def run_server(
     port: int,
     projects: Sequence[Path],
     *,
-    works: bool = True,
+    runs_worker: bool = True,
     as_json: bool = False,
 ) -> None:
     _prepare(environment, as_json)
-    if not works:
+    if not runs_worker:
         _need_postgres(environment, "--no-worker")
     if as_json and not environment.get("SAYSO_TOKEN"):
         problem = "With JSON logs no sign-in link is printed, since it holds a token"
         raise ConfigError(problem, "set SAYSO_TOKEN")
 
     async def serve() -> None:
-        async with open_runtime(environment, works=works) as runtime:
-            with listen(host, port) as listener:
+        async with open_runtime(environment, runs_worker=runs_worker) as runtime:
+            with open_listener(host, port) as listener:
                 for path in projects:
                     await runtime.projects.ensure_folder(path)
                 greeting = _greeting(runtime, host, listener.getsockname()[1])
@@ -60,7 +60,7 @@ def run_worker(
     async def work() -> None:
         async with open_runtime(environment, folders=folders) as runtime:
             with ExitStack() as stack:
-                listeners = [] if port is None else [stack.enter_context(listen(host, port))]
+                listeners = [] if port is None else [stack.enter_context(open_listener(host, port))]
                 ready = partial(
                     log.info, "Sayso is running as a worker. Commands are %s.", _shell(runtime)
                 )
@@ -86,14 +86,14 @@ def _need_postgres(environment: Environment, what: str) -> None:
 
 
 def _shell(runtime: Runtime) -> str:
-    if not runtime.permission_loader.reach.works:
+    if not runtime.permission_loader.worker_scope.runs_worker:
         return "on the workers"
     chosen = runtime.permission_loader.backends.choose(runtime.config.current.sandbox)
     return "not sandboxed" if isinstance(chosen, NoSandbox) else f"sandboxed by {chosen.name}"
 
 
 def _greeting(runtime: Runtime, host: str, port: int) -> str:
-    public_url, token = runtime.config.current.public_url, runtime.tokens.start_up
+    public_url, token = runtime.config.current.public_url, runtime.tokens.startup_token
     url = public_url or local_url(host, port)
     if token:
         lines = [

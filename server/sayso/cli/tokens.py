@@ -10,8 +10,8 @@ import click
 from sayso.accounts.tokens import Tokens
 from sayso.accounts.users import Users
 from sayso.config.environment import Environment
-from sayso.domain.actors import COMMAND_LINE, OPERATOR, Right, rights_named
-from sayso.store.connect import database_of
+from sayso.domain.actors import COMMAND_LINE, OPERATOR, Right, parse_rights
+from sayso.store.connect import open_configured_database
 from sayso.store.database import Database
 
 
@@ -36,7 +36,7 @@ def manage_tokens(
         elif sign_out:
             await tokens.sign_out(user=whose if user else None)
         else:
-            click.echo(await tokens.create(name, rights_named(scopes or Right), whose))
+            click.echo(await tokens.create(name, parse_rights(scopes or Right), whose))
 
-    with closing(database_of(environment)) as database:
+    with closing(open_configured_database(environment)) as database:
         asyncio.run(manage(database))

@@ -12,38 +12,38 @@ from sayso.cluster.rpc import WorkerRpc
 from sayso.cluster.worker import Worker
 from sayso.domain.errors import CannotStart
 from sayso.events.feed import Feed
-from sayso.projects.trust import Trust
+from sayso.projects.trust import ProjectTrust
 from sayso.projects.worker_scope import WorkerScope
 from sayso.store.database import Database
 
 log = logging.getLogger(__name__)
 
 
-class Cluster:
+class ClusterNode:
     def __init__(self, url: str, database: Database, feed: Feed) -> None:
         self._url, self._database = url, database
         self.bus = Bus(url)
         self.dispatcher = QueueDispatcher(self.bus)
-        self.errands = WorkerRpc(database, self.bus, self.dispatcher)
+        self.rpc = WorkerRpc(database, self.bus, self.dispatcher)
         self._worker: Worker | None = None
         self._tasks = [
             asyncio.create_task(each.run()) for each in (self.bus, Relay(feed, self.bus))
         ]
 
-    def add_worker(self, loop: Loop, reach: WorkerScope, trust: Trust) -> None:
-        self._worker = Worker(self._url, self._database, loop, reach, trust, self.errands.run)
-        self.bus.on("look", self._worker.hurry)
+    def add_worker(self, loop: Loop, worker_scope: WorkerScope, trust: ProjectTrust) -> None:
+        self._worker = Worker(self._url, self._database, loop, worker_scope, trust, self.rpc.run)
+        self.bus.on("look", self._worker.wake_workers)
 
-    async def begin_work(self, answer_errand: Callable[[str], Awaitable[str]]) -> None:
+    async def start_worker(self, answer_errand: Callable[[str], Awaitable[str]]) -> None:
         if self._worker:
-            self.errands.handler = answer_errand
+            self.rpc.handler = answer_errand
             self._tasks.append(working := asyncio.create_task(self._worker.run()))
             ready = asyncio.create_task(self._worker.is_ready.wait())
             await asyncio.wait([working, ready], return_when=asyncio.FIRST_COMPLETED)
             ready.cancel()
             self.check()
 
-    def hurry(self) -> None:
+    def wake_workers(self) -> None:
         """Has every worker look at the projects now, and not within the next second."""
         self.bus.send("look", to_self=True)
 

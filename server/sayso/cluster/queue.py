@@ -11,7 +11,7 @@ from sayso.cluster.bus import Bus
 from sayso.cluster.leases import IS_SILENT, send_back
 from sayso.runs.dispatch import Dispatcher
 from sayso.store.database import after_commit
-from sayso.store.heartbeats import CHATS, serving
+from sayso.store.heartbeats import CHAT_QUEUE, live_workers
 from sayso.store.postgres import Unreachable, first_line
 from sayso.store.tables import Conversation
 
@@ -46,7 +46,7 @@ class QueueDispatcher(Dispatcher):
         after_commit(session, partial(self._bus.send, "look", to_self=True))
 
     def is_stranded(self, session: Session, conversation_id: str) -> bool:
-        if serving(session, _queue_of(session, conversation_id) or CHATS):
+        if live_workers(session, _queue_of(session, conversation_id) or CHAT_QUEUE):
             return False
         _hold(session, conversation_id)
         # A job that is under way has a silent worker. Sent back to the queue, it is fenced off.
@@ -56,7 +56,7 @@ class QueueDispatcher(Dispatcher):
 
 def _queue_of(session: Session, conversation_id: str) -> str | None:
     conversation = session.get(Conversation, conversation_id)
-    return conversation.project_id or CHATS if conversation else None
+    return conversation.project_id or CHAT_QUEUE if conversation else None
 
 
 def _hold(session: Session, conversation_id: str) -> bool:

@@ -13,9 +13,9 @@ from sayso.cluster.bus import Bus
 from sayso.cluster.queue import ERRAND, QueueDispatcher
 from sayso.domain.errors import NoWorker, StorageFailed
 from sayso.domain.values import new_id
-from sayso.projects.worker_scope import no_worker
+from sayso.projects.worker_scope import no_worker_error
 from sayso.store.database import Database
-from sayso.store.heartbeats import CHATS, SILENT_SECONDS, serving, was_heard
+from sayso.store.heartbeats import CHAT_QUEUE, SILENT_SECONDS, live_workers, was_heard
 
 _LOOK_SECONDS = 0.5
 _TAKE_SECONDS = 15
@@ -35,7 +35,10 @@ class WorkerRpc:
         deadline = time.monotonic() + _NEW_PROJECT_SECONDS
         while True:
             found, anyone = await self._database.read(
-                lambda session: (serving(session, project_id or CHATS), serving(session, CHATS))
+                lambda session: (
+                    live_workers(session, project_id or CHAT_QUEUE),
+                    live_workers(session, CHAT_QUEUE),
+                )
             )
             if found or not anyone or time.monotonic() > deadline:
                 return found
@@ -46,7 +49,7 @@ class WorkerRpc:
         for worker in await self.workers(project_id):
             if (reply := await self.send_to(worker, request)) is not None:
                 return reply
-        raise no_worker(project_id is not None)
+        raise no_worker_error(project_id is not None)
 
     async def send_to(self, worker: str, request: str) -> str | None:
         """None if that worker did not begin it, and now never will."""

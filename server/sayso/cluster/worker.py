@@ -18,13 +18,13 @@ from sayso.agent.loop import Loop
 from sayso.cluster.leases import Epoch, Jobs, check_epoch, epoch_of
 from sayso.cluster.queue import ADVANCE, ERRAND
 from sayso.domain.errors import StorageFailed
-from sayso.domain.statuses import OPEN_RUN
-from sayso.projects.trust import Trust
+from sayso.domain.statuses import OPEN_RUN_STATUSES
+from sayso.projects.trust import ProjectTrust
 from sayso.projects.worker_scope import WorkerScope
-from sayso.runs.dispatch import keep_trying
+from sayso.runs.dispatch import advance_with_retries
 from sayso.store.database import Database
 from sayso.store.fencing import FENCE, Superseded
-from sayso.store.heartbeats import CHATS
+from sayso.store.heartbeats import CHAT_QUEUE
 from sayso.store.postgres import parameters_of
 from sayso.store.tables import Project, Run
 
@@ -67,11 +67,16 @@ class Worker:
         url: str,
         database: Database,
         loop: Loop,
-        reach: WorkerScope,
-        trust: Trust,
+        worker_scope: WorkerScope,
+        trust: ProjectTrust,
         run_errand: Callable[[str], Awaitable[None]],
     ) -> None:
-        self._database, self._loop, self._reach, self._trust = database, loop, reach, trust
+        self._database, self._loop, self._worker_scope, self._trust = (
+            database,
+            loop,
+            worker_scope,
+            trust,
+        )
         connector = PsycopgConnector(
             conninfo=make_conninfo(**parameters_of(url)),
             configure=_no_transactions,
@@ -88,7 +93,7 @@ class Worker:
         self._hurry = asyncio.Event()
         self.is_ready = asyncio.Event()
 
-    def hurry(self) -> None:
+    def wake_workers(self) -> None:
         self._hurry.set()
 
     async def run(self) -> None:
@@ -127,7 +132,7 @@ class Worker:
 
         token = FENCE.set(fence)
         try:
-            await keep_trying(self._loop.advance, id, lease.stop)
+            await advance_with_retries(self._loop.advance, id, lease.stop)
             lease.is_done = True
         except Superseded:
             log.warning("%s has gone to another worker.", id)
@@ -169,7 +174,7 @@ class Worker:
             return
         query = select(Run.conversation_id).where(
             col(Run.conversation_id).in_([lease.conversation_id for lease, _ in turns]),
-            col(Run.status).in_(OPEN_RUN),
+            col(Run.status).in_(OPEN_RUN_STATUSES),
             col(Run.stopped_by).is_not(None),
         )
         stopped = await self._database.read(lambda session: set(session.exec(query)))
@@ -179,8 +184,12 @@ class Worker:
 
     async def _look_at_projects(self) -> None:
         projects = await self._database.read(lambda session: session.exec(select(Project)).all())
-        self._trust.learn(projects)
-        here = await asyncio.to_thread(lambda: [p.id for p in projects if self._reach.has(p.path)])
-        if not self._loop.is_draining and self._jobs.queues != (queues := [CHATS, *sorted(here)]):
+        self._trust.refresh_trusted(projects)
+        here = await asyncio.to_thread(
+            lambda: [p.id for p in projects if self._worker_scope.has_folder(p.path)]
+        )
+        if not self._loop.is_draining and self._jobs.queues != (
+            queues := [CHAT_QUEUE, *sorted(here)]
+        ):
             self._jobs.queues = queues
             await self._jobs.beat()

@@ -7,16 +7,16 @@ from pydantic import ConfigDict, Field, model_validator
 from pydantic.alias_generators import to_camel
 
 from sayso.config.fields import Section
-from sayso.domain.shapes import Words
+from sayso.domain.shapes import NonBlankText
 
 
 class AutoMode(Section):
     model_config = ConfigDict(alias_generator=to_camel)
 
-    allow: list[Words] = Field(default_factory=list)
-    soft_deny: list[Words] = Field(default_factory=list)
-    hard_deny: list[Words] = Field(default_factory=list)
-    environment: list[Words] = Field(default_factory=list)
+    allow: list[NonBlankText] = Field(default_factory=list)
+    soft_deny: list[NonBlankText] = Field(default_factory=list)
+    hard_deny: list[NonBlankText] = Field(default_factory=list)
+    environment: list[NonBlankText] = Field(default_factory=list)
     classify_all_shell: bool = False
 
     @model_validator(mode="before")

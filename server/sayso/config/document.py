@@ -13,10 +13,10 @@ from pydantic import BaseModel, ValidationError
 
 from sayso.config import json_files
 from sayso.domain.errors import ConfigError
-from sayso.domain.shapes import flaws_in, quoted
+from sayso.domain.shapes import field_errors, quoted
 
 M = TypeVar("M", bound=BaseModel)
-Place = tuple[str | int, ...]
+KeyPath = tuple[str | int, ...]
 
 _COMMENT_HELP = "in YAML, a comment starts with #"
 _PASTED_BY_MISTAKE = (
@@ -34,10 +34,10 @@ class Document:
 
     path: Path
     value: Any
-    nodes: dict[Place, tuple[int, str]]
+    nodes: dict[KeyPath, tuple[int, str]]
     """Each value's line and, for a scalar, its text."""
 
-    def as_written(self, value: Any, place: Place) -> Any:
+    def as_written(self, value: Any, place: KeyPath) -> Any:
         """The value with its numbers as their text. YAML reads 1.10 as 1.1, and 010 as 8."""
         if isinstance(value, list):
             return [self.as_written(item, (*place, index)) for index, item in enumerate(value)]
@@ -47,19 +47,19 @@ class Document:
             return value
         return self.nodes[place][1]
 
-    def error(self, place: Place, problem: str, help: str | None) -> ConfigError:
+    def error(self, place: KeyPath, problem: str, help: str | None) -> ConfigError:
         while place and place not in self.nodes:
             place = place[:-1]
         line = self.nodes[place][0] if place else 1
         return ConfigError(f"{self.path}, line {line}: {problem}", help)
 
-    def validate(self, shape: type[M], value: Any, place: Place = ()) -> M:
+    def validate(self, shape: type[M], value: Any, place: KeyPath = ()) -> M:
         """Check the value found at `place` in this document."""
         try:
             return shape.model_validate(value)
         except ValidationError as error:
-            flaw = flaws_in(error)[0]
-            problem = flaw.problem if flaw.problem.startswith("`") else flaw.located
+            flaw = field_errors(error)[0]
+            problem = flaw.problem if flaw.problem.startswith("`") else flaw.with_path
             raise self.error((*place, *flaw.place), problem, flaw.help) from None
 
 
@@ -122,9 +122,11 @@ def _read_json(path: Path, source: str) -> Document:
     )
 
 
-def _index(path: Path, values: Iterable[tuple[Place, int, str]]) -> dict[Place, tuple[int, str]]:
+def _index(
+    path: Path, values: Iterable[tuple[KeyPath, int, str]]
+) -> dict[KeyPath, tuple[int, str]]:
     """Collects each value's line and text, and refuses what neither parser does."""
-    nodes: dict[Place, tuple[int, str]] = {}
+    nodes: dict[KeyPath, tuple[int, str]] = {}
     for place, line, text in values:
         if _SURROGATE.search(f"{place[-1]}{text}"):
             problem = f"{path}, line {line}: a \\u escape is only half of a character"
@@ -178,7 +180,7 @@ def _parse_yaml(path: Path, source: str) -> Document:
     return Document(path, {} if value is None else value, nodes)
 
 
-def _places(path: Path, node: yaml.Node, place: Place) -> Iterator[tuple[Place, int, str]]:
+def _places(path: Path, node: yaml.Node, place: KeyPath) -> Iterator[tuple[KeyPath, int, str]]:
     if isinstance(node, yaml.SequenceNode):
         for index, item in enumerate(node.value):
             yield (*place, index), item.start_mark.line + 1, _scalar_text(item)

@@ -14,9 +14,9 @@ from sayso.config.fields import is_web_address
 from sayso.domain.errors import ConfigError
 from sayso.domain.modes import Mode, find_mode, mode_help
 
-PACKAGE = Path(__file__).resolve().parents[1]
+PACKAGE_DIR = Path(__file__).resolve().parents[1]
 # A wheel holds web/ inside the package; a checkout has it at the top.
-WEB = PACKAGE / "web" if (PACKAGE / "web").is_dir() else PACKAGE.parents[1] / "web"
+WEB_DIR = PACKAGE_DIR / "web" if (PACKAGE_DIR / "web").is_dir() else PACKAGE_DIR.parents[1] / "web"
 
 
 def as_postgres_url(text: str) -> str | None:
@@ -117,10 +117,10 @@ class Environment:
         linked = list(self.config_dir.glob("*.yaml"))  # these may be links into a dotfiles project
         folders = (self.data_dir, self.config_dir, self.managed_file.parent)
         links = (path.resolve() for path in (*folders, *linked))
-        return (*links, *database, PACKAGE, WEB)
+        return (*links, *database, PACKAGE_DIR, WEB_DIR)
 
     def library_paths(self) -> tuple[Path, ...]:
         """Where Sayso imports from. Other programs may be installed there too."""
         in_venv = sys.prefix != sys.base_prefix
         libraries = Path(sys.prefix if in_venv else sysconfig.get_path("purelib"))
-        return PACKAGE.parent, libraries.resolve()
+        return PACKAGE_DIR.parent, libraries.resolve()

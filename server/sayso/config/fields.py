@@ -8,8 +8,8 @@ from urllib.parse import urlsplit
 import regex
 from pydantic import AfterValidator, BeforeValidator, model_validator
 
-from sayso.domain.settings import to_policy
-from sayso.domain.shapes import Shape, mistake, quoted
+from sayso.domain.settings import validate_policy
+from sayso.domain.shapes import Shape, quoted, validation_error
 from sayso.domain.verdicts import Policy
 
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
@@ -28,7 +28,7 @@ class Section(Shape):
 
 def _policy_in_any_case(value: object) -> Policy:
     lowered = value.strip().lower() if isinstance(value, str) else value
-    return to_policy(lowered if lowered in list(Policy) else value)
+    return validate_policy(lowered if lowered in list(Policy) else value)
 
 
 def is_web_address(text: str) -> bool:
@@ -44,7 +44,9 @@ def is_web_address(text: str) -> bool:
 
 def _web_address(text: str) -> str:
     if not is_web_address(text):
-        raise mistake(f"{quoted(text)} is not a web address", "write it like https://example.com")
+        raise validation_error(
+            f"{quoted(text)} is not a web address", "write it like https://example.com"
+        )
     return text
 
 
@@ -54,7 +56,7 @@ def _host_or_network(text: str) -> str:
     except ValueError:
         if not re.fullmatch(r"[\w.-]+", text, re.ASCII):
             help = "write it like wiki.example.com, 192.168.1.5 or 10.0.0.0/8, with no port"
-            raise mistake(f"{quoted(text)} is not a host or a network", help) from None
+            raise validation_error(f"{quoted(text)} is not a host or a network", help) from None
     return text
 
 
@@ -62,7 +64,7 @@ def _expression(text: str) -> str:
     try:
         regex.compile(text)
     except (regex.error, RecursionError) as error:
-        raise mistake(f"{quoted(text)} is not a regular expression", str(error)) from None
+        raise validation_error(f"{quoted(text)} is not a regular expression", str(error)) from None
     return text
 
 
@@ -76,5 +78,5 @@ def is_found(expression: str, text: str) -> bool:
 
 Expression = Annotated[str, AfterValidator(_expression)]
 HostOrNetwork = Annotated[str, AfterValidator(_host_or_network)]
-WrittenPolicy = Annotated[Policy, BeforeValidator(_policy_in_any_case)]
+CaseInsensitivePolicy = Annotated[Policy, BeforeValidator(_policy_in_any_case)]
 WebAddress = Annotated[str, AfterValidator(_web_address)]

@@ -8,10 +8,10 @@ from typing import Any, Literal, Self, TypeVar
 
 from pydantic import Field, model_validator
 
-from sayso.config.document import Document, Place
+from sayso.config.document import Document, KeyPath
 from sayso.config.fields import Expression, Section, WebAddress, is_found
 from sayso.domain.errors import ConfigError, Invalid, suggest
-from sayso.domain.shapes import Text, Words, mistake, quoted
+from sayso.domain.shapes import NonBlankText, Text, quoted, validation_error
 from sayso.domain.values import JsonObject, shorten
 from sayso.domain.verdicts import Policy
 from sayso.policy.rules import Rule, parse_rule
@@ -46,15 +46,15 @@ GUARD_EVENTS = (HookEvent.PRE_TOOL_USE, HookEvent.PERMISSION_REQUEST)
 _EVENTS_BY_LOWER_NAME = {event.lower(): event for event in HookEvent}
 
 
-class Action(Section):
+class HookAction(Section):
     """One hook, as it is written."""
 
     type: Literal["command", "http", "prompt"] = "command"
-    command: Words | None = None
+    command: NonBlankText | None = None
     args: list[Text] | None = None
     url: WebAddress | None = None
-    prompt: Words | None = None
-    condition: Words | None = Field(default=None, alias="if")
+    prompt: NonBlankText | None = None
+    condition: NonBlankText | None = Field(default=None, alias="if")
     timeout: float | None = Field(default=None, gt=0)
     required: bool = False
     on_failure: Literal["continue", "block"] | None = Field(default=None, alias="onFailure")
@@ -63,8 +63,8 @@ class Action(Section):
     dialect: Dialect | None = None
     env: dict[str, Text] = Field(default_factory=dict)
     headers: dict[str, Text] = Field(default_factory=dict)
-    allowed_env_vars: list[Words] = Field(default_factory=list, alias="allowedEnvVars")
-    model: Words | None = None
+    allowed_env_vars: list[NonBlankText] = Field(default_factory=list, alias="allowedEnvVars")
+    model: NonBlankText | None = None
     name: Text | None = None
     description: Text | None = None
     status_message: Text | None = Field(default=None, alias="statusMessage")
@@ -75,9 +75,9 @@ class Action(Section):
     def _is_whole(self) -> Self:
         key = "url" if self.type == "http" else self.type
         if getattr(self, key) is None:
-            raise mistake(f"this {self.type} hook has no `{key}`", f"add `{key}`")
+            raise validation_error(f"this {self.type} hook has no `{key}`", f"add `{key}`")
         if self.required and self.in_background:
-            raise mistake(
+            raise validation_error(
                 "nothing waits for an async hook, so it cannot be required", key="required"
             )
         return self
@@ -100,13 +100,13 @@ class Hook:
 
     event: HookEvent
     matcher: str
-    action: Action
+    action: HookAction
     condition: Rule | None
     source: str
     dialect: Dialect | None
     """None leaves it to the name that the matcher goes by."""
-    is_projects: bool
-    fault: str | None = None
+    from_project: bool
+    broken_reason: str | None = None
     """Why it cannot run. Wherever it matches, it counts as having failed."""
 
     @property
@@ -183,16 +183,20 @@ class HookFile:
     hooks: list[Hook] = field(default_factory=list)
     errors: list[ConfigError] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    is_off: bool = False
+    all_disabled: bool = False
 
-    def suspended(self, fault: str = _TRUST_LAPSED) -> list[Hook]:
+    def suspended(self, broken_reason: str = _TRUST_LAPSED) -> list[Hook]:
         """The hooks whose failure holds something back, each marked as unable to run."""
-        return [replace(h, fault=h.fault or fault) for h in self.hooks if h.fails_closed]
+        return [
+            replace(h, broken_reason=h.broken_reason or broken_reason)
+            for h in self.hooks
+            if h.fails_closed
+        ]
 
-    def outline_of_redactors(self) -> JsonObject:
+    def redacting_hooks_outline(self) -> JsonObject:
         """A `hooks` block that says only which results may be redacted. It holds no credentials."""
         block: JsonObject = {}
-        for hook in () if self.is_off else self.hooks:
+        for hook in () if self.all_disabled else self.hooks:
             if hook.may_redact and hook.fails_closed:
                 action = {"command": "false", "name": "unnamed", "if": hook.action.condition}
                 group = {"matcher": hook.matcher, "hooks": [action]}
@@ -200,15 +204,15 @@ class HookFile:
         return block
 
 
-def read_hooks(document: Document, source: str, *, is_projects: bool = False) -> HookFile:
+def read_hooks(document: Document, source: str, *, from_project: bool = False) -> HookFile:
     """A hook with a mistake in it never runs, and is named in `errors`.
 
     If its failure would hold something back, it stays in `hooks` as one that always fails.
     """
     top = document.value if isinstance(document.value, dict) else {}
-    folder = document.path.parent.name if is_projects else ""
-    file = HookFile(is_off=top.get("disableAllHooks") is True)
-    _Reader(document, source, is_projects, _FOLDER_DIALECTS.get(folder), file).read(
+    folder = document.path.parent.name if from_project else ""
+    file = HookFile(all_disabled=top.get("disableAllHooks") is True)
+    _Reader(document, source, from_project, _FOLDER_DIALECTS.get(folder), file).read(
         top.get("hooks")
     )
     return file
@@ -220,7 +224,7 @@ class _Reader:
 
     document: Document
     source: str
-    is_projects: bool
+    from_project: bool
     dialect: Dialect | None
     file: HookFile
 
@@ -233,7 +237,7 @@ class _Reader:
             self._add_broken(HookEvent.PRE_TOOL_USE, error)
 
     def _read_event(self, name: str, groups: object) -> None:
-        place: Place = ("hooks", name)
+        place: KeyPath = ("hooks", name)
         if name not in list(HookEvent):
             problem = f"{quoted(name)} is not an event of Sayso's"
             error = self.document.error(place, problem, _nearest_event(name))
@@ -246,7 +250,7 @@ class _Reader:
             error = self.document.error(place, f"`{name}` is not a list", help)
             self._add_broken(HookEvent(name), error)
 
-    def _read_group(self, event: HookEvent, written: object, place: Place) -> None:
+    def _read_group(self, event: HookEvent, written: object, place: KeyPath) -> None:
         if isinstance(written, dict) and str(written.get("matcher")).strip() == "*":
             written = {**written, "matcher": ""}
         try:
@@ -257,16 +261,16 @@ class _Reader:
         for index, hook in enumerate(group.hooks):
             self._read_hook(event, group.matcher, hook, (*place, "hooks", index))
 
-    def _read_hook(self, event: HookEvent, matcher: str, written: object, place: Place) -> None:
+    def _read_hook(self, event: HookEvent, matcher: str, written: object, place: KeyPath) -> None:
         try:
-            action = self._validate(Action, written, place)
+            action = self._validate(HookAction, written, place)
             condition = _condition(self.document, action, place)
         except ConfigError as error:
             self._add_broken(event, error, matcher, written)
             return
         dialect = action.dialect or self.dialect
         self.file.hooks.append(
-            Hook(event, matcher, action, condition, self.source, dialect, self.is_projects)
+            Hook(event, matcher, action, condition, self.source, dialect, self.from_project)
         )
 
     def _add_broken(
@@ -276,11 +280,11 @@ class _Reader:
         if event is None:
             return
         action = _placeholder(written)
-        hook = Hook(event, matcher, action, None, self.source, self.dialect, self.is_projects)
+        hook = Hook(event, matcher, action, None, self.source, self.dialect, self.from_project)
         if hook.fails_closed:
-            self.file.hooks.append(replace(hook, fault=error.problem))
+            self.file.hooks.append(replace(hook, broken_reason=error.problem))
 
-    def _validate(self, shape: type[S], written: object, place: Place) -> S:
+    def _validate(self, shape: type[S], written: object, place: KeyPath) -> S:
         """In another product's file, an unknown key is only a warning.
 
         Those products add keys with most releases, and a new one must not switch a hook off.
@@ -294,10 +298,10 @@ class _Reader:
         return self.document.validate(shape, written, place)
 
 
-def _placeholder(written: object) -> Action:
+def _placeholder(written: object) -> HookAction:
     """As much of a broken hook as decides what its failure does."""
     keys = written if isinstance(written, dict) else {}
-    return Action.model_construct(
+    return HookAction.model_construct(
         type="prompt" if keys.get("type") in ("prompt", "agent") else "command",
         name=str(keys.get("name") or keys.get("command") or keys.get("type") or "unnamed"),
         required=keys.get("required") is True,
@@ -306,7 +310,7 @@ def _placeholder(written: object) -> Action:
     )
 
 
-def _condition(document: Document, action: Action, place: Place) -> Rule | None:
+def _condition(document: Document, action: HookAction, place: KeyPath) -> Rule | None:
     if action.condition is None:
         return None
     try:

@@ -13,21 +13,24 @@ from ruamel.yaml import YAML
 
 from sayso.config.document import Document, read_document, text_of, without_json_tabs
 from sayso.config.environment import Environment
-from sayso.config.mcp import entries_in_settings, load_mcp_config, read_server
+from sayso.config.mcp import load_mcp_config, read_server, server_entries_in_settings
 from sayso.config.mcp_filters import ServerFilter
 from sayso.config.permissions import (
     FENCES,
     LISTS,
     PermissionFile,
-    load_own_permissions,
+    load_strict_permissions,
     read_permissions,
 )
 from sayso.domain.errors import ConfigError, NotFound
 from sayso.domain.modes import Mode
 from sayso.domain.verdicts import Policy
-from sayso.policy.rules import Kind, Rule
+from sayso.policy.rules import Rule, RuleKind
 
-SOURCES = {"claude": (".claude/settings.json", ".claude.json"), "qwen": (".qwen/settings.json",)}
+IMPORT_SOURCES = {
+    "claude": (".claude/settings.json", ".claude.json"),
+    "qwen": (".qwen/settings.json",),
+}
 
 
 @dataclass
@@ -51,13 +54,15 @@ class Import:
 
 
 def plan_import(products: list[str], environment: Environment) -> Import:
-    paths = [Path(environment.home, name) for product in products for name in SOURCES[product]]
+    paths = [
+        Path(environment.home, name) for product in products for name in IMPORT_SOURCES[product]
+    ]
     if not (found := [path for path in paths if path.is_file()]):
         raise NotFound(f"There is nothing to import: {', '.join(map(str, paths))} do not exist.")
 
     plan = Import()
     settings, servers = environment.config_dir / "sayso.yaml", environment.config_dir / "mcp.yaml"
-    load_own_permissions(settings, "")  # a file with a mistake in it is not rewritten
+    load_strict_permissions(settings, "")  # a file with a mistake in it is not rewritten
     names = set(load_mcp_config(servers, environment.variables))
     for document in map(read_document, found):
         if document.path.name == "settings.json":
@@ -93,7 +98,7 @@ def _edit(plan: Import, path: Path, change: Callable[[Any], None]) -> None:
 def _spellings(rule: Rule) -> list[str]:
     """The rule as sayso.yaml must write it to mean the same."""
     widened = rule.segments and not rule.segments[-1].is_exact and "*" not in rule.text
-    family = "Read" if rule.kind is Kind.READ else "Edit"
+    family = "Read" if rule.kind is RuleKind.READ else "Edit"
     exceptions = [f"{family}(!{pattern.written})" for pattern in rule.exceptions]
     return [f"{rule.text[:-1]} *)" if widened else rule.text, *exceptions]
 
@@ -109,12 +114,14 @@ def _add_permissions(top: Any, file: PermissionFile, plan: Import) -> None:
     plan.left_out += [*file.warnings, *(error.problem for error in file.errors)]
     if file.only is not None:
         plan.left_out.append(f"{file.source}: `tools.core`; deny the other tools by name")
-    fences = [(key, entry) for key, entry in file.fences if not _has_fence(top, key, entry)]
-    for key, entry in fences:
+    sandbox_denies = [
+        (key, entry) for key, entry in file.sandbox_denies if not _has_fence(top, key, entry)
+    ]
+    for key, entry in sandbox_denies:
         plan.left_out.append(
             f"{file.source}: `{entry}` under `{key}`; paste the `sandbox` block, and import again"
         )
-    loses_limits = bool(file.errors or fences) or file.only is not None
+    loses_limits = bool(file.errors or sandbox_denies) or file.only is not None
     if loses_limits:
         plan.left_out.append(
             f"{file.source}: all that it allows, since some of its limits are lost"
@@ -156,7 +163,7 @@ def _servers_in(
 ) -> list[Any]:
     new = []
     plan.left_out += ServerFilter.read(document).warnings
-    for place, written in entries_in_settings(document):
+    for place, written in server_entries_in_settings(document):
         try:
             name = read_server(document, place, written, environment.variables, Path()).entry.name
         except ConfigError as error:

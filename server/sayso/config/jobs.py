@@ -6,14 +6,14 @@ from pydantic import Field, model_validator
 
 from sayso.config.fields import Expression, Section, is_found
 from sayso.config.sandbox import Host
-from sayso.domain.shapes import Text, Words, mistake, quoted
+from sayso.domain.shapes import NonBlankText, Text, quoted, validation_error
 
 
 class Lane(Section):
     name: str = Field(pattern=r"^[\w.-]{1,64}$")
     description: Text = ""
     match: Expression | None = None
-    model: Words | None = None
+    model: NonBlankText | None = None
     instructions: Text = ""
     command: list[Text] = Field(default_factory=list)
     env: dict[str, Text] = Field(default_factory=dict)
@@ -27,7 +27,7 @@ class Lane(Section):
             problem = (
                 f"`{key}` has no effect in a lane {'with' if self.command else 'without'} a command"
             )
-            raise mistake(problem, "remove it", key=key)
+            raise validation_error(problem, "remove it", key=key)
         return self
 
 
@@ -42,7 +42,7 @@ class JobsConfig(Section):
         names = [lane.name for lane in self.lanes]
         for name in names:
             if names.count(name) > 1:
-                raise mistake(f"{quoted(name)} names two lanes", "rename one", key="lanes")
+                raise validation_error(f"{quoted(name)} names two lanes", "rename one", key="lanes")
         return self
 
     def lane_for(self, prompt: str) -> tuple[Lane, str] | None:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import regex
 
-Place = tuple[str | int, ...]
+KeyPath = tuple[str | int, ...]
 """The keys and indexes that lead to a value."""
 
 _STRING = r'"(?:[^"\\\n]|\\.)*+"?'
@@ -74,10 +74,10 @@ def explain(error: json.JSONDecodeError) -> tuple[str, str]:
     return "a JSON value is missing", f"look at column {error.colno}"
 
 
-def places_in(source: str) -> Iterator[tuple[Place, int, str]]:
+def places_in(source: str) -> Iterator[tuple[KeyPath, int, str]]:
     """Each value inside valid JSON, with the line of its key and, for a scalar, its text."""
     line = 1
-    open_values: list[tuple[Place, int | None]] = []  # with an array's next index
+    open_values: list[tuple[KeyPath, int | None]] = []  # with an array's next index
     key: tuple[str, int] | None = None
     for found in _TOKEN.finditer(source):
         token = found[0]
@@ -88,7 +88,7 @@ def places_in(source: str) -> Iterator[tuple[Place, int, str]]:
             open_values.pop()
             continue
 
-        place: Place = ()
+        place: KeyPath = ()
         text = json.loads(token) if token.startswith('"') else token
         if open_values:
             parent, index = open_values[-1]

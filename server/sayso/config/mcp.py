@@ -13,12 +13,12 @@ from urllib.parse import parse_qsl, urlsplit
 
 from pydantic import Field
 
-from sayso.config.document import Document, Place, read_document
-from sayso.config.fields import Section, WebAddress, WrittenPolicy, is_web_address
+from sayso.config.document import Document, KeyPath, read_document
+from sayso.config.fields import CaseInsensitivePolicy, Section, WebAddress, is_web_address
 from sayso.config.mcp_filters import ServerFilter
 from sayso.config.variables import Variables
 from sayso.domain.errors import suggest
-from sayso.domain.shapes import Text, Words, quoted
+from sayso.domain.shapes import NonBlankText, Text, quoted
 from sayso.domain.verdicts import Policy
 
 _WRAPPERS = ("servers", "mcpServers")
@@ -46,36 +46,36 @@ class OAuthClient(Section):
     """For an authorization server that does not let clients register themselves."""
 
     issuer: WebAddress
-    client_id: Words
+    client_id: NonBlankText
     client_secret: Text | None = Field(default=None, repr=False)
 
 
-class Entry(Section):
+class ServerEntry(Section):
     """One server, as it is written."""
 
-    name: Words = Field(max_length=100)
+    name: NonBlankText = Field(max_length=100)
     description: str = ""
     enabled: bool = True
     transport: str | None = None
     command: Any = None
     args: list[Text] = Field(default_factory=list)
-    env: dict[Words, Text] = Field(default_factory=dict)
-    cwd: Words | None = None
-    url: Words | None = None
+    env: dict[NonBlankText, Text] = Field(default_factory=dict)
+    cwd: NonBlankText | None = None
+    url: NonBlankText | None = None
     headers: dict[str, Text] = Field(default_factory=dict)
-    headers_env: dict[str, Words] = Field(default_factory=dict)
+    headers_env: dict[str, NonBlankText] = Field(default_factory=dict)
     oauth: OAuthClient | None = None
     timeout_s: float = Field(default=120, gt=0, le=86_400)
     form_timeout_s: float = Field(default=600, gt=0, le=86_400)
-    policy: WrittenPolicy | None = None
-    policies: dict[str, WrittenPolicy] = Field(default_factory=dict)
+    policy: CaseInsensitivePolicy | None = None
+    policies: dict[str, CaseInsensitivePolicy] = Field(default_factory=dict)
     idempotent: list[str] = Field(default_factory=list)
     allow: list[str] | None = None
     deny: list[str] = Field(default_factory=list)
 
 
 @dataclass(frozen=True, repr=False)
-class Launch:
+class ServerLaunch:
     """How to reach a server, with its variables filled in. A change to it means a reconnect."""
 
     transport: Transport
@@ -100,8 +100,8 @@ class Launch:
 
 @dataclass(frozen=True)
 class McpServer:
-    entry: Entry
-    launch: Launch | None
+    entry: ServerEntry
+    launch: ServerLaunch | None
     """None if the server is switched off."""
 
     def policy_for(self, tool: str) -> Policy | None:
@@ -111,7 +111,7 @@ class McpServer:
 def load_mcp_config(path: Path, variables: Mapping[str, str]) -> dict[str, McpServer]:
     document = read_document(path)
     servers: dict[str, McpServer] = {}
-    for place, written in entries_in(document):
+    for place, written in server_entries(document):
         server = read_server(document, place, written, variables, path.parent)
         if (name := server.entry.name) in servers:
             problem = f"there is already a server named {quoted(name)}"
@@ -121,10 +121,10 @@ def load_mcp_config(path: Path, variables: Mapping[str, str]) -> dict[str, McpSe
 
 
 def read_server(
-    document: Document, place: Place, written: Any, variables: Mapping[str, str], folder: Path
+    document: Document, place: KeyPath, written: Any, variables: Mapping[str, str], folder: Path
 ) -> McpServer:
     """`folder` is where it runs, unless its entry says otherwise."""
-    entry = document.validate(Entry, _translated(document, place, written), place)
+    entry = document.validate(ServerEntry, _translated(document, place, written), place)
     # `mcp__a__*` would otherwise reach the tools of a server named `a__b`.
     if "__" in entry.name or "*" in entry.name or entry.name.endswith("_"):
         problem = f"{quoted(entry.name)} cannot be told apart from its tools' names"
@@ -138,25 +138,25 @@ def read_server(
     return McpServer(entry, reading.launch() if entry.enabled else None)
 
 
-def entries_in_settings(document: Document) -> Iterator[tuple[Place, Any]]:
+def server_entries_in_settings(document: Document) -> Iterator[tuple[KeyPath, Any]]:
     """The servers in a settings file. Those that its other keys exclude are switched off."""
     if not isinstance(document.value, dict) or "mcpServers" not in document.value:
         return
     servers = replace(document, value={"mcpServers": document.value["mcpServers"]})
     server_filter = ServerFilter.read(document)
-    for place, written in entries_in(servers):
+    for place, written in server_entries(servers):
         if isinstance(written, dict) and server_filter.excludes(str(written.get("name"))):
             written = {key: value for key, value in written.items() if key != "disabled"}
             written["enabled"] = False
         yield place, written
 
 
-def entries_in(document: Document) -> Iterator[tuple[Place, Any]]:
+def server_entries(document: Document) -> Iterator[tuple[KeyPath, Any]]:
     top = document.value
     if not isinstance(top, dict):
         raise document.error((), "this is not a list of servers", "begin the file with `servers:`")
 
-    groups: list[tuple[Place, Any]] = [((key,), top[key]) for key in _WRAPPERS if key in top]
+    groups: list[tuple[KeyPath, Any]] = [((key,), top[key]) for key in _WRAPPERS if key in top]
     for key, value in top.items():
         if key in (*_WRAPPERS, "$schema") or (key, value) == ("inputs", []):
             continue
@@ -177,7 +177,7 @@ def entries_in(document: Document) -> Iterator[tuple[Place, Any]]:
             raise document.error(place, f"{quoted(group)} is not a list of servers", None)
 
 
-def _translated(document: Document, place: Place, written: Any) -> Any:
+def _translated(document: Document, place: KeyPath, written: Any) -> Any:
     """The entry under Sayso's own keys."""
     if not isinstance(written, dict):
         return written
@@ -205,12 +205,12 @@ def _translated(document: Document, place: Place, written: Any) -> Any:
 @dataclass(frozen=True)
 class _Reading:
     document: Document
-    place: Place
-    entry: Entry
+    place: KeyPath
+    entry: ServerEntry
     variables: Variables
     folder: Path
 
-    def launch(self) -> Launch:
+    def launch(self) -> ServerLaunch:
         entry = self.entry
         if bool(entry.command) == bool(entry.url):
             problem = f"{quoted(entry.name)} needs either `command` or `url`"
@@ -222,7 +222,7 @@ class _Reading:
                 raise self._error((key,), problem, "remove it")
         return self._remote(entry.url) if entry.url else self._local()
 
-    def _local(self) -> Launch:
+    def _local(self) -> ServerLaunch:
         program, *rest = [
             *(self._fill(word, "command", index) for index, word in enumerate(self._command())),
             *(self._fill(word, "args", index) for index, word in enumerate(self.entry.args)),
@@ -230,7 +230,7 @@ class _Reading:
         env = {name: self._fill(value, "env", name) for name, value in self.entry.env.items()}
         # Never the server's working directory, where a model may have written a program's modules.
         cwd = self.folder / os.path.expanduser(self._fill(self.entry.cwd or "", "cwd"))
-        return Launch(
+        return ServerLaunch(
             self._transport([Transport.STDIO]),
             command=(os.path.expanduser(program), *rest),
             env=env,
@@ -254,7 +254,7 @@ class _Reading:
             return command
         raise self._error(("command",), "this is not a command", "write [program, argument, ...]")
 
-    def _remote(self, written: str) -> Launch:
+    def _remote(self, written: str) -> ServerLaunch:
         entry, url = self.entry, self._fill(written, "url").strip()
         if not is_web_address(url):
             problem = f"{quoted(written)} is not a web address"
@@ -280,7 +280,7 @@ class _Reading:
         looks_old = urlsplit(url).path.rstrip("/").endswith("/sse")
         kinds = [Transport.SSE, Transport.HTTP] if looks_old else [Transport.HTTP, Transport.SSE]
         secrets = frozenset({*self.variables.used, *headers.values(), *tokens})
-        return Launch(
+        return ServerLaunch(
             self._transport(kinds), url=url, headers=headers, oauth=oauth, secrets=secrets
         )
 
@@ -299,5 +299,5 @@ class _Reading:
     def _fill(self, text: str, *place: str | int) -> str:
         return self.variables.fill(text, (*self.place, *place))
 
-    def _error(self, place: Place, problem: str, help: str) -> Exception:
+    def _error(self, place: KeyPath, problem: str, help: str) -> Exception:
         return self.document.error((*self.place, *place), problem, help)

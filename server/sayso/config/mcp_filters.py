@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Self
 
-from sayso.config.document import Document, Place
+from sayso.config.document import Document, KeyPath
 from sayso.domain.errors import ConfigError
 
 
@@ -37,7 +37,7 @@ def _matches(name: str, patterns: tuple[str, ...]) -> bool:
     return any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns)
 
 
-def _names(document: Document, place: Place) -> tuple[str, ...] | None:
+def _names(document: Document, place: KeyPath) -> tuple[str, ...] | None:
     value = document.value
     for key in place:
         value = value.get(key) if isinstance(value, dict) else None

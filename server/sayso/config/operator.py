@@ -8,12 +8,12 @@ from urllib.parse import urlsplit
 from pydantic import Field, field_validator
 
 from sayso.config.document import read_document
-from sayso.config.fields import HostOrNetwork, Section, WebAddress, WrittenPolicy
+from sayso.config.fields import CaseInsensitivePolicy, HostOrNetwork, Section, WebAddress
 from sayso.config.hooks import read_hooks
 from sayso.config.jobs import JobsConfig
 from sayso.config.sandbox import SandboxConfig
-from sayso.domain.settings import Untrusted, tool_name_help
-from sayso.domain.shapes import Words, mistake, quoted
+from sayso.domain.settings import UntrustedContentSetting, tool_name_help
+from sayso.domain.shapes import NonBlankText, quoted, validation_error
 
 
 class ModelTraits(Section):
@@ -26,14 +26,14 @@ class ModelTraits(Section):
 
 
 class NamedModel(ModelTraits):
-    id: Words | None = None
+    id: NonBlankText | None = None
     url: WebAddress | None = None
-    key_env: Words | None = None
+    key_env: NonBlankText | None = None
 
 
 class ModelConfig(ModelTraits):
-    name: Words = "claude-sonnet-5-6"
-    fast: Words | None = None
+    name: NonBlankText = "claude-sonnet-5-6"
+    fast: NonBlankText | None = None
     titles: bool = True
     retries: int = Field(default=5, ge=0, le=20)
 
@@ -44,7 +44,7 @@ class LimitsConfig(Section):
 
 
 class ShellConfig(Section):
-    pass_env: list[Words] = Field(default_factory=list)
+    pass_env: list[NonBlankText] = Field(default_factory=list)
 
 
 class WebFetchConfig(Section):
@@ -58,8 +58,8 @@ class GitHubConfig(Section):
 class ForgeConfig(Section):
     url: WebAddress
     kind: Literal["github", "gitlab", "gitea", "forgejo"]
-    token_env: Words | None = None
-    ssh_host: Words | None = None
+    token_env: NonBlankText | None = None
+    ssh_host: NonBlankText | None = None
 
 
 class WebhookConfig(Section):
@@ -73,14 +73,14 @@ class WebhookConfig(Section):
 class OperatorConfig(Section):
     model: ModelConfig = Field(default_factory=ModelConfig)
     models: dict[str, NamedModel] = Field(default_factory=dict)
-    tool_policies: dict[str, WrittenPolicy] = Field(default_factory=dict)
+    tool_policies: dict[str, CaseInsensitivePolicy] = Field(default_factory=dict)
     permissions: dict[str, Any] = Field(default_factory=dict)
     """Read by config/permissions.py."""
     hooks: dict[str, Any] = Field(default_factory=dict)
     """Read by config/hooks.py."""
     disable_all_hooks: bool = Field(default=False, alias="disableAllHooks")
     jobs: JobsConfig = Field(default_factory=JobsConfig)
-    untrusted_content: Untrusted = "off"
+    untrusted_content: UntrustedContentSetting = "off"
     limits: LimitsConfig = Field(default_factory=LimitsConfig)
     shell: ShellConfig = Field(default_factory=ShellConfig)
     sandbox: SandboxConfig = Field(default_factory=SandboxConfig)
@@ -94,7 +94,7 @@ class OperatorConfig(Section):
     @classmethod
     def _has_no_path(cls, url: str | None) -> str | None:
         if url and urlsplit(url).path.strip("/"):
-            raise mistake(f"{quoted(url)} has a path", "give Sayso a host name of its own")
+            raise validation_error(f"{quoted(url)} has a path", "give Sayso a host name of its own")
         return url and url.rstrip("/")
 
 

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from sayso.config.auto_mode import AutoMode
-from sayso.config.document import Document, Place, read_document
+from sayso.config.document import Document, KeyPath, read_document
 from sayso.domain import limits
 from sayso.domain.errors import ConfigError, Invalid, suggest
 from sayso.domain.modes import Mode, find_mode, mode_help
 from sayso.domain.shapes import quoted
 from sayso.domain.verdicts import Policy
-from sayso.policy.rules import TOOL_NAMES, Rule, parse_rule, with_exceptions
+from sayso.policy.rules import TOOL_NAMES, Rule, apply_exceptions, parse_rule
 
 LISTS = {"allow": Policy.AUTO, "ask": Policy.ASK, "deny": Policy.DENY}
 SWITCHES = (
@@ -22,12 +22,12 @@ SWITCHES = (
     "disableBypassPermissionsMode",
     "disableAutoMode",
 )
-KEYS = (*LISTS, "defaultMode", "additionalDirectories", "autoMode", *SWITCHES)
+PERMISSION_KEYS = (*LISTS, "defaultMode", "additionalDirectories", "autoMode", *SWITCHES)
 MANAGED_ONLY = "allowManagedPermissionRulesOnly"
 LIMIT_KEYS = ("permissions", "tools", "coreTools", "excludeTools", "sandbox")
 """The top-level keys under which a project's file can deny something."""
 
-_OLDER_LISTS: dict[Place, Policy] = {
+_OLDER_LISTS: dict[KeyPath, Policy] = {
     **dict.fromkeys([("tools", "allowed"), ("allowedTools",)], Policy.AUTO),
     **dict.fromkeys([("tools", "exclude"), ("excludeTools",)], Policy.DENY),
 }
@@ -47,7 +47,7 @@ class PermissionFile:
     additional: list[str] = field(default_factory=list)
     switches: dict[str, bool] = field(default_factory=dict)
     auto_mode: AutoMode | None = None
-    fences: list[tuple[str, str]] = field(default_factory=list)
+    sandbox_denies: list[tuple[str, str]] = field(default_factory=list)
     """Entries for the sandbox's deny lists, as (key, entry)."""
     warnings: list[str] = field(default_factory=list)
     """What was left out without harm."""
@@ -55,7 +55,7 @@ class PermissionFile:
     """What was left out and may have been meant to forbid something."""
 
 
-def load_own_permissions(path: Path, source: str, *, managed: bool = False) -> PermissionFile:
+def load_strict_permissions(path: Path, source: str, *, managed: bool = False) -> PermissionFile:
     """For the operator's and the managed file, where any mistake is an error."""
     document = read_document(path)
     file = _Reader(document, source, strict=True).read()
@@ -114,13 +114,13 @@ class _Reader:
             self._older_keys(top)
         return self._file
 
-    def _at(self, place: Place) -> Any:
+    def _at(self, place: KeyPath) -> Any:
         value = self._document.value
         for key in place:
             value = value.get(key) if isinstance(value, dict) else None
         return value
 
-    def _flaw(self, place: Place, problem: str, help: str | None, *, grave: bool = False) -> None:
+    def _flaw(self, place: KeyPath, problem: str, help: str | None, *, grave: bool = False) -> None:
         error = self._document.error(place, problem, help)
         if grave or self._strict:
             self._file.errors.append(error)
@@ -160,14 +160,16 @@ class _Reader:
                 grave=True,
             )
         else:
-            self._flaw(place, f"`permissions.{key}` is not a known key", suggest(key, KEYS))
+            self._flaw(
+                place, f"`permissions.{key}` is not a known key", suggest(key, PERMISSION_KEYS)
+            )
 
     def _sandbox(self, block: object) -> None:
         """A project can add to the deny lists, and nothing else."""
         for key, section in FENCES.items():
             entries = self._at(place := ("sandbox", section, key)) or []
             if isinstance(entries, list) and all(map(_is_entry, entries)):
-                self._file.fences += [(key, entry) for entry in entries[: limits.RULES]]
+                self._file.sandbox_denies += [(key, entry) for entry in entries[: limits.RULES]]
             else:
                 self._flaw(place, f"`{key}` is not a list of names", None, grave=True)
         for section, value in block.items() if isinstance(block, dict) else ():
@@ -207,13 +209,13 @@ class _Reader:
             )
         self._file.warnings.sort()
 
-    def _mode(self, place: Place) -> None:
+    def _mode(self, place: KeyPath) -> None:
         value = self._at(place)
         self._file.mode = find_mode(value)
         if self._file.mode is None:
             self._flaw(place, f"{quoted(value)} is not a mode", mode_help(value), grave=True)
 
-    def _rules(self, place: Place, policy: Policy, *, prefixes: bool) -> list[Rule]:
+    def _rules(self, place: KeyPath, policy: Policy, *, prefixes: bool) -> list[Rule]:
         written, grave = self._at(place), policy is not Policy.AUTO
         if written is None:
             return []
@@ -236,7 +238,7 @@ class _Reader:
                 self._flaw((*place, index), f"`{rule.text}`: {rule.warning}", None, grave=True)
             else:
                 rules.append(rule)
-        return with_exceptions(rules)
+        return apply_exceptions(rules)
 
 
 def is_misspelt(rule: Rule) -> bool:

@@ -9,9 +9,9 @@ from pydantic.alias_generators import to_camel
 
 from sayso.config.fields import HostOrNetwork, Section
 from sayso.domain.errors import Invalid
-from sayso.domain.shapes import Words, mistake, quoted
+from sayso.domain.shapes import NonBlankText, quoted, validation_error
 from sayso.domain.verdicts import Policy
-from sayso.policy.hosts import HOST_HELP, host_pattern
+from sayso.policy.hosts import HOST_HELP, parse_host_pattern
 from sayso.policy.rules import Rule, parse_rule
 
 log = logging.getLogger(__name__)
@@ -20,14 +20,14 @@ WILDCARD = re.compile(r"[*?\[]")
 
 
 def checked_host(text: str) -> str:
-    if (plain := host_pattern(text)) is None:
-        raise mistake(f"{quoted(text)} is not a host, or is too wide", HOST_HELP)
+    if (plain := parse_host_pattern(text)) is None:
+        raise validation_error(f"{quoted(text)} is not a host, or is too wide", HOST_HELP)
     return plain
 
 
 def _one_path(text: str) -> str:
     if WILDCARD.search(path := text.removesuffix("/**")):
-        raise mistake(f"{quoted(text)} has a wildcard", "name one file or folder")
+        raise validation_error(f"{quoted(text)} has a wildcard", "name one file or folder")
     return path
 
 
@@ -43,11 +43,13 @@ def _exclusion(text: str) -> str:
             return text
     except Invalid:
         pass
-    raise mistake(f"{quoted(text)} names no command", "write it like `docker` or `docker ps *`")
+    raise validation_error(
+        f"{quoted(text)} names no command", "write it like `docker` or `docker ps *`"
+    )
 
 
 Host = Annotated[str, AfterValidator(checked_host)]
-OnePath = Annotated[Words, AfterValidator(_one_path)]
+OnePath = Annotated[NonBlankText, AfterValidator(_one_path)]
 
 
 class _Block(Section):
@@ -71,9 +73,9 @@ class _Block(Section):
 class FilesystemConfig(_Block):
     mode: Literal["workspace-write", "read-only"] = "workspace-write"
     allow_write: list[OnePath] = Field(default_factory=list)
-    deny_write: list[Words] = Field(default_factory=list)
+    deny_write: list[NonBlankText] = Field(default_factory=list)
     allow_read: list[OnePath] = Field(default_factory=list)
-    deny_read: list[Words] = Field(default_factory=list)
+    deny_read: list[NonBlankText] = Field(default_factory=list)
 
 
 class NetworkConfig(_Block):
@@ -91,7 +93,7 @@ class NetworkConfig(_Block):
     def _lists_need_the_proxy(self) -> Self:
         if self.mode != "domains" and (self.allowed_domains or self.denied_domains):
             problem = f"a list of domains has no effect while the network is {self.mode}"
-            raise mistake(problem, "remove the list, or the mode", key="mode")
+            raise validation_error(problem, "remove the list, or the mode", key="mode")
         return self
 
 
@@ -107,7 +109,7 @@ class SandboxConfig(_Block):
     network: NetworkConfig = Field(default_factory=NetworkConfig)
     auto_allow_bash_if_sandboxed: bool = False
     allow_unsandboxed_commands: bool = True
-    excluded_commands: list[Annotated[Words, AfterValidator(_exclusion)]] = Field(
+    excluded_commands: list[Annotated[NonBlankText, AfterValidator(_exclusion)]] = Field(
         default_factory=list
     )
 

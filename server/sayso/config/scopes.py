@@ -12,21 +12,21 @@ from sayso.config.document import read_document
 from sayso.config.environment import Environment
 from sayso.config.hooks import Hook, HookFile, read_hooks
 from sayso.config.operator import OperatorConfig
-from sayso.config.permissions import MANAGED_ONLY, PermissionFile, load_own_permissions
-from sayso.config.watched import Watched
+from sayso.config.permissions import MANAGED_ONLY, PermissionFile, load_strict_permissions
+from sayso.config.watched import WatchedFile
 from sayso.domain.errors import ConfigError
 from sayso.domain.modes import Mode, find_mode
 from sayso.domain.settings import Permissions, Settings
 from sayso.domain.verdicts import Policy
-from sayso.policy.path_patterns import Places, with_home
-from sayso.policy.rules import Kind, Rule, parse_rule, with_exceptions
-from sayso.policy.ruleset import BUILT_IN, CONVERSATION, OPERATOR, Rules
-from sayso.policy.strictness import tightening_part
+from sayso.policy.path_patterns import PathRoots, expand_home
+from sayso.policy.rules import Rule, RuleKind, apply_exceptions, parse_rule
+from sayso.policy.ruleset import BUILT_IN, CONVERSATION_SETTINGS, OPERATOR_CONFIG, Rules
+from sayso.policy.strictness import restrictions_only
 
 MANAGED = "the managed settings"
 _BARS = {Mode.AUTO: "disableAutoMode", Mode.BYPASS: "disableBypassPermissionsMode"}
 
-Saved = tuple[str, Policy, str]
+ScopedRule = tuple[str, Policy, str]
 """A rule's text, policy and source."""
 
 
@@ -41,50 +41,52 @@ class ProjectScope:
     """Those that may run, and those that cannot and so count as failing."""
 
 
-def rules_in(permissions: Permissions, source: str) -> list[Rule]:
+def parse_permissions(permissions: Permissions, source: str) -> list[Rule]:
     lists = (
         [parse_rule(t, policy, source) for t in texts]
         for policy, texts in permissions.lists().items()
     )
-    return [rule for rules in lists for rule in with_exceptions(rules)]
+    return [rule for rules in lists for rule in apply_exceptions(rules)]
 
 
 def _opens_network(rule: Rule) -> bool:
-    return rule.kind is Kind.NETWORK and rule.policy is Policy.AUTO
+    return rule.kind is RuleKind.NETWORK and rule.policy is Policy.AUTO
 
 
 def _load_hooks(path: Path) -> HookFile:
-    file = read_hooks(read_document(path), OPERATOR)
+    file = read_hooks(read_document(path), OPERATOR_CONFIG)
     if file.errors:
         raise file.errors[0]
     return file
 
 
 class Scopes:
-    def __init__(self, environment: Environment, config: Watched[OperatorConfig]) -> None:
+    def __init__(self, environment: Environment, config: WatchedFile[OperatorConfig]) -> None:
         self.environment = environment
         self.config = config
-        self.operator = config.also(partial(load_own_permissions, source=OPERATOR))
-        load_managed = partial(load_own_permissions, source=MANAGED, managed=True)
-        self.managed = Watched(environment.managed_file, load_managed)
+        self.operator = config.also(partial(load_strict_permissions, source=OPERATOR_CONFIG))
+        load_managed = partial(load_strict_permissions, source=MANAGED, managed=True)
+        self.managed = WatchedFile(environment.managed_file, load_managed)
         self.hooks = config.also(_load_hooks)
-        self._other_files: list[Watched[Any]] = []
+        self._other_files: list[WatchedFile[Any]] = []
         self._remembered = lru_cache(64)(self._merge)
 
         for mode, source in self._modes(None, (), (self.operator.current,), self.managed.current):
             if why := self.why_unavailable(mode):
-                if source == OPERATOR and self.managed.current.switches.get(_BARS.get(mode, "")):
+                if source == OPERATOR_CONFIG and self.managed.current.switches.get(
+                    _BARS.get(mode, "")
+                ):
                     continue  # overruled, which is no mistake of the operator's
                 raise ConfigError(f"{source} chooses the {mode} mode", why)
 
-    def watch(self, file: Watched[Any]) -> None:
+    def watch(self, file: WatchedFile[Any]) -> None:
         """Adds another file that holds limits, so that calls ask while it has a mistake."""
         self._other_files.append(file)
 
     @property
     def errors(self) -> dict[str, ConfigError]:
         """Mistakes made since the start in sayso.yaml and the managed file, by source."""
-        found = {OPERATOR: self.config.error, MANAGED: self.managed.error}
+        found = {OPERATOR_CONFIG: self.config.error, MANAGED: self.managed.error}
         return {source: error for source, error in found.items() if error}
 
     @property
@@ -107,29 +109,31 @@ class Scopes:
         self,
         settings: Settings,
         project: ProjectScope | None,
-        saved: tuple[Saved, ...] = (),
+        saved: tuple[ScopedRule, ...] = (),
         proposed: PermissionFile | None = None,
         *,
-        is_bound: bool = False,
+        may_only_tighten: bool = False,
     ) -> Rules:
-        settings = tightening_part(settings) if is_bound else settings
+        settings = restrictions_only(settings) if may_only_tighten else settings
         own = settings.model_dump_json(exclude={"instructions"})
         defaults = tuple(self.config.current.tool_policies.items())
         operator = (proposed, self.operator.current) if proposed else (self.operator.current,)
         managed = self.managed.current
         broken = (*self.errors, *(file.path.name for file in self._other_files if file.error))
-        return self._remembered(own, project, saved, operator, managed, defaults, broken, is_bound)
+        return self._remembered(
+            own, project, saved, operator, managed, defaults, broken, may_only_tighten
+        )
 
     def _merge(
         self,
         own: str,
         project: ProjectScope | None,
-        saved: tuple[Saved, ...],
+        saved: tuple[ScopedRule, ...],
         operator: tuple[PermissionFile, ...],
         managed: PermissionFile,
         defaults: tuple[tuple[str, Policy], ...],
         broken: tuple[str, ...],
-        is_bound: bool,
+        may_only_tighten: bool,
     ) -> Rules:
         settings = Settings.model_validate_json(own)
         theirs = project.files if project else ()
@@ -137,7 +141,7 @@ class Scopes:
         only_managed = managed.switches.get(MANAGED_ONLY, False)
 
         others = [
-            *rules_in(settings.permissions, CONVERSATION),
+            *parse_permissions(settings.permissions, CONVERSATION_SETTINGS),
             *(parse_rule(*rule) for rule in saved),
         ]
         # Not even a trusted project opens the sandbox's network.
@@ -147,8 +151,8 @@ class Scopes:
         carve_outs = tuple(
             pattern
             for rule in (*managed.rules, *allowing)
-            if rule.kind is Kind.READ and rule.policy is not Policy.AUTO
-            if not (is_bound and rule.source == CONVERSATION)
+            if rule.kind is RuleKind.READ and rule.policy is not Policy.AUTO
+            if not (may_only_tighten and rule.source == CONVERSATION_SETTINGS)
             for pattern in rule.exceptions
         )
         if not trusted:  # a stranger's file can only tighten
@@ -163,7 +167,7 @@ class Scopes:
             return next(usable, (Mode.STANDARD, BUILT_IN))
 
         given = mode_with(None)[0]
-        may_choose = not (is_bound and given in (Mode.PLAN, Mode.DONT_ASK))
+        may_choose = not (may_only_tighten and given in (Mode.PLAN, Mode.DONT_ASK))
         mode, mode_source = mode_with(settings.mode if may_choose else None)
         deciding = (managed,) if only_managed else (managed, *trusted, *operator)
         reading = next(
@@ -182,17 +186,17 @@ class Scopes:
             if reading and reading.switches["allowReadOnlyCommands"]
             else None,
             places=self._places(project, (managed, *trusted, *operator)),
-            malformed=(*broken, *(file.source for file in theirs if file.errors)),
+            malformed_files=(*broken, *(file.source for file in theirs if file.errors)),
             protected=project.protected if project else frozenset(),
             only=tuple(
                 (f.source, tuple(f.only)) for f in (*theirs, *operator) if f.only is not None
             ),
             carve_outs=carve_outs,
             managed_allows_only=only_managed,
-            is_bound=is_bound,
-            mode_adds_nothing=is_bound and given is Mode.STANDARD,
-            operators_folders=self._places(project, (managed, *operator)).additional,
-            fences=tuple(fence for file in theirs for fence in file.fences),
+            may_only_tighten=may_only_tighten,
+            mode_only_tightens=may_only_tighten and given is Mode.STANDARD,
+            operator_folders=self._places(project, (managed, *operator)).additional,
+            sandbox_denies=tuple(fence for file in theirs for fence in file.sandbox_denies),
         )
 
     def _modes(
@@ -207,16 +211,16 @@ class Scopes:
         if chosen := self.environment.chosen_mode:
             yield chosen
         if mode := find_mode(conversation):
-            yield mode, CONVERSATION
+            yield mode, CONVERSATION_SETTINGS
         for file in project:
             if file.mode and file.mode not in (Mode.AUTO, Mode.BYPASS):
                 yield file.mode, file.source
         yield from ((file.mode, file.source) for file in operator if file.mode)
 
-    def _places(self, project: ProjectScope | None, files: Sequence[PermissionFile]) -> Places:
+    def _places(self, project: ProjectScope | None, files: Sequence[PermissionFile]) -> PathRoots:
         home = self.environment.home
         if project is None:
-            return Places(None, home)
-        written = (with_home(f, home) for file in files for f in file.additional)
+            return PathRoots(None, home)
+        written = (expand_home(f, home) for file in files for f in file.additional)
         additional = (os.path.realpath(os.path.join(project.root, folder)) for folder in written)
-        return Places(project.root, home, tuple(additional))
+        return PathRoots(project.root, home, tuple(additional))

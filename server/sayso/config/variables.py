@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from sayso.config.document import Document, Place
+from sayso.config.document import Document, KeyPath
 from sayso.domain.shapes import quoted
 
 _REFERENCE = re.compile(r"\$\$\{|\$\{([^{}]*)}|\$\{")
@@ -17,7 +17,7 @@ class Variables:
         self.used: set[str] = set()
         """The values that were filled in, which may be secrets."""
 
-    def fill(self, text: str, place: Place) -> str:
+    def fill(self, text: str, place: KeyPath) -> str:
         def value(reference: re.Match[str]) -> str:
             if reference[0] == "$${":
                 return "${"

@@ -13,20 +13,20 @@ U = TypeVar("U")
 log = logging.getLogger(__name__)
 
 
-class Watched(Generic[T]):
+class WatchedFile(Generic[T]):
     """A mistake raises at the start. Later, it leaves the last good value in force."""
 
     def __init__(self, path: Path, load: Callable[[Path], T]) -> None:
         self.path = path
         self._load = load
-        self._stamp = stamp_of(self.path)
+        self._stamp = file_stamp(self.path)
         self._value = load(path)
         self._error: ConfigError | None = None
-        self._readings: list[Watched[Any]] = [self]
+        self._readings: list[WatchedFile[Any]] = [self]
 
-    def also(self, load: Callable[[Path], U]) -> "Watched[U]":
+    def also(self, load: Callable[[Path], U]) -> "WatchedFile[U]":
         """Another reading of the same file. An edit applies to every reading, or to none."""
-        other = Watched(self.path, load)
+        other = WatchedFile(self.path, load)
         self._readings.append(other)
         other._readings = self._readings
         return other
@@ -42,7 +42,7 @@ class Watched(Generic[T]):
         return self._error
 
     def _refresh(self) -> None:
-        stamp = stamp_of(self.path)
+        stamp = file_stamp(self.path)
         if stamp == self._stamp:
             return
         try:
@@ -54,7 +54,7 @@ class Watched(Generic[T]):
             each._value, each._error, each._stamp = value, mistake, stamp
 
 
-def stamp_of(path: Path) -> tuple[int, ...] | None:
+def file_stamp(path: Path) -> tuple[int, ...] | None:
     """Changes whenever the file does."""
     try:
         stat = os.stat(path)

@@ -12,12 +12,12 @@ from sayso.domain.values import JsonObject
 from sayso.domain.verdicts import Policy
 from sayso.permissions.loader import PermissionLoader
 from sayso.permissions.saved_rules import NewRule, save_rule
-from sayso.runs.authorization import why_not_answer
+from sayso.runs.authorization import why_cannot_answer
 from sayso.runs.dispatch import Dispatcher
 from sayso.runs.ledger import Ledger, Transaction
-from sayso.store.queries import Page, PageRequest, cards_page, require
+from sayso.store.queries import Page, PageRequest, read_cards_page, require
 from sayso.store.tables import Approval, Call, Run
-from sayso.store.visibility import with_cards_for
+from sayso.store.visibility import cards_visible_to
 from sayso.tools.base import Tool, ToolFailed
 
 
@@ -53,15 +53,15 @@ class Approvals:
         who: Actor,
     ) -> Page[Approval]:
         return await self._database.read(
-            lambda s: cards_page(
-                s, Approval, window, status, conversation_id, with_cards_for(s, who)
+            lambda s: read_cards_page(
+                s, Approval, window, status, conversation_id, cards_visible_to(s, who)
             )
         )
 
     async def answer(self, id: str, given: ApprovalAnswer, who: Actor) -> Approval:
         """Of several answers the first wins. An allowed call goes back through the gate to run."""
         card = _pending(await self.get(id))
-        tool = self._permission_loader.known(card.tool)
+        tool = self._permission_loader.find_cached(card.tool)
         who.needs(Right.APPROVE, to="answer a card")
         if given.approved and tool and tool.effect is Effect.PLAN:
             who.needs(Right.SETTINGS, to="end the plan mode")
@@ -72,12 +72,12 @@ class Approvals:
                     permissions = await self._permission_loader.for_conversation(
                         card.conversation_id
                     )
-                    tool = permissions.toolbox.known(card.tool)
+                    tool = permissions.toolbox.find_cached(card.tool)
             _check_edit(tool, edited, given.approved)
 
         def settle(tx: Transaction) -> Approval:
             approval = _pending(require(tx.session, Approval, id))
-            if why := why_not_answer(tx.session, tx.conversation, who):
+            if why := why_cannot_answer(tx.session, tx.conversation, who):
                 raise Forbidden(why, code="needs_approver")
             if edited is not None and who.user_id != tx.conversation.owner_id:
                 problem = (

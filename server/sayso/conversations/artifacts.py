@@ -5,7 +5,7 @@ from sqlmodel import Session, col, func, select
 from sayso.domain.errors import NotFound
 from sayso.domain.shapes import quoted
 from sayso.store.database import Database
-from sayso.store.queries import Page, PageRequest, find_artifact, page_of, require
+from sayso.store.queries import Page, PageRequest, find_artifact, read_page, require
 from sayso.store.tables import Artifact, Blob, Conversation
 
 
@@ -36,7 +36,7 @@ class Outputs:
                 Artifact.version == latest.c.version,
                 col(Artifact.id) > (window.cursor or ""),
             )
-            return page_of(session, query.order_by(col(Artifact.id)), window, lambda row: row.id)
+            return read_page(session, query.order_by(col(Artifact.id)), window, lambda row: row.id)
 
         return await self._database.read(read)
 

@@ -9,24 +9,24 @@ from functools import partial
 from pydantic import BaseModel, Field
 from sqlmodel import select
 
-from sayso.audit.log import AuditLog, Record, Search
+from sayso.audit.log import AuditFilter, AuditLog, Record
 from sayso.config.permissions import PermissionFile
 from sayso.domain.errors import Invalid
 from sayso.domain.settings import Settings
 from sayso.domain.statuses import Decision
-from sayso.domain.values import counted
+from sayso.domain.values import pluralize
 from sayso.domain.verdicts import Policy
 from sayso.permissions.context import PermissionContext
 from sayso.permissions.fetch_guard import COMPOSED
 from sayso.permissions.loader import PermissionLoader
 from sayso.policy.decide import PolicyInput, decide
 from sayso.policy.descriptions import describe_rule
-from sayso.policy.proposals import propose
+from sayso.policy.proposals import propose_rules
 from sayso.policy.rules import parse_rule
 from sayso.policy.ruleset import Rules
 from sayso.store.tables import Project
 
-PROPOSED = "the proposal"
+PROPOSAL_SOURCE = "the proposal"
 
 _CANDIDATES = 50
 _REFUSED = (Decision.DECLINED, Decision.EDITED)
@@ -67,7 +67,7 @@ class Backtests:
         self._audit = audit
         self._permission_loader = permission_loader
 
-    async def test(self, proposed: PermissionFile, search: Search) -> Backtest:
+    async def test(self, proposed: PermissionFile, search: AuditFilter) -> Backtest:
         if proposed.errors:
             raise Invalid(proposed.errors[0].problem, proposed.errors[0].help, code="bad_rule")
         replays, skipped = await self._replays(search, proposed)
@@ -79,7 +79,7 @@ class Backtests:
         ]
         declined = sum(call.answer is Decision.DECLINED for call in freed)
 
-        summary = f"It would have run {counted(len(freed), 'call')} that asked"
+        summary = f"It would have run {pluralize(len(freed), 'call')} that asked"
         summary += f", {declined} of which you declined."
         others = Counter((d.would_be, d.call.decision) for d in differences)
         del others[Policy.AUTO, Decision.ASK]
@@ -87,7 +87,7 @@ class Backtests:
         were = {"auto": "ran", "ask": "asked", "deny": "Sayso denied"}
         for (policy, decision), count in sorted(others.items()):
             summary += (
-                f" It would have {verbs[policy]} {counted(count, 'call')} that {were[decision]}."
+                f" It would have {verbs[policy]} {pluralize(count, 'call')} that {were[decision]}."
             )
         return Backtest(
             summary=summary,
@@ -102,12 +102,12 @@ class Backtests:
             ],
         )
 
-    async def suggest(self, search: Search) -> list[Suggestion]:
+    async def suggest(self, search: AuditFilter) -> list[Suggestion]:
         replays, _ = await self._replays(replace(search, decision=Decision.ASK), None)
         return await asyncio.to_thread(_suggestions, replays)
 
     async def _replays(
-        self, search: Search, proposed: PermissionFile | None
+        self, search: AuditFilter, proposed: PermissionFile | None
     ) -> tuple[list[_Replay], int]:
         rows = await self._permission_loader.database.read(
             lambda session: session.exec(select(Project)).all()
@@ -115,7 +115,9 @@ class Backtests:
         projects = {project.id: project for project in rows}
         scenes: dict[object, tuple[PermissionContext, PermissionContext]] = {}
         replays, verdicts = [], await self._audit.verdicts(search)
-        elsewhere = {p.id for p in rows if not self._permission_loader.reach.has(p.path)}
+        elsewhere = {
+            p.id for p in rows if not self._permission_loader.worker_scope.has_folder(p.path)
+        }
         for record, settings in verdicts:
             if record.project_id in elsewhere:
                 continue
@@ -146,7 +148,10 @@ def _difference(replay: _Replay) -> Difference | None:
     if verdict.policy.value == replay.record.decision.value:
         return None
     deciding = {verdict.source, *(part.source for part in verdict.parts)}
-    if PROPOSED not in deciding and decide(replay.call, replay.rules).policy is verdict.policy:
+    if (
+        PROPOSAL_SOURCE not in deciding
+        and decide(replay.call, replay.rules).policy is verdict.policy
+    ):
         return None
     return Difference(call=replay.record, would_be=verdict.policy, reason=verdict.reason)
 
@@ -157,16 +162,20 @@ def _suggestions(replays: list[_Replay]) -> list[Suggestion]:
     ]
     allowed = [replay for replay in asking if replay.record.answer is Decision.ALLOWED]
     refused = [replay for replay in asking if replay.record.answer in _REFUSED]
-    candidates = Counter(text for replay in allowed for text in propose(replay.call, replay.rules))
+    candidates = Counter(
+        text for replay in allowed for text in propose_rules(replay.call, replay.rules)
+    )
 
     found = []
     for text, _ in candidates.most_common(_CANDIDATES):
-        rule = parse_rule(text, Policy.AUTO, PROPOSED)
+        rule = parse_rule(text, Policy.AUTO, PROPOSAL_SOURCE)
         bases = {id(replay.rules): replay.rules for replay in asking}
         wider = {key: replace(rules, rules=(*rules.rules, rule)) for key, rules in bases.items()}
         # Even one part of a refused call, since a second suggestion could cover the rest of it.
         if any(
-            p.source == PROPOSED for r in refused for p in decide(r.call, wider[id(r.rules)]).parts
+            p.source == PROPOSAL_SOURCE
+            for r in refused
+            for p in decide(r.call, wider[id(r.rules)]).parts
         ):
             continue
         saved = sum(decide(r.call, wider[id(r.rules)]).policy is Policy.AUTO for r in allowed)

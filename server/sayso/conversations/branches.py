@@ -12,8 +12,8 @@ from sayso.domain.statuses import EventType, Role
 from sayso.domain.values import new_id, shorten
 from sayso.domain.verdicts import Policy
 from sayso.permissions.provenance import hosts_read
+from sayso.runs.conversation_updates import audit_settings
 from sayso.runs.revert_notes import note_of_revert
-from sayso.runs.revising import audit_settings
 from sayso.store.contents import share_contents
 from sayso.store.queries import require
 from sayso.store.tables import (

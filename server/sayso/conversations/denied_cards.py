@@ -10,7 +10,7 @@ from sayso.domain.verdicts import Policy
 from sayso.permissions.loader import PermissionLoader
 from sayso.runs.ledger import Ledger, Transaction
 from sayso.runs.service import Runs
-from sayso.store.queries import family_of, require
+from sayso.store.queries import require, root_and_job_ids
 from sayso.store.tables import Approval, Call, Run
 
 _REASON = "The conversation's settings changed, and now deny this call."
@@ -26,7 +26,7 @@ async def close_denied_cards(
     """Send each such call of the conversation and its jobs back to the gate, which denies it."""
 
     def waiting(session: Session) -> list[tuple[Approval, Run]]:
-        in_family = col(Approval.conversation_id).in_(family_of(session, conversation_id))
+        in_family = col(Approval.conversation_id).in_(root_and_job_ids(session, conversation_id))
         query = select(Approval, Run).join(Run, col(Run.id) == Approval.run_id)
         return list(session.exec(query.where(in_family, Approval.status == ApprovalStatus.PENDING)))
 

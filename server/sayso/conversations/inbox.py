@@ -8,9 +8,9 @@ from sayso.domain.actors import Actor
 from sayso.domain.statuses import ApprovalStatus, QuestionStatus
 from sayso.runs.authorization import project_of
 from sayso.runs.views import Viewer
-from sayso.store.queries import PageRequest, cards_page
+from sayso.store.queries import PageRequest, read_cards_page
 from sayso.store.tables import Approval, Call, Conversation, Project, Question
-from sayso.store.visibility import own, user_as_actor, with_cards_for
+from sayso.store.visibility import cards_visible_to, owned_by, user_as_actor
 
 
 @dataclass(frozen=True)
@@ -30,10 +30,12 @@ def view_inbox(session: Session, limit: int, who: Actor) -> list[InboxItem]:
     """The oldest first."""
     window = PageRequest(limit=limit)
     cards: list[Approval | Question] = [
-        *cards_page(
-            session, Approval, window, ApprovalStatus.PENDING, None, with_cards_for(session, who)
+        *read_cards_page(
+            session, Approval, window, ApprovalStatus.PENDING, None, cards_visible_to(session, who)
         ).items,
-        *cards_page(session, Question, window, QuestionStatus.PENDING, None, own(who)).items,
+        *read_cards_page(
+            session, Question, window, QuestionStatus.PENDING, None, owned_by(who)
+        ).items,
     ]
     cards = sorted(cards, key=lambda card: card.created_at)[:limit]
     rows = select(Call, Conversation).where(

@@ -6,7 +6,7 @@ from dataclasses import replace
 from sayso.domain.errors import SaysoError
 from sayso.permissions.loader import PermissionLoader
 from sayso.store.tables import Conversation, Project
-from sayso.tools.git.secret_scan import secret_in
+from sayso.tools.git.secret_scan import find_secret
 from sayso.tools.masking.mask import Secrets
 
 _ELLIPSIS = "…"
@@ -30,7 +30,7 @@ async def notification_title(
         secrets = found
 
     title = secrets.mask(conversation.title)
-    if secret_in(title):  # It holds a well-known kind of token, which is in none of the files.
+    if find_secret(title):  # It holds a well-known kind of token, which is in none of the files.
         return project.name if project else "Sayso"
     if title.endswith(_ELLIPSIS):  # A long title may have been cut in the middle of a credential.
         kept = title.removesuffix(_ELLIPSIS)

@@ -5,15 +5,15 @@ import asyncio
 from sayso.domain import limits
 from sayso.domain.actors import Actor
 from sayso.domain.errors import Conflict, Invalid, suggest
-from sayso.domain.schemas import misfit
+from sayso.domain.schemas import schema_violation
 from sayso.domain.shapes import quoted
 from sayso.domain.statuses import Decision, QuestionStatus
 from sayso.domain.values import JsonObject
 from sayso.runs.dispatch import Dispatcher
 from sayso.runs.ledger import Ledger, Transaction
-from sayso.store.queries import Page, PageRequest, cards_page, require
+from sayso.store.queries import Page, PageRequest, read_cards_page, require
 from sayso.store.tables import Call, Question
-from sayso.store.visibility import own
+from sayso.store.visibility import owned_by
 
 
 class Questions:
@@ -33,7 +33,9 @@ class Questions:
         who: Actor,
     ) -> Page[Question]:
         return await self._database.read(
-            lambda session: cards_page(session, Question, window, status, conversation_id, own(who))
+            lambda session: read_cards_page(
+                session, Question, window, status, conversation_id, owned_by(who)
+            )
         )
 
     async def answer(self, id: str, answer: object, actor: str) -> Question:
@@ -86,5 +88,5 @@ def _check_form(answer: object, form: JsonObject) -> None:
         is_words = isinstance(value, list) and all(isinstance(item, str) for item in value)
         if not (is_words or isinstance(value, str | int | float)):
             raise Invalid(f"{name}: {quoted(value)} is not valid", "give a plain value")
-    if problem := misfit(answer, form, formats=True):
+    if problem := schema_violation(answer, form, formats=True):
         raise Invalid(f"The answer does not fit the form: {problem}")

@@ -14,7 +14,7 @@ from sayso.domain.shapes import quoted
 from sayso.domain.statuses import Decision, EventType
 from sayso.permissions.context import PermissionContext
 from sayso.permissions.loader import PermissionLoader
-from sayso.projects.settings import FILES
+from sayso.projects.settings import SETTINGS_FILES
 from sayso.runs.authorization import check_loosening, project_of
 from sayso.runs.ledger import Ledger, Transaction
 from sayso.store.contents import Content, digest_of, save_contents
@@ -22,8 +22,8 @@ from sayso.store.queries import require
 from sayso.store.tables import Call, Conversation, Edit
 from sayso.tools.base import ToolFailed
 from sayso.tools.fs.locks import FileLocks
-from sayso.tools.fs.threads import to_the_end
-from sayso.tools.fs.undo import Revert, apply_reverts, contents_of, plan_revert
+from sayso.tools.fs.threads import run_to_completion
+from sayso.tools.fs.undo import RevertPlan, apply_reverts, load_edit_contents, plan_revert
 
 
 class Reverter:
@@ -44,7 +44,8 @@ class Reverter:
         if permissions.folder is None:
             raise NotFound("This conversation has no project.")
         if any(
-            edit.path in permissions.rules.protected or edit.path.endswith(FILES) for edit in edits
+            edit.path in permissions.rules.protected or edit.path.endswith(SETTINGS_FILES)
+            for edit in edits
         ):
             await self._database.read(partial(_check_right, edits[0].conversation_id, who))
 
@@ -53,12 +54,14 @@ class Reverter:
             edits = await self._database.read(partial(_unreverted_edits, call_id))
             reverts = await self._plan(edits, permissions)
             await self._save_present_contents(edits, reverts, permissions)
-            return await to_the_end(self._apply(edits[0], reverts, who))
+            return await run_to_completion(self._apply(edits[0], reverts, who))
 
-    async def _plan(self, edits: Sequence[Edit], permissions: PermissionContext) -> list[Revert]:
+    async def _plan(
+        self, edits: Sequence[Edit], permissions: PermissionContext
+    ) -> list[RevertPlan]:
         reverts, obstacles, help = [], [], None
         for edit in edits:
-            saved = await self._database.read(partial(contents_of, edit=edit))
+            saved = await self._database.read(partial(load_edit_contents, edit=edit))
             try:
                 if permissions.workspace.resolve(edit.path) != Path(edit.path):
                     raise ToolFailed("A link has taken its place, or that of a folder above it.")
@@ -78,11 +81,11 @@ class Reverter:
         return reverts
 
     async def _save_present_contents(
-        self, edits: Sequence[Edit], reverts: Sequence[Revert], permissions: PermissionContext
+        self, edits: Sequence[Edit], reverts: Sequence[RevertPlan], permissions: PermissionContext
     ) -> None:
         """A revert is a change too, so what it replaces is committed before it writes."""
 
-        def pack(revert: Revert) -> tuple[Content | None, str | None]:
+        def pack(revert: RevertPlan) -> tuple[Content | None, str | None]:
             content = None if revert.current is None else Content.pack(revert.current)
             return content, digest_of(revert.wanted)
 
@@ -103,7 +106,7 @@ class Reverter:
 
         await self._ledger.commit(edits[0].conversation_id, save)
 
-    async def _apply(self, edit: Edit, reverts: Sequence[Revert], who: Actor) -> Call:
+    async def _apply(self, edit: Edit, reverts: Sequence[RevertPlan], who: Actor) -> Call:
         try:
             await asyncio.to_thread(apply_reverts, reverts)
         except (OSError, ToolFailed) as error:

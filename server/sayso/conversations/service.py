@@ -18,16 +18,24 @@ from sayso.domain.statuses import ApprovalStatus, ConversationStatus
 from sayso.domain.values import JsonObject, new_id
 from sayso.permissions.loader import PermissionLoader
 from sayso.runs.authorization import project_of
+from sayso.runs.conversation_updates import audit_settings, update_conversation
 from sayso.runs.ledger import Ledger, Transaction
-from sayso.runs.revising import audit_settings, revise
 from sayso.runs.service import Runs, conversation_sent
 from sayso.runs.views import Transcript, TranscriptPage, view_transcript
-from sayso.sandbox.command_folder import discard
-from sayso.sandbox.profile import scratch_of, within
-from sayso.store.queries import Page, PageRequest, family_of, last_run, open_runs, page_of, require
-from sayso.store.search import Hit, search
+from sayso.sandbox.command_folder import force_remove_tree
+from sayso.sandbox.profile import is_under, scratch_dir
+from sayso.store.queries import (
+    Page,
+    PageRequest,
+    last_run,
+    open_runs,
+    read_page,
+    require,
+    root_and_job_ids,
+)
+from sayso.store.search import SearchHit, search
 from sayso.store.tables import Approval, Blob, Conversation, Message, Project
-from sayso.store.visibility import approving_in, own
+from sayso.store.visibility import approver_project_ids, owned_by
 
 
 class ConversationPatch(TypedDict, total=False):
@@ -102,10 +110,10 @@ class Conversations:
             if "settings" in edits:
                 project = project_of(tx.session, conversation)
                 before = Settings.model_validate(conversation.settings)
-                self._permission_loader.check_change(
+                self._permission_loader.check_settings_change(
                     tx.session, project, before, edits["settings"], who
                 )
-            revise(tx, values, who.name)
+            update_conversation(tx, values, who.name)
             return conversation
 
         conversation = await self._ledger.commit(id, apply)
@@ -135,7 +143,9 @@ class Conversations:
 
         await self._ledger.commit(id, remove)
         self._hook_runner.transcripts.path(id).unlink(missing_ok=True)
-        await asyncio.to_thread(discard, scratch_of(self._permission_loader.scopes.environment, id))
+        await asyncio.to_thread(
+            force_remove_tree, scratch_dir(self._permission_loader.scopes.environment, id)
+        )
 
     async def get(self, id: str) -> Conversation:
         return await self._database.read(lambda session: require(session, Conversation, id))
@@ -147,7 +157,7 @@ class Conversations:
     async def transcript(self, id: str, stretch: TranscriptPage | None = None) -> Transcript:
         return await self._database.read(lambda session: view_transcript(session, id, stretch))
 
-    async def search(self, query: str, who: Actor) -> list[Hit]:
+    async def search(self, query: str, who: Actor) -> list[SearchHit]:
         return await self._database.read(lambda session: search(session, query, who.user_id))
 
     async def waiting(self, who: Actor) -> int:
@@ -155,16 +165,16 @@ class Conversations:
 
         def count(session: Session) -> int:
             waits = Conversation.status == ConversationStatus.WAITING
-            found = session.exec(select(func.count()).where(own(who), waits)).one()
-            if projects := approving_in(session, who):
+            found = session.exec(select(func.count()).where(owned_by(who), waits)).one()
+            if projects := approver_project_ids(session, who):
                 cards = select(func.count()).select_from(Approval).join(Conversation)
-                cards = cards.where(~own(who), col(Conversation.project_id).in_(projects))
+                cards = cards.where(~owned_by(who), col(Conversation.project_id).in_(projects))
                 found += session.exec(cards.where(Approval.status == ApprovalStatus.PENDING)).one()
             return found
 
         return await self._database.read(count)
 
-    async def active_beside(self, id: str, folder: str) -> list[Conversation]:
+    async def others_active_in(self, id: str, folder: str) -> list[Conversation]:
         """Others with a run under way in this folder, or in one inside or around it."""
         busy = col(Conversation.status).in_(
             (ConversationStatus.RUNNING, ConversationStatus.WAITING)
@@ -172,23 +182,23 @@ class Conversations:
 
         def read(session: Session) -> list[Conversation]:
             projects = session.exec(select(Project))
-            near = [p.id for p in projects if within(p.path, folder) or within(folder, p.path)]
+            near = [p.id for p in projects if is_under(p.path, folder) or is_under(folder, p.path)]
             query = select(Conversation).where(busy, col(Conversation.project_id).in_(near))
-            others = col(Conversation.id).not_in(family_of(session, id))
+            others = col(Conversation.id).not_in(root_and_job_ids(session, id))
             return list(session.exec(query.where(others).limit(3)))
 
         return await self._database.read(read)
 
     async def page(self, window: PageRequest, who: Actor) -> Page[Conversation]:
         """Newest first."""
-        query = select(Conversation).where(own(who)).order_by(col(Conversation.id).desc())
+        query = select(Conversation).where(owned_by(who)).order_by(col(Conversation.id).desc())
         if window.cursor:
             query = query.where(col(Conversation.id) < window.cursor)
-        return await self._database.read(lambda s: page_of(s, query, window, lambda row: row.id))
+        return await self._database.read(lambda s: read_page(s, query, window, lambda row: row.id))
 
     async def recent(self, limit: int, who: Actor) -> list[Conversation]:
         """Those that wait on a person, then the ones last used."""
-        latest = select(Conversation).where(own(who))
+        latest = select(Conversation).where(owned_by(who))
         latest = latest.order_by(col(Conversation.updated_at).desc()).limit(limit)
 
         def read(session: Session) -> list[Conversation]:
@@ -207,7 +217,7 @@ class Conversations:
             require(session, Conversation, id)
             query = select(Message).where(Message.conversation_id == id)
             query = query.where(Message.position > window.number).order_by(col(Message.position))
-            return page_of(session, query, window, lambda message: message.position)
+            return read_page(session, query, window, lambda message: message.position)
 
         return await self._database.read(read)
 
@@ -221,7 +231,7 @@ class Conversations:
         )
         project = project_of(session, conversation)
         settings = Settings.model_validate(conversation.settings)
-        self._permission_loader.check_change(session, project, Settings(), settings, who)
+        self._permission_loader.check_settings_change(session, project, Settings(), settings, who)
         session.add(conversation)
         if conversation.settings:
             audit_settings(session, conversation, {"settings": {}}, who.name)

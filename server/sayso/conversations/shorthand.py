@@ -16,7 +16,7 @@ _BARE: dict[str, tuple[str, JsonObject]] = {
 }
 
 
-def call_from(tool: str, given: str | JsonObject | None) -> tuple[str, JsonObject]:
+def parse_shorthand(tool: str, given: str | JsonObject | None) -> tuple[str, JsonObject]:
     tool = TOOL_NAMES.get(tool, (tool,))[0]
     if not isinstance(given, str):
         return tool, given or {}

@@ -25,7 +25,7 @@ class Right(StrEnum):
 ALL_RIGHTS = frozenset(Right)
 
 
-def rights_named(names: Iterable[str]) -> frozenset[Right]:
+def parse_rights(names: Iterable[str]) -> frozenset[Right]:
     words = [word.strip() for name in names for word in name.split(",") if word.strip()]
     for word in words:
         if word not in list(Right):
@@ -53,7 +53,7 @@ class Actor:
             problem = f"This token needs the `{any_of[0]}` scope to {to}."
             raise Forbidden(problem, "use a token that has it", code="missing_scope")
 
-    def needs_admin(self, to: str = "do this") -> None:
+    def require_admin(self, to: str = "do this") -> None:
         if not self.is_admin:
             raise Forbidden(f"Only an administrator can {to}.", "ask one", code="not_admin")
 

@@ -84,8 +84,8 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     names = list(choices)
     if nearest := difflib.get_close_matches(word[:100].lower(), names, n=1):
         return f"did you mean `{nearest[0]}`?"
-    return f"use {either(names)}" if names else "leave it out"
+    return f"use {join_with_or(names)}" if names else "leave it out"
 
 
-def either(names: list[str]) -> str:
+def join_with_or(names: list[str]) -> str:
     return f"{', '.join(names[:-1])} or {names[-1]}" if len(names) > 1 else names[0]

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def for_good() -> Iterator[None]:
+def gc_frozen_after() -> Iterator[None]:
     """Collections slow a large import by a third, and then each full one stalls every stream."""
     gc.disable()
     try:

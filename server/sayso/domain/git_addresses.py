@@ -69,7 +69,7 @@ class GitAddress:
         return "/".join((self.host, *self.path))
 
 
-def folder_in(address: str) -> str | None:
+def local_folder_of(address: str) -> str | None:
     """Return the folder that git would read, or None if the address is not a folder."""
     local = re.sub(r"^file://[^/]*(.*)", lambda found: unquote(found[1]), address, flags=re.S)
     return None if local == address and re.match(r"[^/]*:", address) else local

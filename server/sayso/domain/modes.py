@@ -3,7 +3,7 @@
 from enum import Enum, StrEnum, auto
 
 from sayso.domain.errors import Invalid, suggest
-from sayso.domain.shapes import mistake, quoted
+from sayso.domain.shapes import quoted, validation_error
 
 
 class Mode(StrEnum):
@@ -42,13 +42,13 @@ def mode_help(value: object) -> str:
     return suggest(str(value), Mode)
 
 
-def to_mode(value: object) -> Mode:
+def validate_mode(value: object) -> Mode:
     if (mode := find_mode(value)) is None:
-        raise mistake(f"{quoted(value)} is not a mode", mode_help(value))
+        raise validation_error(f"{quoted(value)} is not a mode", mode_help(value))
     return mode
 
 
-def mode_named(name: str) -> Mode:
+def parse_mode(name: str) -> Mode:
     if (mode := find_mode(name)) is None:
         raise Invalid(f"`{name}` is not a mode", mode_help(name))
     return mode

@@ -20,7 +20,7 @@ def _pattern(_validator: Any, pattern: str, value: Any, _schema: Any) -> Iterato
         yield ValidationError(f"it took too long to match against {pattern!r}")
 
 
-def is_current_schema(schema: JsonObject) -> bool:
+def is_valid_schema(schema: JsonObject) -> bool:
     try:
         Draft202012Validator.check_schema(schema, format_checker=FormatChecker(()))
     except (SchemaError, RecursionError):
@@ -28,9 +28,9 @@ def is_current_schema(schema: JsonObject) -> bool:
     return True
 
 
-def misfit(value: object, schema: JsonObject, *, formats: bool = False) -> str | None:
+def schema_violation(value: object, schema: JsonObject, *, formats: bool = False) -> str | None:
     """What is wrong with the value. A schema that cannot be used leaves the check to its author."""
-    if not is_current_schema(schema):
+    if not is_valid_schema(schema):
         return None
     checker = validators.extend(Draft202012Validator, {"pattern": _pattern})  # type: ignore[no-untyped-call]
     # An empty registry, so that a $ref never fetches anything.

@@ -8,16 +8,16 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from sayso.domain import limits
 from sayso.domain.errors import suggest
-from sayso.domain.modes import to_mode
-from sayso.domain.shapes import Shape, Text, mistake, quoted
+from sayso.domain.modes import validate_mode
+from sayso.domain.shapes import Shape, Text, quoted, validation_error
 from sayso.domain.verdicts import Policy
 
 _MCP_NAME = re.compile(r"mcp__[^*\0]{1,200}__(\*|[^*\0]{1,200})")
 
 
-def to_policy(value: object) -> Policy:
+def validate_policy(value: object) -> Policy:
     if not isinstance(value, str) or value not in list(Policy):
-        raise mistake(f"{quoted(value)} is not a policy", _policy_help(value))
+        raise validation_error(f"{quoted(value)} is not a policy", _policy_help(value))
     return Policy(value)
 
 
@@ -36,7 +36,7 @@ def tool_name_help(name: str, built_in: Collection[str]) -> str | None:
 
 
 def _mode_name(text: str) -> str:
-    to_mode(text)
+    validate_mode(text)
     return text
 
 
@@ -56,16 +56,16 @@ def _off_as_yaml_reads_it(value: object) -> object:
     return "off" if value is False else value
 
 
-Untrusted = Annotated[Literal["off", "ask"], BeforeValidator(_off_as_yaml_reads_it)]
+UntrustedContentSetting = Annotated[Literal["off", "ask"], BeforeValidator(_off_as_yaml_reads_it)]
 
 
 class Settings(Shape):
     mode: Annotated[str, AfterValidator(_mode_name)] | None = None
     permissions: Permissions = Field(default_factory=Permissions)
-    tool_policies: dict[str, Annotated[Policy, BeforeValidator(to_policy)]] = Field(
+    tool_policies: dict[str, Annotated[Policy, BeforeValidator(validate_policy)]] = Field(
         default_factory=dict, description="auto, ask or deny, by tool name."
     )
-    untrusted_content: Untrusted = Field(
+    untrusted_content: UntrustedContentSetting = Field(
         default="off",
         description="With `ask`, what could send data out asks after outside content.",
     )

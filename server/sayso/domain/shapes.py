@@ -11,7 +11,9 @@ from sayso.domain.errors import suggest
 from sayso.domain.values import shorten
 
 
-def mistake(problem: str, help: str | None = None, *, key: str | None = None) -> ValueError:
+def validation_error(
+    problem: str, help: str | None = None, *, key: str | None = None
+) -> ValueError:
     """An error for a validator to raise. `key` points at one entry of the value being checked."""
     context = {"problem": problem, "help": help, "key": key}
     return PydanticCustomError("mistake", "{problem}", context)
@@ -41,24 +43,24 @@ class Shape(BaseModel):
             for key in value:
                 if key not in known:
                     help = suggest(str(key), known)
-                    raise mistake(f"{quoted(key)} is not a known key", help, key=str(key))
+                    raise validation_error(f"{quoted(key)} is not a known key", help, key=str(key))
         return value
 
 
 def _without_nul(text: str) -> str:
     if "\0" in text:
-        raise mistake("it holds a NUL character", "remove it")
+        raise validation_error("it holds a NUL character", "remove it")
     return text
 
 
 def _not_blank(text: str) -> str:
     if not text.strip():
-        raise mistake("it is blank", "write something")
+        raise validation_error("it is blank", "write something")
     return text
 
 
 Text = Annotated[str, AfterValidator(_without_nul)]
-Words = Annotated[Text, AfterValidator(_not_blank)]
+NonBlankText = Annotated[Text, AfterValidator(_not_blank)]
 
 
 @dataclass(frozen=True)
@@ -68,12 +70,12 @@ class FieldError:
     help: str | None
 
     @property
-    def located(self) -> str:
+    def with_path(self) -> str:
         path = ".".join(shorten(str(part), 80) for part in self.place)
         return f"{path}: {self.problem}" if path else self.problem
 
 
-def flaws_in(error: ValidationError) -> list[FieldError]:
+def field_errors(error: ValidationError) -> list[FieldError]:
     return [_flaw(details) for details in error.errors()]
 
 

@@ -19,7 +19,7 @@ class RunStatus(StrEnum):
 
     @property
     def ended(self) -> bool:
-        return self not in OPEN_RUN
+        return self not in OPEN_RUN_STATUSES
 
 
 class CallStatus(StrEnum):
@@ -35,7 +35,7 @@ class CallStatus(StrEnum):
 
     @property
     def ended(self) -> bool:
-        return self not in OPEN_CALL
+        return self not in OPEN_CALL_STATUSES
 
 
 class ApprovalStatus(StrEnum):
@@ -114,5 +114,5 @@ class EventType(StrEnum):
     CONVERSATION = "conversation"
 
 
-OPEN_RUN = (RunStatus.QUEUED, RunStatus.RUNNING, RunStatus.WAITING)
-OPEN_CALL = (CallStatus.PENDING, CallStatus.WAITING, CallStatus.RUNNING)
+OPEN_RUN_STATUSES = (RunStatus.QUEUED, RunStatus.RUNNING, RunStatus.WAITING)
+OPEN_CALL_STATUSES = (CallStatus.PENDING, CallStatus.WAITING, CallStatus.RUNNING)

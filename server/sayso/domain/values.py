@@ -17,7 +17,9 @@ JsonObject: TypeAlias = dict[str, Any]
 """JSON whose shape belongs to someone else: a model's content block, or a call's arguments."""
 
 # Controls, direction marks, characters of no width, and every space but the ordinary one.
-UNSEEN = regex.compile(r"(?V1)[[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u2800]--[ \n\t]]")
+INVISIBLE_CHARACTER = regex.compile(
+    r"(?V1)[[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u2800]--[ \n\t]]"
+)
 
 
 def new_id(prefix: str) -> str:
@@ -63,7 +65,7 @@ def shorten(text: str, length: int) -> str:
     return text if len(text) <= length else text[: length - 1] + "…"
 
 
-def counted(number: int, noun: str) -> str:
+def pluralize(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
@@ -73,10 +75,10 @@ def fingerprint(content: bytes | str) -> str:
     return hashlib.sha256(data).hexdigest()[:32]
 
 
-def texts_in(value: Any) -> Iterator[str]:
+def strings_in(value: Any) -> Iterator[str]:
     """Every string among the values of some JSON."""
     if isinstance(value, str):
         yield value
     elif isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
-            yield from texts_in(item)
+            yield from strings_in(item)

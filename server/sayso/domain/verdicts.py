@@ -63,7 +63,7 @@ class Preview:
         }
 
 
-def what_changed(
+def preview_changes(
     shown: JsonObject | None, now: JsonObject | None, *, partly: bool = False
 ) -> list[str]:
     """Why an approval of one stored preview does not cover the other. Empty if it does.

@@ -14,7 +14,7 @@ from functools import partial
 from typing import Literal, Protocol
 
 from sayso.domain.errors import NotFound, StorageFailed
-from sayso.events.stored import BATCH, Stored, events_after
+from sayso.events.stored import BATCH, StoredEvent, events_after
 from sayso.store.database import Database
 
 Kind = Literal["text", "thinking", "output", "warning"]
@@ -48,7 +48,7 @@ class _Channel:
     commits: int = 0
     milestones: int = 0
     """The commits that may have changed a run's status."""
-    draft: "LiveOutput | None" = None
+    live_output: "LiveOutput | None" = None
 
     def wake(self, *, watchers_too: bool = False) -> None:
         for follower in self.followers | self.watchers if watchers_too else self.followers:
@@ -60,9 +60,9 @@ class FeedObserver(Protocol):
 
     def committed(self, conversation_id: str) -> None: ...
 
-    def drafted(self, conversation_id: str, draft: "LiveOutput") -> None: ...
+    def drafted(self, conversation_id: str, live_output: "LiveOutput") -> None: ...
 
-    def dropped(self, conversation_id: str, draft: "LiveOutput") -> None: ...
+    def dropped(self, conversation_id: str, live_output: "LiveOutput") -> None: ...
 
 
 class LiveOutput:
@@ -112,15 +112,15 @@ class Feed:
 
     def committed(self, conversation_id: str, *, is_mid_run: bool = False) -> None:
         self.warnings.pop(conversation_id, None)
-        self.look_again(conversation_id, is_mid_run=is_mid_run)
+        self.wake_followers(conversation_id, is_mid_run=is_mid_run)
         if self.observer:
             self.observer.committed(conversation_id)
 
     def look_at_all(self) -> None:
         for conversation_id in self._channels:
-            self.look_again(conversation_id)
+            self.wake_followers(conversation_id)
 
-    def look_again(self, conversation_id: str, *, is_mid_run: bool = False) -> None:
+    def wake_followers(self, conversation_id: str, *, is_mid_run: bool = False) -> None:
         if channel := self._channels.get(conversation_id):
             channel.commits += 1
             channel.milestones += not is_mid_run
@@ -133,7 +133,7 @@ class Feed:
             channel.wake(watchers_too=True)
 
     @contextlib.contextmanager
-    def draft(
+    def live_output(
         self, conversation_id: str, run_id: str, subject_id: str, *, is_copy: bool = False
     ) -> Iterator[LiveOutput]:
         """A copy is of what another process is writing."""
@@ -142,37 +142,39 @@ class Feed:
         def changed() -> None:
             channel.wake()
             if observer:
-                observer.drafted(conversation_id, draft)
+                observer.drafted(conversation_id, live_output)
 
         with self._channel(conversation_id) as channel:
-            draft = channel.draft = LiveOutput(changed, run_id, subject_id)
+            live_output = channel.live_output = LiveOutput(changed, run_id, subject_id)
             try:
-                yield draft
+                yield live_output
             finally:
-                if channel.draft is draft:
-                    channel.draft = None
+                if channel.live_output is live_output:
+                    channel.live_output = None
                 if observer:
-                    observer.dropped(conversation_id, draft)
+                    observer.dropped(conversation_id, live_output)
 
     async def commits(
-        self, conversation_id: str, *, only_milestones: bool = False
+        self, conversation_id: str, *, status_changes_only: bool = False
     ) -> AsyncGenerator[None]:
         """Yield at once, and again after each commit."""
         seen = -1
-        with self._following(conversation_id, only_milestones) as (channel, woken):
+        with self._following(conversation_id, status_changes_only) as (channel, woken):
             while not self.closed:
                 woken.clear()
-                if seen != (count := channel.milestones if only_milestones else channel.commits):
+                if seen != (
+                    count := channel.milestones if status_changes_only else channel.commits
+                ):
                     seen = count
                     yield
                 await woken.wait()
 
     async def follow(
         self, conversation_id: str, after: int, *, pause: float = 0, once: bool = False
-    ) -> AsyncGenerator[Stored | Delta | None]:
+    ) -> AsyncGenerator[StoredEvent | Delta | None]:
         """Replay from `after`, then keep up. None is a heartbeat. `pause` gathers small deltas."""
         commits, finished = -1, deque[str](maxlen=BATCH)
-        draft: LiveOutput | None = None
+        live_output: LiveOutput | None = None
         seen: dict[Kind, int] = {}
         warned: Delta | None = None
         with self._following(conversation_id) as (channel, woken), contextlib.suppress(NotFound):
@@ -199,11 +201,11 @@ class Feed:
                     if len(batch) == BATCH:
                         commits = -1
 
-                if channel.draft is not draft:
-                    draft, seen = channel.draft, {}
+                if channel.live_output is not live_output:
+                    live_output, seen = channel.live_output, {}
                 # A draft outlives its commit by a moment, and must not follow its own stored form.
-                if draft and draft.subject_id not in finished:
-                    for delta in draft.since(seen):
+                if live_output and live_output.subject_id not in finished:
+                    for delta in live_output.since(seen):
                         yield delta
 
                 if warning := self.warnings.get(conversation_id):
@@ -225,12 +227,12 @@ class Feed:
 
     @contextlib.contextmanager
     def _following(
-        self, conversation_id: str, only_milestones: bool = False
+        self, conversation_id: str, status_changes_only: bool = False
     ) -> Iterator[tuple[_Channel, asyncio.Event]]:
         with self._channel(conversation_id) as channel:
             woken, group = (
                 asyncio.Event(),
-                channel.watchers if only_milestones else channel.followers,
+                channel.watchers if status_changes_only else channel.followers,
             )
             group.add(woken)
             try:

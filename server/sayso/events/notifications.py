@@ -11,7 +11,7 @@ from sqlmodel import Session, and_, col, delete, func, or_, select, update
 
 from sayso.config.environment import Environment
 from sayso.config.operator import OperatorConfig
-from sayso.config.watched import Watched
+from sayso.config.watched import WatchedFile
 from sayso.domain.actors import Actor
 from sayso.domain.errors import SaysoError, StorageFailed
 from sayso.domain.statuses import RunStatus
@@ -20,7 +20,7 @@ from sayso.events.webhook import WebhookPayload, check_webhook, post
 from sayso.store.database import Database, after_commit
 from sayso.store.queries import require
 from sayso.store.tables import Conversation, Notification, Run
-from sayso.store.visibility import own, with_cards_for
+from sayso.store.visibility import cards_visible_to, owned_by
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ class Notifications:
     def __init__(
         self,
         database: Database,
-        config: Watched[OperatorConfig],
+        config: WatchedFile[OperatorConfig],
         environment: Environment,
         title_of: Callable[[Conversation], Awaitable[str]],
     ) -> None:
@@ -70,9 +70,9 @@ class Notifications:
 
     async def after(self, id: str, who: Actor) -> list[WebhookPayload]:
         def read(session: Session) -> list[tuple[Notification, Conversation]]:
-            asks = and_(Notification.status == RunStatus.WAITING, with_cards_for(session, who))
+            asks = and_(Notification.status == RunStatus.WAITING, cards_visible_to(session, who))
             its = select(Conversation.id).where(Conversation.id == Notification.conversation_id)
-            seen = its.where(or_(own(who), asks)).correlate(Notification).exists()
+            seen = its.where(or_(owned_by(who), asks)).correlate(Notification).exists()
             query = select(Notification).where(Notification.id > id, seen)
             rows = session.exec(query.order_by(col(Notification.id)).limit(_BATCH)).all()
             return [(row, require(session, Conversation, row.conversation_id)) for row in rows]

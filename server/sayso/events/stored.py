@@ -24,7 +24,7 @@ _TABLES: dict[EventType, type[Subject]] = {
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredEvent:
     event: Event
     subject: Subject
     """As it is now, which may be later than the event."""
@@ -36,8 +36,8 @@ class Stored:
         return self.subject.id if call_ended or self.event.type is EventType.MESSAGE else None
 
 
-def events_after(session: Session, conversation_id: str, number: int) -> list[Stored]:
+def events_after(session: Session, conversation_id: str, number: int) -> list[StoredEvent]:
     require(session, Conversation, conversation_id)
     query = select(Event).where(Event.conversation_id == conversation_id, Event.number > number)
     events = session.exec(query.order_by(col(Event.number)).limit(BATCH)).all()
-    return [Stored(e, require(session, _TABLES[e.type], e.subject_id)) for e in events]
+    return [StoredEvent(e, require(session, _TABLES[e.type], e.subject_id)) for e in events]

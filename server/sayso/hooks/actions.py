@@ -17,13 +17,13 @@ from sayso.domain.errors import SaysoError
 from sayso.domain.values import JsonObject
 from sayso.domain.verdicts import Policy
 from sayso.hooks.outcomes import HookFailed, Outcome, failure, read_exit, read_response, ruling
-from sayso.model.protocol import object_in
-from sayso.sandbox.profile import host_variables
+from sayso.model.protocol import parse_json_answer
+from sayso.sandbox.profile import env_with_safe_path
 from sayso.sandbox.proxy import Proxy
 from sayso.sandbox.sandbox import NoSandbox, Sandbox
-from sayso.tools.output import Capture
-from sayso.tools.process.env import command_environment, without_own_secrets
-from sayso.tools.process.sandboxed import run_confined
+from sayso.tools.output import OutputCapture
+from sayso.tools.process.env import command_environment, without_server_secrets
+from sayso.tools.process.sandboxed import run_sandboxed
 
 _OUTPUT_BYTES = 4 * 1024 * 1024
 _ERROR_BYTES = 8_000
@@ -51,23 +51,23 @@ class Site:
     """Takes a model's name, if the hook has one, a system prompt and a question."""
 
     def sandbox_for(self, hook: Hook) -> Sandbox | NoSandbox:
-        if not hook.is_projects:
+        if not hook.from_project:
             return _OUTSIDE
         if isinstance(self.sandbox, NoSandbox) and self.sandbox.is_required:
             raise HookFailed(f"the sandbox does not work: {self.sandbox.why}")
         return self.sandbox
 
     def variables_for(self, hook: Hook) -> dict[str, str]:
-        if hook.is_projects:
+        if hook.from_project:
             env = command_environment(self.environment.variables, self.pass_env)
         else:
-            env = without_own_secrets(host_variables(self.environment))
+            env = without_server_secrets(env_with_safe_path(self.environment))
         return env | dict.fromkeys(_PROJECT_VARIABLES, str(self.folder))
 
 
 async def run_hook(hook: Hook, given: JsonObject, site: Site) -> Outcome:
-    if hook.fault:
-        return failure(hook, hook.fault)
+    if hook.broken_reason:
+        return failure(hook, hook.broken_reason)
     action = {"command": _command, "http": _request, "prompt": _question}[hook.action.type]
     try:
         return await action(hook, given, site)
@@ -80,12 +80,12 @@ async def run_hook(hook: Hook, given: JsonObject, site: Site) -> Outcome:
 async def _command(hook: Hook, given: JsonObject, site: Site) -> Outcome:
     if isinstance(sandbox := site.sandbox_for(hook), Sandbox):
         sandbox = replace(
-            sandbox, profile=replace(sandbox.profile, lent=(given["transcript_path"],))
+            sandbox, profile=replace(sandbox.profile, readable_files=(given["transcript_path"],))
         )
     payload = await asyncio.to_thread(_payload, given)
-    output, errors = _capture_for(payload), Capture(_ERROR_BYTES)
+    output, errors = _capture_for(payload), OutputCapture(_ERROR_BYTES)
     env = site.variables_for(hook) | hook.action.env
-    ended = await run_confined(
+    ended = await run_sandboxed(
         sandbox, _argv(hook, site), site.folder, env, hook.seconds, output, errors, payload
     )
 
@@ -99,9 +99,9 @@ def _payload(given: JsonObject) -> bytes:
     return f"{json.dumps(given)}\n".encode()
 
 
-def _capture_for(payload: bytes) -> Capture:
+def _capture_for(payload: bytes) -> OutputCapture:
     """A hook may print all of its input again, with parts of it replaced."""
-    return Capture(_OUTPUT_BYTES + 2 * len(payload))
+    return OutputCapture(_OUTPUT_BYTES + 2 * len(payload))
 
 
 def _argv(hook: Hook, site: Site) -> list[str]:
@@ -158,7 +158,7 @@ async def _question(hook: Hook, given: JsonObject, site: Site) -> Outcome:
     rule, event = hook.action.prompt or "", json.dumps(given, ensure_ascii=False)
     question = rule.replace("$ARGUMENTS", event) if "$ARGUMENTS" in rule else f"{rule}\n\n{event}"
     async with asyncio.timeout(hook.seconds):
-        answer = object_in(await site.ask(hook.action.model, _JUDGING, question))
+        answer = parse_json_answer(await site.ask(hook.action.model, _JUDGING, question))
     if not isinstance(answer.get("ok"), bool):
         raise HookFailed("the model's answer is unclear")
     return Outcome() if answer["ok"] else Outcome([ruling(hook, Policy.DENY, answer.get("reason"))])

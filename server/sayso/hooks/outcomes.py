@@ -8,7 +8,7 @@ from sayso.config.hooks import GUARD_EVENTS, STOP_EVENTS, Hook, HookEvent
 from sayso.domain.shapes import quoted
 from sayso.domain.values import JsonObject, parse_json
 from sayso.domain.verdicts import Policy, Verdict
-from sayso.tools.output import clip
+from sayso.tools.output import truncate_middle
 
 _TEXT_CHARS = 10_000
 _PLAIN_TEXT_IS_CONTEXT = (HookEvent.SESSION_START, HookEvent.USER_PROMPT_SUBMIT)
@@ -61,14 +61,14 @@ class Outcome:
 
 
 def ruling(hook: Hook, policy: Policy, why: object) -> Verdict:
-    reason = clip(str(why or "").strip(), _TEXT_CHARS)
+    reason = truncate_middle(str(why or "").strip(), _TEXT_CHARS)
     said = f"{hook.label} {_VERBS[policy]}" + (f": {reason}" if reason else ".")
     return Verdict(policy, said, hook.source, f"{hook.event} hook")
 
 
 def failure(hook: Hook, why: str) -> Outcome:
     """What follows when a hook gives no usable answer."""
-    why = clip(why.strip(), _TEXT_CHARS)
+    why = truncate_middle(why.strip(), _TEXT_CHARS)
     outcome = Outcome(has_failed=True, withholds=hook.may_redact and hook.fails_closed)
     must = "it is required" if hook.action.required else "its `onFailure` is `block`"
     if hook.blocks_on_failure and not hook.may_redact:
@@ -155,7 +155,7 @@ def read_output(hook: Hook, printed: str) -> Outcome:
         return _read_fields(hook, fields)
     text = printed.strip()
     is_context = text and hook.event in _PLAIN_TEXT_IS_CONTEXT
-    return Outcome(context=[clip(text, _TEXT_CHARS)] if is_context else [])
+    return Outcome(context=[truncate_middle(text, _TEXT_CHARS)] if is_context else [])
 
 
 def _fields_in(hook: Hook, printed: str) -> JsonObject | None:
@@ -206,10 +206,10 @@ def _read_fields(hook: Hook, top: JsonObject) -> Outcome:
     elif rewritten is not None:
         outcome.verdicts.append(ruling(hook, Policy.DENY, "its `updatedInput` is not an object"))
     if context := str(own.get("additionalContext") or top.get("additionalContext") or "").strip():
-        outcome.context.append(clip(context, _TEXT_CHARS))
+        outcome.context.append(truncate_middle(context, _TEXT_CHARS))
     if message := top.get("systemMessage"):
-        outcome.notices.append(f"{hook.label} says: {clip(str(message), _TEXT_CHARS)}")
+        outcome.notices.append(f"{hook.label} says: {truncate_middle(str(message), _TEXT_CHARS)}")
     if top.get("continue") is False or request.get("interrupt") is True:
-        why = clip(str(top.get("stopReason") or ""), _TEXT_CHARS)
+        why = truncate_middle(str(top.get("stopReason") or ""), _TEXT_CHARS)
         outcome.halt = f"{hook.label} ended the run. {why}".strip()
     return outcome

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from litestar.connection import ASGIConnection
 from litestar.handlers import BaseRouteHandler
 
-from sayso.accounts.access import Thing
+from sayso.accounts.access import Resource
 from sayso.domain.actors import ALL_RIGHTS, Actor, Right
 from sayso.http.request import AppRequest
 from sayso.store.tables import (
@@ -46,7 +46,7 @@ MANAGE_MEMBERS = Needs(all_of=ALL_RIGHTS, admin_to="change a project's members")
 TRUST = Needs((Right.SETTINGS,), admin_to="trust a project")
 MANAGE_MCP = Needs((Right.SETTINGS,), admin_to="manage the MCP servers")
 
-_THINGS: dict[str, type[Thing]] = {
+_THINGS: dict[str, type[Resource]] = {
     "projects": Project,
     "conversations": Conversation,
     "runs": Run,
@@ -70,4 +70,4 @@ async def check_access(connection: ASGIConnection, handler: BaseRouteHandler) ->
         kind = request.scope["path_template"].partition("/{id}")[0].rpartition("/")[2]
         await request.require(_THINGS[kind], request.path_params["id"])
     if needs.admin_to:
-        request.user.needs_admin(needs.admin_to)
+        request.user.require_admin(needs.admin_to)

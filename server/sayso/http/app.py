@@ -53,13 +53,13 @@ from sayso.runtime import Runtime
 
 
 def create_app(runtime: Runtime, *, has_pages: bool = True) -> Guard:
-    app = copy(blank_app())
+    app = copy(shared_app())
     app.state = State({**app.state, "runtime": runtime, "places": Places()})
     return Guard(app, has_pages=has_pages)
 
 
 @cache
-def blank_app() -> Litestar:
+def shared_app() -> Litestar:
     """Routes and templates are slow to prepare, so every app in a process shares these."""
     routes = (
         *(projects, conversations, transcripts, runs, approvals, questions),

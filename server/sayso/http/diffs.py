@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
-from sayso.tools.fs.diffs import counts_in_notice
+from sayso.tools.fs.diffs import parse_cut_notice
 
 _HUNK = re.compile(r"(@@+) -(\d+)[^+]*\+(\d+)")
 # File endings that are also the names of Pygments' lexers.
@@ -38,7 +38,7 @@ class Section:
         return sum(row.kind == kind for row in self.rows)
 
 
-def sections_of(diff: str) -> list[Section]:
+def diff_sections(diff: str) -> list[Section]:
     """A file's own lines all start with a sign or a space, so none can pass for a heading."""
     sections, columns, old, new = [Section()], 0, 0, 0
     for line in diff.split("\n"):
@@ -46,7 +46,7 @@ def sections_of(diff: str) -> list[Section]:
         if line.startswith(("commit ", "diff --")):
             is_commit, columns = line.startswith("commit "), 0
             sections.append(Section(line[7:19] if is_commit else _name_in(line), is_commit))
-        elif counts := counts_in_notice(line):
+        elif counts := parse_cut_notice(line):
             sections[-1].whole_counts = {"added": counts[0], "removed": counts[1]}
             rows.append(Row("cut", line.removeprefix("\\ ")))
         elif hunk := _HUNK.match(line):

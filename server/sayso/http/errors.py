@@ -8,7 +8,7 @@ from litestar import Request, Response
 from litestar.exceptions import HTTPException, ValidationException
 from pydantic import BaseModel, Field
 
-from sayso.accounts.passwords import WINDOW
+from sayso.accounts.passwords import ATTEMPT_WINDOW
 from sayso.domain import errors, limits
 from sayso.domain.errors import SaysoError
 from sayso.domain.values import shorten, storable
@@ -54,7 +54,7 @@ def respond_to(request: Request[Any, Any, Any], raised: Exception) -> Response[A
     if status == 401:
         headers["www-authenticate"] = "Bearer"
     if status == 429:
-        headers["retry-after"] = str(WINDOW.seconds)
+        headers["retry-after"] = str(ATTEMPT_WINDOW.seconds)
 
     path = request.scope["path"]
     if path.startswith("/api/") or path.endswith(".json"):

@@ -65,15 +65,15 @@ def _field(index: int, key: str, schema: JsonObject, required: bool) -> FormFiel
     return FormField(key, f"field-{index}", label, description, control, required, default, choices)
 
 
-def fields_of(form: JsonObject) -> list[FormField]:
+def form_fields(form: JsonObject) -> list[FormField]:
     required = _list(form.get("required"))
     properties = enumerate(_mapping(form.get("properties")).items())
     return [_field(i, key, _mapping(schema), key in required) for i, (key, schema) in properties]
 
 
-def filled_in(form: JsonObject, sent: Mapping[str, str]) -> JsonObject:
+def parse_form_answer(form: JsonObject, sent: Mapping[str, str]) -> JsonObject:
     """The answer that a browser's fields stand for. Empty ones are left out."""
-    values = {field.key: _value(field, sent) for field in fields_of(form)}
+    values = {field.key: _value(field, sent) for field in form_fields(form)}
     return {key: value for key, value in values.items() if value is not None}
 
 

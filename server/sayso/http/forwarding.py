@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from sayso.domain.actors import Actor
 from sayso.http.errors import Answered
 from sayso.http.request import THEME_COOKIE, AppRequest
-from sayso.projects.worker_scope import no_worker
+from sayso.projects.worker_scope import no_worker_error
 from sayso.store.tables import Conversation
 
 _HEADERS = ("content-type", "host", "origin", "hx-request")
@@ -46,14 +46,14 @@ async def at_folder(request: AppRequest, project_id: str | None, *, or_here: boo
     if runtime.cluster is None:
         return
     path = (await runtime.projects.get(project_id)).path if project_id else None
-    if runtime.permission_loader.reach.has(path):
+    if runtime.permission_loader.worker_scope.has_folder(path):
         return
-    errands, is_errand = runtime.cluster.errands, "is_errand" in request.state
-    if or_here and (is_errand or not await errands.workers(project_id)):
+    rpc, is_errand = runtime.cluster.rpc, "is_errand" in request.state
+    if or_here and (is_errand or not await rpc.workers(project_id)):
         return
     if is_errand:
-        raise no_worker(project_id is not None)
-    _answer(await errands.send(project_id, await _packed(request)))
+        raise no_worker_error(project_id is not None)
+    _answer(await rpc.send(project_id, await _packed(request)))
 
 
 async def at_folder_of(request: AppRequest, conversation_id: str, *, or_here: bool = False) -> None:
@@ -65,16 +65,16 @@ async def at_folder_of(request: AppRequest, conversation_id: str, *, or_here: bo
 
 async def at_each_worker(request: AppRequest) -> None:
     """For a folder that is no project yet: the first worker that does not refuse it answers."""
-    cluster, reach = request.runtime.cluster, request.runtime.permission_loader.reach
-    if cluster is None or not reach.is_one_of_many or "is_errand" in request.state:
+    cluster, worker_scope = request.runtime.cluster, request.runtime.permission_loader.worker_scope
+    if cluster is None or not worker_scope.is_clustered or "is_errand" in request.state:
         return
     last = None
-    for worker in await cluster.errands.workers(None):
-        last = await cluster.errands.send_to(worker, await _packed(request)) or last
+    for worker in await cluster.rpc.workers(None):
+        last = await cluster.rpc.send_to(worker, await _packed(request)) or last
         if last and _Reply.model_validate_json(last).status != 400:
             break
     if last is None:
-        raise no_worker(False)
+        raise no_worker_error(False)
     _answer(last)
 
 

@@ -12,7 +12,7 @@ from sayso.domain.errors import StorageFailed
 from sayso.domain.values import now
 from sayso.http.access import Needs
 from sayso.http.request import AppRequest
-from sayso.store.heartbeats import CHATS, serving
+from sayso.store.heartbeats import CHAT_QUEUE, live_workers
 from sayso.store.tables import Approval, Question
 
 _LEAST_FREE_BYTES = 1024 * 1024
@@ -59,7 +59,7 @@ async def read_metrics(request: AppRequest) -> Response[bytes]:
             since = session.exec(first).first()
             metrics.waiting.labels(kind).set(session.exec(select(func.count()).where(waits)).one())
             metrics.oldest.labels(kind).set((now() - since).total_seconds() if since else 0)
-        metrics.workers.set(len(serving(session, CHATS)) if database.is_shared else 1)
+        metrics.workers.set(len(live_workers(session, CHAT_QUEUE)) if database.is_shared else 1)
 
     await database.read(measure)
     return Response(

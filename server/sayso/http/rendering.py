@@ -11,16 +11,16 @@ import regex
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from sayso.config.environment import WEB
-from sayso.domain.values import UNSEEN, JsonObject, counted, shorten
+from sayso.config.environment import WEB_DIR
+from sayso.domain.values import INVISIBLE_CHARACTER, JsonObject, pluralize, shorten
 from sayso.http import assets
-from sayso.http.diffs import sections_of
-from sayso.http.forms import fields_of
+from sayso.http.diffs import diff_sections
+from sayso.http.forms import form_fields
 from sayso.http.markdown import Markdown, colour, token_classes
 from sayso.model import demo
-from sayso.permissions.provenance import pattern_for
+from sayso.permissions.provenance import text_pattern
 from sayso.policy.descriptions import describe_rule
-from sayso.runs.ledger import LAST_OUTPUT
+from sayso.runs.ledger import LAST_OUTPUT_HEADING
 from sayso.runs.views import CallView, Notice
 
 
@@ -32,7 +32,7 @@ def exact(value: object) -> Markup:
         return f'<mark title="{name}">U+{ord(match[0]):04X}</mark>'
 
     text = value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
-    return Markup(UNSEEN.sub(reveal, str(escape(text))))
+    return Markup(INVISIBLE_CHARACTER.sub(reveal, str(escape(text))))
 
 
 def marked(value: object, sought: Sequence[str] = (), language: str | None = None) -> Markup:
@@ -43,7 +43,7 @@ def marked(value: object, sought: Sequence[str] = (), language: str | None = Non
             json.dumps(value, indent=None if is_short else 2, ensure_ascii=False),
             None,
         )
-    spans = [found.span() for text in sought for found in pattern_for(text).finditer(value)]
+    spans = [found.span() for text in sought for found in text_pattern(text).finditer(value)]
     classes = dict(token_classes(value, language))
     depth = Counter[int]()
     for start, end in spans:
@@ -89,7 +89,7 @@ def moment(at: datetime) -> Markup:
 class Templates:
     def __init__(self) -> None:
         self._jinja = Environment(
-            loader=FileSystemLoader(WEB / "templates"),
+            loader=FileSystemLoader(WEB_DIR / "templates"),
             autoescape=True,
             undefined=StrictUndefined,
             trim_blocks=True,
@@ -102,19 +102,19 @@ class Templates:
             gist,
             sentence,
             moment,
-            counted,
+            pluralize,
             describe_rule,
             compact,
-            fields_of,
+            form_fields,
             highlighted,
-            sections_of,
+            diff_sections,
         )
         self._jinja.filters |= {each.__name__: each for each in filters} | {"markdown": Markdown()}
         self._jinja.tests["call"] = lambda part: isinstance(part, CallView)
         self._jinja.tests["notice"] = lambda part: isinstance(part, Notice)
-        self._jinja.globals["STATIC"] = assets.address()
+        self._jinja.globals["STATIC"] = assets.url_prefix()
         self._jinja.globals["DEMO"] = demo.NAME
-        self._jinja.globals["LAST_OUTPUT"] = LAST_OUTPUT
+        self._jinja.globals["LAST_OUTPUT"] = LAST_OUTPUT_HEADING
 
     def page(self, template: str, /, **values: object) -> str:
         return self._jinja.get_template(template).render(values)

@@ -6,10 +6,10 @@ from litestar import Request
 from litestar.datastructures import UploadFile
 from pydantic import ValidationError
 
-from sayso.accounts.access import Thing, require_visible
+from sayso.accounts.access import Resource, require_visible
 from sayso.domain.actors import Actor
 from sayso.domain.errors import Invalid
-from sayso.domain.shapes import Shape, flaws_in
+from sayso.domain.shapes import Shape, field_errors
 from sayso.domain.values import parse_json
 from sayso.http.rendering import Templates
 from sayso.runtime import Runtime
@@ -20,8 +20,8 @@ THEME_COOKIE = "sayso-theme"
 
 
 def invalid(error: ValidationError) -> Invalid:
-    flaw = flaws_in(error)[0]
-    return Invalid(flaw.located if flaw.place else f"the body: {flaw.problem}", flaw.help)
+    flaw = field_errors(error)[0]
+    return Invalid(flaw.with_path if flaw.place else f"the body: {flaw.problem}", flaw.help)
 
 
 class AppRequest(Request[Actor, None, Any]):
@@ -39,7 +39,7 @@ class AppRequest(Request[Actor, None, Any]):
     def actor(self) -> str:
         return self.user.name
 
-    async def require(self, table: type[Thing], id: str) -> str | None:
+    async def require(self, table: type[Resource], id: str) -> str | None:
         """Raise NotFound unless this user can see it. Returns its project, if it has one."""
         return await self.runtime.database.read(lambda s: require_visible(s, table, id, self.user))
 

@@ -14,7 +14,7 @@ from sayso.http.forwarding import answer_errand
 from sayso.runtime import Runtime
 
 
-def listen(host: str, port: int) -> socket.socket:
+def open_listener(host: str, port: int) -> socket.socket:
     try:
         family = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0][0]
         listener = socket.create_server(
@@ -38,7 +38,7 @@ def local_url(host: str, port: int) -> str:
 
 
 class Server(uvicorn.Server):
-    recovers = True
+    runs_background_work = True
     """Whether it takes up what the last server left."""
 
     def __init__(
@@ -63,19 +63,19 @@ class Server(uvicorn.Server):
         self._watching: asyncio.Task[None] | None = None
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
-        if self.recovers:
+        if self.runs_background_work:
             for listener in (sockets or [])[:1] if self._has_pages else ():
                 self._runtime.notifications.begin(local_url(*listener.getsockname()[:2]))
             await self._runtime.runs.recover()
             if cluster := self._runtime.cluster:
-                await cluster.begin_work(partial(answer_errand, self._app.app))
+                await cluster.start_worker(partial(answer_errand, self._app.app))
         await super().startup(sockets)
         self._ready()
 
     async def on_tick(self, counter: int) -> bool:
-        if self.recovers and counter % 30 == 0:  # ten ticks are a second
+        if self.runs_background_work and counter % 30 == 0:  # ten ticks are a second
             if self._watching is None or self._watching.done():
-                self._watching = asyncio.create_task(self._runtime.runs.watch_commands())
+                self._watching = asyncio.create_task(self._runtime.runs.watch_other_processes())
             if cluster := self._runtime.cluster:
                 cluster.check()
         return await super().on_tick(counter)

@@ -9,7 +9,7 @@ from litestar.response import ServerSentEvent, ServerSentEventMessage
 
 from sayso.domain.errors import StorageFailed
 from sayso.events.feed import Delta
-from sayso.events.stored import Stored
+from sayso.events.stored import StoredEvent
 from sayso.http.request import AppRequest
 from sayso.store.queries import PageRequest
 
@@ -40,7 +40,7 @@ async def event_stream(
     request: AppRequest,
     conversation_id: str,
     after: str | None,
-    render: Callable[[Stored | Delta], Awaitable[str]],
+    render: Callable[[StoredEvent | Delta], Awaitable[str]],
     *,
     pause: float = 0,
     opening: str | None = None,
@@ -62,13 +62,13 @@ async def event_stream(
             checked_at = 0.0
             async for item in feed:
                 if item and time.monotonic() - checked_at > _RECHECK_SECONDS:
-                    if not await request.runtime.tokens.still_holds(request.user):
+                    if not await request.runtime.tokens.is_still_valid(request.user):
                         return
                     checked_at = time.monotonic()
                 if item is None:
                     yield ServerSentEventMessage(data=None, comment="ping", sep="\n")
                 else:
-                    id = item.event.number if isinstance(item, Stored) else None
+                    id = item.event.number if isinstance(item, StoredEvent) else None
                     yield ServerSentEventMessage(data=await render(item), id=id, sep="\n")
 
     return ServerSentEvent(messages())

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from sayso.config.operator import ModelTraits
 from sayso.domain.values import JsonObject
-from sayso.model.protocol import Visual
+from sayso.model.protocol import MediaBlock
 from sayso.model.servers import LocalServer, ServerReport
 
 _CLAUDE_WINDOW = 200_000
@@ -81,9 +81,9 @@ class Capabilities:
 
     def adapt(self, block: JsonObject) -> JsonObject:
         """The block as this model can take it, with words in place of what it cannot see."""
-        if isinstance(block, Visual):
+        if isinstance(block, MediaBlock):
             is_seen = self.images if block["type"] == "image" else self.pdfs
-            return block if is_seen else {"type": "text", "text": block.in_words}
+            return block if is_seen else {"type": "text", "text": block.fallback_text}
         if self.tool_images or block["type"] != "tool_result" or isinstance(block["content"], str):
             return block
         text = block["content"][0]["text"]

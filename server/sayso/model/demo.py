@@ -1,7 +1,7 @@
 """A stand-in for trying Sayso with no model. It follows three fixed patterns."""
 
 from sayso.domain.values import JsonObject, new_id
-from sayso.model.protocol import Listener, Reply, Request
+from sayso.model.protocol import Reply, Request, StreamListener
 
 NAME = "demo"
 
@@ -15,7 +15,7 @@ into real tool calls:
 
 
 class DemoModel:
-    async def reply(self, request: Request, listener: Listener) -> Reply:
+    async def reply(self, request: Request, listener: StreamListener) -> Reply:
         last = request.messages[-1]["content"][-1]
         if last["type"] == "tool_result":
             failed = last.get("is_error")

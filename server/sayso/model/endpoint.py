@@ -6,7 +6,15 @@ from typing import TYPE_CHECKING
 
 from sayso.config.operator import ModelTraits
 from sayso.model.capabilities import Capabilities
-from sayso.model.protocol import Listener, ModelBusy, PromptCut, Reply, Request, TooLong, Usage
+from sayso.model.protocol import (
+    ModelBusy,
+    PromptTooLong,
+    PromptTruncated,
+    Reply,
+    Request,
+    StreamListener,
+    Usage,
+)
 from sayso.model.servers import ANSWER_SECONDS, LocalServer, ServerReport, ask_server
 from sayso.model.truncation import TruncationCheck
 
@@ -42,8 +50,8 @@ class Endpoint:
             report = await self._ask(load)
         return Capabilities.of(self._id, traits, report)
 
-    async def reply(self, request: Request, traits: ModelTraits, listener: Listener) -> Reply:
-        """Raises `TooLong` in place of a reply to less than the whole prompt."""
+    async def reply(self, request: Request, traits: ModelTraits, listener: StreamListener) -> Reply:
+        """Raises `PromptTooLong` in place of a reply to less than the whole prompt."""
         model = await self.capabilities(traits)
         request = self._fitted(request, model)
         try:
@@ -51,16 +59,16 @@ class Endpoint:
             reply = await self._api.reply(request, listener)
             if not self._is_anthropics:
                 await self._truncation.after(request, reply.usage, model, self._count)
-        except TooLong as error:
+        except PromptTooLong as error:
             self._was_too_long = True
-            if model.server and not isinstance(error, PromptCut):
-                raise TooLong(error.problem, f"{model.how_to_enlarge}, then retry") from None
+            if model.server and not isinstance(error, PromptTruncated):
+                raise PromptTooLong(error.problem, f"{model.how_to_enlarge}, then retry") from None
             raise
-        if not request.is_aside:
+        if not request.is_one_shot:
             self._was_too_long = False
 
         # Some gateways report every ending as the model's own.
-        if reply.is_whole and reply.usage.output_tokens == request.max_tokens:
+        if reply.is_complete and reply.usage.output_tokens == request.max_tokens:
             return replace(reply, stop_reason="max_tokens")
         return reply
 

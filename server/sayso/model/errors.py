@@ -7,7 +7,7 @@ import anthropic
 
 from sayso.domain.errors import RunFailed
 from sayso.domain.values import shorten, storable
-from sayso.model.protocol import ModelBusy, TooLong
+from sayso.model.protocol import ModelBusy, PromptTooLong
 
 # An error in mid-stream arrives under status 200, so its type is all that there is to go by.
 _STATUS_OF_TYPE = {
@@ -53,7 +53,7 @@ def explain(
         # An error in mid-stream that has no type counts as 500, though it may be an overflow.
         case 400 | 413 | 500 if status == 413 or _TOO_LONG.search(said):
             help = "start a new conversation, or choose a model with a larger context window"
-            return TooLong(f"The conversation is too long for the model. {said}", help)
+            return PromptTooLong(f"The conversation is too long for the model. {said}", help)
         case 429:
             return ModelBusy("The model's rate limit was reached.", said, _wait(error))
         case 503 | 529:

@@ -17,8 +17,8 @@ from sayso.domain.errors import RunFailed
 from sayso.domain.values import JsonObject
 from sayso.model.capabilities import is_claude
 from sayso.model.errors import ADDRESS, explain, without_key
-from sayso.model.protocol import Listener, ModelBusy, Reply, Request
-from sayso.model.stream_parser import Assembly
+from sayso.model.protocol import ModelBusy, Reply, Request, StreamListener
+from sayso.model.stream_parser import StreamParser
 from sayso.model.transport import http_client
 
 log = logging.getLogger(__name__)
@@ -76,9 +76,9 @@ class MessagesApi:
             problem = "The proxy that the server's variables name cannot be used."
             raise RunFailed(problem, help, code="model_refused") from None
 
-    async def reply(self, request: Request, listener: Listener) -> Reply:
+    async def reply(self, request: Request, listener: StreamListener) -> Reply:
         while True:
-            extras = set() if request.is_aside else self._extras(request.model)
+            extras = set() if request.is_one_shot else self._extras(request.model)
             try:
                 return await self._stream(request, extras, listener)
             except anthropic.APIStatusError as error:
@@ -135,8 +135,10 @@ class MessagesApi:
             self._refused.add((model, extra))
         return bool(refused)
 
-    async def _stream(self, request: Request, extras: set[Extra], listener: Listener) -> Reply:
-        assembly = Assembly(listener)
+    async def _stream(
+        self, request: Request, extras: set[Extra], listener: StreamListener
+    ) -> Reply:
+        assembly = StreamParser(listener)
         # `messages.create` would walk the whole history again, and make a model of each event.
         stream = await self._client.post(
             "/v1/messages",

@@ -8,7 +8,7 @@ from typing import Any, Literal, Protocol
 from sayso.domain.errors import RunFailed
 from sayso.domain.values import JsonObject, parse_json
 
-Listener = Callable[[Literal["text", "thinking"], str], None]
+StreamListener = Callable[[Literal["text", "thinking"], str], None]
 
 
 @dataclass(frozen=True)
@@ -17,18 +17,18 @@ class Request:
     system: str
     tools: Sequence[JsonObject]
     messages: Sequence[JsonObject]
-    is_aside: bool = False
+    is_one_shot: bool = False
     """A short, single question of Sayso's own, which needs neither thinking nor a cache."""
     max_tokens: int = 1_000_000
     """The model's own limit on a reply applies if it is lower."""
 
 
-class Visual(dict[str, Any]):
+class MediaBlock(dict[str, Any]):
     """An image or document block, with the text that stands in for it where a model cannot see."""
 
-    def __init__(self, block: JsonObject, in_words: str) -> None:
+    def __init__(self, block: JsonObject, fallback_text: str) -> None:
         super().__init__(block)
-        self.in_words = in_words
+        self.fallback_text = fallback_text
 
 
 @dataclass(frozen=True)
@@ -48,11 +48,11 @@ class Reply:
     content: list[JsonObject]
     stop_reason: str
     usage: Usage = field(default_factory=Usage)
-    unreadable: Mapping[int, str] = field(default_factory=dict)
+    argument_errors: Mapping[int, str] = field(default_factory=dict)
     """Why a call's arguments could not be read, by the call's index in `content`."""
 
     @property
-    def is_whole(self) -> bool:
+    def is_complete(self) -> bool:
         """Whether the model ended its answer itself."""
         return self.stop_reason in ("end_turn", "stop_sequence")
 
@@ -61,7 +61,7 @@ class Reply:
         return "".join(b["text"] for b in self.content if b["type"] == "text").strip()
 
 
-def object_in(answer: str) -> JsonObject:
+def parse_json_answer(answer: str) -> JsonObject:
     """The JSON object that is all of a short answer, in a code fence or not. Else it is empty."""
     bare = re.sub(r"\A```(?:json)?\s*|\s*```\Z", "", answer.strip())
     try:
@@ -81,18 +81,18 @@ class ModelBusy(RunFailed):
         self.wait = wait
 
 
-class TooLong(RunFailed):
+class PromptTooLong(RunFailed):
     """The request does not fit in the model's context window."""
 
     code = "model_refused"
 
 
-class PromptCut(TooLong):
+class PromptTruncated(PromptTooLong):
     """The server cut the prompt, or would have, without refusing it."""
 
     code = "context_window"
 
 
 class Model(Protocol):
-    async def reply(self, request: Request, listener: Listener) -> Reply:
+    async def reply(self, request: Request, listener: StreamListener) -> Reply:
         """Make one attempt, passing text to `listener` as it arrives."""

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING
 
 from sayso.config.environment import Environment
 from sayso.config.operator import ModelTraits, NamedModel, OperatorConfig
-from sayso.config.watched import Watched
+from sayso.config.watched import WatchedFile
 from sayso.domain.errors import ConfigError, RunFailed
-from sayso.domain.gc_tuning import for_good
+from sayso.domain.gc_tuning import gc_frozen_after
 from sayso.metrics import Metrics
 from sayso.model import demo
 from sayso.model.capabilities import Capabilities
 from sayso.model.endpoint import Endpoint
-from sayso.model.protocol import Listener, Reply, Request
+from sayso.model.protocol import Reply, Request, StreamListener
 from sayso.model.servers import ServerReport
 
 if TYPE_CHECKING:
@@ -23,18 +23,18 @@ if TYPE_CHECKING:
 
 _CLIENT = "sayso.model.messages_api"
 _KEY = "ANTHROPIC_API_KEY"
-ASIDE_TOKENS = 2_048
+ONE_SHOT_TOKENS = 2_048
 
 
 def _is_anthropics(url: str | None) -> bool:
     return url is None or "//api.anthropic.com" in url
 
 
-class Models:
+class ModelRegistry:
     def __init__(
         self,
         environment: Environment,
-        config: Watched[OperatorConfig],
+        config: WatchedFile[OperatorConfig],
         metrics: Metrics | None = None,
     ) -> None:
         self._metrics = metrics or Metrics()
@@ -54,7 +54,7 @@ class Models:
     def default(self) -> str:
         return self._chosen or self._config.current.model.name
 
-    def fast_beside(self, model: str) -> str:
+    def fast_model_for(self, model: str) -> str:
         """Without a setting, a conversation's words go to no model but its own."""
         return self._config.current.model.fast or model
 
@@ -73,21 +73,21 @@ class Models:
         return await (await self._endpoint(model)).capabilities(self._traits(model), load=load)
 
     async def one_shot(
-        self, model: str, system: str, question: str, max_tokens: int = ASIDE_TOKENS
+        self, model: str, system: str, question: str, max_tokens: int = ONE_SHOT_TOKENS
     ) -> Reply:
         """One short exchange, outside any conversation."""
         if model == demo.NAME:
             raise RunFailed("The demo model is not a language model.", code="no_model")
         messages = [{"role": "user", "content": [{"type": "text", "text": question}]}]
-        request = Request(model, system, [], messages, is_aside=True, max_tokens=max_tokens)
+        request = Request(model, system, [], messages, is_one_shot=True, max_tokens=max_tokens)
         return await self.reply(request, lambda *_: None)
 
     async def ask(self, model: str, system: str, question: str) -> str:
         """Empty unless the answer is whole."""
         reply = await self.one_shot(model, system, question)
-        return reply.text if reply.is_whole else ""
+        return reply.text if reply.is_complete else ""
 
-    async def reply(self, request: Request, listener: Listener) -> Reply:
+    async def reply(self, request: Request, listener: StreamListener) -> Reply:
         if request.model == demo.NAME:
             return await demo.DemoModel().reply(request, listener)
         if not self._is_connected(request.model):
@@ -164,7 +164,7 @@ class Models:
         self, name: str | None, url: str | None, key: str | None, key_name: str
     ) -> "MessagesApi":
         # The SDK takes longer to import than all the rest, so the start does not wait for it.
-        with contextlib.nullcontext() if _CLIENT in sys.modules else for_good():
+        with contextlib.nullcontext() if _CLIENT in sys.modules else gc_frozen_after():
             from sayso.model.messages_api import MessagesApi
 
         return MessagesApi(url, key, lambda: self._traits(name), key_name)

@@ -11,7 +11,7 @@ import json
 from dataclasses import dataclass, field, fields, replace
 
 from sayso.domain.values import JsonObject, parse_json, shorten, storable
-from sayso.model.protocol import Listener, ModelBusy, Reply, Usage
+from sayso.model.protocol import ModelBusy, Reply, StreamListener, Usage
 
 # Some gateways pass on the stop reasons of the Chat Completions API.
 _STOP_REASONS = {
@@ -38,10 +38,10 @@ class _Block:
         return storable((self.start.get(key) or "") + "".join(self.pieces))
 
 
-class Assembly:
+class StreamParser:
     """One reply, while its events arrive."""
 
-    def __init__(self, listener: Listener) -> None:
+    def __init__(self, listener: StreamListener) -> None:
         self._listener = listener
         self._blocks: list[_Block] = []
         self._at: dict[tuple[int | None, str], _Block] = {}
@@ -76,7 +76,7 @@ class Assembly:
             raise ModelBusy("The model could not produce a well-formed reply.")
 
         content: list[JsonObject] = []
-        unreadable: dict[int, str] = {}
+        argument_errors: dict[int, str] = {}
         for block in self._blocks:
             signature = block.signature or block.start.get("signature") or ""
             match block.kind:
@@ -94,13 +94,13 @@ class Assembly:
                     try:
                         arguments = _arguments(block)
                     except ValueError as error:
-                        arguments, unreadable[len(content)] = {}, str(error)
+                        arguments, argument_errors[len(content)] = {}, str(error)
                     content.append(_call(block, arguments))
 
         stop_reason = _STOP_REASONS.get(self._stop_reason, self._stop_reason)
         if stop_reason == "tool_use" and all(block["type"] != "tool_use" for block in content):
             raise ModelBusy("The model's server announced a call, but did not send it.")
-        return Reply(content, stop_reason, self._usage, unreadable)
+        return Reply(content, stop_reason, self._usage, argument_errors)
 
     def _open(self, index: int | None, start: JsonObject) -> None:
         block = _Block(start)

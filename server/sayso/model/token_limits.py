@@ -14,35 +14,35 @@ _SHORTEST_TOKEN = re.compile(
 )
 
 
-def tokens_in(value: object) -> int:
+def estimate_tokens(value: object) -> int:
     """An estimate, since not every server can count."""
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     return int(len(text.encode(errors="replace")) / _BYTES_A_TOKEN) + 1
 
 
-def fewest_tokens(text: str) -> int:
+def min_tokens_in(text: str) -> int:
     """A count that hardly any tokenizer goes below."""
     return _LONGEST_TOKEN.subn("", text)[1] * 9 // 10
 
 
-def most_tokens(text: str) -> int:
+def max_tokens_in(text: str) -> int:
     """A count that hardly any tokenizer goes above. A rare character takes several tokens."""
     extra_bytes = len(text.encode(errors="replace")) - len(text)
     return _SHORTEST_TOKEN.subn("", text)[1] + extra_bytes // 2
 
 
-def tokens_in_block(block: JsonObject) -> int:
+def estimate_block_tokens(block: JsonObject) -> int:
     if "source" in block:
-        return _IMAGE_TOKENS + tokens_in(getattr(block, "in_words", ""))
+        return _IMAGE_TOKENS + estimate_tokens(getattr(block, "in_words", ""))
     inner = block.get("content")
     if isinstance(inner, list):
-        return sum(map(tokens_in_block, inner))
-    return 4 + tokens_in(
+        return sum(map(estimate_block_tokens, inner))
+    return 4 + estimate_tokens(
         inner or block.get("text") or block.get("thinking") or block.get("input", "")
     )
 
 
-def fit(text: str, tokens: int) -> list[str]:
+def split_by_tokens(text: str, tokens: int) -> list[str]:
     """The text in pieces of about that size at most."""
-    length = max(len(text) * tokens // tokens_in(text), 200)
+    length = max(len(text) * tokens // estimate_tokens(text), 200)
     return [text[start : start + length] for start in range(0, len(text), length)]

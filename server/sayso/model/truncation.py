@@ -13,9 +13,14 @@ from dataclasses import replace
 
 from sayso.domain.values import JsonObject
 from sayso.model.capabilities import Capabilities
-from sayso.model.protocol import PromptCut, Request, TooLong, Usage
+from sayso.model.protocol import PromptTooLong, PromptTruncated, Request, Usage
 from sayso.model.servers import LocalServer
-from sayso.model.token_limits import fewest_tokens, most_tokens, tokens_in, tokens_in_block
+from sayso.model.token_limits import (
+    estimate_block_tokens,
+    estimate_tokens,
+    max_tokens_in,
+    min_tokens_in,
+)
 
 _PADDING_TOKENS = 64
 _PADDING = {"type": "text", "text": " ".join(["note"] * _PADDING_TOKENS)}
@@ -45,7 +50,7 @@ class TruncationCheck:
     async def after(
         self, request: Request, usage: Usage, model: Capabilities, count: Count
     ) -> None:
-        """Raise `PromptCut` unless the model had the whole prompt."""
+        """Raise `PromptTruncated` unless the model had the whole prompt."""
         counted = usage.prompt_tokens
         if counted < (1 if model.server is LocalServer.OLLAMA else _LEAST_REAL_COUNT):
             if model.window and _estimate(request) > model.window:
@@ -55,12 +60,12 @@ class TruncationCheck:
         if model.server and model.window and counted + usage.output_tokens > model.window:
             # To go on writing, the server has made room by forgetting part of the prompt.
             problem = f"The model's context window of {model.window:,} tokens filled up"
-            raise PromptCut(f"{problem}, so its reply was discarded.", _help(model))
+            raise PromptTruncated(f"{problem}, so its reply was discarded.", _help(model))
 
         if await asyncio.to_thread(self._is_suspect, request, counted, model):
             try:
                 recounted = (await count(_padded(request))).prompt_tokens
-            except TooLong:
+            except PromptTooLong:
                 return  # this server refuses what does not fit, so it has cut nothing
             growth = recounted - counted
             # A server that cuts the middle keeps the padding, but still counts far too little.
@@ -95,7 +100,7 @@ class TruncationCheck:
         # Chat templates drop earlier thinking when the user speaks again.
         if added[-1]["content"][-1]["type"] != "tool_result":
             blocks = (block for message in earlier for block in message["content"])
-            before -= sum(most_tokens(block.get("thinking", "")) for block in blocks)
+            before -= sum(max_tokens_in(block.get("thinking", "")) for block in blocks)
         return counted < before + _fewest_in(added)
 
 
@@ -104,7 +109,7 @@ def _may_have_overflowed(request: Request, counted: int, window: int) -> bool:
     if 4 * _estimate(request) < window:  # no text has more tokens than bytes
         return False
     sizes = [_most_in(message) for message in request.messages]
-    fixed = most_tokens(request.system) + tokens_in(request.tools) * 3 // 2
+    fixed = max_tokens_in(request.system) + estimate_tokens(request.tools) * 3 // 2
     return fixed + sum(sizes) > window and max(counted, fixed) + max(sizes) > window
 
 
@@ -138,13 +143,13 @@ def _texts(messages: Iterable[JsonObject]) -> Iterator[str]:
 
 
 def _fewest_in(messages: Iterable[JsonObject]) -> int:
-    return sum(map(fewest_tokens, _texts(messages)))
+    return sum(map(min_tokens_in, _texts(messages)))
 
 
 def _fewest(request: Request) -> int:
     """Templates write out a tool's schema in many ways, so only its description is counted."""
     descriptions = (tool.get("description", "") for tool in request.tools)
-    return sum(map(fewest_tokens, (request.system, *descriptions))) + _fewest_in(request.messages)
+    return sum(map(min_tokens_in, (request.system, *descriptions))) + _fewest_in(request.messages)
 
 
 def _most_in(message: JsonObject) -> int:
@@ -156,30 +161,34 @@ def _most_in_block(block: JsonObject) -> int:
         return _MOST_IMAGE_TOKENS
     if isinstance(inner := block.get("content"), list):
         return sum(map(_most_in_block, inner))
-    return most_tokens(str(inner or block.get("text") or block.get("thinking") or block))
+    return max_tokens_in(str(inner or block.get("text") or block.get("thinking") or block))
 
 
 def _estimate(request: Request) -> int:
     blocks = (block for message in request.messages for block in message["content"])
-    return tokens_in(request.system) + tokens_in(request.tools) + sum(map(tokens_in_block, blocks))
+    return (
+        estimate_tokens(request.system)
+        + estimate_tokens(request.tools)
+        + sum(map(estimate_block_tokens, blocks))
+    )
 
 
 def _help(model: Capabilities) -> str:
     return f"{model.how_to_enlarge}, then retry; or send less in a new conversation"
 
 
-def _too_large(request: Request, model: Capabilities) -> PromptCut:
+def _too_large(request: Request, model: Capabilities) -> PromptTruncated:
     problem = (
         f"The prompt is about {_estimate(request):,} tokens, and does not fit in the model's "
         f"context window of {model.window:,}."
     )
-    return PromptCut(problem, _help(model))
+    return PromptTruncated(problem, _help(model))
 
 
-def _was_cut(counted: int, model: Capabilities) -> PromptCut:
+def _was_cut(counted: int, model: Capabilities) -> PromptTruncated:
     window = f" of {model.window:,} tokens" if model.window and model.server else ""
     problem = (
         f"The model's server cut the prompt to {counted:,} tokens to fit its context "
         f"window{window}, so the reply was discarded."
     )
-    return PromptCut(problem, _help(model))
+    return PromptTruncated(problem, _help(model))

@@ -16,8 +16,8 @@ from sayso.domain.settings import Settings, tool_name_help
 from sayso.domain.shapes import quoted
 from sayso.domain.values import JsonObject
 from sayso.domain.verdicts import Verdict
-from sayso.policy.decide import PolicyInput, decide, is_denied_whole
-from sayso.policy.proposals import propose
+from sayso.policy.decide import PolicyInput, decide, is_tool_denied
+from sayso.policy.proposals import propose_rules
 from sayso.policy.ruleset import Rules
 from sayso.sandbox.sandbox import NoSandbox, Sandbox
 from sayso.tools.base import Tool, ToolFailed
@@ -62,9 +62,9 @@ class PermissionContext:
     """Gives the reason, if any, for which `web_fetch` asks before it fetches this address."""
     stored_settings: JsonObject | None = None
     """The conversation's settings when this was gathered, by which a later change is noticed."""
-    faults: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
     """For the conversation to say at every run."""
-    remarks: tuple[str, ...] = ()
+    one_time_notices: tuple[str, ...] = ()
     """For it to say once."""
 
     @property
@@ -103,7 +103,7 @@ class PermissionContext:
     def has_stop_hooks(self) -> bool:
         return self.has_hooks(HookEvent.SUBAGENT_STOP if self.lane else HookEvent.STOP)
 
-    def survey(self, tools: Iterable[T]) -> list[tuple[T, Verdict]]:
+    def tool_verdicts(self, tools: Iterable[T]) -> list[tuple[T, Verdict]]:
         """Each tool, with the verdict on it as a whole."""
         return [(tool, decide(tool.policy_input, self.rules)) for tool in tools]
 
@@ -112,7 +112,7 @@ class PermissionContext:
         return [
             tool
             for tool in self.toolbox.available()
-            if not is_denied_whole(tool.policy_input, self.rules)
+            if not is_tool_denied(tool.policy_input, self.rules)
             and (tool.effect is not Effect.PLAN or self.rules.mode is Mode.PLAN)
         ]
 
@@ -128,7 +128,7 @@ class PermissionContext:
         except Forbidden as refusal:
             return replace(call, refusal=str(refusal))
         except ToolFailed:
-            if is_denied_whole(call, self.rules):  # The deny is the better explanation.
+            if is_tool_denied(call, self.rules):  # The deny is the better explanation.
                 return call
             raise
 
@@ -137,13 +137,15 @@ class PermissionContext:
             footprint = replace(footprint, ask_unless_allowed=reason)
         ask_reasons = (*call.footprint.ask_reasons, *footprint.ask_reasons)
         footprint = replace(footprint, ask_reasons=ask_reasons)
-        call = replace(call, arguments=arguments | dict(footprint.implied), footprint=footprint)
+        call = replace(
+            call, arguments=arguments | dict(footprint.implied_arguments), footprint=footprint
+        )
         return self.with_untrusted_content_guard(call)
 
     def with_untrusted_content_guard(self, call: PolicyInput) -> PolicyInput:
         """Make a call that can send data out ask, if `untrusted_content` calls for that."""
         footprint = call.footprint
-        if self.fetched is None or not (footprint.sends or call.effect is Effect.MCP):
+        if self.fetched is None or not (footprint.sends_data or call.effect is Effect.MCP):
             return call
         if call.effect is Effect.FETCH and self.fetched.issuperset(footprint.parts[0].hosts):
             return call
@@ -153,18 +155,18 @@ class PermissionContext:
     async def inspect_unstored(self, name: str, arguments: JsonObject) -> PolicyInput:
         """Inspect a call that is not going to run. This asks no MCP server, and raises Invalid."""
         try:
-            if tool := self.toolbox.known(name):
+            if tool := self.toolbox.find_cached(name):
                 return await self.inspect(tool, arguments, tool.parse(arguments))
         except (ToolFailed, NotFound) as error:
             raise Invalid(error.problem, error.help, code=error.code) from None
         if "*" in name or tool_name_help(name, ()):
             raise Invalid(f"There is no tool {quoted(name)}.", suggest(name, self.toolbox.built_in))
-        call = replace(self.toolbox.unlisted(name), arguments=arguments)
+        call = replace(self.toolbox.policy_input_for_unlisted(name), arguments=arguments)
         return self.with_untrusted_content_guard(call)
 
     async def check(self, name: str, arguments: JsonObject) -> tuple[Verdict, list[str]]:
         """Return the verdict that a call would get, and the rules that its card would propose."""
         call = await self.inspect_unstored(name, arguments)
         return await asyncio.to_thread(
-            lambda: (decide(call, self.rules), propose(call, self.rules))
+            lambda: (decide(call, self.rules), propose_rules(call, self.rules))
         )

@@ -16,10 +16,10 @@ from sqlmodel import Session, col, select
 
 from sayso.domain.errors import SaysoError
 from sayso.domain.statuses import CallStatus
-from sayso.domain.values import texts_in
+from sayso.domain.values import strings_in
 from sayso.permissions.provenance import source_of_blob, source_of_call, users_words
 from sayso.runs.system_prompt import project_file_in
-from sayso.store.queries import family_of, require
+from sayso.store.queries import require, root_and_job_ids
 from sayso.store.tables import Blob, Call, Prompt, Run
 from sayso.tools.fs.text_files import decode, read_resolved
 from sayso.tools.fs.workspace import Workspace
@@ -76,7 +76,7 @@ def gather_evidence(session: Session, conversation_id: str, pattern: re.Pattern[
     if pattern.search(users_words(session, conversation_id)):
         return Evidence(is_safe=True)
 
-    family = family_of(session, conversation_id)
+    family = root_and_job_ids(session, conversation_id)
     attachments = select(Blob).where(col(Blob.conversation_id).in_(family), col(Blob.name) > "")
     has_read = False
     for blob in session.exec(attachments):
@@ -112,7 +112,7 @@ def gather_evidence(session: Session, conversation_id: str, pattern: re.Pattern[
 
 def _spellings_in(call: Call) -> Iterator[str]:
     """Each text in the call's arguments, and each value that a server could take out of one."""
-    for text in texts_in(call.arguments):
+    for text in strings_in(call.arguments):
         yield text
         yield " ".join(map(unquote_plus, re.split(r"[&=]", text)))
 

@@ -9,7 +9,7 @@ from typing import Any
 from sqlmodel import Session
 
 from sayso.config.permissions import PermissionFile, is_misspelt
-from sayso.config.scopes import Scopes, rules_in
+from sayso.config.scopes import Scopes, parse_permissions
 from sayso.domain.actors import Actor
 from sayso.domain.errors import Invalid
 from sayso.domain.grants import UNRESTRICTED
@@ -26,10 +26,10 @@ from sayso.permissions.fetch_guard import (
 )
 from sayso.permissions.owner_access import OwnerAccess, load_owner_access
 from sayso.permissions.provenance import hosts_read
-from sayso.policy.ruleset import CONVERSATION, Rules
-from sayso.policy.strictness import how_looser, tightened
-from sayso.projects.trust import Trust, asks_for_trust
-from sayso.projects.worker_scope import WorkerScope, no_worker
+from sayso.policy.ruleset import CONVERSATION_SETTINGS, Rules
+from sayso.policy.strictness import apply_tightening, find_loosening
+from sayso.projects.trust import ProjectTrust, requires_trust
+from sayso.projects.worker_scope import WorkerScope, no_worker_error
 from sayso.runs.authorization import check_loosening
 from sayso.sandbox.profile import Profile
 from sayso.sandbox.sandbox import Backends, NoSandbox, Sandbox
@@ -56,11 +56,11 @@ class PermissionLoader:
         self,
         database: Database,
         scopes: Scopes,
-        trust: Trust,
+        trust: ProjectTrust,
         toolbox: Toolbox,
-        reach: WorkerScope | None = None,
+        worker_scope: WorkerScope | None = None,
     ) -> None:
-        self.reach = reach or WorkerScope()
+        self.worker_scope = worker_scope or WorkerScope()
         self.database = database
         self.scopes = scopes
         self._trust = trust
@@ -88,11 +88,11 @@ class PermissionLoader:
             return backend
         return NoSandbox(_NO_SANDBOX.format(why=backend.why), backend.help, is_required=True)
 
-    def known(self, name: str) -> Tool[Any] | None:
+    def find_cached(self, name: str) -> Tool[Any] | None:
         """Without a look at any project's files, which this process may not have."""
-        return replace(self._toolbox, in_project=True, grants=UNRESTRICTED).known(name)
+        return replace(self._toolbox, in_project=True, grants=UNRESTRICTED).find_cached(name)
 
-    def check_change(
+    def check_settings_change(
         self,
         session: Session,
         project: Project | None,
@@ -100,7 +100,7 @@ class PermissionLoader:
         after: Settings,
         who: Actor,
     ) -> None:
-        if how := how_looser(before, after, self.scopes.config.current.tool_policies):
+        if how := find_loosening(before, after, self.scopes.config.current.tool_policies):
             check_loosening(session, project, who, how)
 
     def check(self, settings: Settings) -> None:
@@ -112,7 +112,7 @@ class PermissionLoader:
             raise Invalid(
                 f"settings.mode: the {mode} mode is not available", why, code="mode_unavailable"
             )
-        for rule in rules_in(settings.permissions, CONVERSATION):
+        for rule in parse_permissions(settings.permissions, CONVERSATION_SETTINGS):
             if rule.policy is not Policy.AUTO and not rule.tools and is_misspelt(rule):
                 raise Invalid(f"{quoted(rule.text)}: {rule.warning}", code="bad_rule")
 
@@ -155,13 +155,13 @@ class PermissionLoader:
         conversation_id: str,
         access: OwnerAccess,
     ) -> PermissionContext:
-        settings = tightened(permissions.settings, latest, permissions.rules.configured_mode)
+        settings = apply_tightening(permissions.settings, latest, permissions.rules.configured_mode)
         if settings == permissions.settings:
             return permissions
         stricter = await self._load(conversation_id, settings, access)
         if permissions.rules.mode is Mode.STANDARD:
             # The other modes let read-only commands run, and that must wait for the next run.
-            return replace(stricter, rules=replace(stricter.rules, mode_adds_nothing=True))
+            return replace(stricter, rules=replace(stricter.rules, mode_only_tightens=True))
         return stricter
 
     async def _why_address_asks(
@@ -199,11 +199,13 @@ class PermissionLoader:
         as_if_trusted: bool = False,
     ) -> PermissionContext:
         scopes, scope, project = self.scopes, None, access.project
-        if not self.reach.allows(project.path if project else None):
-            raise no_worker(project is not None)
+        if not self.worker_scope.allows(project.path if project else None):
+            raise no_worker_error(project is not None)
         if project:
             scope = await self._trust.scope_of(project, as_if_trusted=as_if_trusted)
-        rules = scopes.rules(settings, scope, access.saved, proposed, is_bound=access.is_bound)
+        rules = scopes.rules(
+            settings, scope, access.saved, proposed, may_only_tighten=access.may_only_tighten
+        )
         permissions = PermissionContext(
             settings,
             rules,
@@ -214,16 +216,20 @@ class PermissionLoader:
             self.secret_finder,
             access.grants,
         )
-        if not (own := scopes.hooks.current).is_off:
+        if not (own := scopes.hooks.current).all_disabled:
             permissions = replace(permissions, hooks=(*(scope.hooks if scope else ()), *own.hooks))
         if project is None or scope is None:
-            return replace(permissions, faults=(_SHUT_OUT,)) if access.is_shut_out else permissions
+            return (
+                replace(permissions, warnings=(_SHUT_OUT,)) if access.is_shut_out else permissions
+            )
 
         servers = (*self._toolbox.servers, await self._trust.servers_of(project))
         errors = (file.errors[0] for file in scope.files if file.errors)
-        wants_more = not scope.trusted and asks_for_trust(self._trust.settings_of(project.path))
+        wants_more = not scope.trusted and requires_trust(self._trust.settings_of(project.path))
         untrusted = (_UNTRUSTED.format(root=project.path),) if wants_more else ()
-        faults = tuple(f"{e.problem}. Until that is mended, reads and changes ask." for e in errors)
+        warnings = tuple(
+            f"{e.problem}. Until that is mended, reads and changes ask." for e in errors
+        )
         has_lapsed = project.trusted_digest is not None
         return replace(
             permissions,
@@ -235,6 +241,6 @@ class PermissionLoader:
                 hidden_projects=access.hidden_projects,
             ),
             sandbox=self.sandbox(project.path, rules, conversation_id or "command-line", access),
-            faults=(*faults, *untrusted) if has_lapsed else faults,
-            remarks=() if has_lapsed else untrusted,
+            warnings=(*warnings, *untrusted) if has_lapsed else warnings,
+            one_time_notices=() if has_lapsed else untrusted,
         )

@@ -4,20 +4,26 @@ from dataclasses import dataclass, replace
 
 from sqlmodel import Session, select
 
-from sayso.config.scopes import Saved
+from sayso.config.scopes import ScopedRule
 from sayso.domain.actors import Actor
 from sayso.domain.grants import Grants
 from sayso.permissions.saved_rules import saved_for
 from sayso.store.queries import require
 from sayso.store.tables import Conversation, Project
-from sayso.store.visibility import grants_of, is_bound, is_member, projects_of, user_as_actor
+from sayso.store.visibility import (
+    grants_of,
+    is_member,
+    may_only_tighten,
+    projects_visible_to,
+    user_as_actor,
+)
 
 
 @dataclass(frozen=True)
 class OwnerAccess:
     project: Project | None
-    saved: tuple[Saved, ...]
-    is_bound: bool
+    saved: tuple[ScopedRule, ...]
+    may_only_tighten: bool
     hidden_projects: tuple[str, ...] | None
     """The folders of other people's projects. None for an administrator, who has the host."""
     is_admin: bool
@@ -31,7 +37,7 @@ class OwnerAccess:
     def of(
         cls, session: Session, owner: Actor, project: Project | None, conversation_id: str | None
     ) -> "OwnerAccess":
-        bound = is_bound(session, project, owner)
+        bound = may_only_tighten(session, project, owner)
         saved = saved_for(session, conversation_id, project, owner.user_id)
         grants = grants_of(session, owner)
         hidden_projects = None if owner.is_admin else _foreign_folders(session, owner)
@@ -47,7 +53,7 @@ class OwnerAccess:
 
 def _foreign_folders(session: Session, user: Actor) -> tuple[str, ...]:
     paths = select(Project.path)
-    own = set(session.exec(paths.where(projects_of(user))))
+    own = set(session.exec(paths.where(projects_visible_to(user))))
     return tuple(sorted(set(session.exec(paths)) - own))
 
 

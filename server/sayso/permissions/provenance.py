@@ -12,13 +12,13 @@ from sqlmodel import Session, col, select
 
 from sayso.domain.errors import NotFound
 from sayso.domain.shapes import quoted
-from sayso.domain.statuses import OPEN_CALL, ApprovalStatus, CallStatus
-from sayso.domain.values import JsonObject, shorten, texts_in
+from sayso.domain.statuses import OPEN_CALL_STATUSES, ApprovalStatus, CallStatus
+from sayso.domain.values import JsonObject, shorten, strings_in
 from sayso.policy.decide import PolicyInput
 from sayso.policy.footprint import Footprint
-from sayso.policy.hosts import plain_host
+from sayso.policy.hosts import normalize_host
 from sayso.runs.system_prompt import project_file_in
-from sayso.store.queries import family_of, require, root_of
+from sayso.store.queries import require, root_and_job_ids, root_id_of
 from sayso.store.tables import Approval, Blob, Call, Conversation, Prompt, Question, Run
 
 MOST_LISTED = 20
@@ -47,9 +47,9 @@ def _outside_calls(
     session: Session, conversation_id: str
 ) -> list[tuple[str, str, str, CallStatus]]:
     query = select(Call.id, Call.tool, Call.outside, Call.status).where(
-        col(Call.conversation_id).in_(family_of(session, conversation_id)),
+        col(Call.conversation_id).in_(root_and_job_ids(session, conversation_id)),
         col(Call.outside).is_not(None),
-        col(Call.status).not_in(OPEN_CALL),
+        col(Call.status).not_in(OPEN_CALL_STATUSES),
     )
     rows = session.exec(query.order_by(col(Call.id).desc()))
     return [(id, tool, outside or "", CallStatus(status)) for id, tool, outside, status in rows]
@@ -67,12 +67,12 @@ def hosts_read(session: Session, conversation_id: str) -> frozenset[str] | None:
 
 def _host_of(address: str) -> str:
     try:
-        return plain_host(urlsplit(address).hostname or "")
+        return normalize_host(urlsplit(address).hostname or "")
     except ValueError:
         return ""
 
 
-def pattern_for(text: str) -> re.Pattern[str]:
+def text_pattern(text: str) -> re.Pattern[str]:
     """The text in any case and spacing, but not as a part of a longer word or host."""
     return re.compile(
         r"(?<![\w-])" + r"\s+".join(map(re.escape, text.split())) + r"(?![\w-]|\.\w)", re.I
@@ -82,22 +82,25 @@ def pattern_for(text: str) -> re.Pattern[str]:
 def _sought(arguments: JsonObject, footprint: Footprint) -> list[str]:
     commands = (part.text for part in footprint.parts if part.command and not part.command.neutral)
     found = [text for text in commands if len(text) <= 2_000 and re.search(r"\S[\s/]+\S", text)]
-    written = "\n".join(texts_in(arguments))[:_SCANNED_CHARS]
+    written = "\n".join(strings_in(arguments))[:_SCANNED_CHARS]
     for address in (each.rstrip(".,:!?") for each in _ADDRESS.findall(written)):
         found += [address, re.split(r"[?#]", address)[0].rstrip("/"), _host_of(address)]
-    found += [*footprint.opens, *(host for part in footprint.parts for host in part.hosts)]
+    found += [
+        *footprint.requested_hosts,
+        *(host for part in footprint.parts for host in part.hosts),
+    ]
     found += _NAME.findall(written)
     return list(dict.fromkeys(text for text in found if text.strip()))[:_MOST_SOUGHT]
 
 
 def _typed_in(question: Question) -> list[str]:
     """A choice that was offered is the words of whoever asked."""
-    offered = {text.strip() for text in texts_in([question.options, question.form])}
-    return [text for text in texts_in(question.answer) if text.strip() not in offered]
+    offered = {text.strip() for text in strings_in([question.options, question.form])}
+    return [text for text in strings_in(question.answer) if text.strip() not in offered]
 
 
 def users_words(session: Session, conversation_id: str) -> str:
-    conversation_id = root_of(session, conversation_id)  # a job's prompt is a model's words
+    conversation_id = root_id_of(session, conversation_id)  # a job's prompt is a model's words
     settings = require(session, Conversation, conversation_id).settings
     # A note on a declined card names what the user does not want.
     notes = select(Approval.note).where(
@@ -109,7 +112,7 @@ def users_words(session: Session, conversation_id: str) -> str:
         *session.exec(notes),
         *map(_typed_in, questions),
     ]
-    return "\n".join(texts_in([*said, settings.get("instructions")]))
+    return "\n".join(strings_in([*said, settings.get("instructions")]))
 
 
 def source_of_call(session: Session, call: Call) -> Source:
@@ -137,7 +140,7 @@ def _of_prompt(session: Session, prompt: Prompt) -> Source:
 
 def _sources(session: Session, conversation_id: str, prompt: Prompt) -> Iterator[Source]:
     """Outside content first, and of each kind the earliest first."""
-    family = family_of(session, conversation_id)
+    family = root_and_job_ids(session, conversation_id)
     calls = select(Call).where(col(Call.conversation_id).in_(family)).order_by(col(Call.id))
     ran = calls.where(col(Call.status).in_((CallStatus.SUCCEEDED, CallStatus.FAILED)))
     for query in (
@@ -159,7 +162,7 @@ def trace(
 
     sought = _sought(policy_input.arguments, policy_input.footprint)
     said = users_words(session, conversation_id) if sought else ""
-    left = {text: pattern for text in sought if not (pattern := pattern_for(text)).search(said)}
+    left = {text: pattern for text in sought if not (pattern := text_pattern(text)).search(said)}
     marks: list[JsonObject] = []
     for source in _sources(session, conversation_id, prompt) if left else ():
         lowered = source.text.lower()
@@ -172,7 +175,7 @@ def trace(
 
 def find_source(session: Session, conversation_id: str, id: str) -> Source:
     row = session.get(Call, id) or session.get(Blob, id) or session.get(Prompt, id)
-    if row is None or row.conversation_id not in family_of(session, conversation_id):
+    if row is None or row.conversation_id not in root_and_job_ids(session, conversation_id):
         raise NotFound(f"This conversation has no source {quoted(id)}.")
     if isinstance(row, Call):
         return source_of_call(session, row)

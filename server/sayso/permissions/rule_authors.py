@@ -9,7 +9,7 @@ from sayso.domain.verdicts import Policy
 from sayso.store.account_tables import Account
 from sayso.store.queries import require
 from sayso.store.tables import Conversation, Project, SavedRule
-from sayso.store.visibility import is_bound, is_member, may_answer, user_as_actor
+from sayso.store.visibility import is_member, may_answer, may_only_tighten, user_as_actor
 
 
 def _was_removed(session: Session, user_id: str) -> bool:
@@ -66,7 +66,7 @@ def revoke_refusal(session: Session, row: SavedRule, who: Actor) -> Forbidden | 
 def _check_revoke(session: Session, row: SavedRule, who: Actor) -> None:
     who.needs(Right.SETTINGS, to="revoke a rule")
     if row.scope is Scope.EVERYWHERE:
-        who.needs_admin("revoke a rule for everyone")
+        who.require_admin("revoke a rule for everyone")
         return
     if row.policy is Policy.AUTO:
         return
@@ -76,7 +76,7 @@ def _check_revoke(session: Session, row: SavedRule, who: Actor) -> None:
     is_orphan = row.scope is Scope.PROJECT and _was_removed(session, row.user_id)
     if is_orphan or user_as_actor(session, row.user_id).is_admin:
         whose = "a removed user" if is_orphan else "an administrator"
-        who.needs_admin(f"revoke the {row.policy} rule of {whose}")
+        who.require_admin(f"revoke the {row.policy} rule of {whose}")
         return
 
     if row.conversation_id:
@@ -84,7 +84,7 @@ def _check_revoke(session: Session, row: SavedRule, who: Actor) -> None:
         project = session.get(Project, conversation.project_id) if conversation.project_id else None
         may_loosen = may_answer(session, project, conversation.owner_id, who)
     else:
-        may_loosen = not is_bound(session, session.get(Project, row.project_id), who)
+        may_loosen = not may_only_tighten(session, session.get(Project, row.project_id), who)
     if not may_loosen:
         raise Forbidden(
             "Someone else answers these cards, so you cannot revoke this rule.",

@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement
 from sqlmodel import Session, col, or_, select
 
 from sayso.config.permissions import MANAGED_ONLY
-from sayso.config.scopes import Saved, Scopes
+from sayso.config.scopes import ScopedRule, Scopes
 from sayso.domain.actors import Actor, Right
 from sayso.domain.errors import Forbidden, Invalid
 from sayso.domain.shapes import quoted
@@ -18,13 +18,13 @@ from sayso.domain.verdicts import Policy
 from sayso.permissions.rule_authors import author_name, revoke_refusal, why_allow_is_ignored
 from sayso.policy.rules import Rule, parse_rule
 from sayso.runs.authorization import check_loosening, project_of
-from sayso.store.append_only import add_entry
+from sayso.store.append_only import add_audit_entry
 from sayso.store.database import Database
-from sayso.store.queries import Page, PageRequest, page_of, require, root_of
+from sayso.store.queries import Page, PageRequest, read_page, require, root_id_of
 from sayso.store.tables import Conversation, Project, SavedRule
-from sayso.store.visibility import is_member, rules_for
+from sayso.store.visibility import is_member, rules_visible_to
 
-SOURCES = {
+SCOPE_SOURCES = {
     Scope.CONVERSATION: "the rules saved for this conversation",
     Scope.PROJECT: "the rules saved for this project",
     Scope.EVERYWHERE: "the rules saved for everywhere",
@@ -68,9 +68,9 @@ def _holding_in(conversation_id: str, project_id: str) -> ColumnElement[bool]:
 
 def saved_for(
     session: Session, conversation_id: str | None, project: Project | None, owner_id: str
-) -> tuple[Saved, ...]:
+) -> tuple[ScopedRule, ...]:
     """Return the saved rules that count in a conversation of `owner_id`."""
-    root = conversation_id and root_of(session, conversation_id)
+    root = conversation_id and root_id_of(session, conversation_id)
     query = select(SavedRule).where(_holding_in(root or "", project.id if project else ""))
     rows = session.exec(query.order_by(col(SavedRule.id))).all()
 
@@ -82,13 +82,13 @@ def saved_for(
         return why_allow_is_ignored(session, author_id, scope, project, whose) is None
 
     return tuple(
-        (row.rule, row.policy, SOURCES[row.scope])
+        (row.rule, row.policy, SCOPE_SOURCES[row.scope])
         for row in rows
         if row.policy is not Policy.AUTO or allow_counts(row.user_id, row.scope)
     )
 
 
-def usable_rule(text: str, policy: Policy, source: str) -> Rule:
+def parse_savable_rule(text: str, policy: Policy, source: str) -> Rule:
     rule = parse_rule(text, policy, source)
     if rule.negated or rule.warning:
         why = rule.warning or "a `!` works only within one list"
@@ -99,7 +99,7 @@ def usable_rule(text: str, policy: Policy, source: str) -> Rule:
 def _check_save(session: Session, row: SavedRule, who: Actor, *, loosens: bool) -> None:
     who.needs(Right.SETTINGS, to="save a rule")
     if row.scope is Scope.EVERYWHERE:
-        who.needs_admin("save a rule for everyone")
+        who.require_admin("save a rule for everyone")
         return
     if row.project_id and not is_member(session, row.project_id, who):
         problem = "You are not a member of this project, so you cannot save a rule for it."
@@ -116,7 +116,7 @@ def _project_of_rule(session: Session, row: SavedRule) -> Project | None:
 
 def save_rule(session: Session, new: NewRule, who: Actor, *, on_a_card: bool = False) -> SavedRule:
     """Whoever answers a card may save a rule with it, though it may not hold for their own runs."""
-    rule = usable_rule(new.text, new.policy, SOURCES[new.scope])
+    rule = parse_savable_rule(new.text, new.policy, SCOPE_SOURCES[new.scope])
     row = SavedRule(
         id=new_id("rule"),
         rule=rule.text,
@@ -127,7 +127,7 @@ def save_rule(session: Session, new: NewRule, who: Actor, *, on_a_card: bool = F
     )
     if new.scope is Scope.CONVERSATION and new.conversation_id:
         row.conversation_id = require(
-            session, Conversation, root_of(session, new.conversation_id)
+            session, Conversation, root_id_of(session, new.conversation_id)
         ).id
     elif new.scope is Scope.PROJECT and new.project_id:
         row.project_id = require(session, Project, new.project_id).id
@@ -155,7 +155,7 @@ def _audit(
     session: Session, row: SavedRule, decision: Decision, actor: str, where: str | None
 ) -> None:
     verb = "saved" if decision is Decision.RULE_SAVED else "revoked"
-    add_entry(
+    add_audit_entry(
         session,
         project_id=row.project_id,
         conversation_id=where,
@@ -192,17 +192,17 @@ class SavedRules:
 
         def read(session: Session) -> Page[ListedRule]:
             query = select(SavedRule).where(
-                rules_for(who), col(SavedRule.id) > (window.cursor or "")
+                rules_visible_to(who), col(SavedRule.id) > (window.cursor or "")
             )
             project = None
             if conversation_id:
                 project = project_of(session, require(session, Conversation, conversation_id))
-                root = root_of(session, conversation_id)
+                root = root_id_of(session, conversation_id)
                 query = query.where(_holding_in(root, project.id if project else ""))
             elif project_id:
                 project = session.get(Project, project_id)
                 query = query.where(_holding_in("", project_id))
-            rows = page_of(session, query.order_by(col(SavedRule.id)), window, lambda row: row.id)
+            rows = read_page(session, query.order_by(col(SavedRule.id)), window, lambda row: row.id)
             return Page([self._listed(session, row, who, project) for row in rows.items], rows.next)
 
         return await self._database.read(read)

@@ -4,18 +4,20 @@ from collections.abc import Iterator
 
 from sayso.domain.shapes import as_code
 from sayso.policy.command_patterns import Segment
-from sayso.policy.footprint import UNKNOWN, Command, Part, Target
-from sayso.policy.rules import Kind, Rule
+from sayso.policy.footprint import UNKNOWN_TARGET, Command, Part, Target
+from sayso.policy.rules import Rule, RuleKind
 from sayso.policy.ruleset import Rules
 
 
 def is_inside(target: Target, rules: Rules) -> bool:
-    return target.scratch or (target != UNKNOWN and rules.places.from_root(target.real) is not None)
+    return target.scratch or (
+        target != UNKNOWN_TARGET and rules.places.from_root(target.real) is not None
+    )
 
 
-def _is_open(kind: Kind, target: Target, rules: Rules) -> bool:
+def _is_open(kind: RuleKind, target: Target, rules: Rules) -> bool:
     return is_inside(target, rules) or (
-        target != UNKNOWN and any(rules.for_path(kind, target, restricting=False))
+        target != UNKNOWN_TARGET and any(rules.for_path(kind, target, restricting=False))
     )
 
 
@@ -24,7 +26,7 @@ def writes_inside(part: Part, rules: Rules) -> bool:
 
 
 def stays_inside(part: Part, rules: Rules) -> bool:
-    reads = all(_is_open(Kind.READ, target, rules) for target in (*part.reads, *part.enters))
+    reads = all(_is_open(RuleKind.READ, target, rules) for target in (*part.reads, *part.enters))
     return reads and writes_inside(part, rules)
 
 
@@ -76,10 +78,10 @@ def _reaches(segment: Segment, command: Command, part: Part, rules: Rules) -> bo
     goes_there = segment.core[:1] in (["cd"], ["pushd"], ["popd"]) or "-C" in segment.core
     if not goes_there and not all(is_inside(target, rules) for target in part.enters):
         return False
-    redirects, spells_redirects = set(part.spelt_writes), segment.spells_redirects(command)
+    redirects, spells_redirects = set(part.redirect_writes), segment.spells_redirects(command)
     for target in part.writes:
         spelt = spells_redirects if target in redirects else segment.is_exact
-        if not spelt and not _is_open(Kind.EDIT, target, rules):
+        if not spelt and not _is_open(RuleKind.EDIT, target, rules):
             return False
     return True
 
@@ -87,13 +89,13 @@ def _reaches(segment: Segment, command: Command, part: Part, rules: Rules) -> bo
 def rule_covering(part: Part, tool: str, rules: Rules) -> Rule | None:
     """For a tool other than bash: a path or host rule that covers all that it touches."""
     found: list[Rule | None] = []
-    for kind, targets in ((Kind.READ, part.reads), (Kind.EDIT, part.writes)):
+    for kind, targets in ((RuleKind.READ, part.reads), (RuleKind.EDIT, part.writes)):
         for target in targets:
             matching = rules.for_path(kind, target, restricting=False)
             found.append(next((rule for rule in matching if tool in rule.tools), None))
     for host in part.hosts:
         found.append(
-            next((r for r in rules.of(Kind.HOST, restricting=False) if r.has_host(host)), None)
+            next((r for r in rules.of(RuleKind.HOST, restricting=False) if r.has_host(host)), None)
         )
     return found[0] if found and all(found) else None
 

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from sayso.policy.footprint import Command, Part, Word, Words
 from sayso.policy.rules import MOST_SEGMENTS, READ_ONLY
 from sayso.policy.shell.aliases import module_command
-from sayso.policy.shell.wrappers import interprets, program_of, unwrap
+from sayso.policy.shell.wrappers import is_interpreter, program_of, unwrap
 
 _NEVER = {"sudo", "doas", "su", "eval", "exec", "chroot", "osascript"}
 _TAKES_ANY_ARGUMENTS = re.compile(
@@ -61,7 +61,7 @@ def _can_be_spelt(command: Command) -> bool:
     words = _words_of(command)
     if not words or _is_barred(command):
         return False
-    runs_its_input = interprets(words) and all(word.text.startswith("-") for word in words[1:])
+    runs_its_input = is_interpreter(words) and all(word.text.startswith("-") for word in words[1:])
     return not runs_its_input and not any(word.dynamic or "\n" in word.text for word in words)
 
 

@@ -11,8 +11,8 @@ from sayso.policy import allow_rules
 from sayso.policy.deny_ask_rules import by_rule, limits_on, limits_on_command, limits_on_host
 from sayso.policy.footprint import Command, Footprint, Part
 from sayso.policy.pushes import read_push
-from sayso.policy.rules import PUSH, Kind, Rule
-from sayso.policy.ruleset import BUILT_IN, CONVERSATION, OPERATOR, Rules
+from sayso.policy.rules import PUSH, Rule, RuleKind
+from sayso.policy.ruleset import BUILT_IN, CONVERSATION_SETTINGS, OPERATOR_CONFIG, Rules
 from sayso.policy.secret_files import is_guarded_secret
 
 _PHRASES = {Policy.AUTO: "runs without asking", Policy.ASK: "asks", Policy.DENY: "is denied"}
@@ -44,7 +44,7 @@ def built_in_default(tool: str, policy: Policy) -> Verdict:
     return Verdict(policy, f"{as_code(tool)} {_PHRASES[policy]} by default.", BUILT_IN)
 
 
-def set_by(source: str, name: str, policy: Policy) -> Verdict:
+def configured_verdict(source: str, name: str, policy: Policy) -> Verdict:
     return Verdict(policy, f"{as_code(name)} is set to {policy} in {source}.", source, name)
 
 
@@ -78,7 +78,7 @@ def decide(subject: PolicyInput, rules: Rules) -> Verdict:
     return _joined(list(dict.fromkeys(verdicts)))
 
 
-def is_denied_whole(subject: PolicyInput, rules: Rules) -> bool:
+def is_tool_denied(subject: PolicyInput, rules: Rules) -> bool:
     """Such a tool is not offered to the model."""
     return any(verdict.policy is Policy.DENY for verdict in _limits_on_tool(subject, rules))
 
@@ -101,24 +101,24 @@ def _entries(names: tuple[str, ...], table: Mapping[str, Policy], source: str) -
     """The entries that name this tool, exact ones first."""
     for name in names:
         if name in table:
-            yield set_by(source, name, table[name])
+            yield configured_verdict(source, name, table[name])
     for pattern, policy in table.items():
         if pattern.endswith("*") and any(name.startswith(pattern[:-1]) for name in names):
-            yield set_by(source, pattern, policy)
+            yield configured_verdict(source, pattern, policy)
 
 
 def _configured(subject: PolicyInput, rules: Rules) -> list[Verdict]:
     own = [] if subject.default.source == BUILT_IN else [subject.default]
-    defaults = [*_entries(subject.names, rules.operator, OPERATOR), *own]
+    defaults = [*_entries(subject.names, rules.operator, OPERATOR_CONFIG), *own]
     return [v for v in defaults if not (rules.managed_allows_only and v.policy is Policy.AUTO)]
 
 
 def _limits_on_tool(subject: PolicyInput, rules: Rules) -> Iterator[Verdict]:
     names = subject.names
-    yield from map(by_rule, rules.named(Kind.WHOLE, names, restricting=True))
-    own = _entries(names, rules.conversation, CONVERSATION)
+    yield from map(by_rule, rules.named(RuleKind.WHOLE, names, restricting=True))
+    own = _entries(names, rules.conversation, CONVERSATION_SETTINGS)
     yield from (verdict for verdict in own if verdict.policy is not Policy.AUTO)
-    if rules.is_bound or not any(name in rules.conversation for name in names):
+    if rules.may_only_tighten or not any(name in rules.conversation for name in names):
         # Only an entry for this very tool lifts a default of deny; a wildcard does not.
         yield from (v for v in _configured(subject, rules) if v.policy is Policy.DENY)
     for source, listed in rules.only:
@@ -131,12 +131,12 @@ def _limits_on_tool(subject: PolicyInput, rules: Rules) -> Iterator[Verdict]:
 def _limits_on_call(subject: PolicyInput, rules: Rules) -> Iterator[Verdict]:
     footprint = subject.footprint
     yield from (verdict for verdict in subject.advice if verdict.policy is not Policy.AUTO)
-    for rule in rules.named(Kind.ARGUMENTS, subject.names, restricting=True):
+    for rule in rules.named(RuleKind.ARGUMENTS, subject.names, restricting=True):
         if rule.has_arguments(subject.arguments):
             yield by_rule(rule)
     for words in footprint.equivalent_commands:
         yield from limits_on_command(Command(views=[words]), rules)
-    for host in footprint.opens:
+    for host in footprint.requested_hosts:
         yield from limits_on_host(host, rules)
     for other, default in footprint.acts_as:
         verdict = decide(_remote(other, default, subject.arguments), rules)
@@ -145,7 +145,7 @@ def _limits_on_call(subject: PolicyInput, rules: Rules) -> Iterator[Verdict]:
 
     yield from (Verdict(Policy.ASK, doubt, BUILT_IN) for doubt in footprint.ask_reasons)
     if subject.effect is not Effect.NONE:
-        for file in rules.malformed:
+        for file in rules.malformed_files:
             reason = f"{file} has a mistake in it, so reads and changes ask until that is mended."
             yield Verdict(Policy.ASK, reason, file)
 
@@ -194,7 +194,7 @@ def _permission(
     looks = allow_rules.only_reads(part) and allow_rules.stays_inside(part, rules)
     if command and command.neutral and looks and has_work:
         return Verdict(Policy.AUTO, "It needs no rule.", BUILT_IN)
-    if looks and (for_all := rules.of(Kind.READ_ONLY, restricting=False)):
+    if looks and (for_all := rules.of(RuleKind.READ_ONLY, restricting=False)):
         return by_rule(for_all[0])
     if not command and (rule := allow_rules.rule_covering(part, subject.names[0], rules)):
         return by_rule(rule)
@@ -214,21 +214,21 @@ def _permission(
 def _if_contained(subject: PolicyInput, rules: Rules) -> Verdict | None:
     if not subject.footprint.contained or rules.managed_allows_only:
         return None
-    reason = f"It is sandboxed, and {OPERATOR} lets sandboxed commands through."
-    return Verdict(Policy.AUTO, reason, OPERATOR, "autoAllowBashIfSandboxed")
+    reason = f"It is sandboxed, and {OPERATOR_CONFIG} lets sandboxed commands through."
+    return Verdict(Policy.AUTO, reason, OPERATOR_CONFIG, "autoAllowBashIfSandboxed")
 
 
 def _for_whole_tool(subject: PolicyInput, rules: Rules) -> Verdict | None:
     names = subject.names
-    allowed = [*rules.named(Kind.WHOLE, names, restricting=False)]
+    allowed = [*rules.named(RuleKind.WHOLE, names, restricting=False)]
     allowed += [
         r
-        for r in rules.named(Kind.ARGUMENTS, names, restricting=False)
+        for r in rules.named(RuleKind.ARGUMENTS, names, restricting=False)
         if r.has_arguments(subject.arguments)
     ]
     verdicts = [*sorted(map(by_rule, allowed), key=lambda verdict: verdict.reason)]
     if not rules.managed_allows_only:
-        verdicts += _entries(names, rules.conversation, CONVERSATION)
+        verdicts += _entries(names, rules.conversation, CONVERSATION_SETTINGS)
     # A default of deny that gets this far has been lifted.
     verdicts += [v for v in _configured(subject, rules) if v.policy is not Policy.DENY]
 
@@ -257,7 +257,7 @@ def _by_mode(part: Part, subject: PolicyInput, rules: Rules, looks: bool) -> Ver
         and (command.only_edits or command.read_only)
         and allow_rules.stays_inside(part, rules)
     )
-    looks &= not rules.mode_adds_nothing or bool(rules.read_only_commands)
+    looks &= not rules.mode_only_tightens or bool(rules.read_only_commands)
     runs = mode is Mode.BYPASS or effect in _HARMLESS or looks
     runs |= edits and mode in (Mode.ACCEPT_EDITS, Mode.AUTO)
     policy = Policy.AUTO if runs else Policy.ASK

@@ -6,11 +6,11 @@ from sayso.domain.modes import Mode
 from sayso.domain.shapes import as_code
 from sayso.domain.verdicts import Policy, Verdict
 from sayso.policy.deny_matching import Match, restricts
-from sayso.policy.footprint import UNKNOWN, Command, Part, Target, Word
-from sayso.policy.hosts import covers
+from sayso.policy.footprint import UNKNOWN_TARGET, Command, Part, Target, Word
+from sayso.policy.hosts import pattern_covers
 from sayso.policy.protected import why_critical, why_protected
 from sayso.policy.pushes import PushCommand, read_push
-from sayso.policy.rules import EDIT_TOOLS, PUSH, READ_TOOLS, Kind, Rule
+from sayso.policy.rules import EDIT_TOOLS, PUSH, READ_TOOLS, Rule, RuleKind
 from sayso.policy.ruleset import BUILT_IN, Rules
 
 _VERBS = {Policy.AUTO: "allows", Policy.ASK: "asks for", Policy.DENY: "denies"}
@@ -33,16 +33,16 @@ def limits_on(part: Part, rules: Rules) -> Iterator[Verdict]:
     if part.acts_as == PUSH:
         yield from _on_push(read_push(part.command), rules)
     for target in part.reads:
-        yield from _on_path(Kind.READ, target, rules)
+        yield from _on_path(RuleKind.READ, target, rules)
         yield from _on_contents(target, rules)
     sweeps = bool(part.command and Word("-delete") in part.command.words)
     removed = set(part.removes)
     for target in part.writes:
-        yield from _on_path(Kind.EDIT, target, rules, whole=sweeps or target in removed)
+        yield from _on_path(RuleKind.EDIT, target, rules, whole=sweeps or target in removed)
         # Editing a file reveals it, and replacing it destroys what could not be read.
-        yield from (v for v in _on_path(Kind.READ, target, rules) if v.policy is Policy.DENY)
+        yield from (v for v in _on_path(RuleKind.READ, target, rules) if v.policy is Policy.DENY)
     for host in part.hosts:
-        for rule in rules.of(Kind.HOST, restricting=True):
+        for rule in rules.of(RuleKind.HOST, restricting=True):
             if rule.has_host(host):
                 yield by_rule(rule, as_code(host) if host else "it")
             elif not host:
@@ -52,11 +52,13 @@ def limits_on(part: Part, rules: Rules) -> Iterator[Verdict]:
 
 def limits_on_host(host: str, rules: Rules) -> Iterator[Verdict]:
     """For a host that a call asks the sandbox to let through."""
-    for kind in (Kind.NETWORK, Kind.HOST):
+    for kind in (RuleKind.NETWORK, RuleKind.HOST):
         for rule in rules.of(kind, restricting=True):
-            if covers(rule.host, host):
+            if pattern_covers(rule.host, host):
                 yield by_rule(rule, as_code(host))
-    if not any(covers(rule.host, host) for rule in rules.of(Kind.NETWORK, restricting=False)):
+    if not any(
+        pattern_covers(rule.host, host) for rule in rules.of(RuleKind.NETWORK, restricting=False)
+    ):
         yield Verdict(Policy.ASK, f"It asks to reach {as_code(host)} from the sandbox.", BUILT_IN)
 
 
@@ -68,16 +70,16 @@ def limits_on_command(command: Command, rules: Rules) -> Iterator[Verdict]:
             case Match.MAYBE:
                 yield _might_apply(rule, "not all of its arguments can be known")
     if command.opaque:
-        kinds = (Kind.COMMAND, Kind.READ, Kind.EDIT, Kind.HOST)
+        kinds = (RuleKind.COMMAND, RuleKind.READ, RuleKind.EDIT, RuleKind.HOST)
         reaching = [rule for kind in kinds for rule in rules.of(kind, restricting=True)]
         for tools in (READ_TOOLS, EDIT_TOOLS, ("git_push", "open_pr")):
-            reaching += rules.named(Kind.WHOLE, tools, restricting=True)
-        reaching += rules.named(Kind.ARGUMENTS, (PUSH,), restricting=True)
+            reaching += rules.named(RuleKind.WHOLE, tools, restricting=True)
+        reaching += rules.named(RuleKind.ARGUMENTS, (PUSH,), restricting=True)
         yield from (_might_apply(rule, command.opaque) for rule in reaching[:1])
 
 
 def _on_push(push: PushCommand, rules: Rules) -> Iterator[Verdict]:
-    for rule in rules.named(Kind.ARGUMENTS, (PUSH,), restricting=True):
+    for rule in rules.named(RuleKind.ARGUMENTS, (PUSH,), restricting=True):
         if not rule.has_arguments(push.arguments, push.unknown):
             continue
         if any(name in push.unknown for name, _ in rule.arguments):
@@ -90,7 +92,7 @@ def _whole_families(part: Part, rules: Rules) -> Iterator[Verdict]:
     """A bare `Read` or `Edit` is a rule on every file, so it reaches the shell too."""
     for family, targets in ((READ_TOOLS, part.reads), (EDIT_TOOLS, part.writes)):
         if targets:
-            whole = rules.named(Kind.WHOLE, family[:1], restricting=True)
+            whole = rules.named(RuleKind.WHOLE, family[:1], restricting=True)
             yield from (by_rule(rule) for rule in whole if rule.tools == family)
 
 
@@ -98,8 +100,10 @@ def _shown(target: Target, rules: Rules) -> str:
     return as_code(rules.places.from_root(target.path) or target.path)
 
 
-def _on_path(kind: Kind, target: Target, rules: Rules, *, whole: bool = False) -> Iterator[Verdict]:
-    if target == UNKNOWN:
+def _on_path(
+    kind: RuleKind, target: Target, rules: Rules, *, whole: bool = False
+) -> Iterator[Verdict]:
+    if target == UNKNOWN_TARGET:
         for rule in rules.of(kind, restricting=True)[:1]:
             yield _might_apply(rule, "the file cannot be known")
         return
@@ -108,14 +112,14 @@ def _on_path(kind: Kind, target: Target, rules: Rules, *, whole: bool = False) -
 
 
 def _on_contents(folder: Target, rules: Rules) -> Iterator[Verdict]:
-    if folder.contents and rules.of(Kind.READ, restricting=True):
+    if folder.contents and rules.of(RuleKind.READ, restricting=True):
         for path in folder.contents():
             if not path:
-                first = rules.of(Kind.READ, restricting=True)[0]
+                first = rules.of(RuleKind.READ, restricting=True)[0]
                 yield _might_apply(first, "it reads a folder that is too large to check")
                 return
             file = Target(path, path)
-            for rule in rules.for_path(Kind.READ, file, restricting=True):
+            for rule in rules.for_path(RuleKind.READ, file, restricting=True):
                 yield _might_apply(rule, f"it reads a folder that holds {_shown(file, rules)}")
                 return
 

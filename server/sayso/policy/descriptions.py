@@ -8,7 +8,7 @@ from sayso.domain.errors import Invalid
 from sayso.domain.shapes import as_code
 from sayso.domain.verdicts import Policy
 from sayso.policy.command_patterns import Segment
-from sayso.policy.rules import PUSH, Kind, Rule, parse_rule
+from sayso.policy.rules import PUSH, Rule, RuleKind, parse_rule
 from sayso.policy.secret_files import is_secret
 from sayso.policy.wildcards import STAR
 
@@ -36,22 +36,22 @@ def describe_rule(text: str) -> str:
 
 def _coverage(rule: Rule) -> str:
     match rule.kind:
-        case Kind.COMMAND:
+        case RuleKind.COMMAND:
             return _commands(rule.segments)
-        case Kind.READ_ONLY:
+        case RuleKind.READ_ONLY:
             return _READ_ONLY
-        case Kind.READ:
+        case RuleKind.READ:
             names_secret = rule.path and is_secret(rule.path.written.replace("*", ""))
             return f"Allows reading {_files(rule)}.{_SECRET if names_secret else ''}"
-        case Kind.EDIT:
+        case RuleKind.EDIT:
             return f"Allows creating and changing {_files(rule)}."
-        case Kind.HOST:
+        case RuleKind.HOST:
             return f"Allows fetching any address on {_hosts(rule)}, with any data in the address."
-        case Kind.NETWORK:
+        case RuleKind.NETWORK:
             return f"Allows sandboxed commands to reach {_hosts(rule)}, and to send data there."
-        case Kind.ARGUMENTS if rule.tools == (PUSH,):
+        case RuleKind.ARGUMENTS if rule.tools == (PUSH,):
             return _pushes(dict(rule.arguments))
-        case Kind.ARGUMENTS | Kind.WHOLE:
+        case RuleKind.ARGUMENTS | RuleKind.WHOLE:
             return _calls(rule)
         case other:
             assert_never(other)

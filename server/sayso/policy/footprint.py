@@ -40,7 +40,7 @@ class Target:
     path: str
     real: str
     is_folder: bool = False
-    guarded: str | None = field(default=None, compare=False)
+    protected_reason: str | None = field(default=None, compare=False)
     """Why writing it always asks, where its name does not say so."""
     own: bool = False
     """It is part of Sayso's data, config or code."""
@@ -50,7 +50,7 @@ class Target:
     """It is in the sandbox's scratch folder."""
 
 
-UNKNOWN = Target("", "")
+UNKNOWN_TARGET = Target("", "")
 
 
 @dataclass
@@ -92,7 +92,7 @@ class Part:
     writes: list[Target] = field(default_factory=list)
     removes: list[Target] = field(default_factory=list)
     enters: list[Target] = field(default_factory=list)
-    spelt_writes: list[Target] = field(default_factory=list)
+    redirect_writes: list[Target] = field(default_factory=list)
     """The writes that are redirects, which a pattern can spell out."""
     hosts: list[str] = field(default_factory=list)
     """An empty string is a host that cannot be known."""
@@ -115,13 +115,13 @@ class Footprint:
     """A reason to ask that an allow rule or an explicit policy lifts, but a default does not."""
     shows_content: bool = False
     """Its result is the content of the files that it reads, so a secret file asks."""
-    opens: tuple[str, ...] = ()
+    requested_hosts: tuple[str, ...] = ()
     """Hosts that it asks the sandbox to let through."""
-    implied: tuple[tuple[str, str], ...] = ()
+    implied_arguments: tuple[tuple[str, str], ...] = ()
     """Arguments that it acts as if it had been given. Rules see them."""
     agent: str | None = None
     """The lane of the outside agent that it runs."""
-    sends: bool = False
+    sends_data: bool = False
     """It can carry data out, to its parts' hosts or, with none, to anywhere."""
     outside_source: str | None = None
     """Where its result comes from, if that is outside the project."""

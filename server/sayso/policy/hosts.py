@@ -11,17 +11,19 @@ HOST_HELP = "write it like example.com, *.example.com or example.com:8080"
 _PATTERN = re.compile(r"(\*\.)?([a-z0-9_-]+(?:\.[a-z0-9_-]+)*|\[[0-9a-f:.]+\])(?::([0-9]{1,5}))?")
 
 
-def plain_host(host: str) -> str:
+def normalize_host(host: str) -> str:
     with contextlib.suppress(UnicodeError):
         host = host.encode("idna").decode()
     return host.lower().rstrip(".")
 
 
-def host_pattern(text: str) -> str | None:
+def parse_host_pattern(text: str) -> str | None:
     """In its plain form, or None if it is no host, or is as wide as `*` or `*.com`."""
     name, colon, port = text.strip().rpartition(":")
     plain = (
-        plain_host(name) + colon + port if port.isdigit() and colon else plain_host(text.strip())
+        normalize_host(name) + colon + port
+        if port.isdigit() and colon
+        else normalize_host(text.strip())
     )
     found = _PATTERN.fullmatch(plain) if len(plain) < 260 else None
     if not found or (found[1] and "." not in found[2]) or not 0 < int(found[3] or 1) < 65536:
@@ -29,24 +31,24 @@ def host_pattern(text: str) -> str | None:
     return plain
 
 
-def name_in(pattern: str) -> str:
+def host_without_port(pattern: str) -> str:
     return re.sub(r":[0-9]+$", "", pattern).strip("[]") if "]" in pattern else pattern.split(":")[0]
 
 
-def has_host(pattern: str, host: str, port: int | None) -> bool:
+def matches_host(pattern: str, host: str, port: int | None) -> bool:
     """A pattern without a port holds for every port."""
     wanted = re.search(r"^(?:[^:]*|\[.*\]):([0-9]+)$", pattern)
-    name = name_in(pattern) if wanted else pattern.strip("[]")
-    return fits(name, plain_host(host), "*") and (not wanted or int(wanted[1]) == port)
+    name = host_without_port(pattern) if wanted else pattern.strip("[]")
+    return fits(name, normalize_host(host), "*") and (not wanted or int(wanted[1]) == port)
 
 
-def covers(pattern: str, other: str) -> bool:
+def pattern_covers(pattern: str, other: str) -> bool:
     """Whether all that `other` names is named by `pattern` too."""
     port = re.search(r":([0-9]+)$", other)
-    return has_host(pattern, name_in(other), int(port[1]) if port else None)
+    return matches_host(pattern, host_without_port(other), int(port[1]) if port else None)
 
 
-def is_address(name: str) -> bool:
+def is_ip_address(name: str) -> bool:
     try:
         ip_address(name)
     except ValueError:

@@ -11,7 +11,7 @@ from itertools import product
 
 
 @dataclass(frozen=True)
-class Places:
+class PathRoots:
     project: str | None = None
     home: str | None = None
     additional: tuple[str, ...] = ()
@@ -19,10 +19,10 @@ class Places:
     def from_root(self, path: str) -> str | None:
         """The path from the project or additional folder that holds it, if one does."""
         roots = (self.project, *self.additional) if self.project else ()
-        return next((rest for root in roots if (rest := under(root, path)) is not None), None)
+        return next((rest for root in roots if (rest := path_below(root, path)) is not None), None)
 
 
-def with_home(path: str, home: str) -> str:
+def expand_home(path: str, home: str) -> str:
     return home + path[1:] if path == "~" or path.startswith("~/") else path
 
 
@@ -35,7 +35,7 @@ def folded(text: str) -> str:
     return unicodedata.normalize("NFD", text).lower().replace("\xa0", " ")
 
 
-def under(folder: str, path: str) -> str | None:
+def path_below(folder: str, path: str) -> str | None:
     if path == folder:
         return ""
     prefix = folder.rstrip("/") + "/"
@@ -55,10 +55,10 @@ class PathPattern:
         pieces = (piece for piece in plain if piece not in (".", ".."))
         return folded(max(pieces, key=len, default=""))
 
-    def matches(self, path: str, places: Places, *, whole_folder: bool = False) -> bool:
+    def matches(self, path: str, places: PathRoots, *, whole_folder: bool = False) -> bool:
         """`whole_folder` also matches a folder that is sure to hold what the pattern names."""
         for fold, (base, pattern) in product(self._folds(path), self._readings(places)):
-            if base is None or (rest := under(fold(base), fold(path))) is None:
+            if base is None or (rest := path_below(fold(base), fold(path))) is None:
                 continue
             names, segments = rest.split("/") if rest else [], fold(pattern).split("/")
             if self._fits(segments, names, whole_folder):
@@ -71,7 +71,7 @@ class PathPattern:
         # Both, since `?` matches an accented letter only while it is one character.
         return (str.lower,) if path.isascii() and self.written.isascii() else (str.lower, folded)
 
-    def starts(self, places: Places) -> list[tuple[str, int | None]]:
+    def starts(self, places: PathRoots) -> list[tuple[str, int | None]]:
         """The paths at or below which every match lies, each with how far below. None is any."""
         found = []
         for base, pattern in self._readings(places):
@@ -86,7 +86,7 @@ class PathPattern:
                 found += [(folder, None) for folder in places.additional]
         return found
 
-    def _readings(self, places: Places) -> list[tuple[str | None, str]]:
+    def _readings(self, places: PathRoots) -> list[tuple[str | None, str]]:
         text = self.written.rstrip("/") or "/**"
         if text.startswith("//"):
             return [("/", text[2:])]
@@ -112,7 +112,7 @@ class PathPattern:
 
     def matches_elsewhere(self, path: str) -> bool:
         """Outside the project, a restricting pattern that holds at any depth still holds."""
-        [(_, pattern), *_] = self._readings(Places())
+        [(_, pattern), *_] = self._readings(PathRoots())
         floats = pattern.startswith("**") and not self.written.startswith(("/", "~", "./"))
         return floats and any(
             self._fits(fold(pattern).split("/"), fold(path).split("/")[1:], False)

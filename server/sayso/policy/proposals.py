@@ -17,16 +17,18 @@ from sayso.policy.rules import MOST_SEGMENTS, NETWORK, PUSH, parse_rule
 from sayso.policy.ruleset import Rules
 
 
-def propose(subject: PolicyInput, rules: Rules) -> list[str]:
+def propose_rules(subject: PolicyInput, rules: Rules) -> list[str]:
     """One rule for each part that asks, and only where that rule would really let it run."""
     whole = decide(subject, rules)
     if whole.policy is not Policy.ASK or rules.managed_allows_only:
         return []
-    if subject.footprint.opens:
-        unknown = (host for host in subject.footprint.opens if any(limits_on_host(host, rules)))
-        inside = replace(subject, footprint=replace(subject.footprint, opens=()))
-        return [*(f"{NETWORK}({host})" for host in unknown), *propose(inside, rules)]
-    if subject.footprint.ask_reasons or rules.malformed:
+    if subject.footprint.requested_hosts:
+        unknown = (
+            host for host in subject.footprint.requested_hosts if any(limits_on_host(host, rules))
+        )
+        inside = replace(subject, footprint=replace(subject.footprint, requested_hosts=()))
+        return [*(f"{NETWORK}({host})" for host in unknown), *propose_rules(inside, rules)]
+    if subject.footprint.ask_reasons or rules.malformed_files:
         return []  # no rule lifts these
     if subject.names[0] in (PUSH, "open_pr"):
         return _for_remote(subject, rules)
@@ -58,7 +60,7 @@ def _runs(subject: PolicyInput, rules: Rules, allowed: Iterable[str] = ()) -> bo
 
 def _for_remote(subject: PolicyInput, rules: Rules) -> list[str]:
     """No proposal names `force`, so a forced push gets none."""
-    resolved = dict(subject.footprint.implied)
+    resolved = dict(subject.footprint.implied_arguments)
     remote, branch = resolved.get("remote"), resolved.get("branch")
     if not remote or not branch or "*" in remote + branch:
         return []
@@ -68,7 +70,7 @@ def _for_remote(subject: PolicyInput, rules: Rules) -> list[str]:
 
 
 def _for_part(part: Part, subject: PolicyInput, rules: Rules) -> str:
-    if lane := dict(subject.footprint.implied).get("lane"):
+    if lane := dict(subject.footprint.implied_arguments).get("lane"):
         return f"Agent({lane})"
     if part.hosts:
         return f"WebFetch(domain:{part.hosts[0]})"

@@ -3,20 +3,28 @@
 import posixpath
 
 from sayso.domain.shapes import as_code
-from sayso.policy.footprint import UNKNOWN, Target
-from sayso.policy.path_patterns import Places, under
+from sayso.policy.footprint import UNKNOWN_TARGET, Target
+from sayso.policy.path_patterns import PathRoots, path_below
 from sayso.policy.ruleset import Rules
 
 # Git, editors, shells and agents later run or obey these files with the operator's rights, so an
 # unseen write to one would be a command that nobody approved.
-SETTINGS = (".sayso", ".claude", ".qwen", ".mcp.json")
-START_UP = (
+AGENT_SETTINGS = (".sayso", ".claude", ".qwen", ".mcp.json")
+SHELL_STARTUP_FILES = (
     *(".profile", ".bashrc", ".bash_profile", ".bash_login", ".bash_logout", ".bash_aliases"),
     *(".zshrc", ".zshenv", ".zprofile", ".zlogin", ".zlogout"),
 )
 PROTECTED = frozenset(
     {
-        *(".git", ".gitconfig", ".githooks", ".husky", *SETTINGS, *START_UP, "config.fish"),
+        *(
+            ".git",
+            ".gitconfig",
+            ".githooks",
+            ".husky",
+            *AGENT_SETTINGS,
+            *SHELL_STARTUP_FILES,
+            "config.fish",
+        ),
         *(".env", ".envrc", ".npmrc", ".vscode", ".idea", ".devcontainer"),
     }
 )
@@ -37,19 +45,21 @@ def why_protected(target: Target, rules: Rules) -> str | None:
             return why
         if names[-1] == "HEAD":
             return "`HEAD` is protected, because it would make its folder a git repository."
-        if inside and any(under(path, file) is not None for file in rules.protected):
+        if inside and any(path_below(path, file) is not None for file in rules.protected):
             why = "the project's hooks or MCP servers run it"
             return f"{as_code(inside)} is protected, because {why}."
-    return target.guarded
+    return target.protected_reason
 
 
-def why_critical(target: Target, places: Places) -> str | None:
-    if target == UNKNOWN:
+def why_critical(target: Target, places: PathRoots) -> str | None:
+    if target == UNKNOWN_TARGET:
         return "What it removes cannot be known, and could be the project or your home folder."
     for written in (target.path, target.real):
         folder, name = posixpath.split(written)
         path = folder if name in ("*", ".*", "**") else written
-        holds = (under(path, place) is not None for place in (places.project, places.home) if place)
+        holds = (
+            path_below(path, place) is not None for place in (places.project, places.home) if place
+        )
         if path.count("/") <= 1 or any(holds):
             return f"It removes {as_code(written)}, which is never done without asking."
     return None

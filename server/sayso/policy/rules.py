@@ -12,7 +12,7 @@ from sayso.domain.shapes import quoted
 from sayso.domain.values import JsonObject
 from sayso.domain.verdicts import Policy
 from sayso.policy.command_patterns import Segment, parse_command_pattern
-from sayso.policy.hosts import HOST_HELP, host_pattern, plain_host
+from sayso.policy.hosts import HOST_HELP, normalize_host, parse_host_pattern
 from sayso.policy.path_patterns import PathPattern
 from sayso.policy.shell.aliases import without_python
 from sayso.policy.wildcards import STAR, fits
@@ -52,7 +52,7 @@ TOOL_NAMES: dict[str, tuple[str, ...]] = {
 }
 
 
-class Kind(Enum):
+class RuleKind(Enum):
     WHOLE = auto()
     COMMAND = auto()
     READ_ONLY = auto()
@@ -68,7 +68,7 @@ class Rule:
     text: str
     policy: Policy
     source: str
-    kind: Kind
+    kind: RuleKind
     tools: tuple[str, ...]
     """Names, or patterns for MCP tools."""
     segments: list[Segment] = field(default_factory=list)
@@ -83,7 +83,7 @@ class Rule:
         return any(fits(pattern, name, "*") for pattern in self.tools for name in names)
 
     def has_host(self, host: str) -> bool:
-        return fits(self.host, plain_host(host), "*")
+        return fits(self.host, normalize_host(host), "*")
 
     def has_arguments(self, given: JsonObject, unknown: Collection[str] = ()) -> bool:
         """Whether the arguments match. Those named in `unknown` are taken to match."""
@@ -115,9 +115,9 @@ def parse_rule(text: object, policy: Policy, source: str) -> Rule:
     name, specifier = parts[1], parts[2] and parts[2].strip()
     if specifier == "":
         raise _unreadable(text, "has nothing in its brackets", f"write `{name}` for the whole tool")
-    rule = Rule(text.strip(), policy, source, Kind.WHOLE, _tools(name))
+    rule = Rule(text.strip(), policy, source, RuleKind.WHOLE, _tools(name))
     if name == READ_ONLY and not specifier and policy is Policy.AUTO:
-        return replace(rule, kind=Kind.READ_ONLY, tools=("bash",))
+        return replace(rule, kind=RuleKind.READ_ONLY, tools=("bash",))
     if name.lower() == NETWORK.lower():
         return _network_rule(rule, (specifier or "*").removeprefix("domain:"))
     if not rule.tools:
@@ -146,7 +146,10 @@ def _with_specifier(rule: Rule, specifier: str) -> Rule:
         written = specifier.removeprefix("!")
         if not written.strip() or written.count("/") > 64:
             raise _unreadable(rule.text, "names no usable path", "write it like `Read(src/**)`")
-        negated, kind = specifier.startswith("!"), Kind.READ if tool in READ_TOOLS else Kind.EDIT
+        negated, kind = (
+            specifier.startswith("!"),
+            RuleKind.READ if tool in READ_TOOLS else RuleKind.EDIT,
+        )
         rule = replace(
             rule, kind=kind, path=PathPattern(written, restricting != negated), negated=negated
         )
@@ -156,10 +159,10 @@ def _with_specifier(rule: Rule, specifier: str) -> Rule:
             )
         return rule
     if tool == "web_fetch":
-        return replace(rule, kind=Kind.HOST, host=_host(rule, specifier))
+        return replace(rule, kind=RuleKind.HOST, host=_host(rule, specifier))
 
     if tool == "spawn_job" and not re.match(r"(lane|prompt)\s*:", specifier):
-        return replace(rule, kind=Kind.ARGUMENTS, arguments=(("lane", specifier),))
+        return replace(rule, kind=RuleKind.ARGUMENTS, arguments=(("lane", specifier),))
 
     pairs = [
         re.fullmatch(r"([\w.-]+)\s*:\s*(.*)", each, re.S)
@@ -168,7 +171,7 @@ def _with_specifier(rule: Rule, specifier: str) -> Rule:
     if not all(pairs):
         example = _PUSH_EXAMPLE if tool == PUSH else "tool(name:value)"
         raise _unreadable(rule.text, "names no argument", f"write it like `{example}`")
-    return replace(rule, kind=Kind.ARGUMENTS, arguments=tuple((p[1], p[2]) for p in pairs if p))
+    return replace(rule, kind=RuleKind.ARGUMENTS, arguments=tuple((p[1], p[2]) for p in pairs if p))
 
 
 def _push_rule(rule: Rule) -> Rule:
@@ -181,7 +184,11 @@ def _push_rule(rule: Rule) -> Rule:
         written["branch"] = written["branch"].removeprefix("refs/heads/")
     if rule.policy is Policy.AUTO:
         written.setdefault("force", "false")
-    return replace(rule, kind=Kind.ARGUMENTS, arguments=tuple(written.items())) if written else rule
+    return (
+        replace(rule, kind=RuleKind.ARGUMENTS, arguments=tuple(written.items()))
+        if written
+        else rule
+    )
 
 
 def _is_push_argument(argument: tuple[str, str]) -> bool:
@@ -197,7 +204,7 @@ def _command_rule(rule: Rule, specifier: str) -> Rule:
         raise _unreadable(rule.text, "names no usable command", "write it like `Bash(pytest *)`")
     if rule.policy is not Policy.AUTO:
         segments = [replace(each, words=without_python(each.words)) for each in segments]
-    rule = replace(rule, kind=Kind.COMMAND, segments=segments)
+    rule = replace(rule, kind=RuleKind.COMMAND, segments=segments)
     first = segments[0].words[0] if segments[0].words else ""
     if re.match(r"[\w-]+:.", first):
         mend = f"Bash({specifier.replace(':', ' ', 1)})"
@@ -215,10 +222,10 @@ def _command_rule(rule: Rule, specifier: str) -> Rule:
 def _network_rule(rule: Rule, written: str) -> Rule:
     if rule.policy is Policy.ASK:
         return replace(rule, warning="a host that no rule allows asks already")
-    host = "*" if written == "*" and rule.policy is Policy.DENY else host_pattern(written)
+    host = "*" if written == "*" and rule.policy is Policy.DENY else parse_host_pattern(written)
     if host is None:
         raise _unreadable(rule.text, "names no host, or too many", HOST_HELP)
-    return replace(rule, kind=Kind.NETWORK, tools=("bash",), host=host)
+    return replace(rule, kind=RuleKind.NETWORK, tools=("bash",), host=host)
 
 
 def _host(rule: Rule, specifier: str) -> str:
@@ -232,10 +239,10 @@ def _host(rule: Rule, specifier: str) -> str:
         raise _unreadable(
             rule.text, "names no host", "write it like `WebFetch(domain:example.com)`"
         )
-    return plain_host(host)
+    return normalize_host(host)
 
 
-def with_exceptions(rules: list[Rule]) -> list[Rule]:
+def apply_exceptions(rules: list[Rule]) -> list[Rule]:
     """Apply each `!` to the rules before it. `rules` are one list of one file."""
     kept: list[Rule] = []
     for rule in rules:

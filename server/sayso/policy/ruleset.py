@@ -10,12 +10,12 @@ from functools import cached_property
 from sayso.domain.modes import Mode
 from sayso.domain.verdicts import Policy
 from sayso.policy.footprint import Target, Words
-from sayso.policy.path_patterns import PathPattern, Places, folded
-from sayso.policy.rules import Kind, Rule
+from sayso.policy.path_patterns import PathPattern, PathRoots, folded
+from sayso.policy.rules import Rule, RuleKind
 from sayso.policy.wildcards import STAR
 
-CONVERSATION = "this conversation's settings"
-OPERATOR = "sayso.yaml"
+CONVERSATION_SETTINGS = "this conversation's settings"
+OPERATOR_CONFIG = "sayso.yaml"
 BUILT_IN = "built-in"
 
 _PLAIN_WORD = re.compile(r"\w[\w-]*")
@@ -35,20 +35,20 @@ class Rules:
     """It comes from a scope that a conversation cannot override."""
     read_only_commands: str | None = None
     """The file that lets read-only commands through in the standard mode."""
-    places: Places = field(default_factory=Places)
-    malformed: tuple[str, ...] = ()
+    places: PathRoots = field(default_factory=PathRoots)
+    malformed_files: tuple[str, ...] = ()
     """Files with a mistake in them, which may be a mistyped deny."""
     protected: frozenset[str] = frozenset()
     only: tuple[tuple[str, tuple[Rule, ...]], ...] = ()
     """Each file's `tools.core`: a built-in tool that is not on the list is denied."""
     managed_allows_only: bool = False
-    is_bound: bool = False
+    may_only_tighten: bool = False
     """The conversation's owner may loosen nothing."""
-    mode_adds_nothing: bool = False
+    mode_only_tightens: bool = False
     """The owner may not have a stricter mode let read-only commands through."""
-    operators_folders: tuple[str, ...] = ()
+    operator_folders: tuple[str, ...] = ()
     """The additional folders that no project chose. Only these are writable in the sandbox."""
-    fences: tuple[tuple[str, str], ...] = ()
+    sandbox_denies: tuple[tuple[str, str], ...] = ()
     """What the project's files add to the sandbox's deny lists, as (key, entry)."""
 
     carve_outs: tuple[PathPattern, ...] = ()
@@ -60,10 +60,10 @@ class Rules:
             if all(pattern.matches(path, self.places) for path in (target.path, target.real)):
                 yield pattern
 
-    def of(self, kind: Kind, *, restricting: bool) -> list[Rule]:
+    def of(self, kind: RuleKind, *, restricting: bool) -> list[Rule]:
         return self._by_kind.get((kind, restricting), [])
 
-    def named(self, kind: Kind, names: tuple[str, ...], *, restricting: bool) -> Iterator[Rule]:
+    def named(self, kind: RuleKind, names: tuple[str, ...], *, restricting: bool) -> Iterator[Rule]:
         keys = {"", *names, *(name.rpartition("__")[0] for name in names)}
         keys |= {"__".join(name.split("__")[:2]) for name in names}
         for key in keys:
@@ -85,18 +85,18 @@ class Rules:
         return list(found)
 
     def for_path(
-        self, kind: Kind, target: Target, *, restricting: bool, whole: bool = False
+        self, kind: RuleKind, target: Target, *, restricting: bool, whole: bool = False
     ) -> Iterator[Rule]:
         """Allow must match a link and what it leads to. A deny or ask may match either."""
         paths = {target.path, target.real}
         both = folded(f"{target.path}\n{target.real}")
         for rule in self.of(kind, restricting=restricting):
             if rule.path and (whole or rule.path.needle in both):
-                found = (self.has_path(rule, path, whole) for path in paths)
+                found = (self.matches_path(rule, path, whole) for path in paths)
                 if any(found) if restricting else all(found):
                     yield rule
 
-    def has_path(self, rule: Rule, path: str, whole: bool = False) -> bool:
+    def matches_path(self, rule: Rule, path: str, whole: bool = False) -> bool:
         places, pattern = self.places, rule.path
         if pattern is None or any(each.matches(path, places) for each in rule.exceptions):
             return False
@@ -106,7 +106,7 @@ class Rules:
         return outside and rule.policy is not Policy.AUTO and pattern.matches_elsewhere(path)
 
     @cached_property
-    def _by_kind(self) -> dict[tuple[Kind, bool], list[Rule]]:
+    def _by_kind(self) -> dict[tuple[RuleKind, bool], list[Rule]]:
         index = defaultdict(list)
         for rule in self.rules:
             if rule.tools:
@@ -114,7 +114,7 @@ class Rules:
         return index
 
     @cached_property
-    def _by_tool(self) -> dict[tuple[Kind, bool, str], list[Rule]]:
+    def _by_tool(self) -> dict[tuple[RuleKind, bool, str], list[Rule]]:
         index = defaultdict(list)
         for rule in self.rules:
             for tool in rule.tools:
@@ -127,7 +127,7 @@ class Rules:
     def _by_program(self) -> dict[tuple[bool, str], dict[str, list[Rule]]]:
         index: dict[tuple[bool, str], dict[str, list[Rule]]] = defaultdict(dict)
         for restricting in (False, True):
-            for rule in self.of(Kind.COMMAND, restricting=restricting):
+            for rule in self.of(RuleKind.COMMAND, restricting=restricting):
                 last = rule.segments[-1]
                 words = last.words if restricting else last.core
                 first = words[0] if words else STAR

@@ -6,7 +6,7 @@ from fnmatch import translate
 
 from sayso.domain.modes import Mode
 from sayso.policy.footprint import Target
-from sayso.policy.rules import Kind
+from sayso.policy.rules import RuleKind
 from sayso.policy.ruleset import Rules
 
 
@@ -53,7 +53,7 @@ def is_shared_by_rule(target: Target, rules: Rules) -> bool:
     count. `Read(.env)`, `Read(.env.*)` and `Read(*.pem)` do, and so does the carve-out
     `Read(!.env.test)` in a deny list.
     """
-    allowing = rules.for_path(Kind.READ, target, restricting=False)
+    allowing = rules.for_path(RuleKind.READ, target, restricting=False)
     patterns = [*(rule.path for rule in allowing if rule.path), *rules.carving_out(target)]
     return any(is_secret(pattern.written.replace("*", "")) for pattern in patterns)
 

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 from sayso.policy.deny_matching import Match, restricts_words
 from sayso.policy.footprint import Target, words_of
-from sayso.policy.rules import Kind, Rule
+from sayso.policy.rules import Rule, RuleKind
 from sayso.policy.ruleset import Rules
 from sayso.policy.wildcards import STAR
 
 _ANY = "\ue000"  # stands for whatever a wildcard matches, so only another wildcard matches it
 
 
-def shadowed(rules: Rules) -> Iterator[tuple[Rule, Rule]]:
+def find_shadowed_rules(rules: Rules) -> Iterator[tuple[Rule, Rule]]:
     """Each such rule, with the rule that hides it."""
     usable = [rule for rule in rules.rules if rule.tools]
     for rule in usable:
@@ -24,11 +24,11 @@ def shadowed(rules: Rules) -> Iterator[tuple[Rule, Rule]]:
 def _covers(other: Rule, rule: Rule, rules: Rules) -> bool:
     if not all(other.names([tool.replace("*", _ANY)]) for tool in rule.tools):
         return False
-    if other.kind is Kind.WHOLE:
+    if other.kind is RuleKind.WHOLE:
         return True
     if other.kind is not rule.kind or other.exceptions:
         return False
-    if rule.kind is Kind.HOST:
+    if rule.kind is RuleKind.HOST:
         return other.has_host(rule.host.replace("*", "any-name"))
     if rule.path:
         written, home = rule.path.written.replace("*", _ANY), rules.places.home
@@ -42,11 +42,11 @@ def _covers(other: Rule, rule: Rule, rules: Rules) -> bool:
         )
         alone = replace(rules, rules=(other,))
         return any(alone.for_path(rule.kind, Target(path, path), restricting=True))
-    if rule.kind is Kind.COMMAND and len(other.segments) == 1:
+    if rule.kind is RuleKind.COMMAND and len(other.segments) == 1:
         pattern = other.segments[0]
         samples = [
             words_of(*(w.replace(STAR, _ANY) for w in s.words)) for s in rule.segments if s.words
         ]
         plain = bool(pattern.words) and not pattern.variables and not pattern.redirects
         return plain and any(restricts_words(pattern.words, each) is Match.YES for each in samples)
-    return rule.kind is Kind.ARGUMENTS and set(other.arguments) <= set(rule.arguments)
+    return rule.kind is RuleKind.ARGUMENTS and set(other.arguments) <= set(rule.arguments)

@@ -19,7 +19,7 @@ _FROM_STRICTEST = (
 _STRICTNESS = {Policy.AUTO: 0, None: 1, Policy.ASK: 2, Policy.DENY: 3}
 
 
-def how_looser(before: Settings, after: Settings, defaults: Mapping[str, Policy]) -> str | None:
+def find_loosening(before: Settings, after: Settings, defaults: Mapping[str, Policy]) -> str | None:
     """The first way in which `after` could let more through. When in doubt, there is one."""
     for name in sorted({*before.tool_policies, *after.tool_policies}):
         old, new = before.tool_policies.get(name), after.tool_policies.get(name)
@@ -46,7 +46,7 @@ def how_looser(before: Settings, after: Settings, defaults: Mapping[str, Policy]
     return None if old_mode is new_mode or is_stricter else "change the mode"
 
 
-def tightened(run: Settings, latest: Settings, configured_mode: Mode) -> Settings:
+def apply_tightening(run: Settings, latest: Settings, configured_mode: Mode) -> Settings:
     """A run's settings, with all that `latest` tightens and nothing that it loosens."""
     policies, asks = dict(run.tool_policies), []
     for name in {**run.tool_policies, **latest.tool_policies}:
@@ -93,7 +93,7 @@ def _is_exception(rule: str) -> bool:
     return rule.partition("(")[2].lstrip().startswith("!")
 
 
-def tightening_part(settings: Settings) -> Settings:
+def restrictions_only(settings: Settings) -> Settings:
     """What is left of them for an owner who may loosen nothing."""
     policies = settings.tool_policies.items()
     is_wary = find_mode(settings.mode) in (Mode.PLAN, Mode.MANUAL, Mode.DONT_ASK)

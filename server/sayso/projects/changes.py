@@ -9,7 +9,7 @@ from pathlib import Path
 from sayso.config.environment import Environment
 from sayso.domain.values import storable
 from sayso.projects.untracked import untracked_patch
-from sayso.sandbox.repositories import small_file
+from sayso.sandbox.repositories import read_small_file
 from sayso.tools.base import ToolFailed
 from sayso.tools.git.client import DIFF_SECONDS, PLAIN_DIFF, Git
 from sayso.tools.git.diff_reader import DiffReader
@@ -18,7 +18,7 @@ from sayso.tools.git.isolated_repo import stand_in_for
 from sayso.tools.masking.mask import Secrets
 
 
-async def branch_of(root: str, environment: Environment) -> str | None:
+async def current_branch(root: str, environment: Environment) -> str | None:
     """None if the folder is in no repository."""
     with contextlib.suppress(ToolFailed, OSError):
         name = await Git.at(Path(root), environment).ask("branch", "--show-current")
@@ -26,26 +26,26 @@ async def branch_of(root: str, environment: Environment) -> str | None:
     return None
 
 
-async def uncommitted(
-    root: str, environment: Environment, secrets: Secrets, *, is_confined: bool
+async def uncommitted_changes(
+    root: str, environment: Environment, secrets: Secrets, *, is_restricted: bool
 ) -> DiffSummary:
     """The changes since the last commit, untracked files included, with credentials masked."""
     project, reader = Git.at(Path(root), environment), DiffReader()
     try:
         places = await project.read("rev-parse", "--show-toplevel", "--absolute-git-dir")
         top, own = places.splitlines()[:2]
-        if is_confined and top != root:
+        if is_restricted and top != root:
             raise ToolFailed("Its git config puts the work tree somewhere else.")
         head = await project.ask("rev-parse", "--verify", "--quiet", "HEAD")
         async with stand_in_for(project, environment.work_dir) as stand_in:
             git, tree = stand_in.git, (f"--work-tree={top}",)
             await asyncio.to_thread(_borrow_index, Path(own), stand_in.folder)
-            exclude = small_file(f"{stand_in.common}/info/exclude")
+            exclude = read_small_file(f"{stand_in.common}/info/exclude")
             (stand_in.folder / "info/exclude").write_bytes(exclude)
             start = head or (await git.read("hash-object", "-t", "tree", "/dev/null")).strip()
             # Looking at a submodule's files would run git there, under that repository's config.
             # Even its HEAD is not read for a confined user, who could aim it at any repository.
-            submodules = f"--ignore-submodules={'all' if is_confined else 'dirty'}"
+            submodules = f"--ignore-submodules={'all' if is_restricted else 'dirty'}"
             options = (*PLAIN_DIFF, submodules, "--relative", start, "--", ".")
             tracked = await git.stream(*tree, "diff", *options, read=reader.read)
             others = await git.run(*tree, "ls-files", "--others", "--exclude-standard", "-z")

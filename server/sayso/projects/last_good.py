@@ -32,7 +32,7 @@ class LastGoodLimits:
         """Saves the limits of a file that has no mistake in it."""
         limits = {key: document.value[key] for key in LIMIT_KEYS if key in document.value}
         name = str(document.path)
-        if redactors := read_hooks(document, name, is_projects=True).outline_of_redactors():
+        if redactors := read_hooks(document, name, from_project=True).redacting_hooks_outline():
             limits["hooks"] = redactors
         path = self._path(root, name)
         self._save(path, json.dumps(limits, default=str).encode() if limits else b"")
@@ -55,13 +55,13 @@ class LastGoodLimits:
             if rule.policy is not Policy.AUTO
             and (rule.text, rule.policy, rule.exceptions) not in present
         ]
-        broken.fences = list(dict.fromkeys([*broken.fences, *good.fences]))
+        broken.sandbox_denies = list(dict.fromkeys([*broken.sandbox_denies, *good.sandbox_denies]))
         if good.only is not None:
             broken.only = good.only
 
     def redactors(self, root: Path, name: str) -> HookFile:
         """The hooks that could redact results before the file broke. Each counts as failing."""
-        good = read_hooks(self._saved(root, name), name, is_projects=True)
+        good = read_hooks(self._saved(root, name), name, from_project=True)
         return HookFile(good.suspended(f"{name} cannot be read"))
 
     def _saved(self, root: Path, name: str) -> Document:

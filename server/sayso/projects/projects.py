@@ -15,13 +15,13 @@ from sayso.domain.shapes import quoted
 from sayso.domain.values import new_id
 from sayso.projects.cloning import clone_into
 from sayso.projects.worker_scope import WorkerScope
-from sayso.sandbox.command_folder import discard
-from sayso.sandbox.profile import cache_of
+from sayso.sandbox.command_folder import force_remove_tree
+from sayso.sandbox.profile import project_cache_dir
 from sayso.store.account_tables import Member
 from sayso.store.database import Database
-from sayso.store.queries import Page, PageRequest, page_of, require
+from sayso.store.queries import Page, PageRequest, read_page, require
 from sayso.store.tables import Conversation, Project
-from sayso.store.visibility import grants_of, projects_of
+from sayso.store.visibility import grants_of, projects_visible_to
 from sayso.tools.base import ToolFailed
 from sayso.tools.fs.workspace import Workspace
 from sayso.tools.git.client import Git
@@ -46,16 +46,16 @@ class Projects:
         self,
         database: Database,
         environment: Environment,
-        reach: WorkerScope | None = None,
+        worker_scope: WorkerScope | None = None,
         tell_workers: Callable[[], None] | None = None,
     ) -> None:
         self._tell_workers = tell_workers
-        self._reach = reach or WorkerScope()
+        self._worker_scope = worker_scope or WorkerScope()
         self._database = database
         self._environment = environment
 
     async def add_folder(self, name: str | None, path: str, who: Actor) -> Project:
-        who.needs_admin("add a folder on the host")
+        who.require_admin("add a folder on the host")
         folder = self._folder(path)
         project = Project(id=new_id("proj"), name=name or folder.name, path=str(folder))
         return await self._save(project, who)
@@ -115,9 +115,11 @@ class Projects:
         return await self._database.read(lambda session: require(session, Project, id))
 
     async def page(self, window: PageRequest, who: Actor) -> Page[Project]:
-        query = select(Project).where(projects_of(who), col(Project.id) > (window.cursor or ""))
+        query = select(Project).where(
+            projects_visible_to(who), col(Project.id) > (window.cursor or "")
+        )
         query = query.order_by(col(Project.id))
-        return await self._database.read(lambda s: page_of(s, query, window, lambda row: row.id))
+        return await self._database.read(lambda s: read_page(s, query, window, lambda row: row.id))
 
     async def removable(self, projects: Sequence[Project], who: Actor) -> set[str]:
         """The ids of those that this user has the right to remove."""
@@ -131,7 +133,7 @@ class Projects:
         def forget(session: Session) -> str:
             project = require(session, Project, id, lock=True)
             if not _is_own_clone(session, project, who):
-                who.needs_admin("remove a host folder, or a project that has other members")
+                who.require_admin("remove a host folder, or a project that has other members")
             if session.exec(select(Conversation).where(Conversation.project_id == id)).first():
                 problem = f"The project {quoted(project.name)} still has conversations."
                 raise Conflict(problem, "delete them first", code="project_in_use")
@@ -140,7 +142,7 @@ class Projects:
 
         path = await self._database.write(forget)
         if await self.at(Path(path)) is None:
-            await asyncio.to_thread(discard, cache_of(self._environment, path))
+            await asyncio.to_thread(force_remove_tree, project_cache_dir(self._environment, path))
 
     async def _save(self, project: Project, who: Actor) -> Project:
         def save(session: Session) -> None:
@@ -159,12 +161,12 @@ class Projects:
         if not os.path.isabs(written):
             raise Invalid(f"{quoted(path)} is not a full path.", "start it with / or ~/")
         folder = Path(os.path.realpath(written))
-        if not self._reach.allows(str(folder)):
+        if not self._worker_scope.allows(str(folder)):
             raise Invalid(f"{quoted(path)} is not within a worker's --folder.")
         if not os.path.isdir(folder):
             help = "give a folder on the machine that Sayso runs on"
             raise Invalid(f"{quoted(path)} is not a folder.", help)
-        if Workspace.at(folder, self._environment, hidden_projects=None).hides(str(folder)):
+        if Workspace.at(folder, self._environment, hidden_projects=None).is_off_limits(str(folder)):
             problem = f"{quoted(path)} is part of Sayso's own data, config or code."
             raise Invalid(problem, "choose another folder")
         return folder

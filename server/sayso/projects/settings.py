@@ -11,17 +11,17 @@ from typing import Any
 
 from sayso.config.document import Document, parse_document
 from sayso.config.hooks import HookFile, read_hooks
-from sayso.config.mcp import McpServer, entries_in, entries_in_settings, read_server
+from sayso.config.mcp import McpServer, read_server, server_entries, server_entries_in_settings
 from sayso.config.mcp_filters import ServerFilter
 from sayso.config.permissions import PermissionFile, read_permissions
-from sayso.config.watched import stamp_of
+from sayso.config.watched import file_stamp
 from sayso.domain.errors import ConfigError
 from sayso.domain.modes import Mode
-from sayso.domain.values import texts_in
+from sayso.domain.values import strings_in
 from sayso.projects.last_good import LastGoodLimits
 from sayso.sandbox.placeholders import is_placeholder
 
-FILES = (
+SETTINGS_FILES = (
     *(".sayso/settings.local.yaml", ".claude/settings.local.json", ".qwen/settings.local.json"),
     *(".sayso/settings.yaml", ".claude/settings.json", ".qwen/settings.json", ".mcp.json"),
 )
@@ -44,7 +44,7 @@ class ProjectSettings:
     stamps: dict[Path, object] = field(default_factory=dict)
 
     def is_current(self) -> bool:
-        return all(stamp_of(path) == stamp for path, stamp in self.stamps.items())
+        return all(file_stamp(path) == stamp for path, stamp in self.stamps.items())
 
 
 def read_project_settings(
@@ -52,8 +52,8 @@ def read_project_settings(
 ) -> ProjectSettings:
     settings, digest = ProjectSettings(), hashlib.sha256()
     variables = {**variables, **dict.fromkeys(_PROJECT_VARIABLES, str(root))}
-    for name in FILES:
-        settings.stamps[root / name] = stamp_of(root / name)
+    for name in SETTINGS_FILES:
+        settings.stamps[root / name] = file_stamp(root / name)
         if not os.path.lexists(root / name) or is_placeholder(str(root / name)):
             last_good.forget(root, name)
             continue
@@ -83,7 +83,7 @@ def read_project_settings(
             del settings.servers[name], settings.written_servers[name]
 
     for path in _named_paths(root, [settings.hooks, settings.written_servers]):
-        settings.stamps[path] = stamp_of(path)
+        settings.stamps[path] = file_stamp(path)
         if os.path.isfile(path) and os.access(path, os.R_OK):
             settings.named.append(str(path))
             with path.open("rb") as named:
@@ -116,13 +116,13 @@ def _take(
     if not only_servers and isinstance(document.value, dict) and document.value.get("hooks"):
         settings.hooks[name] = _plain(document.value["hooks"])
     if not only_servers:
-        settings.hook_files.append(hooks := read_hooks(document, name, is_projects=True))
+        settings.hook_files.append(hooks := read_hooks(document, name, from_project=True))
         file.warnings += [f"{error.problem}, so that hook cannot run" for error in hooks.errors]
         settings.server_filters.append(server_filter := ServerFilter.read(document))
         file.warnings += [*hooks.warnings, *server_filter.warnings]
 
     try:
-        entries = list((entries_in if only_servers else entries_in_settings)(document))
+        entries = list((server_entries if only_servers else server_entries_in_settings)(document))
     except ConfigError as error:
         file.errors.append(error)
         return file
@@ -144,7 +144,7 @@ def _plain(value: Any) -> Any:
 def _named_paths(root: Path, commands: Any) -> list[Path]:
     """Every word that could name a file in the project, whether or not there is one yet."""
     words: set[str] = set()
-    for text in texts_in(commands):
+    for text in strings_in(commands):
         text = re.sub(rf"\"?\$\{{?({'|'.join(_PROJECT_VARIABLES)})}}?\"?", ".", text)
         quoted = [
             single or double for single, double in re.findall(r"'([^']*)'|\"([^\"]*)\"", text)

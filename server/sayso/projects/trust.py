@@ -19,13 +19,13 @@ from sayso.domain.modes import Mode
 from sayso.domain.statuses import Decision
 from sayso.domain.verdicts import Policy
 from sayso.projects.last_good import LastGoodLimits
-from sayso.projects.settings import FILES, ProjectSettings, read_project_settings
-from sayso.store.append_only import add_entry
+from sayso.projects.settings import SETTINGS_FILES, ProjectSettings, read_project_settings
+from sayso.store.append_only import add_audit_entry
 from sayso.store.database import Database
 from sayso.store.queries import require
 from sayso.store.tables import Project
 from sayso.tools.mcp.servers import McpServers
-from sayso.tools.process.env import without_own_secrets
+from sayso.tools.process.env import without_server_secrets
 
 
 class FileReport(BaseModel):
@@ -50,7 +50,7 @@ class TrustReport(BaseModel):
     named_files: list[str] = Field(description="Named by hooks and servers, and in the digest.")
 
 
-def asks_for_trust(settings: ProjectSettings) -> bool:
+def requires_trust(settings: ProjectSettings) -> bool:
     return bool(settings.servers or settings.hooks) or any(
         file.mode
         or file.additional
@@ -60,7 +60,7 @@ def asks_for_trust(settings: ProjectSettings) -> bool:
     )
 
 
-class Trust:
+class ProjectTrust:
     def __init__(
         self, database: Database, environment: Environment, taken: Callable[[], Collection[str]]
     ) -> None:
@@ -82,7 +82,7 @@ class Trust:
     def settings_of(self, root: str) -> ProjectSettings:
         settings = self._settings.get(root)
         if settings is None or not settings.is_current():
-            variables = without_own_secrets(self._environment.variables)
+            variables = without_server_secrets(self._environment.variables)
             settings = read_project_settings(Path(root), variables, self._last_good)
             self._settings[root] = settings
         return settings
@@ -91,7 +91,7 @@ class Trust:
         settings = await asyncio.to_thread(self.settings_of, project.path)
         self._trusted[project.id] = project.trusted_digest
         trusted = as_if_trusted or project.trusted_digest == settings.digest
-        own = (os.path.join(project.path, name) for name in FILES)
+        own = (os.path.join(project.path, name) for name in SETTINGS_FILES)
         protected = frozenset(
             p
             for path in (*settings.named, *own)
@@ -99,7 +99,7 @@ class Trust:
             for p in (path, os.path.realpath(path))
         )
         hooks: list[Hook] = []
-        if trusted and not any(file.is_off for file in settings.hook_files):
+        if trusted and not any(file.all_disabled for file in settings.hook_files):
             hooks = [hook for file in settings.hook_files for hook in file.hooks]
         elif project.trusted_digest and not trusted:
             hooks = [hook for file in settings.hook_files for hook in file.suspended()]
@@ -121,7 +121,7 @@ class Trust:
                 await self._stack.enter_async_context(servers.running())
         return servers
 
-    def learn(self, projects: Iterable[Project]) -> None:
+    def refresh_trusted(self, projects: Iterable[Project]) -> None:
         """Another process may have ended the trust in a project whose servers run here."""
         self._trusted = {project.id: project.trusted_digest for project in projects}
 
@@ -149,7 +149,7 @@ class Trust:
         ]
         return TrustReport(
             trusted=project.trusted_digest == settings.digest,
-            needs_trust=asks_for_trust(settings),
+            needs_trust=requires_trust(settings),
             digest=settings.digest,
             files=files,
             mcp_servers=settings.written_servers,
@@ -167,7 +167,7 @@ class Trust:
                 problem = "The project's files have changed since that digest."
                 raise Conflict(problem, "look at them again", code="files_changed")
             project.trusted_digest = digest if trusted else None
-            add_entry(
+            add_audit_entry(
                 session,
                 project_id=id,
                 arguments={"trusted": trusted, "digest": digest, "path": project.path},

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from sayso.tools.base import ToolFailed
-from sayso.tools.fs.text_files import decode, folder_of, read_bytes
+from sayso.tools.fs.text_files import decode, open_parent_folder, read_bytes
 from sayso.tools.git.diff_reader import FilePatch, LineCounts, whole_lines
 
 _BLOCK_BYTES = 1024 * 1024
@@ -46,7 +46,7 @@ def untracked_patch(root: str, name: str, room: int, deadline: float) -> FilePat
 
 def _opened(path: Path) -> BinaryIO:
     """Follows no link, since one could lead out of the project."""
-    with folder_of(path) as folder:
+    with open_parent_folder(path) as folder:
         mode = os.stat(path.name, dir_fd=folder, follow_symlinks=False).st_mode
         if stat.S_ISLNK(mode):
             raise _NotCounted("a link")

@@ -12,9 +12,9 @@ from sayso.domain.errors import Invalid, TooLarge
 from sayso.domain.shapes import quoted
 from sayso.domain.values import JsonObject, new_id, shorten, storable
 from sayso.store.tables import Blob
-from sayso.tools.blobs import TEXT
+from sayso.tools.blobs import TEXT_MEDIA_TYPE
 from sayso.tools.fs.text_files import BadEncoding, NotText, decode
-from sayso.tools.images import usable_image
+from sayso.tools.images import normalize_image
 
 PDF = "application/pdf"
 MOST_PAGES = 100
@@ -28,11 +28,13 @@ def read_attachment(name: str, data: bytes, encoding: str | None = None) -> Blob
     name = storable(shorten(" ".join(name.split()), limits.NAME_CHARS)) or "attachment"
     if len(data) > limits.ATTACHMENT_BYTES:
         raise TooLarge(f"{quoted(name)} is over {limits.ATTACHMENT_BYTES >> 20} MB.", "send less")
-    blob = Blob(id=new_id("blob"), conversation_id="", name=name, media_type=TEXT, content="")
+    blob = Blob(
+        id=new_id("blob"), conversation_id="", name=name, media_type=TEXT_MEDIA_TYPE, content=""
+    )
     encoded = base64.b64encode(data).decode()
     if data[:1024].lstrip().startswith(b"%PDF-"):
         blob.media_type, blob.content, (blob.text, blob.pages) = PDF, encoded, _read_pdf(name, data)
-    elif image := usable_image(encoded):
+    elif image := normalize_image(encoded):
         blob.media_type, blob.content = image.media_type, image.base64
     else:
         blob.content, blob.encoding = _read_text(name, data, encoding)

@@ -2,18 +2,18 @@
 
 from sqlmodel import Session
 
-from sayso.accounts.members import team_of
+from sayso.accounts.members import load_team
 from sayso.domain.actors import Actor, Right
-from sayso.domain.errors import Forbidden, either
+from sayso.domain.errors import Forbidden, join_with_or
 from sayso.store.tables import Conversation, Project
-from sayso.store.visibility import is_bound, may_answer, user_as_actor
+from sayso.store.visibility import may_answer, may_only_tighten, user_as_actor
 
 
 def project_of(session: Session, conversation: Conversation) -> Project | None:
     return session.get(Project, conversation.project_id) if conversation.project_id else None
 
 
-def why_not_answer(session: Session, conversation: Conversation, who: Actor) -> str | None:
+def why_cannot_answer(session: Session, conversation: Conversation, who: Actor) -> str | None:
     project = project_of(session, conversation)
     if may_answer(session, project, conversation.owner_id, who):
         return None
@@ -22,16 +22,16 @@ def why_not_answer(session: Session, conversation: Conversation, who: Actor) -> 
     owner = user_as_actor(session, conversation.owner_id)
     if not project.names_approvers:
         return "In this project, another member has to answer this card."
-    names = team_of(session, project.id).approvers
+    names = load_team(session, project.id).approvers
     if others := [name for name in names if not project.second_person or name != owner.user_name]:
-        return f"In this project, {either(others)} has to answer this card."
+        return f"In this project, {join_with_or(others)} has to answer this card."
     return "Nobody can answer this card, until an administrator names another approver."
 
 
 def check_loosening(session: Session, project: Project | None, who: Actor, how: str) -> None:
     """For a change to one of this user's conversations, or to their project."""
     who.needs(Right.SETTINGS, to=how)
-    if is_bound(session, project, who):
+    if may_only_tighten(session, project, who):
         problem = f"Someone else answers your cards in this project, so you cannot {how}."
         help = "an approver can choose Always allow on a card"
         raise Forbidden(problem, help, code="needs_approver")

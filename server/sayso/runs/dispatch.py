@@ -45,7 +45,7 @@ class NoDispatcher(Dispatcher):
         pass
 
 
-async def keep_trying(advance: Advance, conversation_id: str, stop: asyncio.Event) -> None:
+async def advance_with_retries(advance: Advance, conversation_id: str, stop: asyncio.Event) -> None:
     delay = 1
     while True:
         try:
@@ -109,6 +109,6 @@ class LocalDispatcher(Dispatcher):
         try:
             while turn.wanted:
                 turn.wanted = False
-                await keep_trying(self._advance, conversation_id, turn.stop)
+                await advance_with_retries(self._advance, conversation_id, turn.stop)
         finally:
             del self._turns[conversation_id]

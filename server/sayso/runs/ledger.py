@@ -27,7 +27,7 @@ from sayso.domain.verdicts import Verdict
 from sayso.events.feed import Feed
 from sayso.events.notifications import Notifications
 from sayso.metrics import Metrics
-from sayso.store.append_only import add_entry, append
+from sayso.store.append_only import add_audit_entry, append
 from sayso.store.database import Database, after_commit
 from sayso.store.queries import approvals_of, open_calls, open_runs, questions_of, require
 from sayso.store.tables import (
@@ -44,7 +44,7 @@ T = TypeVar("T")
 trail = logging.getLogger("sayso.trail")
 
 _JOB_STOPPED = "The job was stopped. It may have done part of its work."
-LAST_OUTPUT = "\n\nIts last output was:\n"
+LAST_OUTPUT_HEADING = "\n\nIts last output was:\n"
 
 
 class StoredMessage(NamedTuple):
@@ -130,7 +130,7 @@ class Transaction:
         self, call: Call, decision: Decision, reason: str, *, actor: str | None = None, **more: Any
     ) -> None:
         ids = {"conversation_id": call.conversation_id, "run_id": call.run_id, "call_id": call.id}
-        add_entry(
+        add_audit_entry(
             self.session,
             project_id=self.conversation.project_id,
             tool=call.tool,
@@ -193,7 +193,7 @@ class Transaction:
     def end_call(self, call: Call, status: CallStatus, result: str) -> None:
         if call.status.ended:
             raise RuntimeError(f"{call.id} already has a result")
-        if call.is_changed:
+        if call.has_changed_arguments:
             edited = shorten(json.dumps(call.arguments, ensure_ascii=False), limits.NOTE_CHARS)
             who = "The user edited" if call.edited else "A hook rewrote"
             result = f"{who} this call. Its arguments became: {edited}\n\n{result}"
@@ -208,7 +208,7 @@ class Transaction:
             "Sayso was interrupted while this call was running, so its outcome is unknown: it may "
             "have done all, part or none of its work. It was not run again."
         )
-        printed = LAST_OUTPUT + call.printed if call.printed else ""
+        printed = LAST_OUTPUT_HEADING + call.printed if call.printed else ""
         self.close_questions(call, QuestionStatus.INTERRUPTED)
         self.audit(call, Decision.INTERRUPTED, reason)
         self.end_call(call, CallStatus.INTERRUPTED, f"{reason} Check before repeating it.{printed}")

@@ -7,10 +7,10 @@ from functools import partial
 from sqlmodel import Session, col, select
 
 from sayso.domain.errors import NotFound, StorageFailed
-from sayso.domain.statuses import OPEN_RUN, ConversationStatus, QuestionStatus, RunStatus
+from sayso.domain.statuses import OPEN_RUN_STATUSES, ConversationStatus, QuestionStatus, RunStatus
 from sayso.runs.dispatch import Dispatcher
 from sayso.store.database import Database
-from sayso.store.tables import WATCHED, Conversation, Question, Run
+from sayso.store.tables import IS_CLAIMED_OR_STOPPED, Conversation, Question, Run
 
 
 async def after_start(database: Database, dispatcher: Dispatcher) -> None:
@@ -35,7 +35,7 @@ async def with_commands(
 
     A worker that was told to stop one may have died first.
     """
-    query = select(Run).where(WATCHED, col(Run.status).in_(OPEN_RUN))
+    query = select(Run).where(IS_CLAIMED_OR_STOPPED, col(Run.status).in_(OPEN_RUN_STATUSES))
     with suppress(StorageFailed, NotFound):
         for run in await database.read(lambda session: session.exec(query).all()):
             if run.stopped_by and not run.owner:

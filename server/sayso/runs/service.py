@@ -26,13 +26,13 @@ from sayso.store.queries import (
     Page,
     PageRequest,
     last_run,
+    open_job_runs,
     open_runs,
-    page_of,
+    read_page,
     require,
-    runs_of_jobs,
 )
 from sayso.store.tables import Blob, Conversation, Run
-from sayso.store.visibility import own
+from sayso.store.visibility import owned_by
 
 _STOP_SECONDS = 10
 
@@ -133,7 +133,7 @@ class Runs:
                 # The loop ends it, since only the loop knows what was written or run so far.
                 self._dispatcher.interrupt(session, run.conversation_id)
                 return []
-            jobs = runs_of_jobs(session, run.id)
+            jobs = open_job_runs(session, run.id)
             tx.end_run(run, RunStatus.CANCELLED)
             self._dispatcher.advance(session, run.conversation_id)
             return jobs
@@ -153,7 +153,7 @@ class Runs:
 
         Its loop saves the Stop as soon as it can. False means that nothing here is working on it.
         """
-        jobs = await self._database.read(lambda session: runs_of_jobs(session, run.id))
+        jobs = await self._database.read(lambda session: open_job_runs(session, run.id))
         stopped = [await self._stop_unsaved(job, actor, error) for job in jobs]
         if run.status is not RunStatus.RUNNING:
             return False
@@ -185,7 +185,7 @@ class Runs:
             require(session, Conversation, conversation_id)
             query = select(Run).where(Run.conversation_id == conversation_id)
             query = query.where(Run.position > window.number).order_by(col(Run.position))
-            page = page_of(session, query, window, lambda run: run.position)
+            page = read_page(session, query, window, lambda run: run.position)
             return Page(view_runs(session, page.items), page.next)
 
         return await self._database.read(read)
@@ -201,10 +201,10 @@ class Runs:
     async def recover(self) -> None:
         await resume.after_start(self._database, self._dispatcher)
 
-    async def watch_commands(self) -> None:
+    async def watch_other_processes(self) -> None:
         await resume.with_commands(self._database, self._dispatcher, self.stop)
 
-    async def look_again(self) -> None:
+    async def poll_own_runs(self) -> None:
         await resume.as_owner(self._database, self._dispatcher, self._owner)
 
     def wake(self, session: Session, conversation_id: str) -> None:
@@ -225,7 +225,7 @@ class Runs:
 
     async def _wait(self, id: str, seconds: float, until: Callable[[RunStatus], bool]) -> None:
         commits = self._ledger.feed.commits(
-            (await self._row(id)).conversation_id, only_milestones=True
+            (await self._row(id)).conversation_id, status_changes_only=True
         )
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds), contextlib.aclosing(commits):
@@ -237,7 +237,7 @@ class Runs:
 def conversation_sent(session: Session, key: str, who: Actor) -> str | None:
     """The conversation that was sent a message with this idempotency key."""
     query = select(Run.conversation_id).join(Conversation)
-    return session.exec(query.where(own(who), Run.idempotency_key == key)).first()
+    return session.exec(query.where(owned_by(who), Run.idempotency_key == key)).first()
 
 
 def _sent_with(session: Session, conversation_id: str, key: str) -> Run | None:

@@ -5,7 +5,7 @@ import re
 from sayso.domain import limits
 from sayso.domain.errors import SaysoError
 from sayso.domain.modes import Mode
-from sayso.policy.rules import Kind
+from sayso.policy.rules import RuleKind
 from sayso.policy.ruleset import Rules
 from sayso.sandbox.sandbox import NoSandbox, Sandbox
 from sayso.store.tables import Conversation
@@ -60,14 +60,16 @@ def project_section(
         profile = sandbox.profile
         section += "\n\n" + _SANDBOXED.format(
             writes=profile.summary()["Writes"],
-            scratch=sandbox.backend.temporary(profile),
+            scratch=sandbox.backend.temp_dir(profile),
             network=_NETWORKS[profile.network],
         )
     for name in ("AGENTS.md", "CLAUDE.md"):
         try:
-            if any(rules.for_path(Kind.READ, workspace.located(name), restricting=True)):
+            if any(rules.for_path(RuleKind.READ, workspace.checked_target(name), restricting=True)):
                 continue
-            if rules.malformed and workspace.resolve(name).is_file():  # a lost rule may deny it
+            if (
+                rules.malformed_files and workspace.resolve(name).is_file()
+            ):  # a lost rule may deny it
                 return f"{section}\n\nThe project has instructions in {name}. Read that file first."
             text = decode(read_bytes(workspace.resolve(name))).text.replace("\r\n", "\n").strip()
         except (OSError, SaysoError):

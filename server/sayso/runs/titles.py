@@ -8,7 +8,7 @@ from sqlmodel import col, select
 from sayso.domain.errors import SaysoError
 from sayso.domain.statuses import RunStatus
 from sayso.domain.values import shorten, storable
-from sayso.model.registry import Models
+from sayso.model.registry import ModelRegistry
 from sayso.runs.ledger import Ledger, Transaction
 from sayso.store.tables import Run
 
@@ -25,7 +25,7 @@ def first_title(text: str) -> str:
 
 
 class Titles:
-    def __init__(self, ledger: Ledger, models: Models) -> None:
+    def __init__(self, ledger: Ledger, models: ModelRegistry) -> None:
         self._ledger = ledger
         self._models = models
         self._tasks: set[asyncio.Task[None]] = set()

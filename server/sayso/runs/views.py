@@ -10,7 +10,7 @@ from sqlmodel import Session, col, func, select
 
 from sayso.domain.actors import Actor
 from sayso.domain.statuses import ApprovalStatus, EventType, QuestionStatus, Role
-from sayso.runs.authorization import project_of, why_not_answer
+from sayso.runs.authorization import project_of, why_cannot_answer
 from sayso.store.queries import approvals_of, open_runs, questions_of, require
 from sayso.store.tables import (
     Approval,
@@ -52,7 +52,7 @@ class Viewer:
     in_project: bool = False
     is_admin: bool = False
     is_owner: bool = False
-    for_others: str | None = None
+    why_cannot_answer: str | None = None
     """Why they cannot answer it."""
 
     @classmethod
@@ -62,7 +62,7 @@ class Viewer:
         who = who or user_as_actor(session, conversation.owner_id)
         is_owner, why = (
             who.user_id == conversation.owner_id,
-            why_not_answer(session, conversation, who),
+            why_cannot_answer(session, conversation, who),
         )
         return cls(conversation.project_id is not None, who.is_admin, is_owner, why)
 
@@ -135,7 +135,7 @@ class TranscriptPage:
 
     before: int | None = None
     """A position. Without one, it is the latest runs."""
-    reaching: str | None = None
+    including_run: str | None = None
     """An earlier run that must be among them."""
 
 
@@ -213,7 +213,7 @@ def view_transcript(session: Session, id: str, stretch: TranscriptPage | None = 
         needed = (
             []
             if stretch.before
-            else [*open_runs(session, id), session.get(Run, stretch.reaching or "")]
+            else [*open_runs(session, id), session.get(Run, stretch.including_run or "")]
         )
         start = min(
             [

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from sayso.config.sandbox import SandboxConfig
 from sayso.domain.errors import SandboxFailed
-from sayso.sandbox.layout import Layout, lay_out
+from sayso.sandbox.layout import Layout, build_layout
 from sayso.sandbox.profile import Profile
 
 PROXY_PORT = 3128
@@ -34,7 +34,7 @@ def _perl() -> str | None:
     return shutil.which("perl", path=os.defpath) or shutil.which("perl")
 
 
-def set_aside(descriptor: int, stack: ExitStack) -> int:
+def move_to_high_fd(descriptor: int, stack: ExitStack) -> int:
     """Takes it over, under a new number. Low ones belong to the shell that starts the command."""
     moved = fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, 20)
     os.close(descriptor)
@@ -69,7 +69,7 @@ class Launch:
             self.has_failed = True
 
     def inherit(self, descriptor: int) -> int:
-        self.descriptors.append(moved := set_aside(descriptor, self.stack))
+        self.descriptors.append(moved := move_to_high_fd(descriptor, self.stack))
         return moved
 
     def through_launcher(
@@ -119,17 +119,17 @@ class Backend(ABC):
         """Whether a command can set a branch's upstream, though git's config is guarded."""
         return False
 
-    def temporary(self, profile: Profile) -> str:
+    def temp_dir(self, profile: Profile) -> str:
         """Where a command finds its scratch folder."""
         return profile.scratch
 
-    def in_scratch(self, profile: Profile, path: str) -> str | None:
+    def scratch_path_on_host(self, profile: Profile, path: str) -> str | None:
         """Where a command's path is on the host, if it is in the scratch folder."""
         return path if f"{path}/".startswith(f"{profile.scratch}/") else None
 
-    def lay_out(self, profile: Profile) -> Layout:
+    def build_layout(self, profile: Profile) -> Layout:
         """The paths that it will enforce. It may block."""
-        return lay_out(profile)
+        return build_layout(profile)
 
     @abstractmethod
     def prepare(self, profile: Profile, argv: Sequence[str], folder: str, launch: Launch) -> None:

@@ -17,10 +17,10 @@ from sayso.sandbox.git_config import ConfigDraft
 from sayso.sandbox.git_ignores import empty_repository, ignore_what_is_shut
 from sayso.sandbox.landlock import ABI_SCOPES, ABI_SOCKETS, socket_ruleset
 from sayso.sandbox.layout import Access, Layout
-from sayso.sandbox.memfd import unnamed_file
+from sayso.sandbox.memfd import create_memfd
 from sayso.sandbox.placeholders import is_placeholder, missing_folders, reserved, restore_link
-from sayso.sandbox.profile import Profile, host_variables, within
-from sayso.sandbox.repositories import small_file
+from sayso.sandbox.profile import Profile, env_with_safe_path, is_under
+from sayso.sandbox.repositories import read_small_file
 
 MOST_MOUNTS = 1_000
 
@@ -59,7 +59,7 @@ class Bubblewrap(Backend):
         if done.returncode == 0:
             return None
         said = done.stderr.decode(errors="replace").strip()[-300:]
-        if small_file(self._apparmor).strip() == b"1":
+        if read_small_file(self._apparmor).strip() == b"1":
             return f"run ({said})", _APPARMOR_MEND.format(program=os.path.realpath(self._program))
         return (
             f"run ({said})",
@@ -103,20 +103,20 @@ class Bubblewrap(Backend):
     def keeps_git_settings(self) -> bool:
         return self._mounts_links
 
-    def temporary(self, profile: Profile) -> str:
-        return profile.scratch if within("/tmp", profile.root, *profile.writable) else "/tmp"
+    def temp_dir(self, profile: Profile) -> str:
+        return profile.scratch if is_under("/tmp", profile.root, *profile.writable) else "/tmp"
 
-    def in_scratch(self, profile: Profile, path: str) -> str | None:
-        if self.temporary(profile) != "/tmp":
-            return super().in_scratch(profile, path)
-        is_private = within(path, "/tmp") and not within(path, *_kept_in_tmp(profile))
+    def scratch_path_on_host(self, profile: Profile, path: str) -> str | None:
+        if self.temp_dir(profile) != "/tmp":
+            return super().scratch_path_on_host(profile, path)
+        is_private = is_under(path, "/tmp") and not is_under(path, *_kept_in_tmp(profile))
         return profile.scratch + path.removeprefix("/tmp") if is_private else None
 
-    def lay_out(self, profile: Profile) -> Layout:
-        layout = super().lay_out(profile)
+    def build_layout(self, profile: Profile) -> Layout:
+        layout = super().build_layout(profile)
         for folder in layout.hidden_by_default:
             # The private /tmp already covers it, and a mount would leave its name there.
-            if self.in_scratch(profile, folder):
+            if self.scratch_path_on_host(profile, folder):
                 layout.paths.pop(folder, None)
         return layout
 
@@ -162,7 +162,7 @@ class Bubblewrap(Backend):
     def _config_drafts(self, launch: Launch) -> list[ConfigDraft]:
         layout, drafts = launch.layout, []
         for index, config in enumerate(sorted(layout.editable_configs)):
-            content = layout.copies.get(config) or small_file(config)
+            content = layout.copies.get(config) or read_small_file(config)
             draft = ConfigDraft(config, launch.folder / f"config-{index}", content)
             is_free = not os.path.lexists(draft.mount_point) or is_placeholder(draft.mount_point)
             if content and is_free and self._mounts_links:
@@ -177,7 +177,7 @@ class Bubblewrap(Backend):
             if path.startswith("/run/"):
                 yield from ("--ro-bind-try", path, path)
 
-        if self.temporary(profile) == "/tmp":
+        if self.temp_dir(profile) == "/tmp":
             yield from ("--bind", profile.scratch, "/tmp")
             for path in _kept_in_tmp(profile):
                 # bwrap would follow a link that an earlier command left in the way.
@@ -195,8 +195,8 @@ class Bubblewrap(Backend):
             for path in listed
             if Path(path).is_socket()
             and layout.access(path) is not Access.HIDDEN
-            and not self.in_scratch(profile, path)
-            and (not within(path, "/run", "/dev") or within(path, *profile.needed))
+            and not self.scratch_path_on_host(profile, path)
+            and (not is_under(path, "/run", "/dev") or is_under(path, *profile.needed))
         ]
 
 
@@ -231,11 +231,11 @@ def _restore(link: str, target: str, launch: Launch) -> None:
 
 
 def _apply(draft: ConfigDraft, profile: Profile, launch: Launch) -> None:
-    launch.fail(draft.apply(host_variables(profile.environment, profile.root)))
+    launch.fail(draft.apply(env_with_safe_path(profile.environment, profile.root)))
 
 
 def _in_memory(content: bytes, launch: Launch) -> str:
-    return str(launch.inherit(unnamed_file(content)))
+    return str(launch.inherit(create_memfd(content)))
 
 
 def _blanks(profile: Profile) -> tuple[str, str]:
@@ -256,7 +256,7 @@ def _mounts(layout: Layout, blanks: tuple[str, str], sockets: list[str]) -> Iter
             )
         elif access is Access.READ:
             yield from ("--ro-bind", path, path) if path != "/" else ()
-        elif within(path, "/proc", "/dev"):
+        elif is_under(path, "/proc", "/dev"):
             continue
         # In the project it must look unreadable: git would commit an empty file or folder as such.
         elif os.path.isdir(path):

@@ -47,7 +47,7 @@ def command_folder(environment: Environment) -> Iterator[Path]:
         with _locked(parent, fcntl.LOCK_SH):
             folder = Path(tempfile.mkdtemp(dir=parent))
             stack.enter_context(_locked(folder, fcntl.LOCK_EX))
-        stack.callback(discard, folder)
+        stack.callback(force_remove_tree, folder)
         yield folder
 
 
@@ -58,7 +58,7 @@ def clean_up_after_crash(environment: Environment) -> None:
         for folder in (Path(entry.path) for entry in entries_in(str(parent))):
             with contextlib.suppress(OSError), _locked(folder, fcntl.LOCK_EX | fcntl.LOCK_NB):
                 _clean_up(folder)
-                discard(folder)
+                force_remove_tree(folder)
 
 
 def _clean_up(folder: Path) -> None:
@@ -84,7 +84,7 @@ def _locked(folder: Path, operation: int) -> Iterator[None]:
         os.close(descriptor)
 
 
-def discard(folder: Path) -> None:
+def force_remove_tree(folder: Path) -> None:
     """Remove a folder that commands wrote in. Go, for one, leaves folders read-only."""
     with contextlib.suppress(OSError):
         folder.chmod(0o700)

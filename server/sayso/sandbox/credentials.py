@@ -31,8 +31,8 @@ MIXED = (
     ".m2/settings.xml",
 )
 
-LOGIN_IN_ADDRESS = r"(?<=://)[^/\s]*:[^/\s]*@|(?:(?<=http://)|(?<=https://))[^/\s]*@"
-_LOGIN = re.compile(LOGIN_IN_ADDRESS.encode())
+URL_CREDENTIALS = r"(?<=://)[^/\s]*:[^/\s]*@|(?:(?<=http://)|(?<=https://))[^/\s]*@"
+_LOGIN = re.compile(URL_CREDENTIALS.encode())
 _SECRET_SETTING = re.compile(
     rb"^[ \t]*[^\s=#;\[]*?(?:token|password|secret|_auth|AuthIdent|extraheader|helper)"
     rb"[ \t]*[=:](?:\\\r?\n|[^\n])*\n?",

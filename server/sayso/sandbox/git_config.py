@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sayso.domain.values import shorten
-from sayso.sandbox.repositories import small_file
+from sayso.sandbox.repositories import read_small_file
 
 Settings = dict[str, list[str]]
 
@@ -67,7 +67,7 @@ class ConfigDraft:
         """Keep the harmless changes. Returns a note about any others."""
         # The command could have left a link to a file that it may not read.
         draft = self.folder / "config"
-        content = b"" if os.path.islink(draft) else small_file(str(draft))
+        content = b"" if os.path.islink(draft) else read_small_file(str(draft))
         if content == self.original:
             return None
 

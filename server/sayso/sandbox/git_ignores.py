@@ -9,8 +9,8 @@ from pathlib import Path
 
 from sayso.sandbox.layout import Access, Layout
 from sayso.sandbox.placeholders import is_placeholder
-from sayso.sandbox.profile import within
-from sayso.sandbox.repositories import small_file
+from sayso.sandbox.profile import is_under
+from sayso.sandbox.repositories import read_small_file
 
 
 def ignore_what_is_shut(layout: Layout) -> list[str]:
@@ -27,14 +27,14 @@ def ignore_what_is_shut(layout: Layout) -> list[str]:
     if not (os.path.lexists(file) and stat.S_ISREG(os.lstat(file).st_mode)):
         return []
 
-    holes = [path for path in layout.holes() if within(path, repository.top)]
+    holes = [path for path in layout.holes() if is_under(path, repository.top)]
     placeholders = list(filter(is_placeholder, holes))
     hidden = [path for path in holes if layout.paths[path] is Access.HIDDEN]
     names = (path.removeprefix(repository.top) for path in (*placeholders, *hidden))
     lines = (re.sub(r"[\\*?\[ ]", r"\\\g<0>", name).replace("\n", "?") for name in names)
-    layout.copies[file] = small_file(file) + os.fsencode("\n".join(["", *lines, ""]))
+    layout.copies[file] = read_small_file(file) + os.fsencode("\n".join(["", *lines, ""]))
 
-    folders = (p for p in placeholders if os.path.isdir(p) and not within(p, repository.common))
+    folders = (p for p in placeholders if os.path.isdir(p) and not is_under(p, repository.common))
     return [path for path in folders if not _may_be_included(path, repository.top)]
 
 
@@ -54,7 +54,7 @@ def _create_if_missing(file: str) -> None:
 def _may_be_included(path: str, top: str) -> bool:
     """Whether a `!` line in a .gitignore could match it. Those beat the exclude file."""
     for folder in (parent for parent in Path(path).parents if parent.is_relative_to(top)):
-        for line in os.fsdecode(small_file(f"{folder}/.gitignore")).splitlines():
+        for line in os.fsdecode(read_small_file(f"{folder}/.gitignore")).splitlines():
             name = line[1:].rstrip("/ ").rpartition("/")[2]
             if line.startswith("!") and fnmatchcase(os.path.basename(path), name):
                 return True

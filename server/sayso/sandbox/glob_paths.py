@@ -84,7 +84,7 @@ def matches(denying: Sequence[Rule], rules: Rules) -> Iterator[str]:
     for rule in denying:
         for start, depth in rule.path.starts(rules.places) if rule.path else ():
             if depth == 0 and not (rule.exceptions and os.path.isdir(start)):
-                yield from [start] if rules.has_path(rule, start) else []
+                yield from [start] if rules.matches_path(rule, start) else []
             else:
                 searches[start, None if rule.exceptions else depth].append(rule)
     for (start, depth), sought in searches.items():
@@ -109,7 +109,7 @@ def _search(start: str, depth: int | None, sought: list[Rule], rules: Rules) -> 
             for name in filter(None, listing.names.split("/")):
                 path = os.path.join(folder, name)
                 may_be_carved = rule.exceptions and name in listing.folders
-                if needle in path.lower() and not may_be_carved and rules.has_path(rule, path):
+                if needle in path.lower() and not may_be_carved and rules.matches_path(rule, path):
                     named.add(path)
                     yield path
         if level != depth:

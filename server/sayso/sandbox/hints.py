@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from sayso.sandbox.layout import Access, Layout
-from sayso.sandbox.profile import within
+from sayso.sandbox.profile import is_under
 from sayso.sandbox.sandbox import Sandbox
 
 _SEARCHED_CHARS = 4_000
@@ -54,9 +54,9 @@ class Hints:
     def _is_hidden_by_default(self, path: str) -> bool:
         """The note is the same whether or not the path exists, so it gives nothing away."""
         layout = self.layout
-        if within(path, *layout.secrets, *layout.shown_links):
+        if is_under(path, *layout.secrets, *layout.shown_links):
             return False
-        return within(path, *layout.hidden_by_default) and layout.access(path) is Access.HIDDEN
+        return is_under(path, *layout.hidden_by_default) and layout.access(path) is Access.HIDDEN
 
     def _how_to_open(self, key: str) -> str:
         profile = self.sandbox.profile

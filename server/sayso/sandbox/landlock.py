@@ -16,8 +16,8 @@ from sayso.domain.errors import SandboxFailed
 from sayso.sandbox import libc
 from sayso.sandbox.backend import SYSTEM_CALLS, Backend, Launch
 from sayso.sandbox.glob_paths import entries_in
-from sayso.sandbox.layout import Access, Layout, lay_out
-from sayso.sandbox.profile import Profile, within
+from sayso.sandbox.layout import Access, Layout, build_layout
+from sayso.sandbox.profile import Profile, is_under
 
 # The numbers are those of linux/landlock.h, and an ABI is the first that has a feature.
 _CREATE_RULESET, _ADD_RULE = 444, 445
@@ -89,7 +89,7 @@ def _only_sockets_of(families: Sequence[int]) -> bytes:
 
 def _readable(layout: Layout, folder: str) -> Iterator[str]:
     """To hide a path, all that is beside it and beside each folder above it is granted."""
-    if not any(path != folder and within(path, folder) for path in layout.paths):
+    if not any(path != folder and is_under(path, folder) for path in layout.paths):
         yield folder
         return
     for entry in entries_in(folder):
@@ -141,8 +141,8 @@ class Landlock(Backend):
             gaps.append("A command can send a datagram to a host socket, but can open no other.")
         return gaps
 
-    def lay_out(self, profile: Profile) -> Layout:
-        return lay_out(profile, guards=False)
+    def build_layout(self, profile: Profile) -> Layout:
+        return build_layout(profile, guards=False)
 
     def prepare(self, profile: Profile, argv: Sequence[str], folder: str, launch: Launch) -> None:
         layout = launch.layout

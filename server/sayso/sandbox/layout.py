@@ -10,12 +10,12 @@ from pathlib import Path
 from sayso.config.sandbox import WILDCARD
 from sayso.domain.verdicts import Policy
 from sayso.policy.path_patterns import PathPattern
-from sayso.policy.protected import SETTINGS, START_UP
-from sayso.policy.rules import Kind, Rule
+from sayso.policy.protected import AGENT_SETTINGS, SHELL_STARTUP_FILES
+from sayso.policy.rules import Rule, RuleKind
 from sayso.sandbox import credentials
 from sayso.sandbox.glob_paths import is_closed, matches, nested_repositories
-from sayso.sandbox.profile import Profile, within
-from sayso.sandbox.repositories import Repository, needed_by, obeyed_by, small_file
+from sayso.sandbox.profile import Profile, is_under
+from sayso.sandbox.repositories import Repository, needed_by, obeyed_by, read_small_file
 from sayso.sandbox.toolchains import links_on_the_way, settings_files, toolchain_paths
 
 _HOOK_FOLDERS = (".githooks", ".husky")
@@ -67,7 +67,7 @@ class Layout:
         return [path for path in inner if self.access(os.path.dirname(path)) is Access.WRITE]
 
 
-def lay_out(profile: Profile, *, guards: bool = True) -> Layout:
+def build_layout(profile: Profile, *, guards: bool = True) -> Layout:
     """Without `guards`, git's hooks and config and the project's settings are as writable as the
     folder that they are in."""
     draft = _Draft(profile)
@@ -132,7 +132,7 @@ class _Draft:
             self._limited.setdefault(real, Access.READ)
             self._reserved[real] = stand_in
 
-    def _matching(self, entries: list[str], kind: Kind) -> list[str]:
+    def _matching(self, entries: list[str], kind: RuleKind) -> list[str]:
         def rule(entry: str) -> Rule:
             pattern = PathPattern(f"/{entry}" if entry[0] == "/" != entry[1:2] else entry, True)
             return Rule(entry, Policy.DENY, "the sandbox", kind, ("bash",), path=pattern)
@@ -147,32 +147,32 @@ class _Draft:
             return [profile.full(entry) for entry in entries if not WILDCARD.search(entry)]
 
         self._reserve(plain(profile.deny_write))
-        for rule in profile.denying(Kind.EDIT):
+        for rule in profile.denying(RuleKind.EDIT):
             starts = (
                 rule.path.starts(profile.rules.places) if rule.path and not rule.exceptions else []
             )
             self._reserve(start for start, depth in starts if depth == 0)
-        self._limit(Access.READ, self._matching(profile.deny_write, Kind.EDIT))
+        self._limit(Access.READ, self._matching(profile.deny_write, RuleKind.EDIT))
         self._limit(Access.HIDDEN, plain(profile.deny_read))
-        self._limit(Access.HIDDEN, self._matching(profile.deny_read, Kind.READ))
+        self._limit(Access.HIDDEN, self._matching(profile.deny_read, RuleKind.READ))
 
     def grants(self) -> None:
         """A deny beats any grant inside it. Only the project and `allowRead` can be unhidden."""
         profile, repository = self._profile, self._layout.repository
         frozen = [path for path, access in self._limited.items() if access is Access.READ]
         for path in self._shown:
-            if os.path.exists(path) and not within(path, *self._private):
+            if os.path.exists(path) and not is_under(path, *self._private):
                 self._granted[path] = Access.READ
 
         more = [*profile.writable]
         more += repository.writable() if repository and profile.writes_project else []
         for path in more:
-            if os.path.exists(path) and not within(path, *self._limited, *self._private):
+            if os.path.exists(path) and not is_under(path, *self._limited, *self._private):
                 self._granted[path] = Access.WRITE
-        writes = profile.writes_project and not within(profile.root, *frozen)
+        writes = profile.writes_project and not is_under(profile.root, *frozen)
         if writes or profile.root not in self._granted:
             self._granted[profile.root] = Access.WRITE if writes else Access.READ
-        self._granted |= dict.fromkeys(profile.lent, Access.READ)
+        self._granted |= dict.fromkeys(profile.readable_files, Access.READ)
         self._granted |= dict.fromkeys((profile.scratch, profile.cache), Access.WRITE)
 
     def own_paths(self) -> None:
@@ -203,8 +203,8 @@ class _Draft:
             opened += [repository.top, *repository.writable(), *repository.worktree_markers()]
         for folder in map(os.path.realpath, (profile.home, *profile.other_projects)):
             # A service account's home can be `/` or a folder of the system's programs.
-            is_system = any(within(path, folder) for path in _SYSTEM_FOLDERS)
-            if os.path.isdir(folder) and not is_system and not within(folder, *opened):
+            is_system = any(is_under(path, folder) for path in _SYSTEM_FOLDERS)
+            if os.path.isdir(folder) and not is_system and not is_under(folder, *opened):
                 layout.hidden_by_default.append(folder)
         self._limit(Access.HIDDEN, layout.hidden_by_default)
 
@@ -225,8 +225,8 @@ class _Draft:
     def _show(self, path: str) -> None:
         """Open a path inside a folder that is hidden by default, unless it is a secret."""
         layout = self._layout
-        is_inside = within(path, *layout.hidden_by_default)
-        if is_inside and os.path.exists(path) and not within(path, *layout.secrets):
+        is_inside = is_under(path, *layout.hidden_by_default)
+        if is_inside and os.path.exists(path) and not is_under(path, *layout.secrets):
             self._granted.setdefault(path, Access.READ)
 
     def _users_git_files(self) -> Iterator[str]:
@@ -241,10 +241,10 @@ class _Draft:
         """Git, shells and agents later obey these, outside the sandbox."""
         profile, root = self._profile, self._profile.root
         denied = set(self._limited)
-        self._reserve(f"{root}/{name}" for name in SETTINGS)
+        self._reserve(f"{root}/{name}" for name in AGENT_SETTINGS)
         self._limit(Access.READ, profile.rules.protected)
-        if within(profile.home, root, *profile.writable):
-            for name in START_UP:
+        if is_under(profile.home, root, *profile.writable):
+            for name in SHELL_STARTUP_FILES:
                 self._reserve([f"{profile.home}/{name}"], _PASSING_ON.get(name, b""))
             self._reserve([f"{profile.home}/.ssh"])
 
@@ -271,7 +271,7 @@ class _Draft:
         # Git passes over an empty file, whether it looks there for hooks or for config.
         writable = [path for path, access in self._granted.items() if access is Access.WRITE]
         self._reserve(
-            (p for p in (*configs, *named) if within(os.path.realpath(p), *writable)), b""
+            (p for p in (*configs, *named) if is_under(os.path.realpath(p), *writable)), b""
         )
         self._limit(Access.READ, filter(os.path.islink, named))
         self._layout.git_configs += named
@@ -298,7 +298,7 @@ class _Draft:
         layout.shown_links = {
             link: target
             for link, target in layout.shown_links.items()
-            if layout.access(link) is Access.HIDDEN and not within(link, *layout.secrets)
+            if layout.access(link) is Access.HIDDEN and not is_under(link, *layout.secrets)
         }
         layout.git_configs = [os.path.realpath(p) for p in layout.git_configs if os.path.isfile(p)]
         for path in (
@@ -306,7 +306,7 @@ class _Draft:
             *map(os.path.realpath, filter(os.path.isfile, settings_files(self._profile))),
         ):
             if layout.access(path) is not Access.HIDDEN and path not in self._shown:
-                content = small_file(path)
+                content = read_small_file(path)
                 if (copy := credentials.scrubbed(content)) != content:
                     layout.copies[path] = copy
         return layout

@@ -10,7 +10,7 @@ from sayso.sandbox import libc
 _CLOSE_ON_EXEC = 1
 
 
-def unnamed_file(content: bytes) -> int:
+def create_memfd(content: bytes) -> int:
     """A descriptor at the start of `content`, for the caller to close."""
     with _empty_file() as file:
         file.write(content)

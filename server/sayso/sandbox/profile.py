@@ -11,9 +11,9 @@ from pathlib import Path
 from sayso.config.environment import Environment
 from sayso.config.sandbox import SandboxConfig
 from sayso.domain.verdicts import Policy
-from sayso.policy.hosts import has_host, is_address, name_in, plain_host
-from sayso.policy.path_patterns import under, with_home
-from sayso.policy.rules import Kind, Rule
+from sayso.policy.hosts import host_without_port, is_ip_address, matches_host, normalize_host
+from sayso.policy.path_patterns import expand_home, path_below
+from sayso.policy.rules import Rule, RuleKind
 from sayso.policy.ruleset import Rules
 
 _XDG_FOLDERS = {
@@ -28,19 +28,19 @@ _CERTIFICATE_VARIABLES = (
 )
 
 
-def scratch_of(environment: Environment, conversation_id: str) -> Path:
+def scratch_dir(environment: Environment, conversation_id: str) -> Path:
     return environment.sandbox_dir / "scratch" / conversation_id
 
 
-def cache_of(environment: Environment, root: str) -> Path:
+def project_cache_dir(environment: Environment, root: str) -> Path:
     return environment.sandbox_dir / "caches" / hashlib.sha256(os.fsencode(root)).hexdigest()[:16]
 
 
-def within(path: str, *folders: str) -> bool:
-    return any(under(folder, path) is not None for folder in folders)
+def is_under(path: str, *folders: str) -> bool:
+    return any(path_below(folder, path) is not None for folder in folders)
 
 
-def host_variables(environment: Environment, *writable: str) -> dict[str, str]:
+def env_with_safe_path(environment: Environment, *writable: str) -> dict[str, str]:
     """For a program that Sayso itself runs. A server that was started in a project's virtual
     environment has a PATH on which a command could put its own `git`."""
 
@@ -48,7 +48,7 @@ def host_variables(environment: Environment, *writable: str) -> dict[str, str]:
     def is_exposed(path: str) -> bool:
         if not path.strip("/"):
             return False
-        is_project = path in writable or cache_of(environment, path).exists()
+        is_project = path in writable or project_cache_dir(environment, path).exists()
         return is_project or is_exposed(os.path.dirname(path))
 
     def is_safe(entry: str) -> bool:
@@ -60,7 +60,7 @@ def host_variables(environment: Environment, *writable: str) -> dict[str, str]:
     return {**environment.variables, "PATH": ":".join([*kept, os.defpath])}
 
 
-def pins_of(summary: Mapping[str, str]) -> dict[str, str]:
+def summary_pins(summary: Mapping[str, str]) -> dict[str, str]:
     """A card pins each line of a profile's summary."""
     return {f"Sandbox, {name.lower()}": line for name, line in summary.items()}
 
@@ -74,7 +74,7 @@ class Profile:
     conversation_id: str
     hosts: tuple[str, ...] = ()
     """Allowed for this one command."""
-    lent: tuple[str, ...] = ()
+    readable_files: tuple[str, ...] = ()
     """Files in Sayso's own folders that this one command may read."""
     hidden_projects: tuple[str, ...] | None = ()
     """Other people's projects. None for an administrator."""
@@ -89,11 +89,11 @@ class Profile:
 
     @cached_property
     def scratch(self) -> str:
-        return str(scratch_of(self.environment, self.conversation_id))
+        return str(scratch_dir(self.environment, self.conversation_id))
 
     @cached_property
     def cache(self) -> str:
-        return str(cache_of(self.environment, self.root))
+        return str(project_cache_dir(self.environment, self.root))
 
     @property
     def writes_project(self) -> bool:
@@ -104,7 +104,7 @@ class Profile:
         return self.config.network.mode
 
     def full(self, written: str) -> str:
-        path = os.path.join(self.root, with_home(written, self.home))
+        path = os.path.join(self.root, expand_home(written, self.home))
         return "/" + os.path.normpath(path).lstrip("/")
 
     def in_home(self, name: str) -> str:
@@ -117,29 +117,31 @@ class Profile:
     def is_exposed(self, path: str) -> bool:
         """Whether a command, in this project or another, can have written at this real path."""
         # Commands in a project that holds the home folder can already read all of it.
-        others = (folder for folder in self.other_projects if not within(self.home, folder))
-        return within(path, self.root, *self.writable, *others)
+        others = (folder for folder in self.other_projects if not is_under(self.home, folder))
+        return is_under(path, self.root, *self.writable, *others)
 
     @cached_property
     def writable(self) -> list[str]:
         """Besides the project."""
-        folders = self.rules.operators_folders if self.writes_project else ()
+        folders = self.rules.operator_folders if self.writes_project else ()
         return [*folders, *self.granted(self.config.filesystem.allow_write)]
 
     def granted(self, entries: list[str]) -> list[str]:
         """A command could have made a link wherever it can write, so none is followed there."""
         allowed = [self.full(entry) for entry in self.config.filesystem.allow_write]
-        places = (self.root, *self.rules.operators_folders, *allowed)
+        places = (self.root, *self.rules.operator_folders, *allowed)
         found = []
         for path in map(self.full, entries):
-            above = min((p for p in places if p != path and within(path, p)), key=len, default=None)
+            above = min(
+                (p for p in places if p != path and is_under(path, p)), key=len, default=None
+            )
             real = os.path.realpath(path)
             if above is None or real == os.path.realpath(above) + path.removeprefix(above):
                 found.append(real)
         return found
 
     def fenced(self, key: str, own: list[str]) -> list[str]:
-        return [*own, *(entry for name, entry in self.rules.fences if name == key)]
+        return [*own, *(entry for name, entry in self.rules.sandbox_denies if name == key)]
 
     @property
     def deny_read(self) -> list[str]:
@@ -149,24 +151,30 @@ class Profile:
     def deny_write(self) -> list[str]:
         return self.fenced("denyWrite", self.config.filesystem.deny_write)
 
-    def denying(self, kind: Kind) -> list[Rule]:
+    def denying(self, kind: RuleKind) -> list[Rule]:
         return [r for r in self.rules.of(kind, restricting=True) if r.policy is Policy.DENY]
 
     @cached_property
     def allowed_hosts(self) -> list[str]:
-        saved = (rule.host for rule in self.rules.of(Kind.NETWORK, restricting=False))
+        saved = (rule.host for rule in self.rules.of(RuleKind.NETWORK, restricting=False))
         return sorted({*self.config.network.allowed_domains, *saved, *self.hosts})
 
     @cached_property
     def denied_hosts(self) -> list[str]:
         listed = self.fenced("deniedDomains", self.config.network.denied_domains)
-        ruled = (rule.host for kind in (Kind.NETWORK, Kind.HOST) for rule in self.denying(kind))
-        return sorted({*map(plain_host, listed), *ruled})
+        ruled = (
+            rule.host for kind in (RuleKind.NETWORK, RuleKind.HOST) for rule in self.denying(kind)
+        )
+        return sorted({*map(normalize_host, listed), *ruled})
 
     def private_hosts(self, host: str, port: int) -> list[str]:
         """Only the operator opens these. A name's owner could point it at any address."""
-        named = (e for e in self.config.network.allowed_domains if has_host(e, host, port))
-        plain = (name for name in map(name_in, named) if name == "localhost" or is_address(name))
+        named = (e for e in self.config.network.allowed_domains if matches_host(e, host, port))
+        plain = (
+            name
+            for name in map(host_without_port, named)
+            if name == "localhost" or is_ip_address(name)
+        )
         return [*self.config.network.allow_private, *plain]
 
     @cached_property
@@ -188,7 +196,7 @@ class Profile:
         return [os.path.normpath(path) for path in paths if path.startswith("/")]
 
     @property
-    def hindrances(self) -> list[str]:
+    def warnings(self) -> list[str]:
         if self.writes_project and os.getuid() == 0 and os.stat(self.root).st_uid != 0:
             return [
                 "Another account owns the project, and root has no special rights in the sandbox. "
@@ -208,7 +216,7 @@ class Profile:
         return {
             "Writes": listed(*writes),
             "Network": hosts if self.network == "domains" else self.network,
-            "Read-only": listed(*self.deny_write, *(r.text for r in self.denying(Kind.EDIT))),
-            "Hidden": listed(*self.deny_read, *(r.text for r in self.denying(Kind.READ))),
+            "Read-only": listed(*self.deny_write, *(r.text for r in self.denying(RuleKind.EDIT))),
+            "Hidden": listed(*self.deny_read, *(r.text for r in self.denying(RuleKind.READ))),
             "Shown": listed(*self.config.filesystem.allow_read),
         }

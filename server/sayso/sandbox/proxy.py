@@ -10,7 +10,7 @@ from urllib.parse import SplitResult, unquote, urlsplit
 
 import h11
 
-from sayso.policy.hosts import has_host, host_pattern, is_address, plain_host
+from sayso.policy.hosts import is_ip_address, matches_host, normalize_host, parse_host_pattern
 from sayso.sandbox.addresses import Address, is_listed, is_public, resolve
 from sayso.sandbox.profile import Profile
 
@@ -44,9 +44,9 @@ class _Request:
                 raise ValueError
             is_tunnel, target = sent.method == b"CONNECT", sent.target.decode()
             url = urlsplit(f"//{target}" if is_tunnel else target)
-            host, port = plain_host(url.hostname or ""), url.port or (443 if is_tunnel else 80)
-            is_name = host_pattern(host) == host and "*" not in host
-            if not (is_tunnel or url.scheme == "http") or not (is_name or is_address(host)):
+            host, port = normalize_host(url.hostname or ""), url.port or (443 if is_tunnel else 80)
+            is_name = parse_host_pattern(host) == host and "*" not in host
+            if not (is_tunnel or url.scheme == "http") or not (is_name or is_ip_address(host)):
                 raise ValueError
         except (h11.ProtocolError, ValueError):
             raise _Refused(400, "The sandbox's proxy got a request that it cannot read.") from None
@@ -141,9 +141,9 @@ class Proxy:
     async def _checked(self, request: _Request, *, must_resolve: bool) -> list[Address]:
         profile, host, port = self._profile, request.host, request.port
         # Before any look-up, since a name can itself carry data out.
-        if any(has_host(pattern, host, port) for pattern in profile.denied_hosts):
+        if any(matches_host(pattern, host, port) for pattern in profile.denied_hosts):
             raise _Refused(403, f"The sandbox refused {host}, which is denied.")
-        if not any(has_host(pattern, host, port) for pattern in profile.allowed_hosts):
+        if not any(matches_host(pattern, host, port) for pattern in profile.allowed_hosts):
             why = (
                 f"The sandbox refused {host}, which is not an allowed host. To ask the user for it"
             )

@@ -10,17 +10,17 @@ from pathlib import Path
 
 from sayso.domain.errors import SandboxFailed
 from sayso.sandbox.glob_paths import entries_in, is_closed
-from sayso.sandbox.profile import Profile, host_variables, within
+from sayso.sandbox.profile import Profile, env_with_safe_path, is_under
 
-OBEYED = ("config", "-z", "--show-origin", "--type=path", "--get-regexp")
-OBEYED_KEYS = r"^(core\.hookspath|include(if\..*)?\.path)$"
+CONFIG_QUERY_ARGS = ("config", "-z", "--show-origin", "--type=path", "--get-regexp")
+HOOK_AND_INCLUDE_KEYS = r"^(core\.hookspath|include(if\..*)?\.path)$"
 # The files of the user's that decide what git ignores, converts and starts from.
 _CONSULTED_KEYS = r"^(core\.(excludes|attributes)file|commit\.template|init\.templatedir)$"
 
 _MOST_BYTES = 1024 * 1024
 
 
-def small_file(path: str) -> bytes:
+def read_small_file(path: str) -> bytes:
     """Empty for whatever is not a readable, regular file."""
     try:
         with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
@@ -29,7 +29,7 @@ def small_file(path: str) -> bytes:
         return b""
 
 
-def obeyed_in(printed: str, folder: str) -> Iterator[str]:
+def parse_config_paths(printed: str, folder: str) -> Iterator[str]:
     """The hook folders and included files in what git printed for OBEYED."""
     fields = printed.split("\0")
     for origin, setting in zip(fields[::2], fields[1::2], strict=False):
@@ -40,7 +40,7 @@ def obeyed_in(printed: str, folder: str) -> Iterator[str]:
 
 
 def _pointed_at(file: str, prefix: str = "") -> str | None:
-    text = os.fsdecode(small_file(file)).strip()
+    text = os.fsdecode(read_small_file(file)).strip()
     if not text or not text.startswith(prefix) or "\0" in text:
         return None
     return os.path.realpath(os.path.join(os.path.dirname(file), text.removeprefix(prefix).strip()))
@@ -54,28 +54,36 @@ def _is_git_folder(folder: str) -> bool:
 
 def obeyed_by(config: str, folder: str, profile: Profile) -> list[str]:
     """The hook folders and included files that a config names, for git in this folder."""
-    if not re.search(rb"(?i)hookspath|include", small_file(config)):
+    if not re.search(rb"(?i)hookspath|include", read_small_file(config)):
         return []
-    return _paths_in(config, OBEYED_KEYS, folder, profile)
+    return _paths_in(config, HOOK_AND_INCLUDE_KEYS, folder, profile)
 
 
 def needed_by(config: str, folder: str, profile: Profile) -> list[str]:
     """Every file and folder that a config sends git to read, for git in this folder."""
-    if not re.search(rb"(?i)hookspath|include|sfile|template", small_file(config)):
+    if not re.search(rb"(?i)hookspath|include|sfile|template", read_small_file(config)):
         return []
-    return _paths_in(config, f"{OBEYED_KEYS}|{_CONSULTED_KEYS}", folder, profile)
+    return _paths_in(config, f"{HOOK_AND_INCLUDE_KEYS}|{_CONSULTED_KEYS}", folder, profile)
 
 
 def _paths_in(config: str, keys: str, folder: str, profile: Profile) -> list[str]:
-    variables = host_variables(profile.environment, profile.root)
-    asked = ["git", OBEYED[0], "--includes", "--file", config, *OBEYED[1:], keys]
+    variables = env_with_safe_path(profile.environment, profile.root)
+    asked = [
+        "git",
+        CONFIG_QUERY_ARGS[0],
+        "--includes",
+        "--file",
+        config,
+        *CONFIG_QUERY_ARGS[1:],
+        keys,
+    ]
     try:
         done = subprocess.run(asked, cwd=folder, env=variables, capture_output=True, timeout=10)
     except FileNotFoundError:
         return []
     except subprocess.TimeoutExpired:
         raise SandboxFailed(f"git could not read {config} in 10 s.") from None
-    return list(obeyed_in(os.fsdecode(done.stdout), folder))
+    return list(parse_config_paths(os.fsdecode(done.stdout), folder))
 
 
 @dataclass(frozen=True)
@@ -99,7 +107,7 @@ class Repository:
         """A repository of dotfiles in the home folder is not that of every folder in it."""
         folder = root
         while not (found := cls.at(folder)):
-            if within(home, folder := os.path.dirname(folder)) or folder == "/":
+            if is_under(home, folder := os.path.dirname(folder)) or folder == "/":
                 break
         return found
 
@@ -111,7 +119,7 @@ class Repository:
         if _pointed_at(f"{self.own}/gitdir") == marker:
             is_worktree = os.path.dirname(self.own) == f"{self.common}/worktrees"
             return [self.common] if is_worktree else []
-        named = re.search(rb"^\s*worktree = (.+)$", small_file(f"{self.own}/config"), re.M)
+        named = re.search(rb"^\s*worktree = (.+)$", read_small_file(f"{self.own}/config"), re.M)
         tree = named and os.path.realpath(os.path.join(self.own, os.fsdecode(named[1])))
         return [self.own] if tree == self.top else []
 
@@ -142,7 +150,7 @@ class Repository:
                 yield marker
 
     def worktree_configs(self) -> list[str]:
-        if b"worktreeconfig" not in small_file(f"{self.common}/config").lower():
+        if b"worktreeconfig" not in read_small_file(f"{self.common}/config").lower():
             return []
         folders = [self.common, *(each.path for each in entries_in(f"{self.common}/worktrees"))]
         return [f"{folder}/config.worktree" for folder in folders]
@@ -152,7 +160,7 @@ class Repository:
         return [os.path.realpath(hook.path) for hook in hooks if hook.is_symlink()]
 
 
-def reached_by_git(root: str) -> Iterator[str]:
+def paths_git_may_read(root: str) -> Iterator[str]:
     """The real folders and files from which git, run in this folder, may read a repository."""
     for top in (root, *map(str, Path(root).parents)):
         if os.path.lexists(marker := os.path.join(top, ".git")):
@@ -165,7 +173,7 @@ def reached_by_git(root: str) -> Iterator[str]:
 
 
 def _borrowed_by(folder: str) -> Iterator[str]:
-    if small_file(f"{folder}/objects/info/alternates").strip():
+    if read_small_file(f"{folder}/objects/info/alternates").strip():
         yield "/"  # they can name more in their turn
     for parent, folders, files in os.walk(folder):
         links = filter(os.path.islink, (f"{parent}/{name}" for name in (*folders, *files)))

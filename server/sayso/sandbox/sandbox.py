@@ -20,7 +20,7 @@ from typing import TypeVar
 from sayso.config.environment import Environment
 from sayso.config.sandbox import SandboxConfig
 from sayso.domain.errors import SandboxFailed
-from sayso.policy.hosts import name_in
+from sayso.policy.hosts import host_without_port
 from sayso.sandbox import caches
 from sayso.sandbox.backend import PROXY_PORT, Backend, Launch
 from sayso.sandbox.bubblewrap import Bubblewrap
@@ -28,7 +28,7 @@ from sayso.sandbox.command_folder import command_folder
 from sayso.sandbox.git_trace import refusal_note, refused_writes, trace_variables
 from sayso.sandbox.landlock import Landlock, kernel_abi
 from sayso.sandbox.layout import Access
-from sayso.sandbox.profile import Profile, host_variables
+from sayso.sandbox.profile import Profile, env_with_safe_path
 from sayso.sandbox.proxy import Proxy
 from sayso.sandbox.seatbelt import Seatbelt
 from sayso.sandbox.stale_files import StaleFiles
@@ -52,7 +52,7 @@ class Backends:
     def __init__(self, environment: Environment, abi: int | None = None) -> None:
         abi = kernel_abi() if abi is None else abi
         self.all: dict[str, Backend] = {
-            "bubblewrap": Bubblewrap(host_variables(environment)["PATH"], abi),
+            "bubblewrap": Bubblewrap(env_with_safe_path(environment)["PATH"], abi),
             "landlock": Landlock(abi),
             "seatbelt": Seatbelt(),
         }
@@ -76,11 +76,11 @@ class Sandbox:
     backend: Backend
     profile: Profile
 
-    def reaching(self, hosts: Sequence[str]) -> "Sandbox":
+    def with_allowed_hosts(self, hosts: Sequence[str]) -> "Sandbox":
         return replace(self, profile=replace(self.profile, hosts=tuple(hosts))) if hosts else self
 
     @contextlib.asynccontextmanager
-    async def enclosing(
+    async def confine(
         self, argv: Sequence[str], folder: str, env: Mapping[str, str]
     ) -> AsyncIterator[Launch]:
         """Start the launch within this block. Raises SandboxFailed if the command never began."""
@@ -109,7 +109,7 @@ class Sandbox:
             os.makedirs(path, mode=0o700, exist_ok=True)
         caches.link_installed(profile)
         own_folder = stack.enter_context(command_folder(profile.environment))
-        launch = Launch(stack, own_folder, backend.lay_out(profile))
+        launch = Launch(stack, own_folder, backend.build_layout(profile))
 
         self._watch_git(launch, own_folder, env, stack)
         backend.prepare(profile, argv, folder, launch)
@@ -158,14 +158,14 @@ class Sandbox:
     def _variables(self, env: Mapping[str, str], launch: Launch) -> dict[str, str]:
         profile = self.profile
         own = caches.variables(profile)
-        own |= {"TMPDIR": self.backend.temporary(profile), "GIT_CONFIG_PARAMETERS": _UNSIGNED}
+        own |= {"TMPDIR": self.backend.temp_dir(profile), "GIT_CONFIG_PARAMETERS": _UNSIGNED}
         if profile.network == "open":
             return {**env, **own}
 
         if profile.network == "domains":
             port = launch.listener.getsockname()[1] if launch.listener else PROXY_PORT
             # Loopback is the sandbox's own, but for a name by which the operator lists the host's.
-            listed = set(map(name_in, profile.config.network.allowed_domains))
+            listed = set(map(host_without_port, profile.config.network.allowed_domains))
             proxies = dict.fromkeys(("http_proxy", "https_proxy"), f"http://127.0.0.1:{port}")
             proxies["no_proxy"] = ",".join(name for name in _LOOPBACK if name not in listed)
             own |= proxies | {name.upper(): value for name, value in proxies.items()}

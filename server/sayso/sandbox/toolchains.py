@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sayso.sandbox import caches, credentials
 from sayso.sandbox.glob_paths import entries_in
-from sayso.sandbox.profile import Profile, within
+from sayso.sandbox.profile import Profile, is_under
 
 # Where a folder also holds logins, history or the user's own code, only its safe parts are listed.
 IN_HOME = (
@@ -69,7 +69,7 @@ def settings_files(profile: Profile) -> list[str]:
 def _is_users_own(path: str, profile: Profile) -> bool:
     """Whether it is in the home folder, and no command can have made it or a link to it."""
     real = os.path.realpath(path)
-    if real == profile.home or not within(real, profile.home):
+    if real == profile.home or not is_under(real, profile.home):
         return False
     return not any(map(profile.is_exposed, (real, *links_on_the_way(path))))
 

@@ -21,7 +21,7 @@ def append(session: Session, table: Appendable, **values: Any) -> None:
     session.info.setdefault("appended", {}).setdefault(table, []).append(values)
 
 
-def add_entry(session: Session, **values: Any) -> None:
+def add_audit_entry(session: Session, **values: Any) -> None:
     append(session, AuditEntry, **(_EMPTY_ENTRY | values | {"at": now()}))
 
 

@@ -14,10 +14,10 @@ from sqlmodel import SQLModel
 from sayso.config.environment import Environment
 from sayso.domain.errors import Conflict, NotFound, StorageFailed
 from sayso.store.connect import (
-    open_database,
-    open_shared_database,
+    exclusive_server_lock,
+    open_postgres,
+    open_sqlite,
     require_postgres_packages,
-    sole_server,
 )
 from sayso.store.database import sqlite_engine
 
@@ -79,9 +79,9 @@ def _dump(url: str, file: Path, environment: Environment) -> None:
 
 def copy_to_postgres(file: Path, url: str) -> dict[str, int]:
     """All of it or nothing. Returns the number of rows in each table."""
-    with sole_server(_existing(file)):  # or its cards could be answered in both
-        open_database(file).close()
-        open_shared_database(url).close()
+    with exclusive_server_lock(_existing(file)):  # or its cards could be answered in both
+        open_sqlite(file).close()
+        open_postgres(url).close()
         from sayso.store.postgres import describe, first_line, postgres_engine, take_turn
 
         source, target = sqlite_engine(file, writes=True), postgres_engine(url, writes=True)

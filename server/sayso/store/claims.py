@@ -21,7 +21,7 @@ class FileClaims:
         self.own: str | None = None
 
     @contextlib.asynccontextmanager
-    async def holding(self) -> AsyncIterator[None]:
+    async def hold(self) -> AsyncIterator[None]:
         self._folder.mkdir(mode=0o700, exist_ok=True)
         self.own = new_id("claim")
         draft, path = self._folder / f".{self.own}", self._folder / self.own
@@ -48,7 +48,7 @@ class FileClaims:
         return any([await self.is_held(path.name) for path in self._folder.glob("claim_*")])
 
 
-class SharedClaims:
+class HeartbeatClaims:
     """The command may be on another machine, so its claim is a heartbeat."""
 
     def __init__(self, database: Database) -> None:
@@ -56,7 +56,7 @@ class SharedClaims:
         self.own: str | None = None
 
     @contextlib.asynccontextmanager
-    async def holding(self) -> AsyncIterator[None]:
+    async def hold(self) -> AsyncIterator[None]:
         self.own = new_id("claim")
         beat = partial(self._database.write, partial(mark, id=self.own), alone=False)
 
@@ -77,4 +77,4 @@ class SharedClaims:
         return await self._database.read(lambda s: was_heard(s, claim, _SILENT_SECONDS))
 
 
-Claims = FileClaims | SharedClaims
+Claims = FileClaims | HeartbeatClaims

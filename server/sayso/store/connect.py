@@ -17,15 +17,15 @@ from sayso.store.database import Database, sqlite_database, sqlite_engine
 MIGRATIONS = Path(__file__).with_name("migrations")
 
 
-def open_database(file: Path) -> Database:
+def open_sqlite(file: Path) -> Database:
     os.close(_open_private(file))
     _migrate(sqlite_engine(file, writes=True), file)
     return sqlite_database(file)
 
 
-def database_of(environment: Environment) -> Database:
+def open_configured_database(environment: Environment) -> Database:
     url = environment.postgres_url
-    return open_shared_database(url) if url else open_database(environment.database_file)
+    return open_postgres(url) if url else open_sqlite(environment.database_file)
 
 
 def require_postgres_packages() -> None:
@@ -34,7 +34,7 @@ def require_postgres_packages() -> None:
         raise CannotStart("PostgreSQL needs packages that are not installed.", help)
 
 
-def open_shared_database(url: str) -> Database:
+def open_postgres(url: str) -> Database:
     require_postgres_packages()
     from sayso.store.postgres import SharedDatabase, describe, postgres_engine, take_turn
 
@@ -49,7 +49,7 @@ def open_shared_database(url: str) -> Database:
 
 
 @contextmanager
-def among_others(folder: Path, if_first: Callable[[], None]) -> Iterator[None]:
+def shared_folder_lock(folder: Path, if_first: Callable[[], None]) -> Iterator[None]:
     """Processes on PostgreSQL may share a data folder. Only one that is alone there tidies it."""
     lock = _open_private(folder / "processes.lock")
     try:
@@ -63,7 +63,7 @@ def among_others(folder: Path, if_first: Callable[[], None]) -> Iterator[None]:
 
 
 @contextmanager
-def sole_server(file: Path) -> Iterator[None]:
+def exclusive_server_lock(file: Path) -> Iterator[None]:
     """A second server would take the first one's running calls for the remains of a crash."""
     lock = _open_private(Path(f"{file}.lock"))
     try:

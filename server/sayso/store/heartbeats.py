@@ -8,7 +8,7 @@ from sqlmodel import Session
 SILENT_SECONDS = 8
 """A worker that has not been heard of for this long is taken for dead."""
 
-CHATS = "chats"
+CHAT_QUEUE = "chats"
 """The queue of conversations without a project. Each project's queue has its id for a name."""
 
 MARK = (
@@ -17,7 +17,7 @@ MARK = (
 )
 
 
-def serving(session: Session, queue: str) -> list[str]:
+def live_workers(session: Session, queue: str) -> list[str]:
     """The oldest first, so that the same one gets each errand."""
     query = text(
         "SELECT id FROM presence WHERE :queue = ANY(queues) "

@@ -10,7 +10,7 @@ from sqlmodel.sql.expression import SelectOfScalar
 
 from sayso.domain.errors import Invalid, NotFound
 from sayso.domain.shapes import quoted
-from sayso.domain.statuses import OPEN_CALL, OPEN_RUN
+from sayso.domain.statuses import OPEN_CALL_STATUSES, OPEN_RUN_STATUSES
 from sayso.store.tables import Approval, Artifact, Call, Conversation, Prompt, Question, Run
 
 R = TypeVar("R", bound=SQLModel)
@@ -40,7 +40,7 @@ class Page(Generic[T]):
     next: str | None
 
 
-def page_of(
+def read_page(
     session: Session,
     query: SelectOfScalar[R],
     window: PageRequest,
@@ -51,7 +51,7 @@ def page_of(
     return Page(items, str(cursor_of(items[-1])) if len(rows) > len(items) else None)
 
 
-def cards_page(
+def read_cards_page(
     session: Session,
     table: type[C],
     window: PageRequest,
@@ -69,7 +69,7 @@ def cards_page(
         query = query.where(table.status == status)
     if conversation_id:
         query = query.where(table.conversation_id == conversation_id)
-    return page_of(session, query.order_by(col(table.id)), window, lambda card: card.id)
+    return read_page(session, query.order_by(col(table.id)), window, lambda card: card.id)
 
 
 def require(session: Session, table: type[R], id: str, *, lock: bool = False) -> R:
@@ -82,7 +82,9 @@ def require(session: Session, table: type[R], id: str, *, lock: bool = False) ->
 
 def open_runs(session: Session, conversation_id: str) -> list[Run]:
     """Return the active run first, then those queued behind it."""
-    query = select(Run).where(Run.conversation_id == conversation_id, col(Run.status).in_(OPEN_RUN))
+    query = select(Run).where(
+        Run.conversation_id == conversation_id, col(Run.status).in_(OPEN_RUN_STATUSES)
+    )
     return list(session.exec(query.order_by(col(Run.position))))
 
 
@@ -97,11 +99,11 @@ def last_prompt(session: Session, conversation_id: str) -> Prompt | None:
 
 
 def open_calls(session: Session, run_id: str) -> list[Call]:
-    query = select(Call).where(Call.run_id == run_id, col(Call.status).in_(OPEN_CALL))
+    query = select(Call).where(Call.run_id == run_id, col(Call.status).in_(OPEN_CALL_STATUSES))
     return list(session.exec(query.order_by(col(Call.position))))
 
 
-def runs_of_jobs(session: Session, run_id: str) -> list[Run]:
+def open_job_runs(session: Session, run_id: str) -> list[Run]:
     """Those that this run waits for."""
     jobs = (call.job_id for call in open_calls(session, run_id) if call.job_id)
     return [each for id in jobs for each in open_runs(session, id)]
@@ -126,13 +128,13 @@ def find_artifact(session: Session, id: str, version: int | None = None) -> Arti
     return session.exec(query.limit(1)).first()
 
 
-def root_of(session: Session, conversation_id: str) -> str:
+def root_id_of(session: Session, conversation_id: str) -> str:
     """The conversation in which a person speaks. For a job, that is not its own."""
     row = session.get(Conversation, conversation_id)
     return row.root_id if row and row.root_id else conversation_id
 
 
-def family_of(session: Session, conversation_id: str) -> list[str]:
+def root_and_job_ids(session: Session, conversation_id: str) -> list[str]:
     """Its root, and all the jobs under that."""
-    root = root_of(session, conversation_id)
+    root = root_id_of(session, conversation_id)
     return [root, *session.exec(select(Conversation.id).where(Conversation.root_id == root))]

@@ -9,7 +9,7 @@ from sqlmodel import Session, col, select
 
 from sayso.store.tables import Conversation
 
-MOST_HITS = 50
+MAX_HITS = 50
 _MOST_WORDS = 12
 _AROUND = 70
 # These scripts put no spaces between words, so the index has no words of theirs to find.
@@ -17,7 +17,7 @@ _UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Kh
 
 
 @dataclass(frozen=True)
-class Hit:
+class SearchHit:
     conversation_id: str
     title: str | None
     run_id: str | None
@@ -25,33 +25,31 @@ class Hit:
     excerpt: str
 
 
-def terms_of(query: str) -> list[str]:
+def parse_terms(query: str) -> list[str]:
     """Words, and phrases in quotes. Nothing else in a query has a meaning."""
     found = re.findall(r'"([^"]+)"|([^\s"]+)', query.replace("\0", " "))
     return [term for pair in found if re.search(r"[^\W_]", term := "".join(pair))][:_MOST_WORDS]
 
 
-def search(session: Session, query: str, owner_id: str) -> list[Hit]:
+def search(session: Session, query: str, owner_id: str) -> list[SearchHit]:
     """Titles that hold every term, then the newest messages that do."""
-    if not (terms := terms_of(query)):
+    if not (terms := parse_terms(query)):
         return []
-    titled = (
-        select(Conversation).order_by(col(Conversation.updated_at).desc()).limit(MOST_HITS // 5)
-    )
+    titled = select(Conversation).order_by(col(Conversation.updated_at).desc()).limit(MAX_HITS // 5)
     titled = titled.where(*(col(Conversation.title).icontains(t, autoescape=True) for t in terms))
     titled = titled.where(Conversation.owner_id == owner_id)
-    hits = [Hit(row.id, row.title, None, "") for row in session.exec(titled)]
+    hits = [SearchHit(row.id, row.title, None, "") for row in session.exec(titled)]
 
     fits, values = _condition(terms, session.get_bind().dialect.name == "postgresql")
     rows = session.connection().execute(
         text(
             "SELECT c.id, c.title, s.run_id, s.text FROM message_search s "
             f"JOIN conversation c ON c.id = s.conversation_id WHERE c.owner_id = :owner AND {fits} "
-            f"ORDER BY s.rowid DESC LIMIT {MOST_HITS - len(hits)}"
+            f"ORDER BY s.rowid DESC LIMIT {MAX_HITS - len(hits)}"
         ),
         values | {"owner": owner_id},
     )
-    said = [Hit(id, title, run, _excerpt(words, terms)) for id, title, run, words in rows]
+    said = [SearchHit(id, title, run, _excerpt(words, terms)) for id, title, run, words in rows]
     return [h for h in hits if all(h.conversation_id != s.conversation_id for s in said)] + said
 
 

@@ -88,13 +88,18 @@ class Prompt(SQLModel, table=True):
     tools: list[JsonObject] = Field(sa_type=JSON)
 
 
-WATCHED = text("(owner IS NOT NULL OR stopped_by IS NOT NULL)")
+IS_CLAIMED_OR_STOPPED = text("(owner IS NOT NULL OR stopped_by IS NOT NULL)")
 """The few runs that the server looks at every few seconds, however many others wait."""
 
 
 class Run(SQLModel, table=True):
     __table_args__ = (
-        Index("ix_run_watched", "status", sqlite_where=WATCHED, postgresql_where=WATCHED),
+        Index(
+            "ix_run_watched",
+            "status",
+            sqlite_where=IS_CLAIMED_OR_STOPPED,
+            postgresql_where=IS_CLAIMED_OR_STOPPED,
+        ),
         UniqueConstraint("conversation_id", "position"),
         UniqueConstraint("conversation_id", "idempotency_key"),
     )
@@ -192,7 +197,7 @@ class Call(SQLModel, table=True):
     image_ids: list[str] = Field(default=[], sa_type=JSON)
 
     @property
-    def is_changed(self) -> bool:
+    def has_changed_arguments(self) -> bool:
         """Its arguments are not the model's own."""
         return self.edited or bool(self.advice and self.advice["is_rewritten"])
 

@@ -35,7 +35,7 @@ def grants_of(session: Session, who: Actor) -> Grants:
     )
 
 
-def projects_of(who: Actor) -> Condition:
+def projects_visible_to(who: Actor) -> Condition:
     """An administrator is a member of every project."""
     joined = select(Member.project_id).where(Member.user_id == who.user_id)
     return true() if who.is_admin else col(Project.id).in_(joined)
@@ -57,50 +57,50 @@ def may_answer(session: Session, project: Project | None, owner_id: str, who: Ac
     return is_member(session, project.id, who)
 
 
-def is_bound(session: Session, project: Project | None, who: Actor) -> bool:
+def may_only_tighten(session: Session, project: Project | None, who: Actor) -> bool:
     """Whoever may not answer their own cards may not do away with them either."""
     return not may_answer(session, project, who.user_id, who)
 
 
-def approving_in(session: Session, who: Actor) -> list[str]:
+def approver_project_ids(session: Session, who: Actor) -> list[str]:
     """The projects in which this user answers other people's cards."""
     guarded = or_(col(Project.second_person), col(Project.names_approvers))
     projects = session.exec(select(Project).where(guarded)).all()
     return [project.id for project in projects if may_answer(session, project, "", who)]
 
 
-def own(who: Actor) -> Condition:
+def owned_by(who: Actor) -> Condition:
     return col(Conversation.owner_id) == who.user_id
 
 
-def with_cards_for(session: Session, who: Actor) -> Condition:
+def cards_visible_to(session: Session, who: Actor) -> Condition:
     """An approver sees a card, and not the conversation around it."""
-    if projects := approving_in(session, who):
-        return or_(own(who), col(Conversation.project_id).in_(projects))
-    return own(who)
+    if projects := approver_project_ids(session, who):
+        return or_(owned_by(who), col(Conversation.project_id).in_(projects))
+    return owned_by(who)
 
 
-def rules_for(who: Actor) -> Condition:
+def rules_visible_to(who: Actor) -> Condition:
     """An approver keeps sight of what they have saved for another's conversation."""
     return or_(
         col(SavedRule.scope) == Scope.EVERYWHERE,
         and_(col(SavedRule.scope) == Scope.CONVERSATION, col(SavedRule.user_id) == who.user_id),
-        col(SavedRule.project_id).in_(select(Project.id).where(projects_of(who))),
-        col(SavedRule.conversation_id).in_(select(Conversation.id).where(own(who))),
+        col(SavedRule.project_id).in_(select(Project.id).where(projects_visible_to(who))),
+        col(SavedRule.conversation_id).in_(select(Conversation.id).where(owned_by(who))),
     )
 
 
-def entries_for(session: Session, who: Actor) -> Condition:
+def audit_entries_visible_to(session: Session, who: Actor) -> Condition:
     """The audit log is there to be overseen, so an administrator reads all of it."""
     if who.is_admin:
         return true()
     cards = select(Approval.call_id).join(Conversation)
-    cards = cards.where(col(Conversation.project_id).in_(approving_in(session, who)))
+    cards = cards.where(col(Conversation.project_id).in_(approver_project_ids(session, who)))
     return or_(
-        col(AuditEntry.conversation_id).in_(select(Conversation.id).where(own(who))),
+        col(AuditEntry.conversation_id).in_(select(Conversation.id).where(owned_by(who))),
         col(AuditEntry.call_id).in_(cards),
         and_(
             col(AuditEntry.conversation_id).is_(None),
-            col(AuditEntry.project_id).in_(select(Project.id).where(projects_of(who))),
+            col(AuditEntry.project_id).in_(select(Project.id).where(projects_visible_to(who))),
         ),
     )

@@ -7,23 +7,23 @@ from sqlmodel import Session
 
 from sayso.domain import limits
 from sayso.domain.modes import Effect
-from sayso.domain.shapes import Shape, Words, quoted
+from sayso.domain.shapes import NonBlankText, Shape, quoted
 from sayso.domain.values import new_id
 from sayso.domain.verdicts import Policy
 from sayso.store.queries import find_artifact
 from sayso.store.tables import Artifact
 from sayso.tools.base import BuiltIn, Context, Result, ToolFailed
-from sayso.tools.fs.threads import to_the_end
+from sayso.tools.fs.threads import run_to_completion
 
-Title = Annotated[Words, Field(max_length=limits.NAME_CHARS)]
-Content = Annotated[Words, Field(max_length=limits.ARTIFACT_CHARS)]
+Title = Annotated[NonBlankText, Field(max_length=limits.NAME_CHARS)]
+Content = Annotated[NonBlankText, Field(max_length=limits.ARTIFACT_CHARS)]
 
 
 class CreateArguments(Shape):
     kind: Literal["markdown", "code", "html", "svg"]
     title: Title
     content: Content
-    language: Words | None = Field(default=None, max_length=40, description="For code.")
+    language: NonBlankText | None = Field(default=None, max_length=40, description="For code.")
 
 
 class UpdateArguments(Shape):
@@ -50,7 +50,7 @@ class CreateArtifact(BuiltIn[CreateArguments]):
             call_id=context.call_id,
             **arguments.model_dump(),
         )
-        await to_the_end(context.database.write(lambda session: session.add(first)))
+        await run_to_completion(context.database.write(lambda session: session.add(first)))
         return Result(f"Created the artifact {first.id}, version 1. The user can see it.")
 
 
@@ -72,5 +72,5 @@ class UpdateArtifact(BuiltIn[UpdateArguments]):
             session.add(Artifact(version=last.version + 1, call_id=context.call_id, **kept))
             return last.version + 1
 
-        version = await to_the_end(context.database.write(add_version))
+        version = await run_to_completion(context.database.write(add_version))
         return Result(f"Saved version {version} of the artifact {arguments.artifact_id}.")

@@ -6,14 +6,14 @@ from pydantic import Field
 
 from sayso.domain.modes import Effect
 from sayso.domain.questions import Ask
-from sayso.domain.shapes import Shape, Words
+from sayso.domain.shapes import NonBlankText, Shape
 from sayso.domain.verdicts import Policy
 from sayso.tools.base import BuiltIn, Context, Result
 
 
 class QuestionArguments(Shape):
-    question: Words = Field(max_length=4_000)
-    options: list[Annotated[Words, Field(max_length=300)]] = Field(
+    question: NonBlankText = Field(max_length=4_000)
+    options: list[Annotated[NonBlankText, Field(max_length=300)]] = Field(
         default_factory=list, max_length=12, description="Choices. The user may write another."
     )
 

@@ -18,7 +18,7 @@ from sayso.domain.errors import SaysoError
 from sayso.domain.grants import Grants
 from sayso.domain.modes import Effect
 from sayso.domain.questions import Answer, Ask
-from sayso.domain.shapes import Shape, flaws_in
+from sayso.domain.shapes import Shape, field_errors
 from sayso.domain.values import JsonObject, parse_json
 from sayso.domain.verdicts import Policy, Preview
 from sayso.policy.decide import PolicyInput, built_in_default
@@ -58,7 +58,7 @@ class Result:
     text: str
     is_error: bool = False
     images: tuple[Image, ...] = ()
-    most_chars: int = limits.RESULT_CHARS
+    max_chars: int = limits.RESULT_CHARS
     """A longer text is stored whole, and the model gets its head and tail."""
     ends_plan: bool = False
     """The conversation leaves the plan mode."""
@@ -116,7 +116,7 @@ class Context(InspectContext, Protocol):
         """The answer to the Ask that this call returned when it last ran."""
 
     @property
-    def allowed(self) -> Mapping[str, str] | None:
+    def approved_pins(self) -> Mapping[str, str] | None:
         """The pins of the card that a person has allowed, if there is one."""
 
     @property
@@ -126,7 +126,7 @@ class Context(InspectContext, Protocol):
     async def intend(self, intent: JsonObject) -> None:
         """Save what is about to be done, for `reconcile` to look for after a crash."""
 
-    async def hold(self, ask: Ask, seconds: float) -> Answer | None:
+    async def ask_and_wait(self, ask: Ask, seconds: float) -> Answer | None:
         """Ask in mid-call. Unlike a returned Ask, this has a time limit and outlives no restart."""
 
     def print(self, text: str) -> None:
@@ -233,5 +233,5 @@ class BuiltIn(Tool[S]):
         try:
             return self.shape.model_validate(given)
         except ValidationError as error:
-            flaws = [f"{flaw.located} ({flaw.help})" for flaw in flaws_in(error)[:5]]
+            flaws = [f"{flaw.with_path} ({flaw.help})" for flaw in field_errors(error)[:5]]
             raise BadArguments(f"Invalid arguments for `{self.name}`: {'; '.join(flaws)}") from None

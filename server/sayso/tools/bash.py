@@ -12,20 +12,20 @@ from sayso.config.sandbox import Host, SandboxConfig, exclusion_rule
 from sayso.domain import limits
 from sayso.domain.errors import Forbidden, SandboxFailed
 from sayso.domain.modes import Effect
-from sayso.domain.shapes import Shape, Words, quoted
+from sayso.domain.shapes import NonBlankText, Shape, quoted
 from sayso.domain.values import shorten
 from sayso.domain.verdicts import Policy, Preview
 from sayso.policy.footprint import Command, Footprint, Part
-from sayso.policy.hosts import covers
-from sayso.policy.shell.line import analyse
+from sayso.policy.hosts import pattern_covers
+from sayso.policy.shell.line import analyse_command_line
 from sayso.sandbox.hints import Hints
-from sayso.sandbox.profile import pins_of
+from sayso.sandbox.profile import summary_pins
 from sayso.sandbox.sandbox import NoSandbox, Sandbox
 from sayso.tools.base import BuiltIn, Context, InspectContext, Result, ToolFailed
 from sayso.tools.fs.workspace import Workspace
-from sayso.tools.output import Capture
+from sayso.tools.output import OutputCapture
 from sayso.tools.process.env import command_environment
-from sayso.tools.process.sandboxed import Ended, run_confined
+from sayso.tools.process.sandboxed import ProcessOutcome, run_sandboxed
 from sayso.tools.process.script_pins import script_pins
 
 _COMMAND_BYTES = 100_000  # Linux refuses a longer argument
@@ -33,9 +33,9 @@ OUTPUT_BYTES = limits.BLOB_CHARS - 10_000  # room for the notes after it
 
 
 class BashArguments(Shape):
-    command: Words
+    command: NonBlankText
     timeout_s: float = Field(default=120, gt=0, le=3600)
-    cwd: Words = Field(default=".", max_length=4096, description="A folder in the project.")
+    cwd: NonBlankText = Field(default=".", max_length=4096, description="A folder in the project.")
     allow_hosts: list[Host] = Field(
         default_factory=list,
         max_length=20,
@@ -78,13 +78,15 @@ class _Plan:
         if arguments.allow_hosts and sandbox.profile.network == "closed":
             raise Forbidden("sayso.yaml keeps the sandbox's network closed.")
         for host in arguments.allow_hosts:
-            if any(covers(denied, host) for denied in sandbox.profile.denied_hosts):
+            if any(pattern_covers(denied, host) for denied in sandbox.profile.denied_hosts):
                 raise Forbidden(f"The host {quoted(host)} is denied.")
-        sandbox = sandbox.reaching(arguments.allow_hosts)
+        sandbox = sandbox.with_allowed_hosts(arguments.allow_hosts)
         return cls(folder, sandbox, replace(workspace, sandbox=sandbox))
 
     async def analyse(self, arguments: BashArguments) -> Footprint:
-        return await asyncio.to_thread(analyse, arguments.command, str(self.folder), self.workspace)
+        return await asyncio.to_thread(
+            analyse_command_line, arguments.command, str(self.folder), self.workspace
+        )
 
 
 def _is_excluded(parts: Sequence[Part], config: SandboxConfig) -> bool:
@@ -96,7 +98,7 @@ def _is_excluded(parts: Sequence[Part], config: SandboxConfig) -> bool:
 
     commands = [part.command or Command() for part in parts]
     return any(map(is_listed, commands)) and all(
-        not (part.spelt_writes or command.opaque)
+        not (part.redirect_writes or command.opaque)
         and (is_listed(command) or (command.neutral and not (part.reads or part.writes)))
         for part, command in zip(parts, commands, strict=True)
     )
@@ -121,18 +123,18 @@ class Bash(BuiltIn[BashArguments]):
         leaves = ("It asks to run outside the sandbox.",) * arguments.unsandboxed
         holds = isinstance(plan.sandbox, Sandbox) and plan.sandbox.backend.guards_project(config)
         profile = plan.sandbox.profile if isinstance(plan.sandbox, Sandbox) else None
-        sends = not profile or profile.network == "open"
-        sends |= bool(profile and profile.network == "domains" and profile.allowed_hosts)
+        sends_data = not profile or profile.network == "open"
+        sends_data |= bool(profile and profile.network == "domains" and profile.allowed_hosts)
         hosts = [
             *(h or "a host" for part in footprint.parts for h in part.hosts),
             *arguments.allow_hosts,
         ]
         return replace(
             footprint,
-            sends=sends,
-            outside_source=f"a command that reached {hosts[0]}" if sends and hosts else None,
+            sends_data=sends_data,
+            outside_source=f"a command that reached {hosts[0]}" if sends_data and hosts else None,
             ask_reasons=(*footprint.ask_reasons, *leaves),
-            opens=tuple(arguments.allow_hosts),
+            requested_hosts=tuple(arguments.allow_hosts),
             contained=holds and config.auto_allow_bash_if_sandboxed,
         )
 
@@ -155,10 +157,10 @@ class Bash(BuiltIn[BashArguments]):
             backend, summary = sandbox.backend, sandbox.profile.summary()
             facts["Sandbox"] = f"{backend.name}. It can write {summary['Writes']}."
             facts["Network"] = summary["Network"]
-            pins |= {"Sandbox": backend.name} | pins_of(summary)
+            pins |= {"Sandbox": backend.name} | summary_pins(summary)
             config = context.config.sandbox
             warnings = [] if backend.guards_project(config) else backend.gaps(config)[:1]
-            warnings += sandbox.profile.hindrances
+            warnings += sandbox.profile.warnings
 
         lists = {
             "Commands": [shorten(part.text, 300) for part in parts],
@@ -167,11 +169,14 @@ class Bash(BuiltIn[BashArguments]):
         return Preview(facts, pins=pins, lists=lists, warnings=warnings)
 
     async def run(self, arguments: BashArguments, context: Context) -> Result:
-        plan, output = await _Plan.of(arguments, context), Capture(OUTPUT_BYTES, context.print)
+        plan, output = (
+            await _Plan.of(arguments, context),
+            OutputCapture(OUTPUT_BYTES, context.print),
+        )
         env = command_environment(context.environment.variables, context.config.shell.pass_env)
         argv, seconds = ["bash", "-c", "--", arguments.command], arguments.timeout_s
         with explained(output):
-            ended = await run_confined(plan.sandbox, argv, plan.folder, env, seconds, output)
+            ended = await run_sandboxed(plan.sandbox, argv, plan.folder, env, seconds, output)
         if isinstance(plan.sandbox, Sandbox) and not ended.was_refused:
             hints = Hints(plan.sandbox, ended.layout, str(plan.folder))
             ended.notes.extend(hints.about(arguments.command, output.text, ended.code))
@@ -179,7 +184,7 @@ class Bash(BuiltIn[BashArguments]):
 
 
 @contextlib.contextmanager
-def explained(output: Capture) -> Iterator[None]:
+def explained(output: OutputCapture) -> Iterator[None]:
     """What a sandbox prints as it fails is the only clue to why."""
     try:
         yield
@@ -187,7 +192,7 @@ def explained(output: Capture) -> Iterator[None]:
         raise ToolFailed(f"{error.problem}\n{output.text}".strip(), error.help) from None
 
 
-def result_of(ended: Ended, printed: str, seconds: float) -> Result:
+def result_of(ended: ProcessOutcome, printed: str, seconds: float) -> Result:
     code, notes = ended.code, [*ended.notes]
     if code is None:
         notes.append(f"Timed out after {seconds:g} s, and was ended.")

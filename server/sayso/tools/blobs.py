@@ -5,17 +5,17 @@ from sqlmodel import Session, func, select
 
 from sayso.domain import limits
 from sayso.domain.modes import Effect
-from sayso.domain.shapes import Shape, Words, quoted
+from sayso.domain.shapes import NonBlankText, Shape, quoted
 from sayso.domain.verdicts import Policy
 from sayso.store.tables import Blob
 from sayso.tools.base import BuiltIn, Context, Result, ToolFailed
 
-TEXT = "text/plain"
+TEXT_MEDIA_TYPE = "text/plain"
 
 _NOTE_CHARS = 300
 
 
-def abridged(text: str, key: str, length: int) -> str:
+def blob_excerpt(text: str, key: str, length: int) -> str:
     """The head and tail of a stored text, with how to get the rest."""
     kept = min(length, limits.RESULT_CHARS - _NOTE_CHARS)
     head, tail = text[: kept - kept // 3], text[len(text) - kept // 3 :]
@@ -26,7 +26,7 @@ def abridged(text: str, key: str, length: int) -> str:
 
 
 class BlobArguments(Shape):
-    key: Words = Field(max_length=200)
+    key: NonBlankText = Field(max_length=200)
     offset: int = Field(default=0, ge=0, le=2**30, description="In characters.")
 
 
@@ -46,7 +46,7 @@ class ReadBlob(BuiltIn[BlobArguments]):
             query = select(part, func.length(Blob.content)).where(
                 Blob.id == arguments.key,
                 Blob.conversation_id == context.conversation_id,
-                Blob.media_type == TEXT,
+                Blob.media_type == TEXT_MEDIA_TYPE,
             )
             return session.exec(query).first()
 

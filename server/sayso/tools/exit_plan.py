@@ -3,14 +3,14 @@
 from pydantic import Field
 
 from sayso.domain.modes import Effect
-from sayso.domain.shapes import Shape, Words
+from sayso.domain.shapes import NonBlankText, Shape
 from sayso.domain.verdicts import Policy
 from sayso.policy.footprint import Footprint
 from sayso.tools.base import BuiltIn, Context, InspectContext, Result
 
 
 class PlanArguments(Shape):
-    plan: Words = Field(max_length=100_000)
+    plan: NonBlankText = Field(max_length=100_000)
 
 
 class ExitPlan(BuiltIn[PlanArguments]):

@@ -14,28 +14,28 @@ from sqlmodel import Session
 from sayso.domain import limits
 from sayso.domain.errors import StorageFailed
 from sayso.domain.modes import Effect
-from sayso.domain.shapes import Shape, Words
-from sayso.domain.values import JsonObject, counted, fingerprint, storable
+from sayso.domain.shapes import NonBlankText, Shape
+from sayso.domain.values import JsonObject, fingerprint, pluralize, storable
 from sayso.domain.verdicts import Policy, Preview
 from sayso.policy.footprint import Footprint, Part
 from sayso.store.contents import Content, digest_of
 from sayso.store.tables import SeenFile
 from sayso.tools.base import BuiltIn, Context, InspectContext, Result, StaleApproval, ToolFailed
 from sayso.tools.fs.atomic_write import draft_name, write_atomically
-from sayso.tools.fs.diffs import cut_diff, file_diff, within_limit
+from sayso.tools.fs.diffs import cut_diff, diff_for_card, file_diff
 from sayso.tools.fs.locks import FileLocks
 from sayso.tools.fs.lookalikes import no_such_file
 from sayso.tools.fs.replace_text import replace_text
 from sayso.tools.fs.seen_files import decode_as_seen, last_seen, remember_encoding, save_seen
 from sayso.tools.fs.text_files import (
-    MOST_BYTES,
+    MAX_FILE_BYTES,
     TextFile,
     lines_of,
     read_if_exists,
     too_large_to_write,
     with_lf,
 )
-from sayso.tools.fs.threads import to_the_end
+from sayso.tools.fs.threads import run_to_completion
 from sayso.tools.fs.undo import FileChange, forget_edits, save_edits
 from sayso.tools.git.client import Git
 
@@ -45,8 +45,8 @@ _UNSEEN_WARNING = "The model has not read what this file holds now."
 
 
 class FileArguments(Shape):
-    path: Words = Field(max_length=4096, description="Relative to the project's root.")
-    encoding: Words | None = Field(
+    path: NonBlankText = Field(max_length=4096, description="Relative to the project's root.")
+    encoding: NonBlankText | None = Field(
         default=None, max_length=50, description="Leave it out, unless a result asks for it."
     )
 
@@ -81,7 +81,7 @@ class ReadFile(BuiltIn[ReadArguments]):
     repeatable = True
 
     async def footprint(self, arguments: ReadArguments, context: InspectContext) -> Footprint:
-        target = context.workspace.located(arguments.path)
+        target = context.workspace.checked_target(arguments.path)
         return Footprint((Part(arguments.path, reads=[target]),), shows_content=True)
 
     async def run(self, arguments: ReadArguments, context: Context) -> Result:
@@ -115,7 +115,7 @@ def _page_of(lines: list[str], arguments: ReadArguments) -> str:
     if not lines:
         return "[The file is empty.]"
     if first > len(lines):
-        raise ToolFailed(f"The file has only {counted(len(lines), 'line')}.")
+        raise ToolFailed(f"The file has only {pluralize(len(lines), 'line')}.")
 
     shown: list[str] = []
     room = limits.RESULT_CHARS - _NOTE_CHARS
@@ -188,10 +188,10 @@ class _Writer(BuiltIn[F]):
         if arguments.path.endswith("/"):
             raise ToolFailed("The path names a folder.", "name a file in it")
         git = Git.at(workspace.root, context.environment)
-        target = workspace.located(arguments.path)
-        if await git.obeys(Path(target.real)):
+        target = workspace.checked_target(arguments.path)
+        if await git.is_hook_or_include(Path(target.real)):
             why = "This file is protected, because git takes settings or hooks from it."
-            target = replace(target, guarded=why)
+            target = replace(target, protected_reason=why)
         return Footprint((Part(arguments.path, writes=[target]),))
 
     async def preview(self, arguments: F, context: Context) -> Preview:
@@ -204,13 +204,15 @@ class _Writer(BuiltIn[F]):
             try:
                 plan = self._checked_plan(path, content, arguments, seen, context)
             except ToolFailed as error:
-                if any((context.allowed or {}).get(key, pin) != pin for key, pin in pins.items()):
+                if any(
+                    (context.approved_pins or {}).get(key, pin) != pin for key, pin in pins.items()
+                ):
                     why = "It is gone." if content is None else str(error)
                     name = context.workspace.relative(path)
                     raise StaleApproval(f"{name} changed after the card was shown. {why}") from None
                 raise
 
-            diff, warnings = within_limit(_diff(path, plan, context))
+            diff, warnings = diff_for_card(_diff(path, plan, context))
             if self._overwrites_unseen(content, seen):
                 warnings.append(_UNSEEN_WARNING)
             facts = {"File": str(path) if plan.old else f"{path} (new)"}
@@ -259,7 +261,7 @@ class _Writer(BuiltIn[F]):
 
         async with self._locks.hold(path):
             content, plan, change, intent = await asyncio.to_thread(prepare)
-            return await to_the_end(write())
+            return await run_to_completion(write())
 
     async def reconcile(self, arguments: F, intent: JsonObject, context: Context) -> Result | None:
         path = Path(intent["path"])
@@ -276,11 +278,11 @@ class _Writer(BuiltIn[F]):
         self, path: Path, content: bytes | None, arguments: F, seen: SeenFile, context: Context
     ) -> _Plan:
         plan = self.plan(path, content, arguments, seen, context)
-        if len(plan.data) > MOST_BYTES:
+        if len(plan.data) > MAX_FILE_BYTES:
             raise too_large_to_write()
 
         # A person who allows a card has seen the diff from the file's present content.
-        if context.allowed is None and self._overwrites_unseen(content, seen):
+        if context.approved_pins is None and self._overwrites_unseen(content, seen):
             why = "has changed since you read it" if seen.digest else "has text that you never read"
             help = "read it with read_file and keep what should stay, or use edit_file"
             raise ToolFailed(f"Nothing was written. {arguments.path} {why}.", help)
@@ -320,7 +322,7 @@ class WriteFile(_Writer[WriteArguments]):
             form = form.in_encoding(arguments.encoding)
         new = replace(form, text=text)
 
-        lines = counted(len(lines_of(text)), "line")
+        lines = pluralize(len(lines_of(text)), "line")
         result = f"{'Replaced' if old else 'Created'} {arguments.path} ({lines})."
         if old and old.encoding != new.encoding:
             result += f" It was read as {old.encoding}, and is now in {new.encoding}."
@@ -364,7 +366,7 @@ class EditFile(_Writer[EditArguments]):
             everywhere=arguments.replace_all,
             name=f"{arguments.path} (read as {old.encoding})" if old.note else arguments.path,
         )
-        result = f"Changed {counted(edited.places, 'place')} in {arguments.path}."
+        result = f"Changed {pluralize(edited.places, 'place')} in {arguments.path}."
         if old.note:
             result += f" It is in {old.described_encoding}."
         return _Plan(old, replace(old, text=edited.text), edited.data, result)

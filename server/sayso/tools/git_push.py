@@ -8,7 +8,7 @@ from pydantic import Field
 
 from sayso.domain.errors import suggest
 from sayso.domain.modes import Effect
-from sayso.domain.shapes import Shape, Words, quoted
+from sayso.domain.shapes import NonBlankText, Shape, quoted
 from sayso.domain.values import JsonObject
 from sayso.domain.verdicts import Policy, Preview
 from sayso.policy import footprint
@@ -19,8 +19,10 @@ from sayso.tools.git.push import Push, outcome_of
 
 
 class PushArguments(Shape):
-    remote: Words | None = Field(default=None, max_length=255, description="A remote's name.")
-    branch: Words | None = Field(
+    remote: NonBlankText | None = Field(
+        default=None, max_length=255, description="A remote's name."
+    )
+    branch: NonBlankText | None = Field(
         default=None, max_length=255, description="The current one if unset."
     )
     force: bool = Field(default=False, description="Force, with a lease.")
@@ -68,8 +70,8 @@ async def push_touches(arguments: PushArguments, context: InspectContext) -> Foo
     resolved = {"remote": remote, "branch": branch, "force": json.dumps(arguments.force)}
     return Footprint(
         equivalent_commands=_as_commands(remote or "origin", branch, arguments.force),
-        implied=tuple((name, value) for name, value in resolved.items() if value),
-        sends=True,
+        implied_arguments=tuple((name, value) for name, value in resolved.items() if value),
+        sends_data=True,
     )
 
 

@@ -16,7 +16,7 @@ _MOST_PIXELS = 50_000_000
 _MOST_BYTES = 1_000_000
 
 
-def usable_image(encoded: str) -> Image | None:
+def normalize_image(encoded: str) -> Image | None:
     """The image, scaled down if need be, or None if it is broken or of another format."""
     for prepare in (bytes, _bare_png):
         with contextlib.suppress(OSError, ValueError, SyntaxError, Pillow.DecompressionBombError):

@@ -7,16 +7,16 @@ from datetime import datetime, timedelta
 from pydantic import Field
 
 from sayso.domain.modes import Effect
-from sayso.domain.shapes import Shape, Text, Words
+from sayso.domain.shapes import NonBlankText, Shape, Text
 from sayso.domain.values import JsonObject, now
 from sayso.domain.verdicts import Policy, Preview
 from sayso.policy.footprint import Footprint, words_of
 from sayso.tools.base import BuiltIn, Context, InspectContext, Result, ToolFailed
-from sayso.tools.git.client import without_logins
+from sayso.tools.git.client import strip_credentials
 from sayso.tools.git.commits import Commits
-from sayso.tools.git.forges import Forge, Proposal, forge_at, is_on_network
+from sayso.tools.git.forges import Forge, PullRequestSpec, is_on_network, resolve_forge
 from sayso.tools.git.push import OpenPush, Push, outcome_of, require_grants
-from sayso.tools.git.secret_scan import secret_in
+from sayso.tools.git.secret_scan import find_secret
 from sayso.tools.git_push import GitPush, PushArguments, plan_push, push_touches
 
 _DEFAULT = "The repository's default branch."
@@ -24,10 +24,12 @@ _CLOCKS_DIFFER_BY = timedelta(minutes=2)
 
 
 class PullArguments(Shape):
-    title: Words = Field(max_length=256)
+    title: NonBlankText = Field(max_length=256)
     body: Text = Field(default="", max_length=65_536)
-    base: Words | None = Field(default=None, description="The repository's default if unset.")
-    branch: Words | None = Field(
+    base: NonBlankText | None = Field(
+        default=None, description="The repository's default if unset."
+    )
+    branch: NonBlankText | None = Field(
         default=None, max_length=255, description="The current one if unset."
     )
     draft: bool = False
@@ -39,14 +41,14 @@ async def _find(arguments: PullArguments, context: InspectContext) -> tuple[Push
     if is_on_network(pushed_to):
         require_grants([pushed_to], [], context)
         with contextlib.suppress(ToolFailed):  # it may be rewritten to a mirror or an SSH alias
-            return push, forge_at(pushed_to, context)
+            return push, resolve_forge(pushed_to, context)
     address = await push.git.ask("config", f"remote.{push.remote}.url") or ""
     return push, _granted_forge(address, context)
 
 
 def _granted_forge(address: str, context: InspectContext) -> Forge:
     """The server's token is used on this repository, which may not be the one that is pushed to."""
-    forge = forge_at(address, context)
+    forge = resolve_forge(address, context)
     if not (context.grants.is_admin or is_on_network(address)):
         raise ToolFailed(f"The remote {address} is a folder, not a repository on a forge.")
     require_grants([address], [], context)
@@ -58,7 +60,7 @@ def _needs_push(push: Push) -> bool:
 
 
 def _place(forge: Forge) -> str:
-    return f"{forge.repository} ({without_logins(forge.api)})"
+    return f"{forge.repository} ({strip_credentials(forge.api)})"
 
 
 async def _likely_base(push: OpenPush) -> str | None:
@@ -115,7 +117,7 @@ class OpenPullRequest(BuiltIn[PullArguments]):
         if _needs_push(planned):
             facts["Push"] = "The branch is pushed first."
         pins = preview.pins | {"Repository": _place(forge), "Base": base or _DEFAULT}
-        secret = secret_in(f"{arguments.title}\n{arguments.body}")
+        secret = find_secret(f"{arguments.title}\n{arguments.body}")
         warnings = preview.warnings + [f"The title or body may hold {secret}."] * bool(secret)
         return replace(preview, facts=facts, pins=pins, warnings=warnings)
 
@@ -125,7 +127,7 @@ class OpenPullRequest(BuiltIn[PullArguments]):
             context.confirm(Preview({}, pins=push.pins | {"Repository": _place(forge)}))
             await forge.sign_in(context)
             # Asking first means that a bad token is found before anything is pushed.
-            default, shown = await forge.default_branch(), (context.allowed or {}).get("Base")
+            default, shown = await forge.default_branch(), (context.approved_pins or {}).get("Base")
             base = arguments.base or (default if shown in (None, _DEFAULT) else str(shown))
             if base == planned.branch:
                 problem = f"`{base}` is both the branch and the base, so nothing was pushed."
@@ -164,5 +166,5 @@ class OpenPullRequest(BuiltIn[PullArguments]):
         return pushed and Result(f"No pull request was opened. {pushed[1]}", is_error=True)
 
 
-def _proposal(arguments: PullArguments, branch: str, base: str) -> Proposal:
-    return Proposal(arguments.title, arguments.body, arguments.draft, branch, base)
+def _proposal(arguments: PullArguments, branch: str, base: str) -> PullRequestSpec:
+    return PullRequestSpec(arguments.title, arguments.body, arguments.draft, branch, base)

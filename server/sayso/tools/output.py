@@ -11,18 +11,18 @@ def _gap(length: int, unit: str) -> str:
     return f"\n[... {length:,} {unit} left out ...]\n"
 
 
-def clip(text: str, length: int) -> str:
+def truncate_middle(text: str, length: int) -> str:
     if len(text) <= length:
         return text
     half = (length - 100) // 2
     return text[:half] + _gap(len(text) - 2 * half, "characters") + text[-half:]
 
 
-class Capture:
+class OutputCapture:
     """Collects a program's output in bounded memory, and passes it on as it comes."""
 
-    def __init__(self, most_bytes: int, show: Callable[[str], None] | None = None) -> None:
-        self._half = most_bytes // 2
+    def __init__(self, max_bytes: int, show: Callable[[str], None] | None = None) -> None:
+        self._half = max_bytes // 2
         self._show = show
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._head = bytearray()

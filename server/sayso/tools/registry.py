@@ -24,7 +24,7 @@ from sayso.tools.search import Grep, ListFiles
 from sayso.tools.spawn_job import SpawnJob
 from sayso.tools.web_fetch import WebFetch
 
-_SETTLE_SECONDS = 8
+_SERVER_WAIT_SECONDS = 8
 
 
 def built_in_tools(
@@ -67,12 +67,12 @@ class Toolbox:
             usable += [tool for tool in group.tools() if self._is_granted(group, tool.server_name)]
         return usable
 
-    async def settle(self) -> None:
+    async def wait_until_connected(self) -> None:
         """Give servers that have only just started a moment, so that a run gets their tools."""
         for group in self.servers:
-            await group.settle(_SETTLE_SECONDS)
+            await group.wait_until_connected(_SERVER_WAIT_SECONDS)
 
-    def known(self, name: str) -> Tool[Any] | None:
+    def find_cached(self, name: str) -> Tool[Any] | None:
         """Without asking any server."""
         if name in self.built_in and self.built_in[name].needs_project and not self.in_project:
             raise ToolFailed(f"`{name}` works only in a conversation that has a project.")
@@ -87,13 +87,13 @@ class Toolbox:
             tool = await group.find(name)
             if tool and self._is_granted(group, tool.server_name):
                 return tool
-        return self.known(name)
+        return self.find_cached(name)
 
     def check_granted(self, name: str) -> None:
         if refusal := self._refusal(name):
             raise refusal
 
-    def unlisted(self, name: str) -> PolicyInput:
+    def policy_input_for_unlisted(self, name: str) -> PolicyInput:
         if refusal := self._refusal(name):
             raise Invalid(refusal.problem, refusal.help, code=refusal.code)
         policies = (group.configured_policy(name) for group in self.servers)
@@ -104,11 +104,15 @@ class Toolbox:
         return tool.repeatable if tool else any(group.is_idempotent(name) for group in self.servers)
 
     def _is_granted(self, group: McpServers, server: str) -> bool:
-        return self.grants.allows_mcp(group.full_name(server))
+        return self.grants.allows_mcp(group.grant_name(server))
 
     def _refusal(self, tool: str) -> Forbidden | None:
         """Return the error for a tool that only servers without a grant could have."""
-        names = [group.full_name(name) for group in self.servers for name in group.names_for(tool)]
+        names = [
+            group.grant_name(name)
+            for group in self.servers
+            for name in group.servers_for_tool(tool)
+        ]
         if not names or any(map(self.grants.allows_mcp, names)):
             return None
         return self.grants.refusal(GrantKind.MCP, names[0])

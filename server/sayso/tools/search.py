@@ -11,19 +11,19 @@ from pydantic import Field
 
 from sayso.domain.modes import Effect
 from sayso.domain.shapes import Shape, Text, quoted
-from sayso.domain.values import counted
+from sayso.domain.values import pluralize
 from sayso.domain.verdicts import Policy
 from sayso.policy.footprint import Footprint, Part, Target
-from sayso.policy.rules import Kind
+from sayso.policy.rules import RuleKind
 from sayso.policy.ruleset import Rules
 from sayso.policy.secret_files import is_guarded_secret, is_secret
-from sayso.sandbox.profile import host_variables
+from sayso.sandbox.profile import env_with_safe_path
 from sayso.tools.base import BuiltIn, Context, InspectContext, Result, ToolFailed
 from sayso.tools.fs.line_search import LineSearch
 from sayso.tools.fs.listing import Listing, list_folder
 from sayso.tools.fs.omissions import Omissions, Reason
 from sayso.tools.fs.patterns import Glob, OutOfTime, SlowMatch, Timer, compile_pattern
-from sayso.tools.fs.threads import until_cancelled
+from sayso.tools.fs.threads import run_in_cancellable_thread
 
 _MOST_FILES = 500
 
@@ -88,7 +88,9 @@ class _Finder(BuiltIn[L]):
         """The call's result. This runs in a thread."""
 
     async def footprint(self, arguments: L, context: InspectContext) -> Footprint:
-        return Footprint((Part(arguments.path, reads=[context.workspace.located(arguments.path)]),))
+        return Footprint(
+            (Part(arguments.path, reads=[context.workspace.checked_target(arguments.path)]),)
+        )
 
     async def run(self, arguments: L, context: Context) -> Result:
         workspace = context.workspace
@@ -96,7 +98,7 @@ class _Finder(BuiltIn[L]):
         if not start.exists():
             raise ToolFailed(f"{quoted(arguments.path)} does not exist.")
         if start.is_dir():
-            variables = host_variables(context.environment, str(workspace.root))
+            variables = env_with_safe_path(context.environment, str(workspace.root))
             listing = await list_folder(
                 start, workspace, variables, include_ignored=arguments.include_ignored
             )
@@ -105,7 +107,7 @@ class _Finder(BuiltIn[L]):
             listing = Listing([start.name])
             folder, glob = start.parent, None
         prefix = "" if folder == workspace.root else f"{workspace.relative(folder)}/"
-        barrier = self._barrier(workspace.located(arguments.path), context.rules)
+        barrier = self._barrier(workspace.checked_target(arguments.path), context.rules)
 
         def work(unwanted: threading.Event) -> Result:
             selection = _Selection(folder, prefix, Timer(unwanted))
@@ -116,12 +118,12 @@ class _Finder(BuiltIn[L]):
                 raise ToolFailed("Choosing the files took too long.", help) from None
             return self.report(selection, arguments, context)
 
-        return await until_cancelled(work)
+        return await run_in_cancellable_thread(work)
 
     def _barrier(self, start: Target, rules: Rules) -> Callable[[str], Reason | None]:
-        has_limits = bool(rules.of(Kind.READ, restricting=True))
+        has_limits = bool(rules.of(RuleKind.READ, restricting=True))
         # An ask rule on `path` itself has been answered. One on a file in it has not.
-        on_start = rules.for_path(Kind.READ, start, restricting=True)
+        on_start = rules.for_path(RuleKind.READ, start, restricting=True)
         answered = {rule for rule in on_start if rule.policy is Policy.ASK}
 
         def barrier(path: str) -> Reason | None:
@@ -130,7 +132,7 @@ class _Finder(BuiltIn[L]):
             if not (has_limits or is_secret(path) or is_secret(written)):
                 return None
             target = Target(written.rstrip("/"), path.rstrip("/"), is_folder=path.endswith("/"))
-            limits = set(rules.for_path(Kind.READ, target, restricting=True)) - answered
+            limits = set(rules.for_path(RuleKind.READ, target, restricting=True)) - answered
             if any(rule.policy is Policy.DENY for rule in limits):
                 return Reason.DENY_RULE
             if not self.shows_content:
@@ -154,7 +156,7 @@ class ListFiles(_Finder[ListArguments]):
         folders = Counter(name.partition("/")[0] for name in names if "/" in name)
         if len(names) > _MOST_FILES and folders:
             # An overview says more about a large tree than its first few hundred files do.
-            lines = [f"{prefix}{name}/ ({counted(n, 'file')})" for name, n in folders.items()]
+            lines = [f"{prefix}{name}/ ({pluralize(n, 'file')})" for name, n in folders.items()]
             lines += [prefix + name for name in names if "/" not in name]
             help = "Give a folder as `path`, or narrow `glob`."
             lines.append(

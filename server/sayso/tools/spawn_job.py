@@ -11,27 +11,27 @@ from sqlmodel import Session, col, func, select
 from sayso.config.jobs import JobsConfig, Lane
 from sayso.domain.errors import Forbidden, suggest
 from sayso.domain.modes import Effect
-from sayso.domain.shapes import Shape, Words, quoted
-from sayso.domain.values import JsonObject, counted, fingerprint
+from sayso.domain.shapes import NonBlankText, Shape, quoted
+from sayso.domain.values import JsonObject, fingerprint, pluralize
 from sayso.domain.verdicts import Policy, Preview
 from sayso.policy.decide import PolicyInput, built_in_default
 from sayso.policy.footprint import Footprint, Part
-from sayso.sandbox.profile import pins_of
+from sayso.sandbox.profile import summary_pins
 from sayso.sandbox.sandbox import NoSandbox, Sandbox
 from sayso.store.queries import require
 from sayso.store.tables import Call, Conversation
 from sayso.tools.base import BuiltIn, Context, InspectContext, Job, Result, ToolFailed
 from sayso.tools.bash import OUTPUT_BYTES, explained, result_of
-from sayso.tools.output import Capture
-from sayso.tools.process.env import command_environment, without_own_secrets
-from sayso.tools.process.sandboxed import run_confined
+from sayso.tools.output import OutputCapture
+from sayso.tools.process.env import command_environment, without_server_secrets
+from sayso.tools.process.sandboxed import run_sandboxed
 
 
 class JobArguments(Shape):
-    prompt: Words = Field(
+    prompt: NonBlankText = Field(
         max_length=30_000, description="The whole task. The job sees nothing else."
     )
-    lane: Words | None = Field(default=None, max_length=64)
+    lane: NonBlankText | None = Field(default=None, max_length=64)
 
 
 def _pick(arguments: JobArguments, config: JobsConfig) -> tuple[Lane, str]:
@@ -53,7 +53,7 @@ def _sandbox_for(lane: Lane, context: InspectContext) -> Sandbox:
         raise Forbidden(f"The lane `{lane.name}` needs a sandbox, but {sandbox.why}.")
     if not sandbox.backend.guards_project(context.config.sandbox):
         raise Forbidden(f"The lane `{lane.name}` needs a sandbox that guards git's hooks.")
-    return sandbox.reaching(lane.hosts)
+    return sandbox.with_allowed_hosts(lane.hosts)
 
 
 class SpawnJob(BuiltIn[JobArguments]):
@@ -90,16 +90,16 @@ class SpawnJob(BuiltIn[JobArguments]):
 
     async def footprint(self, arguments: JobArguments, context: InspectContext) -> Footprint:
         lane, _ = _pick(arguments, context.config.jobs)
-        footprint = Footprint(implied=(("lane", lane.name),))
+        footprint = Footprint(implied_arguments=(("lane", lane.name),))
         if not (lane.command and self._dispatches(context)):
             return footprint
         _sandbox_for(lane, context)
         return replace(
             footprint,
             parts=(Part(acts_as="bash"),),
-            opens=tuple(lane.hosts),
+            requested_hosts=tuple(lane.hosts),
             agent=lane.name,
-            sends=True,
+            sends_data=True,
             outside_source=f"the agent {lane.name}",
         )
 
@@ -121,7 +121,7 @@ class SpawnJob(BuiltIn[JobArguments]):
         facts |= {"Runs": shlex.join(lane.command), "Network": summary["Network"]}
         facts["Sandbox"] = f"It can write {summary['Writes']}."
         warning = "What this agent does in the sandbox gets no card, and no command rule sees it."
-        pins |= pins_of(summary)
+        pins |= summary_pins(summary)
         return Preview(facts, pins=pins, warnings=[warning])
 
     async def run(self, arguments: JobArguments, context: Context) -> Result | Job:
@@ -138,18 +138,20 @@ class SpawnJob(BuiltIn[JobArguments]):
 def _check_limits(session: Session, context: Context) -> None:
     config, call = context.config.jobs, require(session, Call, context.call_id)
     if require(session, Conversation, call.conversation_id).depth >= config.max_depth:
-        problem = f"Jobs may be only {counted(config.max_depth, 'level')} deep."
+        problem = f"Jobs may be only {pluralize(config.max_depth, 'level')} deep."
         raise ToolFailed(problem, "do the work yourself")
     began = col(Call.job_id).is_not(None) | col(Call.outside).is_not(None)
     earlier = Call.run_id == call.run_id, Call.tool == call.tool, Call.position < call.position
     if session.exec(select(func.count()).where(*earlier, began)).one() >= config.max_jobs:
-        problem = f"A run may start only {counted(config.max_jobs, 'job')}."
+        problem = f"A run may start only {pluralize(config.max_jobs, 'job')}."
         raise ToolFailed(problem, "do the rest yourself")
 
 
 async def _run_agent(lane: Lane, prompt: str, context: Context) -> Result:
     sandbox, variables = _sandbox_for(lane, context), context.environment.variables
-    known = without_own_secrets(variables) | {"TMPDIR": sandbox.backend.temporary(sandbox.profile)}
+    known = without_server_secrets(variables) | {
+        "TMPDIR": sandbox.backend.temp_dir(sandbox.profile)
+    }
     env = command_environment(variables, context.config.shell.pass_env)
     try:
         env |= {name: Template(value).substitute(known) for name, value in lane.env.items()}
@@ -165,7 +167,7 @@ async def _run_agent(lane: Lane, prompt: str, context: Context) -> Result:
     word = f" {prompt}" if prompt.startswith("-") else prompt
     argv = [word if each == "{prompt}" else each for each in lane.command]
     given = None if "{prompt}" in lane.command else prompt.encode()
-    output, folder = Capture(OUTPUT_BYTES, context.print), context.workspace.resolve(".")
+    output, folder = OutputCapture(OUTPUT_BYTES, context.print), context.workspace.resolve(".")
     with explained(output):
-        ended = await run_confined(sandbox, argv, folder, env, lane.timeout_s, output, given=given)
+        ended = await run_sandboxed(sandbox, argv, folder, env, lane.timeout_s, output, given=given)
     return result_of(ended, output.text, lane.timeout_s)

@@ -18,20 +18,20 @@ from w3lib.encoding import html_body_declared_encoding, html_to_unicode, http_co
 
 from sayso.domain import limits
 from sayso.domain.modes import Effect
-from sayso.domain.shapes import Shape, mistake, quoted
+from sayso.domain.shapes import Shape, quoted, validation_error
 from sayso.domain.values import shorten, storable
 from sayso.domain.verdicts import Policy
 from sayso.policy.decide import decide
 from sayso.policy.footprint import Footprint, Part
-from sayso.policy.hosts import plain_host
+from sayso.policy.hosts import normalize_host
 from sayso.tools.base import BuiltIn, Context, InspectContext, Result, ToolFailed
-from sayso.tools.process.env import without_own_secrets
+from sayso.tools.process.env import without_server_secrets
 from sayso.tools.process.run import run_process
 from sayso.tools.web.addresses import checked_addresses
 
 _MOST_BYTES = 5 * 1024 * 1024
 _MOST_REDIRECTS = 5
-_SECONDS = 30
+_TIMEOUT_SECONDS = 30
 _HTML = ("text/html", "application/xhtml+xml")
 _ERROR_CHARS = 1_000
 # Servers give text all manner of types, so any other type is downloaded and judged by its bytes.
@@ -57,7 +57,9 @@ def _flaw_in(address: str) -> str | None:
 
 def _fetchable(address: str) -> str:
     if flaw := _flaw_in(address):
-        raise mistake(f"{quoted(address)} {flaw}", "write it like https://example.com/page")
+        raise validation_error(
+            f"{quoted(address)} {flaw}", "write it like https://example.com/page"
+        )
     return address
 
 
@@ -103,7 +105,7 @@ class WebFetch(BuiltIn[FetchArguments]):
 
     async def run(self, arguments: FetchArguments, context: Context) -> Result:
         try:
-            async with asyncio.timeout(_SECONDS):
+            async with asyncio.timeout(_TIMEOUT_SECONDS):
                 page = await _fetch(
                     httpx2.URL(arguments.url),
                     context.config.web_fetch.allow_private,
@@ -111,23 +113,23 @@ class WebFetch(BuiltIn[FetchArguments]):
                 )
             text = await _readable(page, arguments.content, context)
         except TimeoutError:
-            raise ToolFailed(f"The page was not read within {_SECONDS} s.") from None
+            raise ToolFailed(f"The page was not read within {_TIMEOUT_SECONDS} s.") from None
         except (httpx2.HTTPError, httpx2.InvalidURL) as error:
             raise ToolFailed(f"The fetch failed: {str(error) or type(error).__name__}") from None
 
         if page.status >= 300:
             problem = f"{page.url} answered with status {page.status}.\n"
-            return Result(problem + text, is_error=True, most_chars=len(problem) + _ERROR_CHARS)
+            return Result(problem + text, is_error=True, max_chars=len(problem) + _ERROR_CHARS)
         source = f"From {page.url}" if page.whole else f"From the first 5 MB of {page.url}"
         text = text or "[The page is empty.]"
         if not page.whole:
             text += f"\n\n[The rest was not fetched. To get it, {_DOWNLOAD}.]"
-        return Result(f"{source}\n{text}", most_chars=arguments.max_chars + len(source) + 1)
+        return Result(f"{source}\n{text}", max_chars=arguments.max_chars + len(source) + 1)
 
 
 def _touching(url: httpx2.URL) -> Footprint:
-    part = Part(str(url), hosts=[plain_host(url.raw_host.decode())])
-    return Footprint((part,), sends=True, outside_source=str(url))
+    part = Part(str(url), hosts=[normalize_host(url.raw_host.decode())])
+    return Footprint((part,), sends_data=True, outside_source=str(url))
 
 
 async def _fetch(url: httpx2.URL, listed: list[str], check: Callable[[httpx2.URL], None]) -> _Page:
@@ -220,13 +222,15 @@ async def _as_markdown(html: str, url: httpx2.URL, content: str, context: Contex
             code = await run_process(
                 [sys.executable, "-P", program, "page.html", str(url), content],
                 cwd=Path(folder),
-                env=without_own_secrets(context.environment.variables),
-                seconds=_SECONDS,
+                env=without_server_secrets(context.environment.variables),
+                seconds=_TIMEOUT_SECONDS,
                 output=markdown.extend,
                 errors=lambda _: None,
             )
         except TimeoutError:
-            raise ToolFailed(f"The page's HTML was not converted in {_SECONDS} s.", help) from None
+            raise ToolFailed(
+                f"The page's HTML was not converted in {_TIMEOUT_SECONDS} s.", help
+            ) from None
     if code:
         raise ToolFailed("The page's HTML could not be converted.", help)
     return markdown.decode(errors="replace")

@@ -84,11 +84,11 @@ def run(**given: Any) -> None:
     from sayso.cli.client import Client
     from sayso.cli.run import RunOptions, carry_out
     from sayso.cli.terminal import Terminal
-    from sayso.domain.modes import mode_named
+    from sayso.domain.modes import parse_mode
 
     if given["on_ask"] == "wait" and not given["server"]:
         raise click.UsageError("--on-ask wait needs --server, whose inbox gets the card.")
-    mode = mode_named(given["mode"]) if given["mode"] else None
+    mode = parse_mode(given["mode"]) if given["mode"] else None
     asks_here, is_piped = given["on_ask"] == "prompt", given["prompt"] is None
     rules = {"allow": given["allowed_tools"], "deny": given["disallowed_tools"]}
     limits = {name: given[name] for name in ("max_turns", "max_tool_calls")}

@@ -8,7 +8,7 @@ import click
 
 from sayso.cli.common import FOLDER, environment_of, folders, say
 from sayso.domain.errors import ConfigError
-from sayso.domain.gc_tuning import for_good
+from sayso.domain.gc_tuning import gc_frozen_after
 
 if TYPE_CHECKING:
     from sayso.config.environment import Environment
@@ -24,9 +24,9 @@ _log_format = click.option(
 
 
 def _environment(data_dir: Path | None, config_dir: Path | None, mode: str | None) -> "Environment":
-    from sayso.domain.modes import mode_named
+    from sayso.domain.modes import parse_mode
 
-    return replace(environment_of(data_dir, config_dir), mode=mode_named(mode) if mode else None)
+    return replace(environment_of(data_dir, config_dir), mode=parse_mode(mode) if mode else None)
 
 
 @click.command()
@@ -54,13 +54,15 @@ def serve(
     log_format: str,
 ) -> None:
     """Start the server, and print a link that signs you in."""
-    with for_good():
+    with gc_frozen_after():
         from sayso.cli.serve import run_server
 
     if no_worker and mode:
         raise click.UsageError("The workers decide the calls, so give --mode to them.")
     environment = _environment(data_dir, config_dir, mode)
-    run_server(environment, host, port, projects, works=not no_worker, as_json=log_format == "json")
+    run_server(
+        environment, host, port, projects, runs_worker=not no_worker, as_json=log_format == "json"
+    )
 
 
 @click.command()
@@ -86,7 +88,7 @@ def worker(
     log_format: str,
 ) -> None:
     """Advance runs from PostgreSQL, in the projects whose folders are on this machine."""
-    with for_good():
+    with gc_frozen_after():
         from sayso.cli.serve import run_worker
 
     run_worker(_environment(data_dir, config_dir, mode), host, port, within, log_format == "json")

@@ -3,7 +3,7 @@
 from litestar import Router, get
 from litestar.params import FromQuery
 
-from sayso.audit.log import Record, Search, moment_of
+from sayso.audit.log import AuditFilter, Record, parse_time
 from sayso.domain.statuses import CallStatus, Decision
 from sayso.http.api.paging import Paging, status_of
 from sayso.http.api.responses import Listing
@@ -27,12 +27,12 @@ async def list_audit(
     until: Filter = None,
     user: Filter = None,
 ) -> Listing[Record]:
-    search = Search(
+    search = AuditFilter(
         *(conversation_id, project_id, run_id, tool, actor),
         decision=status_of(Decision, decision),
         outcome=status_of(CallStatus, outcome),
-        since=moment_of(since),
-        until=moment_of(until),
+        since=parse_time(since),
+        until=parse_time(until),
         user=user,
         reader=request.user,
     )

@@ -88,7 +88,7 @@ async def send_message(
         str | None, HeaderParameter(name="Idempotency-Key", max_length=limits.NAME_CHARS)
     ] = None,
 ) -> Run:
-    await request.runtime.attachment_check.require_seen(data.attachments, id)
+    await request.runtime.attachment_check.require_readable(data.attachments, id)
     return Run.of(
         await request.runtime.runs.send(id, data.text, key or None, data.attachments, data.headless)
     )
@@ -119,7 +119,7 @@ async def list_runs(request: AppRequest, id: FromPath[str], window: Paging) -> L
 async def list_tools(request: AppRequest, id: FromPath[str]) -> Listing[ToolPolicy]:
     await at_folder_of(request, id)
     permissions = await request.runtime.permission_loader.for_conversation(id)
-    verdicts = permissions.survey(permissions.toolbox.available())
+    verdicts = permissions.tool_verdicts(permissions.toolbox.available())
     return Listing(items=[ToolPolicy(name=t.name, **vars(v)) for t, v in verdicts], next=None)
 
 

@@ -5,12 +5,12 @@ import json
 from sayso.domain.statuses import ApprovalStatus, CallStatus, EventType, RunStatus
 from sayso.domain.values import JsonObject
 from sayso.events.feed import Delta
-from sayso.events.stored import Stored
+from sayso.events.stored import StoredEvent
 from sayso.http.api import responses
 from sayso.store import tables
 
 
-async def render(item: Stored | Delta) -> str:
+async def render(item: StoredEvent | Delta) -> str:
     return json.dumps(_delta(item) if isinstance(item, Delta) else _stored(item))
 
 
@@ -26,7 +26,7 @@ def _delta(delta: Delta) -> JsonObject:
     }
 
 
-def _stored(stored: Stored) -> JsonObject:
+def _stored(stored: StoredEvent) -> JsonObject:
     event = stored.event
     head = {"id": event.number, "type": event.type}
     if event.type is EventType.NOTICE:
@@ -34,7 +34,7 @@ def _stored(stored: Stored) -> JsonObject:
     return head | {event.type: _subject(stored, event.detail)}
 
 
-def _subject(stored: Stored, status: str) -> JsonObject:
+def _subject(stored: StoredEvent, status: str) -> JsonObject:
     match stored.subject:
         case tables.Message() as message:
             return responses.Message.model_validate(message).model_dump(mode="json")

@@ -11,7 +11,7 @@ from sayso.http.api.responses import Reply, ToolPolicy
 from sayso.http.forwarding import at_folder
 from sayso.http.request import AppRequest
 from sayso.runtime import Runtime
-from sayso.tools.mcp.connection import State
+from sayso.tools.mcp.connection import ConnectionState
 
 
 class McpTool(ToolPolicy):
@@ -24,7 +24,7 @@ class McpTool(ToolPolicy):
 class McpServer(Reply):
     name: str
     transport: str | None
-    state: State
+    state: ConnectionState
     last_error: str | None
     warnings: list[str]
     signed_in: bool
@@ -57,7 +57,7 @@ async def describe_servers(runtime: Runtime, who: Actor) -> list[McpServer]:
                 change=tool.change,
                 **vars(verdict),
             )
-            for tool, verdict in permissions.survey(report.tools)
+            for tool, verdict in permissions.tool_verdicts(report.tools)
         ]
         servers.append(McpServer.model_validate(vars(report) | {"tools": tools}))
     return servers

@@ -11,7 +11,7 @@ from sayso.http.api.responses import Artifact, Listing, listing
 from sayso.http.downloads import saved_as
 from sayso.http.request import AppRequest
 from sayso.runs.attachments import PDF
-from sayso.tools.blobs import TEXT
+from sayso.tools.blobs import TEXT_MEDIA_TYPE
 
 Version = Annotated[int | None, QueryParameter(ge=1, le=2**30)]
 
@@ -35,7 +35,11 @@ async def get_artifact(request: AppRequest, id: FromPath[str], version: Version 
 )
 async def get_blob(request: AppRequest, id: FromPath[str], key: FromPath[str]) -> Response[bytes]:
     blob = await request.runtime.outputs.blob(id, key)
-    body = blob.content.encode() if blob.media_type == TEXT else base64.b64decode(blob.content)
+    body = (
+        blob.content.encode()
+        if blob.media_type == TEXT_MEDIA_TYPE
+        else base64.b64decode(blob.content)
+    )
     # A browser's PDF viewer is a large program to hand a stranger's file to, on this origin.
     saved = saved_as(blob.name or "")
     return Response(

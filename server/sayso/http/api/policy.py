@@ -8,11 +8,11 @@ from litestar import Router, delete, get, post
 from litestar.params import FromPath, JSONBody
 from pydantic import Field
 
-from sayso.audit.log import Search
+from sayso.audit.log import AuditFilter
 from sayso.config.document import parse_document
 from sayso.config.permissions import read_permissions
-from sayso.config.scopes import rules_in
-from sayso.conversations.backtests import PROPOSED, Backtest, Suggestion
+from sayso.config.scopes import parse_permissions
+from sayso.conversations.backtests import PROPOSAL_SOURCE, Backtest, Suggestion
 from sayso.domain.errors import ConfigError, Invalid, NotFound
 from sayso.domain.statuses import Scope
 from sayso.domain.verdicts import Policy
@@ -94,12 +94,12 @@ async def backtest(request: AppRequest, data: JSONBody[Proposal]) -> Backtest:
     text = data.settings_file or ""
     name = Path("settings.json" if text.lstrip().startswith("{") else "settings.yaml")
     try:
-        proposed = read_permissions(parse_document(name, text.encode()), PROPOSED)
+        proposed = read_permissions(parse_document(name, text.encode()), PROPOSAL_SOURCE)
     except ConfigError as error:
         raise Invalid(error.problem, error.help, code="bad_rule") from None
-    proposed.rules += rules_in(data.permissions, PROPOSED)
+    proposed.rules += parse_permissions(data.permissions, PROPOSAL_SOURCE)
     return await request.runtime.backtests.test(
-        proposed, Search(data.conversation_id, data.project_id, reader=request.user)
+        proposed, AuditFilter(data.conversation_id, data.project_id, reader=request.user)
     )
 
 
@@ -109,7 +109,7 @@ async def suggest_rules(
 ) -> Listing[Suggestion]:
     await _at_place(request, conversation_id, project_id)
     found = await request.runtime.backtests.suggest(
-        Search(conversation_id, project_id, reader=request.user)
+        AuditFilter(conversation_id, project_id, reader=request.user)
     )
     return Listing(items=found, next=None)
 

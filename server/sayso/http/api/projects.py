@@ -27,7 +27,7 @@ async def add(projects: Projects, new: NewProject, who: Actor) -> tables.Project
 
 async def add_at_worker(request: AppRequest, new: NewProject) -> tables.Project:
     if new.path and not new.repo_url:
-        request.user.needs_admin("add a folder on the host")
+        request.user.require_admin("add a folder on the host")
         await at_each_worker(request)
     elif new.repo_url and not new.path:
         await at_folder(request, None)

@@ -13,15 +13,15 @@ from pydantic import (
 from sayso.conversations.approvals import ApprovalAnswer
 from sayso.conversations.service import ConversationPatch
 from sayso.domain import limits
-from sayso.domain.settings import Headless, Permissions, Settings, to_policy
-from sayso.domain.shapes import Shape, Text, Words
+from sayso.domain.settings import Headless, Permissions, Settings, validate_policy
+from sayso.domain.shapes import NonBlankText, Shape, Text
 from sayso.domain.statuses import Scope
 from sayso.domain.values import JsonObject
 from sayso.domain.verdicts import Policy
 from sayso.http.request import invalid
 
-Name = Annotated[Words, Field(max_length=limits.NAME_CHARS)]
-Location = Annotated[Words, Field(max_length=4096)]
+Name = Annotated[NonBlankText, Field(max_length=limits.NAME_CHARS)]
+Location = Annotated[NonBlankText, Field(max_length=4096)]
 
 
 class Body(Shape):
@@ -61,7 +61,7 @@ class NewConversation(ConversationChanges):
 
 
 class NewMessage(Body):
-    text: Words = Field(max_length=limits.MESSAGE_CHARS)
+    text: NonBlankText = Field(max_length=limits.MESSAGE_CHARS)
     attachments: list[Name] = Field(default_factory=list, description="Ids of uploaded files.")
     headless: Headless | None = None
 
@@ -108,7 +108,7 @@ class TrustChange(Body):
 
 class RuleToSave(Body):
     rule: Text
-    policy: Annotated[Policy, BeforeValidator(to_policy)] = Policy.AUTO
+    policy: Annotated[Policy, BeforeValidator(validate_policy)] = Policy.AUTO
     scope: ScopeName
     conversation_id: Name | None = None
     project_id: Name | None = None

@@ -3,8 +3,8 @@
 from litestar import Response, Router, delete
 from litestar.params import FromPath
 
-from sayso.accounts.tokens import handle_of
-from sayso.domain.actors import OPERATOR, Right, rights_named
+from sayso.accounts.tokens import token_handle
+from sayso.domain.actors import OPERATOR, Right, parse_rights
 from sayso.domain.errors import Invalid
 from sayso.http.access import EVERY_SCOPE
 from sayso.http.pages.layout import action, framed, go_to, page
@@ -21,14 +21,14 @@ async def show_account(request: AppRequest) -> str:
         sessions=await tokens.sessions(who),
         scopes=list(Right),
         has_password=who.user_id != OPERATOR,
-        handle_of=handle_of,
+        token_handle=token_handle,
     )
 
 
 @action("/tokens", needs=EVERY_SCOPE)
 async def make_token(request: AppRequest) -> str:
     form = await request.fields()
-    rights = rights_named(right for right in Right if right in form)
+    rights = parse_rights(right for right in Right if right in form)
     secret = await request.runtime.tokens.create(form.get("name", "").strip(), rights, request.user)
     return request.templates.part("new_token", secret)
 

@@ -6,9 +6,9 @@ import re
 from litestar import Response, Router
 from litestar.params import FromPath, FromQuery
 
-from sayso.audit.log import Search
+from sayso.audit.log import AuditFilter
 from sayso.config.permissions import PermissionFile
-from sayso.conversations.backtests import PROPOSED
+from sayso.conversations.backtests import PROPOSAL_SOURCE
 from sayso.conversations.inbox import view_inbox
 from sayso.domain.errors import Invalid
 from sayso.domain.statuses import Scope
@@ -16,12 +16,12 @@ from sayso.domain.values import JsonObject, parse_json
 from sayso.domain.verdicts import Policy
 from sayso.http.access import APPROVE, READ
 from sayso.http.api.requests import Answer, Remember
-from sayso.http.forms import filled_in
+from sayso.http.forms import parse_form_answer
 from sayso.http.forwarding import at_folder
 from sayso.http.pages.layout import action, frame_of, framed, page
 from sayso.http.request import AppRequest, checked
-from sayso.permissions.provenance import find_source, pattern_for
-from sayso.permissions.saved_rules import usable_rule
+from sayso.permissions.provenance import find_source, text_pattern
+from sayso.permissions.saved_rules import parse_savable_rule
 from sayso.store.tables import Approval
 
 _INBOX_CARDS = 20
@@ -78,14 +78,14 @@ async def backtest(request: AppRequest, id: FromPath[str]) -> str:
     runtime, wanted = request.runtime, checked(Remember, **_remembered(await request.fields()))
     card = await runtime.approvals.get(id)
     conversation = await runtime.conversations.get(card.conversation_id)
-    rules = [usable_rule(text, Policy.AUTO, PROPOSED) for text in wanted.rule]
+    rules = [parse_savable_rule(text, Policy.AUTO, PROPOSAL_SOURCE) for text in wanted.rule]
     scope = Scope(wanted.scope)
-    search = Search(
+    search = AuditFilter(
         conversation_id=conversation.id if scope is Scope.CONVERSATION else None,
         project_id=conversation.project_id if scope is Scope.PROJECT else None,
         reader=request.user,
     )
-    result = await runtime.backtests.test(PermissionFile(PROPOSED, rules), search)
+    result = await runtime.backtests.test(PermissionFile(PROPOSAL_SOURCE, rules), search)
     freed = (d.call.call_id for d in result.differences if d.would_be is Policy.AUTO)
     return request.templates.part(
         "tried", card, wanted, result, card.call_id in freed, of="card.html"
@@ -105,7 +105,7 @@ async def answer_question(request: AppRequest, id: FromPath[str]) -> Response[st
     if "decline" in form:
         await questions.decline(id, request.actor)
     else:
-        given = form.get("answer", "") if schema is None else filled_in(schema, form)
+        given = form.get("answer", "") if schema is None else parse_form_answer(schema, form)
         await questions.answer(id, given, request.actor)
     return _answered()
 
@@ -116,7 +116,7 @@ async def source(
 ) -> str:
     found = await request.runtime.database.read(lambda session: find_source(session, id, key))
     sought = [find] if find.strip() else []
-    place = await asyncio.to_thread(pattern_for(find).search, found.text) if sought else None
+    place = await asyncio.to_thread(text_pattern(find).search, found.text) if sought else None
     start = max(place.start() - _SOURCE_CHARS // 2, 0) if place else 0
     text = found.text[start : start + _SOURCE_CHARS]
     values = {"source": found, "text": text, "sought": sought, "conversation_id": id}

@@ -91,14 +91,14 @@ async def start(request: AppRequest) -> Response[str]:
         await _message_in(request),
     )
     new = checked(NewConversation, project_id=form.get("project"), model=form.get("model"))
-    await runtime.attachment_check.require_seen(files, None, new.model)
+    await runtime.attachment_check.require_readable(files, None, new.model)
     key = f"first:{form['key']}"[: limits.NAME_CHARS] if form.get("key") else None
     id, is_new = await runtime.conversations.start(
         new.project_id, new.edits(), request.user, text, key, files
     )
     model = new.model or runtime.models.default
     if is_new and runtime.config.current.model.titles and model != demo.NAME:
-        runtime.titles.improve(id, runtime.models.fast_beside(model), text)
+        runtime.titles.improve(id, runtime.models.fast_model_for(model), text)
     return go_to(f"/conversations/{id}")
 
 
@@ -119,7 +119,7 @@ async def show(
     request: AppRequest, id: FromPath[str], run: FromQuery[str] = "", redo: FromQuery[str] = ""
 ) -> str:
     runtime = request.runtime
-    transcript = await runtime.conversations.transcript(id, TranscriptPage(reaching=run))
+    transcript = await runtime.conversations.transcript(id, TranscriptPage(including_run=run))
     redone = None
     with contextlib.suppress(NotFound):
         if redo:
@@ -174,7 +174,7 @@ async def send(request: AppRequest, id: FromPath[str]) -> str:
         request.runtime.runs,
         await _message_in(request),
     )
-    await request.runtime.attachment_check.require_seen(files, id)
+    await request.runtime.attachment_check.require_readable(files, id)
     view = await runs.send(id, text, form.get("key", "")[: limits.NAME_CHARS] or None, files)
     if "stop" in form:  # only now, so that a message that is refused stops nothing
         await runs.stop_before(view.run, request.actor)

@@ -7,7 +7,7 @@ from litestar import Response, get, post
 
 from sayso.domain.values import new_id
 from sayso.http.request import THEME_COOKIE, AppRequest
-from sayso.store.heartbeats import CHATS, serving
+from sayso.store.heartbeats import CHAT_QUEUE, live_workers
 from sayso.store.queries import PageRequest
 
 SIDEBAR_CONVERSATIONS = 200
@@ -17,7 +17,7 @@ ALL_PROJECTS = PageRequest(limit=1_000)
 async def has_worker(request: AppRequest, project_id: str | None) -> bool:
     database = request.runtime.database
     return not database.is_shared or bool(
-        await database.read(lambda s: serving(s, project_id or CHATS))
+        await database.read(lambda s: live_workers(s, project_id or CHAT_QUEUE))
     )
 
 
@@ -29,7 +29,7 @@ async def framed(request: AppRequest, template: str, **values: object) -> str:
 
 async def frame_of(request: AppRequest) -> dict[str, object]:
     runtime = request.runtime
-    if runtime.permission_loader.reach.works:
+    if runtime.permission_loader.worker_scope.runs_worker:
         runtime.models.warm_up()  # while they write their first message
     recent, waiting = await asyncio.gather(
         runtime.conversations.recent(SIDEBAR_CONVERSATIONS, request.user),

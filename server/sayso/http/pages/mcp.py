@@ -15,7 +15,7 @@ from sayso.http.request import AppRequest
 from sayso.tools.mcp.connection import Connection
 
 if TYPE_CHECKING:
-    from sayso.tools.mcp.oauth import SignIn
+    from sayso.tools.mcp.oauth import OAuthSignIn
 
 
 @page()
@@ -42,7 +42,7 @@ def _tell_other_workers(request: AppRequest, name: str) -> None:
         cluster.bus.send("mcp", name)
 
 
-def _sign_in_of(connection: Connection) -> "SignIn":
+def _sign_in_of(connection: Connection) -> "OAuthSignIn":
     if connection.sign_in is None:
         raise Invalid(f"`{connection.name}` does not use OAuth.", code="sign_in_failed")
     return connection.sign_in

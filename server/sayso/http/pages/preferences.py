@@ -4,7 +4,7 @@ import segno
 from litestar import Router
 from markupsafe import Markup
 
-from sayso.accounts.tokens import CODE_SECONDS
+from sayso.accounts.tokens import INVITATION_SECONDS
 from sayso.domain.errors import Invalid
 from sayso.http.access import READ
 from sayso.http.pages.layout import action, framed, page
@@ -24,7 +24,7 @@ async def invite_phone(request: AppRequest) -> str:
         raise Invalid("A phone cannot reach this server.", "set `public_url` in sayso.yaml")
     link = f"{public_url}/sign-in?code={await request.runtime.tokens.invite(request.user)}"
     picture = segno.make(link, error="m").svg_inline(omitsize=True, light="#fff")
-    return request.templates.part("phone_code", Markup(picture), link, CODE_SECONDS // 60)
+    return request.templates.part("phone_code", Markup(picture), link, INVITATION_SECONDS // 60)
 
 
 router = Router("/", route_handlers=[show_preferences, invite_phone])

@@ -6,8 +6,8 @@ from urllib.parse import urlencode
 from litestar import Response, Router, delete
 from litestar.params import FromPath
 
-from sayso.audit.log import Search
-from sayso.conversations.shorthand import call_from
+from sayso.audit.log import AuditFilter
+from sayso.conversations.shorthand import parse_shorthand
 from sayso.domain.settings import Settings
 from sayso.domain.statuses import Scope
 from sayso.http.access import READ, SETTINGS
@@ -16,7 +16,7 @@ from sayso.http.forwarding import at_folder
 from sayso.http.pages.layout import ALL_PROJECTS, action, framed, go_to, page
 from sayso.http.request import AppRequest, checked
 from sayso.permissions.context import PermissionContext
-from sayso.permissions.saved_rules import SOURCES, NewRule
+from sayso.permissions.saved_rules import SCOPE_SOURCES, NewRule
 from sayso.policy.rules import Rule
 from sayso.store.queries import PageRequest
 from sayso.store.tables import Conversation, Project
@@ -67,7 +67,7 @@ async def show_rules(request: AppRequest) -> str:
     permissions = await place.permissions(request)
     by_source: dict[str, list[Rule]] = {}
     for rule in permissions.rules.rules:
-        if rule.source not in SOURCES.values():
+        if rule.source not in SCOPE_SOURCES.values():
             by_source.setdefault(rule.source, []).append(rule)
     return await framed(
         request,
@@ -101,7 +101,9 @@ async def revoke_rule(request: AppRequest, id: FromPath[str]) -> Response[str]:
 async def try_call(request: AppRequest) -> str:
     form, place = await request.fields(), await _Place.of(request)
     permissions = await place.permissions(request)
-    verdict, proposals = await permissions.check(*call_from(form.get("tool", ""), form.get("call")))
+    verdict, proposals = await permissions.check(
+        *parse_shorthand(form.get("tool", ""), form.get("call"))
+    )
     return request.templates.part("verdict", verdict, proposals, of="rule_parts.html")
 
 
@@ -110,7 +112,7 @@ async def suggestions(request: AppRequest) -> str:
     place = await _Place.of(request)
     await at_folder(request, place.ids[1])
     found = await request.runtime.backtests.suggest(
-        Search(project_id=place.ids[1], reader=request.user)
+        AuditFilter(project_id=place.ids[1], reader=request.user)
     )
     return request.templates.part("suggestions", found, place, of="rule_parts.html")
 

@@ -16,7 +16,7 @@ from sayso.http.api.requests import ConversationChanges
 from sayso.http.forwarding import at_folder_of
 from sayso.http.pages.layout import action, page
 from sayso.http.request import AppRequest, checked
-from sayso.projects.changes import branch_of, uncommitted
+from sayso.projects.changes import current_branch, uncommitted_changes
 from sayso.store.tables import Conversation, Project
 
 _TOOL = "tool:"
@@ -37,7 +37,7 @@ async def _panel(request: AppRequest, conversation: Conversation, *, saved: bool
         permissions=permissions,
         own_mode=find_mode(permissions.settings.mode),
         modes={mode: runtime.permission_loader.scopes.why_unavailable(mode) for mode in Mode},
-        tools=permissions.survey(permissions.toolbox.available()),
+        tools=permissions.tool_verdicts(permissions.toolbox.available()),
         usage=await runtime.runs.usage(conversation.id),
         models=runtime.models,
         saved=saved,
@@ -90,7 +90,7 @@ async def _branch(request: AppRequest, id: str, project: Project) -> str | None:
     if not request.user.is_admin:
         permissions = await request.runtime.permission_loader.for_conversation(id)
         await asyncio.to_thread(permissions.workspace.check_repository)
-    return await branch_of(project.path, request.runtime.environment)
+    return await current_branch(project.path, request.runtime.environment)
 
 
 @page("/project")
@@ -102,7 +102,7 @@ async def project_state(request: AppRequest, id: FromPath[str]) -> str:
     runtime, project, branch = request.runtime, await _project_of(request, id), None
     with contextlib.suppress(Forbidden):
         branch = await _branch(request, id, project)
-    others = await runtime.conversations.active_beside(id, project.path)
+    others = await runtime.conversations.others_active_in(id, project.path)
     own = [other for other in others if other.owner_id == request.user.user_id]
     trust = await runtime.trust.report(project)
     return request.templates.part(
@@ -117,10 +117,10 @@ async def show_changes(request: AppRequest, id: FromPath[str]) -> str:
     branch = await _branch(request, id, project)
     changes = None
     if branch:
-        runtime, is_confined = request.runtime, not request.user.is_admin
+        runtime, is_restricted = request.runtime, not request.user.is_admin
         secrets = await (await runtime.permission_loader.for_conversation(id)).find_secrets()
-        changes = await uncommitted(
-            project.path, runtime.environment, secrets, is_confined=is_confined
+        changes = await uncommitted_changes(
+            project.path, runtime.environment, secrets, is_restricted=is_restricted
         )
     return await asyncio.to_thread(
         request.templates.page, "changes.html", id=id, branch=branch, changes=changes

@@ -7,7 +7,7 @@ from sqlmodel import Session
 
 from sayso.domain.statuses import EventType
 from sayso.events.feed import Delta
-from sayso.events.stored import Stored
+from sayso.events.stored import StoredEvent
 from sayso.http.request import AppRequest
 from sayso.runs.views import Notice, RunView, view_call
 from sayso.store.queries import open_runs, require
@@ -20,7 +20,7 @@ def opening(request: AppRequest) -> str:
     return request.templates.part("connected", of=_TEMPLATE)
 
 
-async def render(request: AppRequest, item: Stored | Delta) -> str:
+async def render(request: AppRequest, item: StoredEvent | Delta) -> str:
     part = partial(request.templates.part, of=_TEMPLATE)
     if isinstance(item, Delta):
         return await asyncio.to_thread(part, "delta", item)

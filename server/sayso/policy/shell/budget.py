@@ -27,7 +27,7 @@ class Budget:
         self._chars = 0
         self._levels = 0
         self.home = files.home
-        self.temporary = files.temporary
+        self.temp_dir = files.temp_dir
 
     def count(self, words: Iterable[Word]) -> None:
         self._chars += sum(len(word.text) + 1 for word in words)

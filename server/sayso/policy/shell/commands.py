@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 from sayso.domain.shapes import as_code
-from sayso.policy.footprint import UNKNOWN, Command, Part, Target, Word, Words
+from sayso.policy.footprint import UNKNOWN_TARGET, Command, Part, Target, Word, Words
 from sayso.policy.protected import why_protected_name
 from sayso.policy.shell import builtins
 from sayso.policy.shell.aliases import other_spellings
@@ -30,7 +30,7 @@ class Files(Protocol):
     def home(self) -> str | None: ...
 
     @property
-    def temporary(self) -> str | None:
+    def temp_dir(self) -> str | None:
         """The value of TMPDIR, where it is known."""
 
     def target(self, path: str, descends: list[str] | None = None) -> Target: ...
@@ -39,7 +39,7 @@ class Files(Protocol):
         """Full paths, or None if there are too many."""
 
 
-def locate(
+def resolve_targets(
     words: Iterable[Word], folders: Folders, files: Files, descends: list[str] | None = None
 ) -> list[Target]:
     targets = []
@@ -48,11 +48,15 @@ def locate(
             continue
         for folder in {"/"} if word.text.startswith("/") else folders:
             if folder is None or word.dynamic:
-                targets.append(replace(UNKNOWN, guarded=why_protected_name(word.text.split("/"))))
+                targets.append(
+                    replace(
+                        UNKNOWN_TARGET, protected_reason=why_protected_name(word.text.split("/"))
+                    )
+                )
                 continue
             matched = files.matches(folder, word.glob) if word.glob else []
             paths = [posixpath.join(folder, word.text), *(matched or ())]
-            targets += [files.target(path, descends) for path in paths] + [UNKNOWN] * (
+            targets += [files.target(path, descends) for path in paths] + [UNKNOWN_TARGET] * (
                 matched is None
             )
     return targets
@@ -92,15 +96,17 @@ def describe(part: Part, command: Command, words: Words, site: Site) -> Wrapped 
 
     is_filter = site.piped and use.filters
     if not is_filter:
-        part.reads += locate(use.reads, folders, site.files, use.descends)
-    part.removes += locate(use.removes, folders, site.files)
-    part.writes += locate(use.writes, folders, site.files) + part.removes
+        part.reads += resolve_targets(use.reads, folders, site.files, use.descends)
+    part.removes += resolve_targets(use.removes, folders, site.files)
+    part.writes += resolve_targets(use.writes, folders, site.files) + part.removes
     for source, place in use.landing:
-        names = {posixpath.basename(each.path) for each in locate([source], folders, site.files)}
+        names = {
+            posixpath.basename(each.path) for each in resolve_targets([source], folders, site.files)
+        }
         landed = [
             Word(f"{place.text}/{name}", not name) for name in sorted(names) if "*" not in name
         ]
-        part.writes += locate(landed, folders, site.files)
+        part.writes += resolve_targets(landed, folders, site.files)
     part.hosts += use.hosts
     _classify(command, use, is_filter)
     return wrapped
@@ -134,7 +140,7 @@ def _classify(command: Command, use: Use, is_filter: bool) -> None:
 def _git(part: Part, command: Command, site: Site) -> tuple[Use, Folders]:
     git, folders = read_git(command.words), site.folders
     for word in git.folders:
-        entered = locate([word], folders, site.files)
+        entered = resolve_targets([word], folders, site.files)
         part.enters += entered
         folders = frozenset(target.real or None for target in entered)
     if git.plain != command.words:

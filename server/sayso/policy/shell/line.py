@@ -8,10 +8,17 @@ from functools import cached_property
 from itertools import accumulate, dropwhile
 
 from sayso.domain.shapes import as_code
-from sayso.policy.footprint import UNKNOWN, Command, Footprint, Part, Word, Words
+from sayso.policy.footprint import UNKNOWN_TARGET, Command, Footprint, Part, Word, Words
 from sayso.policy.shell import builtins
 from sayso.policy.shell.budget import Budget
-from sayso.policy.shell.commands import Files, Folders, Site, describe, locate, note_variable
+from sayso.policy.shell.commands import (
+    Files,
+    Folders,
+    Site,
+    describe,
+    note_variable,
+    resolve_targets,
+)
 from sayso.policy.shell.expansion import expand
 from sayso.policy.shell.syntax import MOST_DEPTH, TooDeep, parse
 from sayso.policy.shell.tree import Block, RawWord, Redirect, Script, Simple, Unclear
@@ -31,7 +38,7 @@ _TOO_BIG = (
 )
 
 
-def analyse(line: str, folder: str, files: Files) -> Footprint:
+def analyse_command_line(line: str, folder: str, files: Files) -> Footprint:
     """Never raises. What is not understood is marked, so that it cannot be allowed by a pattern."""
     walk = _Walk(line, files)
     try:
@@ -91,7 +98,9 @@ class _Walk:
         state = replace(state, inner=True)
         for name in re.findall(r">[>|]?[ \t]*[\"']?([^\s;&|<>()\"']+)", line)[: MOST_COMMANDS // 4]:
             word = Word(re.sub(r"^~", lambda _: self._files.home or "~", name), "$" in name)
-            self._new(f"> {name}", state)[0].writes += locate([word], state.folders, self._files)
+            self._new(f"> {name}", state)[0].writes += resolve_targets(
+                [word], state.folders, self._files
+            )
         for stretch in re.split(r"[;&|\n`(){}]", re.sub(r"\\\n|[\\'\"]", "", line)):
             written = stretch.replace("~", self._files.home or "~").split()
             if texts := list(dropwhile(_precedes_program, written)):
@@ -187,8 +196,8 @@ class _Walk:
         values = {}
         if self._files.home and not re.search(r"\bHOME\+?=", self._line):
             values["HOME"] = Word(self._files.home)
-        if self._files.temporary and not re.search(r"(?<![${])TMPDIR", self._line):
-            values["TMPDIR"] = Word(self._files.temporary)
+        if self._files.temp_dir and not re.search(r"(?<![${])TMPDIR", self._line):
+            values["TMPDIR"] = Word(self._files.temp_dir)
         return values
 
     def _words(self, raw: RawWord, state: _State) -> list[Word]:
@@ -296,12 +305,12 @@ class _Walk:
         if any(word.text.startswith(("/dev/tcp/", "/dev/udp/")) for word in words):
             command.opaque = "it opens a network connection"
         named = [Word("./-") if word.text == "-" else word for word in words]
-        targets = locate(named, state.folders, self._files)
+        targets = resolve_targets(named, state.folders, self._files)
         if operator.startswith("<"):
             part.reads += targets
         elif targets:
             part.writes += targets
-            part.spelt_writes += targets
+            part.redirect_writes += targets
             command.redirects.append(words[0].text)
         return None
 
@@ -311,7 +320,7 @@ class _Walk:
         where = rest[0]
         known = name.text == "cd" and len(rest) == 1 and where.known and where.text[:1] != "-"
         if not known or command.variables or self._names_cdpath:
-            part.enters.append(UNKNOWN)
+            part.enters.append(UNKNOWN_TARGET)
             return _ANYWHERE, state.folders | _ANYWHERE
 
         # Bash takes `..` off the path as it is written, whatever links are in it.
@@ -319,7 +328,7 @@ class _Walk:
         ends = frozenset(
             base and posixpath.normpath(posixpath.join(base, where.text)) for base in bases
         )
-        entered = [self._files.target(end) if end else UNKNOWN for end in ends]
+        entered = [self._files.target(end) if end else UNKNOWN_TARGET for end in ends]
         part.enters += entered
         if len(command.views) > 1:  # under a wrapper such as timeout, the shell itself may not move
             return ends | state.folders, ends | state.folders

@@ -133,5 +133,5 @@ def script_of(words: Words) -> Word | None:
     return None
 
 
-def interprets(words: Words) -> bool:
+def is_interpreter(words: Words) -> bool:
     return program_of(words) in SHELLS or bool(_INTERPRETER.fullmatch(program_of(words)))

@@ -10,14 +10,14 @@ import sys
 from pathlib import Path
 
 from sayso.tools.base import ToolFailed
-from sayso.tools.fs.text_files import folder_of, read_bytes
+from sayso.tools.fs.text_files import open_parent_folder, read_bytes
 
 # The kernel ties these to the old content, and would drop or recompute them on any write.
 _OF_THE_CONTENT = {"security.capability", "security.ima", "security.evm"}
 _COPYFILE_ACL_AND_XATTR = 0b101
 
 
-class ChangedMeanwhile(ToolFailed):
+class ConcurrentChange(ToolFailed):
     """Another program saved the file between the caller's read and its write."""
 
     def __init__(self, name: str) -> None:
@@ -38,7 +38,7 @@ def write_atomically(
     `path` holds no link. `token` names the temporary file, for a clean-up after a crash.
     """
     draft = draft_name(token or secrets.token_hex(6))
-    with folder_of(path, create=replacing is None) as folder:
+    with open_parent_folder(path, create=replacing is None) as folder:
         flags, mode = os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666 if replacing is None else 0o600
         descriptor = os.open(draft, flags, mode, dir_fd=folder)
         try:
@@ -55,7 +55,7 @@ def write_atomically(
 
 def remove(path: Path, *, holding: bytes) -> None:
     """Delete a file, if it still has this content."""
-    with folder_of(path) as folder:
+    with open_parent_folder(path) as folder:
         _check_unchanged(folder, path.name, holding)
         os.unlink(path.name, dir_fd=folder)
 
@@ -70,7 +70,7 @@ def _fill(descriptor: int, data: bytes) -> None:
 
 def _check_unchanged(folder: int, name: str, expected: bytes) -> None:
     if read_bytes(name, folder) != expected:
-        raise ChangedMeanwhile(name)
+        raise ConcurrentChange(name)
 
 
 def _create(folder: int, draft: str, name: str) -> None:
@@ -78,10 +78,10 @@ def _create(folder: int, draft: str, name: str) -> None:
     try:
         os.link(draft, name, src_dir_fd=folder, dst_dir_fd=folder, follow_symlinks=False)
     except FileExistsError:
-        raise ChangedMeanwhile(name) from None
+        raise ConcurrentChange(name) from None
     except OSError:  # some file systems have no hard links
         if os.access(name, os.F_OK, dir_fd=folder):
-            raise ChangedMeanwhile(name) from None
+            raise ConcurrentChange(name) from None
         os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
 
 

@@ -21,22 +21,22 @@ def cut_notice(added: int, removed: int, way_to_rest: str) -> str:
     return f"\\ Cut here. The whole change is +{added:,} -{removed:,} lines. {way_to_rest}".strip()
 
 
-def counts_in_notice(line: str) -> tuple[int, int] | None:
+def parse_cut_notice(line: str) -> tuple[int, int] | None:
     """The added and removed lines that a cut notice gives. None for any other line."""
     found = _CUT_NOTICE.match(line)
     return (int(found[1].replace(",", "")), int(found[2].replace(",", ""))) if found else None
 
 
-def cut_diff(diff: str, most_chars: int, way_to_rest: str = "") -> str:
+def cut_diff(diff: str, max_chars: int, way_to_rest: str = "") -> str:
     """Cuts what `file_diff` returns at the end of a line, and adds a notice."""
-    if len(diff) <= most_chars:
+    if len(diff) <= max_chars:
         return diff
     hunks = diff[diff.find("\n@@") :]
     notice = cut_notice(hunks.count("\n+"), hunks.count("\n-"), way_to_rest)
-    return diff[: diff.rfind("\n", 0, most_chars - len(notice)) + 1] + notice
+    return diff[: diff.rfind("\n", 0, max_chars - len(notice)) + 1] + notice
 
 
-def within_limit(diff: str) -> tuple[str, list[str]]:
+def diff_for_card(diff: str) -> tuple[str, list[str]]:
     """The part of one file's diff that a card shows, and a warning if that is not all of it."""
     shown = cut_diff(diff, limits.DIFF_CHARS, "The call's arguments hold all the new text.")
     warning = f"The diff is too long. At most its first {limits.DIFF_CHARS:,} characters are shown."

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from sayso.tools.base import ToolFailed
 from sayso.tools.fs.workspace import Workspace
-from sayso.tools.git.client import Git, Outcome
+from sayso.tools.git.client import Git, GitResult
 
-_MOST_NAME_BYTES = 200 * 1024 * 1024
+_MAX_NAME_BYTES = 200 * 1024 * 1024
 _UNREADABLE_FOLDER = re.compile(r"^warning: could not open directory '(.+)': ", re.MULTILINE)
 
 
@@ -73,24 +73,24 @@ async def _repository_options(git: Git, root: Path, spare: str) -> tuple[str, ..
     return whole[0], "--work-tree=."  # The folder is ignored, but was asked for by name.
 
 
-async def _ls_files(git: Git, *words: str) -> Outcome:
-    outcome = await git.run(*words, "--others", "-z", most_bytes=_MOST_NAME_BYTES)
+async def _ls_files(git: Git, *words: str) -> GitResult:
+    outcome = await git.run(*words, "--others", "-z", max_bytes=_MAX_NAME_BYTES)
     if outcome.code:
         raise ToolFailed(f"The files could not be listed: {outcome.errors}")
     if not outcome.is_whole:
         problem = (
-            f"The folder has too many files: their names fill over {_MOST_NAME_BYTES >> 20} MB."
+            f"The folder has too many files: their names fill over {_MAX_NAME_BYTES >> 20} MB."
         )
         raise ToolFailed(problem, "give a folder inside it as `path`")
     return outcome
 
 
-def _visible(folder: Path, outcome: Outcome, workspace: Workspace) -> list[str]:
+def _visible(folder: Path, outcome: GitResult, workspace: Workspace) -> list[str]:
     names = filter(None, outcome.output.split("\0"))
-    return [name for name in names if not workspace.hides(f"{folder}/{name}")]
+    return [name for name in names if not workspace.is_off_limits(f"{folder}/{name}")]
 
 
-def _sift(folder: Path, walk: Outcome, workspace: Workspace) -> tuple[Listing, list[str]]:
+def _sift(folder: Path, walk: GitResult, workspace: Workspace) -> tuple[Listing, list[str]]:
     """Part files from nested repositories. The index also names what is gone from the disk."""
     wanted: dict[str, set[str]] = {}
     for name in walk.output.split("\0"):
@@ -107,7 +107,7 @@ def _sift(folder: Path, walk: Outcome, workspace: Workspace) -> tuple[Listing, l
             listing.unreadable.append(prefix or "./")
             continue
         for entry in (entry for entry in entries if entry.name in leaves):
-            if workspace.hides(entry.path):
+            if workspace.is_off_limits(entry.path):
                 listing.off_limits.append(prefix + entry.name)
             elif not entry.is_dir(follow_symlinks=False):
                 listing.files.append(prefix + entry.name)

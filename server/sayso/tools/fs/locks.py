@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 from weakref import WeakValueDictionary
 
-from sayso.tools.fs.text_files import folder_of
+from sayso.tools.fs.text_files import open_parent_folder
 
 _TIMEOUT_SECONDS = 10
 _POLL_SECONDS = 0.01
@@ -50,7 +50,7 @@ async def _system_lock(path: Path) -> AsyncIterator[None]:
 
 def _try_lock(path: Path) -> int | None:
     """A descriptor that holds the file's lock, or None if another process has it."""
-    with folder_of(path) as folder, contextlib.ExitStack() as on_failure:
+    with open_parent_folder(path) as folder, contextlib.ExitStack() as on_failure:
         descriptor = os.open(path.name, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW, dir_fd=folder)
         on_failure.callback(os.close, descriptor)
         try:

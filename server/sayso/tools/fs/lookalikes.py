@@ -10,9 +10,9 @@ import unicodedata
 from pathlib import Path
 
 from sayso.domain.errors import SaysoError
-from sayso.domain.values import UNSEEN
+from sayso.domain.values import INVISIBLE_CHARACTER
 from sayso.domain.verdicts import Policy
-from sayso.policy.rules import Kind
+from sayso.policy.rules import RuleKind
 from sayso.tools.base import InspectContext, ToolFailed
 
 _PLAIN_PUNCTUATION = str.maketrans("\u2018\u2019\u201c\u201d\u2010\u2013\u2014", "''\"\"---")
@@ -42,16 +42,16 @@ def _lookalike(path: Path, context: InspectContext) -> Path | None:
                     return None
                 name = min(similar)
             found /= name
-        target = workspace.located(str(found))
+        target = workspace.checked_target(str(found))
     except (OSError, SaysoError):
         return None
 
     # A deny hides a file's name from list_files, so it must not come out here.
-    limits = context.rules.for_path(Kind.READ, target, restricting=True)
+    limits = context.rules.for_path(RuleKind.READ, target, restricting=True)
     is_hidden = any(rule.policy is Policy.DENY for rule in limits)
     return found if found.exists() and not is_hidden else None
 
 
 def _look_of(name: str) -> str:
     plain = unicodedata.normalize("NFKC", name).casefold().translate(_PLAIN_PUNCTUATION)
-    return " ".join(UNSEEN.sub("", plain).split())
+    return " ".join(INVISIBLE_CHARACTER.sub("", plain).split())

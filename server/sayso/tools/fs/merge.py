@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from sayso.config.environment import Environment
-from sayso.sandbox.profile import host_variables
+from sayso.sandbox.profile import env_with_safe_path
 from sayso.tools.base import ToolFailed
 from sayso.tools.fs.text_files import NotText, decode
 
@@ -95,7 +95,7 @@ def _git_merge_file(
             git = subprocess.run(
                 ["git", "merge-file", "--stdout", *versions],
                 cwd=folder,
-                env={"PATH": host_variables(environment).get("PATH", os.defpath), **_NO_CONFIG},
+                env={"PATH": env_with_safe_path(environment).get("PATH", os.defpath), **_NO_CONFIG},
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 timeout=_TIMEOUT_SECONDS,

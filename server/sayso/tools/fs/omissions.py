@@ -3,8 +3,8 @@
 from collections import defaultdict
 from enum import Enum
 
-from sayso.domain.values import counted, shorten
-from sayso.tools.fs.text_files import MOST_BYTES
+from sayso.domain.values import pluralize, shorten
+from sayso.tools.fs.text_files import MAX_FILE_BYTES
 
 _MOST_NAMES = 8
 _NAME_CHARS = 120
@@ -18,7 +18,7 @@ class Reason(Enum):
     DENY_RULE = "Left out by a deny rule: {}. Only the user can change that."
     OFF_LIMITS = "Left out as part of Sayso or of another project: {}. No tool can open those."
     UNREADABLE = "Skipped as they could not be read: {}. Check their permissions."
-    TOO_LARGE = f"Skipped as larger than {MOST_BYTES >> 20} MB: {{}}. Use grep in bash."
+    TOO_LARGE = f"Skipped as larger than {MAX_FILE_BYTES >> 20} MB: {{}}. Use grep in bash."
     SLOW = "Skipped from a line that took too long to match: {}. Simplify the pattern."
     LINK = "Links were not followed: {}. Give one as `path`."
     BINARY_MATCH = "Binary files that match: {}. Use `grep -a` in bash to see where."
@@ -50,7 +50,7 @@ class Omissions:
     def _listed(self, reason: Reason) -> str:
         names = self._names[reason]
         if reason in _NAMELESS:
-            return counted(len(names), "file")
+            return pluralize(len(names), "file")
         nearest = sorted(names, key=lambda name: name.rstrip("/").count("/"))[:_MOST_NAMES]
         listed = ", ".join(shorten(name, _NAME_CHARS) for name in nearest)
         more = len(names) - len(nearest)

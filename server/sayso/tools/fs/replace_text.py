@@ -9,7 +9,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from sayso.tools.base import ToolFailed
-from sayso.tools.fs.text_files import MOST_BYTES, TextFile, decode, too_large_to_write, with_lf
+from sayso.tools.fs.text_files import MAX_FILE_BYTES, TextFile, decode, too_large_to_write, with_lf
 
 
 class _Piece(NamedTuple):
@@ -42,7 +42,7 @@ def replace_text(
         how = f"{places:,} times" if places > 1 else "in places that overlap"
         help = "add the lines around it, or set replace_all"
         raise ToolFailed(f"old_string is in {name} {how}.", help)
-    if len(plain) + places * (len(new) - len(wanted)) > MOST_BYTES:
+    if len(plain) + places * (len(new) - len(wanted)) > MAX_FILE_BYTES:
         raise too_large_to_write()
 
     if plain == file.text:

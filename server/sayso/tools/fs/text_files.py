@@ -13,10 +13,10 @@ from pathlib import Path
 import chardet
 
 from sayso.domain.shapes import quoted
-from sayso.domain.values import counted
+from sayso.domain.values import pluralize
 from sayso.tools.base import ToolFailed
 
-MOST_BYTES = 20 * 1024 * 1024
+MAX_FILE_BYTES = 20 * 1024 * 1024
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32-le"),
@@ -49,7 +49,7 @@ class BadEncoding(ToolFailed):
 
 
 def too_large_to_write() -> ToolFailed:
-    return ToolFailed(f"Nothing was written. The file would be over {MOST_BYTES >> 20} MB.")
+    return ToolFailed(f"Nothing was written. The file would be over {MAX_FILE_BYTES >> 20} MB.")
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ class TextFile:
             return None
         note = f"Read as {self.described_encoding}."
         if stray:
-            note += f" That leaves {counted(stray, 'byte')} undecoded, shown as U+FFFD."
+            note += f" That leaves {pluralize(stray, 'byte')} undecoded, shown as U+FFFD."
         return note
 
     @property
@@ -145,7 +145,7 @@ class TextFile:
 
 
 @contextlib.contextmanager
-def folder_of(path: Path, *, create: bool = False) -> Iterator[int]:
+def open_parent_folder(path: Path, *, create: bool = False) -> Iterator[int]:
     """`path` has been resolved, so a link in it now was put there by a command that is running."""
     flags = os.O_DIRECTORY | os.O_NOFOLLOW | getattr(os, "O_PATH", os.O_RDONLY)
     folder = os.open("/", flags)
@@ -165,7 +165,7 @@ def folder_of(path: Path, *, create: bool = False) -> Iterator[int]:
 
 
 def read_resolved(path: Path) -> bytes:
-    with folder_of(path) as folder:
+    with open_parent_folder(path) as folder:
         return read_bytes(path.name, folder)
 
 
@@ -185,8 +185,10 @@ def read_bytes(path: Path | str, folder: int | None = None) -> bytes:
             raise ToolFailed("That is a folder.", "use list_files")
         if not stat.S_ISREG(status.st_mode):
             raise ToolFailed("That is not a regular file.")
-        if status.st_size > MOST_BYTES:
-            raise NotText(f"The file is over {MOST_BYTES >> 20} MB.", "use bash for a part of it")
+        if status.st_size > MAX_FILE_BYTES:
+            raise NotText(
+                f"The file is over {MAX_FILE_BYTES >> 20} MB.", "use bash for a part of it"
+            )
         with open(descriptor, "rb", buffering=0, closefd=False) as file:
             return file.readall()
     finally:

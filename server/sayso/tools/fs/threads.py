@@ -9,7 +9,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
-async def to_the_end(work: Awaitable[T]) -> T:
+async def run_to_completion(work: Awaitable[T]) -> T:
     """Finish even if cancelled, so that the record says what really happened."""
     task = asyncio.ensure_future(work)
     try:
@@ -18,7 +18,7 @@ async def to_the_end(work: Awaitable[T]) -> T:
         return await task
 
 
-async def until_cancelled(work: Callable[[threading.Event], T]) -> T:
+async def run_in_cancellable_thread(work: Callable[[threading.Event], T]) -> T:
     """Hand `work` an event that is set once nobody wants its result.
 
     It gets a thread of its own, so long work never fills the pool that other calls wait for.

@@ -38,7 +38,7 @@ class FileChange:
 
 
 @dataclass(frozen=True)
-class Revert:
+class RevertPlan:
     """What one file holds now, and what it is to hold. None stands for no file."""
 
     path: Path
@@ -69,17 +69,17 @@ async def forget_edits(context: Context) -> None:
     await context.database.write(lambda session: session.exec(forgetting), alone=False)
 
 
-def contents_of(session: Session, edit: Edit) -> dict[str, Content]:
+def load_edit_contents(session: Session, edit: Edit) -> dict[str, Content]:
     """Those of an edit's contents that are still saved, by their digests."""
     found = (load_content(session, digest) for digest in (edit.before, edit.after) if digest)
     return {content.digest: content for content in found if content}
 
 
-def plan_revert(edit: Edit, saved: Mapping[str, Content], environment: Environment) -> Revert:
+def plan_revert(edit: Edit, saved: Mapping[str, Content], environment: Environment) -> RevertPlan:
     """Raises ToolFailed, with the reason, if the edit cannot be reverted. Call it in a thread."""
     path = Path(edit.path)
     current = read_if_exists(path)
-    return Revert(path, current, _reverted(edit, current, saved, environment))
+    return RevertPlan(path, current, _reverted(edit, current, saved, environment))
 
 
 def _reverted(
@@ -127,7 +127,7 @@ def _unpacked(digest: str, saved: Mapping[str, Content]) -> bytes:
     return saved[digest].unpack()
 
 
-def apply_reverts(reverts: Sequence[Revert]) -> None:
+def apply_reverts(reverts: Sequence[RevertPlan]) -> None:
     """Write every file. If one fails, put back those already written, and raise its error."""
     for index, revert in enumerate(reverts):
         try:

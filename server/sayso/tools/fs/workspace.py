@@ -13,9 +13,9 @@ from sayso.config.environment import Environment
 from sayso.domain.errors import Forbidden, NotFound
 from sayso.domain.shapes import quoted
 from sayso.policy.footprint import Target
-from sayso.policy.path_patterns import with_home
-from sayso.sandbox.profile import within
-from sayso.sandbox.repositories import reached_by_git
+from sayso.policy.path_patterns import expand_home
+from sayso.sandbox.profile import is_under
+from sayso.sandbox.repositories import paths_git_may_read
 from sayso.sandbox.sandbox import Sandbox
 
 _MOST_MATCHES = 2_000
@@ -52,7 +52,7 @@ class Workspace:
     additional: tuple[Path, ...] = ()
     sandbox: Sandbox | None = None
     """Set to see paths as a command in that sandbox does."""
-    is_confined: bool = False
+    is_restricted: bool = False
     """Its user is no administrator, and must not reach other projects."""
 
     @classmethod
@@ -78,22 +78,22 @@ class Workspace:
             if not any(folder.is_relative_to(p) or p.is_relative_to(folder) for p in around)
         )
         own += tuple(path for path in others if path not in around)
-        return cls(root, own, environment.home, more, is_confined=hidden_projects is not None)
+        return cls(root, own, environment.home, more, is_restricted=hidden_projects is not None)
 
     def check_repository(self) -> None:
         """Git on the host follows pointers and links that a command could have aimed elsewhere."""
-        if not self.is_confined:
+        if not self.is_restricted:
             return
         if any(path.is_relative_to(self.root) for path in self.off_limits):
             problem = "This folder holds another that is not yours, and git would look into it."
             raise Forbidden(problem, "only an administrator can have Sayso run git in it")
-        for place in reached_by_git(str(self.root)):
-            if self.hides(place) or not within(place, str(self.root)):
+        for place in paths_git_may_read(str(self.root)):
+            if self.is_off_limits(place) or not is_under(place, str(self.root)):
                 problem = "This repository has parts outside its folder, as a worktree does."
                 raise Forbidden(problem, "only an administrator can have Sayso run git in it")
 
     def written(self, path: str) -> str:
-        return os.path.join(self.root, with_home(path, self.home))
+        return os.path.join(self.root, expand_home(path, self.home))
 
     def resolve(self, path: str) -> Path:
         """The real file that `path` stands for, with every link followed."""
@@ -105,33 +105,37 @@ class Workspace:
         # At a loop of links realpath gives up, and what it returns may still hold a link.
         if os.path.realpath(real) != real or os.path.islink(real):
             raise Forbidden(f"{quoted(path)} leads through a loop of links.")
-        if self.hides(real):
-            others = ", or of another project" if self.is_confined else ""
+        if self.is_off_limits(real):
+            others = ", or of another project" if self.is_restricted else ""
             raise Forbidden(f"{quoted(path)} is part of Sayso's own data, config or code{others}.")
         return Path(real)
 
     def root_of(self, real: Path) -> Path | None:
         return next((r for r in (self.root, *self.additional) if real.is_relative_to(r)), None)
 
-    def located(self, path: str) -> Target:
+    def checked_target(self, path: str) -> Target:
         """For a file tool, which may not leave the project."""
         self.resolve(path)
         return self.target(self.written(path))
 
     @property
-    def temporary(self) -> str | None:
-        return self.sandbox.backend.temporary(self.sandbox.profile) if self.sandbox else None
+    def temp_dir(self) -> str | None:
+        return self.sandbox.backend.temp_dir(self.sandbox.profile) if self.sandbox else None
 
     def target(self, path: str, descends: list[str] | None = None) -> Target:
         plain, box = "/" + os.path.normpath(path).lstrip("/"), self.sandbox
-        moved = box.backend.in_scratch(box.profile, plain) if box and "/.." not in path else None
+        moved = (
+            box.backend.scratch_path_on_host(box.profile, plain)
+            if box and "/.." not in path
+            else None
+        )
         real = os.path.realpath(moved or path)
         is_folder = os.path.isdir(real)
-        if box and moved and within(real, box.profile.scratch):
+        if box and moved and is_under(real, box.profile.scratch):
             return Target(plain, real, is_folder, scratch=True)
         contents = partial(_files_in, real, descends) if descends and is_folder else None
-        guarded = _IN_GIT if _is_in_git_folder(real) else None
-        return Target(plain, real, is_folder, guarded, self.hides(real), contents)
+        protected_reason = _IN_GIT if _is_in_git_folder(real) else None
+        return Target(plain, real, is_folder, protected_reason, self.is_off_limits(real), contents)
 
     def matches(self, folder: str, glob: str) -> list[str] | None:
         # Python knows neither [^a] nor [[:alpha:]], and a glob over many levels may take long.
@@ -148,7 +152,7 @@ class Workspace:
             path.relative_to(self.root) if path.is_relative_to(self.root) else path
         )
 
-    def hides(self, real: str) -> bool:
+    def is_off_limits(self, real: str) -> bool:
         return f"{real}/".casefold().startswith(self._hidden)
 
     @cached_property

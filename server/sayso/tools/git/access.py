@@ -6,11 +6,11 @@ from pathlib import Path
 
 from sayso.config.environment import Environment
 from sayso.domain.errors import Forbidden
-from sayso.domain.git_addresses import GitAddress, folder_in
+from sayso.domain.git_addresses import GitAddress, local_folder_of
 from sayso.domain.grants import GrantKind, Grants
 from sayso.domain.shapes import quoted
-from sayso.sandbox.profile import within
-from sayso.tools.git.client import without_logins
+from sayso.sandbox.profile import is_under
+from sayso.tools.git.client import strip_credentials
 from sayso.tools.git.isolated_repo import Setting
 
 
@@ -18,11 +18,12 @@ def check_address(address: str, grants: Grants, environment: Environment) -> Non
     """Raise Forbidden unless the user may clone from, or push to, this address or folder."""
     if grants.is_admin:
         return
-    if (folder := folder_in(address)) is not None:
+    if (folder := local_folder_of(address)) is not None:
         _check_folder(folder, grants, environment)
     elif (parsed := GitAddress.parse(address)) is None:
         raise Forbidden(
-            f"{quoted(without_logins(address))} is not a plain git address, so no grant covers it.",
+            f"{quoted(strip_credentials(address))} is not a plain git address, "
+            "so no grant covers it.",
             "write it as https://HOST/PATH or git@HOST:PATH, without `..`, a query or escapes",
             code="not_granted",
         )
@@ -43,7 +44,7 @@ def _check_folder(folder: str, grants: Grants, environment: Environment) -> None
         raise grants.refusal(GrantKind.GIT, os.path.normpath(folder))
 
     off_limits = (*grants.project_folders, *map(str, environment.private_paths()))
-    if any(within(path, *off_limits) for path in real_paths):
+    if any(is_under(path, *off_limits) for path in real_paths):
         problem = f"{quoted(folder)} is in a project or in Sayso's data, which no grant covers."
         help = "to work in a project, ask an administrator to make you a member"
         raise Forbidden(problem, help, code="not_granted")
@@ -62,7 +63,7 @@ def check_push(
     for setting in settings:
         # Git and Git LFS would apply it again, to an address that has been checked.
         if setting.is_local and setting.key.startswith("url."):
-            key = quoted(without_logins(setting.key))
+            key = quoted(strip_credentials(setting.key))
             problem = f"The repository's git config rewrites addresses with {key}."
             help = "remove that setting, and give the remote its real address"
             raise Forbidden(problem, help, code="not_granted")

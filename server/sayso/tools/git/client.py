@@ -10,15 +10,15 @@ from pathlib import Path
 from typing import BinaryIO
 
 from sayso.config.environment import Environment
-from sayso.sandbox.credentials import LOGIN_IN_ADDRESS
-from sayso.sandbox.profile import host_variables
-from sayso.sandbox.repositories import OBEYED, OBEYED_KEYS, obeyed_in
+from sayso.sandbox.credentials import URL_CREDENTIALS
+from sayso.sandbox.profile import env_with_safe_path
+from sayso.sandbox.repositories import CONFIG_QUERY_ARGS, HOOK_AND_INCLUDE_KEYS, parse_config_paths
 from sayso.tools.base import ToolFailed
-from sayso.tools.output import Capture
-from sayso.tools.process.env import without_own_secrets
+from sayso.tools.output import OutputCapture
+from sayso.tools.process.env import without_server_secrets
 from sayso.tools.process.run import run_process
 
-MOST_OUTPUT_BYTES = 20 * 1024 * 1024
+MAX_OUTPUT_BYTES = 20 * 1024 * 1024
 DIFF_SECONDS = 30
 PLAIN_DIFF = (
     *("--no-color", "--no-ext-diff", "--no-textconv", "--find-renames", "--submodule=short"),
@@ -40,10 +40,10 @@ _NEVER_PROMPT |= {"SSH_ASKPASS_REQUIRE": "never"}
 # A mere look at a missing object could run a transport that the repository names.
 _NEVER_CONNECT = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": ""}
 _ANOTHER_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
-_LOGIN_IN_ADDRESS = re.compile(LOGIN_IN_ADDRESS)
+_LOGIN_IN_ADDRESS = re.compile(URL_CREDENTIALS)
 
 
-def without_logins(text: str) -> str:
+def strip_credentials(text: str) -> str:
     """Remotes' addresses often hold a password or a token."""
     return _LOGIN_IN_ADDRESS.sub("", text)
 
@@ -53,7 +53,7 @@ class GitTimeout(ToolFailed):
 
 
 @dataclass(frozen=True)
-class Outcome:
+class GitResult:
     code: int
     output: str
     errors: str
@@ -69,31 +69,31 @@ class Git:
 
     @classmethod
     def at(cls, folder: Path, environment: Environment) -> "Git":
-        return cls(folder, host_variables(environment, str(folder)))
+        return cls(folder, env_with_safe_path(environment, str(folder)))
 
     async def run(
         self,
         *words: str,
         seconds: float = 60,
         show: Callable[[str], None] | None = None,
-        most_bytes: int = MOST_OUTPUT_BYTES,
+        max_bytes: int = MAX_OUTPUT_BYTES,
         into: int | None = None,
-    ) -> Outcome:
-        """Git is ended after `most_bytes` of output, unless that goes `into` a file descriptor."""
+    ) -> GitResult:
+        """Git is ended after `max_bytes` of output, unless that goes `into` a file descriptor."""
         redirect = () if into is None else ("/bin/sh", "-c", 'exec "$@" >"$0"', f"/dev/fd/{into}")
-        passed = without_own_secrets(self.variables)
+        passed = without_server_secrets(self.variables)
         env = {k: v for k, v in passed.items() if k not in _ANOTHER_REPOSITORY} | _NEVER_PROMPT
         if self.stand_in:  # its refs may name commits that only the remote has
             env |= {"GIT_DIR": str(self.stand_in), "GIT_REF_PARANOIA": "0"}
         elif words[0] != "clone":
             env |= _NEVER_CONNECT
         output = bytearray()
-        errors = Capture(20_000, show and (lambda text: show(without_logins(text))))
+        errors = OutputCapture(20_000, show and (lambda text: show(strip_credentials(text))))
 
         def collect(data: bytes) -> None:
-            if len(output) <= most_bytes:
+            if len(output) <= max_bytes:
                 output.extend(data)
-                if len(output) > most_bytes and not enough.expired():
+                if len(output) > max_bytes and not enough.expired():
                     with contextlib.suppress(RuntimeError):  # git may have ended already
                         enough.reschedule(0)
 
@@ -114,10 +114,10 @@ class Git:
             code = 0
         if code == 127:
             raise ToolFailed("git is not installed.", "install it, and put it on the server's PATH")
-        said = without_logins(errors.text).strip()
-        return Outcome(code, os.fsdecode(bytes(output)), said, len(output) <= most_bytes)
+        said = strip_credentials(errors.text).strip()
+        return GitResult(code, os.fsdecode(bytes(output)), said, len(output) <= max_bytes)
 
-    async def stream(self, *words: str, read: Callable[[BinaryIO], None]) -> Outcome:
+    async def stream(self, *words: str, read: Callable[[BinaryIO], None]) -> GitResult:
         """Runs git while `read` takes its output, of any length, in a thread.
 
         The outcome is not whole if time ran out. `read` has then seen only the start.
@@ -132,7 +132,7 @@ class Git:
         try:
             outcome = await self.run(*words, seconds=DIFF_SECONDS, into=write_end)
         except GitTimeout:
-            outcome = Outcome(0, "", "", is_whole=False)
+            outcome = GitResult(0, "", "", is_whole=False)
         finally:
             os.close(write_end)  # The thread now comes to the end of the pipe, even on a cancel.
         await asyncio.shield(reading)
@@ -151,9 +151,11 @@ class Git:
             raise ToolFailed(f"git {verb} failed.\n{outcome.errors}", advice(outcome.errors))
         return outcome.output
 
-    async def obeys(self, file: Path) -> bool:
+    async def is_hook_or_include(self, file: Path) -> bool:
         """Whether git's config names this file, as more config or as a hook."""
-        named = obeyed_in(await self.ask(*OBEYED, OBEYED_KEYS) or "", str(self.folder))
+        named = parse_config_paths(
+            await self.ask(*CONFIG_QUERY_ARGS, HOOK_AND_INCLUDE_KEYS) or "", str(self.folder)
+        )
         return any(file.is_relative_to(os.path.realpath(path)) for path in named)
 
 

@@ -3,11 +3,11 @@
 import asyncio
 from dataclasses import dataclass, replace
 
-from sayso.domain.values import counted, shorten
+from sayso.domain.values import pluralize, shorten
 from sayso.tools.git.client import DIFF_SECONDS, PLAIN_DIFF, Git
 from sayso.tools.git.diff_reader import DiffReader
 from sayso.tools.git.diff_summary import DiffSummary, summarize
-from sayso.tools.git.secret_scan import LeakSearch
+from sayso.tools.git.secret_scan import SecretScan
 
 MOST_LISTED = 200
 _PLAINLY = ("--no-color", "--no-show-signature", "--no-notes", "--no-decorate", "--no-mailmap")
@@ -41,7 +41,7 @@ class Commits:
 
     async def patches(self) -> DiffSummary:
         """Each commit's own diff, since one diff of them all would hide what came and went."""
-        leaks = LeakSearch()
+        leaks = SecretScan()
         reader = DiffReader(leaks.search)
         options = (*_PLAINLY, *PLAIN_DIFF, *_PATCHES, *self._range)
         outcome = await self.git.stream("log", *options, read=reader.read)
@@ -53,7 +53,7 @@ class Commits:
         if not outcome.is_whole:
             warnings.append(
                 f"Reading the diff was stopped after {DIFF_SECONDS} s, within the newest "
-                f"{counted(len(reader.messages), 'commit')}. The files, their counts and the "
+                f"{pluralize(len(reader.messages), 'commit')}. The files, their counts and the "
                 "search for secrets go no further. `git log --stat` shows the rest."
             )
         return replace(summary, warnings=warnings + summary.warnings)

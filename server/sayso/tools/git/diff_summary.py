@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from sayso.domain import limits
-from sayso.domain.values import counted
+from sayso.domain.values import pluralize
 from sayso.tools.base import ToolFailed
 from sayso.tools.fs.diffs import cut_notice
 from sayso.tools.fs.text_files import decode
@@ -138,7 +138,7 @@ def _list_files(paths: list[str], totals: dict[str, LineCounts], room: int) -> l
         for path in paths:
             summed.add(totals[path])
         summed.note = ""
-        return [f"{folder or './'} ({counted(len(paths), 'file')})  {summed}"]
+        return [f"{folder or './'} ({pluralize(len(paths), 'file')})  {summed}"]
 
     lines: list[str] = []
     for done, inner in enumerate(sorted(entries.values(), key=len)):

@@ -13,10 +13,10 @@ from pydantic import TypeAdapter
 
 from sayso.config.operator import ForgeConfig
 from sayso.domain.values import JsonObject, shorten
-from sayso.sandbox.profile import host_variables
+from sayso.sandbox.profile import env_with_safe_path
 from sayso.tools.base import InspectContext, ToolFailed
-from sayso.tools.git.client import without_logins
-from sayso.tools.process.env import without_own_secrets
+from sayso.tools.git.client import strip_credentials
+from sayso.tools.process.env import without_server_secrets
 from sayso.tools.process.run import run_process
 
 _ADDRESS = re.compile(r"(?:\w+://(?:[^/]*@)?([^/:]+)(?::(\d+))?/|(?:[^/]*@)?([^/:]+):)(.*)")
@@ -33,7 +33,7 @@ _PUBLIC = (
 
 
 @dataclass(frozen=True)
-class Proposal:
+class PullRequestSpec:
     title: str
     body: str
     draft: bool
@@ -68,13 +68,13 @@ class Forge(ABC):
         return f"{self.api}/repos/{self.repository}"
 
     @abstractmethod
-    async def open(self, proposal: Proposal) -> Pull: ...
+    async def open(self, proposal: PullRequestSpec) -> Pull: ...
 
     @abstractmethod
-    async def latest(self, proposal: Proposal) -> list[Pull]:
+    async def latest(self, proposal: PullRequestSpec) -> list[Pull]:
         """Open or not, and perhaps of other branches too."""
 
-    def title_of(self, proposal: Proposal) -> str:
+    def title_of(self, proposal: PullRequestSpec) -> str:
         return proposal.title
 
     def _headers(self) -> dict[str, str]:
@@ -90,7 +90,7 @@ class Forge(ABC):
     async def default_branch(self) -> str:
         return str((await self._request("GET", self.url, dict)).get("default_branch"))
 
-    async def opened_since(self, proposal: Proposal, since: datetime) -> Pull | None:
+    async def opened_since(self, proposal: PullRequestSpec, since: datetime) -> Pull | None:
         wanted = self.title_of(proposal).strip(), (proposal.branch, proposal.base)
         for pull in await self.latest(proposal):
             if (pull.title, pull.branches) == wanted and datetime.fromisoformat(
@@ -151,8 +151,8 @@ class GitHub(Forge):
                 code = await run_process(
                     ["gh", "auth", "token", "--hostname", host],
                     cwd=context.environment.data_dir,
-                    env=without_own_secrets(
-                        host_variables(context.environment, str(context.workspace.root))
+                    env=without_server_secrets(
+                        env_with_safe_path(context.environment, str(context.workspace.root))
                     ),
                     seconds=20,
                     output=printed.extend,
@@ -164,12 +164,12 @@ class GitHub(Forge):
                     missing.problem, f"{missing.help}, or run `gh auth login`"
                 ) from None
 
-    async def open(self, proposal: Proposal) -> Pull:
+    async def open(self, proposal: PullRequestSpec) -> Pull:
         wanted = {"title": proposal.title, "body": proposal.body, "draft": proposal.draft}
         wanted |= {"head": proposal.branch, "base": proposal.base}
         return _pull(await self._request("POST", f"{self.url}/pulls", dict, json=wanted))
 
-    async def latest(self, proposal: Proposal) -> list[Pull]:
+    async def latest(self, proposal: PullRequestSpec) -> list[Pull]:
         asked = {"head": f"{self.repository.split('/')[0]}:{proposal.branch}", "state": "all"}
         return [*map(_pull, await self._request("GET", f"{self.url}/pulls", list, params=asked))]
 
@@ -178,15 +178,15 @@ class Gitea(Forge):
     name = "Gitea"
     token_names = ("GITEA_TOKEN", "FORGEJO_TOKEN")
 
-    def title_of(self, proposal: Proposal) -> str:
+    def title_of(self, proposal: PullRequestSpec) -> str:
         return f"WIP: {proposal.title}" if proposal.draft else proposal.title
 
-    async def open(self, proposal: Proposal) -> Pull:
+    async def open(self, proposal: PullRequestSpec) -> Pull:
         wanted = {"title": self.title_of(proposal), "body": proposal.body}
         wanted |= {"head": proposal.branch, "base": proposal.base}
         return _pull(await self._request("POST", f"{self.url}/pulls", dict, json=wanted))
 
-    async def latest(self, proposal: Proposal) -> list[Pull]:
+    async def latest(self, proposal: PullRequestSpec) -> list[Pull]:
         asked = {"state": "all", "limit": 50}
         return [*map(_pull, await self._request("GET", f"{self.url}/pulls", list, params=asked))]
 
@@ -212,10 +212,10 @@ class GitLab(Forge):
     def url(self) -> str:
         return f"{self.api}/projects/{quote(self.repository, safe='')}"
 
-    def title_of(self, proposal: Proposal) -> str:
+    def title_of(self, proposal: PullRequestSpec) -> str:
         return f"Draft: {proposal.title}" if proposal.draft else proposal.title
 
-    async def open(self, proposal: Proposal) -> Pull:
+    async def open(self, proposal: PullRequestSpec) -> Pull:
         body = _without_quick_actions(proposal.body)
         wanted = {"title": self.title_of(proposal), "description": body}
         wanted |= {"source_branch": proposal.branch, "target_branch": proposal.base}
@@ -223,7 +223,7 @@ class GitLab(Forge):
             await self._request("POST", f"{self.url}/merge_requests", dict, json=wanted)
         )
 
-    async def latest(self, proposal: Proposal) -> list[Pull]:
+    async def latest(self, proposal: PullRequestSpec) -> list[Pull]:
         asked = {"source_branch": proposal.branch, "state": "all"}
         found = await self._request("GET", f"{self.url}/merge_requests", list, params=asked)
         return [*map(self._pull, found)]
@@ -264,7 +264,7 @@ def _is_served_by(api_url: str | None, host: str) -> bool:
     return (is_local or not is_enterprise) and (not host or bool(_ON_GITHUB.fullmatch(host)))
 
 
-def forge_at(address: str, context: InspectContext) -> Forge:
+def resolve_forge(address: str, context: InspectContext) -> Forge:
     """A token goes only to a forge that is well known, or that the operator has listed."""
     found = _ADDRESS.fullmatch(address)
     host, port = ((found[1] or found[3]).lower(), found[2]) if found else ("", None)
@@ -290,8 +290,8 @@ def forge_at(address: str, context: InspectContext) -> Forge:
     names = forge.repository.split("/") if forge else []
     is_whole = len(names) == 2 or (len(names) > 2 and isinstance(forge, GitLab))
     if forge is None or not is_whole or not all(map(_NAME.fullmatch, names)):
-        github = f"the GitHub at {without_logins(configured)}" if configured else "GitHub"
-        shown = without_logins(address)
+        github = f"the GitHub at {strip_credentials(configured)}" if configured else "GitHub"
+        shown = strip_credentials(address)
         problem = f"{shown} is not a repository on {github}, or another known forge."
         raise ToolFailed(problem, "the operator can list its forge under `forges` in sayso.yaml")
     return forge

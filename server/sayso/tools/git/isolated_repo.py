@@ -12,7 +12,7 @@ from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from sayso.sandbox.repositories import small_file
+from sayso.sandbox.repositories import read_small_file
 from sayso.tools.git.client import Git
 
 _HARMLESS = re.compile(
@@ -90,7 +90,7 @@ async def stand_in_for(project: Git, work: Path) -> AsyncIterator[StandIn]:
             (own / inner).mkdir(parents=True)
         (own / "HEAD").write_text("ref: refs/sayso/none\n")
         (own / "objects/info/alternates").write_bytes(os.fsencode(f"{common}/objects\n"))
-        if shallow := re.findall(rb"(?m)^[0-9a-f]{40,64}\n", small_file(f"{common}/shallow")):
+        if shallow := re.findall(rb"(?m)^[0-9a-f]{40,64}\n", read_small_file(f"{common}/shallow")):
             (own / "shallow").write_bytes(b"".join(shallow))
 
         stand_in = StandIn(replace(project, stand_in=own), own, common, settings)

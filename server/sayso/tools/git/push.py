@@ -8,16 +8,16 @@ from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass
 
 from sayso.domain.errors import Forbidden
-from sayso.domain.git_addresses import folder_in
-from sayso.domain.values import JsonObject, counted, fingerprint
+from sayso.domain.git_addresses import local_folder_of
+from sayso.domain.values import JsonObject, fingerprint, pluralize
 from sayso.domain.verdicts import Preview
-from sayso.policy.path_patterns import with_home
-from sayso.sandbox.profile import within
-from sayso.sandbox.repositories import small_file
+from sayso.policy.path_patterns import expand_home
+from sayso.sandbox.profile import is_under
+from sayso.sandbox.repositories import read_small_file
 from sayso.sandbox.sandbox import Sandbox
 from sayso.tools.base import Context, InspectContext, ToolFailed
 from sayso.tools.git.access import check_push, connection_options
-from sayso.tools.git.client import Git, without_logins
+from sayso.tools.git.client import Git, strip_credentials
 from sayso.tools.git.commits import Commits
 from sayso.tools.git.isolated_repo import Setting
 from sayso.tools.git.remotes import BELIEVED, FOUND, NAME, Remote
@@ -66,15 +66,15 @@ def require_grants(
 
 def _refuse_if_writable(address: str, remote: Remote, context: Context) -> None:
     """A push to a folder runs that folder's hooks on this machine."""
-    if (local := folder_in(address)) is None:
+    if (local := local_folder_of(address)) is None:
         return
     workspace, sandbox = context.workspace, context.sandbox
     places = [*map(str, (workspace.root, *workspace.additional, context.environment.sandbox_dir))]
     places.append(str(remote.common))
     places += sandbox.profile.writable if isinstance(sandbox, Sandbox) else []
-    path = os.path.join(remote.git.folder, with_home(local, workspace.home))
+    path = os.path.join(remote.git.folder, expand_home(local, workspace.home))
     spellings = (os.path.realpath(path), os.path.realpath(f"{path}.git"), os.path.normpath(path))
-    if re.match("~[^/]", local) or any(within(each, "/proc", *places) for each in spellings):
+    if re.match("~[^/]", local) or any(is_under(each, "/proc", *places) for each in spellings):
         problem = f"The remote {address} is a folder that commands can write, hooks and all."
         raise ToolFailed(problem, "it needs no credentials, so run `git push` with bash")
 
@@ -104,7 +104,7 @@ class OpenPush:
         push = self.push
         return {
             "Remote address": self.remote.shown,
-            "Large files' address": without_logins(self.large_files or "the remote's"),
+            "Large files' address": strip_credentials(self.large_files or "the remote's"),
             "Branch": push.branch,
             "Commit": push.commit,
             "Forced over": (push.last_seen or "a new branch") if push.force else "nothing",
@@ -114,8 +114,11 @@ class OpenPush:
         """The card goes by what the project remembers of the remote, since asking the remote is
         itself an act. But a command can forge that memory, so once allowed, it is checked."""
         git, commit = self.remote.git, self.push.commit
-        believed, allowed = Commits(git, commit, (_NOT_BELIEVED,)), context.allowed or {}
-        if allowed.get("Remote address") != self.remote.shown:
+        believed, approved_pins = (
+            Commits(git, commit, (_NOT_BELIEVED,)),
+            context.approved_pins or {},
+        )
+        if approved_pins.get("Remote address") != self.remote.shown:
             return believed
 
         real = Commits(git, commit, (_NOT_FOUND,))
@@ -147,7 +150,7 @@ class OpenPush:
             lost = Commits(remote.git, push.last_seen, (push.commit,))
             if dropped := await lost.listed():
                 warnings.insert(
-                    0, f"It drops {counted(await lost.count(), 'commit')} from the branch."
+                    0, f"It drops {pluralize(await lost.count(), 'commit')} from the branch."
                 )
         if upstream := self._other_upstream():
             target = f"{push.remote}/{push.branch}"
@@ -158,12 +161,12 @@ class OpenPush:
             facts["Hook"] = "The repository's pre-push hook will not run."
         if self.large_files is not None:
             facts["Large files"] = (
-                f"Uploaded to {without_logins(self.large_files) or 'the remote'}."
+                f"Uploaded to {strip_credentials(self.large_files) or 'the remote'}."
             )
         if remote.missed:
             facts["Not used"] = f"The repository's own {', '.join(remote.missed)}."
 
-        sent = f"{counted(await unsent.count(), 'commit')} ({fingerprint(str(commits))})"
+        sent = f"{pluralize(await unsent.count(), 'commit')} ({fingerprint(str(commits))})"
         lists = {"Commits to push": commits or ["None: the remote has them all."]}
         lists["Dropped from the remote"] = dropped
         lists["Files"] = summary.files
@@ -178,13 +181,13 @@ class OpenPush:
         if not merged or (remote, merged[0]) == (push.remote, push.ref):
             return None
         branch = merged[0].removeprefix("refs/heads/")
-        return f"the local {branch}" if remote == "." else f"{without_logins(remote)}/{branch}"
+        return f"the local {branch}" if remote == "." else f"{strip_credentials(remote)}/{branch}"
 
     def _has_own_hook(self) -> bool:
         named = [path for path in self.remote.all("core.hookspath") if path != "/dev/null"]
         home = self.push.git.variables.get("HOME", "~")
-        folder = with_home(named[-1], home) if named else self.remote.common / "hooks"
-        return bool(small_file(str(self.push.git.folder / folder / "pre-push")))
+        folder = expand_home(named[-1], home) if named else self.remote.common / "hooks"
+        return bool(read_small_file(str(self.push.git.folder / folder / "pre-push")))
 
     @property
     def intent(self) -> JsonObject:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from sayso.tools.base import ToolFailed
-from sayso.tools.git.client import Git, advice, without_logins
+from sayso.tools.git.client import Git, advice, strip_credentials
 from sayso.tools.git.isolated_repo import Setting, stand_in_for
 
 NAME = "sayso-remote"
@@ -83,13 +83,13 @@ class Remote:
 
     @property
     def shown(self) -> str:
-        return without_logins("\n".join(self.addresses))
+        return strip_credentials("\n".join(self.addresses))
 
     @property
     def missed(self) -> list[str]:
         """The repository's own settings that a push would have obeyed."""
         theirs = (s for s in self.settings if s.is_local and not s.is_harmless)
-        return sorted({without_logins(s.key) for s in theirs if _MISSED.fullmatch(s.key)})
+        return sorted({strip_credentials(s.key) for s in theirs if _MISSED.fullmatch(s.key)})
 
     async def refs_at(self, address: str) -> dict[str, str]:
         words = (*_as_it_is(address), "ls-remote", "--heads", "--", address)

@@ -44,7 +44,7 @@ _BY_NAME = re.compile(
 )
 
 
-def secret_in(text: str) -> str | None:
+def find_secret(text: str) -> str | None:
     """The kind of the first likely secret in the text."""
     return next(_kinds_in(text), None)
 
@@ -58,7 +58,7 @@ def _kinds_in(text: str) -> Iterator[str]:
         yield from [kind for kind in kinds if kind != _ANY_KEY] or kinds
 
 
-class LeakSearch:
+class SecretScan:
     """Collects the likely secrets of a push. One that a later commit removes is still sent."""
 
     def __init__(self) -> None:

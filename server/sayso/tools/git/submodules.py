@@ -6,9 +6,9 @@ from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from sayso.domain.values import counted
-from sayso.sandbox.profile import within
-from sayso.sandbox.repositories import Repository, reached_by_git
+from sayso.domain.values import pluralize
+from sayso.sandbox.profile import is_under
+from sayso.sandbox.repositories import Repository, paths_git_may_read
 from sayso.tools.base import ToolFailed
 from sayso.tools.fs.workspace import Workspace
 from sayso.tools.git.client import Git
@@ -33,7 +33,7 @@ class SubmoduleCheck:
     @property
     def warnings(self) -> list[str]:
         return [
-            f"The submodule {path} has not pushed {counted(len(ids), 'commit')} that this push "
+            f"The submodule {path} has not pushed {pluralize(len(ids), 'commit')} that this push "
             f"names, such as {ids[0][:12]}. Others cannot check it out until it has."
             for path, ids in self.unpushed.items()
         ]
@@ -80,9 +80,9 @@ def _is_readable(folder: Path, workspace: Workspace) -> bool:
     """A command could aim a submodule at a repository that this user may not look into."""
     if not Repository.at(str(folder)):
         return False
-    return not workspace.is_confined or all(
-        within(place, str(workspace.root)) and not workspace.hides(place)
-        for place in reached_by_git(str(folder))
+    return not workspace.is_restricted or all(
+        is_under(place, str(workspace.root)) and not workspace.is_off_limits(place)
+        for place in paths_git_may_read(str(folder))
     )
 
 

@@ -11,7 +11,7 @@ from sayso.domain import limits
 from sayso.policy.footprint import Target
 from sayso.policy.ruleset import Rules
 from sayso.policy.secret_files import is_secret, is_shared_by_rule, is_template
-from sayso.sandbox.repositories import Repository, small_file
+from sayso.sandbox.repositories import Repository, read_small_file
 from sayso.tools.base import ToolFailed
 from sayso.tools.fs.text_files import decode
 from sayso.tools.fs.workspace import Workspace
@@ -71,7 +71,7 @@ class SecretFinder:
         for repository in filter(None, repositories):
             configs |= {f"{folder}/config" for folder in repository.git_folders()}
         for config in configs:
-            found.update(secrets_in_git_config(os.fsdecode(small_file(config))))
+            found.update(secrets_in_git_config(os.fsdecode(read_small_file(config))))
 
         # A value that `.env.example` holds too is a placeholder, unless it was copied from `.env`.
         cache.masked = frozenset(
@@ -83,9 +83,9 @@ class SecretFinder:
 
     def _read(self, path: str, workspace: Workspace) -> frozenset[Secret]:
         # Masks would let a user test guesses against a file that they may not read.
-        if workspace.is_confined and not os.path.realpath(path).startswith(f"{workspace.root}/"):
+        if workspace.is_restricted and not os.path.realpath(path).startswith(f"{workspace.root}/"):
             return frozenset()
-        return self._parse(small_file(path))
+        return self._parse(read_small_file(path))
 
 
 def _parse(content: bytes) -> frozenset[Secret]:
@@ -126,7 +126,7 @@ def _list(folder: str, workspace: Workspace) -> _Listing:
         if entry.name == ".git":
             files.append(entry.path)
         elif entry.is_dir(follow_symlinks=False):
-            if not (is_cache or entry.name in _SKIPPED or workspace.hides(entry.path)):
+            if not (is_cache or entry.name in _SKIPPED or workspace.is_off_limits(entry.path)):
                 folders.append(entry.path)
         elif entry.name in _MAY_HOLD_TOKENS or is_secret(entry.path) or is_template(entry.path):
             files.append(entry.path)

@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
-from sayso.domain.values import JsonObject, texts_in
+from sayso.domain.values import JsonObject, strings_in
 from sayso.domain.verdicts import Preview
 from sayso.policy.secret_files import is_secret
 from sayso.tools.masking.values import Secret, secrets_in
@@ -24,7 +24,7 @@ _DIFF_MARK = re.compile(r"^(?:(?:index |--- |\+\+\+ |@@).*|[-+ ])", re.MULTILINE
 
 def masks_in(arguments: JsonObject) -> list[str]:
     """The masks that the model has copied into a call's arguments."""
-    return [mask for text in texts_in(arguments) for mask in _MASK.findall(text)]
+    return [mask for text in strings_in(arguments) for mask in _MASK.findall(text)]
 
 
 def _mask_for(name: str) -> str:

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from sayso.domain.schemas import misfit
+from sayso.domain.schemas import schema_violation
 from sayso.domain.values import JsonObject, parse_json
 
 
@@ -21,12 +21,14 @@ def unquote_arguments(arguments: JsonObject, schema: JsonObject) -> JsonObject:
             with suppress(ValueError):
                 parsed[name] = parse_json(value)
     parsed = {name: value for name, value in parsed.items() if not isinstance(value, str)}
-    if not parsed or not misfit(arguments, schema):
+    if not parsed or not schema_violation(arguments, schema):
         return arguments
 
     optional = {key: part for key, part in schema.items() if key != "required"}
     repaired = dict(arguments)
     for name, value in parsed.items():
-        if misfit({name: arguments[name]}, optional) and not misfit({name: value}, optional):
+        if schema_violation({name: arguments[name]}, optional) and not schema_violation(
+            {name: value}, optional
+        ):
             repaired[name] = value
     return repaired

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 import anyio
 
 from sayso.config.environment import Environment
-from sayso.config.mcp import Launch, Transport
+from sayso.config.mcp import ServerLaunch, Transport
 from sayso.domain.errors import SaysoError
 from sayso.domain.values import JsonObject, storable
 from sayso.store.database import Database
@@ -24,7 +24,7 @@ from sayso.tools.mcp.listing import Listed
 from sayso.tools.mcp.pins import Pins
 
 if TYPE_CHECKING:
-    from sayso.tools.mcp.oauth import SignIn
+    from sayso.tools.mcp.oauth import OAuthSignIn
     from sayso.tools.mcp.session import Elicit, Link
 
 log = logging.getLogger(__name__)
@@ -38,7 +38,7 @@ _LONGEST_PAUSE = 60
 _NOTE_BYTES = 600
 
 
-class State(StrEnum):
+class ConnectionState(StrEnum):
     CONNECTING = "connecting"
     CONNECTED = "connected"
     FAILED = "failed"
@@ -48,18 +48,23 @@ class State(StrEnum):
 
 class Connection:
     def __init__(
-        self, name: str, launch: Launch, database: Database, environment: Environment, scope: str
+        self,
+        name: str,
+        launch: ServerLaunch,
+        database: Database,
+        environment: Environment,
+        scope: str,
     ) -> None:
         self.name = name
         self.launch = launch
         self.pins = Pins(database, scope + name)
-        self.state = State.CONNECTING
+        self.state = ConnectionState.CONNECTING
         self.last_error: str | None = None
         self.tools: list[Listed] = []
         """As last listed. Kept while the server is down, so that the prompt holds still."""
         self.instructions = ""
         """What the server last said about using its tools. Kept in the same way."""
-        self.sign_in: SignIn | None = None
+        self.sign_in: OAuthSignIn | None = None
         self.started = time.monotonic()
         self.tried = asyncio.Event()
 
@@ -82,7 +87,7 @@ class Connection:
         self._scope.cancel()
 
     def reconnect(self) -> None:
-        self._link, self.state = None, State.CONNECTING
+        self._link, self.state = None, ConnectionState.CONNECTING
         self._wake.set()
 
     async def refresh(self) -> None:
@@ -145,11 +150,11 @@ class Connection:
             importlib.import_module(f"{__package__}.{module}")
 
     async def _connect(self) -> None:
-        from sayso.tools.mcp.oauth import SignIn
+        from sayso.tools.mcp.oauth import OAuthSignIn
 
         has_own_login = any(name.lower() == "authorization" for name in self.launch.headers)
         if self.launch.url and not has_own_login and self.sign_in is None:
-            self.sign_in = SignIn(self._database, self.name, self.launch)
+            self.sign_in = OAuthSignIn(self._database, self.name, self.launch)
 
         outcome = self._outcome
         try:
@@ -179,7 +184,7 @@ class Connection:
                 await self._take(await link.tools())
                 limit.deadline = math.inf
                 self._link, self._abandoned_until = link, 0
-                self._announce(State.CONNECTED)
+                self._announce(ConnectionState.CONNECTED)
                 while self._link is link:
                     await self._sleep(_CHECK_SECONDS)
                     # A server that does one thing at a time would seem dead while it works.
@@ -234,13 +239,17 @@ class Connection:
         if (problem := self.explain(error)) != self.last_error:
             log.warning("MCP server %s: %s", self.name, problem)
         self.last_error = problem
-        state = State.NEEDS_SIGN_IN if isinstance(error, SignInNeeded) else State.FAILED
+        state = (
+            ConnectionState.NEEDS_SIGN_IN
+            if isinstance(error, SignInNeeded)
+            else ConnectionState.FAILED
+        )
         if was_up:
             self.state = state  # whoever waits is waiting for the next attempt
         else:
             self._announce(state)
 
-    def _announce(self, state: State) -> None:
+    def _announce(self, state: ConnectionState) -> None:
         """End an attempt, and release those who wait for one."""
         self.state = state
         self._wake.clear()

@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 
-from sayso.domain.schemas import is_current_schema
+from sayso.domain.schemas import is_valid_schema
 from sayso.domain.values import JsonObject, shorten
 
 _DESCRIPTION_CHARS = 8_000
@@ -52,7 +52,7 @@ class Listed:
         fits = len(json.dumps(schema)) <= _SCHEMA_CHARS
         if (
             fits
-            and is_current_schema(schema)
+            and is_valid_schema(schema)
             and all(map(_PROPERTY_NAME.fullmatch, schema["properties"]))
         ):
             if not any(key in schema for key in _COMBINERS):

@@ -17,7 +17,7 @@ from mcp.client.oauth import (
 from sqlmodel import Session, col, delete
 
 from sayso.config.fields import is_web_address
-from sayso.config.mcp import Launch
+from sayso.config.mcp import ServerLaunch
 from sayso.domain.errors import Invalid
 from sayso.domain.values import now
 from sayso.store.database import Database
@@ -67,7 +67,7 @@ def _plain_errors() -> Iterator[None]:
         raise Invalid(f"The sign-in failed: {error}.", help, code="sign_in_failed") from None
 
 
-def _app(database: Database, launches: Mapping[str, Launch]) -> OAuthApp:
+def _app(database: Database, launches: Mapping[str, ServerLaunch]) -> OAuthApp:
     async def settings(context: AuthContext) -> ServerSettings:
         launch = launches.get(context.account or "")
         oauth = launch.oauth if launch and launch.url == context.server_url else None
@@ -77,7 +77,7 @@ def _app(database: Database, launches: Mapping[str, Launch]) -> OAuthApp:
 
 
 async def finish_sign_in(
-    database: Database, launches: Mapping[str, Launch], callback_url: str, browser: str
+    database: Database, launches: Mapping[str, ServerLaunch], callback_url: str, browser: str
 ) -> str:
     """Store the tokens, and return the name of the server that they are for."""
     with _plain_errors():
@@ -86,8 +86,8 @@ async def finish_sign_in(
     return result.account or ""
 
 
-class SignIn:
-    def __init__(self, database: Database, server: str, launch: Launch) -> None:
+class OAuthSignIn:
+    def __init__(self, database: Database, server: str, launch: ServerLaunch) -> None:
         app = _app(database, {server: launch})
         self.auth: UserAuth = app.auth(launch.url, user_id=_USER, account=server)
 

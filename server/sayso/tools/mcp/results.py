@@ -4,10 +4,10 @@ import base64
 import json
 from typing import Any
 
-from sayso.domain.values import JsonObject, counted, shorten
+from sayso.domain.values import JsonObject, pluralize, shorten
 from sayso.tools.base import Image, Result
 from sayso.tools.fs.text_files import NotText, decode
-from sayso.tools.images import usable_image
+from sayso.tools.images import normalize_image
 
 _MOST_IMAGES = 8
 _PROTOCOL_KEYS = ("content", "structuredContent", "isError", "_meta", "resultType", "needsInput")
@@ -59,7 +59,7 @@ def _image(encoded: str, media_type: object, images: list[Image]) -> str:
     if len(images) >= _MOST_IMAGES:
         return f"[{left_out}: a result shows at most {_MOST_IMAGES}. Ask for fewer at a time.]"
     encoded = encoded.rpartition(",")[2]  # some servers send a data: address
-    if image := usable_image(encoded):
+    if image := normalize_image(encoded):
         images.append(image)
         return f"[Image {len(images)}]"
     if media_type == "image/svg+xml" and (source := _text_in(encoded)):
@@ -74,7 +74,7 @@ def _embedded_file(encoded: str, resource: dict[Any, Any], images: list[Image]) 
     is_binary = kind.startswith(("audio/", "video/", "application/pdf"))
     if not is_binary and (text := _text_in(encoded)) is not None:
         return f"[Resource {uri}]\n{text}"
-    size = counted(len(encoded.rstrip("=")) * 3 // 4, "byte")
+    size = pluralize(len(encoded.rstrip("=")) * 3 // 4, "byte")
     return f"[The resource {uri} ({kind}, {size}) was left out: it is not text or an image.]"
 
 

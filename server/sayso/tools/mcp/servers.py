@@ -9,29 +9,29 @@ from fnmatch import fnmatchcase
 from functools import partial
 
 from sayso.config.environment import Environment
-from sayso.config.mcp import Entry, McpServer, load_mcp_config
-from sayso.config.watched import Watched
+from sayso.config.mcp import McpServer, ServerEntry, load_mcp_config
+from sayso.config.watched import WatchedFile
 from sayso.domain.errors import NotFound, suggest
 from sayso.domain.shapes import quoted
 from sayso.domain.verdicts import Policy
 from sayso.store.database import Database
-from sayso.tools.mcp.connection import Connection, State
+from sayso.tools.mcp.connection import Connection, ConnectionState
 from sayso.tools.mcp.names import name_of, prefix_of
 from sayso.tools.mcp.tool import SOURCE, McpTool
 
-McpConfig = Watched[dict[str, McpServer]]
+McpConfig = WatchedFile[dict[str, McpServer]]
 
 
 def watch_mcp_config(environment: Environment) -> McpConfig:
     load = partial(load_mcp_config, variables=environment.variables)
-    return Watched(environment.config_dir / SOURCE, load)
+    return WatchedFile(environment.config_dir / SOURCE, load)
 
 
 @dataclass(frozen=True)
-class Report:
+class ServerReport:
     name: str
     transport: str | None
-    state: State
+    state: ConnectionState
     last_error: str | None
     warnings: list[str]
     signed_in: bool
@@ -82,11 +82,11 @@ class McpServers:
         tools = (tool for pair in self._serving(name) for tool in _tools_of(*pair))
         return next((tool for tool in tools if tool.name == name), None)
 
-    def names_for(self, tool: str) -> list[str]:
+    def servers_for_tool(self, tool: str) -> list[str]:
         """Return the names of the servers that could have this tool, whether or not they are up."""
         return [name for name in self._wanted() if tool.startswith(prefix_of(name))]
 
-    def full_name(self, server: str) -> str:
+    def grant_name(self, server: str) -> str:
         """Return the name that grants use, which for a project's server is `PROJECT_ID/NAME`."""
         return self._scope + server
 
@@ -102,7 +102,7 @@ class McpServers:
         entries = (server.entry for server, _ in self._serving(name))
         return any(name == name_of(e.name, tool) for e in entries for tool in e.idempotent)
 
-    async def settle(self, seconds: float) -> None:
+    async def wait_until_connected(self, seconds: float) -> None:
         """Wait for first attempts, but not beyond `seconds` from when each began."""
         for _, connection in self._current():
             with contextlib.suppress(TimeoutError):
@@ -130,7 +130,7 @@ class McpServers:
         )
         return name
 
-    async def reports(self) -> list[Report]:
+    async def reports(self) -> list[ServerReport]:
         connections = {connection.name: connection for _, connection in self._current()}
         servers = list(self._wanted().items())
         return [await _report(server, connections.get(name)) for name, server in servers]
@@ -155,7 +155,7 @@ class McpServers:
         return [(s, self._connections[name]) for name, s in servers.items() if s.launch]
 
 
-def _is_registered(entry: Entry, tool: str) -> bool:
+def _is_registered(entry: ServerEntry, tool: str) -> bool:
     def matches(patterns: list[str]) -> bool:
         return any(tool == pattern or fnmatchcase(tool, pattern) for pattern in patterns)
 
@@ -169,10 +169,10 @@ def _tools_of(server: McpServer, connection: Connection) -> list[McpTool]:
     return sorted({tool.name: tool for tool in tools}.values(), key=lambda tool: tool.name)
 
 
-async def _report(server: McpServer, connection: Connection | None) -> Report:
+async def _report(server: McpServer, connection: Connection | None) -> ServerReport:
     entry = server.entry
     if connection is None:
-        return Report(entry.name, None, State.DISABLED, None, [], False, [])
+        return ServerReport(entry.name, None, ConnectionState.DISABLED, None, [], False, [])
 
     # A misspelt name under `policies` or `deny` leaves the real tool unguarded.
     real = [tool.name for tool in connection.tools]
@@ -182,7 +182,7 @@ async def _report(server: McpServer, connection: Connection | None) -> Report:
         for name in getattr(entry, key) or ()
         if real and name not in real and not (key in ("allow", "deny") and "*" in name)
     ]
-    return Report(
+    return ServerReport(
         name=entry.name,
         transport=connection.launch.transport,
         state=connection.state,

@@ -17,7 +17,7 @@ from sayso.domain.errors import SaysoError
 from sayso.domain.values import JsonObject, shorten, storable
 from sayso.tools.mcp.errors import LinkFailed, LinkLost, Rejected, SignInNeeded
 from sayso.tools.mcp.listing import Listed
-from sayso.tools.output import clip
+from sayso.tools.output import truncate_middle
 
 Elicit = Callable[[JsonObject], Awaitable[JsonObject | None]]
 """Takes an elicitation's parameters and gives its result, or None if nobody can be asked."""
@@ -57,7 +57,7 @@ def _translated(error: BaseException) -> SaysoError:
             refused = error.code in (types.INVALID_PARAMS, types.METHOD_NOT_FOUND)
             kind = Rejected if refused else LinkFailed
             data = "" if error.data is None else json.dumps(error.data, ensure_ascii=False)
-            details = clip(f"{error}\n{data}".strip(), _ERROR_CHARS)
+            details = truncate_middle(f"{error}\n{data}".strip(), _ERROR_CHARS)
             return kind(f"The server answered with an error: {details}")
         case _:
             return LinkFailed(f"The server's answer could not be used: {said}")

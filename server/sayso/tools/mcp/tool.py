@@ -8,10 +8,10 @@ from dataclasses import replace
 from sayso.config.mcp import McpServer
 from sayso.domain.modes import Effect
 from sayso.domain.questions import Answer, Ask
-from sayso.domain.schemas import misfit
+from sayso.domain.schemas import schema_violation
 from sayso.domain.values import JsonObject
 from sayso.domain.verdicts import Policy, Preview, Verdict
-from sayso.policy.decide import PolicyInput, set_by
+from sayso.policy.decide import PolicyInput, configured_verdict
 from sayso.policy.footprint import Footprint
 from sayso.policy.ruleset import BUILT_IN
 from sayso.tools.base import BadArguments, Context, InspectContext, Result, Tool, ToolFailed
@@ -29,7 +29,9 @@ _CHANGED = "This tool's description or schema has changed since it was first see
 def unlisted_policy_input(name: str, policy: Policy | None) -> PolicyInput:
     """For a tool that no connected server lists just now."""
     default = Verdict(Policy.ASK, "MCP tools ask by default.", BUILT_IN)
-    return PolicyInput((name,), Effect.MCP, set_by(SOURCE, name, policy) if policy else default)
+    return PolicyInput(
+        (name,), Effect.MCP, configured_verdict(SOURCE, name, policy) if policy else default
+    )
 
 
 class McpTool(Tool[JsonObject]):
@@ -70,12 +72,12 @@ class McpTool(Tool[JsonObject]):
 
     def parse(self, arguments: JsonObject) -> JsonObject:
         arguments = self.repair(arguments)
-        if problem := misfit(arguments, self.listed.schema):
+        if problem := schema_violation(arguments, self.listed.schema):
             raise BadArguments(f"Invalid arguments for `{self.name}`: {problem}")
         return arguments
 
     async def footprint(self, arguments: JsonObject, context: InspectContext) -> Footprint:
-        return Footprint(sends=True, outside_source=self.name)
+        return Footprint(sends_data=True, outside_source=self.name)
 
     async def preview(self, arguments: JsonObject, context: Context) -> Preview:
         facts = {"MCP server": self._connection.name, "Tool": self.listed.name}
@@ -111,7 +113,7 @@ class McpTool(Tool[JsonObject]):
         async def elicit(params: JsonObject) -> JsonObject:
             """An older server asks in mid-call, and holds the call open for the answer."""
             with _paused(limit):
-                answer = await context.hold(
+                answer = await context.ask_and_wait(
                     self._form(params, {}), self._server.entry.form_timeout_s
                 )
             return _response(answer) if answer else {"action": "cancel"}

@@ -14,22 +14,22 @@ from mcp.client.sse import sse_client
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
-from sayso.config.mcp import Launch, Transport
+from sayso.config.mcp import ServerLaunch, Transport
 from sayso.tools.mcp.errors import LinkFailed
 from sayso.tools.process.env import command_environment
-from sayso.tools.process.run import WATCHER, pipe_to
+from sayso.tools.process.run import WATCHDOG_SCRIPT, open_output_pipe
 
 Note = Callable[[bytes], None]
 """Takes whatever may later explain a failure: the server's stderr, or an HTTP status."""
 
 _EVENT_BYTES = 32 * 1024 * 1024
 # Standard input carries the protocol, so here the watcher's lifeline is a named pipe.
-_LAUNCHER = f'exec 3<"$1"; shift\n{WATCHER}'
+_LAUNCHER = f'exec 3<"$1"; shift\n{WATCHDOG_SCRIPT}'
 
 
 @asynccontextmanager
 async def streams(
-    launch: Launch, variables: Mapping[str, str], auth: httpx2.Auth | None, note: Note
+    launch: ServerLaunch, variables: Mapping[str, str], auth: httpx2.Auth | None, note: Note
 ) -> AsyncIterator[Any]:
     async def note_status(response: httpx2.Response) -> None:
         if response.is_error and response.request.method == "POST":
@@ -62,7 +62,7 @@ async def streams(
 
 
 async def _program(
-    launch: Launch, variables: Mapping[str, str], note: Note, stack: AsyncExitStack
+    launch: ServerLaunch, variables: Mapping[str, str], note: Note, stack: AsyncExitStack
 ) -> Any:
     env = command_environment(variables, ()) | dict(launch.env)
     program, cwd = launch.command[0], launch.cwd or Path("/")
@@ -76,7 +76,7 @@ async def _program(
     lifeline = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="sayso-")), "lifeline")
     os.mkfifo(lifeline)
     stack.callback(os.close, os.open(lifeline, os.O_RDWR))
-    write_end, _ = await pipe_to(note, stack)
+    write_end, _ = await open_output_pipe(note, stack)
     errors = stack.enter_context(os.fdopen(write_end, "w"))
 
     words = ["-c", _LAUNCHER, "sh", str(lifeline), *launch.command]

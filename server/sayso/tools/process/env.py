@@ -16,7 +16,7 @@ _ORDINARY = (
 _UNATTENDED = {"TERM": "dumb", "PAGER": "cat", "GIT_EDITOR": "true", "GIT_TERMINAL_PROMPT": "0"}
 
 
-def without_own_secrets(variables: Mapping[str, str]) -> dict[str, str]:
+def without_server_secrets(variables: Mapping[str, str]) -> dict[str, str]:
     return {k: v for k, v in variables.items() if not k.startswith(("ANTHROPIC_", "SAYSO_"))}
 
 
@@ -26,7 +26,7 @@ def command_environment(variables: Mapping[str, str], also: Iterable[str]) -> di
 
     return _UNATTENDED | {
         name: value
-        for name, value in without_own_secrets(variables).items()
+        for name, value in without_server_secrets(variables).items()
         if matches(name, also) or (matches(name, _ORDINARY) and not _holds_login(name, value))
     }
 

@@ -7,22 +7,22 @@ import signal
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-Sink = Callable[[bytes], None]
+OutputSink = Callable[[bytes], None]
 
 # Descriptor 3 is a pipe that only the server holds open. However the server dies, the pipe closes,
 # and a watcher in the background ends the whole session. Programs such as `timeout` move to a
 # process group of their own, which is why the group alone is not enough.
-WATCHER = """\
+WATCHDOG_SCRIPT = """\
 ( (trap '' HUP INT TERM; read -r _ <&3
    command -p pkill -KILL -s 0; kill -s KILL 0) >/dev/null 2>&1 & )
 exec "$@" 3<&-
 """
-_LAUNCHER = f"exec 3<&0 </dev/null\n{WATCHER}"
+_LAUNCHER = f"exec 3<&0 </dev/null\n{WATCHDOG_SCRIPT}"
 _GRACE_SECONDS = 1
 
 
 class _Reader(asyncio.Protocol):
-    def __init__(self, sink: Sink) -> None:
+    def __init__(self, sink: OutputSink) -> None:
         self._sink = sink
         self.closed = asyncio.Event()
 
@@ -33,8 +33,8 @@ class _Reader(asyncio.Protocol):
         self.closed.set()
 
 
-async def pipe_to(
-    sink: Sink, stack: contextlib.ExitStack | contextlib.AsyncExitStack
+async def open_output_pipe(
+    sink: OutputSink, stack: contextlib.ExitStack | contextlib.AsyncExitStack
 ) -> tuple[int, asyncio.Event]:
     """A pipe's write end, for the caller to close, and an event that is set when all is read."""
     read_end, write_end = os.pipe()
@@ -51,8 +51,8 @@ async def run_process(
     cwd: Path,
     env: Mapping[str, str],
     seconds: float,
-    output: Sink,
-    errors: Sink | None = None,
+    output: OutputSink,
+    errors: OutputSink | None = None,
     descriptors: Sequence[int] = (),
 ) -> int:
     """Return the exit code, or raise TimeoutError. Without `errors`, both streams are `output`."""
@@ -65,7 +65,7 @@ async def run_process(
             readers: list[asyncio.Event] = []
             ends: list[int] = []
             for sink in filter(None, (output, errors)):
-                write_end, closed = await pipe_to(sink, ours)
+                write_end, closed = await open_output_pipe(sink, ours)
                 theirs.callback(os.close, write_end)
                 readers.append(closed)
                 ends.append(write_end)

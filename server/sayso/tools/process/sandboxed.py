@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from sayso.sandbox.backend import set_aside
+from sayso.sandbox.backend import move_to_high_fd
 from sayso.sandbox.layout import Layout
-from sayso.sandbox.memfd import unnamed_file
+from sayso.sandbox.memfd import create_memfd
 from sayso.sandbox.sandbox import NoSandbox, Sandbox
-from sayso.tools.process.run import Sink, run_process
+from sayso.tools.process.run import OutputSink, run_process
 
 
 @dataclass(frozen=True)
-class Ended:
+class ProcessOutcome:
     code: int | None
     """None if its time ran out."""
     notes: list[str]
@@ -25,31 +25,31 @@ class Ended:
     """Part of its work was refused or undone, so it failed whatever its exit code."""
 
 
-async def run_confined(
+async def run_sandboxed(
     sandbox: Sandbox | NoSandbox,
     argv: Sequence[str],
     folder: Path,
     env: Mapping[str, str],
     seconds: float,
-    output: Sink,
-    errors: Sink | None = None,
+    output: OutputSink,
+    errors: OutputSink | None = None,
     given: bytes | None = None,
-) -> Ended:
+) -> ProcessOutcome:
     """`given` is its input. Raises SandboxFailed if it never began."""
     start = partial(run_process, cwd=folder, seconds=seconds, output=output, errors=errors)
     passed, code, launch = list[int](), None, None
     with contextlib.ExitStack() as stack, contextlib.suppress(TimeoutError):
         if given is not None:
             # Not a pipe, which a program that never reads would fill.
-            passed.append(number := set_aside(unnamed_file(given), stack))
+            passed.append(number := move_to_high_fd(create_memfd(given), stack))
             argv = ["bash", "-c", f'exec "$@" <&{number} {number}<&-', "bash", *argv]
         if isinstance(sandbox, NoSandbox):
             code = await start(argv, env=env, descriptors=passed)
         else:
-            async with sandbox.enclosing(argv, str(folder), env) as launch:
+            async with sandbox.confine(argv, str(folder), env) as launch:
                 code = await start(
                     launch.argv, env=launch.env, descriptors=launch.descriptors + passed
                 )
     if launch is None:
-        return Ended(code, [])
-    return Ended(code, launch.notes, launch.layout, launch.has_failed)
+        return ProcessOutcome(code, [])
+    return ProcessOutcome(code, launch.notes, launch.layout, launch.has_failed)

@@ -7,10 +7,10 @@ import stat
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from sayso.policy.footprint import UNKNOWN, Part, Target, Word, Words
-from sayso.policy.shell.commands import locate
-from sayso.policy.shell.wrappers import interprets, program_of
-from sayso.tools.fs.text_files import MOST_BYTES
+from sayso.policy.footprint import UNKNOWN_TARGET, Part, Target, Word, Words
+from sayso.policy.shell.commands import resolve_targets
+from sayso.policy.shell.wrappers import is_interpreter, program_of
+from sayso.tools.fs.text_files import MAX_FILE_BYTES
 from sayso.tools.fs.workspace import Workspace
 
 _MOST_WORDS = 20
@@ -32,13 +32,13 @@ def script_pins(parts: Sequence[Part], workspace: Workspace) -> dict[str, str]:
     for before, part in pairwise([Part(), *parts]):
         views = part.command.views if part.command else []
         words = [word for view in views for word in _named_by(view)]
-        targets = locate(words, part.folders, workspace)
+        targets = resolve_targets(words, part.folders, workspace)
         targets += [each for view in views for each in _recipe_of(view, part, workspace)]
-        if any(map(interprets, views)):
+        if any(map(is_interpreter, views)):
             piped = part.command and part.command.after and part.command.after[0] == "|"
             targets += [*part.reads, *(before.reads if piped else ())]  # bash < script
         for target in targets:
-            if target != UNKNOWN and not target.own and (digest := _digest(target.real)):
+            if target != UNKNOWN_TARGET and not target.own and (digest := _digest(target.real)):
                 shown = target.path.removeprefix(f"{workspace.root}/")
                 pins[f"Script {shown}"] = digest
     return pins
@@ -48,7 +48,7 @@ def _named_by(words: Words) -> Iterator[Word]:
     program, rest = program_of(words), words[1:_MOST_WORDS]
     if words and "/" in words[0].text:
         yield words[0]
-    is_runner = interprets(words) or _TAKE_SCRIPTS.fullmatch(program)
+    is_runner = is_interpreter(words) or _TAKE_SCRIPTS.fullmatch(program)
     for before, word in zip(words, rest if is_runner else (), strict=False):
         if program in ("awk", "gawk", "sed") and before.text not in _NAMES_A_FILE:
             continue  # the others are data
@@ -73,7 +73,9 @@ def _recipe_of(words: Words, part: Part, workspace: Workspace) -> list[Target]:
         names = tuple(value for key, value in pairwise(texts) if key in _NAMES_A_FILE) or names
     for up in range(1 if program == "make" else _MOST_LEVELS):
         tried = (Word(os.path.join(folder, *[".."] * up, name)) for name in names)
-        if found := [t for t in locate(tried, part.folders, workspace) if os.path.isfile(t.real)]:
+        if found := [
+            t for t in resolve_targets(tried, part.folders, workspace) if os.path.isfile(t.real)
+        ]:
             return found
     return []
 
@@ -83,7 +85,7 @@ def _digest(path: str) -> str | None:
         if not stat.S_ISREG(os.stat(path).st_mode):
             return None
         with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-            if (status := os.fstat(file.fileno())).st_size > MOST_BYTES:
+            if (status := os.fstat(file.fileno())).st_size > MAX_FILE_BYTES:
                 return f"{status.st_size:,} bytes, changed at {status.st_ctime_ns}"
             return hashlib.file_digest(file, "sha256").hexdigest()[:32]
     except (OSError, ValueError):

@@ -23,7 +23,7 @@ def _endless():
     return (b" " * 2**20 for _ in range(1_000))
 
 
-def past_each_limit(sayso):
+def requests_past_limits(sayso):
     """Each is a name, a method, a path and its options."""
     chat = sayso.chat()
     card = sayso.card(run := sayso.send(chat, tally("a")))["id"]

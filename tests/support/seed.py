@@ -4,7 +4,7 @@ from support.calls import tally
 from support.model import use
 
 
-def one_of_everything(sayso, owner):
+def seed_project(sayso, owner):
     """The ids, by the word that comes before each in a path."""
     project = sayso.api("POST", "/projects", {"path": str(sayso.folder)})["id"]
     sayso.api("PUT", f"/projects/{project}/members", {"members": [owner.api("GET", "/me")["user"]]})
@@ -24,7 +24,7 @@ def one_of_everything(sayso, owner):
         "conversations": chat,
         "runs": run,
         "approvals": card["id"],
-        "calls": owner.settled(run, "waiting")["tool_calls"][1]["id"],
+        "calls": owner.wait_for_run(run, "waiting")["tool_calls"][1]["id"],
         "questions": owner.question(owner.send(asking, use("ask_user", question="Marmots?")))["id"],
         "artifacts": owner.items(f"/conversations/{chat}/artifacts")[0]["id"],
         "rules": owner.api("POST", "/rules", rule)["id"],

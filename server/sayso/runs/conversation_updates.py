@@ -5,11 +5,11 @@ from sqlmodel import Session
 from sayso.domain.statuses import Decision, EventType
 from sayso.domain.values import JsonObject, now
 from sayso.runs.ledger import Transaction
-from sayso.store.append_only import add_entry
+from sayso.store.append_only import add_audit_entry
 from sayso.store.tables import Conversation
 
 
-def revise(tx: Transaction, values: JsonObject, actor: str | None) -> None:
+def update_conversation(tx: Transaction, values: JsonObject, actor: str | None) -> None:
     conversation = tx.conversation
     held = conversation.model_dump(include=set(values))
     if before := {key: value for key, value in held.items() if value != values[key]}:
@@ -23,7 +23,7 @@ def revise(tx: Transaction, values: JsonObject, actor: str | None) -> None:
 def audit_settings(
     session: Session, conversation: Conversation, before: JsonObject, actor: str | None
 ) -> None:
-    add_entry(
+    add_audit_entry(
         session,
         project_id=conversation.project_id,
         conversation_id=conversation.id,
