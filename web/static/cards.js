@@ -1,7 +1,7 @@
-// A card's keys and focus, and the parts of it that open.
+// Handles keys, focus and scrolling on approval cards.
 import { byId, on } from "./page.js";
 
-// An answered card goes, and would take the keyboard's place in the page with it.
+// Moves the keyboard focus elsewhere when the card that had it is answered and removed.
 function keepFocus() {
   const pressed = new WeakMap();
   const remember = ({ target, submitter }) => {
@@ -13,9 +13,9 @@ function keepFocus() {
     const button = pressed.get(ctx.sourceElement);
     if (!pressed.delete(ctx.sourceElement)) return;
     if (document.activeElement !== document.body && document.activeElement !== button) return;
-    if (!ctx.response?.raw.ok) return setTimeout(() => button.focus()); // once it is enabled again
-    const places = [byId("composer")?.elements.text, byId("scroller"), byId("inbox-heading")];
-    places.find((place) => place?.offsetParent)?.focus({ preventScroll: true });
+    if (!ctx.response?.raw.ok) return setTimeout(() => button.focus()); // Wait until it is enabled again.
+    const targets = [byId("composer")?.elements.text, byId("scroller"), byId("inbox-heading")];
+    targets.find((target) => target?.offsetParent)?.focus({ preventScroll: true });
   });
 }
 
@@ -25,7 +25,7 @@ export function setUpCards() {
     if (event.key === "Enter" && event.target.matches(".card :is(input, select)")) event.preventDefault();
   });
 
-  // The button saves the rules that were tried, so it goes until the edited ones have been.
+  // The button saves the rules that were backtested, so an edit removes it until the next backtest.
   on("input", ({ target }) => target.closest(".trial")?.nextElementSibling.querySelector("form")?.remove());
 
   const show = (part) => part?.closest?.(".more[open]")?.scrollIntoView({ block: "nearest" });
@@ -33,8 +33,8 @@ export function setUpCards() {
   on("htmx:finally:request", ({ detail: { ctx } }) => {
     if (ctx.sourceEvent?.type !== "toggle") return;
     show(ctx.sourceElement);
-    // On a small screen the whole of it may not fit.
-    const saving = ctx.sourceElement.closest(".more[open]")?.querySelector(".tried .actions");
-    saving?.scrollIntoView({ block: "nearest" });
+    // On a small screen the whole section may not fit.
+    const saveButton = ctx.sourceElement.closest(".more[open]")?.querySelector(".tried .actions");
+    saveButton?.scrollIntoView({ block: "nearest" });
   });
 }

@@ -1,18 +1,18 @@
-// The composer's keys, draft and attachments.
+// Runs the message composer: its keys, its saved draft and its attachments.
 import { encodingMenu } from "./encodings.js";
 import { byId } from "./page.js";
 
 function setUpAttachments(form, changed) {
   const input = form.elements.files;
   const chosen = byId("chosen");
-  let files = []; // those with an id are an earlier message's, and are on the server already
+  let files = []; // A file with an id belongs to an earlier message, and is on the server already.
   const chip = (file) => {
     const remove = Object.assign(document.createElement("button"), {
       type: "button",
       className: "link",
       textContent: "×",
       ariaLabel: `Remove ${file.name}`,
-      onclick: () => hold(files.filter((other) => other !== file)),
+      onclick: () => setFiles(files.filter((other) => other !== file)),
     });
     const item = document.createElement("li");
     item.dataset.type = file.type ?? file.media_type;
@@ -25,46 +25,47 @@ function setUpAttachments(form, changed) {
     }
     return item;
   };
-  // The server knows whether the chosen model can take images and PDFs.
+  // The server knows whether the chosen model can addFrom images and PDFs.
   const refreshWarnings = () => {
     if (files.length) byId("attachment-warnings").dispatchEvent(new Event("refresh"));
   };
-  const hold = (wanted) => {
-    const held = new DataTransfer();
-    wanted.forEach((file) => file.id || held.items.add(file));
-    input.files = held.files;
+  const setFiles = (wanted) => {
+    const transfer = new DataTransfer();
+    for (const file of wanted) if (!file.id) transfer.items.add(file);
+    input.files = transfer.files;
     files = wanted;
     chosen.replaceChildren(...files.map(chip));
     refreshWarnings();
     changed();
   };
-  const take = (event, source) => {
+  const addFrom = (event, source) => {
     if (!source.files.length) return;
     event.preventDefault();
-    hold([...files, ...source.files]);
+    setFiles([...files, ...source.files]);
   };
 
   form.elements.model?.addEventListener("change", refreshWarnings);
-  input.addEventListener("change", () => hold([...files, ...input.files]));
+  input.addEventListener("change", () => setFiles([...files, ...input.files]));
   // A copied spreadsheet cell comes as both text and a picture, and the text is what is meant.
-  form.addEventListener("paste", (e) => e.clipboardData.getData("text") || take(e, e.clipboardData));
-  document.addEventListener("drop", (event) => take(event, event.dataTransfer));
+  form.addEventListener("paste", (e) => e.clipboardData.getData("text") || addFrom(e, e.clipboardData));
+  document.addEventListener("drop", (event) => addFrom(event, event.dataTransfer));
   document.addEventListener("dragover", (event) => {
     if (event.dataTransfer.types.includes("Files")) event.preventDefault();
   });
-  hold(JSON.parse(chosen.dataset.kept ?? "[]"));
-  return { all: () => files, hold };
+  setFiles(JSON.parse(chosen.dataset.kept ?? "[]"));
+  return { all: () => files, setFiles };
 }
 
 export function setUpComposer(form) {
   const { text, key } = form.elements;
   const isHome = form.dataset.draft === "new";
   let draft = `draft:${form.dataset.draft}`;
-  // One key for one message, so that sending again after a lost reply cannot send it twice.
+  // Each message has an idempotency key, so that a retry after a lost response cannot send it twice.
   const renewKey = () => (key.value = crypto.getRandomValues(new Uint32Array(4)).join("-"));
   const save = () => {
     renewKey();
-    text.value ? localStorage.setItem(draft, text.value) : localStorage.removeItem(draft);
+    if (text.value) localStorage.setItem(draft, text.value);
+    else localStorage.removeItem(draft);
   };
   const attachments = setUpAttachments(form, renewKey);
   const isEmpty = () => !text.value.trim() && !attachments.all().length;
@@ -81,40 +82,42 @@ export function setUpComposer(form) {
   });
 
   // The box empties at once, so that what is typed next is a message of its own.
-  const underWay = new Map();
-  let givenBack = "";
+  const inFlight = new Map();
+  let restored = "";
   form.addEventListener("htmx:config:request", (event) => {
     if (event.target !== form) return;
     // On the home page, a second message would start a second conversation.
-    if (isEmpty() || (isHome && underWay.size)) return event.preventDefault();
-    underWay.set(event.detail.ctx, { text: text.value, key: key.value, files: attachments.all() });
+    if (isEmpty() || (isHome && inFlight.size)) return event.preventDefault();
+    inFlight.set(event.detail.ctx, { text: text.value, key: key.value, files: attachments.all() });
     if (document.activeElement.id === "stop-and-send") text.focus();
-    text.value = givenBack = "";
-    attachments.hold([]);
+    text.value = restored = "";
+    attachments.setFiles([]);
     save();
   });
 
-  const giveBack = (sent) => {
-    const isAlone = isEmpty();
-    const earlier = text.value.startsWith(givenBack) ? givenBack : "";
+  // Puts a message that failed to send back in the box, ahead of what was typed since.
+  const restore = (sent) => {
+    const wasEmpty = isEmpty();
+    const earlier = text.value.startsWith(restored) ? restored : "";
     const typed = text.value.slice(earlier.length).replace(/^\n/, "");
-    givenBack = [earlier, sent.text].filter(Boolean).join("\n");
-    text.value = [givenBack, typed].filter(Boolean).join("\n");
-    attachments.hold([...sent.files, ...attachments.all()]);
+    restored = [earlier, sent.text].filter(Boolean).join("\n");
+    text.value = [restored, typed].filter(Boolean).join("\n");
+    attachments.setFiles([...sent.files, ...attachments.all()]);
     save();
-    if (isAlone) key.value = sent.key;
+    if (wasEmpty) key.value = sent.key;
   };
   const moveDraft = (id) => {
     localStorage.removeItem(draft);
     draft = `draft:${id}`;
     save();
-    addEventListener("pageshow", () => location.reload()); // if Back brings this page out of the cache
+    addEventListener("pageshow", () => location.reload()); // Back may restore this page from the cache.
   };
   form.addEventListener("htmx:finally:request", ({ detail: { ctx } }) => {
-    const sent = underWay.get(ctx);
+    const sent = inFlight.get(ctx);
     if (!sent) return;
     if (ctx.hx?.redirect?.startsWith("/conversations/")) return moveDraft(ctx.hx.redirect.split("/").pop());
-    underWay.delete(ctx);
-    ctx.response?.raw.ok ? byId("latest")?.click() : giveBack(sent);
+    inFlight.delete(ctx);
+    if (ctx.response?.raw.ok) byId("latest")?.click();
+    else restore(sent);
   });
 }

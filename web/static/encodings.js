@@ -24,14 +24,14 @@ const ENCODINGS = {
   cp949: "Korean (EUC-KR)",
   "utf-8": "Unicode (UTF-8)",
 };
-const MOST_BYTES = 1024 * 1024; // the server refuses any text that is longer
+const MAX_BYTES = 1024 * 1024; // The server refuses longer text.
 
-const chosen = new WeakMap(); // by file, since the list is drawn again at each change
+const chosen = new WeakMap(); // Choices are kept by file, because each change rebuilds the list.
 
 async function isLegacyText(file) {
-  if (file.size > MOST_BYTES || /^image\/|^application\/pdf$/.test(file.type)) return false;
+  if (file.size > MAX_BYTES || /^image\/|^application\/pdf$/.test(file.type)) return false;
   const bytes = new Uint8Array(await file.arrayBuffer());
-  if (bytes.includes(0)) return false; // binary, or UTF-16
+  if (bytes.includes(0)) return false; // It is binary or UTF-16.
   try {
     new TextDecoder("utf-8", { fatal: true }).decode(bytes);
     return false;

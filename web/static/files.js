@@ -1,4 +1,4 @@
-// Images, downloads and artifacts. A browser would request them without the session's key.
+// Fetches images, downloads and artifacts, which a browser would request without the session's key.
 import { on, showProblem } from "./page.js";
 import { fetchWithKey } from "./session.js";
 
@@ -32,7 +32,7 @@ export function setUpDownloads() {
   });
 }
 
-// A running reply is drawn again and again, and each of its images is fetched only once.
+// Images are cached by URL, because a streaming reply is rendered many times.
 const images = new Map();
 
 export function loadImages() {
@@ -41,12 +41,12 @@ export function loadImages() {
     if (!images.has(url)) images.set(url, fetchFile(url).then(({ blob }) => URL.createObjectURL(blob)));
     images.get(url).then(
       (address) => (image.src = address),
-      () => images.delete(url), // its alt text shows, and the next update tries again
+      () => images.delete(url), // The alt text shows, and the next update tries again.
     );
   }
 }
 
-// The sealed frame has no origin, so it can be neither named as a target nor given the key.
+// The sandboxed frame has no origin, so the message goes to "*", and the frame cannot have the key.
 export function loadArtifacts() {
   for (const frame of document.querySelectorAll("iframe[data-document]:not([src])")) {
     frame.addEventListener("load", () => frame.contentWindow.postMessage({ ...frame.dataset }, "*"));

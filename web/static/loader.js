@@ -11,7 +11,7 @@
     request.setRequestHeader("Sayso-Session", localStorage.getItem("session") ?? "none");
     request.send();
 
-    history.replaceState(null, "", request.responseURL + location.hash); // after a redirect
+    history.replaceState(null, "", request.responseURL + location.hash); // There may have been a redirect.
     if (request.getResponseHeader("Content-Type")?.startsWith("text/html")) {
       document.write(request.responseText);
     } else {

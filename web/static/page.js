@@ -1,4 +1,4 @@
-// What the other scripts share.
+// Small DOM functions that the other scripts share.
 
 export const byId = (id) => document.getElementById(id);
 export const on = (name, listener) => document.addEventListener(name, listener);

@@ -1,4 +1,4 @@
-// What htmx does not do.
+// The entry point: sets up the behaviour that htmx does not provide.
 import { setUpPreferences, watchActivity } from "./activity.js";
 import { setUpCards } from "./cards.js";
 import { setUpComposer } from "./composer.js";
@@ -29,18 +29,20 @@ function setUpPanel(panel) {
     if (key === "Escape" && !panel.querySelector(".settings.changed")) close();
   });
 
-  // It takes the focus only when a person has opened it.
-  let isAsked = false;
+  // The panel takes the focus only when a person has opened it.
+  let openedByUser = false;
   on("click", ({ target, isTrusted }) => {
     const button = isTrusted && target.closest('main [hx-target="#panel"]');
-    if (button) [opener, isAsked] = [button, true];
+    if (!button) return;
+    opener = button;
+    openedByUser = true;
   });
   new MutationObserver(() => {
-    if (panel.firstChild && (isAsked || document.activeElement === document.body)) panel.focus();
-    isAsked = false;
+    if (panel.firstChild && (openedByUser || document.activeElement === document.body)) panel.focus();
+    openedByUser = false;
   }).observe(panel, { childList: true });
 
-  // A new version opens by itself where there is room beside the chat.
+  // A new artifact opens by itself where there is room beside the chat.
   const seen = new Set([...document.querySelectorAll(".artifact")].map(({ id }) => id));
   on("htmx:sse:after:message", () => {
     const fresh = [...document.querySelectorAll(".run:last-child .artifact")].filter(({ id }) => !seen.has(id));
@@ -49,8 +51,8 @@ function setUpPanel(panel) {
   });
 }
 
-// When a card leaves the inbox, the next one slides under the pointer.
-function holdStill(inbox) {
+// When a card leaves the inbox, the next one slides under the pointer and could be clicked by mistake.
+function blockClicksAfterShift(inbox) {
   let timer;
   new MutationObserver((changes) => {
     const moved = changes.flatMap(({ removedNodes }) => [...removedNodes]);
@@ -69,7 +71,7 @@ function decorate() {
     const local = new Date(time.dateTime).toLocaleString([], style);
     if (time.textContent !== local) time.textContent = local;
   }
-  if (!navigator.clipboard) return byId("copy-artifact")?.remove(); // it needs HTTPS or loopback
+  if (!navigator.clipboard) return byId("copy-artifact")?.remove(); // It needs HTTPS or loopback.
   for (const block of document.querySelectorAll(".reply .prose pre:not(:has(.copy))")) {
     const button = Object.assign(document.createElement("button"), { className: "copy" });
     button.textContent = "Copy";
@@ -96,7 +98,7 @@ setUpDownloads();
 setUpCards();
 if (byId("sidebar")) watchActivity(byId("sidebar"));
 if (byId("theme")) setUpPreferences(byId("theme"), byId("notify"));
-if (byId("inbox")) holdStill(byId("inbox"));
+if (byId("inbox")) blockClicksAfterShift(byId("inbox"));
 byId("source")?.querySelector(".traced")?.scrollIntoView({ block: "center" });
 if (byId("composer")) setUpComposer(byId("composer"));
 if (byId("stream")) {

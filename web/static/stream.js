@@ -1,7 +1,7 @@
-// Following a conversation's output, and losing its connection.
+// Scrolls with a conversation's output, and reports a lost connection.
 import { byId } from "./page.js";
 
-const CARD_SHOWS_PX = 60;
+const MIN_VISIBLE_CARD_PX = 60;
 
 export function followOutput(scroller, content, latest) {
   let following = true;
@@ -15,9 +15,9 @@ export function followOutput(scroller, content, latest) {
   const follow = (wanted) => {
     following = wanted;
     if (wanted) scroller.scrollTop = scroller.scrollHeight;
-    const isBelow = cardTop() > scroller.clientHeight - CARD_SHOWS_PX;
+    const isBelow = cardTop() > scroller.clientHeight - MIN_VISIBLE_CARD_PX;
     const isInView = !isBelow && cardTop() + content.querySelector(".card")?.offsetHeight > 0;
-    latest.hidden = wanted || isInView; // it would cover a part of the card
+    latest.hidden = wanted || isInView; // The button would cover a part of the card.
     latest.classList.toggle("to-card", isBelow);
   };
   // A card that is taller than the view is shown from its start, not from its buttons.
@@ -54,7 +54,7 @@ export function followOutput(scroller, content, latest) {
     if (isToCard) showCard();
   });
 
-  // What opens, or comes in above, must not push away what is being read.
+  // Opening a section or loading earlier messages must not move what is being read.
   content.addEventListener("click", ({ target }) => {
     const earlier = target.closest(".earlier");
     if (earlier || (target.closest("summary") && !target.closest(".card"))) follow(false);
@@ -71,14 +71,14 @@ export function followOutput(scroller, content, latest) {
 }
 
 export function watchConnection(stream, note) {
-  const say = (text) => Object.assign(note, { textContent: text, hidden: !text });
+  const showStatus = (text) => Object.assign(note, { textContent: text, hidden: !text });
   const lost = (status) => {
-    const lasting = {
+    const permanent = {
       401: "You are signed out. Reload the page to sign in.",
       404: "This conversation has been deleted.",
     }[status];
-    say(lasting ?? "The connection to Sayso is lost. Reconnecting…");
-    if (lasting) stream.remove();
+    showStatus(permanent ?? "The connection to Sayso is lost. Reconnecting…");
+    if (permanent) stream.remove();
   };
   // The extension reconnects a stream that broke, but not one that never opened.
   const neverOpened = (status) => {
@@ -87,7 +87,7 @@ export function watchConnection(stream, note) {
     if (stream.isConnected) setTimeout(() => htmx.ajax("GET", url, { source: stream }), 2000);
   };
 
-  stream.addEventListener("htmx:sse:after:connection", () => say(""));
+  stream.addEventListener("htmx:sse:after:connection", () => showStatus(""));
   stream.addEventListener("htmx:sse:error", (event) => lost(event.detail.status));
   stream.addEventListener("htmx:error", () => neverOpened());
   stream.addEventListener("htmx:response:error", (e) => neverOpened(e.detail.ctx.response.status));

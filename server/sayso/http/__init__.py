@@ -1,1 +1,1 @@
-"""The JSON API and the pages: parse, call below, render."""
+"""The HTTP layer: the JSON API and the pages. Routes parse, call the runtime and render."""

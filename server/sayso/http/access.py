@@ -1,4 +1,7 @@
-"""What each route needs of its caller. One that changes anything and does not say is refused."""
+"""The permissions that each route requires.
+
+A route states them as `needs=`. A GET that states none needs `READ`, and any other is refused.
+"""
 
 from dataclasses import dataclass
 
@@ -22,15 +25,18 @@ from sayso.store.tables import (
 
 @dataclass(frozen=True)
 class Needs:
+    """The token scopes that a route requires, and whether it is for administrators only."""
+
     any_of: tuple[Right, ...] = ()
     all_of: frozenset[Right] = frozenset()
     admin_to: str | None = None
+    """The action to name when refusing a user who is not an administrator."""
 
-    def check_scopes(self, who: Actor) -> None:
+    def check_scopes(self, actor: Actor) -> None:
         if self.any_of:
-            who.needs(*self.any_of)
+            actor.needs(*self.any_of)
         for right in sorted(self.all_of):
-            who.needs(right)
+            actor.needs(right)
 
 
 NOTHING = Needs()
@@ -39,14 +45,14 @@ CHAT = Needs((Right.CHAT,))
 SETTINGS = Needs((Right.SETTINGS,))
 APPROVE = Needs((Right.APPROVE,))
 CHAT_OR_SETTINGS = Needs((Right.CHAT, Right.SETTINGS))
-# With these a token could make itself a better one.
+# These routes need every scope, because through them a token could get itself more scopes.
 EVERY_SCOPE = Needs(all_of=ALL_RIGHTS)
 MANAGE_USERS = Needs(all_of=ALL_RIGHTS, admin_to="manage users")
 MANAGE_MEMBERS = Needs(all_of=ALL_RIGHTS, admin_to="change a project's members")
 TRUST = Needs((Right.SETTINGS,), admin_to="trust a project")
 MANAGE_MCP = Needs((Right.SETTINGS,), admin_to="manage the MCP servers")
 
-_THINGS: dict[str, type[Resource]] = {
+_TABLES: dict[str, type[Resource]] = {
     "projects": Project,
     "conversations": Conversation,
     "runs": Run,
@@ -59,15 +65,19 @@ _THINGS: dict[str, type[Resource]] = {
 
 
 async def check_access(connection: ASGIConnection, handler: BaseRouteHandler) -> None:  # type: ignore[type-arg]
-    """An `{id}` in a path is always of the kind that the word before it names."""
+    """Check the caller's scopes, and that the caller can see the row that the path names.
+
+    The segment before `{id}` says which table the row is in, as in `/runs/{id}`.
+    """
     request = AppRequest(connection.scope)
-    if "user" not in request.scope:  # the guard has let it by as public
+    if "user" not in request.scope:  # The middleware found the path to be public.
         return
     only_reads = request.method in ("GET", "HEAD", "OPTIONS")
     needs: Needs = handler.opt.get("needs", READ) if only_reads else handler.opt["needs"]
     needs.check_scopes(request.user)
     if "id" in request.path_params:
-        kind = request.scope["path_template"].partition("/{id}")[0].rpartition("/")[2]
-        await request.require(_THINGS[kind], request.path_params["id"])
+        before_id = request.scope["path_template"].partition("/{id}")[0]
+        table = _TABLES[before_id.rpartition("/")[2]]
+        await request.require(table, request.path_params["id"])
     if needs.admin_to:
         request.user.require_admin(needs.admin_to)

@@ -1,4 +1,4 @@
-"""Puts the routes together."""
+"""Builds the ASGI application from the routers."""
 
 from copy import copy
 from functools import cache
@@ -28,14 +28,14 @@ from sayso.http.api import (
     transcripts,
     users,
 )
-from sayso.http.errors import respond_to
-from sayso.http.middleware import Guard
+from sayso.http.errors import error_response
+from sayso.http.middleware import SecurityMiddleware
 from sayso.http.pages import (
     account,
     artifacts,
     cards,
+    changes,
     chat,
-    people,
     polling,
     preferences,
     rules,
@@ -43,42 +43,42 @@ from sayso.http.pages import (
     settings,
     sign_in,
 )
+from sayso.http.pages import audit as audit_pages
 from sayso.http.pages import mcp as mcp_pages
 from sayso.http.pages import projects as project_pages
-from sayso.http.pages.reference import Document, Reference
+from sayso.http.pages import users as user_pages
+from sayso.http.pages.reference import OpenApiDocument, ReferencePage
 from sayso.http.rendering import Templates
 from sayso.http.request import AppRequest
-from sayso.http.streams import Places
+from sayso.http.streams import StreamSlots
 from sayso.runtime import Runtime
 
 
-def create_app(runtime: Runtime, *, has_pages: bool = True) -> Guard:
+def create_app(runtime: Runtime, *, has_pages: bool = True) -> SecurityMiddleware:
     app = copy(shared_app())
-    app.state = State({**app.state, "runtime": runtime, "places": Places()})
-    return Guard(app, has_pages=has_pages)
+    app.state = State({**app.state, "runtime": runtime, "stream_slots": StreamSlots()})
+    return SecurityMiddleware(app, has_pages=has_pages)
 
 
 @cache
 def shared_app() -> Litestar:
-    """Routes and templates are slow to prepare, so every app in a process shares these."""
-    routes = (
+    """Build the app without a runtime. It is cached because routes and templates compile slowly."""
+    api_modules = (
         *(projects, conversations, transcripts, runs, approvals, questions),
         *(outputs, mcp, policy, audit, users),
     )
-    screens = (
-        *(chat, cards, settings, search, project_pages, rules),
-        *(sign_in, preferences, polling, artifacts, mcp_pages, account, people),
+    page_modules = (
+        *(chat, cards, settings, changes, search, audit_pages, project_pages, rules),
+        *(sign_in, preferences, polling, artifacts, mcp_pages, account, user_pages),
     )
     api = Router(
         "/api",
-        route_handlers=[m.router for m in routes],
-        dependencies={"window": Provide(paging.window)},
+        route_handlers=[module.router for module in api_modules],
+        dependencies={"paging": Provide(paging.page_request)},
         security=[{"token": []}],
     )
     pages = Router(
-        "/",
-        route_handlers=[m.router for m in screens],
-        include_in_schema=False,
+        "/", route_handlers=[module.router for module in page_modules], include_in_schema=False
     )
     return Litestar(
         [health.router, api, pages, *assets.routers()],
@@ -86,8 +86,8 @@ def shared_app() -> Litestar:
         request_class=AppRequest,
         guards=[check_access],
         request_max_body_size=limits.BODY_BYTES,
-        exception_handlers={Exception: respond_to},
-        # Without this, Litestar would take the string "yes" for an approval.
+        exception_handlers={Exception: error_response},
+        # Without this, Litestar would accept the string "yes" as `approved: true`.
         plugins=[PydanticPlugin(validate_strict=True)],
         openapi_config=_openapi(),
         logging_config=None,
@@ -101,7 +101,7 @@ def _openapi() -> OpenAPIConfig:
         title="Sayso",
         version=version("sayso"),
         path="/schema",
-        render_plugins=[Reference(path="/"), Document()],
+        render_plugins=[ReferencePage(path="/"), OpenApiDocument()],
         components=Components(security_schemes={"token": bearer}),
         operation_id_creator=lambda handler, *_: handler.handler_name,
     )

@@ -1,4 +1,4 @@
-"""The page's styles, scripts and icon."""
+"""Serves the static files: styles, scripts and the icon."""
 
 import hashlib
 from functools import cache
@@ -15,9 +15,10 @@ _YEAR_SECONDS = 365 * 24 * 3600
 
 @cache
 def url_prefix() -> str:
-    """It changes with any of the files, so a browser need not ask after each one on each page."""
+    """Return a URL prefix that changes with any static file, so browsers can cache them all."""
     files = sorted(file for file in _FOLDER.rglob("*") if file.is_file())
-    return f"/static/{hashlib.sha256(b''.join(f.read_bytes() for f in files)).hexdigest()[:12]}"
+    digest = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+    return f"/static/{digest[:12]}"
 
 
 def routers() -> list[Router]:

@@ -1,4 +1,4 @@
-"""A unified diff, or a log of them, as numbered rows under headings."""
+"""Parses a unified diff, or a git log with diffs, into numbered rows for display."""
 
 import re
 from dataclasses import dataclass, field
@@ -6,14 +6,16 @@ from dataclasses import dataclass, field
 from sayso.tools.fs.diffs import parse_cut_notice
 
 _HUNK = re.compile(r"(@@+) -(\d+)[^+]*\+(\d+)")
-# File endings that are also the names of Pygments' lexers.
+# These file extensions are also names of Pygments lexers.
 _LANGUAGES = {"py", "js", "jsx", "ts", "tsx", "go", "rs", "rb", "java", "c", "cpp", "cs", "sh"}
 _LANGUAGES |= {"css", "html", "xml", "json", "yaml", "toml", "sql", "swift", "lua"}
-_NOISE = ("index ", "--- ", "+++ ", "similarity index", "new file mode 100644")
+_HIDDEN_HEADERS = ("index ", "--- ", "+++ ", "similarity index", "new file mode 100644")
 
 
 @dataclass(frozen=True)
 class Row:
+    """One displayed line. `kind` is its CSS class."""
+
     kind: str
     text: str
     number: int | str = ""
@@ -21,6 +23,8 @@ class Row:
 
 @dataclass
 class Section:
+    """The rows of one file, or the header of one commit."""
+
     title: str = ""
     is_commit: bool = False
     rows: list[Row] = field(default_factory=list)
@@ -29,8 +33,8 @@ class Section:
 
     @property
     def language(self) -> str | None:
-        ending = self.title.rpartition(".")[2]
-        return ending if ending in _LANGUAGES else None
+        extension = self.title.rpartition(".")[2]
+        return extension if extension in _LANGUAGES else None
 
     def count(self, kind: str) -> int:
         if self.whole_counts:
@@ -39,24 +43,32 @@ class Section:
 
 
 def diff_sections(diff: str) -> list[Section]:
-    """A file's own lines all start with a sign or a space, so none can pass for a heading."""
-    sections, columns, old, new = [Section()], 0, 0, 0
+    """Split a diff by file and commit.
+
+    A file's content cannot pass for a heading, because its lines all start with a sign or a space.
+    """
+    sections = [Section()]
+    columns = 0  # The width of the signs: 0 outside a hunk, and more than 1 in a merge.
+    old = new = 0
     for line in diff.split("\n"):
-        rows = sections[-1].rows
-        if line.startswith(("commit ", "diff --")):
-            is_commit, columns = line.startswith("commit "), 0
-            sections.append(Section(line[7:19] if is_commit else _name_in(line), is_commit))
+        section = sections[-1]
+        rows = section.rows
+        if line.startswith("commit "):
+            sections.append(Section(line[7:19], is_commit=True))
+            columns = 0
+        elif line.startswith("diff --"):
+            sections.append(Section(_file_name(line)))
+            columns = 0
         elif counts := parse_cut_notice(line):
-            sections[-1].whole_counts = {"added": counts[0], "removed": counts[1]}
+            section.whole_counts = {"added": counts[0], "removed": counts[1]}
             rows.append(Row("cut", line.removeprefix("\\ ")))
         elif hunk := _HUNK.match(line):
-            columns, old, new = len(hunk[1]) - 1, int(hunk[2]), int(hunk[3])
-            rows += [Row("gap", line)] * (new > 1)
+            columns = len(hunk[1]) - 1
+            old, new = int(hunk[2]), int(hunk[3])
+            if new > 1:
+                rows.append(Row("gap", line))
         elif not columns:
-            if line.startswith("+++ ") and not sections[-1].title:
-                sections[-1].title = line[4:].removeprefix("b/")
-            if line and not line.startswith(_NOISE):
-                rows.append(Row({"+": "added", "-": "removed"}.get(line[0], "note"), line))
+            _add_header_line(section, line)
         elif line.startswith("\\"):
             rows.append(Row("note", line))
         elif "-" in line[:columns]:
@@ -65,13 +77,22 @@ def diff_sections(diff: str) -> list[Section]:
         elif line.startswith(("+", " ")):
             is_added = "+" in line[:columns]
             rows.append(Row("added" if is_added else "same", line, new))
-            old, new = old + (not is_added), new + 1
+            old += 0 if is_added else 1
+            new += 1
         elif line:
             rows.append(Row("note", line))
     return [section for section in sections if section.title or section.rows]
 
 
-def _name_in(line: str) -> str:
+def _add_header_line(section: Section, line: str) -> None:
+    if line.startswith("+++ ") and not section.title:
+        section.title = line[4:].removeprefix("b/")
+    if line and not line.startswith(_HIDDEN_HEADERS):
+        section.rows.append(Row({"+": "added", "-": "removed"}.get(line[0], "note"), line))
+
+
+def _file_name(line: str) -> str:
+    """Return the path in `diff --git a/PATH b/PATH`, or both paths if they differ."""
     names = line.split(" ", 2)[-1]
     half = names[2 : len(names) // 2]
     return half if names == f"a/{half} b/{half}" else names

@@ -1,4 +1,4 @@
-"""Turns every error into a reply: JSON for the API, and HTML for pages."""
+"""Turns every exception into a response: JSON for the API, and HTML for pages."""
 
 import logging
 from http import HTTPStatus
@@ -31,25 +31,23 @@ _STATUS: dict[type[SaysoError], int] = {
 
 
 class Problem(BaseModel):
+    """The body of an error response."""
+
     code: str = Field(description="Stable, for programs.")
     detail: str = Field(description="What is wrong, and what to change.")
 
 
-class Answered(Exception):
-    """A worker has answered the request, so its route need not go on."""
+class AnsweredByWorker(Exception):
+    """Ends a route early, and carries the response of the worker that it was forwarded to."""
 
     def __init__(self, response: Response[bytes]) -> None:
         self.response = response
 
 
-def respond_to(request: Request[Any, Any, Any], raised: Exception) -> Response[Any]:
-    if isinstance(raised, Answered):
+def error_response(request: Request[Any, Any, Any], raised: Exception) -> Response[Any]:
+    if isinstance(raised, AnsweredByWorker):
         return raised.response
-    handler = request.scope.get("route_handler")
-    most_bytes = getattr(handler, "request_max_body_size", None)
-    status, error = _understand(
-        raised, most_bytes if isinstance(most_bytes, int) else limits.BODY_BYTES
-    )
+    status, error = _classify(raised, request)
     headers = dict(getattr(raised, "headers", None) or {})
     if status == 401:
         headers["www-authenticate"] = "Bearer"
@@ -58,11 +56,12 @@ def respond_to(request: Request[Any, Any, Any], raised: Exception) -> Response[A
 
     path = request.scope["path"]
     if path.startswith("/api/") or path.endswith(".json"):
-        problem = Problem(code=error.code, detail=storable(str(error)))
-        body, kind = problem.model_dump_json(), "application/json"
+        body = Problem(code=error.code, detail=storable(str(error))).model_dump_json()
+        media_type = "application/json"
     else:
-        body, kind = _as_html(request, status, error), "text/html"
-    return Response(body.encode(), status_code=status, media_type=kind, headers=headers)
+        body = _as_html(request, status, error)
+        media_type = "text/html"
+    return Response(body.encode(), status_code=status, media_type=media_type, headers=headers)
 
 
 def _as_html(request: Request[Any, Any, Any], status: int, error: SaysoError) -> str:
@@ -70,21 +69,23 @@ def _as_html(request: Request[Any, Any, Any], status: int, error: SaysoError) ->
     if "hx-request" in request.headers:
         if status == 401:
             error = SaysoError("You are signed out.", "reload the page to sign in")
-        return templates.part("problem", str(error))
+        return templates.macro("problem", str(error))
     if status == 401:
-        refusal = error if request.scope["path"] == "/sign-in" else None
+        error_to_show = error if request.scope["path"] == "/sign-in" else None
         has_accounts = request.scope["state"].get("has_accounts", False)
-        return templates.page("sign_in.html", refusal=refusal, has_accounts=has_accounts)
-    return templates.page("error.html", title=HTTPStatus(status).phrase, error=error)
+        return templates.render("sign_in.html", error=error_to_show, has_accounts=has_accounts)
+    return templates.render("error.html", title=HTTPStatus(status).phrase, error=error)
 
 
-def _understand(error: Exception, most_bytes: int) -> tuple[int, SaysoError]:
+def _classify(error: Exception, request: Request[Any, Any, Any]) -> tuple[int, SaysoError]:
+    """Return the HTTP status for an exception, and the error to show."""
     match error:
         case SaysoError() if kinds := [kind for kind in _STATUS if isinstance(error, kind)]:
             return _STATUS[kinds[0]], error
         case HTTPException(status_code=413):
-            problem = f"The body is over {most_bytes >> 20} MB."
-            return 413, errors.TooLarge(problem, "send less")
+            own_limit = getattr(request.scope.get("route_handler"), "request_max_body_size", None)
+            max_bytes = own_limit if isinstance(own_limit, int) else limits.BODY_BYTES
+            return 413, errors.TooLarge(f"The body is over {max_bytes >> 20} MB.", "send less")
         case ValidationException(extra=[{"key": key, "message": message}, *_]):
             return 400, errors.Invalid(f"{key}: {shorten(str(message), 300)}")
         case HTTPException(status_code=400):
@@ -94,5 +95,5 @@ def _understand(error: Exception, most_bytes: int) -> tuple[int, SaysoError]:
             return error.status_code, SaysoError(f"{error.detail}.", "see /schema", code=code)
         case _:
             log.error("A request failed unexpectedly.", exc_info=error)
-            problem, help = "Sayso failed unexpectedly.", "see the server's log"
-            return 500, SaysoError(problem, help, code="internal_error")
+            problem = "Sayso failed unexpectedly."
+            return 500, SaysoError(problem, "see the server's log", code="internal_error")

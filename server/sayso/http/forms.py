@@ -1,4 +1,7 @@
-"""An MCP form's schema as HTML fields, and back. No shape of schema may break the page."""
+"""Turns an MCP form's JSON Schema into HTML fields, and the submitted fields into an answer.
+
+The schema comes from an MCP server, so a malformed one must not break the page.
+"""
 
 import math
 from collections.abc import Mapping
@@ -14,13 +17,15 @@ _INPUT_TYPES = {"email": "email", "uri": "url", "date": "date"}
 
 @dataclass(frozen=True)
 class FormField:
+    """One property of the schema, as an HTML control."""
+
     key: str
     name: str
-    """In the HTML. Never the key, which could be `decline`."""
+    """The control's HTML name. It is not the key, which could clash with the `decline` button."""
     label: str
     description: str
     control: str
-    """An input's type, or `select` or `several`."""
+    """An `<input>` type, `select`, or `checkboxes` for a multiple choice."""
     required: bool
     default: Any
     choices: list[tuple[Any, str]]
@@ -35,24 +40,28 @@ def _list(value: object) -> list[Any]:
 
 
 def _choices(schema: JsonObject) -> list[tuple[Any, str]]:
-    if titled := [*map(_mapping, _list(schema.get("oneOf") or schema.get("anyOf")))]:
-        return [(c["const"], str(c.get("title", c["const"]))) for c in titled if "const" in c]
-    values, names = _list(schema.get("enum")), _list(schema.get("enumNames"))
-    return list(zip(values, map(str, names if len(names) == len(values) else values), strict=True))
+    """Return each allowed value with its label."""
+    options = [*map(_mapping, _list(schema.get("oneOf") or schema.get("anyOf")))]
+    if options:
+        return [(o["const"], str(o.get("title", o["const"]))) for o in options if "const" in o]
+    values = _list(schema.get("enum"))
+    names = _list(schema.get("enumNames"))
+    labels = names if len(names) == len(values) else values
+    return list(zip(values, map(str, labels), strict=True))
 
 
 def _field(index: int, key: str, schema: JsonObject, required: bool) -> FormField:
     # An optional field is often written as a choice between its type and null.
-    others = [
-        each for each in map(_mapping, _list(schema.get("anyOf"))) if each.get("type") != "null"
-    ]
+    variants = map(_mapping, _list(schema.get("anyOf")))
+    others = [variant for variant in variants if variant.get("type") != "null"]
     if len(others) == 1 and "const" not in others[0]:
         schema = {**schema, "anyOf": None, **others[0]}
     kind = next((each for each in _list(schema.get("type")) if each != "null"), schema.get("type"))
     choices = _choices(_mapping(schema.get("items")) if kind == "array" else schema)
     default = schema.get("default")
     if kind == "array":
-        control, default = "several", _list(default)
+        control = "checkboxes"
+        default = _list(default)
     elif choices:
         control = "select"
     elif kind == "boolean":
@@ -61,7 +70,8 @@ def _field(index: int, key: str, schema: JsonObject, required: bool) -> FormFiel
         control = "number"
     else:
         control = _INPUT_TYPES.get(str(schema.get("format")), "text")
-    label, description = str(schema.get("title") or key), str(schema.get("description") or "")
+    label = str(schema.get("title") or key)
+    description = str(schema.get("description") or "")
     return FormField(key, f"field-{index}", label, description, control, required, default, choices)
 
 
@@ -72,7 +82,7 @@ def form_fields(form: JsonObject) -> list[FormField]:
 
 
 def parse_form_answer(form: JsonObject, sent: Mapping[str, str]) -> JsonObject:
-    """The answer that a browser's fields stand for. Empty ones are left out."""
+    """Build the answer from the fields that a browser sent, leaving out empty ones."""
     values = {field.key: _value(field, sent) for field in form_fields(form)}
     return {key: value for key, value in values.items() if value is not None}
 
@@ -85,7 +95,7 @@ def _value(field: FormField, sent: Mapping[str, str]) -> Any:
             return text is not None
         case "select":
             return numbered.get(text or "")
-        case "several":
+        case "checkboxes":
             ticked = [value for i, value in numbered.items() if f"{field.name}-{i}" in sent]
             return ticked if ticked or field.required else None
         case "number" if text is not None:

@@ -1,6 +1,6 @@
-"""Passes a request on to a worker that has the project's folder, and brings its reply back.
+"""Forwards a request to a worker that has the project's folder, and returns its response.
 
-The worker runs the same route as the same user. No token or cookie travels with it.
+The worker runs the same route as the same user. No token or cookie is sent to it.
 """
 
 import asyncio
@@ -11,36 +11,40 @@ from litestar import Litestar, Response
 from pydantic import BaseModel
 
 from sayso.domain.actors import Actor
-from sayso.http.errors import Answered
+from sayso.http.errors import AnsweredByWorker
 from sayso.http.request import THEME_COOKIE, AppRequest
 from sayso.projects.worker_scope import no_worker_error
 from sayso.store.tables import Conversation
 
-_HEADERS = ("content-type", "host", "origin", "hx-request")
+_FORWARDED_HEADERS = ("content-type", "host", "origin", "hx-request")
 
 
-class _Parcel(BaseModel):
+class _HttpMessage(BaseModel):
     model_config = {"ser_json_bytes": "base64", "val_json_bytes": "base64"}
 
     headers: dict[str, str]
     body: bytes
 
 
-class _Errand(_Parcel):
+class _ForwardedRequest(_HttpMessage):
     method: str
     path: str
     query: bytes
     user: Actor
 
 
-class _Reply(_Parcel):
+class _ForwardedResponse(_HttpMessage):
     status: int
 
 
-async def at_folder(request: AppRequest, project_id: str | None, *, or_here: bool = False) -> None:
-    """Returns only in a process that has the folder, or with `or_here`, if none does.
+async def forward_to_worker(
+    request: AppRequest, project_id: str | None, *, or_run_here: bool = False
+) -> None:
+    """Return if this process has the project's folder, or else let a worker answer the request.
 
-    Without a project, any worker will do. Call it before the route has changed anything.
+    The worker's response is raised as `AnsweredByWorker`, so call this before the route changes
+    anything. Any worker will do if there is no project. With `or_run_here`, it also returns if no
+    worker has the folder.
     """
     runtime = request.runtime
     if runtime.cluster is None:
@@ -48,73 +52,81 @@ async def at_folder(request: AppRequest, project_id: str | None, *, or_here: boo
     path = (await runtime.projects.get(project_id)).path if project_id else None
     if runtime.permission_loader.worker_scope.has_folder(path):
         return
-    rpc, is_errand = runtime.cluster.rpc, "is_errand" in request.state
-    if or_here and (is_errand or not await rpc.workers(project_id)):
+    rpc = runtime.cluster.rpc
+    is_forwarded = "is_forwarded" in request.state
+    if or_run_here and (is_forwarded or not await rpc.workers(project_id)):
         return
-    if is_errand:
+    if is_forwarded:
         raise no_worker_error(project_id is not None)
-    _answer(await rpc.send(project_id, await _packed(request)))
+    _respond_with(await rpc.send(project_id, await _serialize(request)))
 
 
-async def at_folder_of(request: AppRequest, conversation_id: str, *, or_here: bool = False) -> None:
+async def forward_for_conversation(
+    request: AppRequest, conversation_id: str, *, or_run_here: bool = False
+) -> None:
+    """Call `forward_to_worker` for the conversation's project."""
     if request.runtime.cluster:
-        await at_folder(
-            request, await request.require(Conversation, conversation_id), or_here=or_here
-        )
+        project_id = await request.require(Conversation, conversation_id)
+        await forward_to_worker(request, project_id, or_run_here=or_run_here)
 
 
-async def at_each_worker(request: AppRequest) -> None:
-    """For a folder that is no project yet: the first worker that does not refuse it answers."""
-    cluster, worker_scope = request.runtime.cluster, request.runtime.permission_loader.worker_scope
-    if cluster is None or not worker_scope.is_clustered or "is_errand" in request.state:
+async def forward_to_each_worker(request: AppRequest) -> None:
+    """Try each worker until one accepts the request. This finds a folder that is no project yet."""
+    cluster = request.runtime.cluster
+    worker_scope = request.runtime.permission_loader.worker_scope
+    if cluster is None or not worker_scope.is_clustered or "is_forwarded" in request.state:
         return
     last = None
     for worker in await cluster.rpc.workers(None):
-        last = await cluster.rpc.send_to(worker, await _packed(request)) or last
-        if last and _Reply.model_validate_json(last).status != 400:
+        last = await cluster.rpc.send_to(worker, await _serialize(request)) or last
+        if last and _ForwardedResponse.model_validate_json(last).status != 400:
             break
     if last is None:
         raise no_worker_error(False)
-    _answer(last)
+    _respond_with(last)
 
 
-async def _packed(request: AppRequest) -> str:
-    headers = {name: request.headers[name] for name in _HEADERS if name in request.headers}
+async def _serialize(request: AppRequest) -> str:
+    headers = {
+        name: request.headers[name] for name in _FORWARDED_HEADERS if name in request.headers
+    }
     if theme := request.cookies.get(THEME_COOKIE):
         headers["cookie"] = f"{THEME_COOKIE}={quote(theme)}"
-    errand = _Errand(
+    return _ForwardedRequest(
         method=request.method,
         path=request.scope["path"],
         query=request.scope["query_string"],
         user=request.user,
         headers=headers,
         body=await request.body(),
+    ).model_dump_json()
+
+
+def _respond_with(payload: str) -> NoReturn:
+    response = _ForwardedResponse.model_validate_json(payload)
+    headers = response.headers
+    media_type = headers.pop("content-type", "text/plain").partition(";")[0]
+    headers.pop("content-length", None)
+    raise AnsweredByWorker(
+        Response(response.body, status_code=response.status, headers=headers, media_type=media_type)
     )
-    return errand.model_dump_json()
 
 
-def _answer(packed: str) -> NoReturn:
-    reply = _Reply.model_validate_json(packed)
-    kind = reply.headers.pop("content-type", "text/plain").partition(";")[0]
-    reply.headers.pop("content-length", None)
-    raise Answered(
-        Response(reply.body, status_code=reply.status, headers=reply.headers, media_type=kind)
-    )
-
-
-async def answer_errand(app: Litestar, packed: str) -> str:
-    errand, reply = _Errand.model_validate_json(packed), _Reply(status=500, headers={}, body=b"")
-    inbox = asyncio.Queue[Any]()
-    inbox.put_nowait({"type": "http.request", "body": errand.body, "more_body": False})
+async def serve_forwarded(app: Litestar, payload: str) -> str:
+    """Run a forwarded request through this worker's app, and return the serialized response."""
+    request = _ForwardedRequest.model_validate_json(payload)
+    response = _ForwardedResponse(status=500, headers={}, body=b"")
+    incoming = asyncio.Queue[Any]()
+    incoming.put_nowait({"type": "http.request", "body": request.body, "more_body": False})
 
     async def send(message: Any) -> None:
         if message["type"] == "http.response.start":
-            reply.status = message["status"]
-            reply.headers = {
+            response.status = message["status"]
+            response.headers = {
                 name.decode(): value.decode("latin-1") for name, value in message["headers"]
             }
         else:
-            reply.body += message.get("body", b"")
+            response.body += message.get("body", b"")
 
     scope: Any = {
         "type": "http",
@@ -123,15 +135,15 @@ async def answer_errand(app: Litestar, packed: str) -> str:
         "scheme": "http",
         "server": None,
         "root_path": "",
-        "method": errand.method,
-        "path": errand.path,
-        "raw_path": quote(errand.path).encode(),
-        "query_string": errand.query,
+        "method": request.method,
+        "path": request.path,
+        "raw_path": quote(request.path).encode(),
+        "query_string": request.query,
         "headers": [
-            (name.encode(), value.encode("latin-1")) for name, value in errand.headers.items()
+            (name.encode(), value.encode("latin-1")) for name, value in request.headers.items()
         ],
-        "user": errand.user,
-        "state": {"is_errand": True},
+        "user": request.user,
+        "state": {"is_forwarded": True},
     }
-    await app(scope, inbox.get, send)
-    return reply.model_dump_json()
+    await app(scope, incoming.get, send)
+    return response.model_dump_json()

@@ -1,4 +1,4 @@
-"""/healthz, /readyz and /metrics"""
+"""The routes for probes and monitoring: /healthz, /readyz and /metrics."""
 
 import asyncio
 import shutil
@@ -15,7 +15,7 @@ from sayso.http.request import AppRequest
 from sayso.store.heartbeats import CHAT_QUEUE, live_workers
 from sayso.store.tables import Approval, Question
 
-_LEAST_FREE_BYTES = 1024 * 1024
+_MIN_FREE_BYTES = 1024 * 1024
 
 
 @get("/healthz", summary="Say that the server is up; needs no token", security=[{}])
@@ -35,7 +35,7 @@ async def readiness(request: AppRequest) -> Response[dict[str, str]]:
     except StorageFailed:
         return Response({"status": "no_database"}, status_code=503)
     disk = await asyncio.to_thread(shutil.disk_usage, runtime.environment.data_dir)
-    if disk.free < _LEAST_FREE_BYTES:
+    if disk.free < _MIN_FREE_BYTES:
         return Response({"status": "disk_full"}, status_code=503)
     if runtime.feed.warnings:
         return Response({"status": "cannot_save"}, status_code=503)
@@ -50,14 +50,16 @@ async def readiness(request: AppRequest) -> Response[dict[str, str]]:
     needs=Needs((Right.READ,), admin_to="read the metrics"),
 )
 async def read_metrics(request: AppRequest) -> Response[bytes]:
-    database, metrics = request.runtime.database, request.runtime.metrics
+    database = request.runtime.database
+    metrics = request.runtime.metrics
 
     def measure(session: Session) -> None:
         for kind, table in (("approval", Approval), ("question", Question)):
-            waits = table.status == "pending"
-            first = select(table.created_at).where(waits).order_by(col(table.id)).limit(1)
+            is_pending = table.status == "pending"
+            first = select(table.created_at).where(is_pending).order_by(col(table.id)).limit(1)
             since = session.exec(first).first()
-            metrics.waiting.labels(kind).set(session.exec(select(func.count()).where(waits)).one())
+            count = session.exec(select(func.count()).where(is_pending)).one()
+            metrics.waiting.labels(kind).set(count)
             metrics.oldest.labels(kind).set((now() - since).total_seconds() if since else 0)
         metrics.workers.set(len(live_workers(session, CHAT_QUEUE)) if database.is_shared else 1)
 

@@ -1,7 +1,7 @@
-"""A model's Markdown as HTML that can do nothing.
+"""Renders a model's Markdown as inert HTML, and highlights code.
 
 The content security policy does not stop an injected `hx-post`, with which a model could allow its
-own card. So raw HTML is off, and what the parser emits is then held to a list of tags.
+own card. So raw HTML is off, and the parser's output is also filtered by a list of allowed tags.
 """
 
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ from pygments.lexers import get_lexer_by_name
 from pygments.token import STANDARD_TYPES
 from pygments.util import ClassNotFound
 
-_HIGHLIGHT_CHARS = 20_000
+_MAX_HIGHLIGHT_CHARS = 20_000
 _TAGS = {
     *("p", "br", "hr", "em", "strong", "s", "code", "pre", "span", "blockquote", "a"),
     *("h1", "h2", "h3", "h4", "h5", "h6", "ul", "ol", "li"),
@@ -25,9 +25,9 @@ _TAGS = {
 }
 
 
-def colour(code: str, language: str, _options: str = "") -> str:
-    """Highlighted HTML, or nothing for a language that is unknown or code that is too long."""
-    if not language or len(code) > _HIGHLIGHT_CHARS:
+def highlight_code(code: str, language: str, _options: str = "") -> str:
+    """Return highlighted HTML, or "" if the language is unknown or the code is too long."""
+    if not language or len(code) > _MAX_HIGHLIGHT_CHARS:
         return ""
     try:
         lexer = get_lexer_by_name(language, stripnl=False)
@@ -37,17 +37,17 @@ def colour(code: str, language: str, _options: str = "") -> str:
 
 
 def token_classes(code: str, language: str | None) -> Iterator[tuple[int, str]]:
-    """Where each stretch of one colour starts, and its class."""
-    if not language or len(code) > _HIGHLIGHT_CHARS:
+    """Yield each token's offset and CSS class. In bash, a command's name gets `hl-program`."""
+    if not language or len(code) > _MAX_HIGHLIGHT_CHARS:
         return
-    opens_command = language == "bash"
+    starts_command = language == "bash"
     for start, kind, text in _lexer(language).get_tokens_unprocessed(code):
         short = STANDARD_TYPES.get(kind, "")
-        if opens_command and text.strip() and short in ("", "nb"):
+        if starts_command and text.strip() and short in ("", "nb"):
             short = "program"
         yield start, "" if short in ("", "w", "n", "p", "err") else f"hl-{short}"
         if text.strip() or "\n" in text:
-            opens_command = language == "bash" and text.strip() in ("", "&&", "||", "|", ";", "$(")
+            starts_command = language == "bash" and text.strip() in ("", "&&", "||", "|", ";", "$(")
 
 
 @cache
@@ -56,10 +56,12 @@ def _lexer(language: str) -> Lexer:
 
 
 class Markdown:
+    """The `markdown` template filter."""
+
     def __init__(self) -> None:
-        options = {"html": False, "breaks": True, "highlight": colour}
+        options = {"html": False, "breaks": True, "highlight": highlight_code}
         self._parser = MarkdownIt("commonmark", options).enable(["table", "strikethrough"])
-        # The browser would fetch an image at once, and its address could carry data out.
+        # The browser would fetch an image at once, and its URL could leak data.
         self._parser.disable("image")
         self._cleaner = nh3.Cleaner(
             tags=_TAGS,

@@ -1,4 +1,4 @@
-"""A request, with the runtime that serves it and the person who sent it."""
+"""The request class that every route receives, and form validation."""
 
 from typing import Any, TypeVar
 
@@ -19,12 +19,15 @@ S = TypeVar("S", bound=Shape)
 THEME_COOKIE = "sayso-theme"
 
 
-def invalid(error: ValidationError) -> Invalid:
-    flaw = field_errors(error)[0]
-    return Invalid(flaw.with_path if flaw.place else f"the body: {flaw.problem}", flaw.help)
+def as_invalid(error: ValidationError) -> Invalid:
+    """Turn Pydantic's first error into Sayso's own."""
+    first = field_errors(error)[0]
+    return Invalid(first.with_path if first.place else f"the body: {first.problem}", first.help)
 
 
 class AppRequest(Request[Actor, None, Any]):
+    """A request, with the runtime that serves it and the user who sent it."""
+
     @property
     def runtime(self) -> Runtime:
         runtime: Runtime = self.app.state.runtime
@@ -37,14 +40,15 @@ class AppRequest(Request[Actor, None, Any]):
 
     @property
     def actor(self) -> str:
+        """The caller's name in the audit log."""
         return self.user.name
 
     async def require(self, table: type[Resource], id: str) -> str | None:
-        """Raise NotFound unless this user can see it. Returns its project, if it has one."""
+        """Raise NotFound unless this user can see the row. Return its project's id, if any."""
         return await self.runtime.database.read(lambda s: require_visible(s, table, id, self.user))
 
     @property
-    def address(self) -> str:
+    def client_address(self) -> str:
         return self.client.host if self.client else ""
 
     async def json(self) -> Any:
@@ -56,12 +60,13 @@ class AppRequest(Request[Actor, None, Any]):
             raise Invalid("The body is not a JSON object.", code="bad_json")
         return body
 
-    async def fields(self) -> dict[str, str]:
-        """A form's filled fields. Browsers send line breaks as CRLF, whatever was typed."""
+    async def text_fields(self) -> dict[str, str]:
+        """Return the form's non-empty fields, with the CRLF that browsers send turned into LF."""
         form = await self._entries()
         return {k: v.replace("\r\n", "\n") for k, v in form if isinstance(v, str) and v}
 
-    async def files(self) -> list[tuple[str, bytes]]:
+    async def uploads(self) -> list[tuple[str, bytes]]:
+        """Return the name and content of each uploaded file."""
         sent = [v for _, v in await self._entries() if isinstance(v, UploadFile) and v.filename]
         return [(file.filename, await file.read()) for file in sent]
 
@@ -72,9 +77,9 @@ class AppRequest(Request[Actor, None, Any]):
             raise Invalid("The form could not be read.", "send it as UTF-8") from None
 
 
-def checked(shape: type[S], **values: object) -> S:
-    """Hold a form to the same rules as the API."""
+def validate_form(shape: type[S], **values: object) -> S:
+    """Validate a form's values with the same model that the API uses."""
     try:
         return shape.model_validate(values)
     except ValidationError as error:
-        raise invalid(error) from None
+        raise as_invalid(error) from None

@@ -1,4 +1,4 @@
-"""Serves the app on a socket."""
+"""Serves the app with Uvicorn, and runs the server's background work."""
 
 import asyncio
 import errno
@@ -10,7 +10,7 @@ import uvicorn
 
 from sayso.domain.errors import CannotStart
 from sayso.http.app import create_app
-from sayso.http.forwarding import answer_errand
+from sayso.http.forwarding import serve_forwarded
 from sayso.runtime import Runtime
 
 
@@ -23,9 +23,8 @@ def open_listener(host: str, port: int) -> socket.socket:
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
             problem = f"Port {port} on {host} is already in use."
-            raise CannotStart(
-                problem, "stop what is using it, or choose another with --port"
-            ) from None
+            help = "stop what is using it, or choose another with --port"
+            raise CannotStart(problem, help) from None
         problem = f"Cannot listen on {host}, port {port}: {error.strerror}."
         raise CannotStart(problem, "check --host and --port") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -33,57 +32,61 @@ def open_listener(host: str, port: int) -> socket.socket:
 
 
 def local_url(host: str, port: int) -> str:
+    """Return the URL at which this machine reaches a server that is bound to `host`."""
     local = {"::1": "[::1]", "::": "[::1]", "0.0.0.0": "127.0.0.1"}.get(host, host)
     return f"http://{local}:{port}"
 
 
 class Server(uvicorn.Server):
+    """A Uvicorn server that also recovers runs at startup and watches their commands."""
+
     runs_background_work = True
-    """Whether it takes up what the last server left."""
+    """False for a server that only answers requests, beside another that owns the runs."""
 
     def __init__(
         self, runtime: Runtime, ready: Callable[[], None], *, has_pages: bool = True
     ) -> None:
-        self._app, self._has_pages = create_app(runtime, has_pages=has_pages), has_pages
+        self._app = create_app(runtime, has_pages=has_pages)
+        self._has_pages = has_pages
         config = uvicorn.Config(
             self._app,
             interface="asgi3",
             lifespan="off",
-            http="h11",  # httptools, if it is installed, would take headers of any size
+            http="h11",  # httptools, if it is installed, would accept headers of any size.
             ws="none",
             log_config=None,
             log_level="warning",
-            access_log=False,  # a sign-in link holds a token
+            access_log=False,  # A sign-in link holds a token.
             server_header=False,
             timeout_graceful_shutdown=5,
         )
         super().__init__(config)
         self._runtime = runtime
-        self._ready = ready
-        self._watching: asyncio.Task[None] | None = None
+        self._on_ready = ready
+        self._watch_task: asyncio.Task[None] | None = None
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         if self.runs_background_work:
-            for listener in (sockets or [])[:1] if self._has_pages else ():
-                self._runtime.notifications.begin(local_url(*listener.getsockname()[:2]))
+            if self._has_pages and sockets:
+                self._runtime.notifications.begin(local_url(*sockets[0].getsockname()[:2]))
             await self._runtime.runs.recover()
             if cluster := self._runtime.cluster:
-                await cluster.start_worker(partial(answer_errand, self._app.app))
+                await cluster.start_worker(partial(serve_forwarded, self._app.app))
         await super().startup(sockets)
-        self._ready()
+        self._on_ready()
 
     async def on_tick(self, counter: int) -> bool:
-        if self.runs_background_work and counter % 30 == 0:  # ten ticks are a second
-            if self._watching is None or self._watching.done():
-                self._watching = asyncio.create_task(self._runtime.runs.watch_other_processes())
+        if self.runs_background_work and counter % 30 == 0:  # Ten ticks are one second.
+            if self._watch_task is None or self._watch_task.done():
+                self._watch_task = asyncio.create_task(self._runtime.runs.watch_other_processes())
             if cluster := self._runtime.cluster:
                 cluster.check()
         return await super().on_tick(counter)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self._runtime.feed.close()
-        if self._watching:
-            self._watching.cancel()
+        if self._watch_task:
+            self._watch_task.cancel()
         await super().shutdown(sockets)
 
     def handle_exit(self, sig: int, frame: object) -> None:

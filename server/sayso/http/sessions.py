@@ -1,9 +1,9 @@
-"""How a browser holds its session: half of the secret in a cookie, and half in a header.
+"""Browser sessions, whose secret is split between a cookie and a header.
 
 Browsers send a host's cookies to all of its ports, where a project's dev server may be listening.
-So the cookie alone opens nothing. The other half, the key, is kept in `localStorage`, which no
-other port can read, and the pages' scripts send it as a header. The key alone opens nothing either,
-which matters because a proxy may log a header that it does not know to be secret.
+So the cookie alone is not enough. The other half, the key, is kept in `localStorage`, which no
+other port can read, and the pages' scripts send it as a header. The key alone is not enough either,
+because a proxy may log a header that it does not know to be secret.
 
 A browser cannot add a header when it follows a link. Such a request is answered with the loader, a
 page whose script asks for the same address again with the key.
@@ -18,19 +18,19 @@ from sayso.config.environment import Environment
 from sayso.http.request import AppRequest
 
 _HEADER = "sayso-session"
-_COOKIE_SECONDS = 400 * 24 * 3600  # the longest that browsers allow
+_COOKIE_SECONDS = 400 * 24 * 3600  # Browsers allow no longer.
 
 
 def cookie_name(environment: Environment) -> str:
     # Cookies ignore ports, so two servers on one machine need two names.
-    own = bytes(environment.data_dir)
-    if url := environment.postgres_url:  # the same for each web process
-        own = url.partition("?")[0].rpartition("/")[2].encode()
-    return f"sayso-{hashlib.sha256(own).hexdigest()[:8]}"
+    identity = bytes(environment.data_dir)
+    if url := environment.postgres_url:  # Web processes that share a database share the name.
+        identity = url.partition("?")[0].rpartition("/")[2].encode()
+    return f"sayso-{hashlib.sha256(identity).hexdigest()[:8]}"
 
 
-def session_of(request: AppRequest) -> SessionSecret | None:
-    """The secret that the request carries, if it has both halves."""
+def session_secret(request: AppRequest) -> SessionSecret | None:
+    """Return the request's session secret, if it has both halves."""
     cookie = request.cookies.get(cookie_name(request.runtime.environment))
     key = request.headers.get(_HEADER)
     return SessionSecret(cookie, key) if cookie and key else None
@@ -47,15 +47,16 @@ def needs_loader(request: AppRequest) -> bool:
     )
 
 
-def loader(request: AppRequest) -> Response[str]:
-    """The loader. It is the same for every address and every cookie, so it reveals nothing."""
-    return Response(request.templates.page("loader.html", key=None), media_type="text/html")
+def loader_page(request: AppRequest) -> Response[str]:
+    """Return the loader. It is the same for every URL and cookie, so it reveals nothing."""
+    return Response(request.templates.render("loader.html", key=None), media_type="text/html")
 
 
 def start_session(request: AppRequest, secret: SessionSecret) -> Response[str]:
-    """A reply that gives the browser both halves, and sends it to the home page."""
-    reply = Response(request.templates.page("loader.html", key=secret.key), media_type="text/html")
-    reply.set_cookie(
+    """Give the browser both halves of the secret, and send it to the home page."""
+    html = request.templates.render("loader.html", key=secret.key)
+    response = Response(html, media_type="text/html")
+    response.set_cookie(
         cookie_name(request.runtime.environment),
         secret.cookie,
         max_age=_COOKIE_SECONDS,
@@ -63,11 +64,11 @@ def start_session(request: AppRequest, secret: SessionSecret) -> Response[str]:
         samesite="lax",
         secure=_is_behind_tls(request),
     )
-    return reply
+    return response
 
 
 def _is_behind_tls(request: AppRequest) -> bool:
-    """Beside a TLS proxy the plain loopback address still works, and there Secure would not."""
+    """Whether the request came through the TLS proxy. A Secure cookie would fail on loopback."""
     public_url = request.runtime.config.current.public_url or ""
     is_proxied = request.headers["host"] in public_url or "x-forwarded-proto" in request.headers
     return public_url.startswith("https:") and is_proxied

@@ -1,4 +1,4 @@
-"""What the API's and the page's event streams have in common."""
+"""Sends a conversation's events as server-sent events, for both the API and the chat page."""
 
 import time
 from collections import Counter
@@ -13,25 +13,28 @@ from sayso.events.stored import StoredEvent
 from sayso.http.request import AppRequest
 from sayso.store.queries import PageRequest
 
-_LIVE_STREAMS = 3
-_RECHECK_SECONDS = 1
+_MAX_LIVE_STREAMS = 3
+_TOKEN_CHECK_SECONDS = 1
 
 
-class Places:
-    """A browser has six connections to a host, and Allow would wait for ever behind six streams.
+class StreamSlots:
+    """Limits each browser to three live streams.
 
-    So it gets three. Its other tabs are brought up to date and let go, and then come back.
+    A browser opens six connections to a host at most, so six streams would block Allow. The
+    stream of any further tab sends what is new and ends, and the tab then reconnects.
     """
 
     def __init__(self) -> None:
         self._open = Counter[str]()
 
     @contextmanager
-    def taken(self, browser: str) -> Iterator[bool]:
-        held = Counter({browser: int(self._open[browser] < _LIVE_STREAMS)})
+    def acquire(self, browser: str) -> Iterator[bool]:
+        """Hold one of the browser's slots if one is free, and yield whether one was."""
+        is_free = self._open[browser] < _MAX_LIVE_STREAMS
+        held = Counter([browser] if is_free else [])
         self._open += held
         try:
-            yield bool(held[browser])
+            yield is_free
         finally:
             self._open -= held
 
@@ -43,25 +46,26 @@ async def event_stream(
     render: Callable[[StoredEvent | Delta], Awaitable[str]],
     *,
     pause: float = 0,
-    opening: str | None = None,
-    places: Places | None = None,
+    first_message: str | None = None,
+    slots: StreamSlots | None = None,
 ) -> ServerSentEvent:
+    """Stream the events that follow Last-Event-ID or `after`, while the caller's token is valid."""
     number = PageRequest(request.headers.get("last-event-id") or after).number
     await request.runtime.conversations.get(conversation_id)
 
     # htmx can end a message early when a chunk splits a CRLF, so lines end in LF.
     async def messages() -> AsyncIterator[ServerSentEventMessage]:
-        yield ServerSentEventMessage(data=opening, comment="open", sep="\n")
+        yield ServerSentEventMessage(data=first_message, comment="open", sep="\n")
         async with AsyncExitStack() as stack:
-            stack.enter_context(suppress(StorageFailed))  # the client comes back by itself
-            is_live = places is None or stack.enter_context(places.taken(request.user.digest))
+            stack.enter_context(suppress(StorageFailed))  # The client reconnects by itself.
+            is_live = slots is None or stack.enter_context(slots.acquire(request.user.digest))
             feed = request.runtime.feed.follow(
                 conversation_id, number, pause=pause, once=not is_live
             )
             await stack.enter_async_context(aclosing(feed))
             checked_at = 0.0
             async for item in feed:
-                if item and time.monotonic() - checked_at > _RECHECK_SECONDS:
+                if item and time.monotonic() - checked_at > _TOKEN_CHECK_SECONDS:
                     if not await request.runtime.tokens.is_still_valid(request.user):
                         return
                     checked_at = time.monotonic()

@@ -1,1 +1,1 @@
-"""The JSON API."""
+"""The JSON API. A route's function name is its OpenAPI operation id."""

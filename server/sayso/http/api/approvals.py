@@ -1,11 +1,11 @@
-"""/api/approvals"""
+"""API routes that list and answer approval cards."""
 
 from litestar import Router, get, post
 from litestar.params import FromPath, FromQuery, JSONBody
 
 from sayso.domain.statuses import ApprovalStatus
 from sayso.http.access import APPROVE
-from sayso.http.api.paging import Paging, status_of
+from sayso.http.api.paging import Paging, parse_filter
 from sayso.http.api.requests import Answer
 from sayso.http.api.responses import Approval, Listing, listing
 from sayso.http.request import AppRequest
@@ -14,15 +14,13 @@ from sayso.http.request import AppRequest
 @get(summary="List cards, oldest first")
 async def list_approvals(
     request: AppRequest,
-    window: Paging,
+    paging: Paging,
     status: FromQuery[str | None] = None,
     conversation_id: FromQuery[str | None] = None,
 ) -> Listing[Approval]:
-    wanted = status_of(ApprovalStatus, status)
-    return listing(
-        Approval,
-        await request.runtime.approvals.page(window, wanted, conversation_id, request.user),
-    )
+    wanted = parse_filter(ApprovalStatus, status)
+    page = await request.runtime.approvals.page(paging, wanted, conversation_id, request.user)
+    return listing(Approval, page)
 
 
 @get("/{id:str}", summary="Get a card")
@@ -34,7 +32,7 @@ async def get_approval(request: AppRequest, id: FromPath[str]) -> Approval:
 async def answer_approval(
     request: AppRequest, id: FromPath[str], data: JSONBody[Answer]
 ) -> Approval:
-    approval = await request.runtime.approvals.answer(id, data.given(), request.user)
+    approval = await request.runtime.approvals.answer(id, data.to_answer(), request.user)
     return Approval.model_validate(approval)
 
 

@@ -1,11 +1,11 @@
-"""/api/audit"""
+"""The API route that reads the audit log."""
 
 from litestar import Router, get
 from litestar.params import FromQuery
 
 from sayso.audit.log import AuditFilter, Record, parse_time
 from sayso.domain.statuses import CallStatus, Decision
-from sayso.http.api.paging import Paging, status_of
+from sayso.http.api.paging import Paging, parse_filter
 from sayso.http.api.responses import Listing
 from sayso.http.request import AppRequest
 
@@ -15,7 +15,7 @@ Filter = FromQuery[str | None]
 @get(summary="List decisions, oldest first")
 async def list_audit(
     request: AppRequest,
-    window: Paging,
+    paging: Paging,
     conversation_id: Filter = None,
     project_id: Filter = None,
     run_id: Filter = None,
@@ -29,14 +29,14 @@ async def list_audit(
 ) -> Listing[Record]:
     search = AuditFilter(
         *(conversation_id, project_id, run_id, tool, actor),
-        decision=status_of(Decision, decision),
-        outcome=status_of(CallStatus, outcome),
+        decision=parse_filter(Decision, decision),
+        outcome=parse_filter(CallStatus, outcome),
         since=parse_time(since),
         until=parse_time(until),
         user=user,
         reader=request.user,
     )
-    page = await request.runtime.audit.page(search, window)
+    page = await request.runtime.audit.page(search, paging)
     return Listing(items=page.items, next=page.next)
 
 

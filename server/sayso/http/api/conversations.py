@@ -1,4 +1,4 @@
-"""/api/conversations"""
+"""API routes for conversations, their messages and their events."""
 
 from typing import Annotated
 
@@ -20,21 +20,21 @@ from sayso.http.api.responses import (
     Verdict,
     listing,
 )
-from sayso.http.forwarding import at_folder_of
+from sayso.http.forwarding import forward_for_conversation
 from sayso.http.request import AppRequest
 from sayso.http.streams import event_stream
 from sayso.store import tables
 
 
-def _tagged(request: AppRequest, row: tables.Conversation) -> Response[Conversation]:
-    conversation = Conversation.of(row, request.runtime.models.default)
+def _with_etag(request: AppRequest, row: tables.Conversation) -> Response[Conversation]:
+    conversation = Conversation.from_row(row, request.runtime.models.default)
     return Response(conversation, headers={"etag": f'"{row.version}"'})
 
 
-def _versions(if_match: str | None) -> list[str] | None:
+def _parse_if_match(if_match: str | None) -> list[str] | None:
     if if_match is None or if_match.strip() == "*":
         return None
-    # A proxy that compresses replies marks their tags as weak.
+    # A proxy that compresses responses marks their ETags as weak.
     return [tag.strip().removeprefix("W/").strip('"') for tag in if_match.split(",")]
 
 
@@ -43,20 +43,20 @@ async def create_conversation(
     request: AppRequest, data: JSONBody[NewConversation | None] = None
 ) -> Response[Conversation]:
     new = data or NewConversation()
-    row = await request.runtime.conversations.create(new.project_id, new.edits(), request.user)
-    return _tagged(request, row)
+    row = await request.runtime.conversations.create(new.project_id, new.to_patch(), request.user)
+    return _with_etag(request, row)
 
 
 @get(summary="List conversations, newest first")
-async def list_conversations(request: AppRequest, window: Paging) -> Listing[Conversation]:
-    page = await request.runtime.conversations.page(window, request.user)
+async def list_conversations(request: AppRequest, paging: Paging) -> Listing[Conversation]:
+    page = await request.runtime.conversations.page(paging, request.user)
     model = request.runtime.models.default
-    return Listing(items=[Conversation.of(row, model) for row in page.items], next=page.next)
+    return Listing(items=[Conversation.from_row(row, model) for row in page.items], next=page.next)
 
 
 @get("/{id:str}", summary="Get a conversation, with its ETag")
 async def get_conversation(request: AppRequest, id: FromPath[str]) -> Response[Conversation]:
-    return _tagged(request, await request.runtime.conversations.get(id))
+    return _with_etag(request, await request.runtime.conversations.get(id))
 
 
 @patch("/{id:str}", summary="Change a conversation, from its next run on", needs=CHAT_OR_SETTINGS)
@@ -67,13 +67,13 @@ async def patch_conversation(
     if_match: Annotated[str | None, HeaderParameter(name="If-Match")] = None,
 ) -> Response[Conversation]:
     conversations = request.runtime.conversations
-    row = await conversations.patch(id, data.edits(), request.user, _versions(if_match))
-    return _tagged(request, row)
+    row = await conversations.patch(id, data.to_patch(), request.user, _parse_if_match(if_match))
+    return _with_etag(request, row)
 
 
 @delete("/{id:str}", summary="Stop and delete a conversation", needs=CHAT)
 async def delete_conversation(request: AppRequest, id: FromPath[str]) -> None:
-    await at_folder_of(request, id, or_here=True)
+    await forward_for_conversation(request, id, or_run_here=True)
     await request.runtime.conversations.delete(id, request.actor)
 
 
@@ -89,9 +89,9 @@ async def send_message(
     ] = None,
 ) -> Run:
     await request.runtime.attachment_check.require_readable(data.attachments, id)
-    return Run.of(
-        await request.runtime.runs.send(id, data.text, key or None, data.attachments, data.headless)
-    )
+    runs = request.runtime.runs
+    view = await runs.send(id, data.text, key or None, data.attachments, data.headless)
+    return Run.from_view(view)
 
 
 @post(
@@ -101,23 +101,23 @@ async def send_message(
     needs=CHAT,
 )
 async def compact_conversation(request: AppRequest, id: FromPath[str]) -> Run:
-    return Run.of(await request.runtime.runs.compact(id))
+    return Run.from_view(await request.runtime.runs.compact(id))
 
 
 @get("/{id:str}/messages", summary="List a conversation's messages")
-async def list_messages(request: AppRequest, id: FromPath[str], window: Paging) -> Listing[Message]:
-    return listing(Message, await request.runtime.conversations.messages(id, window))
+async def list_messages(request: AppRequest, id: FromPath[str], paging: Paging) -> Listing[Message]:
+    return listing(Message, await request.runtime.conversations.messages(id, paging))
 
 
 @get("/{id:str}/runs", summary="List a conversation's runs")
-async def list_runs(request: AppRequest, id: FromPath[str], window: Paging) -> Listing[Run]:
-    page = await request.runtime.runs.page(id, window)
-    return Listing(items=[Run.of(view) for view in page.items], next=page.next)
+async def list_runs(request: AppRequest, id: FromPath[str], paging: Paging) -> Listing[Run]:
+    page = await request.runtime.runs.page(id, paging)
+    return Listing(items=[Run.from_view(view) for view in page.items], next=page.next)
 
 
 @get("/{id:str}/tools", summary="List each tool's policy for the next run")
 async def list_tools(request: AppRequest, id: FromPath[str]) -> Listing[ToolPolicy]:
-    await at_folder_of(request, id)
+    await forward_for_conversation(request, id)
     permissions = await request.runtime.permission_loader.for_conversation(id)
     verdicts = permissions.tool_verdicts(permissions.toolbox.available())
     return Listing(items=[ToolPolicy(name=t.name, **vars(v)) for t, v in verdicts], next=None)
@@ -132,7 +132,7 @@ async def list_tools(request: AppRequest, id: FromPath[str]) -> Listing[ToolPoli
 async def check_call(
     request: AppRequest, id: FromPath[str], data: JSONBody[CallToCheck]
 ) -> Verdict:
-    await at_folder_of(request, id)
+    await forward_for_conversation(request, id)
     permissions = await request.runtime.permission_loader.for_conversation(id)
     verdict, proposals = await permissions.check(data.tool, data.arguments)
     return Verdict.model_validate(

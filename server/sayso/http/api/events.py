@@ -1,4 +1,7 @@
-"""Events as JSON. Each shows its subject as it was then, but for a call's edited arguments."""
+"""Renders events as JSON for the API's stream.
+
+An event shows its row as it was at that time, except that a call has its edited arguments.
+"""
 
 import json
 
@@ -11,30 +14,30 @@ from sayso.store import tables
 
 
 async def render(item: StoredEvent | Delta) -> str:
-    return json.dumps(_delta(item) if isinstance(item, Delta) else _stored(item))
+    return json.dumps(_delta_json(item) if isinstance(item, Delta) else _event_json(item))
 
 
-def _delta(delta: Delta) -> JsonObject:
-    subject = "call_id" if delta.kind == "output" else "message_id"
+def _delta_json(delta: Delta) -> JsonObject:
+    id_field = "call_id" if delta.kind == "output" else "message_id"
     return {
         "type": "delta",
         "run_id": delta.run_id,
-        subject: delta.subject_id or None,
+        id_field: delta.subject_id or None,
         "kind": delta.kind,
         "text": delta.added,
         "replace": delta.replaces,
     }
 
 
-def _stored(stored: StoredEvent) -> JsonObject:
+def _event_json(stored: StoredEvent) -> JsonObject:
     event = stored.event
-    head = {"id": event.number, "type": event.type}
+    header = {"id": event.number, "type": event.type}
     if event.type is EventType.NOTICE:
-        return head | {"run_id": event.subject_id, "text": event.detail}
-    return head | {event.type: _subject(stored, event.detail)}
+        return header | {"run_id": event.subject_id, "text": event.detail}
+    return header | {event.type: _row_json(stored, event.detail)}
 
 
-def _subject(stored: StoredEvent, status: str) -> JsonObject:
+def _row_json(stored: StoredEvent, status: str) -> JsonObject:
     match stored.subject:
         case tables.Message() as message:
             return responses.Message.model_validate(message).model_dump(mode="json")
@@ -42,19 +45,21 @@ def _subject(stored: StoredEvent, status: str) -> JsonObject:
             error = run.error if RunStatus(status).ended else None
             return {"id": run.id, "input": run.input, "status": status, "error": error}
         case tables.Call() as call:
-            now = responses.Call.model_validate(call).model_dump(mode="json") | {"status": status}
-            unset: JsonObject = {"result": None, "blob_id": None, "image_ids": []}
-            return now if CallStatus(status).ended else now | unset
+            body = responses.Call.model_validate(call).model_dump(mode="json") | {"status": status}
+            no_result: JsonObject = {"result": None, "blob_id": None, "image_ids": []}
+            return body if CallStatus(status).ended else body | no_result
         case tables.Approval() as approval:
-            return _card(
-                responses.Approval.model_validate(approval), status, "note", "edited_arguments"
-            )
+            card = responses.Approval.model_validate(approval)
+            return _card_json(card, status, "note", "edited_arguments")
         case tables.Question() as question:
-            return _card(responses.Question.model_validate(question), status, "answer")
+            return _card_json(responses.Question.model_validate(question), status, "answer")
         case tables.Conversation() as conversation:
             return {"id": conversation.id}
 
 
-def _card(card: responses.Reply, status: str, *said: str) -> JsonObject:
-    later = (*said, "answered_by", "answered_at") if status == ApprovalStatus.PENDING else ()
-    return card.model_dump(mode="json") | {"status": status} | dict.fromkeys(later)
+def _card_json(card: responses.ResponseBody, status: str, *answer_fields: str) -> JsonObject:
+    """Dump a card. The event that opened it shows no answer, even if it has one by now."""
+    body = card.model_dump(mode="json") | {"status": status}
+    if status == ApprovalStatus.PENDING:
+        body |= dict.fromkeys((*answer_fields, "answered_by", "answered_at"))
+    return body

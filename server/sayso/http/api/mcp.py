@@ -1,4 +1,4 @@
-"""/api/mcp"""
+"""The API route that reports on MCP servers."""
 
 from dataclasses import replace
 
@@ -7,21 +7,25 @@ from pydantic import Field
 
 from sayso.domain.actors import Actor
 from sayso.domain.settings import Settings
-from sayso.http.api.responses import Reply, ToolPolicy
-from sayso.http.forwarding import at_folder
+from sayso.http.api.responses import ResponseBody, ToolPolicy
+from sayso.http.forwarding import forward_to_worker
 from sayso.http.request import AppRequest
 from sayso.runtime import Runtime
 from sayso.tools.mcp.connection import ConnectionState
 
 
 class McpTool(ToolPolicy):
+    """An MCP server's tool, with its default policy."""
+
     server_name: str = Field(description="What the server itself calls the tool.")
     description: str
     hints: list[str] = Field(description="The server's own claims. They decide nothing.")
     change: str | None = Field(description="A diff from the pinned definition.")
 
 
-class McpServer(Reply):
+class McpServer(ResponseBody):
+    """An MCP server's state and tools."""
+
     name: str
     transport: str | None
     state: ConnectionState
@@ -31,22 +35,22 @@ class McpServer(Reply):
     tools: list[McpTool]
 
 
-class McpServers(Reply):
+class McpServers(ResponseBody):
+    """The MCP servers that the caller may use."""
+
     items: list[McpServer]
     next: None
     config_error: str | None = Field(description="A mistake in the latest edit of mcp.yaml.")
 
 
-async def describe_servers(runtime: Runtime, who: Actor) -> list[McpServer]:
+async def describe_servers(runtime: Runtime, actor: Actor) -> list[McpServer]:
     """Describe the servers that this user has been granted."""
-    servers, permissions = (
-        [],
-        await runtime.permission_loader.for_project(None, Settings(), who=who),
-    )
+    servers = []
+    permissions = await runtime.permission_loader.for_project(None, Settings(), who=actor)
     for report in await runtime.mcp.reports():
         if not permissions.grants.allows_mcp(report.name):
             continue
-        if not who.is_admin:  # These can quote the server's address, command line or output.
+        if not actor.is_admin:  # These can quote the server's address, command line or output.
             report = replace(report, last_error=None, warnings=[])
         tools = [
             McpTool(
@@ -65,7 +69,7 @@ async def describe_servers(runtime: Runtime, who: Actor) -> list[McpServer]:
 
 @get("/servers", summary="List MCP servers, with their state and their tools' default policies")
 async def list_mcp_servers(request: AppRequest) -> McpServers:
-    await at_folder(request, None)
+    await forward_to_worker(request, None)
     servers = await describe_servers(request.runtime, request.user)
     error = request.runtime.mcp_config.error if request.user.is_admin else None
     return McpServers(items=servers, next=None, config_error=str(error) if error else None)

@@ -1,4 +1,4 @@
-"""Artifacts and blobs."""
+"""API routes for artifacts and blobs."""
 
 import base64
 from typing import Annotated
@@ -8,7 +8,7 @@ from litestar.params import FromPath, QueryParameter
 
 from sayso.http.api.paging import Paging
 from sayso.http.api.responses import Artifact, Listing, listing
-from sayso.http.downloads import saved_as
+from sayso.http.downloads import download_headers
 from sayso.http.request import AppRequest
 from sayso.runs.attachments import PDF
 from sayso.tools.blobs import TEXT_MEDIA_TYPE
@@ -18,9 +18,9 @@ Version = Annotated[int | None, QueryParameter(ge=1, le=2**30)]
 
 @get("/conversations/{id:str}/artifacts", summary="List the latest version of each artifact")
 async def list_artifacts(
-    request: AppRequest, id: FromPath[str], window: Paging
+    request: AppRequest, id: FromPath[str], paging: Paging
 ) -> Listing[Artifact]:
-    return listing(Artifact, await request.runtime.outputs.artifacts(id, window))
+    return listing(Artifact, await request.runtime.outputs.artifacts(id, paging))
 
 
 @get("/artifacts/{id:str}", summary="Get an artifact's latest version, or an earlier one")
@@ -40,11 +40,9 @@ async def get_blob(request: AppRequest, id: FromPath[str], key: FromPath[str]) -
         if blob.media_type == TEXT_MEDIA_TYPE
         else base64.b64decode(blob.content)
     )
-    # A browser's PDF viewer is a large program to hand a stranger's file to, on this origin.
-    saved = saved_as(blob.name or "")
-    return Response(
-        body, media_type=blob.media_type, headers=saved if blob.media_type == PDF else {}
-    )
+    # A PDF is downloaded, so that the browser's viewer opens no untrusted file on this origin.
+    headers = download_headers(blob.name or "") if blob.media_type == PDF else {}
+    return Response(body, media_type=blob.media_type, headers=headers)
 
 
 router = Router("/", route_handlers=[list_artifacts, get_artifact, get_blob], tags=["Outputs"])

@@ -1,4 +1,4 @@
-"""What lists take: `cursor`, `limit` and `status`."""
+"""The query parameters that list routes share: `cursor`, `limit` and filters."""
 
 from enum import StrEnum
 from typing import Annotated, TypeVar
@@ -15,14 +15,14 @@ S = TypeVar("S", bound=StrEnum)
 Paging = NamedDependency[PageRequest]
 
 
-async def window(
+async def page_request(
     cursor: FromQuery[str | None] = None,
     limit: Annotated[int, QueryParameter(ge=1, le=limits.PAGE_ITEMS)] = 100,
 ) -> PageRequest:
     return PageRequest(cursor, limit)
 
 
-def status_of(statuses: type[S], word: str | None) -> S | None:
+def parse_filter(statuses: type[S], word: str | None) -> S | None:
     if word and word not in list(statuses):
         raise Invalid(f"{quoted(word)} is not a value of this filter", suggest(word, statuses))
     return statuses(word) if word else None

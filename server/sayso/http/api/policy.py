@@ -1,4 +1,4 @@
-"""Saved rules, backtests and suggestions."""
+"""API routes for saved rules, backtests and suggestions."""
 
 import contextlib
 from datetime import datetime
@@ -20,14 +20,16 @@ from sayso.http.access import READ, SETTINGS
 from sayso.http.api.audit import Filter
 from sayso.http.api.paging import Paging
 from sayso.http.api.requests import Proposal, RuleToSave
-from sayso.http.api.responses import Listing, Reply, listing
-from sayso.http.forwarding import at_folder
+from sayso.http.api.responses import Listing, ResponseBody, listing
+from sayso.http.forwarding import forward_to_worker
 from sayso.http.request import AppRequest
 from sayso.permissions.saved_rules import NewRule
 from sayso.store import tables
 
 
-class SavedRule(Reply):
+class SavedRule(ResponseBody):
+    """A rule that a user saved, as the caller sees it."""
+
     id: str
     rule: str
     policy: Policy
@@ -43,7 +45,7 @@ class SavedRule(Reply):
     can_revoke: bool = Field(description="Whether this token may revoke it.")
 
 
-async def _require_place(
+async def _require_scope(
     request: AppRequest, conversation_id: str | None, project_id: str | None
 ) -> None:
     if conversation_id:
@@ -52,33 +54,33 @@ async def _require_place(
         await request.require(tables.Project, project_id)
 
 
-async def _at_place(
+async def _forward_for_scope(
     request: AppRequest, conversation_id: str | None, project_id: str | None
 ) -> None:
-    """The audit log outlives what it is about, so one that is gone is no error."""
-    place = None
+    """Forward to the project's worker. A deleted scope is fine: the audit log outlives it."""
+    project = None
     with contextlib.suppress(NotFound):
         if conversation_id:
-            place = await request.require(tables.Conversation, conversation_id)
+            project = await request.require(tables.Conversation, conversation_id)
         elif project_id:
-            place = await request.require(tables.Project, project_id)
-    await at_folder(request, place)
+            project = await request.require(tables.Project, project_id)
+    await forward_to_worker(request, project)
 
 
 @get("/rules", summary="List saved rules: all, or those that hold in one place")
 async def list_rules(
-    request: AppRequest, window: Paging, conversation_id: Filter = None, project_id: Filter = None
+    request: AppRequest, paging: Paging, conversation_id: Filter = None, project_id: Filter = None
 ) -> Listing[SavedRule]:
-    await _require_place(request, conversation_id, project_id)
+    await _require_scope(request, conversation_id, project_id)
     rules = await request.runtime.saved_rules.page(
-        window, conversation_id, project_id, who=request.user
+        paging, conversation_id, project_id, who=request.user
     )
     return listing(SavedRule, rules)
 
 
 @post("/rules", summary="Save a rule", needs=SETTINGS)
 async def save_rule(request: AppRequest, data: JSONBody[RuleToSave]) -> SavedRule:
-    await _require_place(request, data.conversation_id, data.project_id)
+    await _require_scope(request, data.conversation_id, data.project_id)
     new = NewRule(data.rule, data.policy, Scope(data.scope), data.conversation_id, data.project_id)
     return SavedRule.model_validate(await request.runtime.saved_rules.save(new, request.user))
 
@@ -90,7 +92,7 @@ async def revoke_rule(request: AppRequest, id: FromPath[str]) -> None:
 
 @post("/policy/test", status_code=200, summary="Replay the audit log under more rules", needs=READ)
 async def backtest(request: AppRequest, data: JSONBody[Proposal]) -> Backtest:
-    await _at_place(request, data.conversation_id, data.project_id)
+    await _forward_for_scope(request, data.conversation_id, data.project_id)
     text = data.settings_file or ""
     name = Path("settings.json" if text.lstrip().startswith("{") else "settings.yaml")
     try:
@@ -107,7 +109,7 @@ async def backtest(request: AppRequest, data: JSONBody[Proposal]) -> Backtest:
 async def suggest_rules(
     request: AppRequest, conversation_id: Filter = None, project_id: Filter = None
 ) -> Listing[Suggestion]:
-    await _at_place(request, conversation_id, project_id)
+    await _forward_for_scope(request, conversation_id, project_id)
     found = await request.runtime.backtests.suggest(
         AuditFilter(conversation_id, project_id, reader=request.user)
     )

@@ -1,53 +1,47 @@
-"""/api/projects"""
+"""API routes for projects, their trust and their members."""
 
 from litestar import Router, delete, get, post, put
 from litestar.params import FromPath, JSONBody
 
 from sayso.accounts.members import Team
-from sayso.domain.actors import Actor
 from sayso.domain.errors import Invalid
 from sayso.http.access import MANAGE_MEMBERS, SETTINGS, TRUST
 from sayso.http.api.paging import Paging
 from sayso.http.api.requests import NewProject, NewTeam, TrustChange
 from sayso.http.api.responses import Listing, Project, listing
-from sayso.http.forwarding import at_each_worker, at_folder
+from sayso.http.forwarding import forward_to_each_worker, forward_to_worker
 from sayso.http.request import AppRequest
-from sayso.projects.projects import Projects
 from sayso.projects.trust import TrustReport
 from sayso.store import tables
 
 
-async def add(projects: Projects, new: NewProject, who: Actor) -> tables.Project:
+async def add_on_worker(request: AppRequest, new: NewProject) -> tables.Project:
+    """Add a folder or clone a repository. With workers, one of them does it."""
+    projects = request.runtime.projects
     if new.path and not new.repo_url:
-        return await projects.add_folder(new.name, new.path, who)
+        request.user.require_admin("add a folder on the host")
+        await forward_to_each_worker(request)
+        return await projects.add_folder(new.name, new.path, request.user)
     if new.repo_url and not new.path:
-        return await projects.clone(new.name, new.repo_url, who)
+        await forward_to_worker(request, None)
+        return await projects.clone(new.name, new.repo_url, request.user)
     raise Invalid("A project needs a folder or a repository.", "give one of `path` and `repo_url`")
 
 
-async def add_at_worker(request: AppRequest, new: NewProject) -> tables.Project:
-    if new.path and not new.repo_url:
-        request.user.require_admin("add a folder on the host")
-        await at_each_worker(request)
-    elif new.repo_url and not new.path:
-        await at_folder(request, None)
-    return await add(request.runtime.projects, new, request.user)
-
-
-async def remove_at_worker(request: AppRequest, id: str) -> None:
-    await at_folder(request, id, or_here=True)
+async def remove_on_worker(request: AppRequest, id: str) -> None:
+    await forward_to_worker(request, id, or_run_here=True)
     await request.runtime.projects.remove(id, request.user)
     request.runtime.trust.forget(id)
 
 
 @post(summary="Add a folder as a project, or clone a repository", needs=SETTINGS)
 async def create_project(request: AppRequest, data: JSONBody[NewProject]) -> Project:
-    return Project.model_validate(await add_at_worker(request, data))
+    return Project.model_validate(await add_on_worker(request, data))
 
 
 @get(summary="List projects")
-async def list_projects(request: AppRequest, window: Paging) -> Listing[Project]:
-    return listing(Project, await request.runtime.projects.page(window, request.user))
+async def list_projects(request: AppRequest, paging: Paging) -> Listing[Project]:
+    return listing(Project, await request.runtime.projects.page(paging, request.user))
 
 
 @get("/{id:str}", summary="Get a project")
@@ -57,12 +51,12 @@ async def get_project(request: AppRequest, id: FromPath[str]) -> Project:
 
 @delete("/{id:str}", summary="Forget a project, and leave its files", needs=SETTINGS)
 async def delete_project(request: AppRequest, id: FromPath[str]) -> None:
-    await remove_at_worker(request, id)
+    await remove_on_worker(request, id)
 
 
 @get("/{id:str}/trust", summary="Show what a project's files ask for")
 async def get_trust(request: AppRequest, id: FromPath[str]) -> TrustReport:
-    await at_folder(request, id)
+    await forward_to_worker(request, id)
     return await request.runtime.trust.report(await request.runtime.projects.get(id))
 
 
@@ -75,7 +69,7 @@ async def get_trust(request: AppRequest, id: FromPath[str]) -> TrustReport:
 async def set_trust(
     request: AppRequest, id: FromPath[str], data: JSONBody[TrustChange]
 ) -> TrustReport:
-    await at_folder(request, id)
+    await forward_to_worker(request, id)
     trust = request.runtime.trust
     return await trust.report(await trust.change(id, data.trusted, data.digest, request.actor))
 
@@ -93,14 +87,8 @@ async def set_members(request: AppRequest, id: FromPath[str], data: JSONBody[New
 router = Router(
     "/projects",
     route_handlers=[
-        create_project,
-        list_projects,
-        get_project,
-        delete_project,
-        get_trust,
-        set_trust,
-        get_members,
-        set_members,
+        *(create_project, list_projects, get_project, delete_project),
+        *(get_trust, set_trust, get_members, set_members),
     ],
     tags=["Projects"],
 )

@@ -1,4 +1,4 @@
-"""/api/questions"""
+"""API routes that list and answer questions and forms."""
 
 from litestar import Router, get, post
 from litestar.params import FromPath, FromQuery, JSONBody
@@ -6,7 +6,7 @@ from litestar.params import FromPath, FromQuery, JSONBody
 from sayso.domain.errors import Invalid
 from sayso.domain.statuses import QuestionStatus
 from sayso.http.access import APPROVE
-from sayso.http.api.paging import Paging, status_of
+from sayso.http.api.paging import Paging, parse_filter
 from sayso.http.api.requests import QuestionAnswer
 from sayso.http.api.responses import Listing, Question, listing
 from sayso.http.request import AppRequest
@@ -15,15 +15,13 @@ from sayso.http.request import AppRequest
 @get(summary="List questions and forms, oldest first")
 async def list_questions(
     request: AppRequest,
-    window: Paging,
+    paging: Paging,
     status: FromQuery[str | None] = None,
     conversation_id: FromQuery[str | None] = None,
 ) -> Listing[Question]:
-    wanted = status_of(QuestionStatus, status)
-    return listing(
-        Question,
-        await request.runtime.questions.page(window, wanted, conversation_id, request.user),
-    )
+    wanted = parse_filter(QuestionStatus, status)
+    page = await request.runtime.questions.page(paging, wanted, conversation_id, request.user)
+    return listing(Question, page)
 
 
 @get("/{id:str}", summary="Get a question")

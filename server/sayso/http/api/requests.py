@@ -1,4 +1,4 @@
-"""What clients send."""
+"""The API's request bodies. The pages validate their forms with the same models."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -18,34 +18,41 @@ from sayso.domain.shapes import NonBlankText, Shape, Text
 from sayso.domain.statuses import Scope
 from sayso.domain.values import JsonObject
 from sayso.domain.verdicts import Policy
-from sayso.http.request import invalid
+from sayso.http.request import as_invalid
 
 Name = Annotated[NonBlankText, Field(max_length=limits.NAME_CHARS)]
 Location = Annotated[NonBlankText, Field(max_length=4096)]
 
 
-class Body(Shape):
+class RequestBody(Shape):
+    """A request body whose validation errors are raised as `Invalid`."""
+
     @model_validator(mode="wrap")
     @classmethod
-    def _in_plain_words(cls, value: Any, handler: ModelWrapValidatorHandler[Self]) -> Self:
+    def _raise_invalid(cls, value: Any, handler: ModelWrapValidatorHandler[Self]) -> Self:
         try:
             return handler(value)
         except ValidationError as error:
-            raise invalid(error) from None
+            raise as_invalid(error) from None
 
 
-class NewProject(Body):
+class NewProject(RequestBody):
+    """A folder to add, or a repository to clone."""
+
     name: Name | None = Field(default=None, description="The folder's name if left out.")
     path: Location | None = Field(default=None, description="A folder on the server.")
     repo_url: Location | None = Field(default=None, description="A repository to clone.")
 
 
-class ConversationChanges(Body):
+class ConversationChanges(RequestBody):
+    """The fields of a conversation that a client can change."""
+
     title: Name | None = None
     model: Name | None = Field(default=None, description="null means the server's default.")
     settings: Settings = Field(default_factory=Settings, description="Replaced whole.")
 
-    def edits(self) -> ConversationPatch:
+    def to_patch(self) -> ConversationPatch:
+        """Return only the fields that the client sent, since null differs from absent."""
         edits = ConversationPatch()
         if "title" in self.model_fields_set:
             edits["title"] = self.title
@@ -57,16 +64,22 @@ class ConversationChanges(Body):
 
 
 class NewConversation(ConversationChanges):
+    """The project and first settings of a conversation."""
+
     project_id: Name | None = None
 
 
-class NewMessage(Body):
+class NewMessage(RequestBody):
+    """A user's message, which queues a run."""
+
     text: NonBlankText = Field(max_length=limits.MESSAGE_CHARS)
     attachments: list[Name] = Field(default_factory=list, description="Ids of uploaded files.")
     headless: Headless | None = None
 
 
-class NewBranch(Body):
+class NewBranch(RequestBody):
+    """The point at which to copy a conversation."""
+
     before: Name | None = Field(default=None, description="The first run to leave out.")
 
 
@@ -74,11 +87,15 @@ ScopeName = Literal["conversation", "project", "everywhere"]
 
 
 class Remember(Shape):
+    """Rules to save along with the answer to a card."""
+
     rule: Text | Annotated[list[Text], Field(min_length=1, max_length=50)]
     scope: ScopeName
 
 
-class Answer(Body):
+class Answer(RequestBody):
+    """The answer to an approval card."""
+
     approved: bool
     note: Annotated[Text, Field(max_length=limits.NOTE_CHARS)] | None = Field(
         default=None, description="Passed on to the model."
@@ -86,7 +103,7 @@ class Answer(Body):
     arguments: JsonObject | None = Field(default=None, description="Replace the call's own, whole.")
     remember: Remember | None = Field(default=None, description="Allow rules; deny if declined.")
 
-    def given(self) -> ApprovalAnswer:
+    def to_answer(self) -> ApprovalAnswer:
         if self.remember is None:
             return ApprovalAnswer(self.approved, self.note, self.arguments)
         rule = self.remember.rule
@@ -96,17 +113,23 @@ class Answer(Body):
         )
 
 
-class CallToCheck(Body):
+class CallToCheck(RequestBody):
+    """A call to get a verdict on, without running it."""
+
     tool: Name
     arguments: JsonObject = Field(default_factory=dict)
 
 
-class TrustChange(Body):
+class TrustChange(RequestBody):
+    """A decision to trust a project's settings files, or to stop."""
+
     trusted: bool
     digest: Name | None = Field(default=None, description="Of the files as you saw them.")
 
 
-class RuleToSave(Body):
+class RuleToSave(RequestBody):
+    """A rule, and where it applies."""
+
     rule: Text
     policy: Annotated[Policy, BeforeValidator(validate_policy)] = Policy.AUTO
     scope: ScopeName
@@ -114,19 +137,25 @@ class RuleToSave(Body):
     project_id: Name | None = None
 
 
-class Proposal(Body):
+class Proposal(RequestBody):
+    """Rules to try against the audit log."""
+
     permissions: Permissions = Field(default_factory=Permissions)
     settings_file: Text | None = Field(default=None, description="The text of a settings file.")
     conversation_id: Name | None = None
     project_id: Name | None = None
 
 
-class QuestionAnswer(Body):
+class QuestionAnswer(RequestBody):
+    """The answer to a question or a form."""
+
     answer: Any = Field(default=None, description="Text for a question; an object for a form.")
     declined: bool = Field(default=False, description="true, in place of an answer.")
 
 
-class NewTeam(Body):
+class NewTeam(RequestBody):
+    """A project's members and approvers."""
+
     members: list[Name] = Field(default_factory=list, max_length=1_000)
     approvers: list[Name] = Field(
         default_factory=list,
@@ -138,14 +167,18 @@ class NewTeam(Body):
     )
 
 
-class NewGrant(Body):
+class NewGrant(RequestBody):
+    """A git location or MCP server that a user may use."""
+
     kind: Literal["git", "mcp"]
     target: Location = Field(
         description="A git host, group, repository or folder; an MCP server's name; or `*`."
     )
 
 
-class NewUser(Body):
+class NewUser(RequestBody):
+    """An account to create."""
+
     name: Name
     password: str
     is_admin: bool = False

@@ -1,4 +1,4 @@
-"""What clients get. These are a promise, so they are spelt out apart from the tables."""
+"""The API's response bodies. They are a public contract, so they are not the table classes."""
 
 from datetime import datetime
 from typing import Generic, Self, TypeVar
@@ -25,29 +25,37 @@ from sayso.store.queries import Page
 T = TypeVar("T")
 
 
-class Reply(BaseModel):
+class ResponseBody(BaseModel):
+    """A response body that can be read from a row's attributes."""
+
     model_config = ConfigDict(from_attributes=True)
 
 
-class Listing(Reply, Generic[T]):
+class Listing(ResponseBody, Generic[T]):
+    """One page of a list."""
+
     items: list[T]
     next: str | None = Field(description="Pass it as `cursor` to get the next items.")
 
 
-R = TypeVar("R", bound=Reply)
+R = TypeVar("R", bound=ResponseBody)
 
 
 def listing(kind: type[R], page: Page[T]) -> Listing[R]:
     return Listing(items=[kind.model_validate(row) for row in page.items], next=page.next)
 
 
-class Project(Reply):
+class Project(ResponseBody):
+    """A folder that conversations work in."""
+
     id: str
     name: str
     path: str
 
 
-class Conversation(Reply):
+class Conversation(ResponseBody):
+    """A conversation, without its messages."""
+
     id: str
     title: str | None
     project_id: str | None
@@ -59,11 +67,13 @@ class Conversation(Reply):
     updated_at: datetime
 
     @classmethod
-    def of(cls, row: tables.Conversation, default_model: str) -> Self:
+    def from_row(cls, row: tables.Conversation, default_model: str) -> Self:
         return cls.model_validate(row.model_dump() | {"model": row.model or default_model})
 
 
-class Message(Reply):
+class Message(ResponseBody):
+    """One stored message of the model's history."""
+
     id: str
     run_id: str
     role: Role
@@ -73,14 +83,18 @@ class Message(Reply):
     created_at: datetime
 
 
-class ToolPolicy(Reply):
+class ToolPolicy(ResponseBody):
+    """A tool's policy, and where it comes from."""
+
     name: str
     policy: Policy
     reason: str
     source: str
 
 
-class PartVerdict(Reply):
+class PartVerdict(ResponseBody):
+    """The verdict on one command, path or host of a call."""
+
     text: str
     policy: Policy
     reason: str
@@ -88,8 +102,8 @@ class PartVerdict(Reply):
     rule: str | None
 
 
-class WithProposals(Reply):
-    """A reply that proposes allow rules, and says in words what each would cover."""
+class WithProposals(ResponseBody):
+    """A response that proposes allow rules, and describes what each would cover."""
 
     proposals: list[str] = Field(
         description="Allow rules for the parts that ask, which `remember` could save."
@@ -105,6 +119,8 @@ class WithProposals(Reply):
 
 
 class Verdict(WithProposals):
+    """The policy's decision on a call, with its reasons."""
+
     policy: Policy
     reason: str
     source: str
@@ -113,7 +129,9 @@ class Verdict(WithProposals):
     parts: list[PartVerdict]
 
 
-class Call(Reply):
+class Call(ResponseBody):
+    """A tool call and its result."""
+
     id: str
     run_id: str
     tool_use_id: str = Field(description="The id in the model's `tool_use` block.")
@@ -127,7 +145,9 @@ class Call(Reply):
     image_ids: list[str] = Field(description="Blobs.")
 
 
-class Preview(Reply):
+class Preview(ResponseBody):
+    """What a call would do, as its card shows it."""
+
     facts: dict[str, str]
     diff: str | None
     lists: dict[str, list[str]] = Field(default_factory=dict, description="Commits or commands.")
@@ -136,16 +156,22 @@ class Preview(Reply):
     changes: list[str] = Field(default_factory=list, description="Since the last, stale card.")
 
 
-class Origin(Reply):
+class Origin(ResponseBody):
+    """A source of outside content that the model read."""
+
     source_id: str = Field(description="A call, an attachment or a prompt.")
     label: str
 
 
 class Mark(Origin):
+    """Text in a call's arguments that came from outside content."""
+
     text: str
 
 
-class Provenance(Reply):
+class Provenance(ResponseBody):
+    """The outside content that may have steered a call."""
+
     read: list[Origin] = Field(description="The latest outside content that was read.")
     more_read: int
     marks: list[Mark] = Field(
@@ -153,7 +179,9 @@ class Provenance(Reply):
     )
 
 
-class Attachment(Reply):
+class Attachment(ResponseBody):
+    """A file that is attached to a message."""
+
     id: str
     name: str
     media_type: str
@@ -162,12 +190,16 @@ class Attachment(Reply):
 
 
 class Upload(Attachment):
+    """A file that has just been uploaded."""
+
     warning: str | None = Field(
         description="What of an image or PDF the conversation's model would not get."
     )
 
 
-class Hit(Reply):
+class Hit(ResponseBody):
+    """One search result."""
+
     conversation_id: str
     title: str | None
     run_id: str | None
@@ -175,6 +207,8 @@ class Hit(Reply):
 
 
 class Approval(WithProposals):
+    """An approval card, and its answer if it has one."""
+
     id: str
     conversation_id: str
     run_id: str
@@ -193,7 +227,9 @@ class Approval(WithProposals):
     created_at: datetime
 
 
-class Question(Reply):
+class Question(ResponseBody):
+    """A question from the model, or a form from an MCP server."""
+
     id: str
     conversation_id: str
     run_id: str
@@ -210,7 +246,9 @@ class Question(Reply):
     created_at: datetime
 
 
-class Artifact(Reply):
+class Artifact(ResponseBody):
+    """One version of a document that the model wrote."""
+
     id: str
     version: int
     conversation_id: str
@@ -221,14 +259,18 @@ class Artifact(Reply):
     created_at: datetime
 
 
-class Usage(Reply):
+class Usage(ResponseBody):
+    """The tokens that a run used."""
+
     input_tokens: int
     output_tokens: int
     cache_read_input_tokens: int
     cache_creation_input_tokens: int
 
 
-class Run(Reply):
+class Run(ResponseBody):
+    """The agent's work on one message."""
+
     id: str
     conversation_id: str
     status: RunStatus
@@ -246,7 +288,7 @@ class Run(Reply):
     ended_at: datetime | None
 
     @classmethod
-    def of(cls, view: RunView) -> Self:
+    def from_view(cls, view: RunView) -> Self:
         parts = {
             "attachments": view.run.attachments or [],
             "text": view.text,

@@ -1,4 +1,4 @@
-"""/api/runs"""
+"""API routes that get, cancel and retry a run."""
 
 from typing import Annotated
 
@@ -17,12 +17,12 @@ async def get_run(
     id: FromPath[str],
     wait: Annotated[float, QueryParameter(ge=0, le=limits.WAIT_SECONDS)] = 0,
 ) -> Run:
-    return Run.of(await request.runtime.runs.get(id, wait))
+    return Run.from_view(await request.runtime.runs.get(id, wait))
 
 
 @post("/{id:str}/cancel", status_code=200, summary="Stop a run", needs=CHAT)
 async def cancel_run(request: AppRequest, id: FromPath[str]) -> Run:
-    return Run.of(await request.runtime.runs.cancel(id, request.actor))
+    return Run.from_view(await request.runtime.runs.cancel(id, request.actor))
 
 
 @post(
@@ -32,7 +32,7 @@ async def cancel_run(request: AppRequest, id: FromPath[str]) -> Run:
     needs=CHAT,
 )
 async def retry_run(request: AppRequest, id: FromPath[str]) -> Run:
-    return Run.of(await request.runtime.runs.retry(id))
+    return Run.from_view(await request.runtime.runs.retry(id))
 
 
 router = Router("/runs", route_handlers=[get_run, cancel_run, retry_run], tags=["Runs"])

@@ -1,8 +1,9 @@
-"""Attachments, branches, exports, search, and reverting an edit."""
+"""API routes for attachments, branches, exports, search and reverting an edit."""
 
 import asyncio
 import json
 import re
+from collections.abc import Iterable
 from typing import Literal
 
 from litestar import Response, Router, get, post
@@ -10,12 +11,13 @@ from litestar.params import FromPath, FromQuery, JSONBody
 
 from sayso.conversations.export import as_markdown
 from sayso.domain import limits
+from sayso.domain.values import JsonObject
 from sayso.http.access import CHAT
 from sayso.http.api import responses
 from sayso.http.api.requests import NewBranch
 from sayso.http.api.responses import Conversation, Hit, Listing, Upload
-from sayso.http.downloads import saved_as
-from sayso.http.forwarding import at_folder
+from sayso.http.downloads import download_headers
+from sayso.http.forwarding import forward_to_worker
 from sayso.http.request import AppRequest
 from sayso.runs.attachments import read_attachment
 from sayso.runs.views import Transcript
@@ -45,28 +47,25 @@ async def upload_attachment(
 async def branch_conversation(
     request: AppRequest, id: FromPath[str], data: JSONBody[NewBranch | None] = None
 ) -> Conversation:
-    runtime, before = request.runtime, data.before if data else None
+    runtime = request.runtime
+    before = data.before if data else None
     row = await runtime.conversations.branch(id, before, request.actor)
-    return Conversation.of(row, runtime.models.default)
+    return Conversation.from_row(row, runtime.models.default)
+
+
+def _dump(body: type[responses.ResponseBody], rows: Iterable[object]) -> list[JsonObject]:
+    return [body.model_validate(row).model_dump(mode="json") for row in rows]
 
 
 def _as_json(transcript: Transcript, model: str) -> str:
     runs = []
     for view in transcript.runs:
-        parts: dict[str, list[responses.Reply]] = {
-            "replies": [*map(responses.Message.model_validate, view.replies)],
-            "approvals": [
-                responses.Approval.model_validate(a) for c in view.calls for a in c.approvals
-            ],
-            "questions": [
-                responses.Question.model_validate(q) for c in view.calls for q in c.questions
-            ],
-        }
-        dumped = {
-            key: [each.model_dump(mode="json") for each in rows] for key, rows in parts.items()
-        }
-        runs.append(responses.Run.of(view).model_dump(mode="json") | dumped)
-    conversation = Conversation.of(transcript.conversation, model).model_dump(mode="json")
+        run = responses.Run.from_view(view).model_dump(mode="json")
+        run["replies"] = _dump(responses.Message, view.replies)
+        run["approvals"] = _dump(responses.Approval, (a for c in view.calls for a in c.approvals))
+        run["questions"] = _dump(responses.Question, (q for c in view.calls for q in c.questions))
+        runs.append(run)
+    conversation = Conversation.from_row(transcript.conversation, model).model_dump(mode="json")
     return json.dumps(conversation | {"runs": runs}, indent=2, ensure_ascii=False)
 
 
@@ -75,15 +74,15 @@ async def export_conversation(
     request: AppRequest, id: FromPath[str], format: FromQuery[Literal["json", "markdown"]] = "json"
 ) -> Response[bytes]:
     transcript = await request.runtime.conversations.transcript(id)
+    name = re.sub(r"\W+", "-", transcript.conversation.title or "").strip("-")[:60]
     if format == "json":
         text = await asyncio.to_thread(_as_json, transcript, request.runtime.models.default)
-        kind, ending = "application/json", "json"
+        media_type, extension = "application/json", "json"
     else:
-        text, kind, ending = await asyncio.to_thread(as_markdown, transcript), "text/markdown", "md"
-    name = (
-        re.sub(r"\W+", "-", transcript.conversation.title or "").strip("-")[:60] or "conversation"
-    )
-    return Response(text.encode(), media_type=kind, headers=saved_as(f"{name}.{ending}"))
+        text = await asyncio.to_thread(as_markdown, transcript)
+        media_type, extension = "text/markdown", "md"
+    headers = download_headers(f"{name or 'conversation'}.{extension}")
+    return Response(text.encode(), media_type=media_type, headers=headers)
 
 
 @get("/search", summary="Search titles and messages")
@@ -94,7 +93,7 @@ async def search_conversations(request: AppRequest, q: FromQuery[str]) -> Listin
 
 @post("/calls/{id:str}/revert", status_code=200, summary="Take back one edit to a file", needs=CHAT)
 async def revert_edit(request: AppRequest, id: FromPath[str]) -> responses.Call:
-    await at_folder(request, await request.require(Call, id))
+    await forward_to_worker(request, await request.require(Call, id))
     return responses.Call.model_validate(await request.runtime.edits.revert(id, request.user))
 
 

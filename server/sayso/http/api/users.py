@@ -1,4 +1,4 @@
-"""/api/me, /api/users and users' grants"""
+"""API routes for the caller, users and their grants."""
 
 from datetime import datetime
 
@@ -11,23 +11,29 @@ from sayso.domain.actors import Right
 from sayso.domain.grants import GrantKind
 from sayso.http.access import MANAGE_USERS, NOTHING
 from sayso.http.api.requests import NewGrant, NewUser
-from sayso.http.api.responses import Listing, Reply
+from sayso.http.api.responses import Listing, ResponseBody
 from sayso.http.request import AppRequest
 
 
-class User(Reply):
+class User(ResponseBody):
+    """An account."""
+
     name: str
     is_admin: bool
     created_at: datetime
 
 
-class Grants(Reply):
+class Grants(ResponseBody):
+    """What a user may reach with the server's credentials."""
+
     is_admin: bool = Field(description="An administrator needs no grants, and has none.")
     git: list[str] = Field(description="Hosts, groups, repositories and folders.")
     mcp: list[str] = Field(description="MCP servers. A project's own is `PROJECT_ID/NAME`.")
 
 
-class Me(Reply):
+class Me(ResponseBody):
+    """The caller, and their token's scopes."""
+
     user: str
     actor: str
     is_admin: bool
@@ -36,8 +42,10 @@ class Me(Reply):
 
 @get("/me", summary="Say whose token this is, and what it may do", needs=NOTHING)
 async def get_me(request: AppRequest) -> Me:
-    who = request.user
-    return Me(user=who.user_name, actor=who.name, is_admin=who.is_admin, scopes=sorted(who.rights))
+    actor = request.user
+    return Me(
+        user=actor.user_name, actor=actor.name, is_admin=actor.is_admin, scopes=sorted(actor.rights)
+    )
 
 
 @get("/users", summary="List users", needs=MANAGE_USERS)

@@ -1,4 +1,4 @@
-"""A user's own tokens, sessions and password."""
+"""The account page: a user's own tokens, sessions and password."""
 
 from litestar import Response, Router, delete
 from litestar.params import FromPath
@@ -7,45 +7,50 @@ from sayso.accounts.tokens import token_handle
 from sayso.domain.actors import OPERATOR, Right, parse_rights
 from sayso.domain.errors import Invalid
 from sayso.http.access import EVERY_SCOPE
-from sayso.http.pages.layout import action, framed, go_to, page
+from sayso.http.pages.layout import action, page, redirect_to, render_page
 from sayso.http.request import AppRequest
 
 
 @page(needs=EVERY_SCOPE)
 async def show_account(request: AppRequest) -> str:
-    tokens, who = request.runtime.tokens, request.user
-    return await framed(
+    tokens = request.runtime.tokens
+    actor = request.user
+    return await render_page(
         request,
         "account.html",
-        tokens=await tokens.clients(who),
-        sessions=await tokens.sessions(who),
+        tokens=await tokens.clients(actor),
+        sessions=await tokens.sessions(actor),
         scopes=list(Right),
-        has_password=who.user_id != OPERATOR,
+        has_password=actor.user_id != OPERATOR,
         token_handle=token_handle,
     )
 
 
 @action("/tokens", needs=EVERY_SCOPE)
-async def make_token(request: AppRequest) -> str:
-    form = await request.fields()
+async def create_token(request: AppRequest) -> str:
+    form = await request.text_fields()
     rights = parse_rights(right for right in Right if right in form)
     secret = await request.runtime.tokens.create(form.get("name", "").strip(), rights, request.user)
-    return request.templates.part("new_token", secret)
+    return request.templates.macro("new_token", secret)
 
 
 @delete("/tokens/{handle:str}", status_code=200, needs=EVERY_SCOPE)
-async def end_token(request: AppRequest, handle: FromPath[str]) -> Response[str]:
+async def revoke_token(request: AppRequest, handle: FromPath[str]) -> Response[str]:
     await request.runtime.tokens.end(handle, request.user)
-    return go_to("/account")
+    return redirect_to("/account")
 
 
 @action("/password", needs=EVERY_SCOPE)
 async def change_password(request: AppRequest) -> str:
-    form, users, who = await request.fields(), request.runtime.users, request.user
-    if not await users.check(who.user_name, form.get("current", ""), request.address):
+    form = await request.text_fields()
+    users = request.runtime.users
+    actor = request.user
+    if not await users.check(actor.user_name, form.get("current", ""), request.client_address):
         raise Invalid("That is not your current password.")
-    await users.set_password(who.user_name, form.get("password", ""), who)
-    return request.templates.part("done", "Changed. Your other browsers are signed out.")
+    await users.set_password(actor.user_name, form.get("password", ""), actor)
+    return request.templates.macro("done", "Changed. Your other browsers are signed out.")
 
 
-router = Router("/account", route_handlers=[show_account, make_token, end_token, change_password])
+router = Router(
+    "/account", route_handlers=[show_account, create_token, revoke_token, change_password]
+)

@@ -1,4 +1,4 @@
-"""What every signed-in page has around it."""
+"""The layout around every signed-in page, and what the pages' routes share."""
 
 import asyncio
 from functools import partial
@@ -15,22 +15,24 @@ ALL_PROJECTS = PageRequest(limit=1_000)
 
 
 async def has_worker(request: AppRequest, project_id: str | None) -> bool:
+    """Whether any process is up that can run this project's conversations."""
     database = request.runtime.database
     return not database.is_shared or bool(
         await database.read(lambda s: live_workers(s, project_id or CHAT_QUEUE))
     )
 
 
-async def framed(request: AppRequest, template: str, **values: object) -> str:
-    return await asyncio.to_thread(
-        request.templates.page, template, **await frame_of(request), **values
-    )
+async def render_page(request: AppRequest, template: str, **values: object) -> str:
+    """Render a template that extends layout.html, off the event loop."""
+    layout = await layout_values(request)
+    return await asyncio.to_thread(request.templates.render, template, **layout, **values)
 
 
-async def frame_of(request: AppRequest) -> dict[str, object]:
+async def layout_values(request: AppRequest) -> dict[str, object]:
+    """Return the values that layout.html needs."""
     runtime = request.runtime
     if runtime.permission_loader.worker_scope.runs_worker:
-        runtime.models.warm_up()  # while they write their first message
+        runtime.models.warm_up()  # This overlaps with the user writing a first message.
     recent, waiting = await asyncio.gather(
         runtime.conversations.recent(SIDEBAR_CONVERSATIONS, request.user),
         runtime.conversations.waiting(request.user),
@@ -49,9 +51,11 @@ async def frame_of(request: AppRequest) -> dict[str, object]:
     }
 
 
+# Route decorators for HTML: `page` is a GET, and `action` is a POST from htmx.
 action = partial(post, status_code=200, media_type="text/html")
 page = partial(get, media_type="text/html")
 
 
-def go_to(path: str) -> Response[str]:
+def redirect_to(path: str) -> Response[str]:
+    """Tell htmx to load another page."""
     return Response("", headers={"hx-redirect": path}, media_type="text/html", status_code=200)

@@ -1,4 +1,4 @@
-"""What an open tab asks for now and then."""
+"""The route that every open tab polls."""
 
 from dataclasses import asdict
 from typing import Any
@@ -12,7 +12,7 @@ from sayso.http.request import AppRequest
 
 @get("/activity")
 async def activity(request: AppRequest, after: FromQuery[str]) -> dict[str, Any]:
-    """A hidden tab has no stream, so every tab asks this for its count and its notifications."""
+    """Return the count of waiting cards and new notifications. A hidden tab has no stream."""
     runtime = request.runtime
     news = [asdict(each) for each in await runtime.notifications.after(after, request.user)]
     return {

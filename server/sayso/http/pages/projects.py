@@ -1,82 +1,105 @@
-"""The projects page."""
+"""The projects page, and each project's trust and members pages."""
 
 import re
 
 from litestar import Response, Router, delete, post
 from litestar.params import FromPath
 
+from sayso.accounts.members import Team
+from sayso.domain.actors import OPERATOR
 from sayso.domain.errors import NoWorker
-from sayso.http.access import SETTINGS, TRUST
-from sayso.http.api.projects import add_at_worker, remove_at_worker
+from sayso.http.access import MANAGE_MEMBERS, SETTINGS, TRUST
+from sayso.http.api.projects import add_on_worker, remove_on_worker
 from sayso.http.api.requests import NewProject
-from sayso.http.forwarding import at_folder
-from sayso.http.pages.layout import ALL_PROJECTS, action, framed, go_to, page
-from sayso.http.request import AppRequest, checked
+from sayso.http.forwarding import forward_to_worker
+from sayso.http.pages.layout import ALL_PROJECTS, action, page, redirect_to, render_page
+from sayso.http.request import AppRequest, validate_form
 
-_ADDRESS = re.compile(r"\w+://|[\w.-]+@[\w.-]+:")
+_GIT_URL = re.compile(r"\w+://|[\w.-]+@[\w.-]+:")
 
 
 @page()
 async def show_projects(request: AppRequest) -> str:
     projects = await request.runtime.projects.page(ALL_PROJECTS, request.user)
     removable = await request.runtime.projects.removable(projects.items, request.user)
-    return await framed(request, "projects.html", projects=projects.items, removable=removable)
+    return await render_page(request, "projects.html", projects=projects.items, removable=removable)
 
 
 @page("/{id:str}/state")
 async def show_state(request: AppRequest, id: FromPath[str]) -> str:
     try:
-        await at_folder(request, id)
+        await forward_to_worker(request, id)
     except NoWorker:
-        return request.templates.part("no_worker_mark")
+        return request.templates.macro("no_worker_mark")
     project = await request.runtime.projects.get(id)
-    return request.templates.part(
-        "trust_link", project, await request.runtime.trust.report(project)
-    )
+    report = await request.runtime.trust.report(project)
+    return request.templates.macro("trust_link", project, report)
 
 
 @page("/{id:str}/trust")
 async def show_trust(request: AppRequest, id: FromPath[str]) -> str:
-    await at_folder(request, id)
+    await forward_to_worker(request, id)
     project = await request.runtime.projects.get(id)
     report = await request.runtime.trust.report(project)
-    return await framed(request, "trust.html", project=project, report=report)
+    return await render_page(request, "trust.html", project=project, report=report)
 
 
 @action("/{id:str}/trust", needs=TRUST)
 async def change_trust(request: AppRequest, id: FromPath[str]) -> Response[str]:
-    await at_folder(request, id)
-    digest = (await request.fields()).get("digest")
+    await forward_to_worker(request, id)
+    digest = (await request.text_fields()).get("digest")
     await request.runtime.trust.change(id, digest is not None, digest, request.actor)
-    return go_to(f"/projects/{id}/trust")
+    return redirect_to(f"/projects/{id}/trust")
 
 
 @post(needs=SETTINGS)
 async def add_project(request: AppRequest) -> Response[str]:
-    form = await request.fields()
+    form = await request.text_fields()
     # File managers copy a path with quotes around it.
-    place = form.get("path", "").strip().strip("\"'")
+    location = form.get("path", "").strip().strip("\"'")
     # Only an administrator adds a folder as it is. A user clones it, if they have been granted it.
-    is_clone = _ADDRESS.match(place) or not request.user.is_admin
-    where = {"repo_url" if is_clone else "path": place}
-    new = checked(NewProject, name=form.get("name", "").strip() or None, **where)
-    return go_to(f"/?project={(await add_at_worker(request, new)).id}")
+    is_clone = _GIT_URL.match(location) or not request.user.is_admin
+    source = {"repo_url" if is_clone else "path": location}
+    new = validate_form(NewProject, name=form.get("name", "").strip() or None, **source)
+    project = await add_on_worker(request, new)
+    return redirect_to(f"/?project={project.id}")
 
 
 @delete("/{id:str}", status_code=200, needs=SETTINGS)
 async def remove_project(request: AppRequest, id: FromPath[str]) -> Response[str]:
-    await remove_at_worker(request, id)
-    return go_to("/projects")
+    await remove_on_worker(request, id)
+    return redirect_to("/projects")
+
+
+@page("/{id:str}/members")
+async def show_members(request: AppRequest, id: FromPath[str]) -> str:
+    runtime = request.runtime
+    project = await runtime.projects.get(id)
+    team = await runtime.members.of(id)
+    everyone = await runtime.users.all() if request.user.is_admin else []
+    people = {OPERATOR: True} | {account.name: account.is_admin for account in everyone}
+    return await render_page(request, "members.html", project=project, team=team, people=people)
+
+
+@action("/{id:str}/members", needs=MANAGE_MEMBERS)
+async def set_members(request: AppRequest, id: FromPath[str]) -> str:
+    form = await request.text_fields()
+    roles = {
+        key.removeprefix("role:"): role for key, role in form.items() if key.startswith("role:")
+    }
+    team = Team(
+        members=[name for name, role in roles.items() if role == "member"],
+        approvers=[name for name, role in roles.items() if role == "approver"],
+        second_person="second_person" in form,
+    )
+    await request.runtime.members.replace(id, team, request.actor)
+    return request.templates.macro("done", "Saved.")
 
 
 router = Router(
     "/projects",
     route_handlers=[
-        show_projects,
-        show_state,
-        add_project,
-        remove_project,
-        show_trust,
-        change_trust,
+        *(show_projects, show_state, add_project, remove_project),
+        *(show_trust, change_trust, show_members, set_members),
     ],
 )

@@ -1,4 +1,4 @@
-"""The OpenAPI document, and a page that shows it with no script and nothing from elsewhere."""
+"""Serves the OpenAPI document, and a reference page that needs no scripts or outside files."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from sayso.http.rendering import Templates
 
 
 def _with_our_errors(schema: JsonObject) -> JsonObject:
-    """Litestar describes its own error body, which this API never sends."""
+    """Replace Litestar's error body, which this API never sends, with `Problem`."""
     problem = {"application/json": {"schema": {"$ref": "#/components/schemas/Problem"}}}
     schema["components"]["schemas"]["Problem"] = Problem.model_json_schema()
     for operations in schema["paths"].values():
@@ -21,12 +21,16 @@ def _with_our_errors(schema: JsonObject) -> JsonObject:
     return schema
 
 
-class Document(JsonRenderPlugin):
+class OpenApiDocument(JsonRenderPlugin):
+    """Renders /schema/openapi.json."""
+
     def render(self, request: Request[Any, Any, Any], openapi_schema: JsonObject) -> bytes:
         return super().render(request, _with_our_errors(openapi_schema))
 
 
-class Reference(OpenAPIRenderPlugin):
+class ReferencePage(OpenAPIRenderPlugin):
+    """Renders /schema."""
+
     def render(self, request: Request[Any, Any, Any], openapi_schema: JsonObject) -> bytes:
         templates: Templates = request.app.state.templates
-        return templates.page("reference.html", api=_with_our_errors(openapi_schema)).encode()
+        return templates.render("reference.html", api=_with_our_errors(openapi_schema)).encode()

@@ -1,4 +1,4 @@
-"""Trades a token or a password for a browser session."""
+"""Routes that exchange a token, a password or a one-time code for a browser session."""
 
 from litestar import Response, Router, get, post
 from litestar.params import FromQuery
@@ -6,9 +6,15 @@ from litestar.response import Redirect
 
 from sayso.domain.errors import Forbidden, NotSignedIn
 from sayso.http.access import NOTHING
-from sayso.http.pages.layout import go_to
+from sayso.http.pages.layout import redirect_to
 from sayso.http.request import AppRequest
-from sayso.http.sessions import cookie_name, loader, needs_loader, session_of, start_session
+from sayso.http.sessions import (
+    cookie_name,
+    loader_page,
+    needs_loader,
+    session_secret,
+    start_session,
+)
 
 _BROWSERS = (("Firefox", "Firefox"), ("Edg/", "Edge"), ("Chrome", "Chrome"), ("Safari", "Safari"))
 _SYSTEMS = (
@@ -26,10 +32,10 @@ async def _with_token(request: AppRequest, token: str) -> Response[str]:
     if actor := await tokens.bearer(token.strip()):
         return start_session(request, await tokens.sign_in(actor, _device(request)))
 
-    # A bookmarked link from an earlier start is harmless in a browser that is signed in.
+    # A signed-in browser may open a bookmarked link whose token has expired. That is no error.
     if needs_loader(request):
-        return loader(request)
-    session = session_of(request)
+        return loader_page(request)
+    session = session_secret(request)
     if session and await tokens.browser(session):
         return Redirect("/", status_code=303)
     raise NotSignedIn("That token is not valid. A sign-in link ends when its server stops.")
@@ -37,13 +43,13 @@ async def _with_token(request: AppRequest, token: str) -> Response[str]:
 
 async def _with_password(request: AppRequest, name: str, password: str) -> Response[str]:
     runtime = request.runtime
-    if (user := await runtime.users.check(name, password, request.address)) is None:
+    if (user := await runtime.users.check(name, password, request.client_address)) is None:
         raise NotSignedIn("That name and password do not go together.")
     return start_session(request, await runtime.tokens.sign_in(user, _device(request)))
 
 
 def _device(request: AppRequest) -> str | None:
-    """Enough for a person to tell their sessions apart."""
+    """Name the browser and system, so that a person can tell their sessions apart."""
     agent = request.headers.get("user-agent", "")
     found = (
         next((name for word, name in names if word in agent), None)
@@ -57,17 +63,18 @@ async def follow_link(
     request: AppRequest, token: FromQuery[str] = "", code: FromQuery[str] = ""
 ) -> Response[str]:
     request.state["has_accounts"] = has_accounts = await request.runtime.users.exist()
-    if not token:  # a code works once, and a camera app may fetch its link just to show it
-        form = request.templates.page(
-            "sign_in.html", refusal=None, code=code, has_accounts=has_accounts
+    # A code gets a form, because it works once and a camera app may fetch its link for a preview.
+    if not token:
+        form = request.templates.render(
+            "sign_in.html", error=None, code=code, has_accounts=has_accounts
         )
         return Response(form, media_type="text/html")
     return await _with_token(request, token)
 
 
 @post("/sign-in", status_code=200)
-async def submit_token(request: AppRequest) -> Response[str]:
-    form = await request.fields()
+async def submit_form(request: AppRequest) -> Response[str]:
+    form = await request.text_fields()
     request.state["has_accounts"] = await request.runtime.users.exist()
     if "name" in form:
         return await _with_password(request, form["name"], form.get("password", ""))
@@ -81,9 +88,9 @@ async def submit_token(request: AppRequest) -> Response[str]:
 @post("/sign-out", needs=NOTHING)
 async def sign_out(request: AppRequest) -> Response[str]:
     await request.runtime.tokens.sign_out(request.user)
-    reply = go_to("/sign-in")
-    reply.delete_cookie(cookie_name(request.runtime.environment))
-    return reply
+    response = redirect_to("/sign-in")
+    response.delete_cookie(cookie_name(request.runtime.environment))
+    return response
 
 
-router = Router("/", route_handlers=[follow_link, submit_token, sign_out])
+router = Router("/", route_handlers=[follow_link, submit_form, sign_out])

@@ -1,4 +1,4 @@
-"""Events as pieces of HTML that bring an open page up to date."""
+"""Renders events as HTML fragments that update an open chat page."""
 
 import asyncio
 from functools import partial
@@ -16,28 +16,28 @@ from sayso.store.tables import Approval, Call, Conversation, Message, Question, 
 _TEMPLATE = "updates.html"
 
 
-def opening(request: AppRequest) -> str:
-    return request.templates.part("connected", of=_TEMPLATE)
+def on_connect(request: AppRequest) -> str:
+    return request.templates.macro("connected", file=_TEMPLATE)
 
 
 async def render(request: AppRequest, item: StoredEvent | Delta) -> str:
-    part = partial(request.templates.part, of=_TEMPLATE)
+    macro = partial(request.templates.macro, file=_TEMPLATE)
     if isinstance(item, Delta):
-        return await asyncio.to_thread(part, "delta", item)
+        return await asyncio.to_thread(macro, "delta", item)
 
-    def draw(session: Session) -> str:
+    def render_event(session: Session) -> str:
         event = item.event
         match item.subject:
             case Run() as run if event.type is EventType.NOTICE:
-                return part("notice", run, Notice(event.number, event.detail))
+                return macro("notice", run, Notice(event.number, event.detail))
             case Run() as run:
                 conversation = require(session, Conversation, run.conversation_id)
-                return part("run", RunView(run), open_runs(session, conversation.id), conversation)
+                return macro("run", RunView(run), open_runs(session, conversation.id), conversation)
             case Message() as message:
-                return part("message", message)
+                return macro("message", message)
             case Call(id=call_id) | Approval(call_id=call_id) | Question(call_id=call_id):
-                return part("call", view_call(session, call_id))
+                return macro("call", view_call(session, call_id))
             case Conversation() as conversation:
-                return part("heading", conversation, request.runtime.models.default)
+                return macro("heading", conversation, request.runtime.models.default)
 
-    return await request.runtime.database.read(draw)
+    return await request.runtime.database.read(render_event)
