@@ -11,16 +11,7 @@ from litestar.handlers import BaseRouteHandler
 from sayso.accounts.access import Resource
 from sayso.domain.actors import ALL_RIGHTS, Actor, Right
 from sayso.http.request import AppRequest
-from sayso.store.tables import (
-    Approval,
-    Artifact,
-    Call,
-    Conversation,
-    Project,
-    Question,
-    Run,
-    SavedRule,
-)
+from sayso.store import tables
 
 
 @dataclass(frozen=True)
@@ -53,14 +44,14 @@ TRUST = Needs((Right.SETTINGS,), admin_to="trust a project")
 MANAGE_MCP = Needs((Right.SETTINGS,), admin_to="manage the MCP servers")
 
 _TABLES: dict[str, type[Resource]] = {
-    "projects": Project,
-    "conversations": Conversation,
-    "runs": Run,
-    "calls": Call,
-    "approvals": Approval,
-    "questions": Question,
-    "artifacts": Artifact,
-    "rules": SavedRule,
+    "projects": tables.Project,
+    "conversations": tables.Conversation,
+    "runs": tables.Run,
+    "calls": tables.Call,
+    "approvals": tables.Approval,
+    "questions": tables.Question,
+    "artifacts": tables.Artifact,
+    "rules": tables.SavedRule,
 }
 
 

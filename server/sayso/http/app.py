@@ -36,7 +36,6 @@ from sayso.http.pages import (
     cards,
     changes,
     chat,
-    polling,
     preferences,
     rules,
     search,
@@ -69,7 +68,7 @@ def shared_app() -> Litestar:
     )
     page_modules = (
         *(chat, cards, settings, changes, search, audit_pages, project_pages, rules),
-        *(sign_in, preferences, polling, artifacts, mcp_pages, account, user_pages),
+        *(sign_in, preferences, artifacts, mcp_pages, account, user_pages),
     )
     api = Router(
         "/api",

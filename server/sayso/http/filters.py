@@ -6,13 +6,17 @@ from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime
 from itertools import pairwise
+from typing import Any
 
 import regex
 from markupsafe import Markup, escape
 
-from sayso.domain.values import INVISIBLE_CHARACTER, JsonObject, shorten
-from sayso.http.markdown import highlight_code, token_classes
+from sayso.domain.values import INVISIBLE_CHARACTER, JsonObject, pluralize, shorten
+from sayso.http.diffs import diff_sections
+from sayso.http.forms import form_fields
+from sayso.http.markdown import Markdown, highlight_code, token_classes
 from sayso.permissions.provenance import text_pattern
+from sayso.policy.descriptions import describe_rule
 
 
 def verbatim(value: object) -> Markup:
@@ -77,3 +81,19 @@ def highlighted(code: str, language: str | None) -> Markup:
 
 def timestamp(at: datetime) -> Markup:
     return Markup('<time datetime="{}">{:%Y-%m-%d %H:%M} UTC</time>').format(at.isoformat(), at)
+
+
+FILTERS: dict[str, Any] = {
+    "verbatim": verbatim,
+    "annotated": annotated,
+    "inline_code": inline_code,
+    "highlighted": highlighted,
+    "call_summary": call_summary,
+    "short_number": short_number,
+    "timestamp": timestamp,
+    "pluralize": pluralize,
+    "describe_rule": describe_rule,
+    "form_fields": form_fields,
+    "diff_sections": diff_sections,
+    "markdown": Markdown(),
+}

@@ -3,22 +3,11 @@
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from sayso.config.environment import WEB_DIR
-from sayso.domain.values import pluralize
-from sayso.http import assets, filters
-from sayso.http.diffs import diff_sections
-from sayso.http.forms import form_fields
-from sayso.http.markdown import Markdown
+from sayso.http import assets
+from sayso.http.filters import FILTERS
 from sayso.model import demo
-from sayso.policy.descriptions import describe_rule
 from sayso.runs.ledger import LAST_OUTPUT_HEADING
 from sayso.runs.views import CallView, Notice
-
-# Templates call each filter by its function's name.
-_FILTERS = (
-    *(filters.verbatim, filters.annotated, filters.inline_code, filters.highlighted),
-    *(filters.call_summary, filters.short_number, filters.timestamp),
-    *(pluralize, describe_rule, form_fields, diff_sections),
-)
 
 
 class Templates:
@@ -33,8 +22,7 @@ class Templates:
             lstrip_blocks=True,
             auto_reload=False,
         )
-        self._jinja.filters |= {each.__name__: each for each in _FILTERS}
-        self._jinja.filters["markdown"] = Markdown()
+        self._jinja.filters |= FILTERS
         self._jinja.tests["call"] = lambda part: isinstance(part, CallView)
         self._jinja.tests["notice"] = lambda part: isinstance(part, Notice)
         self._jinja.globals["STATIC"] = assets.url_prefix()

@@ -1,11 +1,11 @@
 """API routes that list and answer approval cards."""
 
 from litestar import Router, get, post
-from litestar.params import FromPath, FromQuery, JSONBody
+from litestar.params import FromPath, JSONBody
 
 from sayso.domain.statuses import ApprovalStatus
 from sayso.http.access import APPROVE
-from sayso.http.api.paging import Paging, parse_filter
+from sayso.http.api.paging import Filter, Paging, parse_filter
 from sayso.http.api.requests import Answer
 from sayso.http.api.responses import Approval, Listing, listing
 from sayso.http.request import AppRequest
@@ -13,10 +13,7 @@ from sayso.http.request import AppRequest
 
 @get(summary="List cards, oldest first")
 async def list_approvals(
-    request: AppRequest,
-    paging: Paging,
-    status: FromQuery[str | None] = None,
-    conversation_id: FromQuery[str | None] = None,
+    request: AppRequest, paging: Paging, status: Filter = None, conversation_id: Filter = None
 ) -> Listing[Approval]:
     wanted = parse_filter(ApprovalStatus, status)
     page = await request.runtime.approvals.page(paging, wanted, conversation_id, request.user)

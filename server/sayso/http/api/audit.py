@@ -1,15 +1,12 @@
 """The API route that reads the audit log."""
 
 from litestar import Router, get
-from litestar.params import FromQuery
 
 from sayso.audit.log import AuditFilter, Record, parse_time
 from sayso.domain.statuses import CallStatus, Decision
-from sayso.http.api.paging import Paging, parse_filter
+from sayso.http.api.paging import Filter, Paging, parse_filter
 from sayso.http.api.responses import Listing
 from sayso.http.request import AppRequest
-
-Filter = FromQuery[str | None]
 
 
 @get(summary="List decisions, oldest first")

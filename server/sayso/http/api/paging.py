@@ -13,11 +13,11 @@ from sayso.store.queries import PageRequest
 
 S = TypeVar("S", bound=StrEnum)
 Paging = NamedDependency[PageRequest]
+Filter = FromQuery[str | None]
 
 
 async def page_request(
-    cursor: FromQuery[str | None] = None,
-    limit: Annotated[int, QueryParameter(ge=1, le=limits.PAGE_ITEMS)] = 100,
+    cursor: Filter = None, limit: Annotated[int, QueryParameter(ge=1, le=limits.PAGE_ITEMS)] = 100
 ) -> PageRequest:
     return PageRequest(cursor, limit)
 

@@ -17,8 +17,7 @@ from sayso.domain.errors import ConfigError, Invalid, NotFound
 from sayso.domain.statuses import Scope
 from sayso.domain.verdicts import Policy
 from sayso.http.access import READ, SETTINGS
-from sayso.http.api.audit import Filter
-from sayso.http.api.paging import Paging
+from sayso.http.api.paging import Filter, Paging
 from sayso.http.api.requests import Proposal, RuleToSave
 from sayso.http.api.responses import Listing, ResponseBody, listing
 from sayso.http.forwarding import forward_to_worker

@@ -1,12 +1,12 @@
 """API routes that list and answer questions and forms."""
 
 from litestar import Router, get, post
-from litestar.params import FromPath, FromQuery, JSONBody
+from litestar.params import FromPath, JSONBody
 
 from sayso.domain.errors import Invalid
 from sayso.domain.statuses import QuestionStatus
 from sayso.http.access import APPROVE
-from sayso.http.api.paging import Paging, parse_filter
+from sayso.http.api.paging import Filter, Paging, parse_filter
 from sayso.http.api.requests import QuestionAnswer
 from sayso.http.api.responses import Listing, Question, listing
 from sayso.http.request import AppRequest
@@ -14,10 +14,7 @@ from sayso.http.request import AppRequest
 
 @get(summary="List questions and forms, oldest first")
 async def list_questions(
-    request: AppRequest,
-    paging: Paging,
-    status: FromQuery[str | None] = None,
-    conversation_id: FromQuery[str | None] = None,
+    request: AppRequest, paging: Paging, status: Filter = None, conversation_id: Filter = None
 ) -> Listing[Question]:
     wanted = parse_filter(QuestionStatus, status)
     page = await request.runtime.questions.page(paging, wanted, conversation_id, request.user)

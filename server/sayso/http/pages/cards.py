@@ -147,14 +147,5 @@ async def show_inbox(request: AppRequest) -> str:
     return await asyncio.to_thread(render)
 
 
-router = Router(
-    "/",
-    route_handlers=[
-        answer_approval,
-        backtest,
-        show_answered,
-        answer_question,
-        show_source,
-        show_inbox,
-    ],
-)
+_approvals = [answer_approval, backtest, show_answered]
+router = Router("/", route_handlers=[*_approvals, answer_question, show_source, show_inbox])

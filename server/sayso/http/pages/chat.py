@@ -1,12 +1,13 @@
-"""The home page, the chat page and their buttons.
+"""The home page, the sidebar, the chat page and their buttons.
 
 Most actions return an empty response, because the event stream shows their effect.
 """
 
 import asyncio
 import contextlib
+from dataclasses import asdict
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 from litestar import Response, Router, delete, get
 from litestar.params import FromPath, FromQuery, QueryParameter
@@ -19,15 +20,8 @@ from sayso.domain.values import new_id
 from sayso.http.access import CHAT, CHAT_OR_SETTINGS, Needs
 from sayso.http.api.requests import ConversationChanges, NewConversation, NewMessage
 from sayso.http.forwarding import forward_for_conversation, forward_to_worker
-from sayso.http.pages import updates
-from sayso.http.pages.layout import (
-    ALL_PROJECTS,
-    SIDEBAR_CONVERSATIONS,
-    action,
-    page,
-    redirect_to,
-    render_page,
-)
+from sayso.http.pages import layout, updates
+from sayso.http.pages.layout import action, has_worker, page, redirect_to, render_page
 from sayso.http.request import AppRequest, validate_form
 from sayso.http.streams import event_stream
 from sayso.model import demo
@@ -42,14 +36,28 @@ _DEMO_MESSAGE = 'run echo "Hello from Sayso" > hello.txt && git add . && git com
 
 @page("/")
 async def home(request: AppRequest, project: FromQuery[str] = "") -> str:
-    projects = (await request.runtime.projects.page(ALL_PROJECTS, request.user)).items
+    projects = (await request.runtime.projects.page(layout.ALL_PROJECTS, request.user)).items
     return await render_page(request, "home.html", projects=projects, chosen=project)
 
 
 @page("/sidebar")
 async def sidebar(request: AppRequest, current: FromQuery[str] = "") -> str:
-    conversations = await request.runtime.conversations.recent(SIDEBAR_CONVERSATIONS, request.user)
+    conversations = await request.runtime.conversations.recent(
+        layout.SIDEBAR_CONVERSATIONS, request.user
+    )
     return request.templates.macro("conversation_links", conversations, current)
+
+
+@get("/activity")
+async def activity(request: AppRequest, after: FromQuery[str]) -> dict[str, Any]:
+    """Return the count of waiting cards and new notifications. A hidden tab has no stream."""
+    runtime = request.runtime
+    news = [asdict(each) for each in await runtime.notifications.after(after, request.user)]
+    return {
+        "waiting": await runtime.conversations.waiting(request.user),
+        "news": news,
+        "has_workers": await has_worker(request, None),
+    }
 
 
 async def _copy_attachment(request: AppRequest, conversation_id: str, blob_id: str) -> Blob:
@@ -239,7 +247,7 @@ async def revert(request: AppRequest, id: FromPath[str]) -> str:
 router = Router(
     "/",
     route_handlers=[
-        *(home, sidebar, start, start_demo, show, earlier, remove, rename),
+        *(home, sidebar, activity, start, start_demo, show, earlier, remove, rename),
         *(warnings_for_model, warnings_for_conversation),
         *(stream, send, compact, cancel, retry, branch, revert),
     ],

@@ -16,15 +16,10 @@ from sayso.http.sessions import (
     start_session,
 )
 
-_BROWSERS = (("Firefox", "Firefox"), ("Edg/", "Edge"), ("Chrome", "Chrome"), ("Safari", "Safari"))
-_SYSTEMS = (
-    ("Android", "Android"),
-    ("iPhone", "iPhone"),
-    ("iPad", "iPad"),
-    ("Mac", "macOS"),
-    ("Windows", "Windows"),
-    ("Linux", "Linux"),
-)
+# These map a word in the User-Agent header to a name. The first match wins.
+_BROWSERS = {"Firefox": "Firefox", "Edg/": "Edge", "Chrome": "Chrome", "Safari": "Safari"}
+_SYSTEMS = {"Android": "Android", "iPhone": "iPhone", "iPad": "iPad"}
+_SYSTEMS |= {"Mac": "macOS", "Windows": "Windows", "Linux": "Linux"}
 
 
 async def _with_token(request: AppRequest, token: str) -> Response[str]:
@@ -51,11 +46,9 @@ async def _with_password(request: AppRequest, name: str, password: str) -> Respo
 def _device(request: AppRequest) -> str | None:
     """Name the browser and system, so that a person can tell their sessions apart."""
     agent = request.headers.get("user-agent", "")
-    found = (
-        next((name for word, name in names if word in agent), None)
-        for names in (_BROWSERS, _SYSTEMS)
-    )
-    return " on ".join(filter(None, found)) or None
+    browser = next((name for word, name in _BROWSERS.items() if word in agent), None)
+    system = next((name for word, name in _SYSTEMS.items() if word in agent), None)
+    return " on ".join(filter(None, (browser, system))) or None
 
 
 @get("/sign-in")
