@@ -1,1 +1,1 @@
-"""What a model can call. One file a family."""
+"""The tools that a model can call. `base` defines a tool, and `registry` lists them."""

@@ -21,7 +21,7 @@ from sayso.policy.footprint import Footprint, Part
 from sayso.store.contents import Content, digest_of
 from sayso.store.tables import SeenFile
 from sayso.tools.base import BuiltIn, Context, InspectContext, Result, StaleApproval, ToolFailed
-from sayso.tools.fs.atomic_write import draft_name, write_atomically
+from sayso.tools.fs.atomic_write import temp_file_name, write_atomically
 from sayso.tools.fs.diffs import cut_diff, diff_for_card, file_diff
 from sayso.tools.fs.locks import FileLocks
 from sayso.tools.fs.lookalikes import no_such_file
@@ -265,7 +265,7 @@ class _Writer(BuiltIn[F]):
 
     async def reconcile(self, arguments: F, intent: JsonObject, context: Context) -> Result | None:
         path = Path(intent["path"])
-        path.with_name(draft_name(context.call_id)).unlink(missing_ok=True)
+        path.with_name(temp_file_name(context.call_id)).unlink(missing_ok=True)
         state = await asyncio.to_thread(lambda: _state(read_if_exists(path)))
         if state == intent["after"]:
             return Result(f"The file holds the new content. {intent['result']}")
@@ -366,7 +366,7 @@ class EditFile(_Writer[EditArguments]):
             everywhere=arguments.replace_all,
             name=f"{arguments.path} (read as {old.encoding})" if old.note else arguments.path,
         )
-        result = f"Changed {pluralize(edited.places, 'place')} in {arguments.path}."
+        result = f"Changed {pluralize(edited.count, 'place')} in {arguments.path}."
         if old.note:
             result += f" It is in {old.described_encoding}."
         return _Plan(old, replace(old, text=edited.text), edited.data, result)

@@ -1,4 +1,4 @@
-"""Makes an image safe to keep in a history. One that the API refused would be refused for ever."""
+"""Checks and shrinks images. One that the model's API refuses would fail every later request."""
 
 import base64
 import contextlib
@@ -11,28 +11,29 @@ from sayso.tools.base import Image
 
 _FORMATS = ("PNG", "JPEG", "GIF", "WEBP")
 _LONGEST_SIDE = 1568  # the model scales down to this anyway
-_ORIENTATION = 0x0112
-_MOST_PIXELS = 50_000_000
-_MOST_BYTES = 1_000_000
+_EXIF_ORIENTATION = 0x0112
+_MAX_PIXELS = 50_000_000
+_MAX_BYTES = 1_000_000
 
 
 def normalize_image(encoded: str) -> Image | None:
     """The image, scaled down if need be, or None if it is broken or of another format."""
-    for prepare in (bytes, _bare_png):
+    for prepare in (bytes, _strip_png_metadata):
         with contextlib.suppress(OSError, ValueError, SyntaxError, Pillow.DecompressionBombError):
-            return _checked(prepare(base64.b64decode(encoded)))
+            return _load_and_resize(prepare(base64.b64decode(encoded)))
     return None
 
 
-def _checked(data: bytes) -> Image:
+def _load_and_resize(data: bytes) -> Image:
     with Pillow.open(io.BytesIO(data), formats=_FORMATS) as picture:
-        if picture.width * picture.height > _MOST_PIXELS:
+        if picture.width * picture.height > _MAX_PIXELS:
             raise ValueError("too many pixels")
         picture.load()
-        # A phone stores a photo on its side, with a note of how to turn it.
-        kind, is_turned = str(picture.format), picture.getexif().get(_ORIENTATION, 1) != 1
-        is_large = max(picture.size) > _LONGEST_SIDE or len(data) > _MOST_BYTES
-        if is_large or is_turned or kind not in _FORMATS:
+        kind = str(picture.format)
+        # A phone stores a photo on its side, with an EXIF tag that says how to rotate it.
+        is_rotated = picture.getexif().get(_EXIF_ORIENTATION, 1) != 1
+        is_large = max(picture.size) > _LONGEST_SIDE or len(data) > _MAX_BYTES
+        if is_large or is_rotated or kind not in _FORMATS:
             ImageOps.exif_transpose(picture, in_place=True)
             picture.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
             smaller = io.BytesIO()
@@ -41,12 +42,12 @@ def _checked(data: bytes) -> Image:
     return Image(f"image/{kind.lower()}", base64.b64encode(data).decode())
 
 
-def _bare_png(data: bytes) -> bytes:
-    """Without its metadata. Browsers pass over a damaged piece of that, and Pillow does not."""
-    kept, at = [data[:8]], 8
-    while at < len(data):
-        chunk = data[at : at + 12 + int.from_bytes(data[at : at + 4])]
+def _strip_png_metadata(data: bytes) -> bytes:
+    """Drop a PNG's metadata chunks. Browsers skip a damaged one, but Pillow refuses the file."""
+    kept, offset = [data[:8]], 8
+    while offset < len(data):
+        chunk = data[offset : offset + 12 + int.from_bytes(data[offset : offset + 4])]
         if chunk[4:8] in (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND"):
             kept.append(chunk)
-        at += len(chunk)
+        offset += len(chunk)
     return b"".join(kept)

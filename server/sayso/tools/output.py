@@ -1,4 +1,4 @@
-"""Keeps output within bounds. The start and the end are what a reader needs."""
+"""Limits the size of output by cutting out its middle, since the start and end matter most."""
 
 import codecs
 import re
@@ -7,7 +7,7 @@ from collections.abc import Callable
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 
 
-def _gap(length: int, unit: str) -> str:
+def _gap_notice(length: int, unit: str) -> str:
     return f"\n[... {length:,} {unit} left out ...]\n"
 
 
@@ -15,7 +15,7 @@ def truncate_middle(text: str, length: int) -> str:
     if len(text) <= length:
         return text
     half = (length - 100) // 2
-    return text[:half] + _gap(len(text) - 2 * half, "characters") + text[-half:]
+    return text[:half] + _gap_notice(len(text) - 2 * half, "characters") + text[-half:]
 
 
 class OutputCapture:
@@ -41,5 +41,5 @@ class OutputCapture:
 
     @property
     def text(self) -> str:
-        gap = _gap(self._dropped, "bytes").encode() if self._dropped else b""
+        gap = _gap_notice(self._dropped, "bytes").encode() if self._dropped else b""
         return _TERMINAL_CODES.sub("", (self._head + gap + self._tail).decode(errors="replace"))

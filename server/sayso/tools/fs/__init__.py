@@ -1,1 +1,1 @@
-"""What the file and search tools share: paths, text, writes and diffs."""
+"""File system code for the file tools: path checks, encodings, search, diffs, writes and undo."""

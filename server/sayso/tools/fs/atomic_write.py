@@ -13,7 +13,7 @@ from sayso.tools.base import ToolFailed
 from sayso.tools.fs.text_files import open_parent_folder, read_bytes
 
 # The kernel ties these to the old content, and would drop or recompute them on any write.
-_OF_THE_CONTENT = {"security.capability", "security.ima", "security.evm"}
+_CONTENT_ATTRIBUTES = {"security.capability", "security.ima", "security.evm"}
 _COPYFILE_ACL_AND_XATTR = 0b101
 
 
@@ -24,33 +24,33 @@ class ConcurrentChange(ToolFailed):
         super().__init__(f"{name} was changed by another program just now.", "try again")
 
 
-def draft_name(token: str) -> str:
+def temp_file_name(token: str) -> str:
     return f".sayso-{token}.tmp"
 
 
 def write_atomically(
     path: Path, data: bytes, *, replacing: bytes | None, token: str | None = None
 ) -> None:
-    """Write `data`, if the file still holds `replacing`. None stands for no file.
+    """Write `data`, if the file still holds `replacing`. None means that it must not exist.
 
     A reader, or a crash, finds either the old file or the new one. The exception is a file whose
     owner or attributes this process may not give to a new file: that one is written in place.
-    `path` holds no link. `token` names the temporary file, for a clean-up after a crash.
+    `path` must be resolved. `token` names the temporary file, for a clean-up after a crash.
     """
-    draft = draft_name(token or secrets.token_hex(6))
+    temp_name = temp_file_name(token or secrets.token_hex(6))
     with open_parent_folder(path, create=replacing is None) as folder:
-        flags, mode = os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666 if replacing is None else 0o600
-        descriptor = os.open(draft, flags, mode, dir_fd=folder)
+        mode = 0o666 if replacing is None else 0o600
+        descriptor = os.open(temp_name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder)
         try:
-            _fill(descriptor, data)
+            _write_and_sync(descriptor, data)
             if replacing is None:
-                _create(folder, draft, path.name)
+                _create(folder, temp_name, path.name)
             else:
-                _replace(folder, draft, descriptor, path.name, data, replacing)
+                _replace(folder, temp_name, descriptor, path.name, data, replacing)
         finally:
             os.close(descriptor)
             with contextlib.suppress(FileNotFoundError):
-                os.unlink(draft, dir_fd=folder)
+                os.unlink(temp_name, dir_fd=folder)
 
 
 def remove(path: Path, *, holding: bytes) -> None:
@@ -60,7 +60,7 @@ def remove(path: Path, *, holding: bytes) -> None:
         os.unlink(path.name, dir_fd=folder)
 
 
-def _fill(descriptor: int, data: bytes) -> None:
+def _write_and_sync(descriptor: int, data: bytes) -> None:
     with open(descriptor, "wb", closefd=False) as file:
         file.seek(0)
         file.write(data)
@@ -73,19 +73,19 @@ def _check_unchanged(folder: int, name: str, expected: bytes) -> None:
         raise ConcurrentChange(name)
 
 
-def _create(folder: int, draft: str, name: str) -> None:
-    """Unlike a rename, a link never replaces a file that has appeared since."""
+def _create(folder: int, temp_name: str, name: str) -> None:
+    """Create the file by a hard link, which unlike a rename never replaces a newer file."""
     try:
-        os.link(draft, name, src_dir_fd=folder, dst_dir_fd=folder, follow_symlinks=False)
+        os.link(temp_name, name, src_dir_fd=folder, dst_dir_fd=folder, follow_symlinks=False)
     except FileExistsError:
         raise ConcurrentChange(name) from None
     except OSError:  # some file systems have no hard links
         if os.access(name, os.F_OK, dir_fd=folder):
             raise ConcurrentChange(name) from None
-        os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
+        os.replace(temp_name, name, src_dir_fd=folder, dst_dir_fd=folder)
 
 
-def _replace(folder: int, draft: str, new: int, name: str, data: bytes, replacing: bytes) -> None:
+def _replace(folder: int, temp: str, new: int, name: str, data: bytes, replacing: bytes) -> None:
     if not os.access(name, os.W_OK, dir_fd=folder):
         raise ToolFailed("The file is read-only.")
     old = os.open(name, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW, dir_fd=folder)
@@ -96,13 +96,13 @@ def _replace(folder: int, draft: str, new: int, name: str, data: bytes, replacin
 
     _check_unchanged(folder, name, replacing)
     if has_same_metadata:
-        os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
+        os.replace(temp, name, src_dir_fd=folder, dst_dir_fd=folder)
     else:
-        os.ftruncate(new, 0)  # the room that the draft took is needed for the file itself
-        _overwrite(folder, name, data, replacing)
+        os.ftruncate(new, 0)  # Free the temporary file's space, which the write may need.
+        _write_in_place(folder, name, data, replacing)
 
 
-def _overwrite(folder: int, name: str, data: bytes, replacing: bytes) -> None:
+def _write_in_place(folder: int, name: str, data: bytes, replacing: bytes) -> None:
     descriptor = os.open(name, os.O_WRONLY | os.O_NONBLOCK | os.O_NOFOLLOW, dir_fd=folder)
     try:
         if os.fstat(descriptor).st_nlink > 1:  # another link may be outside the project
@@ -112,9 +112,9 @@ def _overwrite(folder: int, name: str, data: bytes, replacing: bytes) -> None:
                 "ask the user to make this change",
             )
         try:
-            _fill(descriptor, data)
+            _write_and_sync(descriptor, data)
         except OSError:
-            _fill(descriptor, replacing)
+            _write_and_sync(descriptor, replacing)
             raise
     finally:
         os.close(descriptor)
@@ -152,7 +152,7 @@ else:
 
     def _attributes_of(descriptor: int) -> dict[str, bytes]:
         try:
-            names = set(os.listxattr(descriptor)) - _OF_THE_CONTENT
+            names = set(os.listxattr(descriptor)) - _CONTENT_ATTRIBUTES
         except OSError as error:
             if error.errno == errno.ENOTSUP:
                 return {}

@@ -1,4 +1,4 @@
-"""Diffs for a card."""
+"""Builds the unified diffs that cards show, and cuts long ones."""
 
 import operator
 import re
@@ -9,16 +9,16 @@ from typing import NamedTuple
 from sayso.domain import limits
 from sayso.tools.fs.line_matching import matching_lines
 
-_CONTEXT = 3
+_CONTEXT_LINES = 3
 # An inserted block often ends like the one before it. Matching some of the shared tail keeps the
 # diff from starting in the middle of that one.
-_SLACK = 50
+_TAIL_SLACK_LINES = 50
 _CUT_NOTICE = re.compile(r"\\ Cut here\. The whole change is \+([\d,]+) -([\d,]+) lines\.")
 
 
-def cut_notice(added: int, removed: int, way_to_rest: str) -> str:
-    """The line that ends a file's diff where it is cut. It carries the true counts."""
-    return f"\\ Cut here. The whole change is +{added:,} -{removed:,} lines. {way_to_rest}".strip()
+def cut_notice(added: int, removed: int, hint: str) -> str:
+    """The last line of a diff that was cut. It gives the full counts, and `hint` for the rest."""
+    return f"\\ Cut here. The whole change is +{added:,} -{removed:,} lines. {hint}".strip()
 
 
 def parse_cut_notice(line: str) -> tuple[int, int] | None:
@@ -27,12 +27,12 @@ def parse_cut_notice(line: str) -> tuple[int, int] | None:
     return (int(found[1].replace(",", "")), int(found[2].replace(",", ""))) if found else None
 
 
-def cut_diff(diff: str, max_chars: int, way_to_rest: str = "") -> str:
-    """Cuts what `file_diff` returns at the end of a line, and adds a notice."""
+def cut_diff(diff: str, max_chars: int, hint: str = "") -> str:
+    """Cut a long result of `file_diff` at the end of a line, and add a notice."""
     if len(diff) <= max_chars:
         return diff
     hunks = diff[diff.find("\n@@") :]
-    notice = cut_notice(hunks.count("\n+"), hunks.count("\n-"), way_to_rest)
+    notice = cut_notice(hunks.count("\n+"), hunks.count("\n-"), hint)
     return diff[: diff.rfind("\n", 0, max_chars - len(notice)) + 1] + notice
 
 
@@ -63,7 +63,7 @@ def _changes(before: list[str], after: list[str]) -> Iterator[_Change]:
     # Most edits touch a small part of a file, and only that part needs matching.
     head = _shared_length(before, after)
     tail = _shared_length(reversed(before[head:]), reversed(after[head:]))
-    tail = max(tail - _SLACK, 0)
+    tail = max(tail - _TAIL_SLACK_LINES, 0)
     old, new = before[head : len(before) - tail], after[head : len(after) - tail]
 
     next_old = next_new = 0
@@ -78,10 +78,10 @@ def _shared_length(first: Iterable[str], second: Iterable[str]) -> int:
 
 
 def _hunks(changes: Iterable[_Change]) -> list[list[_Change]]:
-    """Groups the changes whose context lines would touch."""
+    """Group the changes whose context lines would touch."""
     hunks: list[list[_Change]] = []
     for change in changes:
-        if not hunks or change.old.start - hunks[-1][-1].old.stop > 2 * _CONTEXT:
+        if not hunks or change.old.start - hunks[-1][-1].old.stop > 2 * _CONTEXT_LINES:
             hunks.append([])
         hunks[-1].append(change)
     return hunks
@@ -89,11 +89,11 @@ def _hunks(changes: Iterable[_Change]) -> list[list[_Change]]:
 
 def _hunk_lines(hunk: list[_Change], before: list[str], after: list[str]) -> Iterator[str]:
     first, last = hunk[0], hunk[-1]
-    lead = min(_CONTEXT, first.old.start)
-    trail = min(_CONTEXT, len(before) - last.old.stop)
+    lead = min(_CONTEXT_LINES, first.old.start)
+    trail = min(_CONTEXT_LINES, len(before) - last.old.stop)
     old = range(first.old.start - lead, last.old.stop + trail)
     new = range(first.new.start - lead, last.new.stop + trail)
-    yield f"@@ -{_span(old)} +{_span(new)} @@"
+    yield f"@@ -{_hunk_range(old)} +{_hunk_range(new)} @@"
 
     position = old.start
     for change in hunk:
@@ -104,7 +104,7 @@ def _hunk_lines(hunk: list[_Change], before: list[str], after: list[str]) -> Ite
     yield from (f" {line}" for line in before[position : old.stop])
 
 
-def _span(lines: range) -> str:
+def _hunk_range(lines: range) -> str:
     if len(lines) == 1:
         return str(lines.start + 1)
     return f"{lines.start + 1 if lines else lines.start},{len(lines)}"

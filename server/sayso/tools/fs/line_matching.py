@@ -33,7 +33,7 @@ def matching_lines(old: Sequence[str], new: Sequence[str]) -> list[Pair]:
 def _nearest_matches(
     old: Sequence[str], new: Sequence[str], start: Pair, end: Pair
 ) -> Iterator[Pair]:
-    """Walks both versions, and after each difference resumes at the nearest shared line."""
+    """Walk both versions, and after each difference resume at the nearest shared line."""
     i, j = start
     while i < end[0] and j < end[1]:
         if old[i] != new[j]:
@@ -65,10 +65,14 @@ def _next_match(old: Sequence[str], new: Sequence[str], start: Pair, end: Pair) 
 def _unique_matches(old: Sequence[str], new: Sequence[str]) -> list[Pair]:
     """The longest ascending run of lines that occur once in each version, as in patience diff."""
     in_old, in_new = Counter(old), Counter(new)
-    place = {line: j for j, line in enumerate(new) if in_new[line] == 1}
-    pairs = [(i, place[line]) for i, line in enumerate(old) if line in place and in_old[line] == 1]
+    new_index = {line: j for j, line in enumerate(new) if in_new[line] == 1}
+    pairs = [
+        (i, new_index[line])
+        for i, line in enumerate(old)
+        if line in new_index and in_old[line] == 1
+    ]
 
-    lowest_ends: list[int] = []  # for each length of run, the lowest index that one ends at
+    lowest_ends: list[int] = []  # Item n is the lowest index that ends a run of n + 1 lines.
     lengths = []
     for _, j in pairs:
         length = bisect_left(lowest_ends, j)

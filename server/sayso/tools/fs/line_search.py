@@ -1,4 +1,4 @@
-"""The work of grep: finding the lines that match, and keeping the result within bounds."""
+"""Finds the matching lines for grep, and keeps the result within its size limits."""
 
 import contextlib
 import errno
@@ -18,12 +18,12 @@ from sayso.tools.fs.patterns import OutOfTime, SlowMatch, Timer
 from sayso.tools.fs.text_files import NotText, TextFile, decode, lines_of, read_bytes
 from sayso.tools.masking.mask import Secrets
 
-_MOST_LINES = 500
-_MOST_CHARS = limits.RESULT_CHARS - 4_000  # The rest is for the notes.
+_MAX_LINES = 500
+_MAX_CHARS = limits.RESULT_CHARS - 4_000  # The rest is for the notes.
 _LINE_CHARS = 400
 _CHARS_BEFORE_MATCH = 100
-# Most files are ruled out by one search of their whole text. These would behave otherwise there.
-_SEES_LINE_ENDS = re.compile(r"\\[AZzGWD]|\(\?[^i:]|\(\*|\[\^|[*+?}]\+")
+# One search of a file's whole text rules most files out. This syntax matches differently there.
+_NEEDS_SINGLE_LINES = re.compile(r"\\[AZzGWD]|\(\?[^i:]|\(\*|\[\^|[*+?}]\+")
 
 
 @dataclass(frozen=True)
@@ -47,8 +47,7 @@ class LineSearch:
 
     _shown: dict[tuple[str, int], str] = field(default_factory=dict)
     _chars: int = 0
-    _path: str = ""
-    """The file that is being searched."""
+    _current_path: str = ""
     _binaries: list[str] = field(default_factory=list)
 
     def run(self, paths: list[str], offset: int) -> Result:
@@ -56,12 +55,13 @@ class LineSearch:
         count = 0
         try:
             for match in self._matches(paths):
-                if count >= offset and not self._show(match):
+                if count >= offset and not self._add_match(match):
                     more = f"Go on with offset {count}, or narrow the search."
                     return self._result(f"[There are more matches, from {match.path} on. {more}]")
                 count += 1
         except OutOfTime:
-            problem = f"The search was stopped after {patterns.SEARCH_SECONDS} s, in {self._path}."
+            seconds = patterns.SEARCH_SECONDS
+            problem = f"The search was stopped after {seconds} s, in {self._current_path}."
             help = "Narrow `path` or `glob` to search the rest, or simplify the pattern."
             return self._result(f"[{problem} {help}]", is_error=True)
 
@@ -83,12 +83,12 @@ class LineSearch:
         return self._result(f"[No matches{where}.{hint}]")
 
     def _matches(self, paths: list[str]) -> Iterator[_Match]:
-        can_skim = not _SEES_LINE_ENDS.search(self.pattern.pattern)
+        can_search_whole = not _NEEDS_SINGLE_LINES.search(self.pattern.pattern)
         for path in paths:
-            self._path = path
+            self._current_path = path
             self.timer.check()
             file = self._read(path)
-            if file is None or (can_skim and self._rules_out(file.text)):
+            if file is None or (can_search_whole and self._rules_out(file.text)):
                 continue
             lines = lines_of(file.text)
             for index, line in enumerate(lines):
@@ -105,7 +105,7 @@ class LineSearch:
         return False
 
     def _read(self, path: str) -> TextFile | None:
-        """The file's text. Where there is none, the reason is noted."""
+        """Return the file's text, or record why it is skipped and return None."""
         try:
             data = read_bytes(os.path.join(self.root, path))
         except NotText:
@@ -133,17 +133,17 @@ class LineSearch:
         except SlowMatch:
             self.omissions.add(Reason.SLOW, path)
 
-    def _show(self, match: _Match) -> bool:
+    def _add_match(self, match: _Match) -> bool:
         """Add a match and the lines around it, unless the result is full."""
-        if len(self._shown) >= _MOST_LINES or self._chars >= _MOST_CHARS:
+        if len(self._shown) >= _MAX_LINES or self._chars >= _MAX_CHARS:
             return False
         first = max(match.index - self.context_lines, 0)
         for index in range(first, min(match.index + self.context_lines + 1, len(match.lines))):
             is_match = index == match.index
             if is_match or (match.path, index) not in self._shown:
-                mark = ":" if is_match else "-"
+                separator = ":" if is_match else "-"
                 text = self._excerpt(match.path, match.lines[index])
-                entry = f"{match.path}{mark}{index + 1}{mark}{text}"
+                entry = f"{match.path}{separator}{index + 1}{separator}{text}"
                 self._chars += len(entry) - len(self._shown.get((match.path, index), ""))
                 self._shown[match.path, index] = entry
         if match.file.is_guess:

@@ -18,91 +18,92 @@ _UNREADABLE_FOLDER = re.compile(r"^warning: could not open directory '(.+)': ", 
 
 @dataclass
 class Listing:
-    """What a folder holds, by paths from that folder. A folder's path ends in a slash."""
+    """The paths in a folder, relative to it. The path of a subfolder ends in a slash."""
 
     files: list[str] = field(default_factory=list)
     """Links are among these, and are not followed."""
     ignored: list[str] = field(default_factory=list)
-    """A folder that is ignored whole stands for its files."""
+    """A wholly ignored folder is listed in place of its files."""
     unreadable: list[str] = field(default_factory=list)
     off_limits: list[str] = field(default_factory=list)
 
-    def include(self, folder: str, inner: "Listing") -> None:
-        for name, paths in vars(inner).items():
+    def include(self, folder: str, nested: "Listing") -> None:
+        for name, paths in vars(nested).items():
             vars(self)[name] += [f"{folder}/{path}" for path in paths]
 
 
 async def list_folder(
     folder: Path, workspace: Workspace, variables: Mapping[str, str], *, include_ignored: bool
 ) -> Listing:
+    """List the files at any depth, including those in nested repositories."""
     git = Git(folder, variables)
-    with tempfile.TemporaryDirectory(prefix="sayso-") as spare:
-        options = await _repository_options(git, workspace.root_of(folder) or folder, spare)
+    with tempfile.TemporaryDirectory(prefix="sayso-") as temp_dir:
+        options = await _repository_options(git, workspace.root_of(folder) or folder, temp_dir)
         exclusions = () if include_ignored else ("--exclude-standard",)
-        walk = await _ls_files(git, *options, "ls-files", "--cached", *exclusions)
-        listing, repositories = await asyncio.to_thread(_sift, folder, walk, workspace)
+        found = await _ls_files(git, *options, "ls-files", "--cached", *exclusions)
+        listing, repositories = await asyncio.to_thread(_classify, folder, found, workspace)
         if not include_ignored:
             only_ignored = ("--ignored", "--directory", *exclusions)
             ignored = await _ls_files(git, *options, "ls-files", *only_ignored)
-            listing.ignored = await asyncio.to_thread(_visible, folder, ignored, workspace)
+            listing.ignored = await asyncio.to_thread(_visible_names, folder, ignored, workspace)
 
     for name in repositories:
-        inner = await list_folder(
+        nested = await list_folder(
             folder / name, workspace, variables, include_ignored=include_ignored
         )
-        listing.include(name, inner)
+        listing.include(name, nested)
     return listing
 
 
-async def _repository_options(git: Git, root: Path, spare: str) -> tuple[str, ...]:
-    """The options with which git can list the folder. `spare` is an empty folder for its use."""
+async def _repository_options(git: Git, root: Path, temp_dir: str) -> tuple[str, ...]:
+    """Choose the options with which git can list the folder. `temp_dir` must be empty."""
 
     async def covers_folder(*options: str) -> bool:
-        inside = await git.ask(*options, "rev-parse", "--show-prefix")
-        if not inside:
-            return inside is not None
+        prefix = await git.ask(*options, "rev-parse", "--show-prefix")
+        if not prefix:  # It is empty at a repository's root, and None outside a repository.
+            return prefix is not None
         return await git.ask(*options, "check-ignore", "-q", ".") is None
 
     if await covers_folder():
         return ()
-    # An empty repository elsewhere applies the .gitignore files of a project that has none.
-    await git.run("init", "--quiet", "--bare", "--template=", spare)
-    whole = f"--git-dir={spare}", f"--work-tree={root}"
-    if await covers_folder(*whole):
-        return whole
-    return whole[0], "--work-tree=."  # The folder is ignored, but was asked for by name.
+    # A temporary empty repository lets git apply .gitignore files where there is no repository.
+    await git.run("init", "--quiet", "--bare", "--template=", temp_dir)
+    git_dir = f"--git-dir={temp_dir}"
+    if await covers_folder(git_dir, f"--work-tree={root}"):
+        return git_dir, f"--work-tree={root}"
+    return git_dir, "--work-tree=."  # The folder is ignored, but was asked for by name.
 
 
-async def _ls_files(git: Git, *words: str) -> GitResult:
-    outcome = await git.run(*words, "--others", "-z", max_bytes=_MAX_NAME_BYTES)
-    if outcome.code:
-        raise ToolFailed(f"The files could not be listed: {outcome.errors}")
-    if not outcome.is_whole:
+async def _ls_files(git: Git, *args: str) -> GitResult:
+    result = await git.run(*args, "--others", "-z", max_bytes=_MAX_NAME_BYTES)
+    if result.code:
+        raise ToolFailed(f"The files could not be listed: {result.errors}")
+    if not result.is_whole:
         problem = (
             f"The folder has too many files: their names fill over {_MAX_NAME_BYTES >> 20} MB."
         )
         raise ToolFailed(problem, "give a folder inside it as `path`")
-    return outcome
+    return result
 
 
-def _visible(folder: Path, outcome: GitResult, workspace: Workspace) -> list[str]:
-    names = filter(None, outcome.output.split("\0"))
+def _visible_names(folder: Path, result: GitResult, workspace: Workspace) -> list[str]:
+    names = filter(None, result.output.split("\0"))
     return [name for name in names if not workspace.is_off_limits(f"{folder}/{name}")]
 
 
-def _sift(folder: Path, walk: GitResult, workspace: Workspace) -> tuple[Listing, list[str]]:
-    """Part files from nested repositories. The index also names what is gone from the disk."""
+def _classify(folder: Path, found: GitResult, workspace: Workspace) -> tuple[Listing, list[str]]:
+    """Separate files from nested repositories, and drop index entries that are not on disk."""
     wanted: dict[str, set[str]] = {}
-    for name in walk.output.split("\0"):
+    for name in found.output.split("\0"):
         parent, _, leaf = name.rstrip("/").rpartition("/")
         wanted.setdefault(parent, set()).add(leaf)
 
-    listing = Listing(unreadable=_UNREADABLE_FOLDER.findall(walk.errors))
+    listing = Listing(unreadable=_UNREADABLE_FOLDER.findall(found.errors))
     repositories: list[str] = []
     for parent, leaves in wanted.items():
         prefix = f"{parent}/" if parent else ""
         try:
-            entries = _entries(str(folder / parent))
+            entries = _scan_folder(str(folder / parent))
         except OSError:
             listing.unreadable.append(prefix or "./")
             continue
@@ -116,7 +117,7 @@ def _sift(folder: Path, walk: GitResult, workspace: Workspace) -> tuple[Listing,
     return listing, repositories
 
 
-def _entries(folder: str) -> list[os.DirEntry[str]]:
+def _scan_folder(folder: str) -> list[os.DirEntry[str]]:
     # A tracked folder may since have been replaced by a link that leads out of the project.
     if os.path.realpath(folder) != folder:
         return []

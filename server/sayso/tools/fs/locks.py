@@ -22,19 +22,20 @@ class FileLocks:
 
     @contextlib.asynccontextmanager
     async def hold(self, *paths: Path) -> AsyncIterator[None]:
-        """Lock these files. The paths hold no links, and the files need not exist."""
+        """Lock these files. The paths must be resolved, but the files need not exist."""
         async with contextlib.AsyncExitStack() as stack:
             for path in sorted(set(paths)):  # a fixed order avoids deadlocks
                 await stack.enter_async_context(self._locks.setdefault(path, asyncio.Lock()))
-                await stack.enter_async_context(_system_lock(path))
+                await stack.enter_async_context(_flock(path))
             yield
 
 
 @contextlib.asynccontextmanager
-async def _system_lock(path: Path) -> AsyncIterator[None]:
-    """Goes on without the lock if there is none to be had, or any command could block all edits.
+async def _flock(path: Path) -> AsyncIterator[None]:
+    """Lock the file against other processes, or go on without the lock after a timeout or error.
 
-    A write still checks the file's content just before it replaces it.
+    Otherwise any command could block all edits by holding it. A write still checks the file's
+    content just before replacing it.
     """
     descriptor = None
     with contextlib.suppress(OSError):  # TimeoutError is one

@@ -34,10 +34,9 @@ def _lookalike(path: Path, context: InspectContext) -> Path | None:
     try:
         for name in path.relative_to(found).parts:
             if not os.path.lexists(found / name):
-                look = _look_of(name)
-                similar = [
-                    n for n in os.listdir(workspace.resolve(str(found))) if _look_of(n) == look
-                ]
+                names = os.listdir(workspace.resolve(str(found)))
+                normalized = _normalize(name)
+                similar = [each for each in names if _normalize(each) == normalized]
                 if not similar:
                     return None
                 name = min(similar)
@@ -46,12 +45,12 @@ def _lookalike(path: Path, context: InspectContext) -> Path | None:
     except (OSError, SaysoError):
         return None
 
-    # A deny hides a file's name from list_files, so it must not come out here.
-    limits = context.rules.for_path(RuleKind.READ, target, restricting=True)
-    is_hidden = any(rule.policy is Policy.DENY for rule in limits)
+    # A deny rule hides a file's name from list_files, so this error must not reveal it.
+    rules = context.rules.for_path(RuleKind.READ, target, restricting=True)
+    is_hidden = any(rule.policy is Policy.DENY for rule in rules)
     return found if found.exists() and not is_hidden else None
 
 
-def _look_of(name: str) -> str:
+def _normalize(name: str) -> str:
     plain = unicodedata.normalize("NFKC", name).casefold().translate(_PLAIN_PUNCTUATION)
     return " ".join(INVISIBLE_CHARACTER.sub("", plain).split())

@@ -1,4 +1,4 @@
-"""Takes a change out of a file that has changed again since, by a three-way merge."""
+"""Undoes a change to a file that has changed again since, by a three-way merge."""
 
 import io
 import os
@@ -17,17 +17,17 @@ from sayso.tools.fs.text_files import NotText, decode
 LATER_EDITS_FIRST = "revert the later edits first, or change it back by hand"
 
 _TIMEOUT_SECONDS = 60
-_PLACE = re.compile(rb"^\d+\.\d+:", re.MULTILINE)
-_MOST_CONFLICTS = 127  # git's exit code counts the conflicts up to here; higher is an error
+_POSITION_LABEL = re.compile(rb"^\d+\.\d+:", re.MULTILINE)
+_MAX_CONFLICTS = 127  # git's exit code counts the conflicts up to here; higher is an error
 _NO_CONFIG = {"GIT_CONFIG_NOSYSTEM": "1", "GIT_CONFIG_GLOBAL": os.devnull, "GIT_DIR": os.devnull}
 
 
 class MergeFailed(ToolFailed):
-    """The change cannot be taken out without risk to later work."""
+    """The change cannot be undone without risk to later work."""
 
 
 def merge_back(before: bytes, after: bytes, current: bytes, environment: Environment) -> bytes:
-    """`current`, less the change from `before` to `after`. This blocks, so call it in a thread."""
+    """Undo in `current` the change from `before` to `after`. This blocks, so use a thread."""
     versions = (before, after, current)
     if not any(b"\0" in version for version in versions):
         return _merge(before, after, current, environment)
@@ -46,25 +46,25 @@ def _merge(before: bytes, after: bytes, current: bytes, environment: Environment
     """Merge twice, and trust the result only if both merges agree.
 
     Git pairs lines by their text alone. If a block has been moved or copied, it may pair the edited
-    lines with their twins in another block. The second merge pairs lines by their place too.
+    lines with identical ones in another block. The second merge pairs lines by position too.
     """
     merged = _git_merge_file(before, after, current, environment)
     if merged is None:
         problem = "The lines of this edit, or those next to them, have changed since."
         raise MergeFailed(problem, LATER_EDITS_FIRST)
 
-    before, after, current = _with_places([before, after, current])
+    before, after, current = _with_position_labels([before, after, current])
     checked = _git_merge_file(before, after, current, environment)
-    if checked is None or _PLACE.sub(b"", checked) != merged:
+    if checked is None or _POSITION_LABEL.sub(b"", checked) != merged:
         problem = "Similar lines have been moved or added since, so this edit's place is uncertain."
         raise MergeFailed(problem, LATER_EDITS_FIRST)
     return merged
 
 
-def _with_places(versions: Sequence[bytes]) -> Iterator[bytes]:
-    """Each version, with every line's place written before it.
+def _with_position_labels(versions: Sequence[bytes]) -> Iterator[bytes]:
+    """Yield each version with a position label before every line.
 
-    An anchor is a line that occurs once in every version. A place is the number of the nearest
+    An anchor is a line that occurs once in every version. A label holds the number of the nearest
     anchor above, and how often the line has occurred since that anchor.
     """
     all_lines = [io.BytesIO(version).readlines() for version in versions]
@@ -72,7 +72,8 @@ def _with_places(versions: Sequence[bytes]) -> Iterator[bytes]:
     anchors = {line: number for number, line in enumerate(set.intersection(*unique), 1)}
 
     for lines in all_lines:
-        anchor, labelled = 0, bytearray()
+        anchor = 0
+        labelled = bytearray()
         occurrences: dict[bytes, int] = {}
         for line in lines:
             if line in anchors:
@@ -106,7 +107,7 @@ def _git_merge_file(
         except subprocess.TimeoutExpired:
             raise MergeFailed(f"The merge did not finish in {_TIMEOUT_SECONDS} s.") from None
 
-    if 0 < git.returncode <= _MOST_CONFLICTS:
+    if 0 < git.returncode <= _MAX_CONFLICTS:
         return None
     if git.returncode:
         raise MergeFailed(f"git merge-file failed: {git.stderr.decode(errors='replace').strip()}")

@@ -1,4 +1,4 @@
-"""The notes by which list_files and grep say what they left out, and how to get it."""
+"""Builds the notes in which list_files and grep say what they left out, and how to get it."""
 
 from collections import defaultdict
 from enum import Enum
@@ -6,7 +6,7 @@ from enum import Enum
 from sayso.domain.values import pluralize, shorten
 from sayso.tools.fs.text_files import MAX_FILE_BYTES
 
-_MOST_NAMES = 8
+_MAX_NAMES = 8
 _NAME_CHARS = 120
 
 
@@ -31,7 +31,7 @@ class Reason(Enum):
 
 
 # The model may not learn even the names of these.
-_NAMELESS = (Reason.DENY_RULE, Reason.OFF_LIMITS)
+_COUNTED_ONLY = (Reason.DENY_RULE, Reason.OFF_LIMITS)
 
 
 class Omissions:
@@ -45,13 +45,13 @@ class Omissions:
 
     def notes(self) -> list[str]:
         reasons = (reason for reason in Reason if reason in self._names)
-        return [f"[{reason.value.format(self._listed(reason))}]" for reason in reasons]
+        return [f"[{reason.value.format(self._describe_files(reason))}]" for reason in reasons]
 
-    def _listed(self, reason: Reason) -> str:
+    def _describe_files(self, reason: Reason) -> str:
         names = self._names[reason]
-        if reason in _NAMELESS:
+        if reason in _COUNTED_ONLY:
             return pluralize(len(names), "file")
-        nearest = sorted(names, key=lambda name: name.rstrip("/").count("/"))[:_MOST_NAMES]
-        listed = ", ".join(shorten(name, _NAME_CHARS) for name in nearest)
-        more = len(names) - len(nearest)
+        shallowest = sorted(names, key=lambda name: name.rstrip("/").count("/"))[:_MAX_NAMES]
+        listed = ", ".join(shorten(name, _NAME_CHARS) for name in shallowest)
+        more = len(names) - len(shallowest)
         return f"{listed} and {more:,} more" if more else listed

@@ -1,4 +1,4 @@
-"""Regular expressions and globs from a model, matched within limits of time and memory."""
+"""Matches a model's regular expressions and globs, within limits of time and memory."""
 
 import re
 import threading
@@ -15,7 +15,7 @@ SEARCH_SECONDS = 30
 # A match cannot be interrupted, so this is also how long a stopped search can keep its thread.
 MATCH_SECONDS = 1
 
-_MOST_UNROLLED = 100_000
+_MAX_UNROLLED = 100_000
 _TOKEN = re.compile(
     r"\\[NpP]\{[^{}()]*\}|\\.|\[\^?\]?(?:\[:\^?[a-z]+:\]|\\.|[^\]\\])*+\]|\{(\d+)(,\d*)?\}|.",
     re.DOTALL,
@@ -35,15 +35,16 @@ class SlowMatch(Exception):
 class Timer:
     """The time limit that the matches of one search share."""
 
-    def __init__(self, unwanted: threading.Event) -> None:
-        self._unwanted = unwanted
+    def __init__(self, cancelled: threading.Event) -> None:
+        self._cancelled = cancelled
         self._deadline = time.monotonic() + SEARCH_SECONDS
 
     def check(self) -> None:
-        if self._unwanted.is_set() or time.monotonic() > self._deadline:
+        if self._cancelled.is_set() or time.monotonic() > self._deadline:
             raise OutOfTime
 
     def search(self, pattern: "regex.Pattern[str]", text: str) -> "regex.Match[str] | None":
+        """Search `text`. Raises SlowMatch if that takes too long, and OutOfTime at the deadline."""
         self.check()
         try:
             return pattern.search(text, timeout=MATCH_SECONDS, concurrent=True)
@@ -53,22 +54,21 @@ class Timer:
 
 def compile_pattern(source: str) -> "regex.Pattern[str]":
     # The engine unrolls counted repeats, so nested ones can use up all memory before any timeout.
-    if _unrolled_size(source) > _MOST_UNROLLED:
+    if _unrolled_size(source) > _MAX_UNROLLED:
         raise ToolFailed("The pattern's repeat counts are too large.", "use + or * instead")
     try:
         return regex.compile(source, regex.MULTILINE, cache_pattern=False)
     except (regex.error, RecursionError, ValueError, OverflowError) as error:
         problem = f"The pattern is not a valid regular expression: {error}"
-        raise ToolFailed(
-            problem, "put a backslash before each of ()[]{}*+?|.^$ to find it"
-        ) from None
+        help = "put a backslash before each of ()[]{}*+?|.^$ to find it"
+        raise ToolFailed(problem, help) from None
 
 
 def _unrolled_size(source: str) -> int:
-    """About how many items the pattern has with its repeats written out.
+    """Estimate how many items the pattern has once its repeats are unrolled.
 
-    Repeats that follow one another add up, and only those inside one another multiply. A repeat
-    is written out its least number of times, and once more if it may go on.
+    Repeats in sequence add up, and nested ones multiply. The engine unrolls a repeat to its
+    minimum count, and once more if it has an upper range.
     """
     if _UNUSUAL_SYNTAX.search(source):
         size: int = 2 ** min(source.count("+"), source.count("("))
@@ -78,8 +78,9 @@ def _unrolled_size(source: str) -> int:
 
     groups: list[list[int]] = [[]]  # the sizes of the items in each group that is open
     for token in _TOKEN.finditer(source):
-        if token[1] and groups[-1]:
-            groups[-1][-1] *= max(int(token[1]) + bool(token[2]), 1)
+        minimum, upper_range = token.groups()
+        if minimum and groups[-1]:
+            groups[-1][-1] *= max(int(minimum) + (1 if upper_range else 0), 1)
         elif token[0] == "+" and groups[-1]:
             groups[-1][-1] *= 2
         elif token[0] == "(":
@@ -111,14 +112,14 @@ class Glob:
         except (ValueError, re.error) as error:
             raise ToolFailed(f"The glob is not valid: {error}") from None
 
-        # Matched by `regex`, since `re` can neither be timed out nor let the server's thread run.
+        # Recompile with `regex`, since `re` has no timeout and does not release the GIL.
         sources = (getattr(pattern, "regex", None) for pattern in spec.patterns)
         patterns = [regex.compile(source.pattern) for source in sources if source]
         return cls(patterns, glob.startswith("!"), text)
 
     def selector(self, prefix: str, timer: Timer) -> Callable[[str], bool]:
-        """A test for names in the folder that has this prefix from the project's root."""
-        # A glob with folders in it is written as often from the project's root as from `path`.
+        """Return a test for names in the folder whose path from the project's root is `prefix`."""
+        # Models write a glob relative to the project's root as often as relative to `path`.
         start = prefix if self.text.startswith(prefix) else ""
 
         def selects(name: str) -> bool:
@@ -128,6 +129,7 @@ class Glob:
 
 
 def _expand_braces(glob: str) -> Iterator[str]:
+    """Expand only lists. bracex would also expand `{1..3}`, and would skip `${id,slug}.tsx`."""
     if not (group := re.search(r"\{([^{}]*,[^{}]*)\}", glob)):
         yield glob
         return

@@ -22,61 +22,62 @@ class _Piece(NamedTuple):
 
 @dataclass(frozen=True)
 class Replaced:
-    """A file's text and bytes after an edit, and the number of places that changed."""
+    """A file's text and bytes after an edit, and the number of replacements."""
 
     text: str
     data: bytes
-    places: int
+    count: int
 
 
 def replace_text(
     file: TextFile, content: bytes, old: str, new: str, *, everywhere: bool, name: str
 ) -> Replaced:
     """Replace `old` in `file`, which was decoded from `content`. No other byte changes."""
-    plain, wanted = with_lf(file.text), old.replace("\r\n", "\n")
-    places = plain.count(wanted)
-    if not places:
+    lf_text, needle = with_lf(file.text), old.replace("\r\n", "\n")
+    count = lf_text.count(needle)
+    if not count:
         help = "read the file again, and copy the text with its exact indentation"
         raise ToolFailed(f"old_string is not in {name}.", help)
-    if not everywhere and plain.find(wanted, plain.find(wanted) + 1) >= 0:
-        how = f"{places:,} times" if places > 1 else "in places that overlap"
+    if not everywhere and lf_text.find(needle, lf_text.find(needle) + 1) >= 0:
+        how = f"{count:,} times" if count > 1 else "in places that overlap"
         help = "add the lines around it, or set replace_all"
         raise ToolFailed(f"old_string is in {name} {how}.", help)
-    if len(plain) + places * (len(new) - len(wanted)) > MAX_FILE_BYTES:
+    if len(lf_text) + count * (len(new) - len(needle)) > MAX_FILE_BYTES:
         raise too_large_to_write()
 
-    if plain == file.text:
-        text = plain.replace(wanted, file.with_own_line_ends(new))
+    if lf_text == file.text:
+        text = lf_text.replace(needle, file.with_own_line_ends(new))
     else:
-        text = "".join(piece.kept + piece.new for piece in _pieces(file, plain, wanted, new))
+        text = "".join(piece.kept + piece.new for piece in _pieces(file, lf_text, needle, new))
     if text == file.text:
         raise ToolFailed("That changes only line ends, which an edit keeps.", "use bash")
 
     data = file.encode(text)
     if file.encode(file.text) != content:
-        data = _spliced(file, content, _pieces(file, plain, wanted, new), text)
-    return Replaced(text, data, places)
+        data = _splice_bytes(file, content, _pieces(file, lf_text, needle, new), text)
+    return Replaced(text, data, count)
 
 
-def _pieces(file: TextFile, plain: str, wanted: str, new: str) -> Iterator[_Piece]:
-    """Find `wanted` in `plain`, which has LF for each CRLF, and cut the real text at each match."""
-    returns_before = [0, *accumulate(end == "\r\n" for end in _line_ends(file.text))]
-    with_files_ends, lines_in_match = file.with_own_line_ends(new), wanted.count("\n")
+def _pieces(file: TextFile, lf_text: str, needle: str, new: str) -> Iterator[_Piece]:
+    """Find `needle` in `lf_text`, and split the file's real text at each match."""
+    crs_before_line = [0, *accumulate(end == "\r\n" for end in _line_ends(file.text))]
+    default_replacement = file.with_own_line_ends(new)
+    lines_in_match = needle.count("\n")
 
-    line = plain_end = real_end = 0
-    while (plain_start := plain.find(wanted, plain_end)) >= 0:
-        line += plain.count("\n", plain_end, plain_start)
-        real_start = plain_start + returns_before[line]
+    line = lf_end = real_end = 0
+    while (lf_start := lf_text.find(needle, lf_end)) >= 0:
+        line += lf_text.count("\n", lf_end, lf_start)
+        real_start = lf_start + crs_before_line[line]
         kept = file.text[real_end:real_start]
 
         line += lines_in_match
-        plain_end = plain_start + len(wanted)
-        real_end = plain_end + returns_before[line]
+        lf_end = lf_start + len(needle)
+        real_end = lf_end + crs_before_line[line]
         old = file.text[real_start:real_end]
-        has_own_ends = lines_in_match and "\n" in new
-        yield _Piece(
-            kept, old, TextFile(old).with_own_line_ends(new) if has_own_ends else with_files_ends
-        )
+        if lines_in_match and "\n" in new:  # Follow the line endings of the text that is replaced.
+            yield _Piece(kept, old, TextFile(old).with_own_line_ends(new))
+        else:
+            yield _Piece(kept, old, default_replacement)
     yield _Piece(file.text[real_end:], "", "")
 
 
@@ -84,7 +85,7 @@ def _line_ends(text: str) -> list[str]:
     return re.findall(r"\r?\n" if "\n" in text else "\r", text)
 
 
-def _spliced(file: TextFile, content: bytes, pieces: Iterable[_Piece], text: str) -> bytes:
+def _splice_bytes(file: TextFile, content: bytes, pieces: Iterable[_Piece], text: str) -> bytes:
     """Copy the bytes between the matches, instead of encoding their text again.
 
     Some encodings, such as cp932, have two codes for one character, and Python writes only one.
@@ -93,7 +94,8 @@ def _spliced(file: TextFile, content: bytes, pieces: Iterable[_Piece], text: str
     def encoded(part: str) -> bytes:
         return part.encode(file.encoding, "surrogateescape")
 
-    source, parts = io.BytesIO(content.removeprefix(file.mark)), [file.mark]
+    source = io.BytesIO(content.removeprefix(file.bom))
+    parts = [file.bom]
     for piece in pieces:
         parts += [source.read(len(encoded(piece.kept))), encoded(piece.new)]
         source.read(len(encoded(piece.old)))

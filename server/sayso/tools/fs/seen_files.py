@@ -12,16 +12,15 @@ from sayso.store.tables import Call, SeenFile
 from sayso.tools.base import Context, ToolFailed
 from sayso.tools.fs.text_files import TextFile, decode, is_unicode
 
-# A row is saved before its call ends. It counts only if the model then got the call's result.
-
 
 async def last_seen(context: Context, path: str) -> SeenFile:
-    """A new row for this call, with what the conversation knew of the file before it."""
+    """Return an unsaved row for this call, filled in from the last call that saw the file."""
     conversation = context.conversation_id
     query = (
         select(SeenFile)
         .join(Call, col(Call.id) == SeenFile.call_id)
         .where(SeenFile.conversation_id == conversation, SeenFile.path == path)
+        # A row is saved before its call ends, and counts only if the model got the result.
         .where(Call.status == CallStatus.SUCCEEDED)
         .order_by(col(Call.position).desc())
         .limit(1)
@@ -46,7 +45,7 @@ def save_seen(session: Session, seen: SeenFile) -> None:
 
 def remember_encoding(seen: SeenFile, file: TextFile, content: bytes) -> None:
     """Keep an encoding that the model has named, if a later call could not work it out."""
-    is_obvious = file.mark or (file.encoding in ("utf-8", "ascii") and not file.stray_bytes)
+    is_obvious = file.bom or (file.encoding in ("utf-8", "ascii") and not file.stray_bytes)
     is_doubtful = file.is_guess or file.contradicts(content)
     seen.encoding = None if is_obvious or is_doubtful else file.encoding
 

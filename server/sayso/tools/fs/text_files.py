@@ -18,7 +18,7 @@ from sayso.tools.base import ToolFailed
 
 MAX_FILE_BYTES = 20 * 1024 * 1024
 
-_MARKS = (
+_BOMS = (
     (codecs.BOM_UTF32_LE, "utf-32-le"),
     (codecs.BOM_UTF32_BE, "utf-32-be"),
     (codecs.BOM_UTF8, "utf-8"),
@@ -26,7 +26,7 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16-be"),
 )
 # These codecs write a byte-order mark of their own. TextFile keeps the mark apart from the text.
-_MARKED_CODECS = {
+_BOM_CODECS = {
     "utf-8-sig": ("utf-8", codecs.BOM_UTF8),
     "utf-16": ("utf-16-le", codecs.BOM_UTF16_LE),
     "utf-32": ("utf-32-le", codecs.BOM_UTF32_LE),
@@ -58,13 +58,13 @@ class TextFile:
 
     text: str = ""
     encoding: str = "utf-8"
-    mark: bytes = b""
+    bom: bytes = b""
     is_guess: bool = False
     """Whether the encoding was detected, and may be wrong."""
 
     @classmethod
     def empty(cls, encoding: str) -> "TextFile":
-        """A new file in the named encoding. Raises BadEncoding for an unknown name."""
+        """Return an empty file in the named encoding. Raises BadEncoding for an unknown name."""
         try:
             name = codecs.lookup(encoding).name
             is_known = name not in _NOT_CHARACTER_SETS and bool("a".encode(name))
@@ -73,7 +73,7 @@ class TextFile:
         if not is_known:
             help = "name one such as utf-8, cp1252, iso-8859-2 or shift_jis"
             raise BadEncoding(f"{quoted(encoding)} is not an encoding.", help)
-        return cls("", *_MARKED_CODECS.get(name, (name, b"")))
+        return cls("", *_BOM_CODECS.get(name, (name, b"")))
 
     @cached_property
     def stray_bytes(self) -> int:
@@ -82,7 +82,7 @@ class TextFile:
 
     @property
     def note(self) -> str | None:
-        """What a reader should know of how the text was decoded. None for valid Unicode."""
+        """A note on how the text was decoded, or None if it is valid Unicode."""
         stray = self.stray_bytes
         if self.encoding.startswith("utf-") and not (self.is_guess or stray):
             return None
@@ -96,9 +96,9 @@ class TextFile:
         return f"{self.encoding}, which is a guess" if self.is_guess else self.encoding
 
     def in_encoding(self, name: str) -> "TextFile":
-        """This file, to be saved in the named encoding. Its own name keeps its byte-order mark."""
+        """Return this file in the named encoding. Naming the present one keeps the BOM."""
         named = TextFile.empty(name)
-        if self.mark and _family(named.encoding) == _family(self.encoding):
+        if self.bom and _without_byte_order(named.encoding) == _without_byte_order(self.encoding):
             return self
         return replace(named, text=self.text)
 
@@ -109,7 +109,7 @@ class TextFile:
         return bool(self.stray_bytes) and _STRAY_BYTE.sub("", self.text).isascii()
 
     def with_own_line_ends(self, text: str) -> str:
-        """`text`, with the line end that most of this file's lines have."""
+        """Convert `text` to the line ending that most of this file's lines have."""
         if self._line_end is None:
             return text
         return text.replace("\r\n", "\n").replace("\n", self._line_end)
@@ -122,18 +122,18 @@ class TextFile:
         return "\r\n" if crlf * 2 > lf else "\n"
 
     def encode(self, text: str) -> bytes:
-        """The bytes of this file with `text` as its content. Refuses what could corrupt it."""
-        text = text.removeprefix("\ufeff") if self.mark else text
+        """Encode `text` as this file's new content. Raises ToolFailed if that could corrupt it."""
+        text = text.removeprefix("\ufeff") if self.bom else text
         if self.is_guess:
             self._check_guess_is_safe_for(text)
         try:
-            return self.mark + text.encode(self.encoding, "surrogateescape")
+            return self.bom + text.encode(self.encoding, "surrogateescape")
         except UnicodeEncodeError as error:
             problem = f"The file is in {self.encoding}, which has no `{error.object[error.start]}`."
             raise ToolFailed(problem, "use an escape, or convert the file first") from None
 
     def _check_guess_is_safe_for(self, text: str) -> None:
-        """ASCII, and a character that the file already has, get the right bytes on any guess."""
+        """Refuse new non-ASCII characters, whose bytes would be wrong if the guess is wrong."""
         added = sorted(each for each in set(text) - set(self.text) if not each.isascii())
         if added:
             raise ToolFailed(
@@ -146,7 +146,10 @@ class TextFile:
 
 @contextlib.contextmanager
 def open_parent_folder(path: Path, *, create: bool = False) -> Iterator[int]:
-    """`path` has been resolved, so a link in it now was put there by a command that is running."""
+    """Yield a descriptor of the file's folder, opened without following any link.
+
+    `path` is already resolved, so a link in it now was put there by a running command.
+    """
     flags = os.O_DIRECTORY | os.O_NOFOLLOW | getattr(os, "O_PATH", os.O_RDONLY)
     folder = os.open("/", flags)
     try:
@@ -154,8 +157,9 @@ def open_parent_folder(path: Path, *, create: bool = False) -> Iterator[int]:
             if create and not os.access(name, os.F_OK, dir_fd=folder):
                 with contextlib.suppress(FileExistsError):
                     os.mkdir(name, dir_fd=folder)
-            above, folder = folder, os.open(name, flags, dir_fd=folder)
-            os.close(above)
+            parent = folder
+            folder = os.open(name, flags, dir_fd=parent)
+            os.close(parent)
         yield folder
     except OSError as error:
         error.filename = str(path)
@@ -165,6 +169,7 @@ def open_parent_folder(path: Path, *, create: bool = False) -> Iterator[int]:
 
 
 def read_resolved(path: Path) -> bytes:
+    """Read a file by its resolved path. It fails if any part of the path has become a link."""
     with open_parent_folder(path) as folder:
         return read_bytes(path.name, folder)
 
@@ -177,6 +182,7 @@ def read_if_exists(path: Path) -> bytes | None:
 
 
 def read_bytes(path: Path | str, folder: int | None = None) -> bytes:
+    """Read a regular file of limited size. `folder` is the descriptor that `path` starts from."""
     # Without O_NONBLOCK, opening a named pipe would wait for ever.
     descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW, dir_fd=folder)
     try:
@@ -201,7 +207,7 @@ def is_unicode(data: bytes) -> bool:
 
 
 def decode(data: bytes, encoding: str | None = None) -> TextFile:
-    """The text of a file. Unless `encoding` is named, that of a non-Unicode file is guessed.
+    """Decode a file. Unless `encoding` is named, that of a non-Unicode file is guessed.
 
     Bytes that the encoding lacks become lone surrogates, so they are written back unchanged.
     """
@@ -210,23 +216,23 @@ def decode(data: bytes, encoding: str | None = None) -> TextFile:
     else:
         file = _as_unicode(data) or _as_damaged_utf8(data) or _as_guessed(data)
     if "\0" in file.text:
-        raise _binary(data)
+        raise _binary_error(data)
     return file
 
 
 def _as_unicode(data: bytes) -> TextFile | None:
     if data.isascii() and _ISO_2022_JP in data and b"\0" not in data:
         return None
-    mark, encoding = next((each for each in _MARKS if data.startswith(each[0])), (b"", "utf-8"))
+    bom, encoding = next((each for each in _BOMS if data.startswith(each[0])), (b"", "utf-8"))
     try:
-        text = data[len(mark) :].decode(encoding)
+        text = data[len(bom) :].decode(encoding)
     except UnicodeDecodeError:
         return None
-    return None if "\0" in text else TextFile(text, encoding, mark)
+    return None if "\0" in text else TextFile(text, encoding, bom)
 
 
 def _as_damaged_utf8(data: bytes) -> TextFile | None:
-    """UTF-8 with a few stray bytes, as in a log or a cut file. chardet rules UTF-8 out at one."""
+    """Decode UTF-8 with a few stray bytes, as in a log. chardet rejects UTF-8 at the first one."""
     valid = data.decode(errors="ignore")
     stray = len(data) - len(valid.encode())
     beyond_ascii = len(valid) - len(valid.encode("ascii", "ignore"))
@@ -245,10 +251,10 @@ def _as_guessed(data: bytes) -> TextFile:
     if guess["encoding"]:
         with contextlib.suppress(BadEncoding):
             return replace(_as_named(data, guess["encoding"]), is_guess=True)
-    raise _binary(data)
+    raise _binary_error(data)
 
 
-def _binary(data: bytes) -> NotText:
+def _binary_error(data: bytes) -> NotText:
     """A log can be text but for a few NUL bytes, so the error says where the first one is."""
     if (first := data.find(b"\0")) < 0:
         return NotText("The file is binary.", "if it is text, name its `encoding`")
@@ -257,28 +263,29 @@ def _binary(data: bytes) -> NotText:
 
 
 def _as_named(data: bytes, name: str) -> TextFile:
-    encoding, mark = TextFile.empty(name).encoding, b""
-    for known_mark, marked in _MARKS:
-        if data.startswith(known_mark) and _family(marked) == _family(encoding):
-            encoding, mark = marked, known_mark
+    encoding, bom = TextFile.empty(name).encoding, b""
+    for known_bom, bom_encoding in _BOMS:
+        if data.startswith(known_bom) and _without_byte_order(bom_encoding) == _without_byte_order(
+            encoding
+        ):
+            encoding, bom = bom_encoding, known_bom
             break
     try:
-        return TextFile(data[len(mark) :].decode(encoding, "surrogateescape"), encoding, mark)
+        return TextFile(data[len(bom) :].decode(encoding, "surrogateescape"), encoding, bom)
     except UnicodeDecodeError as error:
         problem = f"The file is not in {encoding}: {error.reason} at byte {error.start:,}."
         raise BadEncoding(problem, "name another encoding, or none") from None
 
 
-def _family(encoding: str) -> str:
-    """An encoding's name without its byte order, which a file's mark gives."""
+def _without_byte_order(encoding: str) -> str:
     return encoding.removesuffix("-le").removesuffix("-be")
 
 
 def with_lf(text: str) -> str:
-    """A file's text with LF for each line end. A lone CR ends a line only in a file with no LF."""
+    """Convert line endings to LF. A lone CR ends a line only in a file with no LF."""
     return text.replace("\r\n" if "\n" in text else "\r", "\n")
 
 
 def lines_of(text: str) -> list[str]:
-    """Lines as editors and grep count them; str.splitlines also breaks at form feeds."""
+    """Split lines as editors and grep do. str.splitlines would also split at form feeds."""
     return with_lf(text).removesuffix("\n").split("\n") if text else []

@@ -1,4 +1,4 @@
-"""Blocking work, kept off the event loop."""
+"""Runs work that must either survive a cancellation or stop early at one."""
 
 import asyncio
 import threading
@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 
 async def run_to_completion(work: Awaitable[T]) -> T:
-    """Finish even if cancelled, so that the record says what really happened."""
+    """Await `work` even if cancelled, so that the record says what really happened."""
     task = asyncio.ensure_future(work)
     try:
         return await asyncio.shield(task)
@@ -19,14 +19,14 @@ async def run_to_completion(work: Awaitable[T]) -> T:
 
 
 async def run_in_cancellable_thread(work: Callable[[threading.Event], T]) -> T:
-    """Hand `work` an event that is set once nobody wants its result.
+    """Run `work` in a thread, and pass it an event that is set when the caller stops waiting.
 
-    It gets a thread of its own, so long work never fills the pool that other calls wait for.
+    It gets a thread of its own, so that long work never fills the pool that other calls use.
     """
-    unwanted = threading.Event()
+    cancelled = threading.Event()
     thread = ThreadPoolExecutor(max_workers=1, thread_name_prefix="cancellable")
     try:
-        return await asyncio.wrap_future(thread.submit(work, unwanted))
+        return await asyncio.wrap_future(thread.submit(work, cancelled))
     finally:
-        unwanted.set()
+        cancelled.set()
         thread.shutdown(wait=False)

@@ -34,12 +34,12 @@ class FileChange:
     before: Content | None
     after: Content | None
     diff: str
-    """For people to read, so it must already be masked."""
+    """Pages show this, so it must already be masked."""
 
 
 @dataclass(frozen=True)
 class RevertPlan:
-    """What one file holds now, and what it is to hold. None stands for no file."""
+    """A file's content now, and after the revert. None means that the file does not exist."""
 
     path: Path
     current: bytes | None
@@ -65,29 +65,29 @@ def save_edits(session: Session, context: Context, changes: Sequence[FileChange]
 
 async def forget_edits(context: Context) -> None:
     """Delete the record of changes that the call turned out not to make."""
-    forgetting = delete(Edit).where(col(Edit.call_id) == context.call_id)
-    await context.database.write(lambda session: session.exec(forgetting), alone=False)
+    statement = delete(Edit).where(col(Edit.call_id) == context.call_id)
+    await context.database.write(lambda session: session.exec(statement), alone=False)
 
 
 def load_edit_contents(session: Session, edit: Edit) -> dict[str, Content]:
-    """Those of an edit's contents that are still saved, by their digests."""
+    """Load the edit's before and after contents, by digest. Any that were evicted are missing."""
     found = (load_content(session, digest) for digest in (edit.before, edit.after) if digest)
     return {content.digest: content for content in found if content}
 
 
 def plan_revert(edit: Edit, saved: Mapping[str, Content], environment: Environment) -> RevertPlan:
-    """Raises ToolFailed, with the reason, if the edit cannot be reverted. Call it in a thread."""
+    """Work out how to revert an edit, or raise ToolFailed. This blocks, so use a thread."""
     path = Path(edit.path)
     current = read_if_exists(path)
-    return RevertPlan(path, current, _reverted(edit, current, saved, environment))
+    return RevertPlan(path, current, _reverted_content(edit, current, saved, environment))
 
 
-def _reverted(
+def _reverted_content(
     edit: Edit, current: bytes | None, saved: Mapping[str, Content], environment: Environment
 ) -> bytes | None:
     digest = digest_of(current)
     if digest and digest in (edit.before, edit.reverted_to):
-        return current  # a branch, the user, or a revert that a crash cut off has put it back
+        return current  # A branch, the user or an interrupted revert has already restored it.
 
     if edit.before is None and edit.old is None:
         if digest not in (None, edit.after):
@@ -107,7 +107,7 @@ def _reverted(
 
 
 def _reverted_from_patch(edit: Edit, current: bytes) -> bytes:
-    """Older rows hold only the bytes that changed, which is too little for a merge."""
+    """Revert an edit from an earlier release, which saved only the bytes that changed."""
     if digest_of(current) != edit.after:
         raise ToolFailed(
             "It has changed since, and the earlier version of Sayso that made this edit saved too "
@@ -131,17 +131,17 @@ def apply_reverts(reverts: Sequence[RevertPlan]) -> None:
     """Write every file. If one fails, put back those already written, and raise its error."""
     for index, revert in enumerate(reverts):
         try:
-            _put(revert.path, revert.wanted, replacing=revert.current)
+            _write_or_remove(revert.path, revert.wanted, replacing=revert.current)
         except (OSError, ToolFailed):
             for done in reversed(reverts[:index]):
                 try:
-                    _put(done.path, done.current, replacing=done.wanted)
+                    _write_or_remove(done.path, done.current, replacing=done.wanted)
                 except (OSError, ToolFailed) as error:
                     log.error("%s stays reverted, though the rest failed: %s", done.path, error)
             raise
 
 
-def _put(path: Path, data: bytes | None, *, replacing: bytes | None) -> None:
+def _write_or_remove(path: Path, data: bytes | None, *, replacing: bytes | None) -> None:
     if data is not None and data != replacing:
         write_atomically(path, data, replacing=replacing)
     elif data is None and replacing is not None:

@@ -18,14 +18,14 @@ from sayso.sandbox.profile import is_under
 from sayso.sandbox.repositories import paths_git_may_read
 from sayso.sandbox.sandbox import Sandbox
 
-_MOST_MATCHES = 2_000
-_MOST_FILES = 20_000
-_SKIPPED = {".git", "node_modules", ".venv", "__pycache__"}
-_IN_GIT = "This file is protected, because git takes settings or hooks from its folder."
+_MAX_GLOB_MATCHES = 2_000
+_MAX_FILES = 20_000
+_SKIPPED_FOLDERS = {".git", "node_modules", ".venv", "__pycache__"}
+_PROTECTED_BY_GIT = "This file is protected, because git takes settings or hooks from its folder."
 
 
 def _is_in_git_folder(real: str) -> bool:
-    """Whatever that folder is called."""
+    """Whether the path is in a git directory, which need not be named `.git`."""
     while (real := os.path.dirname(real)) != "/":
         if os.path.isfile(f"{real}/HEAD") and any(
             os.path.exists(f"{real}/{n}") for n in ("objects", "commondir")
@@ -34,26 +34,30 @@ def _is_in_git_folder(real: str) -> bool:
     return False
 
 
-def _files_in(folder: str, names: list[str]) -> Iterator[str]:
+def _matching_files(folder: str, globs: list[str]) -> Iterator[str]:
+    """Yield the files at any depth whose names match. A final "" means that the walk was cut."""
     seen = 0
     for parent, folders, files in os.walk(folder):
-        folders[:] = [name for name in folders if name not in _SKIPPED]
-        yield from (f"{parent}/{file}" for file in files if any(fnmatch(file, n) for n in names))
-        if (seen := seen + len(files)) > _MOST_FILES:
+        folders[:] = [name for name in folders if name not in _SKIPPED_FOLDERS]
+        yield from (f"{parent}/{file}" for file in files if any(fnmatch(file, g) for g in globs))
+        seen += len(files)
+        if seen > _MAX_FILES:
             yield ""
             return
 
 
 @dataclass(frozen=True)
 class Workspace:
+    """The folders that a conversation may use. It resolves and checks the paths in a call."""
+
     root: Path
     off_limits: tuple[Path, ...]
     home: str
     additional: tuple[Path, ...] = ()
     sandbox: Sandbox | None = None
-    """Set to see paths as a command in that sandbox does."""
+    """If set, paths are resolved as a command in this sandbox sees them."""
     is_restricted: bool = False
-    """Its user is no administrator, and must not reach other projects."""
+    """Whether the user is not an administrator, and so must not reach other projects."""
 
     @classmethod
     def at(
@@ -64,24 +68,31 @@ class Workspace:
         *,
         hidden_projects: Sequence[str] | None,
     ) -> "Workspace":
-        """`foreign` holds the folders of other people's projects. None means an administrator."""
-        own = environment.own_paths()
+        """`hidden_projects` lists other users' project folders. It is None for an administrator."""
+        off_limits = environment.own_paths()
         if root.parent == environment.clones_dir:
-            # A clone lives in the data folder, and its root already shuts out the rest of that.
-            beside = (*root.parent.glob("*"), *environment.data_dir.glob("*"))
-            own = tuple(path for path in (*own, *beside) if not root.is_relative_to(path))
-        others = [Path(path) for path in hidden_projects or ()]
-        around = [path for path in others if root.is_relative_to(path)]
-        more = tuple(
+            # A clone lives in the data folder, so everything there but the clone is off limits.
+            paths = (*off_limits, *root.parent.glob("*"), *environment.data_dir.glob("*"))
+            off_limits = tuple(path for path in paths if not root.is_relative_to(path))
+
+        # A hidden project that encloses this one cannot be off limits as a whole. Instead, no
+        # additional folder may overlap it.
+        hidden = [Path(path) for path in hidden_projects or ()]
+        enclosing = [path for path in hidden if root.is_relative_to(path)]
+        off_limits += tuple(path for path in hidden if path not in enclosing)
+        folders = tuple(
             folder
             for folder in map(Path, additional)
-            if not any(folder.is_relative_to(p) or p.is_relative_to(folder) for p in around)
+            if not any(folder.is_relative_to(p) or p.is_relative_to(folder) for p in enclosing)
         )
-        own += tuple(path for path in others if path not in around)
-        return cls(root, own, environment.home, more, is_restricted=hidden_projects is not None)
+        is_restricted = hidden_projects is not None
+        return cls(root, off_limits, environment.home, folders, is_restricted=is_restricted)
 
     def check_repository(self) -> None:
-        """Git on the host follows pointers and links that a command could have aimed elsewhere."""
+        """Raise Forbidden if git would read outside a restricted user's project.
+
+        Git runs on the host, and follows pointers and links that a command could have changed.
+        """
         if not self.is_restricted:
             return
         if any(path.is_relative_to(self.root) for path in self.off_limits):
@@ -93,10 +104,11 @@ class Workspace:
                 raise Forbidden(problem, "only an administrator can have Sayso run git in it")
 
     def written(self, path: str) -> str:
+        """Make the path absolute, without following links."""
         return os.path.join(self.root, expand_home(path, self.home))
 
     def resolve(self, path: str) -> Path:
-        """The real file that `path` stands for, with every link followed."""
+        """Follow every link in the path. Raises Forbidden if it leads out of the workspace."""
         if not self.root.is_dir():
             raise NotFound(f"The project's folder {self.root} no longer exists.")
         real = os.path.realpath(self.written(path))
@@ -114,7 +126,7 @@ class Workspace:
         return next((r for r in (self.root, *self.additional) if real.is_relative_to(r)), None)
 
     def checked_target(self, path: str) -> Target:
-        """For a file tool, which may not leave the project."""
+        """Like `target`, but for a file tool: raises Forbidden for a path outside the workspace."""
         self.resolve(path)
         return self.target(self.written(path))
 
@@ -122,40 +134,42 @@ class Workspace:
     def temp_dir(self) -> str | None:
         return self.sandbox.backend.temp_dir(self.sandbox.profile) if self.sandbox else None
 
-    def target(self, path: str, descends: list[str] | None = None) -> Target:
-        plain, box = "/" + os.path.normpath(path).lstrip("/"), self.sandbox
-        moved = (
-            box.backend.scratch_path_on_host(box.profile, plain)
-            if box and "/.." not in path
-            else None
-        )
-        real = os.path.realpath(moved or path)
+    def target(self, path: str, file_globs: list[str] | None = None) -> Target:
+        """Describe a path for the policy. `file_globs` names what a recursive read would open."""
+        normalized = "/" + os.path.normpath(path).lstrip("/")
+        sandbox = self.sandbox
+        on_host = None
+        if sandbox and "/.." not in path:
+            on_host = sandbox.backend.scratch_path_on_host(sandbox.profile, normalized)
+        real = os.path.realpath(on_host or path)
         is_folder = os.path.isdir(real)
-        if box and moved and is_under(real, box.profile.scratch):
-            return Target(plain, real, is_folder, scratch=True)
-        contents = partial(_files_in, real, descends) if descends and is_folder else None
-        protected_reason = _IN_GIT if _is_in_git_folder(real) else None
-        return Target(plain, real, is_folder, protected_reason, self.is_off_limits(real), contents)
+        if sandbox and on_host and is_under(real, sandbox.profile.scratch):
+            return Target(normalized, real, is_folder, scratch=True)
+
+        contents = partial(_matching_files, real, file_globs) if file_globs and is_folder else None
+        protected = _PROTECTED_BY_GIT if _is_in_git_folder(real) else None
+        return Target(normalized, real, is_folder, protected, self.is_off_limits(real), contents)
 
     def matches(self, folder: str, glob: str) -> list[str] | None:
+        """Expand a shell glob in `folder`. Returns None if the matches cannot all be listed."""
         # Python knows neither [^a] nor [[:alpha:]], and a glob over many levels may take long.
         if "[^" in glob or "[:" in glob or sum("*" in name for name in glob.split("/")) > 3:
             return None
-        found = list(islice(iglob(glob, root_dir=folder), _MOST_MATCHES + 1))
-        return (
-            None if len(found) > _MOST_MATCHES else [os.path.join(folder, name) for name in found]
-        )
+        found = list(islice(iglob(glob, root_dir=folder), _MAX_GLOB_MATCHES + 1))
+        if len(found) > _MAX_GLOB_MATCHES:
+            return None
+        return [os.path.join(folder, name) for name in found]
 
     def relative(self, path: Path) -> PurePosixPath:
-        """From the project's root, or whole if it is in an additional folder."""
+        """The path from the project's root. A path in an additional folder stays absolute."""
         return PurePosixPath(
             path.relative_to(self.root) if path.is_relative_to(self.root) else path
         )
 
     def is_off_limits(self, real: str) -> bool:
-        return f"{real}/".casefold().startswith(self._hidden)
+        return f"{real}/".casefold().startswith(self._off_limits_prefixes)
 
     @cached_property
-    def _hidden(self) -> tuple[str, ...]:
+    def _off_limits_prefixes(self) -> tuple[str, ...]:
         # Some file systems ignore case.
         return tuple(f"{path}/".casefold() for path in self.off_limits)

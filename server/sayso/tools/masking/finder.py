@@ -19,11 +19,11 @@ from sayso.tools.masking.mask import Secrets
 from sayso.tools.masking.values import Secret, secrets_in, secrets_in_git_config
 
 # These hold no credentials of the user's, and may be huge.
-_SKIPPED = {".git", "node_modules", "site-packages", "__pycache__"}
-_MARKS_A_CACHE = {"pyvenv.cfg", "CACHEDIR.TAG"}
+_SKIPPED_FOLDERS = {".git", "node_modules", "site-packages", "__pycache__"}
+_CACHE_MARKER_FILES = {"pyvenv.cfg", "CACHEDIR.TAG"}
 # Package managers' settings are too ordinary to ask about, but often hold a token.
 _MAY_HOLD_TOKENS = {".npmrc", ".yarnrc.yml", "pip.conf", "gradle.properties"}
-_CLOCK_STEP_NS = 2_000_000_000
+_MTIME_RESOLUTION_NS = 2_000_000_000
 
 
 @dataclass(frozen=True)
@@ -31,16 +31,16 @@ class _Listing:
     modified_ns: int
     folders: tuple[str, ...]
     files: tuple[str, ...]
-    """Only those that matter here, and `.git`."""
+    """The files that may hold credentials or placeholders, and any `.git`."""
 
 
 @dataclass
 class _ProjectCache:
     listings: dict[str, _Listing] = field(default_factory=dict)
     secrets: dict[str, frozenset[Secret]] = field(default_factory=dict)
-    """By file. A file that is gone stays, since its content may only have moved."""
+    """The secrets by file. A deleted file's entry is kept, since its content may have moved."""
     masked: frozenset[Secret] = frozenset()
-    """What the last search found."""
+    """The result of the last search."""
 
 
 class SecretFinder:
@@ -51,10 +51,10 @@ class SecretFinder:
         self._parse = lru_cache(256)(_parse)
 
     def find(self, workspace: Workspace, rules: Rules, passed: Mapping[str, str]) -> Secrets:
-        """`passed` holds the variables that the operator passes to commands. This call blocks."""
-        cache, root = self._cache_of(workspace.root), str(workspace.root)
+        """Collect the secrets in a project and in the `passed` variables. This call blocks."""
+        cache = self._cache_of(workspace.root)
         found = set(secrets_in("\n".join(f"{name}={value}" for name, value in passed.items())))
-        repositories = [Repository.around(root, workspace.home)]
+        repositories = [Repository.around(str(workspace.root), workspace.home)]
         placeholders: set[str] = set()
         for path in _walk(workspace, cache):
             if os.path.basename(path) == ".git":
@@ -97,36 +97,38 @@ def _parse(content: bytes) -> frozenset[Secret]:
 
 def _walk(workspace: Workspace, cache: _ProjectCache) -> Iterator[str]:
     """The files that may hold credentials, nearest to the project's root first."""
-    waiting = deque(map(str, (workspace.root, *workspace.additional)))
+    queue = deque(map(str, (workspace.root, *workspace.additional)))
     listings: dict[str, _Listing] = {}
-    while waiting and len(listings) < limits.SECRET_SCAN_FOLDERS:
-        folder = waiting.popleft()
+    while queue and len(listings) < limits.SECRET_SCAN_FOLDERS:
+        folder = queue.popleft()
         try:
             listing = cache.listings.get(folder)
             if listing is None or listing.modified_ns != os.stat(folder).st_mtime_ns:
-                listing = _list(folder, workspace)
+                listing = _list_folder(folder, workspace)
         except OSError:
             continue
         listings[folder] = listing
-        waiting += listing.folders
+        queue += listing.folders
         yield from listing.files
     cache.listings = listings
 
 
-def _list(folder: str, workspace: Workspace) -> _Listing:
+def _list_folder(folder: str, workspace: Workspace) -> _Listing:
     modified_ns = os.stat(folder).st_mtime_ns
-    if time.time_ns() - modified_ns < _CLOCK_STEP_NS:
-        modified_ns = 0  # It could change again with no change of time, so list it next time too.
+    if time.time_ns() - modified_ns < _MTIME_RESOLUTION_NS:
+        modified_ns = 0  # It could change again and keep this mtime, so do not trust the cache.
     with os.scandir(folder) as scan:
         entries = list(scan)
-    is_cache = any(entry.name in _MARKS_A_CACHE for entry in entries)
+    is_cache = any(entry.name in _CACHE_MARKER_FILES for entry in entries)
 
     folders, files = [], []
     for entry in entries:
         if entry.name == ".git":
             files.append(entry.path)
         elif entry.is_dir(follow_symlinks=False):
-            if not (is_cache or entry.name in _SKIPPED or workspace.is_off_limits(entry.path)):
+            if not (
+                is_cache or entry.name in _SKIPPED_FOLDERS or workspace.is_off_limits(entry.path)
+            ):
                 folders.append(entry.path)
         elif entry.name in _MAY_HOLD_TOKENS or is_secret(entry.path) or is_template(entry.path):
             files.append(entry.path)

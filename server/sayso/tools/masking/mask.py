@@ -19,7 +19,7 @@ _PRIVATE_KEY = re.compile(
 )
 _BASE64 = re.compile(r"(?<!\\)[A-Za-z0-9+/]{24,}={0,2}")
 _FILE_IN_DIFF = re.compile(r'^(?:diff --git .*|\+\+\+) "?b/(.+?)"?\t?$', re.MULTILINE)
-_DIFF_MARK = re.compile(r"^(?:(?:index |--- |\+\+\+ |@@).*|[-+ ])", re.MULTILINE)
+_DIFF_MARKUP = re.compile(r"^(?:(?:index |--- |\+\+\+ |@@).*|[-+ ])", re.MULTILINE)
 
 
 def masks_in(arguments: JsonObject) -> list[str]:
@@ -37,13 +37,12 @@ class Secrets:
     def __init__(self, secrets: Iterable[Secret] = ()) -> None:
         self._secrets = frozenset(secrets)
         # The longest first, since one credential may be a part of another.
-        ordered = sorted(self._secrets, key=lambda s: (-len(s.before + s.value), s.name))
+        ordered = sorted(self._secrets, key=lambda s: (-len(s.prefix + s.value), s.name))
         self._masks: dict[str, str] = {}
         for secret in ordered:
-            self._masks.setdefault(
-                secret.before + secret.value, secret.before + _mask_for(secret.name)
-            )
-        self._words = {secret.before + secret.value for secret in ordered if secret.before}
+            mask = secret.prefix + _mask_for(secret.name)
+            self._masks.setdefault(secret.prefix + secret.value, mask)
+        self._whole_words = {secret.prefix + secret.value for secret in ordered if secret.prefix}
         self._sorted = sorted(self._masks)
         self._longest = max(map(len, self._masks), default=0)
 
@@ -52,11 +51,12 @@ class Secrets:
 
     def mask(self, text: str) -> str:
         """Mask these credentials, any private key, and what a diff shows of a secret file."""
-        text = Secrets(_secrets_in_diffs(text))._replace(self._replace(text))
+        in_diffs = Secrets(_secrets_in_diffs(text))
+        text = in_diffs._replace(self._replace(text))
         return _PRIVATE_KEY.sub(lambda key: _BASE64.sub(_mask_for("key"), key[0]), text)
 
     def mask_preview(self, preview: Preview) -> Preview:
-        """Pins are left as they are, since they tell when a card has gone stale."""
+        """Mask a card's preview. Its pins stay unchanged, since they detect a stale card."""
         return replace(
             preview,
             facts={label: self.mask(fact) for label, fact in preview.facts.items()},
@@ -66,7 +66,7 @@ class Secrets:
         )
 
     def unfinished_from(self, text: str) -> int:
-        """Where the text ends in the first part of a credential, or else its length."""
+        """Return where a partial credential starts at the end of `text`, or else `len(text)`."""
         first = max(text.rfind("\n") + 1, len(text) - self._longest)
         for start in range(first, len(text)):
             tail = text[start:]
@@ -77,7 +77,7 @@ class Secrets:
 
     def _replace(self, text: str) -> str:
         for value, mask in self._masks.items():
-            if value not in self._words:
+            if value not in self._whole_words:
                 text = text.replace(value, mask)
             elif value in text:
                 # The password `secret` is not the start of `secret_key`.
@@ -86,11 +86,11 @@ class Secrets:
 
 
 def _secrets_in_diffs(text: str) -> Iterator[Secret]:
-    """A diff also shows a file's earlier values, which the project may no longer hold."""
+    """Find the credentials in diffs of secret files, which include values since removed."""
     _, *pieces = _FILE_IN_DIFF.split(text)
     for path, changes in zip(pieces[::2], pieces[1::2], strict=True):
         if is_secret(path):
-            content = _DIFF_MARK.sub("", changes.partition("\ncommit ")[0])
+            content = _DIFF_MARKUP.sub("", changes.partition("\ncommit ")[0])
             yield from secrets_in(_MASK.sub("", content))  # It may have been masked before.
 
 

@@ -27,7 +27,8 @@ _SECRET_NAME = re.compile(
 # A name such as API_KEY_PROD says less, so its value must look like a token too.
 _QUALIFIED_NAME = re.compile(r"(key|token|pass|pwd)[_.-]", re.IGNORECASE)
 _TOKEN = re.compile(r"[\w+=-][\w+/=.-]{15,}")
-_ABOUT_A_SECRET = re.compile(
+# A name such as TOKEN_FILE or PUBLIC_KEY mentions a secret without holding one.
+_METADATA_NAME = re.compile(
     r"([_.-]|(?-i:(?<=[a-z])(?=[A-Z])))"
     r"(file|path|dir|url|uri|name|length|ttl|expiry|timeout|enabled|required|rounds"
     r"|region|project|backend|provider|algorithm|hashers?|email|header)$"
@@ -38,8 +39,8 @@ _NOT_A_CREDENTIAL = re.compile(
     r"(?i:true|false|yes|no|on|off|null|none)|[01|>]|\$\{\w+\}|\$[A-Z_]+|(~|\.{0,2})/[a-z_./-]+"
     r"|https?://[a-z_./-]+"
 )
-_HOLDS_A_NAME = re.compile(r"(name|user|db|database)$", re.IGNORECASE)
-_HOLDS_A_FIELD = re.compile(
+_USER_OR_DATABASE_NAME = re.compile(r"(name|user|db|database)$", re.IGNORECASE)
+_FIELD_KEY_NAME = re.compile(
     r"^key$|(sort|partition|primary|foreign|range|cache|routing|storage|state).?key$", re.IGNORECASE
 )
 _IDENTIFIER = re.compile(r"[a-z]+([_.-][a-z]+)*")
@@ -58,8 +59,8 @@ class Secret:
 
     name: str
     value: str
-    before: str = ""
-    """For a value that is also an ordinary word, the text after which alone it is masked."""
+    prefix: str = ""
+    """If set, the value is masked only after this text, because it is also an ordinary word."""
 
     @property
     def looks_generated(self) -> bool:
@@ -70,12 +71,12 @@ def secrets_in(text: str) -> Iterator[Secret]:
     """The credentials in the text of a file such as `.env`, `.netrc` or a private key."""
     text = text.replace("\r\n", "\n")
     settings = list(_SETTING.finditer(text))
-    names = {_value_of(each) for each in settings if _HOLDS_A_NAME.search(each["name"])}
+    names = {_value_of(each) for each in settings if _USER_OR_DATABASE_NAME.search(each["name"])}
     for setting in settings:
         yield from _in_setting(setting, names)
-    yield from _in_addresses(text, names)
+    yield from _in_urls(text, names)
     for name, _, value in _QUOTED_LINES.findall(text):
-        if _SECRET_NAME.search(name) and not _ABOUT_A_SECRET.search(name):
+        if _SECRET_NAME.search(name) and not _METADATA_NAME.search(name):
             lines = filter(_TOKEN.fullmatch, value.split("\n"))
             yield from (Secret(name, line) for line in lines if _is_random(line))
 
@@ -89,7 +90,7 @@ def secrets_in(text: str) -> Iterator[Secret]:
 
 def secrets_in_git_config(text: str) -> Iterator[Secret]:
     """The tokens in remotes' addresses and in extra HTTP headers."""
-    yield from _in_addresses(text, set())
+    yield from _in_urls(text, set())
     yield from (Secret("token", token) for token in _GIT_HEADER.findall(text))
 
 
@@ -99,40 +100,41 @@ def _value_of(setting: re.Match[str]) -> str:
     return setting["double"] or setting["single"] or ""
 
 
-def _names_a_credential(setting: re.Match[str]) -> bool:
+def _is_credential(setting: re.Match[str]) -> bool:
     name, value = setting["name"], _value_of(setting)
-    if _ABOUT_A_SECRET.search(name):
+    if _METADATA_NAME.search(name):
         return False
     is_token = _TOKEN.fullmatch(value) and _is_random(value)
     return bool(_SECRET_NAME.search(name) or (is_token and _QUALIFIED_NAME.search(name)))
 
 
 def _in_setting(setting: re.Match[str], names: set[str]) -> Iterator[Secret]:
-    """`names` holds the names of the file's databases and users, which a password may repeat."""
-    name, quoting, value = setting["name"], setting.lastgroup or "bare", _value_of(setting)
+    """Yield a setting's secrets. A password may equal a user or database name in `names`."""
+    name, value = setting["name"], _value_of(setting)
     if not value or _NOT_A_CREDENTIAL.fullmatch(value):
         return
 
     if "PRIVATE KEY-----" in value:
         # A key on one line has `\n` for its line ends, and a program prints it on many.
         yield from (Secret(name, line) for line in _KEY_LINE.findall(value.replace("\\n", "\n")))
-    elif _names_a_credential(setting):
-        written = setting.string[setting.start() : setting.start(quoting)]
-        may_be_a_name = value in names or _HOLDS_A_FIELD.search(name)
+    elif _is_credential(setting):
+        quoting = setting.lastgroup or "bare"
+        as_written = setting.string[setting.start() : setting.start(quoting)]
+        may_be_a_name = value in names or _FIELD_KEY_NAME.search(name)
         if may_be_a_name and _IDENTIFIER.fullmatch(value):
-            yield from (Secret(name, value, before) for before in (written, f"{name}="))
+            yield from (Secret(name, value, prefix) for prefix in (as_written, f"{name}="))
             return
-        yield from _spellings(name, value, written)
+        yield from _spellings(name, value, as_written)
         yield from _spellings(name, value, f"{name}=")
         if quoting == "double":
             yield from _spellings(name, re.sub(r'\\(["\\$`])', r"\1", value), f"{name}=")
         if quoting == "bare" and (first := re.split(r"[;&\"]", value)[0]):
-            yield from _spellings(name, first, written)
+            yield from _spellings(name, first, as_written)
     else:
         yield from (Secret(name, word) for word in _LONG_WORD.findall(value) if _is_random(word))
 
 
-def _in_addresses(text: str, names: set[str]) -> Iterator[Secret]:
+def _in_urls(text: str, names: set[str]) -> Iterator[Secret]:
     for found in _USER_INFO.finditer(text):
         user, password = found["user"], found["password"]
         is_a_name = password == user or password in names
@@ -145,16 +147,17 @@ def _in_addresses(text: str, names: set[str]) -> Iterator[Secret]:
             yield Secret("token", user)
 
 
-def _spellings(name: str, value: str, before: str) -> Iterator[Secret]:
+def _spellings(name: str, value: str, prefix: str) -> Iterator[Secret]:
+    """Yield a value as it is, URL-encoded and JSON-escaped, or an ordinary word with its prefix."""
     if not _is_distinctive(value):
-        yield Secret(name, value, before)
+        yield Secret(name, value, prefix)
         return
     for spelling in {value, quote(value, safe=""), json.dumps(value)[1:-1]}:
         yield Secret(name, spelling)
 
 
 def _is_distinctive(value: str) -> bool:
-    """Masking a password such as `postgres` everywhere would garble the project's own code."""
+    """Whether a value can be masked everywhere. Masking `postgres` would garble ordinary code."""
     is_word = value.isalpha() and value[1:].islower()
     return len(value) >= 16 or (len(value) >= 8 and not is_word and not value.isdigit())
 

@@ -1,1 +1,1 @@
-"""Runs programs, in the sandbox or outside it."""
+"""Runs other programs for tools and hooks, with a timeout and a filtered environment."""

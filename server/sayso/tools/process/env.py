@@ -1,10 +1,10 @@
-"""Which of the server's variables another program may see."""
+"""Filters the server's environment variables before they are passed to another program."""
 
 from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 
-# A list of what may pass, because a secret can have any name.
-_ORDINARY = (
+# This is an allowlist, because a secret can have any name.
+_ALLOWED = (
     *("PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "LANGUAGE", "LC_*", "TZ", "TMPDIR"),
     *("XDG_*_HOME", "XDG_*_DIRS", "SSL_CERT_FILE", "SSL_CERT_DIR", "*_CA_BUNDLE"),
     *("NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO", "PIP_CERT", "*_PROXY", "*_proxy"),
@@ -20,16 +20,19 @@ def without_server_secrets(variables: Mapping[str, str]) -> dict[str, str]:
     return {k: v for k, v in variables.items() if not k.startswith(("ANTHROPIC_", "SAYSO_"))}
 
 
-def command_environment(variables: Mapping[str, str], also: Iterable[str]) -> dict[str, str]:
+def command_environment(variables: Mapping[str, str], pass_env: Iterable[str]) -> dict[str, str]:
+    """The variables for a command: the allowlist, and any that match a glob in `pass_env`."""
+
     def matches(name: str, patterns: Iterable[str]) -> bool:
         return any(fnmatchcase(name, pattern) for pattern in patterns)
 
     return _UNATTENDED | {
         name: value
         for name, value in without_server_secrets(variables).items()
-        if matches(name, also) or (matches(name, _ORDINARY) and not _holds_login(name, value))
+        if matches(name, pass_env)
+        or (matches(name, _ALLOWED) and not _is_proxy_with_login(name, value))
     }
 
 
-def _holds_login(name: str, value: str) -> bool:
+def _is_proxy_with_login(name: str, value: str) -> bool:
     return name.lower().endswith("_proxy") and "@" in value

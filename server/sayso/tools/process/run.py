@@ -10,7 +10,7 @@ from pathlib import Path
 OutputSink = Callable[[bytes], None]
 
 # Descriptor 3 is a pipe that only the server holds open. However the server dies, the pipe closes,
-# and a watcher in the background ends the whole session. Programs such as `timeout` move to a
+# and a background watchdog ends the whole session. Programs such as `timeout` move to a
 # process group of their own, which is why the group alone is not enough.
 WATCHDOG_SCRIPT = """\
 ( (trap '' HUP INT TERM; read -r _ <&3
@@ -21,7 +21,7 @@ _LAUNCHER = f"exec 3<&0 </dev/null\n{WATCHDOG_SCRIPT}"
 _GRACE_SECONDS = 1
 
 
-class _Reader(asyncio.Protocol):
+class _PipeReader(asyncio.Protocol):
     def __init__(self, sink: OutputSink) -> None:
         self._sink = sink
         self.closed = asyncio.Event()
@@ -36,9 +36,9 @@ class _Reader(asyncio.Protocol):
 async def open_output_pipe(
     sink: OutputSink, stack: contextlib.ExitStack | contextlib.AsyncExitStack
 ) -> tuple[int, asyncio.Event]:
-    """A pipe's write end, for the caller to close, and an event that is set when all is read."""
+    """Open a pipe to `sink`. Returns its write end, for the caller to close, and an EOF event."""
     read_end, write_end = os.pipe()
-    reader = _Reader(sink)
+    reader = _PipeReader(sink)
     pipe = stack.enter_context(os.fdopen(read_end, "rb", buffering=0))
     transport, _ = await asyncio.get_running_loop().connect_read_pipe(lambda: reader, pipe)
     stack.callback(transport.close)
@@ -55,28 +55,31 @@ async def run_process(
     errors: OutputSink | None = None,
     descriptors: Sequence[int] = (),
 ) -> int:
-    """Return the exit code, or raise TimeoutError. Without `errors`, both streams are `output`."""
-    with contextlib.ExitStack() as ours:
-        with contextlib.ExitStack() as theirs:
-            stdin, lifeline = os.pipe()
-            theirs.callback(os.close, stdin)
-            ours.callback(os.close, lifeline)
+    """Run a program and return its exit code, or raise TimeoutError.
 
-            readers: list[asyncio.Event] = []
-            ends: list[int] = []
+    Stdout goes to `output`. Stderr goes to `errors`, or to `output` if that is not given.
+    """
+    with contextlib.ExitStack() as parent_ends:
+        with contextlib.ExitStack() as child_ends:
+            stdin, lifeline = os.pipe()
+            child_ends.callback(os.close, stdin)
+            parent_ends.callback(os.close, lifeline)
+
+            closed_events: list[asyncio.Event] = []
+            write_ends: list[int] = []
             for sink in filter(None, (output, errors)):
-                write_end, closed = await open_output_pipe(sink, ours)
-                theirs.callback(os.close, write_end)
-                readers.append(closed)
-                ends.append(write_end)
+                write_end, closed = await open_output_pipe(sink, parent_ends)
+                child_ends.callback(os.close, write_end)
+                closed_events.append(closed)
+                write_ends.append(write_end)
 
             process = await asyncio.create_subprocess_exec(
                 *("/bin/sh", "-c", _LAUNCHER, "sh", *argv),
                 cwd=cwd,
                 env=env,
                 stdin=stdin,
-                stdout=ends[0],
-                stderr=ends[-1],
+                stdout=write_ends[0],
+                stderr=write_ends[-1],
                 start_new_session=True,
                 pass_fds=descriptors,
             )
@@ -85,12 +88,14 @@ async def run_process(
             async with asyncio.timeout(seconds):
                 return await process.wait()
         finally:
-            await _end(process, readers)
+            await _terminate(process, closed_events)
 
 
-async def _end(process: asyncio.subprocess.Process, readers: list[asyncio.Event]) -> None:
+async def _terminate(
+    process: asyncio.subprocess.Process, closed_events: list[asyncio.Event]
+) -> None:
     if process.returncode is None:
-        signal_session(process.pid, signal.SIGTERM)  # lets git and its kind remove their locks
+        signal_session(process.pid, signal.SIGTERM)  # so that git can remove its lock files
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(process.wait(), _GRACE_SECONDS)
     signal_session(process.pid, signal.SIGKILL)
@@ -99,11 +104,12 @@ async def _end(process: asyncio.subprocess.Process, readers: list[asyncio.Event]
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(_GRACE_SECONDS):
             await process.wait()
-            for reader in readers:
-                await reader.wait()
+            for closed in closed_events:
+                await closed.wait()
 
 
 def signal_session(leader: int, number: signal.Signals) -> None:
+    """Send a signal to every process group in the session that `leader` started."""
     groups = {leader}
     with contextlib.suppress(FileNotFoundError):  # macOS has no /proc
         for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):

@@ -15,14 +15,16 @@ from sayso.tools.process.run import OutputSink, run_process
 
 @dataclass(frozen=True)
 class ProcessOutcome:
+    """How a program ended, and what its sandbox reported."""
+
     code: int | None
-    """None if its time ran out."""
+    """The exit code, or None after a timeout."""
     notes: list[str]
-    """What the sandbox refused it."""
+    """Notes for the model on what the sandbox blocked."""
     layout: Layout = field(default_factory=Layout)
-    """What it could read and write."""
+    """The paths that the program could read and write."""
     was_refused: bool = False
-    """Part of its work was refused or undone, so it failed whatever its exit code."""
+    """Whether the sandbox refused or undid part of its work, which fails it at any exit code."""
 
 
 async def run_sandboxed(
@@ -35,21 +37,22 @@ async def run_sandboxed(
     errors: OutputSink | None = None,
     given: bytes | None = None,
 ) -> ProcessOutcome:
-    """`given` is its input. Raises SandboxFailed if it never began."""
+    """Run a program with `given` as its stdin. Raises SandboxFailed if it could not start."""
     start = partial(run_process, cwd=folder, seconds=seconds, output=output, errors=errors)
-    passed, code, launch = list[int](), None, None
+    descriptors: list[int] = []
+    code = launch = None
     with contextlib.ExitStack() as stack, contextlib.suppress(TimeoutError):
         if given is not None:
-            # Not a pipe, which a program that never reads would fill.
-            passed.append(number := move_to_high_fd(create_memfd(given), stack))
-            argv = ["bash", "-c", f'exec "$@" <&{number} {number}<&-', "bash", *argv]
+            # A file is used, since writing to a pipe would block if the program never reads it.
+            stdin = move_to_high_fd(create_memfd(given), stack)
+            descriptors.append(stdin)
+            argv = ["bash", "-c", f'exec "$@" <&{stdin} {stdin}<&-', "bash", *argv]
         if isinstance(sandbox, NoSandbox):
-            code = await start(argv, env=env, descriptors=passed)
+            code = await start(argv, env=env, descriptors=descriptors)
         else:
             async with sandbox.confine(argv, str(folder), env) as launch:
-                code = await start(
-                    launch.argv, env=launch.env, descriptors=launch.descriptors + passed
-                )
+                descriptors = launch.descriptors + descriptors
+                code = await start(launch.argv, env=launch.env, descriptors=descriptors)
     if launch is None:
         return ProcessOutcome(code, [])
     return ProcessOutcome(code, launch.notes, launch.layout, launch.has_failed)

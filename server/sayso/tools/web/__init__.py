@@ -1,1 +1,1 @@
-"""What `web_fetch` uses to check an address and to convert a page."""
+"""The parts of web_fetch: address checks, downloading, and conversion to Markdown."""

@@ -1,7 +1,7 @@
-"""A program that prints an HTML file as Markdown: `html_to_markdown.py FILE URL main|page`.
+"""Prints an HTML file as Markdown: `html_to_markdown.py FILE URL main|page`.
 
-A page can be made to keep a parser busy for minutes, and only a process can be ended for that.
-The page's own landmarks say what its main content is. Nothing is dropped for how it looks.
+This runs as its own process, because a page can keep a parser busy for minutes and a thread cannot
+be killed. The page's landmarks decide its main content. Nothing is dropped because of its styling.
 """
 
 import contextlib
@@ -17,13 +17,13 @@ _AROUND_CONTENT = (
     "nav, [role=navigation], [role=banner], [role=contentinfo], "
     ":is(header, footer):not(:is(article, section, aside, blockquote, figure) *):not(:has(h1))"
 )
-# The converter does not know that these stand apart, and would run their words together.
+# The converter does not treat these as blocks, and would run their words together.
 _BLOCKS = (
     *("address", "aside", "center", "details", "dialog", "fieldset", "figure", "footer", "form"),
     *("header", "legend", "main", "nav", "noscript", "option", "summary", "textarea"),
 )
-_WORDS = ("button", "label", "text", "title")
-_DEEPEST_CALL = 50_000
+_INLINE_LABELS = ("button", "label", "text", "title")
+_RECURSION_LIMIT = 50_000
 
 
 def to_markdown(html: str, url: str, *, whole_page: bool) -> str:
@@ -39,9 +39,9 @@ def to_markdown(html: str, url: str, *, whole_page: bool) -> str:
             tag.extract()
     content = page
     if not whole_page:
-        before = _length(page)
+        before = _text_length(page)
         content = _main_content(page)
-        if left_out := before - _length(content):
+        if left_out := before - _text_length(content):
             notes.append(
                 f"[Navigation and other text around the main content are left out ({left_out:,} "
                 'characters). To get them, fetch again with content "page".]'
@@ -53,7 +53,7 @@ def to_markdown(html: str, url: str, *, whole_page: bool) -> str:
     return "\n\n".join(filter(None, [heading and f"Title: {heading}", text, *notes]))
 
 
-def _length(tag: Tag) -> int:
+def _text_length(tag: Tag) -> int:
     return sum(map(len, tag.stripped_strings))
 
 
@@ -78,10 +78,10 @@ def _make_links_absolute(page: BeautifulSoup, url: str) -> None:
 
 
 def _main_content(page: BeautifulSoup) -> BeautifulSoup:
-    """All that is inside `<main>`, with any alert. Without one, the page less its navigation."""
-    if not any(_length(main) for main in page.select(_MAIN)):
+    """Keep `<main>` and any alerts. If there is no `<main>`, keep all but the navigation."""
+    if not any(_text_length(main) for main in page.select(_MAIN)):
         around = _outermost(page.select(_AROUND_CONTENT))
-        if sum(map(_length, around)) < _length(page):
+        if sum(map(_text_length, around)) < _text_length(page):
             for tag in around:
                 tag.extract()
         return page
@@ -101,7 +101,7 @@ def _outermost(tags: list[Tag]) -> list[Tag]:
 def _convert(content: BeautifulSoup) -> str:
     for tag in content.find_all(_BLOCKS):
         tag.name = "div"
-    for tag in content.find_all(_WORDS):
+    for tag in content.find_all(_INLINE_LABELS):
         tag.insert_after(" ")
     # Highlighters wrap each line of code in a block, whose indentation the converter would strip.
     for line in content.select("pre div"):
@@ -122,7 +122,7 @@ def _convert(content: BeautifulSoup) -> str:
 
 
 if __name__ == "__main__":
-    sys.setrecursionlimit(_DEEPEST_CALL)  # Unclosed tags nest, and the converter recurses.
+    sys.setrecursionlimit(_RECURSION_LIMIT)  # Unclosed tags nest, and the converter recurses.
     _, file, address, extent = sys.argv
     source = Path(file).read_text(encoding="utf-8")
     markdown = to_markdown(source, address, whole_page=extent == "page")
