@@ -1,6 +1,7 @@
 """sayso db backup, and sayso db copy."""
 
 import subprocess
+import sys
 
 import pytest
 
@@ -88,3 +89,10 @@ def test_a_backup_that_cannot_be_written_says_why(sayso):
     (sayso.folder / "file").touch()
     said = sayso.cli("db", "backup", "file/copy.db", code=1)
     assert ("No backup was made" in said, "Traceback" in said) == (True, False)
+
+
+def test_a_copy_knows_every_table_without_the_servers_imports():
+    """Other tests fork a process that has imported everything, which would hide a missing table."""
+    code = "from sayso.store.backup import SQLModel; print(*SQLModel.metadata.tables)"
+    tables = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert {"account", "member", "user_grant", "conversation"} <= set(tables)

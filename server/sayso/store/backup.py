@@ -13,6 +13,7 @@ from sqlmodel import SQLModel
 
 from sayso.config.environment import Environment
 from sayso.domain.errors import Conflict, NotFound, StorageFailed
+from sayso.store import account_tables, tables  # noqa: F401  (They fill SQLModel.metadata.)
 from sayso.store.connect import (
     exclusive_server_lock,
     open_postgres,
