@@ -272,7 +272,7 @@ def test_cluster_an_errands_reply_is_saved_though_the_first_try_fails(new_cluste
 @pytest.mark.on_postgres
 @pytest.mark.parametrize("is_added_elsewhere", [False, True])
 def test_cluster_a_worker_is_told_of_a_new_project(unstarted, monkeypatch, is_added_elsewhere):
-    monkeypatch.setattr("sayso.cluster.worker._LOOK_SECONDS", 3_600)
+    monkeypatch.setattr("sayso.cluster.worker._POLL_SECONDS", 3_600)
     sayso = unstarted.start()
     if is_added_elsewhere:
         sayso.cli("run", "--project", sayso.folder, "-p", "Go.")

@@ -1,1 +1,1 @@
-"""The record of every decision."""
+"""The audit log, which records every decision."""

@@ -1,4 +1,4 @@
-"""The audit log as lines of JSON or of CSV."""
+"""Formats the audit log as lines of JSON or of CSV."""
 
 import csv
 import io
@@ -13,9 +13,8 @@ def json_line(record: Record) -> str:
 
 
 def csv_heading() -> str:
-    return "\ufeff" + _row(
-        Record.model_fields
-    )  # without the mark, Excel does not take it for UTF-8
+    # Excel needs the byte order mark to read the file as UTF-8.
+    return "\ufeff" + _row(Record.model_fields)
 
 
 def csv_line(record: Record) -> str:
@@ -25,11 +24,8 @@ def csv_line(record: Record) -> str:
 def _cell(value: object) -> str:
     text = json.dumps(value, ensure_ascii=False) if isinstance(value, dict) else str(value or "")
     # A spreadsheet would run such a cell as a formula, and a model chooses a tool's name.
-    return (
-        f"'{text}"
-        if text.lstrip().startswith(("=", "+", "-", "@")) or text[:1] in ("\t", "\r")
-        else text
-    )
+    is_formula = text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r"))
+    return f"'{text}" if is_formula else text
 
 
 def _row(cells: Iterable[str]) -> str:

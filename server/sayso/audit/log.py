@@ -1,9 +1,12 @@
 """Reads the audit log. Entries are written by the transaction that makes each decision."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from typing import Any
 
 from pydantic import BaseModel, Field
+from sqlalchemy import ColumnElement, true
 from sqlalchemy.orm import aliased
 from sqlmodel import Session, col, select
 from sqlmodel.sql.expression import SelectOfScalar
@@ -17,9 +20,9 @@ from sayso.domain.values import JsonObject
 from sayso.store.database import Database
 from sayso.store.queries import Page, PageRequest, read_page
 from sayso.store.tables import AuditEntry
-from sayso.store.visibility import audit_entries_visible_to
+from sayso.store.visibility import Condition, audit_entries_visible_to
 
-VERDICTS = (Decision.AUTO, Decision.ASK, Decision.DENY)
+_VERDICTS = (Decision.AUTO, Decision.ASK, Decision.DENY)
 _ANSWERS = (Decision.ALLOWED, Decision.EDITED, Decision.DECLINED)
 
 
@@ -47,6 +50,8 @@ class Record(BaseModel):
 
 @dataclass(frozen=True)
 class AuditFilter:
+    """The conditions on a read of the audit log. `reader` limits it to what that user may see."""
+
     conversation_id: str | None = None
     project_id: str | None = None
     run_id: str | None = None
@@ -59,8 +64,9 @@ class AuditFilter:
     user: str | None = None
     reader: Actor = field(kw_only=True)
 
-    def query(self) -> SelectOfScalar[AuditEntry]:
+    def query(self, session: Session) -> SelectOfScalar[AuditEntry]:
         query = select(AuditEntry).where(AuditEntry.decision != Decision.ENDED)
+        query = query.where(audit_entries_visible_to(session, self.reader))
         for name in ("conversation_id", "project_id", "run_id", "tool", "actor", "decision"):
             if value := getattr(self, name):
                 query = query.where(getattr(AuditEntry, name) == value)
@@ -76,6 +82,7 @@ class AuditFilter:
 
 
 def parse_time(text: str | None) -> datetime | None:
+    """Parse an ISO 8601 date or time. Without a zone it is taken as UTC."""
     if not text:
         return None
     try:
@@ -87,62 +94,62 @@ def parse_time(text: str | None) -> datetime | None:
 
 
 class AuditLog:
+    """Reads pages of the audit log."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    async def page(self, search: AuditFilter, window: PageRequest) -> Page[Record]:
-        query = (
-            search.query().where(col(AuditEntry.id) > window.number).order_by(col(AuditEntry.id))
-        )
-        return await self._read(query, window, search.reader)
+    async def page(self, wanted: AuditFilter, request: PageRequest) -> Page[Record]:
+        """Return a page of entries, oldest first."""
+        id = col(AuditEntry.id)
+        return await self._page(wanted, request, id > request.number, order=id.asc())
 
-    async def latest(self, search: AuditFilter, window: PageRequest) -> Page[Record]:
-        """Newest first."""
-        query = search.query().order_by(col(AuditEntry.id).desc())
-        query = query.where(col(AuditEntry.id) < window.number) if window.cursor else query
-        return await self._read(query, window, search.reader)
+    async def latest(self, wanted: AuditFilter, request: PageRequest) -> Page[Record]:
+        """Return a page of entries, newest first."""
+        id = col(AuditEntry.id)
+        older = id < request.number if request.cursor else true()
+        return await self._page(wanted, request, older, order=id.desc())
 
-    async def _read(
-        self, query: SelectOfScalar[AuditEntry], window: PageRequest, who: Actor
+    async def _page(
+        self, wanted: AuditFilter, request: PageRequest, rest: Condition, order: ColumnElement[Any]
     ) -> Page[Record]:
         def read(session: Session) -> Page[Record]:
-            page = read_page(
-                session,
-                query.where(audit_entries_visible_to(session, who)),
-                window,
-                lambda row: row.id,
-            )
+            query = wanted.query(session).where(rest).order_by(order)
+            page = read_page(session, query, request, lambda row: row.id)
             return Page(_records(session, page.items), page.next)
 
         return await self._database.read(read)
 
-    async def verdicts(self, search: AuditFilter) -> list[tuple[Record, JsonObject]]:
-        """The first verdict on each of the latest calls, with the settings behind it."""
-        query = search.query().where(col(AuditEntry.decision).in_(VERDICTS))
-        query = query.order_by(col(AuditEntry.id).desc()).limit(limits.REPLAYED_CALLS)
+    async def verdicts(self, wanted: AuditFilter) -> list[tuple[Record, JsonObject]]:
+        """Return the first verdict on each of the latest calls, with the run's settings."""
 
         def read(session: Session) -> list[tuple[Record, JsonObject]]:
-            rows = session.exec(query.where(audit_entries_visible_to(session, search.reader)))
-            first = list({row.call_id: row for row in rows}.values())[::-1]
-            return list(
-                zip(_records(session, first), (row.settings or {} for row in first), strict=True)
-            )
+            query = wanted.query(session).where(col(AuditEntry.decision).in_(_VERDICTS))
+            query = query.order_by(col(AuditEntry.id).desc()).limit(limits.REPLAYED_CALLS)
+            # The rows come newest first, so each call's earliest verdict is the one that stays.
+            first_by_call = {row.call_id: row for row in session.exec(query)}
+            entries = list(reversed(first_by_call.values()))
+            settings = [entry.settings or {} for entry in entries]
+            return list(zip(_records(session, entries), settings, strict=True))
 
         return await self._database.read(read)
 
 
 def _records(session: Session, entries: list[AuditEntry]) -> list[Record]:
+    """Join each entry with its call's answer and outcome, which are in later entries."""
     later = select(AuditEntry).where(
         col(AuditEntry.call_id).in_({entry.call_id for entry in entries if entry.call_id}),
         col(AuditEntry.decision).in_((*_ANSWERS, Decision.ENDED)),
     )
-    fates: dict[str | None, JsonObject] = {}
+    by_call: defaultdict[str | None, JsonObject] = defaultdict(dict)
     for row in session.exec(later.order_by(col(AuditEntry.id))):
-        answer = {"answer": row.decision, "answered_by": row.actor, "answered_at": row.at}
-        fate = {"outcome": row.outcome} if row.decision is Decision.ENDED else answer
-        fates.setdefault(row.call_id, {}).update(fate)
+        if row.decision is Decision.ENDED:
+            by_call[row.call_id].update(outcome=row.outcome)
+        else:
+            by_call[row.call_id].update(
+                answer=row.decision, answered_by=row.actor, answered_at=row.at
+            )
     unanswered = dict.fromkeys(("answer", "answered_by", "answered_at"))
     return [
-        Record.model_validate(e.model_dump() | unanswered | fates.get(e.call_id, {}))
-        for e in entries
+        Record.model_validate(e.model_dump() | unanswered | by_call[e.call_id]) for e in entries
     ]

@@ -1,1 +1,1 @@
-"""Several processes on PostgreSQL. Nothing here is imported on SQLite."""
+"""Runs Sayso as several processes on PostgreSQL. Nothing here is imported on SQLite."""

@@ -1,7 +1,6 @@
-"""Whose a job is. Its id and its number of attempts together are the epoch that fences writes.
+"""Tracks which worker holds each queue job.
 
-Procrastinate's own finish and retry do not look at who asks, and its worker ends when PostgreSQL
-restarts. This mends both.
+A job's id and its number of attempts together are its epoch, which fences writes.
 """
 
 import asyncio
@@ -17,37 +16,40 @@ from sqlalchemy import text
 from sqlmodel import Session
 
 from sayso.store.fencing import Superseded
-from sayso.store.heartbeats import MARK, SILENT_SECONDS
+from sayso.store.heartbeats import UPSERT_HEARTBEAT, WORKER_TIMEOUT_SECONDS
 
 Epoch = tuple[int | None, int]
 
-IS_SILENT = (
+WORKER_IS_DEAD = (
     "NOT EXISTS (SELECT FROM procrastinate_workers w WHERE w.id = worker_id "
-    f"AND last_heartbeat > now() - interval '{SILENT_SECONDS} s')"
+    f"AND last_heartbeat > now() - interval '{WORKER_TIMEOUT_SECONDS} s')"
 )
-_IS_THIS = "id = %(id)s AND attempts = %(attempts)s"
-_DOING = "SELECT id FROM procrastinate_jobs WHERE status = 'doing' AND {}"
-_FENCE = text(_DOING.format("id = :id AND attempts = :attempts FOR SHARE"))
+_MATCHES_EPOCH = "id = %(id)s AND attempts = %(attempts)s"
+_RUNNING_JOBS = "SELECT id FROM procrastinate_jobs WHERE status = 'doing' AND {}"
+_FENCE = text(_RUNNING_JOBS.format("id = :id AND attempts = :attempts FOR SHARE"))
 _FINISH = (
     "SELECT procrastinate_finish_job_v1(id, 'succeeded', true) "
-    f"FROM ({_DOING.format(_IS_THIS)} FOR UPDATE) job"
+    f"FROM ({_RUNNING_JOBS.format(_MATCHES_EPOCH)} FOR UPDATE) job"
 )
-_BEAT = (
+_HEARTBEAT = (
     "WITH beat AS (INSERT INTO procrastinate_workers (id) OVERRIDING SYSTEM VALUE "
-    f"VALUES (%(number)s) ON CONFLICT (id) DO UPDATE SET last_heartbeat = now()) {MARK}"
+    "VALUES (%(number)s) "
+    f"ON CONFLICT (id) DO UPDATE SET last_heartbeat = now()) {UPSERT_HEARTBEAT}"
 )
-_OWN = "SELECT id, attempts FROM procrastinate_jobs WHERE status = 'doing' AND worker_id = %(id)s"
-_TIDY = (
+_ASSIGNED = (
+    "SELECT id, attempts FROM procrastinate_jobs WHERE status = 'doing' AND worker_id = %(id)s"
+)
+_DELETE_OLD = (
     "WITH gone AS (DELETE FROM presence WHERE seen_at < now() - interval '1 day') "
     "DELETE FROM errand WHERE created_at < now() - interval '1 hour'"
 )
 
 
-def send_back(condition: str) -> str:
-    """One statement, so that of two workers that sweep at once only one retries a job."""
+def requeue_sql(condition: str) -> str:
+    """Return SQL that requeues running jobs. It is one statement, so no job is requeued twice."""
     return (
         "SELECT procrastinate_retry_job_v2(id, now(), NULL, NULL, NULL) "
-        f"FROM ({_DOING.format(condition)} FOR UPDATE SKIP LOCKED) job"
+        f"FROM ({_RUNNING_JOBS.format(condition)} FOR UPDATE SKIP LOCKED) job"
     )
 
 
@@ -56,24 +58,29 @@ def epoch_of(job: Job) -> Epoch:
 
 
 def check_epoch(session: Session, epoch: Epoch) -> None:
-    """The lock keeps the job from being sent back until this transaction ends."""
+    """Raise Superseded if the job was requeued. Otherwise lock it until the transaction ends."""
     if not session.connection().execute(_FENCE, {"id": epoch[0], "attempts": epoch[1]}).first():
         raise Superseded
 
 
-class Jobs(JobManager):
+class FencedJobManager(JobManager):
+    """Procrastinate's job manager, with fencing and with tolerance of outages.
+
+    The original lets any worker finish or retry a job, and stops when PostgreSQL restarts.
+    """
+
     def __init__(self, connector: BaseConnector) -> None:
         super().__init__(connector)
         self.number: int | None = None
         self.queues: list[str] = []
-        """They change as projects come and go."""
-        self.in_hand: set[Epoch] = set()
+        """The queues that this worker serves. They change as projects come and go."""
+        self.held: set[Epoch] = set()
         self.registered = asyncio.Event()
         self._fetching = asyncio.Lock()
 
     @property
     def name(self) -> str:
-        """Also that of its queue for errands."""
+        """The worker's name, which is also the name of its private queue for RPC requests."""
         return f"worker-{self.number}"
 
     async def register_worker(self) -> int:
@@ -83,30 +90,30 @@ class Jobs(JobManager):
 
     async def unregister_worker(self, worker_id: int) -> None:
         with contextlib.suppress(ConnectorException):
-            await self._run("DELETE FROM presence WHERE id = %(id)s", id=self.name)
+            await self._execute("DELETE FROM presence WHERE id = %(id)s", id=self.name)
             await super().unregister_worker(worker_id)
 
     async def update_heartbeat(self, worker_id: int) -> None:
         with contextlib.suppress(ConnectorException):
-            await self.beat()
+            await self.heartbeat()
 
-    async def beat(self) -> None:
-        await self._run(_BEAT, number=self.number, id=self.name, queues=self.queues)
+    async def heartbeat(self) -> None:
+        await self._execute(_HEARTBEAT, number=self.number, id=self.name, queues=self.queues)
 
     async def fetch_job(self, queues: Iterable[str] | None, worker_id: int) -> Job | None:
         async with self._fetching:
             with contextlib.suppress(ConnectorException):
                 if job := await super().fetch_job([self.name, *self.queues], worker_id):
-                    self.in_hand.add(epoch_of(job))
+                    self.held.add(epoch_of(job))
                     return job
         return None
 
     async def finish_job(self, job: Job, status: Status, delete_job: bool) -> None:
-        """One that did not succeed was cut off, and goes back in the queue."""
-        query = _FINISH if status is Status.SUCCEEDED else send_back(_IS_THIS)
+        """Delete a job that succeeded. Any other was interrupted, so requeue it."""
+        query = _FINISH if status is Status.SUCCEEDED else requeue_sql(_MATCHES_EPOCH)
         with contextlib.suppress(ConnectorException):
-            await self._run(query, id=job.id, attempts=job.attempts)
-        self.in_hand.discard(epoch_of(job))
+            await self._execute(query, id=job.id, attempts=job.attempts)
+        self.held.discard(epoch_of(job))
 
     async def listen_for_jobs(
         self, *, on_notification: NotificationCallback, queues: Iterable[str] | None = None
@@ -117,21 +124,25 @@ class Jobs(JobManager):
             await asyncio.sleep(1)
 
     async def list_jobs_to_abort_async(self, queue: str | None = None) -> list[int]:
-        return []  # Stop is in the run's own row
+        return []  # A stop is recorded in the run's row instead.
 
-    async def lost(self) -> set[Epoch]:
-        """Jobs in hand that have gone to another. Sends back any whose fetch or end broke off."""
+    async def reconcile(self) -> set[Epoch]:
+        """Return the held jobs that are no longer ours. Requeue any of ours that we do not hold.
+
+        The second kind is left when a connection breaks during a fetch or a finish.
+        """
         async with self._fetching:
-            in_hand = set(self.in_hand)
-            rows = await self.connector.execute_query_all_async(_OWN, id=self.number)
-        own = {(row["id"], row["attempts"]) for row in rows}
-        for id, attempts in own - in_hand:
-            await self._run(send_back(_IS_THIS), id=id, attempts=attempts)
-        return in_hand - own
+            held = set(self.held)
+            rows = await self.connector.execute_query_all_async(_ASSIGNED, id=self.number)
+        assigned = {(row["id"], row["attempts"]) for row in rows}
+        for id, attempts in assigned - held:
+            await self._execute(requeue_sql(_MATCHES_EPOCH), id=id, attempts=attempts)
+        return held - assigned
 
     async def sweep(self) -> None:
-        await self._run(send_back(IS_SILENT))
-        await self._run(_TIDY)
+        """Requeue the jobs of dead workers, and delete old heartbeats and RPC requests."""
+        await self._execute(requeue_sql(WORKER_IS_DEAD))
+        await self._execute(_DELETE_OLD)
 
-    async def _run(self, query: str, **values: Any) -> None:
+    async def _execute(self, query: str, **values: Any) -> None:
         await self.connector.execute_query_async(query, **values)

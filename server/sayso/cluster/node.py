@@ -1,4 +1,4 @@
-"""One process's part in a cluster."""
+"""Starts, checks and stops the cluster's tasks in one process."""
 
 import asyncio
 import logging
@@ -20,40 +20,43 @@ log = logging.getLogger(__name__)
 
 
 class ClusterNode:
+    """One process in a cluster: its bus, relay, dispatcher and RPC, and perhaps a worker."""
+
     def __init__(self, url: str, database: Database, feed: Feed) -> None:
-        self._url, self._database = url, database
+        self._url = url
+        self._database = database
         self.bus = Bus(url)
         self.dispatcher = QueueDispatcher(self.bus)
         self.rpc = WorkerRpc(database, self.bus, self.dispatcher)
         self._worker: Worker | None = None
-        self._tasks = [
-            asyncio.create_task(each.run()) for each in (self.bus, Relay(feed, self.bus))
-        ]
+        relay = Relay(feed, self.bus)
+        self._tasks = [asyncio.create_task(self.bus.run()), asyncio.create_task(relay.run())]
 
     def add_worker(self, loop: Loop, worker_scope: WorkerScope, trust: ProjectTrust) -> None:
         self._worker = Worker(self._url, self._database, loop, worker_scope, trust, self.rpc.run)
-        self.bus.on("look", self._worker.wake_workers)
+        self.bus.on("look", self._worker.wake)
 
-    async def start_worker(self, answer_errand: Callable[[str], Awaitable[str]]) -> None:
+    async def start_worker(self, rpc_handler: Callable[[str], Awaitable[str]]) -> None:
+        """Start the worker, if there is one, and wait until it is ready."""
         if self._worker:
-            self.rpc.handler = answer_errand
-            self._tasks.append(working := asyncio.create_task(self._worker.run()))
+            self.rpc.handler = rpc_handler
+            working = asyncio.create_task(self._worker.run())
+            self._tasks.append(working)
             ready = asyncio.create_task(self._worker.is_ready.wait())
             await asyncio.wait([working, ready], return_when=asyncio.FIRST_COMPLETED)
             ready.cancel()
             self.check()
 
     def wake_workers(self) -> None:
-        """Has every worker look at the projects now, and not within the next second."""
+        """Make every worker poll now, without waiting for its next round."""
         self.bus.send("look", to_self=True)
 
     def check(self) -> None:
-        """A process that has lost one of its parts must end, and not just look alive."""
+        """Raise if a task has ended, so that the process exits instead of seeming healthy."""
         for task in self._tasks:
             if task.done():
-                raise CannotStart(
-                    "A part of this process has failed.", "see the log"
-                ) from task.exception()
+                problem = "A part of this process has failed."
+                raise CannotStart(problem, "see the log") from task.exception()
 
     async def close(self) -> None:
         for task in reversed(self._tasks):

@@ -8,27 +8,31 @@ from sqlalchemy import text
 from sqlmodel import Session
 
 from sayso.cluster.bus import Bus
-from sayso.cluster.leases import IS_SILENT, send_back
+from sayso.cluster.leases import WORKER_IS_DEAD, requeue_sql
 from sayso.runs.dispatch import Dispatcher
 from sayso.store.database import after_commit
 from sayso.store.heartbeats import CHAT_QUEUE, live_workers
 from sayso.store.postgres import Unreachable, first_line
 from sayso.store.tables import Conversation
 
-ADVANCE, ERRAND = "advance", "errand"
+ADVANCE_TASK = "advance"
+RPC_TASK = "errand"
 
-# No worker can fetch a job while it is locked, so it will see what this transaction commits.
-_HOLD_WAITING = text(
+# No worker can fetch a locked job, so the one that does will see what this transaction commits.
+_LOCK_WAITING = text(
     "SELECT id FROM procrastinate_jobs WHERE lock = :id AND status = 'todo' FOR SHARE"
 )
-_TAKE_BACK = text(send_back("lock = :id AND " + IS_SILENT))
-_UNDER_WAY = text("SELECT id FROM procrastinate_jobs WHERE lock = :id AND status = 'doing'")
+_REQUEUE_ABANDONED = text(requeue_sql("lock = :id AND " + WORKER_IS_DEAD))
+_RUNNING = text("SELECT id FROM procrastinate_jobs WHERE lock = :id AND status = 'doing'")
 
 
 class QueueDispatcher(Dispatcher):
+    """Dispatches conversations to workers. Each project has a queue of its own."""
+
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
-        self._app = App(connector=SyncPsycopgConnector())  # never opened: it borrows connections
+        # The connector is never opened, because each job is added on its session's connection.
+        self._app = App(connector=SyncPsycopgConnector())
 
     def enqueue(self, session: Session, task: str, id: str, queue: str) -> None:
         connection = session.connection().connection.driver_connection
@@ -38,8 +42,9 @@ class QueueDispatcher(Dispatcher):
             raise Unreachable(f"The database failed: {first_line(error.__cause__)}.") from error
 
     def advance(self, session: Session, conversation_id: str) -> None:
-        if (queue := _queue_of(session, conversation_id)) and not _hold(session, conversation_id):
-            self.enqueue(session, ADVANCE, conversation_id, queue)
+        queue = _queue_of(session, conversation_id)
+        if queue and not _lock_waiting_job(session, conversation_id):
+            self.enqueue(session, ADVANCE_TASK, conversation_id, queue)
 
     def interrupt(self, session: Session, conversation_id: str) -> None:
         self.advance(session, conversation_id)
@@ -48,16 +53,16 @@ class QueueDispatcher(Dispatcher):
     def is_stranded(self, session: Session, conversation_id: str) -> bool:
         if live_workers(session, _queue_of(session, conversation_id) or CHAT_QUEUE):
             return False
-        _hold(session, conversation_id)
-        # A job that is under way has a silent worker. Sent back to the queue, it is fenced off.
-        session.connection().execute(_TAKE_BACK, {"id": conversation_id})
-        return not session.connection().execute(_UNDER_WAY, {"id": conversation_id}).first()
+        _lock_waiting_job(session, conversation_id)
+        # A job that is still running has a dead worker. Requeueing it fences that worker off.
+        session.connection().execute(_REQUEUE_ABANDONED, {"id": conversation_id})
+        return not session.connection().execute(_RUNNING, {"id": conversation_id}).first()
 
 
 def _queue_of(session: Session, conversation_id: str) -> str | None:
     conversation = session.get(Conversation, conversation_id)
-    return conversation.project_id or CHAT_QUEUE if conversation else None
+    return (conversation.project_id or CHAT_QUEUE) if conversation else None
 
 
-def _hold(session: Session, conversation_id: str) -> bool:
-    return bool(session.connection().execute(_HOLD_WAITING, {"id": conversation_id}).all())
+def _lock_waiting_job(session: Session, conversation_id: str) -> bool:
+    return bool(session.connection().execute(_LOCK_WAITING, {"id": conversation_id}).all())

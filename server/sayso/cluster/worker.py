@@ -1,4 +1,4 @@
-"""Advances conversations from the queue, and watches that they are still its own."""
+"""The worker, which takes conversations from the queue and advances them."""
 
 import asyncio
 import contextlib
@@ -15,8 +15,8 @@ from psycopg.conninfo import make_conninfo
 from sqlmodel import Session, col, select
 
 from sayso.agent.loop import Loop
-from sayso.cluster.leases import Epoch, Jobs, check_epoch, epoch_of
-from sayso.cluster.queue import ADVANCE, ERRAND
+from sayso.cluster.leases import Epoch, FencedJobManager, check_epoch, epoch_of
+from sayso.cluster.queue import ADVANCE_TASK, RPC_TASK
 from sayso.domain.errors import StorageFailed
 from sayso.domain.statuses import OPEN_RUN_STATUSES
 from sayso.projects.trust import ProjectTrust
@@ -25,43 +25,47 @@ from sayso.runs.dispatch import advance_with_retries
 from sayso.store.database import Database
 from sayso.store.fencing import FENCE, Superseded
 from sayso.store.heartbeats import CHAT_QUEUE
-from sayso.store.postgres import parameters_of
+from sayso.store.postgres import connection_parameters
 from sayso.store.tables import Project, Run
 
 log = logging.getLogger(__name__)
 
-AT_ONCE = 200
-GRACE_SECONDS = 20
-_BEAT_SECONDS = 1
-_LOOK_SECONDS = 1
-# After an outage every heartbeat is old, and the others need this long to be heard again.
+_CONCURRENCY = 200
+_GRACE_SECONDS = 20
+_HEARTBEAT_SECONDS = 1
+_POLL_SECONDS = 1
+# After an outage every heartbeat is old, so the other workers get this long to send a new one.
 _STEADY_SECONDS = 5
 
 
-class _Stop(asyncio.Event):
-    """The loop clears it before each run, and news from before that is of an earlier run."""
+class _StopSignal(asyncio.Event):
+    """A stop signal that counts its resets, so that a late poll cannot stop the next run."""
 
-    turn = 0
+    resets = 0
 
     def clear(self) -> None:
-        self.turn += 1
+        self.resets += 1
         super().clear()
 
 
 @dataclass
 class _Lease:
+    """A conversation that this worker is advancing."""
+
     conversation_id: str
     task: "asyncio.Task[Any] | None"
-    stop: _Stop = field(default_factory=_Stop)
+    stop: _StopSignal = field(default_factory=_StopSignal)
     is_done: bool = False
 
 
-async def _no_transactions(connection: psycopg.AsyncConnection[Any]) -> None:
-    """Then a frozen worker holds no lock on the queue."""
+async def _use_autocommit(connection: psycopg.AsyncConnection[Any]) -> None:
+    """Use autocommit, so that a frozen worker holds no lock on the queue."""
     await connection.set_autocommit(True)
 
 
 class Worker:
+    """Runs queue jobs, sends heartbeats, and abandons a job that has gone to another worker."""
+
     def __init__(
         self,
         url: str,
@@ -69,56 +73,53 @@ class Worker:
         loop: Loop,
         worker_scope: WorkerScope,
         trust: ProjectTrust,
-        run_errand: Callable[[str], Awaitable[None]],
+        run_rpc: Callable[[str], Awaitable[None]],
     ) -> None:
-        self._database, self._loop, self._worker_scope, self._trust = (
-            database,
-            loop,
-            worker_scope,
-            trust,
-        )
+        self._database = database
+        self._loop = loop
+        self._worker_scope = worker_scope
+        self._trust = trust
         connector = PsycopgConnector(
-            conninfo=make_conninfo(**parameters_of(url)),
-            configure=_no_transactions,
+            conninfo=make_conninfo(**connection_parameters(url)),
+            configure=_use_autocommit,
             min_size=1,
             max_size=3,
             timeout=3,
             reconnect_timeout=2,
         )
         self._app = App(connector=connector)
-        self._app.job_manager = self._jobs = Jobs(connector)
-        self._app.task(name=ADVANCE, pass_context=True)(self._advance)
-        self._app.task(name=ERRAND)(run_errand)
+        self._app.job_manager = self._jobs = FencedJobManager(connector)
+        self._app.task(name=ADVANCE_TASK, pass_context=True)(self._advance)
+        self._app.task(name=RPC_TASK)(run_rpc)
         self._leases: dict[Epoch, _Lease] = {}
-        self._hurry = asyncio.Event()
+        self._woken = asyncio.Event()
         self.is_ready = asyncio.Event()
 
-    def wake_workers(self) -> None:
-        self._hurry.set()
+    def wake(self) -> None:
+        self._woken.set()
 
     async def run(self) -> None:
-        """When cancelled, it lets each run finish its step, and hands them to the others."""
+        """Work until cancelled. Then let each run finish its step, and requeue it for others."""
         async with self._app.open_async():
-            chores = [
-                asyncio.create_task(each) for each in (self._keep_beating(), self._keep_looking())
-            ]
+            heartbeats = asyncio.create_task(self._send_heartbeats())
+            polling = asyncio.create_task(self._poll())
             working = asyncio.create_task(
                 self._app.run_worker_async(
-                    concurrency=AT_ONCE,
+                    concurrency=_CONCURRENCY,
                     fetch_job_polling_interval=0.25,
-                    shutdown_graceful_timeout=GRACE_SECONDS,
+                    shutdown_graceful_timeout=_GRACE_SECONDS,
                     stalled_worker_timeout=3_600,
                     install_signal_handlers=False,
                 )
             )
+            tasks = (working, heartbeats, polling)
             try:
-                done, _ = await asyncio.wait(
-                    [working, *chores], return_when=asyncio.FIRST_COMPLETED
-                )
+                done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
                 done.pop().result()
             finally:
-                self._loop.is_draining, self._jobs.queues = True, []
-                for task in (working, *chores):
+                self._loop.is_draining = True
+                self._jobs.queues = []
+                for task in tasks:
                     task.cancel()
                     await asyncio.wait([task])
 
@@ -127,7 +128,7 @@ class Worker:
         lease = self._leases[epoch] = _Lease(id, asyncio.current_task())
 
         def fence(session: Session) -> None:
-            if not lease.is_done:  # a hook that it started may still have a warning to add
+            if not lease.is_done:  # Afterwards, a background hook may still add a warning.
                 check_epoch(session, epoch)
 
         token = FENCE.set(fence)
@@ -140,56 +141,57 @@ class Worker:
             FENCE.reset(token)
             self._leases.pop(epoch, None)
 
-    async def _keep_beating(self) -> None:
-        """On connections of its own, so that a busy worker does not pass for a dead one."""
+    async def _send_heartbeats(self) -> None:
+        """Send heartbeats on the queue's own connections, so a busy worker never seems dead."""
         await self._jobs.registered.wait()
-        steady_since = beat_at = time.monotonic()
+        steady_since = heartbeat_at = time.monotonic()
         while True:
             with contextlib.suppress(ConnectorException):
-                await self._jobs.beat()
-                if time.monotonic() - beat_at > 2.5 * _BEAT_SECONDS:
+                await self._jobs.heartbeat()
+                if time.monotonic() - heartbeat_at > 2.5 * _HEARTBEAT_SECONDS:
                     steady_since = time.monotonic()
-                beat_at = time.monotonic()
-                for epoch in await self._jobs.lost():
-                    if (lease := self._leases.pop(epoch, None)) and lease.task:
+                heartbeat_at = time.monotonic()
+                for epoch in await self._jobs.reconcile():
+                    lease = self._leases.pop(epoch, None)
+                    if lease and lease.task:
                         log.warning("%s has gone to another worker.", lease.conversation_id)
                         lease.task.cancel()
-                if beat_at - steady_since > _STEADY_SECONDS:
+                if heartbeat_at - steady_since > _STEADY_SECONDS:
                     await self._jobs.sweep()
-            await asyncio.sleep(_BEAT_SECONDS)
+            await asyncio.sleep(_HEARTBEAT_SECONDS)
 
-    async def _keep_looking(self) -> None:
+    async def _poll(self) -> None:
         await self._jobs.registered.wait()
         while True:
-            self._hurry.clear()
+            self._woken.clear()
             with contextlib.suppress(StorageFailed, ConnectorException):
-                await self._look_for_stops()
-                await self._look_at_projects()
+                await self._signal_stopped_runs()
+                await self._update_queues()
                 self.is_ready.set()
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._hurry.wait(), _LOOK_SECONDS)
+                await asyncio.wait_for(self._woken.wait(), _POLL_SECONDS)
 
-    async def _look_for_stops(self) -> None:
-        if not (turns := [(lease, lease.stop.turn) for lease in self._leases.values()]):
+    async def _signal_stopped_runs(self) -> None:
+        before = [(lease, lease.stop.resets) for lease in self._leases.values()]
+        if not before:
             return
         query = select(Run.conversation_id).where(
-            col(Run.conversation_id).in_([lease.conversation_id for lease, _ in turns]),
+            col(Run.conversation_id).in_([lease.conversation_id for lease, _ in before]),
             col(Run.status).in_(OPEN_RUN_STATUSES),
             col(Run.stopped_by).is_not(None),
         )
         stopped = await self._database.read(lambda session: set(session.exec(query)))
-        for lease, turn in turns:
-            if lease.conversation_id in stopped and lease.stop.turn == turn:
+        for lease, resets in before:
+            if lease.conversation_id in stopped and lease.stop.resets == resets:
                 lease.stop.set()
 
-    async def _look_at_projects(self) -> None:
+    async def _update_queues(self) -> None:
         projects = await self._database.read(lambda session: session.exec(select(Project)).all())
         self._trust.refresh_trusted(projects)
         here = await asyncio.to_thread(
             lambda: [p.id for p in projects if self._worker_scope.has_folder(p.path)]
         )
-        if not self._loop.is_draining and self._jobs.queues != (
-            queues := [CHAT_QUEUE, *sorted(here)]
-        ):
+        queues = [CHAT_QUEUE, *sorted(here)]
+        if not self._loop.is_draining and self._jobs.queues != queues:
             self._jobs.queues = queues
-            await self._jobs.beat()
+            await self._jobs.heartbeat()

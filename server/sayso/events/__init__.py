@@ -1,1 +1,1 @@
-"""What happens in a conversation, as a stream."""
+"""Reports what happens in a conversation, as live streams and as notifications."""

@@ -1,7 +1,7 @@
 """Follows a conversation: stored events from the database, and live text from memory.
 
-A follower is only woken, and reads what it lacks for itself. So a slow one holds no queue, and a
-new one starts from the same state as all the others.
+Nothing is pushed to a follower: it is woken, and then reads what it has not seen. So a slow
+follower builds up no queue, and a new one starts from the same state as the others.
 """
 
 import asyncio
@@ -14,18 +14,18 @@ from functools import partial
 from typing import Literal, Protocol
 
 from sayso.domain.errors import NotFound, StorageFailed
-from sayso.events.stored import BATCH, StoredEvent, events_after
+from sayso.events.stored import BATCH_SIZE, StoredEvent, events_after
 from sayso.store.database import Database
 
 Kind = Literal["text", "thinking", "output", "warning"]
 
-OUTPUT_CHARS = 8_000
+_OUTPUT_TAIL_CHARS = 8_000
 _HEARTBEAT_SECONDS = 15
 
 
 @dataclass(frozen=True)
 class Delta:
-    """More of a reply that is being written, or of a call's output."""
+    """New text in a reply that is being streamed, or in a call's output."""
 
     run_id: str
     subject_id: str
@@ -36,36 +36,44 @@ class Delta:
 
     @property
     def replaces(self) -> bool:
+        """Whether this is all of the text, so that it replaces what the follower has."""
         return len(self.added) == len(self.whole)
 
 
 @dataclass
 class _Channel:
+    """The in-memory state of one conversation, kept while anything uses it."""
+
     followers: set[asyncio.Event] = field(default_factory=set)
-    watchers: set[asyncio.Event] = field(default_factory=set)
-    """Followers that only a milestone wakes."""
+    status_followers: set[asyncio.Event] = field(default_factory=set)
+    """Followers that are woken only when a run's status may have changed."""
     users: int = 0
     commits: int = 0
-    milestones: int = 0
+    status_changes: int = 0
     """The commits that may have changed a run's status."""
     live_output: "LiveOutput | None" = None
 
-    def wake(self, *, watchers_too: bool = False) -> None:
-        for follower in self.followers | self.watchers if watchers_too else self.followers:
+    def wake(self, *, status_changed: bool = False) -> None:
+        for follower in self.followers:
             follower.set()
+        if status_changed:
+            for follower in self.status_followers:
+                follower.set()
 
 
 class FeedObserver(Protocol):
-    """Hears what happens in this process, to tell the others."""
+    """A listener that passes this process's commits and live output to other processes."""
 
     def committed(self, conversation_id: str) -> None: ...
 
-    def drafted(self, conversation_id: str, live_output: "LiveOutput") -> None: ...
+    def output_changed(self, conversation_id: str, live_output: "LiveOutput") -> None: ...
 
-    def dropped(self, conversation_id: str, live_output: "LiveOutput") -> None: ...
+    def output_ended(self, conversation_id: str, live_output: "LiveOutput") -> None: ...
 
 
 class LiveOutput:
+    """The text of a reply, or the output of a call, while it is being produced."""
+
     def __init__(self, changed: Callable[[], None], run_id: str, subject_id: str) -> None:
         self._changed = changed
         self.run_id = run_id
@@ -75,12 +83,12 @@ class LiveOutput:
 
     def add(self, kind: Kind, text: str) -> None:
         whole = self.parts.get(kind, "") + text
-        self.parts[kind] = whole[-OUTPUT_CHARS:] if kind == "output" else whole
+        self.parts[kind] = whole[-_OUTPUT_TAIL_CHARS:] if kind == "output" else whole
         self._lengths[kind] = self._lengths.get(kind, 0) + len(text)
         self._changed()
 
     def since(self, seen: dict[Kind, int]) -> list[Delta]:
-        """What a follower lacks. Brings `seen` up to date."""
+        """Return the text after the lengths in `seen`, and bring those up to date."""
         deltas = [
             Delta(self.run_id, self.subject_id, kind, whole[-new:], whole)
             for kind, whole in self.parts.items()
@@ -90,12 +98,16 @@ class LiveOutput:
         return deltas
 
 
-def _wake_later(follower: asyncio.Event) -> None:
-    """One timer a heartbeat. A time-out on each wait would be one for every token."""
+def _schedule_heartbeat(follower: asyncio.Event) -> float:
+    """Wake the follower for its next heartbeat, and return when that is due."""
+    # A timeout on each wait would instead cost one timer for every token.
     asyncio.get_running_loop().call_later(_HEARTBEAT_SECONDS + 0.1, follower.set)
+    return time.monotonic() + _HEARTBEAT_SECONDS
 
 
 class Feed:
+    """Wakes the followers of each conversation when it commits or produces live output."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
         self._channels: dict[str, _Channel] = {}
@@ -116,33 +128,33 @@ class Feed:
         if self.observer:
             self.observer.committed(conversation_id)
 
-    def look_at_all(self) -> None:
+    def wake_all(self) -> None:
         for conversation_id in self._channels:
             self.wake_followers(conversation_id)
 
     def wake_followers(self, conversation_id: str, *, is_mid_run: bool = False) -> None:
         if channel := self._channels.get(conversation_id):
             channel.commits += 1
-            channel.milestones += not is_mid_run
-            channel.wake(watchers_too=not is_mid_run)
+            channel.status_changes += not is_mid_run
+            channel.wake(status_changed=not is_mid_run)
 
     def close(self) -> None:
         """End every stream, which would otherwise hold up a shutdown."""
         self.closed = True
         for channel in self._channels.values():
-            channel.wake(watchers_too=True)
+            channel.wake(status_changed=True)
 
     @contextlib.contextmanager
     def live_output(
         self, conversation_id: str, run_id: str, subject_id: str, *, is_copy: bool = False
     ) -> Iterator[LiveOutput]:
-        """A copy is of what another process is writing."""
+        """Publish live output while the context is open. A copy mirrors another process's."""
         observer = None if is_copy else self.observer
 
         def changed() -> None:
             channel.wake()
             if observer:
-                observer.drafted(conversation_id, live_output)
+                observer.output_changed(conversation_id, live_output)
 
         with self._channel(conversation_id) as channel:
             live_output = channel.live_output = LiveOutput(changed, run_id, subject_id)
@@ -152,7 +164,7 @@ class Feed:
                 if channel.live_output is live_output:
                     channel.live_output = None
                 if observer:
-                    observer.dropped(conversation_id, live_output)
+                    observer.output_ended(conversation_id, live_output)
 
     async def commits(
         self, conversation_id: str, *, status_changes_only: bool = False
@@ -162,9 +174,8 @@ class Feed:
         with self._following(conversation_id, status_changes_only) as (channel, woken):
             while not self.closed:
                 woken.clear()
-                if seen != (
-                    count := channel.milestones if status_changes_only else channel.commits
-                ):
+                count = channel.status_changes if status_changes_only else channel.commits
+                if seen != count:
                     seen = count
                     yield
                 await woken.wait()
@@ -172,14 +183,17 @@ class Feed:
     async def follow(
         self, conversation_id: str, after: int, *, pause: float = 0, once: bool = False
     ) -> AsyncGenerator[StoredEvent | Delta | None]:
-        """Replay from `after`, then keep up. None is a heartbeat. `pause` gathers small deltas."""
-        commits, finished = -1, deque[str](maxlen=BATCH)
+        """Replay the events after number `after`, then yield new events and live output.
+
+        None is a heartbeat. `pause` is a delay between rounds, which merges small deltas.
+        """
+        commits = -1  # No channel has this count, so it forces a read.
+        finished = deque[str](maxlen=BATCH_SIZE)
         live_output: LiveOutput | None = None
         seen: dict[Kind, int] = {}
         warned: Delta | None = None
         with self._following(conversation_id) as (channel, woken), contextlib.suppress(NotFound):
-            beat_at = time.monotonic() + _HEARTBEAT_SECONDS
-            _wake_later(woken)
+            heartbeat_at = _schedule_heartbeat(woken)
             while not self.closed:
                 woken.clear()
                 while commits != channel.commits:
@@ -196,14 +210,16 @@ class Feed:
                         continue
                     for stored in batch:
                         after = stored.event.number
-                        finished.extend(filter(None, [stored.finished_id]))
+                        if stored.finished_id:
+                            finished.append(stored.finished_id)
                         yield stored
-                    if len(batch) == BATCH:
+                    if len(batch) == BATCH_SIZE:
                         commits = -1
 
                 if channel.live_output is not live_output:
-                    live_output, seen = channel.live_output, {}
-                # A draft outlives its commit by a moment, and must not follow its own stored form.
+                    live_output = channel.live_output
+                    seen = {}
+                # Live output outlasts its commit briefly, and must not come after the stored form.
                 if live_output and live_output.subject_id not in finished:
                     for delta in live_output.since(seen):
                         yield delta
@@ -219,10 +235,9 @@ class Feed:
                     return
                 if pause:
                     await asyncio.sleep(pause)
-                if time.monotonic() >= beat_at:
+                if time.monotonic() >= heartbeat_at:
                     yield None
-                    beat_at = time.monotonic() + _HEARTBEAT_SECONDS
-                    _wake_later(woken)
+                    heartbeat_at = _schedule_heartbeat(woken)
                 await woken.wait()
 
     @contextlib.contextmanager
@@ -230,10 +245,8 @@ class Feed:
         self, conversation_id: str, status_changes_only: bool = False
     ) -> Iterator[tuple[_Channel, asyncio.Event]]:
         with self._channel(conversation_id) as channel:
-            woken, group = (
-                asyncio.Event(),
-                channel.watchers if status_changes_only else channel.followers,
-            )
+            woken = asyncio.Event()
+            group = channel.status_followers if status_changes_only else channel.followers
             group.add(woken)
             try:
                 yield channel, woken

@@ -1,4 +1,4 @@
-"""Tells people that a run waits or has ended. A notification has a link, and no power to answer."""
+"""Notifies people that a run is waiting or has ended. A notification cannot answer a card."""
 
 import asyncio
 import contextlib
@@ -24,12 +24,12 @@ from sayso.store.visibility import cards_visible_to, owned_by
 
 log = logging.getLogger(__name__)
 
-RETRY_SECONDS = (2, 30, 300, 3_600)
+_RETRY_SECONDS = (2, 30, 300, 3_600)
 _KEPT = timedelta(days=1)
-_BATCH = 20
-_LOOK_SECONDS = 1
-_CLAIMED = timedelta(seconds=30)
-_WORDS = {
+_BATCH_SIZE = 20
+_POLL_SECONDS = 1
+_CLAIM_TIMEOUT = timedelta(seconds=30)
+_MESSAGES = {
     RunStatus.WAITING: "A card is waiting for you.",
     RunStatus.COMPLETED: "The run has finished.",
     RunStatus.FAILED: "The run has failed.",
@@ -53,38 +53,44 @@ class Notifications:
         self._environment = environment
         self._woken = asyncio.Event()
         self.local_url = ""
-        """Where links lead when there is no `public_url`."""
+        """The base of links when there is no `public_url`."""
         self.last_error: str | None = None
 
     def add(self, session: Session, run: Run) -> None:
-        """In the transaction that changes the run, so that a crash cannot lose it."""
-        if run.status not in _WORDS:
+        """Store a notification in the transaction that changes the run, so no crash loses it."""
+        if run.status not in _MESSAGES:
             return
         row = Notification(
             id=new_id("note"), conversation_id=run.conversation_id, run_id=run.id, status=run.status
         )
-        if (webhook := self._config.current.webhook).url and run.status in webhook.events:
+        webhook = self._config.current.webhook
+        if webhook.url and run.status in webhook.events:
             row.due_at = now()
             after_commit(session, self._woken.set)
         session.add(row)
 
     async def after(self, id: str, who: Actor) -> list[WebhookPayload]:
+        """Return the user's notifications after `id`. An approver gets only a link to the inbox."""
+
         def read(session: Session) -> list[tuple[Notification, Conversation]]:
             asks = and_(Notification.status == RunStatus.WAITING, cards_visible_to(session, who))
-            its = select(Conversation.id).where(Conversation.id == Notification.conversation_id)
-            seen = its.where(or_(owned_by(who), asks)).correlate(Notification).exists()
-            query = select(Notification).where(Notification.id > id, seen)
-            rows = session.exec(query.order_by(col(Notification.id)).limit(_BATCH)).all()
+            parent = select(Conversation.id).where(Conversation.id == Notification.conversation_id)
+            visible = parent.where(or_(owned_by(who), asks)).correlate(Notification).exists()
+            query = select(Notification).where(Notification.id > id, visible)
+            rows = session.exec(query.order_by(col(Notification.id)).limit(_BATCH_SIZE)).all()
             return [(row, require(session, Conversation, row.conversation_id)) for row in rows]
 
-        async def as_told(row: Notification, conversation: Conversation) -> WebhookPayload:
+        async def payload_for_reader(
+            row: Notification, conversation: Conversation
+        ) -> WebhookPayload:
             if conversation.owner_id == who.user_id:
-                return self._news(row, await self._title_of(conversation))
-            return replace(self._news(row, "Sayso"), conversation_id="", run_id="", url="/inbox")
+                return self._payload(row, await self._title_of(conversation))
+            anonymous = self._payload(row, "Sayso")
+            return replace(anonymous, conversation_id="", run_id="", url="/inbox")
 
-        return [await as_told(*pair) for pair in await self._database.read(read)]
+        return [await payload_for_reader(*pair) for pair in await self._database.read(read)]
 
-    def _news(self, row: Notification, title: str) -> WebhookPayload:
+    def _payload(self, row: Notification, title: str) -> WebhookPayload:
         base = self._config.current.public_url or self.local_url
         return WebhookPayload(
             id=row.id,
@@ -93,12 +99,13 @@ class Notifications:
             conversation_id=row.conversation_id,
             run_id=row.run_id,
             title=title,
-            message=_WORDS[row.status],
+            message=_MESSAGES[row.status],
             url=f"{base}/conversations/{row.conversation_id}",
         )
 
     @contextlib.asynccontextmanager
     async def delivering(self) -> AsyncIterator[None]:
+        """Deliver to the webhook in the background while the context is open."""
         check_webhook(self._config.current.webhook, self._environment)
         task = asyncio.create_task(self._keep_delivering())
         try:
@@ -108,60 +115,62 @@ class Notifications:
             await asyncio.wait([task])
 
     def begin(self, local_url: str) -> None:
+        """Start delivering, now that the server knows its own address."""
         self.local_url = local_url
         self._woken.set()
 
     async def _keep_delivering(self) -> None:
-        pause: float | None = None
+        delay: float | None = None
         while True:
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._woken.wait(), pause)
+                await asyncio.wait_for(self._woken.wait(), delay)
             self._woken.clear()
             if not self.local_url:
-                continue  # a worker has no address for the links, and leaves them to a web process
+                continue  # A worker has no URL for the links, so a web process delivers them.
             try:
-                pause = await self._deliver_what_is_due()
+                delay = await self._deliver_due()
             except StorageFailed:
-                pause = RETRY_SECONDS[1]
+                delay = _RETRY_SECONDS[1]
             except Exception:
                 log.exception("Notifications could not be delivered.")
-                pause = RETRY_SECONDS[-1]
-            if self._database.is_shared:  # the runs end in other processes
-                pause = min(pause, _LOOK_SECONDS)
+                delay = _RETRY_SECONDS[-1]
+            if self._database.is_shared:  # Other processes add notifications, and cannot wake this.
+                delay = min(delay, _POLL_SECONDS)
 
-    async def _deliver_what_is_due(self) -> float:
-        """Returns how long it is until there is more to do."""
+    async def _deliver_due(self) -> float:
+        """Deliver one batch, and return the seconds until the next notification is due."""
         due = select(Notification, Conversation).join(Conversation)
         due = due.where(col(Notification.due_at) <= now()).order_by(col(Notification.id))
-        rows = await self._database.read(lambda session: session.exec(due.limit(_BATCH)).all())
+        rows = await self._database.read(lambda session: session.exec(due.limit(_BATCH_SIZE)).all())
         for row, conversation in rows:
             await self._deliver(row, await self._title_of(conversation))
 
-        def tidy(session: Session) -> float:
+        def delete_old_and_find_next(session: Session) -> float:
             old = col(Notification.created_at) < now() - _KEPT, col(Notification.due_at).is_(None)
             session.exec(delete(Notification).where(*old))
             soonest = session.exec(select(func.min(Notification.due_at))).one()
-            return (soonest - now()).total_seconds() if soonest else RETRY_SECONDS[-1]
+            return (soonest - now()).total_seconds() if soonest else _RETRY_SECONDS[-1]
 
-        return await self._database.write(tidy, alone=False)
+        return await self._database.write(delete_old_and_find_next, alone=False)
 
     async def _deliver(self, row: Notification, title: str) -> None:
-        # Of several web processes one gets it. If that one dies, it falls due again.
-        this = update(Notification).where(col(Notification.id) == row.id)
-        claim = this.where(col(Notification.due_at) == row.due_at).values(due_at=now() + _CLAIMED)
-        if self._database.is_shared and not await self._database.write(
-            lambda session: session.exec(claim).rowcount
-        ):
-            return
-        again = None
+        # Only one web process wins the claim. If that one dies, the notification falls due again.
+        update_row = update(Notification).where(col(Notification.id) == row.id)
+        claim = update_row.where(col(Notification.due_at) == row.due_at)
+        claim = claim.values(due_at=now() + _CLAIM_TIMEOUT)
+        if self._database.is_shared:
+            is_claimed = await self._database.write(lambda session: session.exec(claim).rowcount)
+            if not is_claimed:
+                return
+        retry_at = None
         try:
-            await post(self._news(row, title), self._config.current.webhook, self._environment)
+            await post(self._payload(row, title), self._config.current.webhook, self._environment)
             self.last_error = None
         except SaysoError as error:
             self.last_error = str(error)
-            for seconds in RETRY_SECONDS[row.attempts :][:1]:
-                again = now() + timedelta(seconds=seconds)
-            log.warning("%s %s", error.problem, "It will be tried again." if again else "Given up.")
-        await self._database.write(
-            lambda s: s.exec(this.values(due_at=again, attempts=row.attempts + 1))
-        )
+            if row.attempts < len(_RETRY_SECONDS):
+                retry_at = now() + timedelta(seconds=_RETRY_SECONDS[row.attempts])
+            outlook = "It will be tried again." if retry_at else "Given up."
+            log.warning("%s %s", error.problem, outlook)
+        attempted = update_row.values(due_at=retry_at, attempts=row.attempts + 1)
+        await self._database.write(lambda session: session.exec(attempted))

@@ -11,7 +11,7 @@ from sayso.store.tables import Approval, Call, Conversation, Event, Message, Que
 
 Subject: TypeAlias = Run | Message | Call | Approval | Question | Conversation
 
-BATCH = 200
+BATCH_SIZE = 200
 _TABLES: dict[EventType, type[Subject]] = {
     EventType.RUN: Run,
     EventType.NOTICE: Run,
@@ -25,13 +25,15 @@ _TABLES: dict[EventType, type[Subject]] = {
 
 @dataclass(frozen=True)
 class StoredEvent:
+    """An event from the database, with the row that it is about."""
+
     event: Event
     subject: Subject
-    """As it is now, which may be later than the event."""
+    """The row's current state, which may be newer than the event."""
 
     @property
     def finished_id(self) -> str | None:
-        """The message or call that this event completes."""
+        """The id of the message or call that this event completes."""
         call_ended = self.event.type is EventType.CALL and CallStatus(self.event.detail).ended
         return self.subject.id if call_ended or self.event.type is EventType.MESSAGE else None
 
@@ -39,5 +41,5 @@ class StoredEvent:
 def events_after(session: Session, conversation_id: str, number: int) -> list[StoredEvent]:
     require(session, Conversation, conversation_id)
     query = select(Event).where(Event.conversation_id == conversation_id, Event.number > number)
-    events = session.exec(query.order_by(col(Event.number)).limit(BATCH)).all()
+    events = session.exec(query.order_by(col(Event.number)).limit(BATCH_SIZE)).all()
     return [StoredEvent(e, require(session, _TABLES[e.type], e.subject_id)) for e in events]

@@ -18,14 +18,16 @@ from sayso.domain.errors import ConfigError, SaysoError
 from sayso.domain.statuses import RunStatus
 from sayso.domain.values import JsonObject
 
-SECRET, TOKEN = "SAYSO_WEBHOOK_SECRET", "SAYSO_WEBHOOK_TOKEN"
-
-_SECONDS = 10
-_MAKE_ONE = "make one with: echo whsec_$(openssl rand -base64 32)"
+_SECRET_VARIABLE = "SAYSO_WEBHOOK_SECRET"
+_TOKEN_VARIABLE = "SAYSO_WEBHOOK_TOKEN"
+_TIMEOUT_SECONDS = 10
+_SECRET_HELP = "make one with: echo whsec_$(openssl rand -base64 32)"
 
 
 @dataclass(frozen=True)
 class WebhookPayload:
+    """A notification as it is sent to the webhook or to a browser."""
+
     id: str
     status: RunStatus
     at: datetime
@@ -36,60 +38,63 @@ class WebhookPayload:
     url: str
 
 
-def _key(environment: Environment) -> bytes | None:
-    if not (secret := environment.secret(SECRET)) or not secret.startswith("whsec_"):
+def _signing_key(environment: Environment) -> bytes | None:
+    if not (secret := environment.secret(_SECRET_VARIABLE)) or not secret.startswith("whsec_"):
         return secret.encode() if secret else None
     try:
         return base64.b64decode(secret.removeprefix("whsec_") + "==")
     except binascii.Error:
-        raise ConfigError(f"{SECRET} starts with whsec_, but is not Base64.", _MAKE_ONE) from None
+        problem = f"{_SECRET_VARIABLE} starts with whsec_, but is not Base64."
+        raise ConfigError(problem, _SECRET_HELP) from None
 
 
 def check_webhook(config: WebhookConfig, environment: Environment) -> None:
-    if config.url and not _key(environment) and config.format == "json":
-        raise ConfigError(f"The webhook is signed, so it needs {SECRET}.", _MAKE_ONE)
+    """Raise ConfigError if the webhook cannot work as configured."""
+    if config.url and not _signing_key(environment) and config.format == "json":
+        raise ConfigError(f"The webhook is signed, so it needs {_SECRET_VARIABLE}.", _SECRET_HELP)
     if config.url and config.format == "ntfy" and not urlsplit(config.url).path.strip("/"):
         raise ConfigError(
             "The ntfy webhook names no topic.", "write https://ntfy.example.com/topic"
         )
 
 
-def _addressed(news: WebhookPayload, config: WebhookConfig) -> tuple[str, JsonObject]:
+def _url_and_body(payload: WebhookPayload, config: WebhookConfig) -> tuple[str, JsonObject]:
     if config.format == "json":
         names = ("conversation_id", "run_id", "title", "message", "url")
-        data = {name: getattr(news, name) for name in names}
-        body = {"type": f"run.{news.status}", "timestamp": news.at.isoformat(), "data": data}
+        data = {name: getattr(payload, name) for name in names}
+        body = {"type": f"run.{payload.status}", "timestamp": payload.at.isoformat(), "data": data}
         return config.url or "", body
 
-    # ntfy takes JSON at its root, and then no title has to fit in a header.
+    # ntfy accepts JSON at its root URL, which avoids having to put the title in a header.
     url = urlsplit(config.url or "")
     root, _, topic = url.path.rstrip("/").rpartition("/")
-    priority = 3 if news.status is RunStatus.COMPLETED else 4
-    message = {"title": news.title, "message": news.message, "click": news.url}
+    priority = 3 if payload.status is RunStatus.COMPLETED else 4
+    message = {"title": payload.title, "message": payload.message, "click": payload.url}
     return url._replace(path=f"{root}/").geturl(), {"topic": topic, "priority": priority, **message}
 
 
-async def post(news: WebhookPayload, config: WebhookConfig, environment: Environment) -> None:
-    """Raises SaysoError unless it was taken. The address may be a secret, so no error holds it."""
+async def post(payload: WebhookPayload, config: WebhookConfig, environment: Environment) -> None:
+    """Send the payload, or raise SaysoError. The URL may be a secret, so no error includes it."""
     if not config.url:
         return
     check_webhook(config, environment)
-    url, content = _addressed(news, config)
-    body, stamp = json.dumps(content).encode(), str(int(time.time()))
+    url, content = _url_and_body(payload, config)
+    body = json.dumps(content).encode()
+    timestamp = str(int(time.time()))
     headers = {
         "content-type": "application/json",
-        "webhook-id": news.id,
-        "webhook-timestamp": stamp,
+        "webhook-id": payload.id,
+        "webhook-timestamp": timestamp,
     }
-    if key := _key(environment):
-        signature = hmac.digest(key, f"{news.id}.{stamp}.".encode() + body, "sha256")
+    if key := _signing_key(environment):
+        signature = hmac.digest(key, f"{payload.id}.{timestamp}.".encode() + body, "sha256")
         headers["webhook-signature"] = f"v1,{base64.b64encode(signature).decode()}"
-    if token := environment.secret(TOKEN):
+    if token := environment.secret(_TOKEN_VARIABLE):
         headers["authorization"] = f"Bearer {token}"
 
     try:
         async with (
-            asyncio.timeout(_SECONDS),
+            asyncio.timeout(_TIMEOUT_SECONDS),
             httpx2.AsyncClient(timeout=None) as http,
             http.stream("POST", url, content=body, headers=headers) as response,
         ):

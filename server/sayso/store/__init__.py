@@ -1,1 +1,1 @@
-"""Tables, queries and migrations."""
+"""The database: its tables, shared queries and migrations."""

@@ -1,4 +1,4 @@
-"""The tables of accounts. The first administrator has no row, so few columns refer to one."""
+"""The tables for users. The first administrator has no row, so few foreign keys point at them."""
 
 from datetime import datetime
 
@@ -8,6 +8,8 @@ from sayso.domain.values import now
 
 
 class Account(SQLModel, table=True):
+    """A user who signs in with a password."""
+
     id: str = Field(primary_key=True)
     name: str = Field(unique=True)
     password_hash: str
@@ -16,6 +18,8 @@ class Account(SQLModel, table=True):
 
 
 class Member(SQLModel, table=True):
+    """A user's membership of a project."""
+
     project_id: str = Field(foreign_key="project.id", ondelete="CASCADE", primary_key=True)
     user_id: str = Field(primary_key=True, index=True)
     approves: bool = False
@@ -32,7 +36,7 @@ class Grant(SQLModel, table=True):
 
 
 class Attempt(SQLModel, table=True):
-    """A sign-in with a password that has not succeeded."""
+    """A password sign-in that has not succeeded. These are counted, to limit guessing."""
 
     id: str = Field(primary_key=True)
     name: str
@@ -41,9 +45,9 @@ class Attempt(SQLModel, table=True):
 
 
 class Invitation(SQLModel, table=True):
-    """A phone's sign-in code, by its SHA-256."""
+    """A one-time sign-in code for a phone, stored as its SHA-256."""
 
     digest: str = Field(primary_key=True)
     inviter: str
-    """The digest of the token or session that showed it."""
+    """The digest of the token or session that created it."""
     expires_at: datetime

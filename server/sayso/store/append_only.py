@@ -1,7 +1,7 @@
 """Adds the rows that never change: messages, events and audit entries.
 
-They are most of what a run writes, and cost far less without the ORM. They go in just before the
-commit, in the order given, so the transaction that adds them cannot read them.
+These are most of what a run writes, and they cost far less without the ORM. They are inserted in
+order just before the commit, so the transaction that adds them cannot read them back.
 """
 
 from typing import Any

@@ -22,33 +22,33 @@ from sayso.store.connect import (
 )
 from sayso.store.database import sqlite_engine
 
-_ROWS_AT_ONCE = 200
+_BATCH_ROWS = 200
 
 
 def back_up(environment: Environment, file: Path) -> None:
-    """Nothing is migrated, so that a new Sayso can back up what an old one wrote."""
+    """Write a consistent copy. Nothing is migrated, so a new Sayso can back up an old database."""
     if file.exists():
         raise Conflict(f"{file} already exists.", "choose a new name")
-    draft = file.with_name(f".{file.name}.{os.getpid()}")
+    temporary = file.with_name(f".{file.name}.{os.getpid()}")
     try:
-        os.close(os.open(draft, os.O_CREAT | os.O_EXCL, 0o600))
+        os.close(os.open(temporary, os.O_CREAT | os.O_EXCL, 0o600))
         if url := environment.postgres_url:
-            _dump(url, draft, environment)
+            _dump(url, temporary, environment)
         else:
-            with closing(sqlite3.connect(_existing(environment.database_file))) as source:
-                source.execute("VACUUM INTO ?", (str(draft),))
-        with draft.open("rb") as written:
+            with closing(sqlite3.connect(_require_file(environment.database_file))) as source:
+                source.execute("VACUUM INTO ?", (str(temporary),))
+        with temporary.open("rb") as written:
             os.fsync(written.fileno())
-        draft.rename(file)
+        temporary.rename(file)
     except (OSError, sqlite3.Error) as error:
-        said = error.strerror if isinstance(error, OSError) else error
-        raise StorageFailed(f"No backup was made in {file}: {said}.") from None
+        cause = error.strerror if isinstance(error, OSError) else error
+        raise StorageFailed(f"No backup was made in {file}: {cause}.") from None
     finally:
         with suppress(OSError):
-            draft.unlink()
+            temporary.unlink()
 
 
-def _existing(file: Path) -> Path:
+def _require_file(file: Path) -> Path:
     if not file.is_file():
         raise NotFound(f"There is no database at {file}.", "name its folder with --data-dir")
     return file
@@ -58,57 +58,54 @@ def _dump(url: str, file: Path, environment: Environment) -> None:
     require_postgres_packages()
     from psycopg.conninfo import make_conninfo
 
-    from sayso.store.postgres import parameters_of
+    from sayso.store.postgres import connection_parameters
 
     if not (program := shutil.which("pg_dump", path=environment.get("PATH"))):
         raise NotFound("pg_dump is not installed.", "install PostgreSQL's client programs")
-    named = parameters_of(url)
-    # Others on the machine can read a command's arguments.
-    secret = {"PGPASSWORD": named.pop("password")} if "password" in named else {}
-    words = [
-        "--format=custom",
-        "--no-password",
-        f"--file={file}",
-        f"--dbname={make_conninfo(**named)}",
-    ]
-    done = subprocess.run(
-        [program, *words], env={**environment.variables, **secret}, capture_output=True, text=True
-    )
+    parameters = connection_parameters(url)
+    # The password goes in a variable, because other users can read a command's arguments.
+    secret = {"PGPASSWORD": parameters.pop("password")} if "password" in parameters else {}
+    command = [program, "--format=custom", "--no-password", f"--file={file}"]
+    command.append(f"--dbname={make_conninfo(**parameters)}")
+    env = {**environment.variables, **secret}
+    done = subprocess.run(command, env=env, capture_output=True, text=True)
     if done.returncode:
         raise StorageFailed(f"No backup was made: {done.stderr.strip()}")
 
 
 def copy_to_postgres(file: Path, url: str) -> dict[str, int]:
-    """All of it or nothing. Returns the number of rows in each table."""
-    with exclusive_server_lock(_existing(file)):  # or its cards could be answered in both
+    """Copy every row in one transaction, and return the number of rows in each table."""
+    # No server may be running, or the same card could be answered in both databases.
+    with exclusive_server_lock(_require_file(file)):
         open_sqlite(file).close()
         open_postgres(url).close()
-        from sayso.store.postgres import describe, first_line, postgres_engine, take_turn
+        from sayso.store import postgres
 
-        source, target = sqlite_engine(file, writes=True), postgres_engine(url, writes=True)
-        every = SQLModel.metadata.sorted_tables
+        source = sqlite_engine(file, writes=True)
+        target = postgres.postgres_engine(url, writes=True)
+        all_tables = SQLModel.metadata.sorted_tables
         try:
             with source.begin() as old, target.begin() as new:
-                take_turn(new)
-                if any(new.execute(select(table).limit(1)).first() for table in every):
-                    raise Conflict(
-                        f"{describe(url)} is already in use.", "copy into a new database"
-                    )
-                counts = {table.name: _copy(table, old, new) for table in every}
+                postgres.take_write_lock(new)
+                if any(new.execute(select(table).limit(1)).first() for table in all_tables):
+                    problem = f"{postgres.describe_url(url)} is already in use."
+                    raise Conflict(problem, "copy into a new database")
+                counts = {table.name: _copy_table(table, old, new) for table in all_tables}
                 new.exec_driver_sql(
                     "SELECT setval(pg_get_serial_sequence('audit', 'id'), max(id)) FROM audit"
                 )
                 return counts
         except DBAPIError as error:
-            raise StorageFailed(f"Nothing was copied: {first_line(error.orig)}.") from None
+            raise StorageFailed(f"Nothing was copied: {postgres.first_line(error.orig)}.") from None
         finally:
             source.dispose()
             target.dispose()
 
 
-def _copy(table: Table, old: Connection, new: Connection) -> int:
-    count, rows = 0, old.execute(select(table).order_by(literal_column("rowid"))).mappings()
-    for batch in rows.partitions(_ROWS_AT_ONCE):
+def _copy_table(table: Table, old: Connection, new: Connection) -> int:
+    count = 0
+    rows = old.execute(select(table).order_by(literal_column("rowid"))).mappings()
+    for batch in rows.partitions(_BATCH_ROWS):
         new.execute(table.insert(), [dict(row) for row in batch])
         count += len(batch)
     return count

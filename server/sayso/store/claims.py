@@ -1,4 +1,7 @@
-"""Lets `sayso run` share a server's database. Each holds a claim for as long as it lives."""
+"""Lets `sayso run` share a server's database.
+
+The command holds a claim while it lives, and the server leaves the runs with that claim alone.
+"""
 
 import asyncio
 import contextlib
@@ -10,12 +13,15 @@ from pathlib import Path
 from sayso.domain.errors import StorageFailed
 from sayso.domain.values import new_id
 from sayso.store.database import Database
-from sayso.store.heartbeats import mark, was_heard
+from sayso.store.heartbeats import has_recent_heartbeat, record_heartbeat
 
-_BEAT_SECONDS, _SILENT_SECONDS = 2, 20
+_HEARTBEAT_SECONDS = 2
+_TIMEOUT_SECONDS = 20
 
 
 class FileClaims:
+    """Claims on SQLite, where each is a locked file beside the database."""
+
     def __init__(self, database_file: Path) -> None:
         self._folder = Path(f"{database_file}.claims")
         self.own: str | None = None
@@ -24,10 +30,11 @@ class FileClaims:
     async def hold(self) -> AsyncIterator[None]:
         self._folder.mkdir(mode=0o700, exist_ok=True)
         self.own = new_id("claim")
-        draft, path = self._folder / f".{self.own}", self._folder / self.own
-        with draft.open("x") as file:
+        path = self._folder / self.own
+        temporary = self._folder / f".{self.own}"
+        with temporary.open("x") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
-            draft.rename(path)  # so that it is never seen unlocked
+            temporary.rename(path)  # Other processes must never see the file unlocked.
             try:
                 yield
             finally:
@@ -49,7 +56,7 @@ class FileClaims:
 
 
 class HeartbeatClaims:
-    """The command may be on another machine, so its claim is a heartbeat."""
+    """Claims on PostgreSQL. Each is a heartbeat, because the command may be on another machine."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -58,11 +65,11 @@ class HeartbeatClaims:
     @contextlib.asynccontextmanager
     async def hold(self) -> AsyncIterator[None]:
         self.own = new_id("claim")
-        beat = partial(self._database.write, partial(mark, id=self.own), alone=False)
+        beat = partial(self._database.write, partial(record_heartbeat, id=self.own), alone=False)
 
         async def keep_beating() -> None:
             while True:
-                await asyncio.sleep(_BEAT_SECONDS)
+                await asyncio.sleep(_HEARTBEAT_SECONDS)
                 with contextlib.suppress(StorageFailed):
                     await beat()
 
@@ -74,7 +81,7 @@ class HeartbeatClaims:
             beating.cancel()
 
     async def is_held(self, claim: str) -> bool:
-        return await self._database.read(lambda s: was_heard(s, claim, _SILENT_SECONDS))
+        return await self._database.read(lambda s: has_recent_heartbeat(s, claim, _TIMEOUT_SECONDS))
 
 
 Claims = FileClaims | HeartbeatClaims

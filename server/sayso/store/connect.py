@@ -18,6 +18,7 @@ MIGRATIONS = Path(__file__).with_name("migrations")
 
 
 def open_sqlite(file: Path) -> Database:
+    """Open the file, creating it and migrating it if need be."""
     os.close(_open_private(file))
     _migrate(sqlite_engine(file, writes=True), file)
     return sqlite_database(file)
@@ -36,21 +37,26 @@ def require_postgres_packages() -> None:
 
 def open_postgres(url: str) -> Database:
     require_postgres_packages()
-    from sayso.store.postgres import SharedDatabase, describe, postgres_engine, take_turn
+    from sayso.store.postgres import (
+        PostgresDatabase,
+        describe_url,
+        postgres_engine,
+        take_write_lock,
+    )
 
     def prepare(connection: Connection) -> None:
         if (encoding := connection.exec_driver_sql("SHOW server_encoding").scalar()) != "UTF8":
             help = "make one with: createdb --encoding UTF8 --template template0"
-            raise CannotStart(f"{describe(url)} has the encoding {encoding}.", help)
-        take_turn(connection)  # of several that start at once, the first migrates
+            raise CannotStart(f"{describe_url(url)} has the encoding {encoding}.", help)
+        take_write_lock(connection)  # If several processes start at once, only one migrates.
 
-    _migrate(postgres_engine(url, writes=True), f"({describe(url)})", prepare)
-    return SharedDatabase(url)
+    _migrate(postgres_engine(url, writes=True), f"({describe_url(url)})", prepare)
+    return PostgresDatabase(url)
 
 
 @contextmanager
 def shared_folder_lock(folder: Path, if_first: Callable[[], None]) -> Iterator[None]:
-    """Processes on PostgreSQL may share a data folder. Only one that is alone there tidies it."""
+    """Share a data folder with other processes. Call `if_first` only if no other is using it."""
     lock = _open_private(folder / "processes.lock")
     try:
         with suppress(BlockingIOError):
@@ -64,7 +70,7 @@ def shared_folder_lock(folder: Path, if_first: Callable[[], None]) -> Iterator[N
 
 @contextmanager
 def exclusive_server_lock(file: Path) -> Iterator[None]:
-    """A second server would take the first one's running calls for the remains of a crash."""
+    """Refuse a second server, which would mistake the first one's running calls for a crash."""
     lock = _open_private(Path(f"{file}.lock"))
     try:
         try:
@@ -90,33 +96,33 @@ def _open_private(file: Path) -> int:
 
 
 def _migrate(
-    engine: Engine, name: object, first: Callable[[Connection], None] | None = None
+    engine: Engine, name: object, prepare: Callable[[Connection], None] | None = None
 ) -> None:
     try:
         with engine.begin() as connection:
-            if first:
-                first(connection)
+            if prepare:
+                prepare(connection)
             if not _is_current(connection):
                 _upgrade(connection, name)
     except DBAPIError as error:
-        said = str(error.orig).strip().partition("\n")[0]
+        cause = str(error.orig).strip().partition("\n")[0]
         help = "restore it from a backup, or choose another --data-dir"
         if engine.dialect.name == "postgresql":
             help = "check the address, that it is up, and that this user owns the database"
-        raise CannotStart(f"Cannot open the database {name}: {said}.", help) from None
+        raise CannotStart(f"Cannot open the database {name}: {cause}.", help) from None
     finally:
         engine.dispose()
 
 
 def _is_current(connection: Connection) -> bool:
     newest = max(file.name for file in MIGRATIONS.glob("versions/0*.py")).partition("_")[0]
-    return inspect(connection).has_table("alembic_version") and newest == connection.scalar(
-        text("SELECT version_num FROM alembic_version")
-    )
+    if not inspect(connection).has_table("alembic_version"):
+        return False
+    return bool(connection.scalar(text("SELECT version_num FROM alembic_version")) == newest)
 
 
 def _upgrade(connection: Connection, name: object) -> None:
-    # Alembic takes a tenth of a server's memory, and most starts have no use for it.
+    # Alembic is imported late: it takes a tenth of a server's memory, and is seldom needed.
     from alembic import command
     from alembic.config import Config
     from alembic.util import CommandError

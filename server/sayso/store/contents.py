@@ -16,7 +16,7 @@ from sayso.domain.values import fingerprint, now
 from sayso.store.tables import ContentUse, Edit, SavedContent
 
 _MEGABYTE = 1024 * 1024
-_DROPPED_AT_ONCE = 500
+_DROP_BATCH = 500
 
 # SQLite and PostgreSQL share this syntax. The update also locks the row, so that another
 # transaction cannot delete it before its use is committed.
@@ -46,35 +46,35 @@ class Content:
 
 
 def digest_of(data: bytes | None) -> str | None:
-    """None stands for a file that does not exist."""
+    """Return the digest of a file's content. None stands for a file that does not exist."""
     return None if data is None else fingerprint(data)
 
 
 def save_contents(
-    session: Session, conversation_id: str, contents: Iterable[Content], most_megabytes: int
+    session: Session, conversation_id: str, contents: Iterable[Content], max_megabytes: int
 ) -> None:
     """Save contents for a conversation, and drop the oldest others to stay within the limit."""
     saved = {content.digest: content.compressed for content in contents}
-    if sum(map(len, saved.values())) > most_megabytes * _MEGABYTE:
+    if sum(map(len, saved.values())) > max_megabytes * _MEGABYTE:
         raise TooLarge(
-            f"Nothing was changed, because a copy for undoing it needs over {most_megabytes:,} MB.",
+            f"Nothing was changed, because a copy for undoing it needs over {max_megabytes:,} MB.",
             "the operator can raise `limits.undo_megabytes`",
         )
 
     connection = session.connection()
-    for digest, data in sorted(saved.items()):  # a fixed order of locks avoids deadlocks
+    for digest, data in sorted(saved.items()):  # A fixed order of locks avoids deadlocks.
         connection.execute(_SAVE, {"digest": digest, "size": len(data), "now": now(), "data": data})
         connection.execute(_USE, {"conversation": conversation_id, "digest": digest})
-    _drop_oldest(session, most_megabytes * _MEGABYTE, keep=set(saved))
+    _drop_oldest(session, max_megabytes * _MEGABYTE, keep=set(saved))
 
 
-def _drop_oldest(session: Session, most_bytes: int, keep: set[str]) -> None:
-    excess = (session.exec(select(func.sum(SavedContent.size))).one() or 0) - most_bytes
+def _drop_oldest(session: Session, max_bytes: int, keep: set[str]) -> None:
+    excess = (session.exec(select(func.sum(SavedContent.size))).one() or 0) - max_bytes
     oldest = (
         select(SavedContent.digest, SavedContent.size)
         .where(col(SavedContent.digest).not_in(keep))
         .order_by(col(SavedContent.saved_at))
-        .limit(_DROPPED_AT_ONCE)
+        .limit(_DROP_BATCH)
     )
     while excess > 0 and (candidates := session.exec(oldest).all()):
         dropped = []
@@ -86,7 +86,7 @@ def _drop_oldest(session: Session, most_bytes: int, keep: set[str]) -> None:
 
 
 def load_content(session: Session, digest: str) -> Content | None:
-    """The content with this digest, or None if it has been dropped."""
+    """Return the content with this digest, or None if it has been dropped."""
     data = session.exec(select(SavedContent.data).where(SavedContent.digest == digest)).first()
     return None if data is None else Content(digest, data)
 

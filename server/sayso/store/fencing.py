@@ -6,8 +6,11 @@ from contextvars import ContextVar
 from sqlmodel import Session
 
 FENCE: ContextVar[Callable[[Session], None] | None] = ContextVar("fence", default=None)
-"""Runs first in each write of a task, and of the tasks that it starts."""
+"""A check that runs at the start of each write by this task, and by the tasks that it starts."""
 
 
 class Superseded(BaseException):
-    """Like a cancellation, it must not be taken for the failure of a call."""
+    """Another worker has taken over the conversation.
+
+    Like a cancellation, this is not an `Exception`, so it is never recorded as a call's failure.
+    """

@@ -1,4 +1,4 @@
-"""The same transactions on PostgreSQL, where several processes write at once."""
+"""Runs transactions on PostgreSQL, where several processes write at once."""
 
 import asyncio
 import time
@@ -18,10 +18,11 @@ from sayso.store.fencing import FENCE
 T = TypeVar("T")
 
 _WRITERS = 4
-_PATIENCE_SECONDS = 4
+_RETRY_SECONDS = 4
 # A frozen process must not keep its locks for longer than it keeps its jobs.
-_IDLE_WRITE_SECONDS, _IDLE_READ_SECONDS = 8, 120
-_TURNS = 0x5A_50_01
+_IDLE_WRITE_SECONDS = 8
+_IDLE_READ_SECONDS = 120
+_WRITE_LOCK_KEY = 0x5A_50_01
 _DEFAULTS = {
     "application_name": "sayso",
     "client_encoding": "UTF8",
@@ -34,22 +35,23 @@ _DEADLOCK = "40P01"
 
 
 class Unreachable(StorageFailed):
-    """Nothing was committed, so the transaction can be run again."""
+    """The database failed before the commit, so the transaction can safely be retried."""
 
 
-def parameters_of(url: str) -> dict[str, Any]:
+def connection_parameters(url: str) -> dict[str, Any]:
     try:
         return _DEFAULTS | conninfo_to_dict(url)
-    except (psycopg.Error, ValueError):  # its own words may quote the password
+    except (psycopg.Error, ValueError):  # The driver's message may quote the password.
         help = "write it like postgresql://user:password@host/name, with % escapes in the password"
         raise ConfigError("The PostgreSQL address cannot be read", help) from None
 
 
-def describe(url: str) -> str:
-    """Without the password."""
-    named = parameters_of(url)
-    place = ":".join(str(named[key]) for key in ("host", "port") if key in named)
-    return f"PostgreSQL at {place or 'the local socket'}, database {named.get('dbname', 'unnamed')}"
+def describe_url(url: str) -> str:
+    """Name the database for a message, without its password."""
+    parameters = connection_parameters(url)
+    place = ":".join(str(parameters[key]) for key in ("host", "port") if key in parameters)
+    name = parameters.get("dbname", "unnamed")
+    return f"PostgreSQL at {place or 'the local socket'}, database {name}"
 
 
 def first_line(error: BaseException | None) -> str:
@@ -57,10 +59,10 @@ def first_line(error: BaseException | None) -> str:
 
 
 def postgres_engine(url: str, *, writes: bool, idle_seconds: int = 0) -> Engine:
-    named = parameters_of(url)
+    parameters = connection_parameters(url)
 
     def connect() -> psycopg.Connection[Any]:
-        connection = psycopg.connect(**named)
+        connection = psycopg.connect(**parameters)
         connection.execute(f"SET idle_in_transaction_session_timeout = '{idle_seconds}s'")
         connection.execute("SET TIME ZONE 'UTC'")
         connection.commit()
@@ -76,11 +78,14 @@ def postgres_engine(url: str, *, writes: bool, idle_seconds: int = 0) -> Engine:
     )
 
 
-def take_turn(connection: Connection) -> None:
-    connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_TURNS})")
+def take_write_lock(connection: Connection) -> None:
+    """Wait for the lock that serialises writes. It is released when the transaction ends."""
+    connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_WRITE_LOCK_KEY})")
 
 
-class SharedDatabase(Database):
+class PostgresDatabase(Database):
+    """A database on PostgreSQL. It fences writes, and retries while the server is unreachable."""
+
     is_shared = True
 
     def __init__(self, url: str) -> None:
@@ -93,7 +98,7 @@ class SharedDatabase(Database):
 
         def guarded(session: Session) -> T:
             if alone:
-                take_turn(session.connection())
+                take_write_lock(session.connection())
             if fence:
                 fence(session)
             return work(session)
@@ -101,25 +106,28 @@ class SharedDatabase(Database):
         return await super().write(guarded)
 
     async def _submit(self, work: Callable[[Session], T], *, writes: bool) -> T:
-        """A request gives up soon. A run waits for as long as it takes."""
-        deadline, pause = time.monotonic() + _PATIENCE_SECONDS, 0.01
+        """Retry briefly for a request, and without limit for a run, which has a fence."""
+        deadline = time.monotonic() + _RETRY_SECONDS
+        delay = 0.04
         while True:
             try:
                 return await super()._submit(work, writes=writes)
             except Unreachable:
                 if FENCE.get() is None and time.monotonic() > deadline:
                     raise
-            await asyncio.sleep(pause := min(pause * 4, 1))
+            await asyncio.sleep(delay)
+            delay = min(delay * 4, 1)
 
     def _explain(self, error: DBAPIError, may_have_committed: bool) -> SaysoError | None:
-        said, state = first_line(error.orig), getattr(error.orig, "sqlstate", None)
+        cause = first_line(error.orig)
         if isinstance(error, DataError):
-            return Invalid(f"The database cannot take a value in this request: {said}.")
+            return Invalid(f"The database cannot take a value in this request: {cause}.")
         if not (error.connection_invalidated or isinstance(error, OperationalError)):
             return None
-        problem = f"The database failed: {said}."
+        problem = f"The database failed: {cause}."
         if may_have_committed:
             return StorageFailed(problem, "the change may have been made; look before repeating it")
-        is_passing = error.connection_invalidated or state in (None, _DEADLOCK)
-        kind = Unreachable if is_passing else StorageFailed
+        state = getattr(error.orig, "sqlstate", None)
+        is_transient = error.connection_invalidated or state in (None, _DEADLOCK)
+        kind = Unreachable if is_transient else StorageFailed
         return kind(problem, "check that PostgreSQL is up, and that its disk has room")

@@ -1,4 +1,4 @@
-"""Reads that several parts share."""
+"""The queries that several packages share, and cursor paging."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class PageRequest:
-    """Which part of a list to read."""
+    """A request for one page of a list: at most `limit` items after `cursor`."""
 
     cursor: str | None = None
     limit: int = 100
@@ -36,6 +36,8 @@ class PageRequest:
 
 @dataclass(frozen=True)
 class Page(Generic[T]):
+    """One page of a list. `next` is the cursor of the following page, if there is one."""
+
     items: list[T]
     next: str | None
 
@@ -43,33 +45,33 @@ class Page(Generic[T]):
 def read_page(
     session: Session,
     query: SelectOfScalar[R],
-    window: PageRequest,
+    request: PageRequest,
     cursor_of: Callable[[R], object],
 ) -> Page[R]:
-    rows = list(session.exec(query.limit(window.limit + 1)))
-    items = rows[: window.limit]
+    rows = list(session.exec(query.limit(request.limit + 1)))
+    items = rows[: request.limit]
     return Page(items, str(cursor_of(items[-1])) if len(rows) > len(items) else None)
 
 
 def read_cards_page(
     session: Session,
     table: type[C],
-    window: PageRequest,
+    request: PageRequest,
     status: str | None,
     conversation_id: str | None,
-    seen: ColumnElement[bool] | None = None,
+    visible: ColumnElement[bool] | None = None,
 ) -> Page[C]:
-    """`seen` is a condition on the card's conversation."""
-    query = select(table).where(col(table.id) > (window.cursor or ""))
-    if seen is not None:
-        # As a subquery, so that the cards are read in their own order and the reading stops early.
-        its = select(Conversation.id).where(Conversation.id == table.conversation_id, seen)
-        query = query.where(its.exists())
+    """Read a page of approvals or questions whose conversation meets the condition `visible`."""
+    query = select(table).where(col(table.id) > (request.cursor or ""))
+    if visible is not None:
+        # With a subquery the cards are scanned in their own order, so the scan can stop early.
+        parent = select(Conversation.id).where(Conversation.id == table.conversation_id, visible)
+        query = query.where(parent.exists())
     if status:
         query = query.where(table.status == status)
     if conversation_id:
         query = query.where(table.conversation_id == conversation_id)
-    return read_page(session, query.order_by(col(table.id)), window, lambda card: card.id)
+    return read_page(session, query.order_by(col(table.id)), request, lambda card: card.id)
 
 
 def require(session: Session, table: type[R], id: str, *, lock: bool = False) -> R:
@@ -104,13 +106,13 @@ def open_calls(session: Session, run_id: str) -> list[Call]:
 
 
 def open_job_runs(session: Session, run_id: str) -> list[Run]:
-    """Those that this run waits for."""
+    """Return the open runs of the jobs that this run is waiting for."""
     jobs = (call.job_id for call in open_calls(session, run_id) if call.job_id)
     return [each for id in jobs for each in open_runs(session, id)]
 
 
 def approvals_of(session: Session, call_id: str) -> list[Approval]:
-    """Oldest first. A call has several when earlier ones went stale."""
+    """Return a call's approvals, oldest first. It has several if earlier ones went stale."""
     query = select(Approval).where(Approval.call_id == call_id)
     return list(session.exec(query.order_by(col(Approval.position))))
 
@@ -121,7 +123,7 @@ def questions_of(session: Session, call_id: str) -> list[Question]:
 
 
 def find_artifact(session: Session, id: str, version: int | None = None) -> Artifact | None:
-    """That version, or else the latest."""
+    """Return one version of an artifact, by default the latest."""
     query = select(Artifact).where(Artifact.id == id).order_by(col(Artifact.version).desc())
     if version is not None:
         query = query.where(Artifact.version == version)
@@ -129,12 +131,12 @@ def find_artifact(session: Session, id: str, version: int | None = None) -> Arti
 
 
 def root_id_of(session: Session, conversation_id: str) -> str:
-    """The conversation in which a person speaks. For a job, that is not its own."""
+    """Return the id of a job's top-level conversation. Any other conversation is its own root."""
     row = session.get(Conversation, conversation_id)
     return row.root_id if row and row.root_id else conversation_id
 
 
 def root_and_job_ids(session: Session, conversation_id: str) -> list[str]:
-    """Its root, and all the jobs under that."""
+    """Return the ids of the conversation's root, and of every job under that root."""
     root = root_id_of(session, conversation_id)
     return [root, *session.exec(select(Conversation.id).where(Conversation.root_id == root))]

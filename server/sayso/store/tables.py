@@ -1,4 +1,4 @@
-"""The tables. A change here needs a migration, and a test fails until it has one."""
+"""The database's tables. A change here needs a migration, and a test fails until it has one."""
 
 from datetime import datetime
 from enum import StrEnum
@@ -23,29 +23,36 @@ from sayso.domain.values import JsonObject, now
 from sayso.domain.verdicts import Policy
 
 
-def _word(words: type[StrEnum], **options: Any) -> Any:
-    """An enum kept as plain text, so that a new member needs no migration."""
-    kind: Any = Enum(words, native_enum=False, length=24, values_callable=lambda e: [*map(str, e)])
+def _enum(members: type[StrEnum], **options: Any) -> Any:
+    """Declare an enum column. It is stored as text, so that a new member needs no migration."""
+    kind: Any = Enum(
+        members, native_enum=False, length=24, values_callable=lambda e: [*map(str, e)]
+    )
     return Field(sa_type=kind, **options)
 
 
-def _part_of(table: str, **options: Any) -> Any:
+def _parent(table: str, **options: Any) -> Any:
+    """Declare a foreign key whose row is deleted with its parent."""
     return Field(foreign_key=f"{table}.id", ondelete="CASCADE", **options)
 
 
 class Project(SQLModel, table=True):
+    """A folder that conversations can work in."""
+
     id: str = Field(primary_key=True)
     name: str
     path: str = Field(index=True)
     trusted_digest: str | None = None
     second_person: bool = False
-    """Nobody answers the cards of their own runs."""
+    """If set, nobody may answer the cards of their own runs."""
     names_approvers: bool = False
-    """Kept apart from the members, so that removing the last approver lets nobody else in."""
+    """If set, only approvers answer cards. Removing the last approver does not clear it."""
     created_at: datetime = Field(default_factory=now)
 
 
 class Conversation(SQLModel, table=True):
+    """A thread of runs with one owner. A job is a conversation that a call started."""
+
     __table_args__ = (
         Index("ix_conversation_owner_id", "owner_id", "id"),
         Index("ix_conversation_owner_status", "owner_id", "status", "updated_at"),
@@ -57,7 +64,7 @@ class Conversation(SQLModel, table=True):
     project_id: str | None = Field(default=None, foreign_key="project.id", index=True)
     model: str | None = None
     settings: JsonObject = Field(default={}, sa_type=JSON)
-    status: ConversationStatus = _word(
+    status: ConversationStatus = _enum(
         ConversationStatus, default=ConversationStatus.IDLE, index=True
     )
     parent_id: str | None = None
@@ -66,21 +73,21 @@ class Conversation(SQLModel, table=True):
     depth: int = 0
     lane: str | None = None
     context_tokens: int = 0
-    """How long its history was at the last reply, by the model's own count."""
+    """The history's size at the last reply, as the model counted it."""
     streaks: JsonObject | None = Field(default=None, sa_type=JSON)
-    """The auto mode's latest errors and blocks in a row."""
+    """The auto mode's counts of consecutive errors and blocks."""
     version: int = 1
     last_event: int = 0
-    """Numbers the events. A run, message or call takes its first event's number as `position`."""
+    """The latest event's number. A row's `position` is the number of its own first event."""
     created_at: datetime = Field(default_factory=now)
     updated_at: datetime = Field(default_factory=now, index=True)
 
 
 class Prompt(SQLModel, table=True):
-    """What comes before the history in a request. Runs share one until it changes."""
+    """The system prompt and the tool definitions. Runs share one until it changes."""
 
     id: str = Field(primary_key=True)
-    conversation_id: str = _part_of("conversation", index=True)
+    conversation_id: str = _parent("conversation", index=True)
     position: int
     """Thinking from before this position was signed for another prompt, and is not sent."""
     model: str
@@ -89,10 +96,12 @@ class Prompt(SQLModel, table=True):
 
 
 IS_CLAIMED_OR_STOPPED = text("(owner IS NOT NULL OR stopped_by IS NOT NULL)")
-"""The few runs that the server looks at every few seconds, however many others wait."""
+"""Matches the few runs that the server polls. A partial index keeps the poll cheap."""
 
 
 class Run(SQLModel, table=True):
+    """The work that follows one message from the user, up to the final reply."""
+
     __table_args__ = (
         Index(
             "ix_run_watched",
@@ -105,9 +114,9 @@ class Run(SQLModel, table=True):
     )
 
     id: str = Field(primary_key=True)
-    conversation_id: str = _part_of("conversation")
+    conversation_id: str = _parent("conversation")
     position: int
-    status: RunStatus = _word(RunStatus)
+    status: RunStatus = _enum(RunStatus)
     input: str | None = None
     """The user's message, which enters the history when the run starts. A retry has none."""
     attachments: list[JsonObject] | None = Field(default=None, sa_type=JSON)
@@ -119,10 +128,10 @@ class Run(SQLModel, table=True):
     owner: str | None = Field(default=None, index=True)
     """The claim of the `sayso run` that advances it. Without one, it is the server's."""
     stamp: str | None = None
-    """Marks the loop's last commit, whose reply a broken connection may have lost."""
+    """Identifies the loop's last commit, so that a retry can tell whether it went through."""
     only_compacts: bool = False
     is_ending: bool = False
-    """Its last reply is in, and the Stop hooks have yet to be heard."""
+    """The final reply is stored, and the Stop hooks have not run yet."""
     stops_blocked: int = 0
     stopped_by: str | None = None
     steps: int = 0
@@ -141,17 +150,17 @@ class Run(SQLModel, table=True):
 
 
 class Message(SQLModel, table=True):
-    """Never changed once stored. The results of its calls are in `Call`."""
+    """A message in the history, never changed once stored. Tool results are in `Call`."""
 
     __table_args__ = (UniqueConstraint("conversation_id", "position"),)
 
     id: str = Field(primary_key=True)
-    conversation_id: str = _part_of("conversation")
-    run_id: str = _part_of("run", index=True)
+    conversation_id: str = _parent("conversation")
+    run_id: str = _parent("run", index=True)
     position: int
-    role: Role = _word(Role)
+    role: Role = _enum(Role)
     content: list[JsonObject] = Field(sa_type=JSON)
-    ending: Ending = _word(Ending)
+    ending: Ending = _enum(Ending)
     created_at: datetime = Field(default_factory=now)
 
     @property
@@ -165,31 +174,33 @@ class Message(SQLModel, table=True):
 
 
 class Call(SQLModel, table=True):
+    """A tool call that the model made, with its status and its result."""
+
     __table_args__ = (
         UniqueConstraint("conversation_id", "position"),
         UniqueConstraint("conversation_id", "tool_use_id"),
     )
 
     id: str = Field(primary_key=True)
-    conversation_id: str = _part_of("conversation")
-    run_id: str = _part_of("run", index=True)
+    conversation_id: str = _parent("conversation")
+    run_id: str = _parent("run", index=True)
     position: int
     tool_use_id: str
     """The id that the model knows the call by."""
     tool: str
     arguments: JsonObject = Field(sa_type=JSON)
-    status: CallStatus = _word(CallStatus)
+    status: CallStatus = _enum(CallStatus)
     edited: bool = False
     """A person has changed `arguments`. The model's own are still in its message."""
     result: str | None = None
     printed: str | None = None
     """The end of a running call's output, kept in case the server dies."""
     intent: JsonObject | None = Field(default=None, sa_type=JSON)
-    """What a running call is about to do. Empty until it says; None if that is not known."""
+    """What a running call is about to do. Empty until the tool declares it; None if unknown."""
     advice: JsonObject | None = Field(default=None, sa_type=JSON)
-    """What hooks and the auto mode's model said of it, so that they are not asked again."""
+    """The answers of hooks and of the auto mode's model, saved so that they are asked once."""
     job_id: str | None = None
-    """The conversation that does its work."""
+    """The job that this call started."""
     outside: str | None = None
     """Where its result came from, if that is outside the project. Set when the call starts."""
     blob_id: str | None = None
@@ -198,21 +209,23 @@ class Call(SQLModel, table=True):
 
     @property
     def has_changed_arguments(self) -> bool:
-        """Its arguments are not the model's own."""
+        """Whether a person or a hook has changed the model's arguments."""
         return self.edited or bool(self.advice and self.advice["is_rewritten"])
 
 
 class Approval(SQLModel, table=True):
+    """A request for a person to allow a call. It is shown as a card."""
+
     __table_args__ = (Index("ix_approval_status_id", "status", "id"),)
 
     id: str = Field(primary_key=True)
-    conversation_id: str = _part_of("conversation", index=True)
-    run_id: str = _part_of("run", index=True)
-    call_id: str = _part_of("call", index=True)
+    conversation_id: str = _parent("conversation", index=True)
+    run_id: str = _parent("run", index=True)
+    call_id: str = _parent("call", index=True)
     position: int
     tool: str
     arguments: JsonObject = Field(sa_type=JSON)
-    status: ApprovalStatus = _word(ApprovalStatus)
+    status: ApprovalStatus = _enum(ApprovalStatus)
     reason: str
     preview: JsonObject | None = Field(default=None, sa_type=JSON)
     parts: list[JsonObject] = Field(default=[], sa_type=JSON)
@@ -226,14 +239,16 @@ class Approval(SQLModel, table=True):
 
 
 class Question(SQLModel, table=True):
+    """A question for a person, from the model or from an MCP server."""
+
     __table_args__ = (Index("ix_question_status_id", "status", "id"),)
 
     id: str = Field(primary_key=True)
-    conversation_id: str = _part_of("conversation", index=True)
-    run_id: str = _part_of("run", index=True)
-    call_id: str = _part_of("call", index=True)
+    conversation_id: str = _parent("conversation", index=True)
+    run_id: str = _parent("run", index=True)
+    call_id: str = _parent("call", index=True)
     position: int
-    status: QuestionStatus = _word(QuestionStatus)
+    status: QuestionStatus = _enum(QuestionStatus)
     text: str
     options: list[str] = Field(sa_type=JSON)
     form: JsonObject | None = Field(sa_type=JSON)
@@ -248,25 +263,27 @@ class Question(SQLModel, table=True):
 
 
 class Blob(SQLModel, table=True):
+    """An attachment, an image or a long tool result."""
+
     id: str = Field(primary_key=True)
-    conversation_id: str = _part_of("conversation", index=True)
+    conversation_id: str = _parent("conversation", index=True)
     media_type: str
     content: str
     """Text, or anything else in Base64."""
     name: str | None = None
     """Only an attachment has one."""
     text: str | None = None
-    """What a PDF says."""
+    """The text extracted from a PDF."""
     pages: int | None = None
     encoding: str | None = None
     """What a text attachment was decoded from, if that is not plain Unicode."""
 
 
 class Summary(SQLModel, table=True):
-    """What the model is sent in place of the messages up to `through`. They stay as they are."""
+    """A summary that is sent in place of the messages up to `through`. They stay stored."""
 
     id: str = Field(primary_key=True)
-    conversation_id: str = _part_of("conversation", index=True)
+    conversation_id: str = _parent("conversation", index=True)
     position: int
     through: int
     text: str
@@ -278,9 +295,9 @@ class Edit(SQLModel, table=True):
     `before`, `after` and `reverted_from` are digests of whole contents in `SavedContent`.
     """
 
-    call_id: str = _part_of("call", primary_key=True)
+    call_id: str = _parent("call", primary_key=True)
     path: str = Field(primary_key=True)
-    conversation_id: str = _part_of("conversation", index=True)
+    conversation_id: str = _parent("conversation", index=True)
     before: str | None = None
     """None if the call created the file."""
     after: str | None = None
@@ -289,10 +306,10 @@ class Edit(SQLModel, table=True):
     reverted_from: str | None = None
     """What the file held when it was reverted. It is saved before the revert writes."""
     reverted_to: str | None = None
-    """The digest of what the revert wrote, by which one that a crash cut off is recognised."""
+    """The digest of what the revert wrote. It identifies a revert that a crash interrupted."""
     reverted_by: str | None = None
     is_untold: bool = False
-    """It was reverted, and the model has yet to hear of that."""
+    """The edit was reverted, and the model has not been told yet."""
     start: int | None = None
     """Set in rows from before migration 0007, which hold no whole contents: the call put the bytes
     `new` in place of `old` at this offset. There, `old` is None if the call created the file."""
@@ -315,11 +332,11 @@ class SavedContent(SQLModel, table=True):
 
 
 class ContentUse(SQLModel, table=True):
-    """A conversation's need of a saved content. A trigger deletes a content with its last use."""
+    """A conversation's use of a saved content. A trigger deletes a content with its last use."""
 
     __tablename__ = "content_use"
 
-    conversation_id: str = _part_of("conversation", primary_key=True)
+    conversation_id: str = _parent("conversation", primary_key=True)
     digest: str = Field(
         foreign_key="saved_content.digest", ondelete="CASCADE", primary_key=True, index=True
     )
@@ -331,8 +348,8 @@ class SeenFile(SQLModel, table=True):
     __tablename__ = "seen_file"
     __table_args__ = (Index("ix_seen_file_path", "conversation_id", "path"),)
 
-    call_id: str = _part_of("call", primary_key=True)
-    conversation_id: str = _part_of("conversation")
+    call_id: str = _parent("call", primary_key=True)
+    conversation_id: str = _parent("conversation")
     path: str
     digest: str | None
     """None if the model has only edited the file, and never read it."""
@@ -341,12 +358,12 @@ class SeenFile(SQLModel, table=True):
 
 
 class Notification(SQLModel, table=True):
-    """A run that has begun to wait, or has ended. Kept for a short while."""
+    """A notice that a run is waiting or has ended. It is kept for a short while."""
 
     id: str = Field(primary_key=True)
-    conversation_id: str = _part_of("conversation", index=True)
+    conversation_id: str = _parent("conversation", index=True)
     run_id: str
-    status: RunStatus = _word(RunStatus)
+    status: RunStatus = _enum(RunStatus)
     due_at: datetime | None = Field(default=None, index=True)
     """When the webhook is to be tried next."""
     attempts: int = 0
@@ -358,8 +375,8 @@ class Artifact(SQLModel, table=True):
 
     id: str = Field(primary_key=True)
     version: int = Field(primary_key=True)
-    conversation_id: str = _part_of("conversation", index=True)
-    call_id: str = _part_of("call", index=True)
+    conversation_id: str = _parent("conversation", index=True)
+    call_id: str = _parent("call", index=True)
     kind: str
     title: str
     language: str | None
@@ -368,6 +385,8 @@ class Artifact(SQLModel, table=True):
 
 
 class McpPin(SQLModel, table=True):
+    """The accepted definition of an MCP tool, by which a change to it is noticed."""
+
     __tablename__ = "mcp_pin"
 
     server: str = Field(primary_key=True)
@@ -386,18 +405,18 @@ class McpSecret(SQLModel, table=True):
 
 
 class Event(SQLModel, table=True):
-    """Names what changed and the state that it reached. The rest is read from its own row."""
+    """A numbered change in a conversation. It names its subject, whose row holds the rest."""
 
-    conversation_id: str = _part_of("conversation", primary_key=True)
+    conversation_id: str = _parent("conversation", primary_key=True)
     number: int = Field(primary_key=True)
-    type: EventType = _word(EventType)
+    type: EventType = _enum(EventType)
     subject_id: str
     detail: str
     """The subject's new status, or the text of a notice."""
 
 
 class AuditEntry(SQLModel, table=True):
-    """Only ever added to. It has no foreign keys, so it outlives its conversation."""
+    """A decision in the append-only audit log. With no foreign keys, it outlives its run."""
 
     __tablename__ = "audit"
 
@@ -409,7 +428,7 @@ class AuditEntry(SQLModel, table=True):
     call_id: str | None = Field(default=None, index=True)
     tool: str | None = None
     arguments: JsonObject = Field(sa_type=JSON)
-    decision: Decision = _word(Decision)
+    decision: Decision = _enum(Decision)
     reason: str
     source: str | None = None
     rule: str | None = None
@@ -420,21 +439,23 @@ class AuditEntry(SQLModel, table=True):
 
 
 class SavedRule(SQLModel, table=True):
+    """A rule that a user saved for a conversation, for a project or everywhere."""
+
     __tablename__ = "saved_rule"
 
     id: str = Field(primary_key=True)
     rule: str
-    policy: Policy = _word(Policy)
-    scope: Scope = _word(Scope)
-    conversation_id: str | None = _part_of("conversation", default=None, index=True)
-    project_id: str | None = _part_of("project", default=None, index=True)
+    policy: Policy = _enum(Policy)
+    scope: Scope = _enum(Scope)
+    conversation_id: str | None = _parent("conversation", default=None, index=True)
+    project_id: str | None = _parent("project", default=None, index=True)
     created_by: str
     user_id: str
     created_at: datetime = Field(default_factory=now)
 
 
 class Token(SQLModel, table=True):
-    """A client's token or a browser's session, by its SHA-256."""
+    """A client's token or a browser's session, stored as its SHA-256."""
 
     digest: str = Field(primary_key=True)
     name: str

@@ -1,4 +1,4 @@
-"""Which rows a user can see, and whose cards they can answer."""
+"""Decides which rows a user can see, and whose cards they can answer."""
 
 from sqlalchemy import ColumnElement, true
 from sqlmodel import Session, and_, col, or_, select
@@ -13,7 +13,7 @@ Condition = ColumnElement[bool]
 
 
 def user_as_actor(session: Session, user_id: str) -> Actor:
-    """A user who has been removed is a member of nothing."""
+    """Look a user up by id. A removed user becomes an actor who is a member of nothing."""
     if user_id == OPERATOR:
         return FIRST_ADMIN
     account = session.get(Account, user_id)
@@ -36,7 +36,7 @@ def grants_of(session: Session, who: Actor) -> Grants:
 
 
 def projects_visible_to(who: Actor) -> Condition:
-    """An administrator is a member of every project."""
+    """Match the user's projects. An administrator is a member of every project."""
     joined = select(Member.project_id).where(Member.user_id == who.user_id)
     return true() if who.is_admin else col(Project.id).in_(joined)
 
@@ -46,6 +46,7 @@ def is_member(session: Session, project_id: str, who: Actor) -> bool:
 
 
 def may_answer(session: Session, project: Project | None, owner_id: str, who: Actor) -> bool:
+    """Whether `who` may answer the cards of a conversation that `owner_id` owns."""
     is_own = owner_id == who.user_id
     if project is None or not (project.second_person or project.names_approvers):
         return is_own
@@ -58,12 +59,12 @@ def may_answer(session: Session, project: Project | None, owner_id: str, who: Ac
 
 
 def may_only_tighten(session: Session, project: Project | None, who: Actor) -> bool:
-    """Whoever may not answer their own cards may not do away with them either."""
+    """Whether the user may not answer their own cards, and so may not loosen the rules either."""
     return not may_answer(session, project, who.user_id, who)
 
 
 def approver_project_ids(session: Session, who: Actor) -> list[str]:
-    """The projects in which this user answers other people's cards."""
+    """Return the projects in which this user answers other people's cards."""
     guarded = or_(col(Project.second_person), col(Project.names_approvers))
     projects = session.exec(select(Project).where(guarded)).all()
     return [project.id for project in projects if may_answer(session, project, "", who)]
@@ -74,14 +75,14 @@ def owned_by(who: Actor) -> Condition:
 
 
 def cards_visible_to(session: Session, who: Actor) -> Condition:
-    """An approver sees a card, and not the conversation around it."""
+    """Match the conversations whose cards the user sees. An approver sees only the cards."""
     if projects := approver_project_ids(session, who):
         return or_(owned_by(who), col(Conversation.project_id).in_(projects))
     return owned_by(who)
 
 
 def rules_visible_to(who: Actor) -> Condition:
-    """An approver keeps sight of what they have saved for another's conversation."""
+    """Match the saved rules that the user sees, including any they saved as an approver."""
     return or_(
         col(SavedRule.scope) == Scope.EVERYWHERE,
         and_(col(SavedRule.scope) == Scope.CONVERSATION, col(SavedRule.user_id) == who.user_id),
@@ -91,7 +92,7 @@ def rules_visible_to(who: Actor) -> Condition:
 
 
 def audit_entries_visible_to(session: Session, who: Actor) -> Condition:
-    """The audit log is there to be overseen, so an administrator reads all of it."""
+    """Match the entries that the user sees. The log is for oversight, so an admin sees all."""
     if who.is_admin:
         return true()
     cards = select(Approval.call_id).join(Conversation)
