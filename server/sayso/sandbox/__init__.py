@@ -1,1 +1,1 @@
-"""Confines commands: what they can write, read and reach."""
+"""Confines commands: what they can write, read and reach. Start reading at sandbox.py."""

@@ -1,4 +1,4 @@
-"""What a back end does: it turns a profile into a command line that enforces it."""
+"""The interface of a back end, which turns a profile into a command line that enforces it."""
 
 import errno
 import fcntl
@@ -8,10 +8,11 @@ import shutil
 import socket
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import chain
 from pathlib import Path
 
 from sayso.config.sandbox import SandboxConfig
@@ -35,7 +36,7 @@ def _perl() -> str | None:
 
 
 def move_to_high_fd(descriptor: int, stack: ExitStack) -> int:
-    """Takes it over, under a new number. Low ones belong to the shell that starts the command."""
+    """Renumber a descriptor and close it with `stack`. The starting shell uses the low numbers."""
     moved = fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, 20)
     os.close(descriptor)
     stack.callback(os.close, moved)
@@ -44,7 +45,7 @@ def move_to_high_fd(descriptor: int, stack: ExitStack) -> int:
 
 @dataclass
 class Launch:
-    """One command on its way into a sandbox. `stack` is unwound when the command has ended."""
+    """The state of one sandboxed command. `stack` is unwound when the command has ended."""
 
     stack: ExitStack
     folder: Path
@@ -54,13 +55,13 @@ class Launch:
     env: dict[str, str] = field(default_factory=dict)
     descriptors: list[int] = field(default_factory=list)
     channel: socket.socket | None = None
-    """Gets one byte once the command is confined, with the proxy's socket if that is inside."""
+    """Receives a byte once the command is confined, and the proxy's socket if that is inside."""
     listener: socket.socket | None = None
-    """The proxy's socket, if that is outside."""
+    """The proxy's listening socket, if the back end opens it outside the sandbox."""
     notes: list[str] = field(default_factory=list)
-    """For the model, once the command has ended."""
+    """Messages that are added to the call's result."""
     has_failed: bool = False
-    """The sandbox refused part of the work, so the call fails whatever its exit code."""
+    """Whether the sandbox refused some of the work, which fails the call whatever its exit code."""
 
     def fail(self, note: str | None) -> None:
         """Fail the call with this note, if there is one."""
@@ -68,11 +69,16 @@ class Launch:
             self.notes.append(note)
             self.has_failed = True
 
-    def inherit(self, descriptor: int) -> int:
-        self.descriptors.append(moved := move_to_high_fd(descriptor, self.stack))
-        return moved
+    def afterwards(self, step: Callable[..., str | None], *arguments: object) -> None:
+        """Run `step` once the command has ended. If it returns a note, the call fails."""
+        self.stack.callback(lambda: self.fail(step(*arguments)))
 
-    def through_launcher(
+    def inherit(self, descriptor: int) -> int:
+        """Pass a descriptor to the command, and return its new number."""
+        self.descriptors.append(move_to_high_fd(descriptor, self.stack))
+        return self.descriptors[-1]
+
+    def wrap_in_launcher(
         self,
         argv: Sequence[str],
         *,
@@ -85,31 +91,39 @@ class Launch:
         ours, theirs = socket.socketpair()
         self.channel = self.stack.enter_context(ours)
         ours.setblocking(False)
-        script, writer = os.pipe()  # the file itself is hidden from the sandbox
+        script, writer = os.pipe()  # The script's file is hidden from the sandbox.
         with open(writer, "wb") as pipe:
             pipe.write(_LAUNCHER.read_bytes())
+        self.env["PERL_BADLANG"] = "0"  # Otherwise Perl warns of a locale that is not installed.
 
-        plan: list[int | str] = [self.inherit(theirs.detach()), PROXY_PORT if listen else 0]
-        plan += [0 if ruleset is None else self.inherit(ruleset), seccomp.hex()]
+        links = links or {}
         calls = ("close", "sendmsg", "prctl", "capset", "unshare")
-        plan += [(SYSTEM_CALLS or {}).get(name, 0) for name in calls]
-        plan += [len(links or {}), *(path for pair in (links or {}).items() for path in pair)]
-        self.env["PERL_BADLANG"] = "0"  # or it complains of a locale that is not installed
-        return [str(_perl()), "-f", f"/dev/fd/{self.inherit(script)}", *map(str, plan), *argv]
+        options = [
+            self.inherit(theirs.detach()),
+            PROXY_PORT if listen else 0,
+            0 if ruleset is None else self.inherit(ruleset),
+            seccomp.hex(),
+            *((SYSTEM_CALLS or {}).get(name, 0) for name in calls),
+            len(links),
+            *chain.from_iterable(links.items()),
+        ]
+        return [str(_perl()), "-f", f"/dev/fd/{self.inherit(script)}", *map(str, options), *argv]
 
 
 class Backend(ABC):
+    """One mechanism for confining a command, such as bubblewrap."""
+
     name: str
     write_errors: tuple[int, ...] = (errno.EROFS, errno.EBUSY)
     """The errors with which it refuses a write."""
 
     @abstractmethod
     def check(self, config: SandboxConfig) -> None:
-        """Raise SandboxFailed unless it works here, and can hold these settings."""
+        """Raise SandboxFailed unless it works on this machine and can enforce these settings."""
 
     @abstractmethod
     def gaps(self, config: SandboxConfig) -> list[str]:
-        """What it does not enforce here."""
+        """Describe what it does not enforce on this machine."""
 
     def guards_project(self, config: SandboxConfig) -> bool:
         """Whether git's hooks and config, and the project's settings, are read-only."""
@@ -120,15 +134,15 @@ class Backend(ABC):
         return False
 
     def temp_dir(self, profile: Profile) -> str:
-        """Where a command finds its scratch folder."""
+        """The path of the scratch folder, as a command sees it."""
         return profile.scratch
 
     def scratch_path_on_host(self, profile: Profile, path: str) -> str | None:
-        """Where a command's path is on the host, if it is in the scratch folder."""
+        """Translate a command's path to the host's. None if it is not in the scratch folder."""
         return path if f"{path}/".startswith(f"{profile.scratch}/") else None
 
     def build_layout(self, profile: Profile) -> Layout:
-        """The paths that it will enforce. It may block."""
+        """Work out the paths to enforce. It may block."""
         return build_layout(profile)
 
     @abstractmethod
@@ -137,9 +151,9 @@ class Backend(ABC):
 
     def check_launcher(self) -> None:
         if _perl() is None:
-            raise self.lacks("start a command without perl", "install perl")
+            raise self.cannot("start a command without perl", "install perl")
         if sys.platform == "linux" and SYSTEM_CALLS is None:
-            raise self.lacks(f"be used on {platform.machine()}", "it needs x86_64 or aarch64")
+            raise self.cannot(f"be used on {platform.machine()}", "it needs x86_64 or aarch64")
 
-    def lacks(self, what: str, help: str) -> SandboxFailed:
+    def cannot(self, what: str, help: str) -> SandboxFailed:
         return SandboxFailed(f"{self.name} cannot {what}", help)

@@ -30,9 +30,9 @@ _INSTALLED = {
 
 
 def variables(profile: Profile) -> dict[str, str]:
-    """The variables that point tools at the project's cache."""
+    """The environment variables that point tools at the project's cache."""
     moved = {name: profile.cache + folder for name, folder in _FOLDERS.items()}
-    return moved | {"UV_LINK_MODE": "copy"}  # the cache is another mount, so a hard link would fail
+    return moved | {"UV_LINK_MODE": "copy"}  # A hard link from another mount would fail.
 
 
 def cargo_configs(profile: Profile) -> list[str]:
@@ -41,11 +41,10 @@ def cargo_configs(profile: Profile) -> list[str]:
 
 
 def installed(profile: Profile) -> Iterator[str]:
-    """Yields the paths in the user's own caches that commands must be able to read."""
-    yield from (
-        _users_folder(profile, name, variable) for name, (variable, _) in _INSTALLED.items()
-    )
-    # Beside these, pre-commit keeps patches of every project's unstaged changes.
+    """Yield the paths in the user's own caches that commands must be able to read."""
+    for name, (variable, _) in _INSTALLED.items():
+        yield _users_folder(profile, name, variable)
+    # Only pre-commit's environments are shown. Beside them are every project's unstaged changes.
     yield from glob(f"{escape(_pre_commit_folder(profile))}/repo*")
 
 
@@ -69,15 +68,15 @@ def _pre_commit_folder(profile: Profile) -> str:
 def _link(profile: Profile, name: str, targets: list[str]) -> None:
     for target in targets:
         # An entry that is already there stays, whether it is this link or a command's own install.
-        with contextlib.suppress(OSError), _opened(profile, name) as folder:
+        with contextlib.suppress(OSError), _open_cache_folder(profile, name) as folder:
             os.symlink(target, os.path.basename(target), dir_fd=folder)
 
 
 def _copy_pre_commit_index(profile: Profile) -> None:
-    """The index names each environment by its full path. pre-commit must be able to write it."""
+    """Copy pre-commit's index, which it must be able to write. It lists environments by path."""
     with (
         open(f"{_pre_commit_folder(profile)}/db.db", "rb") as original,
-        _opened(profile, "pre-commit") as folder,
+        _open_cache_folder(profile, "pre-commit") as folder,
     ):
         with contextlib.suppress(FileNotFoundError):
             if os.lstat("db.db", dir_fd=folder).st_mtime > os.fstat(original.fileno()).st_mtime:
@@ -89,7 +88,7 @@ def _copy_pre_commit_index(profile: Profile) -> None:
 
 
 @contextlib.contextmanager
-def _opened(profile: Profile, name: str) -> Iterator[int]:
+def _open_cache_folder(profile: Profile, name: str) -> Iterator[int]:
     """Make and open a folder in the cache. Commands write there, so no link is followed."""
     flags = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
     with contextlib.ExitStack() as stack:

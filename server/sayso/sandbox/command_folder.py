@@ -17,7 +17,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from sayso.config.environment import Environment
-from sayso.sandbox.glob_paths import entries_in
+from sayso.sandbox.glob_paths import list_folder
 from sayso.sandbox.placeholders import clear_placeholder, restore_link
 
 log = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 _RECORD = "record.json"
 
 
-class Record(BaseModel):
+class CleanupRecord(BaseModel):
     """What must be cleaned up in the project once a command has ended."""
 
     placeholders: dict[str, list[str]]
@@ -40,7 +40,7 @@ class Record(BaseModel):
 
 @contextlib.contextmanager
 def command_folder(environment: Environment) -> Iterator[Path]:
-    """Yields a new folder, which is locked until it is removed."""
+    """Yield a new folder, which is locked until it is removed."""
     parent = environment.sandbox_dir / "commands"
     parent.mkdir(0o700, parents=True, exist_ok=True)
     with contextlib.ExitStack() as stack:
@@ -55,7 +55,7 @@ def clean_up_after_crash(environment: Environment) -> None:
     """Undo what the sandboxes of dead processes left in projects. Live ones are left alone."""
     parent = environment.sandbox_dir / "commands"
     with contextlib.suppress(OSError), _locked(parent, fcntl.LOCK_EX):
-        for folder in (Path(entry.path) for entry in entries_in(str(parent))):
+        for folder in (Path(entry.path) for entry in list_folder(str(parent))):
             with contextlib.suppress(OSError), _locked(folder, fcntl.LOCK_EX | fcntl.LOCK_NB):
                 _clean_up(folder)
                 force_remove_tree(folder)
@@ -63,7 +63,7 @@ def clean_up_after_crash(environment: Environment) -> None:
 
 def _clean_up(folder: Path) -> None:
     try:
-        record = Record(**json.loads((folder / _RECORD).read_text()))
+        record = CleanupRecord(**json.loads((folder / _RECORD).read_text()))
     except (FileNotFoundError, ValueError):
         return  # The record is written first, so nothing was put in the project.
     for path, folders in record.placeholders.items():

@@ -19,12 +19,12 @@ IN_HOME = (
     *(".bash_history", ".zsh_history", ".python_history", ".psql_history"),
 )
 ON_SYSTEM = ("/etc/shadow", "/etc/gshadow", "/etc/ssl/private")
-NAMED_BY = (
+PATH_VARIABLES = (
     *("SSH_AUTH_SOCK", "GNUPGHOME", "GH_CONFIG_DIR", "NETRC", "KUBECONFIG", "CLOUDSDK_CONFIG"),
     *("AWS_SHARED_CREDENTIALS_FILE", "GOOGLE_APPLICATION_CREDENTIALS", "AZURE_CONFIG_DIR"),
 )
-# These also say which mirror to use, so commands get a copy.
-MIXED = (
+# These also hold settings such as a mirror's address, so commands get a scrubbed copy.
+SETTINGS_WITH_TOKENS = (
     *(".npmrc", ".yarnrc", ".yarnrc.yml", ".config/pnpm/rc", ".config/go/env", ".gemrc"),
     *(".config/pip/pip.conf", ".pip/pip.conf", ".config/uv/uv.toml", ".condarc", ".mambarc"),
     *(".config/pypoetry/config.toml", ".config/conda/.condarc", ".conda/.condarc"),
@@ -43,6 +43,7 @@ _CHANNEL_TOKEN = re.compile(rb"/t/[\w-]{16,}(?=/)")  # conda's
 
 
 def scrubbed(settings: bytes) -> bytes:
+    """A settings file's content without its logins and tokens."""
     for secret in (_LOGIN, _SECRET_SETTING, _SECRET_ELEMENT, _CHANNEL_TOKEN):
         settings = secret.sub(b"", settings)
     return settings

@@ -14,14 +14,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sayso.domain.values import shorten
+from sayso.sandbox.profile import Profile, env_with_safe_path
 from sayso.sandbox.repositories import read_small_file
 
 Settings = dict[str, list[str]]
 
 DRAFT_FOLDER = "config.draft"
 
-_MOST_CHANGES = 2_000
-_MOST_LISTED = 10
+_MAX_CHANGES = 2_000
+_MAX_LISTED = 10
 _BOOLEAN = "(?i:true|false|yes|no|on|off|1|0)"
 _LINE = r"[^\x00-\x1f]*"
 _REBASE = f"{_BOOLEAN}|merges|interactive"
@@ -63,26 +64,27 @@ class ConfigDraft:
     def mount_point(self) -> str:
         return os.path.join(os.path.dirname(self.config), DRAFT_FOLDER)
 
-    def apply(self, variables: Mapping[str, str]) -> str | None:
-        """Keep the harmless changes. Returns a note about any others."""
+    def apply(self, profile: Profile) -> str | None:
+        """Copy the harmless changes to the real file. Returns a note about any others."""
         # The command could have left a link to a file that it may not read.
         draft = self.folder / "config"
         content = b"" if os.path.islink(draft) else read_small_file(str(draft))
         if content == self.original:
             return None
 
-        git = _GitConfig(self.folder.with_suffix(".scratch"), variables)
+        env = env_with_safe_path(profile.environment, profile.root)
+        git = _GitConfig(self.folder.with_suffix(".scratch"), env)
         try:
             before, after = git.parse(self.original), git.parse(content)
-            changes = {key: after.get(key, []) for key in before | after}
-            changes = {key: values for key, values in changes.items() if values != before.get(key)}
-            if not after or len(changes) > _MOST_CHANGES:
+            changed_keys = (key for key in before | after if before.get(key) != after.get(key))
+            changes = {key: after.get(key, []) for key in changed_keys}
+            if not after or len(changes) > _MAX_CHANGES:
                 raise ValueError("the command emptied it, or changed too much of it")
             refused = _refused_keys(changes, before)
             self._save({key: changes[key] for key in changes if key not in refused}, git)
         except (OSError, ValueError, subprocess.SubprocessError) as error:
             return f"The command's changes to {self.config} were not kept: {error}."
-        return _refusal(self.config, sorted(refused)) if refused else None
+        return _refusal_note(self.config, sorted(refused)) if refused else None
 
     def _save(self, changes: Settings, git: "_GitConfig") -> None:
         if not changes:
@@ -92,17 +94,18 @@ class ConfigDraft:
         with _git_lock(self.config), open(self.config, "r+b") as file:
             current = file.read()
             edited = git.edit(current, changes)
-            # A new file would lose the read-only mount that it has in other running sandboxes.
-            # The padding keeps the file valid until it is truncated.
+            # It is written in place: a new file would lose its read-only mount in other running
+            # sandboxes. The padding keeps the file valid until it is truncated.
             file.seek(0)
             file.write(edited.ljust(len(current), b"\n"))
             file.truncate(len(edited))
 
 
 def _refused_keys(changes: Settings, before: Settings) -> set[str]:
-    remotes = {".", *(key[7:-4] for key in before if re.fullmatch(r"remote\..+\.url", key))}
+    remote_urls = filter(None, (re.fullmatch(r"remote\.(.+)\.url", key) for key in before))
+    remotes = {".", *(found[1] for found in remote_urls)}
     # A renamed or copied branch takes along all of its settings, whatever they are.
-    on_branches = {
+    branch_settings = {
         (found[1], value)
         for key, values in before.items()
         if (found := _BRANCH_KEY.fullmatch(key))
@@ -111,7 +114,7 @@ def _refused_keys(changes: Settings, before: Settings) -> set[str]:
 
     def is_harmless(key: str, values: list[str]) -> bool:
         if found := _BRANCH_KEY.fullmatch(key):
-            if all((found[1], value) in on_branches for value in values):
+            if all((found[1], value) in branch_settings for value in values):
                 return True
             if found[1] in ("remote", "pushremote"):
                 return remotes.issuperset(values)
@@ -119,15 +122,15 @@ def _refused_keys(changes: Settings, before: Settings) -> set[str]:
         return allowed is not None and all(re.fullmatch(allowed, value) for value in values)
 
     refused = {key for key, values in changes.items() if not is_harmless(key, values)}
-    # Half of an upstream would point a branch at the wrong place.
+    # A branch's keys are refused together, since half an upstream would point at the wrong place.
     branches = {key.rpartition(".")[0] for key in refused if _BRANCH_KEY.fullmatch(key)}
     return refused | {key for key in changes if key.rpartition(".")[0] in branches}
 
 
-def _refusal(config: str, keys: list[str]) -> str:
-    listed = ", ".join(shorten(key, 100) for key in keys[:_MOST_LISTED])
-    if len(keys) > _MOST_LISTED:
-        listed += f" and {len(keys) - _MOST_LISTED:,} more"
+def _refusal_note(config: str, keys: list[str]) -> str:
+    listed = ", ".join(shorten(key, 100) for key in keys[:_MAX_LISTED])
+    if len(keys) > _MAX_LISTED:
+        listed += f" and {len(keys) - _MAX_LISTED:,} more"
     return (
         f"These changes to {config} were not kept: {listed}. Git's config can name programs and "
         "addresses, so the sandbox keeps only settings such as a branch's upstream. The command's "
@@ -157,7 +160,7 @@ class _GitConfig:
     """Runs `git config` on a scratch file that no command can reach."""
 
     file: Path
-    variables: Mapping[str, str]
+    env: Mapping[str, str]
 
     def parse(self, content: bytes) -> Settings:
         self.file.write_bytes(content)
@@ -178,7 +181,7 @@ class _GitConfig:
 
     def _run(self, *words: str) -> str:
         argv = ["git", "config", "--no-includes", "--file", str(self.file), *words]
-        done = subprocess.run(argv, cwd="/", env=self.variables, capture_output=True, timeout=10)
+        done = subprocess.run(argv, cwd="/", env=self.env, capture_output=True, timeout=10)
         if done.returncode:
             raise ValueError("git cannot read what the command wrote")
         return os.fsdecode(done.stdout)

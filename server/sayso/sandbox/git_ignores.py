@@ -1,4 +1,4 @@
-"""Makes git in the sandbox pass over placeholders and hidden files, which it cannot change."""
+"""Makes git in the sandbox ignore placeholders and hidden files, which it cannot change."""
 
 import contextlib
 import os
@@ -13,10 +13,10 @@ from sayso.sandbox.profile import is_under
 from sayso.sandbox.repositories import read_small_file
 
 
-def ignore_what_is_shut(layout: Layout) -> list[str]:
-    """Add them to git's exclude file, so that `add --all`, `clean` and `stash -u` work.
+def exclude_guarded_paths(layout: Layout) -> list[str]:
+    """List guarded paths in git's exclude file, so that `add --all`, `clean` and `stash -u` work.
 
-    Returns the placeholder folders that git now ignores.
+    Only the sandbox's copy changes. Returns the placeholder folders that git now ignores.
     """
     if (repository := layout.repository) is None:
         return []
@@ -39,7 +39,7 @@ def ignore_what_is_shut(layout: Layout) -> list[str]:
 
 
 def _create_if_missing(file: str) -> None:
-    """A repository that was made from the user's own template folder may have no exclude file."""
+    """Create the exclude file, which a repository made from a custom template may lack."""
     folder, name = os.path.split(file)
     with contextlib.suppress(OSError):
         os.makedirs(folder, exist_ok=True)

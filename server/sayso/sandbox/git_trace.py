@@ -12,11 +12,13 @@ from typing import BinaryIO
 
 from sayso.domain.values import shorten
 
-_MOST_BYTES = 64 * 1024 * 1024
-_MOST_LISTED = 10
+_MAX_BYTES = 64 * 1024 * 1024
+_MAX_LISTED = 10
 _ERROR = re.compile(rb"^error (.{1,5000})$", re.M)
 # Some back ends refuse a read with the same error as a write.
-_READING = re.compile(r"unable to (access|read|stat)|(could not|cannot) (open directory|opendir)")
+_READ_ERROR = re.compile(
+    r"unable to (access|read|stat)|(could not|cannot) (open directory|opendir)"
+)
 _ENGLISH = re.compile(r"(C|POSIX|en)([_.:].*)?")
 _ADVICE = (
     "Git may have done the rest, so check `git status`. A file that it could not replace keeps its "
@@ -26,7 +28,7 @@ _ADVICE = (
 
 
 def trace_variables(trace: Path, env: Mapping[str, str]) -> dict[str, str]:
-    """The variables that make git trace its errors, in English."""
+    """The environment variables that make git trace its errors, in English."""
     variables = {"GIT_TRACE2": str(trace), "GIT_TRACE2_BRIEF": "1"}
     locales = (env.get(name) for name in ("LANGUAGE", "LC_ALL", "LC_MESSAGES", "LANG"))
     if not all(_ENGLISH.fullmatch(locale) for locale in locales if locale):
@@ -36,9 +38,9 @@ def trace_variables(trace: Path, env: Mapping[str, str]) -> dict[str, str]:
 
 def refused_writes(trace: BinaryIO, error_numbers: Iterable[int]) -> list[str]:
     """Git's messages about the writes that failed with one of these errors."""
-    errors = (line.decode(errors="replace") for line in _ERROR.findall(trace.read(_MOST_BYTES)))
+    errors = (line.decode(errors="replace") for line in _ERROR.findall(trace.read(_MAX_BYTES)))
     endings = tuple(map(os.strerror, error_numbers))
-    return [e for e in dict.fromkeys(errors) if e.endswith(endings) and not _READING.match(e)]
+    return [e for e in dict.fromkeys(errors) if e.endswith(endings) and not _READ_ERROR.match(e)]
 
 
 def refusal_note(refused: list[str]) -> str | None:
@@ -46,7 +48,7 @@ def refusal_note(refused: list[str]) -> str | None:
     if not refused:
         return None
 
-    lines = [f"  {shorten(error, 300)}" for error in refused[:_MOST_LISTED]]
-    if len(refused) > _MOST_LISTED:
-        lines.append(f"  and {len(refused) - _MOST_LISTED:,} more")
+    lines = [f"  {shorten(error, 300)}" for error in refused[:_MAX_LISTED]]
+    if len(refused) > _MAX_LISTED:
+        lines.append(f"  and {len(refused) - _MAX_LISTED:,} more")
     return "\n".join(["Git did not finish, because the sandbox protects these:", *lines, _ADVICE])

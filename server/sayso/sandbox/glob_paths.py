@@ -12,13 +12,14 @@ from sayso.policy.rules import Rule
 from sayso.policy.ruleset import Rules
 
 REPOSITORY_DEPTH = 3
-MOST_FOLDERS = 200_000
+MAX_FOLDERS = 200_000
 _TICK_SECONDS = 2
 # Searching these would slow every command, and `*.pem` would hide their certificate bundles.
 _SKIPPED = {".git", "node_modules", "site-packages", "__pycache__"}
 
 
-def entries_in(folder: str) -> list[os.DirEntry[str]]:
+def list_folder(folder: str) -> list[os.DirEntry[str]]:
+    """The folder's entries, or none if it cannot be read."""
     try:
         with os.scandir(folder) as entries:
             return list(entries)
@@ -27,7 +28,10 @@ def entries_in(folder: str) -> list[os.DirEntry[str]]:
 
 
 def is_closed(folder: str) -> bool:
-    """A command can take its owner's rights from a folder, and give them back in the next call."""
+    """Whether this account owns the folder but may not read it.
+
+    A command could close a folder to hide it from a search, and open it again in the next call.
+    """
     if os.access(folder, os.R_OK | os.X_OK):
         return False
     return os.path.isdir(folder) and os.stat(folder).st_uid == os.getuid()
@@ -36,7 +40,7 @@ def is_closed(folder: str) -> bool:
 @dataclass(frozen=True)
 class _Listing:
     names: str
-    """Each between slashes."""
+    """The entries' names as one string, each between slashes, which is quick to search."""
     lowered: str
     folders: tuple[str, ...]
     is_closed: bool = False
@@ -45,21 +49,26 @@ class _Listing:
 
 
 def _listing(folder: str) -> _Listing:
-    """Every command waits for the search, so a folder is read again only once it has changed."""
+    """List a folder, from the cache unless it has changed. Every command waits for the search."""
     try:
         status = os.stat(folder)
     except OSError:
         return _Listing("/", "/", ())
     # A second change within one tick of the file system's clock would leave the same time.
-    has_settled = time.time() - status.st_ctime > _TICK_SECONDS
-    return (_read if has_settled else _read.__wrapped__)(folder, status.st_ino, status.st_ctime_ns)
+    if time.time() - status.st_ctime <= _TICK_SECONDS:
+        return _read(folder)
+    return _read_cached(folder, status.st_ino, status.st_ctime_ns)
 
 
 @lru_cache(20_000)
-def _read(folder: str, *version: int) -> _Listing:
+def _read_cached(folder: str, *version: int) -> _Listing:
+    return _read(folder)
+
+
+def _read(folder: str) -> _Listing:
     if is_closed(folder):
-        return _Listing("/", "/", (), True)
-    entries = entries_in(folder)
+        return _Listing("/", "/", (), is_closed=True)
+    entries = list_folder(folder)
     names = "/".join(["", *(entry.name for entry in entries), ""])
     folders = tuple(entry.name for entry in entries if entry.is_dir(follow_symlinks=False))
     searched = tuple(os.path.join(folder, name) for name in folders if name not in _SKIPPED)
@@ -67,7 +76,7 @@ def _read(folder: str, *version: int) -> _Listing:
 
 
 def nested_repositories(root: str) -> Iterator[str]:
-    """And the closed folders, which may hold one."""
+    """Yield the repositories below `root`, and the closed folders, which may hold one."""
     level = [root]
     for depth in range(REPOSITORY_DEPTH + 1):
         folders, level = level, []
@@ -78,10 +87,10 @@ def nested_repositories(root: str) -> Iterator[str]:
             level += listing.searched
 
 
-def matches(denying: Sequence[Rule], rules: Rules) -> Iterator[str]:
-    """The files and folders that these path rules name."""
+def matching_paths(path_rules: Sequence[Rule], rules: Rules) -> Iterator[str]:
+    """Yield the files and folders that these path rules name."""
     searches = defaultdict(list)
-    for rule in denying:
+    for rule in path_rules:
         for start, depth in rule.path.starts(rules.places) if rule.path else ():
             if depth == 0 and not (rule.exceptions and os.path.isdir(start)):
                 yield from [start] if rules.matches_path(rule, start) else []
@@ -93,24 +102,28 @@ def matches(denying: Sequence[Rule], rules: Rules) -> Iterator[str]:
 
 def _search(start: str, depth: int | None, sought: list[Rule], rules: Rules) -> Iterator[str]:
     needles = [(rule.path.needle, rule) for rule in sought if rule.path]
-    waiting, seen = [(start, 1)], 0
-    while waiting:
-        folder, level = waiting.pop()
-        if (seen := seen + 1) > MOST_FOLDERS:
+    pending = [(start, 1)]
+    seen = 0
+    while pending:
+        folder, level = pending.pop()
+        seen += 1
+        if seen > MAX_FOLDERS:
             problem = f"{start} holds too many folders to search for `{sought[0].text}`."
             raise SandboxFailed(problem, "start the pattern at a smaller folder")
 
-        listing, lowered, named = _listing(folder), folder.lower(), set()
+        listing = _listing(folder)
+        matched = set()
         if listing.is_closed:
             yield folder
         for needle, rule in needles:
-            if needle not in listing.lowered and needle not in lowered:
+            if needle not in listing.lowered and needle not in folder.lower():
                 continue
             for name in filter(None, listing.names.split("/")):
                 path = os.path.join(folder, name)
-                may_be_carved = rule.exceptions and name in listing.folders
-                if needle in path.lower() and not may_be_carved and rules.matches_path(rule, path):
-                    named.add(path)
+                if rule.exceptions and name in listing.folders:
+                    continue  # An exception may open part of it, so its files are matched singly.
+                if needle in path.lower() and rules.matches_path(rule, path):
+                    matched.add(path)
                     yield path
         if level != depth:
-            waiting += [(path, level + 1) for path in listing.searched if path not in named]
+            pending += [(path, level + 1) for path in listing.searched if path not in matched]

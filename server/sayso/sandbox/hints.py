@@ -13,7 +13,7 @@ from sayso.sandbox.profile import is_under
 from sayso.sandbox.sandbox import Sandbox
 
 _SEARCHED_CHARS = 4_000
-_MOST_NAMED = 5
+_MAX_NAMED = 5
 _PATH = re.compile(
     r"""(?<![\w/.~-])(?:~|\$HOME|\$\{HOME\}|\.\.|(?=/))(?:/[^\s'"`‘’:;,|&<>()]*)*(?![\w.~])"""  # noqa: RUF001
 )
@@ -34,25 +34,26 @@ class Hints:
     folder: str
 
     def about(self, command: str, output: str, code: int | None) -> Iterator[str]:
-        ending = output[-_SEARCHED_CHARS:]
-        paths = dict.fromkeys(map(self._full, _paths_in(command[:_SEARCHED_CHARS], ending)))
+        """Yield a note on hidden paths that were named, and one on a write that was refused."""
+        tail = output[-_SEARCHED_CHARS:]
+        paths = dict.fromkeys(map(self._absolute, _paths_in(command[:_SEARCHED_CHARS], tail)))
         if hidden := [path for path in paths if self._is_hidden_by_default(path)]:
             yield (
                 f"The sandbox hides the home folder and other projects, so a command sees little "
-                f"or nothing of {', '.join(hidden[:_MOST_NAMED])}. {self._how_to_open('allowRead')}"
+                f"or nothing of {', '.join(hidden[:_MAX_NAMED])}. {self._how_to_open('allowRead')}"
             )
-        if code and _READ_ONLY.search(ending):
+        if code and _READ_ONLY.search(tail):
             yield (
                 "The sandbox may be the cause: it keeps git's hooks, settings files and all that "
                 f"is outside the project read-only. {self._how_to_open('allowWrite')}"
             )
 
-    def _full(self, written: str) -> str:
-        path = _HOME.sub(lambda _: self.sandbox.profile.home, written)
+    def _absolute(self, text: str) -> str:
+        path = _HOME.sub(lambda _: self.sandbox.profile.home, text)
         return os.path.normpath(os.path.join(self.folder, path))
 
     def _is_hidden_by_default(self, path: str) -> bool:
-        """The note is the same whether or not the path exists, so it gives nothing away."""
+        """This does not ask whether the path exists, so that the note gives nothing away."""
         layout = self.layout
         if is_under(path, *layout.secrets, *layout.shown_links):
             return False
@@ -68,13 +69,13 @@ class Hints:
 
 
 def _paths_in(command: str, output: str) -> Iterator[str]:
-    """Yields the paths that a command names, and those that its error messages name."""
-    named = _PATH.findall(command)
-    missed = _PATH.findall("\n".join(filter(_MISSING.search, output.splitlines())))
-    for path in (*named, *missed):
+    """Yield the paths that a command names, and those that its error messages name."""
+    in_command = _PATH.findall(command)
+    in_errors = _PATH.findall("\n".join(filter(_MISSING.search, output.splitlines())))
+    for path in (*in_command, *in_errors):
         if path.startswith(".."):
-            # It may start at any folder, such as that of a module with an import in it.
-            if path in named and path in missed:
+            # A relative path may start anywhere, as an import's does, so both must name it.
+            if path in in_command and path in in_errors:
                 yield path
         elif "/" in path:
             yield path

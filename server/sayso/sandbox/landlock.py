@@ -1,4 +1,4 @@
-"""Landlock, which needs no namespaces. It can only grant, so it cannot shut part of a grant."""
+"""The Landlock back end, and the kernel calls behind it."""
 
 import contextlib
 import ctypes
@@ -9,17 +9,17 @@ import socket
 import stat
 import struct
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from sayso.config.sandbox import SandboxConfig
 from sayso.domain.errors import SandboxFailed
 from sayso.sandbox import libc
 from sayso.sandbox.backend import SYSTEM_CALLS, Backend, Launch
-from sayso.sandbox.glob_paths import entries_in
+from sayso.sandbox.glob_paths import list_folder
 from sayso.sandbox.layout import Access, Layout, build_layout
 from sayso.sandbox.profile import Profile, is_under
 
-# The numbers are those of linux/landlock.h, and an ABI is the first that has a feature.
+# These are from linux/landlock.h. Each ABI_ constant is the first version that has the feature.
 _CREATE_RULESET, _ADD_RULE = 444, 445
 _EXECUTE, _WRITE_FILE, _READ_FILE, _READ_DIR = 1, 2, 4, 8
 _REFER, _TRUNCATE, _RESOLVE_UNIX = 1 << 13, 1 << 14, 1 << 16
@@ -33,66 +33,72 @@ _AUDIT_ARCH = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}
 _IO_URING_SETUP = 425
 
 
-def _call(number: int, *arguments: int | bytes | None) -> int:
+def _syscall(number: int, *arguments: int | bytes | None) -> int:
     wide = (ctypes.c_long(each) if isinstance(each, int) else each for each in arguments)
     return libc.call("syscall", number, *wide)
 
 
 def kernel_abi() -> int:
-    """0 if the kernel has no Landlock."""
+    """The kernel's version of Landlock, or 0 if it has none."""
     try:
-        return _call(_CREATE_RULESET, None, 0, 1) if sys.platform == "linux" else 0
+        return _syscall(_CREATE_RULESET, None, 0, 1) if sys.platform == "linux" else 0
     except OSError:
         return 0
 
 
-def _ruleset(abi: int, handled: int, grants: Iterator[tuple[str, int]]) -> int:
-    """Where the kernel can, it also shuts out sockets and processes from outside the sandbox."""
+def _create_ruleset(abi: int, handled: int, grants: Iterable[tuple[str, int]]) -> int:
+    """Create a ruleset. On newer kernels it also blocks sockets and signals to the outside."""
     handled |= _RESOLVE_UNIX if abi >= ABI_SOCKETS else 0
-    wanted = struct.pack("QQQ", handled, 0, _SCOPE_SOCKETS_AND_SIGNALS if abi >= ABI_SCOPES else 0)
-    ruleset = _call(_CREATE_RULESET, wanted, len(wanted), 0)
+    attributes = struct.pack(
+        "QQQ", handled, 0, _SCOPE_SOCKETS_AND_SIGNALS if abi >= ABI_SCOPES else 0
+    )
+    ruleset = _syscall(_CREATE_RULESET, attributes, len(attributes), 0)
     for path, rights in grants:
-        with contextlib.suppress(OSError):  # what cannot be granted stays shut
+        with contextlib.suppress(OSError):  # A path that cannot be granted stays denied.
             target = os.open(path, os.O_PATH | os.O_NOFOLLOW)
             try:
                 rights &= _EVERYTHING if stat.S_ISDIR(os.fstat(target).st_mode) else _ON_FILES
-                _call(_ADD_RULE, ruleset, 1, struct.pack("=Qi", rights, target), 0)
+                _syscall(_ADD_RULE, ruleset, 1, struct.pack("=Qi", rights, target), 0)
             finally:
                 os.close(target)
     return ruleset
 
 
 def socket_ruleset(abi: int) -> int | None:
-    """For use inside bubblewrap, where a read-only mount does not stop a connection."""
-    return _ruleset(abi, _REFER, iter([("/", _REFER)])) if abi >= ABI_SCOPES else None
+    """A ruleset that blocks host sockets in bubblewrap, whose read-only mounts do not."""
+    return _create_ruleset(abi, _REFER, [("/", _REFER)]) if abi >= ABI_SCOPES else None
 
 
-def _only_sockets_of(families: Sequence[int]) -> bytes:
-    """A seccomp program. It also refuses io_uring and other ABIs, which could make a socket too."""
+def _socket_filter(families: Sequence[int]) -> bytes:
+    """A seccomp program that allows sockets of these families only.
+
+    It also refuses io_uring and other architectures' calls, which could make a socket too.
+    """
     assert SYSTEM_CALLS
-    arch, socket_call = _AUDIT_ARCH[platform.machine()], SYSTEM_CALLS["socket"]
-    load, equals, at_least, give, count = 0x20, 0x15, 0x35, 0x06, len(families)
+    load, equals, at_least, give = 0x20, 0x15, 0x35, 0x06
+    count = len(families)
+    # Each step is (operation, steps to skip if true, steps to skip if false, operand).
     program = [
-        (load, 0, 0, 4),
-        (equals, 0, count + 5, arch),
-        (load, 0, 0, 0),
-        (at_least, count + 3, 0, 0x40000000),
+        (load, 0, 0, 4),  # the architecture
+        (equals, 0, count + 5, _AUDIT_ARCH[platform.machine()]),
+        (load, 0, 0, 0),  # the call's number
+        (at_least, count + 3, 0, 0x40000000),  # an x32 call
         (equals, count + 2, 0, _IO_URING_SETUP),
-        (equals, 0, count + 2, socket_call),
-        (load, 0, 0, 16),
+        (equals, 0, count + 2, SYSTEM_CALLS["socket"]),
+        (load, 0, 0, 16),  # the first argument
         *((equals, count - index, 0, family) for index, family in enumerate(families)),
-        (give, 0, 0, 0x00050000 | 13),  # EACCES
-        (give, 0, 0, 0x7FFF0000),
+        (give, 0, 0, 0x00050000 | errno.EACCES),  # refuse
+        (give, 0, 0, 0x7FFF0000),  # allow
     ]
     return b"".join(struct.pack("HBBI", *step) for step in program)
 
 
 def _readable(layout: Layout, folder: str) -> Iterator[str]:
-    """To hide a path, all that is beside it and beside each folder above it is granted."""
+    """Yield the paths to grant so that all of a folder is readable, but for its listed paths."""
     if not any(path != folder and is_under(path, folder) for path in layout.paths):
         yield folder
         return
-    for entry in entries_in(folder):
+    for entry in list_folder(folder):
         if entry.path not in layout.paths and not entry.is_symlink():
             yield from _readable(layout, entry.path)
 
@@ -108,6 +114,8 @@ def _grants(layout: Layout) -> Iterator[tuple[str, int]]:
 
 
 class Landlock(Backend):
+    """Confines a command without namespaces. It only grants, so it cannot close part of a grant."""
+
     name = "Landlock"
     write_errors = (errno.EACCES,)
 
@@ -116,14 +124,14 @@ class Landlock(Backend):
 
     def check(self, config: SandboxConfig) -> None:
         if self._abi < ABI_TRUNCATE:
-            raise self.lacks("run on this kernel", "it needs Linux 6.2, with Landlock switched on")
+            raise self.cannot("run on this kernel", "it needs Linux 6.2, with Landlock switched on")
         self.check_launcher()
         if config.network.mode == "domains":
             help = "for Landlock, set sandbox.network to closed or open"
-            raise self.lacks("limit the network to a list of domains", help)
+            raise self.cannot("limit the network to a list of domains", help)
         if config.backend == "auto" and not self.guards_project(config):
             help = "make sandbox.filesystem read-only, or accept that with `backend: landlock`"
-            raise self.lacks("keep git's hooks read-only in a writable project", help)
+            raise self.cannot("keep git's hooks read-only in a writable project", help)
 
     def guards_project(self, config: SandboxConfig) -> bool:
         return config.filesystem.mode == "read-only" and not config.filesystem.allow_write
@@ -155,7 +163,6 @@ class Landlock(Backend):
         families = [socket.AF_UNIX] if self._abi >= ABI_SOCKETS else []
         if profile.network == "open":
             families += [socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK]
-        ruleset = _ruleset(self._abi, _EVERYTHING, _grants(layout))
-        launch.argv = launch.through_launcher(
-            argv, ruleset=ruleset, seccomp=_only_sockets_of(families)
-        )
+        ruleset = _create_ruleset(self._abi, _EVERYTHING, _grants(layout))
+        seccomp = _socket_filter(families)
+        launch.argv = launch.wrap_in_launcher(argv, ruleset=ruleset, seccomp=seccomp)

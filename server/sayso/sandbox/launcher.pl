@@ -1,11 +1,12 @@
-# The last step before a command. It is Perl because every command waits for it, and Perl starts far
-# sooner than Python. It loads no module. backend.py gives it the numbers of the system calls.
+# Finishes confining a command from inside the sandbox, tells the server, and starts the command.
+# It is Perl, with no modules, because every command waits for it and Perl starts far sooner than
+# Python. Its arguments, with the numbers of the system calls, come from backend.py.
 my ($channel, $port, $ruleset, $seccomp, $close, $sendmsg, $prctl, $capset, $unshare, $count) = splice @ARGV, 0, 10;
 my %links = splice @ARGV, 0, 2 * $count;
 sub call { my ($number, @values) = @_; syscall($number + 0, @values) >= 0 or die "Call $number: $!\n" }
 
 # Each link is mounted over a file, which bubblewrap cannot do. That takes a namespace of its own,
-# in which bubblewrap's mounts are locked. Its rights are given up before the command starts.
+# in which bubblewrap's mounts are locked. Its capabilities are dropped before the command starts.
 if (%links) {
     my ($user, $group) = ($< + 0, $( + 0);
     call($unshare, 0x10020000);      # a user namespace and a mount namespace
@@ -22,7 +23,7 @@ if (%links) {
     call($capset, pack("L l", 0x20080522, 0), "\0" x 24);
 }
 
-# Given only where no namespace has already taken the rights of the server's account away.
+# Under Landlock, no namespace has dropped the account's capabilities, so they are dropped here.
 if ($seccomp) {
     my $program = pack "H*", $seccomp;
     call($prctl, 38, 1, 0, 0, 0);    # no new privileges
@@ -48,7 +49,7 @@ if ($port) {
 }
 close $server;
 
-setpgrp 0, 0;    # or `kill 0` would reach the processes that watch over it
+setpgrp 0, 0;    # Otherwise `kill 0` would reach the processes that supervise the command.
 $SIG{$_} = "DEFAULT" for qw(INT TERM);
 delete $ENV{PERL_BADLANG};
 exec { $ARGV[0] } @ARGV;

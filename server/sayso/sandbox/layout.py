@@ -1,4 +1,4 @@
-"""A profile as real paths at one moment: which are writable, read-only or hidden."""
+"""Turns a profile into the real paths that are writable, read-only or hidden at this moment."""
 
 import os
 import sys
@@ -13,19 +13,26 @@ from sayso.policy.path_patterns import PathPattern
 from sayso.policy.protected import AGENT_SETTINGS, SHELL_STARTUP_FILES
 from sayso.policy.rules import Rule, RuleKind
 from sayso.sandbox import credentials
-from sayso.sandbox.glob_paths import is_closed, matches, nested_repositories
+from sayso.sandbox.glob_paths import is_closed, matching_paths, nested_repositories
 from sayso.sandbox.profile import Profile, is_under
-from sayso.sandbox.repositories import Repository, needed_by, obeyed_by, read_small_file
-from sayso.sandbox.toolchains import links_on_the_way, settings_files, toolchain_paths
+from sayso.sandbox.repositories import (
+    Repository,
+    hooks_and_includes,
+    paths_named_by,
+    read_small_file,
+)
+from sayso.sandbox.toolchains import settings_files, symlinks_in_path, toolchain_paths
 
 _HOOK_FOLDERS = (".githooks", ".husky")
 _SYSTEM_FOLDERS = ("/usr/bin", "/usr/sbin", "/bin", "/etc")
 _OWN_PYTHON = (sys.prefix, sys.base_prefix)
-# Bash reads only the first of its login files that exists, so a stand-in must lead to the next.
-_PASSING_ON = {".bash_profile": b". ~/.bash_login\n", ".bash_login": b". ~/.profile\n"}
+# Bash reads only the first of its login files that exists, so a placeholder sources the next.
+_LOGIN_PLACEHOLDERS = {".bash_profile": b". ~/.bash_login\n", ".bash_login": b". ~/.profile\n"}
 
 
 class Access(IntEnum):
+    """What a command may do with a path. A greater value is stricter."""
+
     WRITE = 1
     READ = 2
     HIDDEN = 3
@@ -33,15 +40,17 @@ class Access(IntEnum):
 
 @dataclass
 class Layout:
+    """The paths that a back end enforces for one command."""
+
     paths: dict[str, Access] = field(default_factory=lambda: {"/": Access.READ})
-    """Each differs from the folder above it, and comes after that folder."""
+    """Each path whose access differs from its parent's. A folder comes before what is in it."""
     copies: dict[str, bytes] = field(default_factory=dict)
-    """Files that are better shown with their credentials left out."""
+    """Content to show in place of a file's own, such as a copy without credentials."""
     git_configs: list[str] = field(default_factory=list)
     editable_configs: set[str] = field(default_factory=set)
     """The repositories' configs in which a command may change harmless settings."""
     reserved: dict[str, bytes | None] = field(default_factory=dict)
-    """Read-only even while missing, each with a harmless content to stand in. None is a folder."""
+    """Paths that are read-only even while missing, with a placeholder's content. None: a folder."""
     links: dict[str, str] = field(default_factory=dict)
     """Read-only paths that are links, and where they lead."""
     shown_links: dict[str, str] = field(default_factory=dict)
@@ -52,37 +61,36 @@ class Layout:
     """What is hidden as a credential, as Sayso's own, or by a setting or rule."""
     repository: Repository | None = None
 
-    def holder(self, path: str) -> str:
+    def nearest_listed(self, path: str) -> str:
         """The nearest listed path at or above this one."""
         while path not in self.paths:
             path = path.rpartition("/")[0] or "/"
         return path
 
     def access(self, path: str) -> Access:
-        return self.paths[self.holder(path)]
+        return self.paths[self.nearest_listed(path)]
 
     def holes(self) -> list[str]:
-        """What is shut inside a writable folder."""
+        """The read-only and hidden paths whose parent folder is writable."""
         inner = (path for path, access in self.paths.items() if access is not Access.WRITE)
         return [path for path in inner if self.access(os.path.dirname(path)) is Access.WRITE]
 
 
 def build_layout(profile: Profile, *, guards: bool = True) -> Layout:
-    """Without `guards`, git's hooks and config and the project's settings are as writable as the
-    folder that they are in."""
-    draft = _Draft(profile)
-    draft.operators_limits()
-    draft.grants()
-    draft.own_paths()
-    draft.credentials()
-    draft.home_and_other_projects()
+    """Without `guards`, git's hooks and config and the project's settings get no protection."""
+    builder = _LayoutBuilder(profile)
+    builder.apply_denies()
+    builder.grant_access()
+    builder.protect_sayso()
+    builder.hide_credentials()
+    builder.hide_home_and_other_projects()
     if guards:
-        draft.guards()
-    return draft.finished()
+        builder.guard()
+    return builder.finish()
 
 
-def _closed_above(path: str) -> str | None:
-    """The folder that keeps a path from being looked at. It has to be shut in that path's place."""
+def _closed_parent(path: str) -> str | None:
+    """The closed folder, if any, that keeps a path from being checked. It is limited instead."""
     try:
         os.stat(path)
     except PermissionError:
@@ -92,7 +100,9 @@ def _closed_above(path: str) -> str | None:
     return None
 
 
-class _Draft:
+class _LayoutBuilder:
+    """Collects grants and limits, and merges them into a layout. Its steps must run in order."""
+
     def __init__(self, profile: Profile) -> None:
         self._profile = profile
         self._layout = Layout(repository=Repository.around(profile.root, profile.home))
@@ -101,9 +111,9 @@ class _Draft:
         self._reserved: dict[str, bytes | None] = {}
         self._private = [str(path) for path in profile.environment.private_paths()]
         self._private += profile.hidden_projects or ()
-        self._shown = profile.granted(profile.config.filesystem.allow_read)
+        self._allow_read = profile.resolve_grants(profile.config.filesystem.allow_read)
         configs = profile.environment.get("XDG_CONFIG_HOME") or f"{profile.home}/.config"
-        self._configs = os.path.normpath(configs)
+        self._config_home = os.path.normpath(configs)
         named = profile.environment.get("GIT_CONFIG_GLOBAL")
         self._git_configs = [
             f"{profile.home}/.gitconfig",
@@ -113,91 +123,98 @@ class _Draft:
         ]
 
     def _limit(self, access: Access, paths: Iterable[str]) -> None:
+        """Allow at most this access to each of the paths that exists."""
         for path in paths:
-            if closed := _closed_above(path):
-                self._limited[closed] = max(access, self._limited.get(closed, access))
-            elif os.access(path, os.F_OK):
-                real = os.path.realpath(path)
+            closed = _closed_parent(path)
+            if closed or os.access(path, os.F_OK):
+                real = closed or os.path.realpath(path)
                 self._limited[real] = max(access, self._limited.get(real, access))
             if access is Access.READ and os.path.islink(path):
                 folder, name = os.path.split(path)
                 self._layout.links[os.path.join(os.path.realpath(folder), name)] = os.readlink(path)
 
-    def _reserve(self, paths: Iterable[str], stand_in: bytes | None = None) -> None:
+    def _reserve(self, paths: Iterable[str], content: bytes | None = None) -> None:
+        """Make the paths read-only, and keep commands from creating those that are missing."""
         for path in paths:
             self._limit(Access.READ, [path])
-            if _closed_above(path):
+            if _closed_parent(path):
                 continue
             real = os.path.realpath(path)
             self._limited.setdefault(real, Access.READ)
-            self._reserved[real] = stand_in
+            self._reserved[real] = content
 
     def _matching(self, entries: list[str], kind: RuleKind) -> list[str]:
         def rule(entry: str) -> Rule:
-            pattern = PathPattern(f"/{entry}" if entry[0] == "/" != entry[1:2] else entry, True)
+            # In a rule, an absolute path starts with two slashes.
+            has_one_slash = entry.startswith("/") and not entry.startswith("//")
+            pattern = PathPattern(f"/{entry}" if has_one_slash else entry, True)
             return Rule(entry, Policy.DENY, "the sandbox", kind, ("bash",), path=pattern)
 
         patterns = [rule(entry) for entry in entries if WILDCARD.search(entry)]
-        return list(matches([*patterns, *self._profile.denying(kind)], self._profile.rules))
+        return list(
+            matching_paths([*patterns, *self._profile.deny_rules(kind)], self._profile.rules)
+        )
 
-    def operators_limits(self) -> None:
+    def apply_denies(self) -> None:
         profile = self._profile
 
         def plain(entries: list[str]) -> list[str]:
-            return [profile.full(entry) for entry in entries if not WILDCARD.search(entry)]
+            return [profile.absolute(entry) for entry in entries if not WILDCARD.search(entry)]
 
         self._reserve(plain(profile.deny_write))
-        for rule in profile.denying(RuleKind.EDIT):
-            starts = (
-                rule.path.starts(profile.rules.places) if rule.path and not rule.exceptions else []
-            )
-            self._reserve(start for start, depth in starts if depth == 0)
+        for rule in profile.deny_rules(RuleKind.EDIT):
+            if rule.path and not rule.exceptions:
+                starts = rule.path.starts(profile.rules.places)
+                self._reserve(start for start, depth in starts if depth == 0)
         self._limit(Access.READ, self._matching(profile.deny_write, RuleKind.EDIT))
         self._limit(Access.HIDDEN, plain(profile.deny_read))
         self._limit(Access.HIDDEN, self._matching(profile.deny_read, RuleKind.READ))
 
-    def grants(self) -> None:
-        """A deny beats any grant inside it. Only the project and `allowRead` can be unhidden."""
+    def grant_access(self) -> None:
+        """A deny beats any grant inside it, except that the project and `allowRead` are shown."""
         profile, repository = self._profile, self._layout.repository
-        frozen = [path for path, access in self._limited.items() if access is Access.READ]
-        for path in self._shown:
+        read_only = [path for path, access in self._limited.items() if access is Access.READ]
+        for path in self._allow_read:
             if os.path.exists(path) and not is_under(path, *self._private):
                 self._granted[path] = Access.READ
 
-        more = [*profile.writable]
-        more += repository.writable() if repository and profile.writes_project else []
-        for path in more:
+        git_folders = repository.writable() if repository and profile.writes_project else []
+        for path in (*profile.writable, *git_folders):
             if os.path.exists(path) and not is_under(path, *self._limited, *self._private):
                 self._granted[path] = Access.WRITE
-        writes = profile.writes_project and not is_under(profile.root, *frozen)
+        writes = profile.writes_project and not is_under(profile.root, *read_only)
         if writes or profile.root not in self._granted:
             self._granted[profile.root] = Access.WRITE if writes else Access.READ
         self._granted |= dict.fromkeys(profile.readable_files, Access.READ)
         self._granted |= dict.fromkeys((profile.scratch, profile.cache), Access.WRITE)
 
-    def own_paths(self) -> None:
+    def protect_sayso(self) -> None:
         environment = self._profile.environment
         self._limit(Access.HIDDEN, self._private)
         self._limit(Access.READ, [*map(str, environment.library_paths()), sys.base_prefix])
         self._reserve([str(environment.config_dir), str(environment.managed_file.parent)])
 
-    def credentials(self) -> None:
-        home, variables = self._profile.home, self._profile.environment.variables
-        names = credentials.IN_HOME
-        paths = {f"{home}/{name}" for name in names}
-        paths |= {self._configs + n[len(".config") :] for n in names if n.startswith(".config/")}
-        paths |= {p for name in credentials.NAMED_BY for p in variables.get(name, "").split(":")}
-        kept = (p for p in (*paths, *credentials.ON_SYSTEM) if p[:1] == "/" and os.path.exists(p))
-        self._limit(Access.HIDDEN, (p for p in kept if os.path.realpath(p) not in self._shown))
+    def hide_credentials(self) -> None:
+        profile = self._profile
+        paths = set(credentials.ON_SYSTEM)
+        for name in credentials.IN_HOME:
+            paths.add(f"{profile.home}/{name}")
+            if name.startswith(".config/"):
+                paths.add(self._config_home + name.removeprefix(".config"))
+        for name in credentials.PATH_VARIABLES:
+            paths.update(profile.environment.variables.get(name, "").split(":"))
+        existing = (path for path in paths if path.startswith("/") and os.path.exists(path))
+        self._limit(
+            Access.HIDDEN, (p for p in existing if os.path.realpath(p) not in self._allow_read)
+        )
         self._layout.git_configs += self._git_configs
 
-    def home_and_other_projects(self) -> None:
+    def hide_home_and_other_projects(self) -> None:
         """Hide them, except for the toolchains, the project's repository and what is granted."""
         profile, layout = self._profile, self._layout
-        layout.secrets = [path for path, its in self._limited.items() if its is Access.HIDDEN]
+        layout.secrets = [path for path, access in self._limited.items() if access is Access.HIDDEN]
 
-        additional = profile.rules.places.additional
-        opened = [*self._granted, *additional]
+        opened = [*self._granted, *profile.rules.places.additional]
         if repository := layout.repository:
             # Git would take the hidden part of a work tree for deleted files.
             opened += [repository.top, *repository.writable(), *repository.worktree_markers()]
@@ -210,15 +227,15 @@ class _Draft:
 
         filesystem = profile.config.filesystem
         for entry in (*filesystem.allow_read, *filesystem.allow_write):
-            layout.shown_links |= links_on_the_way(profile.full(entry))
+            layout.shown_links |= symlinks_in_path(profile.absolute(entry))
         for path in opened:
             self._show(path)
         for path in (*toolchain_paths(profile), *self._users_git_files(), *_OWN_PYTHON):
             if not path.startswith("/") or not os.path.exists(path):
                 continue
             # A command could have made a link wherever it can write, so none is followed there.
-            links = links_on_the_way(path)
-            if not any(map(profile.is_exposed, links)):
+            links = symlinks_in_path(path)
+            if not any(map(profile.is_command_writable, links)):
                 layout.shown_links |= links
                 self._show(os.path.realpath(path))
 
@@ -230,61 +247,66 @@ class _Draft:
             self._granted.setdefault(path, Access.READ)
 
     def _users_git_files(self) -> Iterator[str]:
-        """A command can write a new repository's config, so only the user's own is followed."""
+        """Yield the user's git configs, and the paths named in those that no command can edit."""
         profile = self._profile
         for config in self._git_configs:
             yield config
-            if not profile.is_exposed(os.path.realpath(config)):
-                yield from needed_by(config, profile.root, profile)
+            if not profile.is_command_writable(os.path.realpath(config)):
+                yield from paths_named_by(config, profile.root, profile)
 
-    def guards(self) -> None:
-        """Git, shells and agents later obey these, outside the sandbox."""
-        profile, root = self._profile, self._profile.root
+    def guard(self) -> None:
+        """Protect the files that git, shells and agents later obey, outside the sandbox."""
+        profile = self._profile
         denied = set(self._limited)
-        self._reserve(f"{root}/{name}" for name in AGENT_SETTINGS)
+        self._reserve(f"{profile.root}/{name}" for name in AGENT_SETTINGS)
         self._limit(Access.READ, profile.rules.protected)
-        if is_under(profile.home, root, *profile.writable):
+        if is_under(profile.home, profile.root, *profile.writable):
             for name in SHELL_STARTUP_FILES:
-                self._reserve([f"{profile.home}/{name}"], _PASSING_ON.get(name, b""))
+                self._reserve([f"{profile.home}/{name}"], _LOGIN_PLACEHOLDERS.get(name, b""))
             self._reserve([f"{profile.home}/.ssh"])
+        self._guard_repositories(denied)
 
+    def _guard_repositories(self, denied: set[str]) -> None:
+        """Protect git's hooks and config. Those that are not `denied` may be edited as drafts."""
+        layout, root = self._layout, self._profile.root
         nested = list(nested_repositories(root))
         self._limit(Access.READ, filter(is_closed, nested))
-        top = self._layout.repository.top if self._layout.repository else root
-        self._guard_configs(self._git_configs, top)
-        for repository in filter(None, (self._layout.repository, *map(Repository.at, nested))):
+        self._guard_configs(self._git_configs, layout.repository.top if layout.repository else root)
+        for repository in filter(None, (layout.repository, *map(Repository.at, nested))):
             for folder in repository.git_folders():
+                config = f"{folder}/config"
                 self._limit(Access.READ, filter(is_closed, (folder, f"{folder}/worktrees")))
                 self._reserve([f"{folder}/hooks"])
-                self._reserve([f"{folder}/config"], b"")
-                self._reserve([f"{folder}/commondir"], b"./\n")  # it would move both elsewhere
-                self._layout.git_configs.append(f"{folder}/config")
-                if f"{folder}/config" not in denied:
-                    self._layout.editable_configs.add(f"{folder}/config")
-            own = [f"{repository.common}/config", *repository.worktree_configs()]
-            self._guard_configs(own, repository.top)
+                self._reserve([config], b"")
+                self._reserve([f"{folder}/commondir"], b"./\n")  # It could relocate both of them.
+                layout.git_configs.append(config)
+                if config not in denied:
+                    layout.editable_configs.add(config)
+            configs = [f"{repository.common}/config", *repository.worktree_configs()]
+            self._guard_configs(configs, repository.top)
             folders = (f"{repository.top}/{name}" for name in _HOOK_FOLDERS)
             self._limit(Access.READ, (*repository.pointers(), *repository.linked_hooks(), *folders))
 
     def _guard_configs(self, configs: list[str], folder: str) -> None:
-        named = [path for config in configs for path in obeyed_by(config, folder, self._profile)]
-        # Git passes over an empty file, whether it looks there for hooks or for config.
+        named = [
+            path for config in configs for path in hooks_and_includes(config, folder, self._profile)
+        ]
         writable = [path for path, access in self._granted.items() if access is Access.WRITE]
-        self._reserve(
-            (p for p in (*configs, *named) if is_under(os.path.realpath(p), *writable)), b""
-        )
+        exposed = (p for p in (*configs, *named) if is_under(os.path.realpath(p), *writable))
+        self._reserve(exposed, b"")  # Git ignores an empty file, as a config or as a hooks folder.
         self._limit(Access.READ, filter(os.path.islink, named))
         self._layout.git_configs += named
 
-    def finished(self) -> Layout:
+    def finish(self) -> Layout:
         layout = self._layout
         for path in sorted({*self._granted, *self._limited}):
-            above, granted = layout.access(path), self._granted.get(path)
+            inherited = layout.access(path)
+            granted = self._granted.get(path)
             limit = self._limited.get(path, Access.WRITE)
-            # A limit never opens anything, and neither does `allowRead` close anything.
-            if granted is Access.READ and above is Access.WRITE and path != self._profile.root:
+            # A limit never opens a path, and `allowRead` never makes a writable one read-only.
+            if granted is Access.READ and inherited is Access.WRITE and path != self._profile.root:
                 granted = None
-            if (access := max(limit, granted or above)) is not above:
+            if (access := max(limit, granted or inherited)) is not inherited:
                 layout.paths[path] = access
 
         holes = set(layout.holes())
@@ -300,13 +322,16 @@ class _Draft:
             for link, target in layout.shown_links.items()
             if layout.access(link) is Access.HIDDEN and not is_under(link, *layout.secrets)
         }
+        self._scrub_settings()
+        return layout
+
+    def _scrub_settings(self) -> None:
+        """Replace each visible settings file that holds credentials with a copy without them."""
+        layout = self._layout
         layout.git_configs = [os.path.realpath(p) for p in layout.git_configs if os.path.isfile(p)]
-        for path in (
-            *layout.git_configs,
-            *map(os.path.realpath, filter(os.path.isfile, settings_files(self._profile))),
-        ):
-            if layout.access(path) is not Access.HIDDEN and path not in self._shown:
+        others = [os.path.realpath(p) for p in settings_files(self._profile) if os.path.isfile(p)]
+        for path in (*layout.git_configs, *others):
+            if layout.access(path) is not Access.HIDDEN and path not in self._allow_read:
                 content = read_small_file(path)
                 if (copy := credentials.scrubbed(content)) != content:
                     layout.copies[path] = copy
-        return layout

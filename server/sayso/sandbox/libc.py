@@ -11,6 +11,7 @@ def _library() -> ctypes.CDLL:
 
 
 def call(function: str, *arguments: object) -> int:
+    """Call a C function by name. A negative result raises OSError."""
     if (result := int(getattr(_library(), function)(*arguments))) < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return result

@@ -11,7 +11,7 @@ _CLOSE_ON_EXEC = 1
 
 
 def create_memfd(content: bytes) -> int:
-    """A descriptor at the start of `content`, for the caller to close."""
+    """Return a descriptor from which `content` can be read. The caller closes it."""
     with _empty_file() as file:
         file.write(content)
         file.seek(0)

@@ -1,4 +1,4 @@
-"""Guards what a mount cannot: a path that is missing, and a path that is a link."""
+"""Guards the two kinds of path that a mount cannot: one that is missing, and one that is a link."""
 
 import contextlib
 import fcntl
@@ -7,10 +7,11 @@ import secrets
 import stat
 import time
 from collections.abc import Iterator
+from pathlib import Path
 
 from sayso.domain.errors import SandboxFailed
 
-# A placeholder is known by its time, so that any process can tell it from the user's own file.
+# This modification time marks a placeholder, so that any process can tell it from a user's file.
 _MARK_SECONDS = 315_532_802
 
 
@@ -22,16 +23,17 @@ def is_placeholder(path: str) -> bool:
 
 
 @contextlib.contextmanager
-def reserved(path: str, content: bytes | None) -> Iterator[bool]:
-    """Keep something at `path` to mount over. False means that no command could make it either.
+def placeholder_at(path: str, content: bytes | None) -> Iterator[bool]:
+    """Keep a file, or for None a folder, at `path` so that it can be mounted over.
 
-    Removing a mount point undoes the mount in every other sandbox, so the last one out removes it.
+    Yields False if it cannot be made, and no command could make it either. Removing a mount point
+    undoes the mount in every other sandbox, so only the last command to use it removes it.
     """
     made = missing_folders(path)
     try:
-        descriptor = _held(path, content)
+        descriptor = _open_locked(path, content)
     except OSError as error:
-        if (folder := next(filter(os.path.lexists, _above(path)))) and _is_out_of_reach(folder):
+        if _is_unwritable(next(filter(os.path.lexists, _parents(path)))):
             yield False
             return
         raise SandboxFailed(f"The sandbox cannot guard {path}: {error.strerror}.") from None
@@ -44,7 +46,7 @@ def reserved(path: str, content: bytes | None) -> Iterator[bool]:
 
 def missing_folders(path: str) -> list[str]:
     """The folders that must be made to hold a path, innermost first."""
-    return [folder for folder in _above(path) if not os.path.lexists(folder)]
+    return [folder for folder in _parents(path) if not os.path.lexists(folder)]
 
 
 def clear_placeholder(path: str, folders: list[str]) -> None:
@@ -55,25 +57,27 @@ def clear_placeholder(path: str, folders: list[str]) -> None:
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
         stack.callback(os.close, descriptor)
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        if os.path.samestat(status := os.fstat(descriptor), os.lstat(path)):
-            (os.rmdir if stat.S_ISDIR(status.st_mode) else os.unlink)(path)
+        status = os.fstat(descriptor)
+        if os.path.samestat(status, os.lstat(path)):
+            remove = os.rmdir if stat.S_ISDIR(status.st_mode) else os.unlink
+            remove(path)
             for folder in folders:
                 os.rmdir(folder)
 
 
-def _above(path: str) -> Iterator[str]:
-    while path != "/":
-        yield (path := os.path.dirname(path))
+def _parents(path: str) -> list[str]:
+    return [str(parent) for parent in Path(path).parents]
 
 
-def _is_out_of_reach(folder: str) -> bool:
-    """An owner can always give itself the right to write."""
+def _is_unwritable(folder: str) -> bool:
+    """Whether no command could write in a folder. Its owner can always make it writable."""
     if os.statvfs(folder).f_flag & os.ST_RDONLY:
         return True
     return os.stat(folder).st_uid != os.getuid() and not os.access(folder, os.W_OK)
 
 
-def _held(path: str, content: bytes | None) -> int:
+def _open_locked(path: str, content: bytes | None) -> int:
+    """Open the path with a shared lock, and make it if need be. Retries if it is being removed."""
     for _ in range(200):
         with contextlib.suppress(FileExistsError):
             if not os.path.lexists(path):
@@ -95,7 +99,7 @@ def _make(path: str, content: bytes | None) -> None:
         os.mkdir(path)
         os.utime(path, (_MARK_SECONDS, _MARK_SECONDS), follow_symlinks=False)
         return
-    draft = f"{path}.{secrets.token_hex(4)}"  # git must never find it half written
+    draft = f"{path}.{secrets.token_hex(4)}"  # Git must never find it half written.
     with open(draft, "xb") as file:
         file.write(content)
     try:
@@ -106,12 +110,13 @@ def _make(path: str, content: bytes | None) -> None:
 
 
 def restore_link(link: str, target: str) -> str | None:
-    """If a command has replaced the link, put it back, and say so."""
+    """Put back a link that a command has replaced, and return a note that says so."""
     if os.path.islink(link) and os.readlink(link) == target:
         return None
-    said = f"The link {link} is protected, and was put back."
+    note = f"The link {link} is protected, and was put back."
     if os.path.lexists(link):
-        os.rename(link, one_shot := f"{link}.refused-{secrets.token_hex(3)}")
-        said += f" What had replaced it is now {one_shot}."
+        moved = f"{link}.refused-{secrets.token_hex(3)}"
+        os.rename(link, moved)
+        note += f" What had replaced it is now {moved}."
     os.symlink(target, link)
-    return said
+    return note

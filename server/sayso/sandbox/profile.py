@@ -1,4 +1,4 @@
-"""What one conversation's commands may do, as the settings and rules say it."""
+"""Gathers the settings and rules that say what one conversation's commands may do."""
 
 import hashlib
 import os
@@ -41,43 +41,49 @@ def is_under(path: str, *folders: str) -> bool:
 
 
 def env_with_safe_path(environment: Environment, *writable: str) -> dict[str, str]:
-    """For a program that Sayso itself runs. A server that was started in a project's virtual
-    environment has a PATH on which a command could put its own `git`."""
+    """The environment for a program that Sayso runs, with no folder on PATH that commands write.
+
+    A server started in a project's virtual environment could otherwise run a command's own `git`.
+    """
 
     @cache
-    def is_exposed(path: str) -> bool:
+    def is_command_writable(path: str) -> bool:
         if not path.strip("/"):
             return False
         is_project = path in writable or project_cache_dir(environment, path).exists()
-        return is_project or is_exposed(os.path.dirname(path))
+        return is_project or is_command_writable(os.path.dirname(path))
 
     def is_safe(entry: str) -> bool:
         if not entry.startswith("/"):
             return False
-        return not (is_exposed(str(Path(entry))) or is_exposed(os.path.realpath(entry)))
+        return not (
+            is_command_writable(str(Path(entry))) or is_command_writable(os.path.realpath(entry))
+        )
 
     kept = filter(is_safe, environment.variables.get("PATH", "").split(":"))
     return {**environment.variables, "PATH": ":".join([*kept, os.defpath])}
 
 
 def summary_pins(summary: Mapping[str, str]) -> dict[str, str]:
-    """A card pins each line of a profile's summary."""
+    """Turn a profile's summary into a card's pins, one for each line."""
     return {f"Sandbox, {name.lower()}": line for name, line in summary.items()}
 
 
 @dataclass(frozen=True)
 class Profile:
+    """What a conversation's commands may do. `build_layout` turns it into real paths."""
+
     root: str
     config: SandboxConfig
     rules: Rules
     environment: Environment
     conversation_id: str
     hosts: tuple[str, ...] = ()
-    """Allowed for this one command."""
+    """The extra hosts that this one command may reach."""
     readable_files: tuple[str, ...] = ()
     """Files in Sayso's own folders that this one command may read."""
     hidden_projects: tuple[str, ...] | None = ()
-    """Other people's projects. None for an administrator."""
+    """The folders of other people's projects. None for an administrator."""
     other_projects: tuple[str, ...] = ()
     """The folders of all other projects. They are hidden, unless the operator opens them."""
     is_admin: bool = False
@@ -103,8 +109,9 @@ class Profile:
     def network(self) -> str:
         return self.config.network.mode
 
-    def full(self, written: str) -> str:
-        path = os.path.join(self.root, expand_home(written, self.home))
+    def absolute(self, entry: str) -> str:
+        """A setting's path, with `~` expanded. A relative one starts at the project."""
+        path = os.path.join(self.root, expand_home(entry, self.home))
         return "/" + os.path.normpath(path).lstrip("/")
 
     def in_home(self, name: str) -> str:
@@ -114,7 +121,7 @@ class Profile:
                 return os.path.join(moved, name.removeprefix(usual))
         return f"{self.home}/{name}"
 
-    def is_exposed(self, path: str) -> bool:
+    def is_command_writable(self, path: str) -> bool:
         """Whether a command, in this project or another, can have written at this real path."""
         # Commands in a project that holds the home folder can already read all of it.
         others = (folder for folder in self.other_projects if not is_under(self.home, folder))
@@ -122,36 +129,34 @@ class Profile:
 
     @cached_property
     def writable(self) -> list[str]:
-        """Besides the project."""
+        """The writable paths other than the project."""
         folders = self.rules.operator_folders if self.writes_project else ()
-        return [*folders, *self.granted(self.config.filesystem.allow_write)]
+        return [*folders, *self.resolve_grants(self.config.filesystem.allow_write)]
 
-    def granted(self, entries: list[str]) -> list[str]:
-        """A command could have made a link wherever it can write, so none is followed there."""
-        allowed = [self.full(entry) for entry in self.config.filesystem.allow_write]
-        places = (self.root, *self.rules.operator_folders, *allowed)
-        found = []
-        for path in map(self.full, entries):
-            above = min(
-                (p for p in places if p != path and is_under(path, p)), key=len, default=None
-            )
+    def resolve_grants(self, entries: list[str]) -> list[str]:
+        """The entries' real paths, without any that goes through a link a command could make."""
+        allow_write = map(self.absolute, self.config.filesystem.allow_write)
+        writable = sorted((self.root, *self.rules.operator_folders, *allow_write), key=len)
+        grants = []
+        for path in map(self.absolute, entries):
+            outer = next((p for p in writable if p != path and is_under(path, p)), None)
             real = os.path.realpath(path)
-            if above is None or real == os.path.realpath(above) + path.removeprefix(above):
-                found.append(real)
-        return found
+            if outer is None or real == os.path.realpath(outer) + path.removeprefix(outer):
+                grants.append(real)
+        return grants
 
-    def fenced(self, key: str, own: list[str]) -> list[str]:
-        return [*own, *(entry for name, entry in self.rules.sandbox_denies if name == key)]
+    def _with_project_denies(self, key: str, configured: list[str]) -> list[str]:
+        return [*configured, *(entry for name, entry in self.rules.sandbox_denies if name == key)]
 
     @property
     def deny_read(self) -> list[str]:
-        return self.fenced("denyRead", self.config.filesystem.deny_read)
+        return self._with_project_denies("denyRead", self.config.filesystem.deny_read)
 
     @property
     def deny_write(self) -> list[str]:
-        return self.fenced("denyWrite", self.config.filesystem.deny_write)
+        return self._with_project_denies("denyWrite", self.config.filesystem.deny_write)
 
-    def denying(self, kind: RuleKind) -> list[Rule]:
+    def deny_rules(self, kind: RuleKind) -> list[Rule]:
         return [r for r in self.rules.of(kind, restricting=True) if r.policy is Policy.DENY]
 
     @cached_property
@@ -161,21 +166,20 @@ class Profile:
 
     @cached_property
     def denied_hosts(self) -> list[str]:
-        listed = self.fenced("deniedDomains", self.config.network.denied_domains)
-        ruled = (
-            rule.host for kind in (RuleKind.NETWORK, RuleKind.HOST) for rule in self.denying(kind)
-        )
-        return sorted({*map(normalize_host, listed), *ruled})
+        listed = self._with_project_denies("deniedDomains", self.config.network.denied_domains)
+        rules = [*self.deny_rules(RuleKind.NETWORK), *self.deny_rules(RuleKind.HOST)]
+        return sorted({*map(normalize_host, listed), *(rule.host for rule in rules)})
 
     def private_hosts(self, host: str, port: int) -> list[str]:
-        """Only the operator opens these. A name's owner could point it at any address."""
-        named = (e for e in self.config.network.allowed_domains if matches_host(e, host, port))
-        plain = (
-            name
-            for name in map(host_without_port, named)
-            if name == "localhost" or is_ip_address(name)
-        )
-        return [*self.config.network.allow_private, *plain]
+        """The entries by which the operator lets this host be at a private address.
+
+        An allowed domain name is not one, since its owner could point it at any address.
+        """
+        network = self.config.network
+        matching = (entry for entry in network.allowed_domains if matches_host(entry, host, port))
+        names = map(host_without_port, matching)
+        literal = (name for name in names if name == "localhost" or is_ip_address(name))
+        return [*network.allow_private, *literal]
 
     @cached_property
     def certificates(self) -> list[str]:
@@ -184,8 +188,8 @@ class Profile:
         return [variables[name] for name in _CERTIFICATE_VARIABLES if variables.get(name)]
 
     @cached_property
-    def needed(self) -> list[str]:
-        """What commands must go on seeing, though it lies in a folder that is replaced for them."""
+    def needed_paths(self) -> list[str]:
+        """The paths that commands must still see if they are in the host's /run or /tmp."""
         variables = self.environment.variables
         named = (value for name, value in variables.items() if "CERT" in name or "_CA" in name)
         paths = (
@@ -205,18 +209,23 @@ class Profile:
         return []
 
     def summary(self) -> dict[str, str]:
+        """Describe the profile for a card, as one line for each heading."""
+
         def listed(*entries: str, otherwise: str = "nothing more") -> str:
             return ", ".join(dict.fromkeys(entries)) or otherwise
 
-        writes = [*["the project"] * self.writes_project, *self.writable, "its scratch and cache"]
+        def rule_texts(kind: RuleKind) -> list[str]:
+            return [rule.text for rule in self.deny_rules(kind)]
+
+        project = ["the project"] if self.writes_project else []
         hosts = listed(*self.allowed_hosts, otherwise="no host")
         hosts += f"; never {listed(*self.denied_hosts)}" if self.denied_hosts else ""
         if private := self.config.network.allow_private:
             hosts += f"; private addresses for {listed(*private)}"
         return {
-            "Writes": listed(*writes),
+            "Writes": listed(*project, *self.writable, "its scratch and cache"),
             "Network": hosts if self.network == "domains" else self.network,
-            "Read-only": listed(*self.deny_write, *(r.text for r in self.denying(RuleKind.EDIT))),
-            "Hidden": listed(*self.deny_read, *(r.text for r in self.denying(RuleKind.READ))),
+            "Read-only": listed(*self.deny_write, *rule_texts(RuleKind.EDIT)),
+            "Hidden": listed(*self.deny_read, *rule_texts(RuleKind.READ)),
             "Shown": listed(*self.config.filesystem.allow_read),
         }

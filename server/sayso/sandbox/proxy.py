@@ -6,6 +6,7 @@ import contextlib
 import socket
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
+from typing import NamedTuple
 from urllib.parse import SplitResult, unquote, urlsplit
 
 import h11
@@ -14,12 +15,18 @@ from sayso.policy.hosts import is_ip_address, matches_host, normalize_host, pars
 from sayso.sandbox.addresses import Address, is_listed, is_public, resolve
 from sayso.sandbox.profile import Profile
 
-Stream = tuple[asyncio.StreamReader, asyncio.StreamWriter]
+MAX_CONNECTIONS = 256
+_MAX_NOTES = 10
+_CONNECT_SECONDS = 30
+_REFUSAL = (
+    b"HTTP/1.1 %d Refused by the sandbox\r\nContent-Length: %d\r\nConnection: close\r\n\r\n%s"
+)
+_HOP_HEADERS = (b"host", b"connection", b"proxy-connection", b"proxy-authorization", b"keep-alive")
 
-MOST_CONNECTIONS = 256
-_MOST_NOTES = 10
-_SECONDS = 30
-_OWN_HEADERS = (b"host", b"connection", b"proxy-connection", b"proxy-authorization", b"keep-alive")
+
+class _Stream(NamedTuple):
+    reader: asyncio.StreamReader
+    writer: asyncio.StreamWriter
 
 
 class _Refused(Exception):
@@ -40,11 +47,13 @@ class _Request:
         parser = h11.Connection(h11.SERVER, max_incomplete_event_size=len(head))
         parser.receive_data(head)
         try:
-            if not isinstance(sent := parser.next_event(), h11.Request):
+            sent = parser.next_event()
+            if not isinstance(sent, h11.Request):
                 raise ValueError
-            is_tunnel, target = sent.method == b"CONNECT", sent.target.decode()
-            url = urlsplit(f"//{target}" if is_tunnel else target)
-            host, port = normalize_host(url.hostname or ""), url.port or (443 if is_tunnel else 80)
+            is_tunnel = sent.method == b"CONNECT"
+            url = urlsplit(("//" if is_tunnel else "") + sent.target.decode())
+            host = normalize_host(url.hostname or "")
+            port = url.port or (443 if is_tunnel else 80)
             is_name = parse_host_pattern(host) == host and "*" not in host
             if not (is_tunnel or url.scheme == "http") or not (is_name or is_ip_address(host)):
                 raise ValueError
@@ -56,23 +65,26 @@ class _Request:
     def authority(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
-    def head(self, *, whole_address: bool, login: bytes = b"") -> bytes:
-        """Written anew, so that the next server cannot read another host out of it."""
+    def head(self, *, absolute_url: bool, login: bytes = b"") -> bytes:
+        """Rebuild the head, so that the next server cannot read a different host out of it."""
         target = host = self.authority
         headers = []
         if self.url:
             host = host.removesuffix(":80")
             target = (self.url.path or "/") + (f"?{self.url.query}" if self.url.query else "")
-            target = f"http://{host}{target}" if whole_address else target
-            headers = [h for h in self.sent.headers.raw_items() if h[0].lower() not in _OWN_HEADERS]
+            target = f"http://{host}{target}" if absolute_url else target
+            headers = [h for h in self.sent.headers.raw_items() if h[0].lower() not in _HOP_HEADERS]
             headers.append((b"Connection", b"close"))
-        headers += [(b"Proxy-Authorization", b"Basic " + base64.b64encode(login))] * bool(login)
+        if login:
+            headers.append((b"Proxy-Authorization", b"Basic " + base64.b64encode(login)))
         first = b"%s %s HTTP/1.1" % (self.sent.method, target.encode())
         lines = [first, b"Host: " + host.encode(), *map(b": ".join, headers)]
         return b"\r\n".join([*lines, b"", b""])
 
 
 class Proxy:
+    """Relays requests to allowed hosts, and adds each refusal to `notes`."""
+
     def __init__(self, profile: Profile, notes: list[str]) -> None:
         self._profile = profile
         self._notes = notes
@@ -90,64 +102,59 @@ class Proxy:
             await asyncio.gather(*self._tasks, return_exceptions=True)
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        if len(self._tasks) >= MOST_CONNECTIONS:
+        if len(self._tasks) >= MAX_CONNECTIONS:
             writer.transport.abort()
             return
-        self._tasks.add(task := asyncio.create_task(self._serve((reader, writer))))
+        task = asyncio.create_task(self._serve(_Stream(reader, writer)))
+        self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         task.add_done_callback(lambda _: writer.close())
 
-    async def _serve(self, client: Stream) -> None:
-        reader, writer = client
+    async def _serve(self, client: _Stream) -> None:
         with contextlib.suppress(OSError, EOFError, asyncio.LimitOverrunError):
             try:
-                request = _Request.parse(await reader.readuntil(b"\r\n\r\n"))
+                request = _Request.parse(await client.reader.readuntil(b"\r\n\r\n"))
                 await self._relay(request, client)
             except _Refused as refusal:
-                if refusal.why not in self._notes and len(self._notes) < _MOST_NOTES:
+                if refusal.why not in self._notes and len(self._notes) < _MAX_NOTES:
                     self._notes.append(refusal.why)
                 body = f"{refusal.why}\n".encode()
-                head = b"HTTP/1.1 %d Refused by the sandbox\r\nContent-Length: %d\r\n"
-                writer.write(
-                    head % (refusal.status, len(body)) + b"Connection: close\r\n\r\n" + body
-                )
-                await writer.drain()
+                client.writer.write(_REFUSAL % (refusal.status, len(body), body))
+                await client.writer.drain()
 
-    async def _relay(self, request: _Request, client: Stream) -> None:
+    async def _relay(self, request: _Request, client: _Stream) -> None:
         upstream = self._upstream(request)
-        addresses = await self._checked(request, must_resolve=upstream is None)
+        addresses = await self._check_host(request, must_resolve=upstream is None)
         if upstream:
             server = await _connect(request, [upstream.hostname or ""], upstream.port or 80)
             login = unquote(upstream.netloc.rpartition("@")[0]).encode()
-            server[1].write(request.head(whole_address=True, login=login))
+            server.writer.write(request.head(absolute_url=True, login=login))
         else:
-            # To the address that was checked: a second look-up could answer differently.
+            # Connect to the address that was checked. A second look-up could answer differently.
             server = await _connect(request, list(map(str, addresses)), request.port)
             if request.url:
-                server[1].write(request.head(whole_address=False))
+                server.writer.write(request.head(absolute_url=False))
             else:
-                client[1].write(b"HTTP/1.1 200 Connected\r\n\r\n")
+                client.writer.write(b"HTTP/1.1 200 Connected\r\n\r\n")
 
-        # An upstream proxy would take what follows a request, or a refusal, as another request.
-        sending = asyncio.create_task(_copy(client[0], server[1])) if not upstream else None
-        try:
-            sending = sending or await _send_upstream(request, client, server)
-            await _copy(server[0], client[1])
-        finally:
-            if sending:
+        with contextlib.closing(server.writer):
+            length = await _upstream_length(request, client, server) if upstream else None
+            sending = asyncio.create_task(_copy(client.reader, server.writer, length))
+            try:
+                await _copy(server.reader, client.writer)
+            finally:
                 sending.cancel()
-            server[1].close()
 
-    async def _checked(self, request: _Request, *, must_resolve: bool) -> list[Address]:
+    async def _check_host(self, request: _Request, *, must_resolve: bool) -> list[Address]:
+        """The host's addresses. Raises _Refused unless the host and all of them are allowed."""
         profile, host, port = self._profile, request.host, request.port
-        # Before any look-up, since a name can itself carry data out.
+        # The lists come before any look-up, since a name can itself carry data out.
         if any(matches_host(pattern, host, port) for pattern in profile.denied_hosts):
             raise _Refused(403, f"The sandbox refused {host}, which is denied.")
         if not any(matches_host(pattern, host, port) for pattern in profile.allowed_hosts):
-            why = (
-                f"The sandbox refused {host}, which is not an allowed host. To ask the user for it"
-            )
-            raise _Refused(403, f'{why}, call again with allow_hosts: ["{host}"].')
+            why = f"The sandbox refused {host}, which is not an allowed host."
+            help = f'To ask the user for it, call again with allow_hosts: ["{host}"].'
+            raise _Refused(403, f"{why} {help}")
         try:
             addresses = await resolve(host)
         except (OSError, UnicodeError):
@@ -159,14 +166,14 @@ class Proxy:
         for address in addresses:
             if not is_public(address) and not is_listed(host, address, listed):
                 why = f"The sandbox refused {host}, which is at the private address {address}."
-                raise _Refused(
-                    403, f"{why} The operator can list it in sandbox.network.allowPrivate."
-                )
+                help = "The operator can list it in sandbox.network.allowPrivate."
+                raise _Refused(403, f"{why} {help}")
         return addresses
 
     def _upstream(self, request: _Request) -> SplitResult | None:
         """The proxy that the server itself has been told to use."""
-        get, name = self._profile.environment.get, "http_proxy" if request.url else "https_proxy"
+        get = self._profile.environment.get
+        name = "http_proxy" if request.url else "https_proxy"
         address = get(name) or get(name.upper())
         for entry in (get("no_proxy") or get("NO_PROXY") or "").lower().split(","):
             if entry.strip() == "*" or f".{request.host}".endswith(f".{entry.strip(' *.')}"):
@@ -175,34 +182,39 @@ class Proxy:
         return url if url and url.scheme == "http" else None
 
 
-async def _connect(request: _Request, addresses: list[str], port: int) -> Stream:
+async def _connect(request: _Request, addresses: list[str], port: int) -> _Stream:
     for address in addresses:
         with contextlib.suppress(OSError):
-            return await asyncio.wait_for(asyncio.open_connection(address, port), _SECONDS)
+            connecting = asyncio.open_connection(address, port)
+            return _Stream(*await asyncio.wait_for(connecting, _CONNECT_SECONDS))
     raise _Refused(502, f"The sandbox's proxy could not connect to {request.authority}.")
 
 
-async def _send_upstream(request: _Request, client: Stream, server: Stream) -> "asyncio.Task[None]":
+async def _upstream_length(request: _Request, client: _Stream, server: _Stream) -> int | None:
+    """How many more bytes may go to an upstream proxy, or None once it has opened a tunnel.
+
+    It would take anything that follows a request, or a refused tunnel, as an unchecked request.
+    """
     if request.url:
-        length = int(dict(request.sent.headers).get(b"content-length", 0))
-        if b"transfer-encoding" in dict(request.sent.headers):
+        headers = dict(request.sent.headers)
+        if b"transfer-encoding" in headers:
             raise _Refused(411, "Through the machine's own proxy, a request must state its length.")
-        return asyncio.create_task(_copy(client[0], server[1], length))
-    reply = await server[0].readuntil(b"\r\n\r\n")
+        return int(headers.get(b"content-length", 0))
+    reply = await server.reader.readuntil(b"\r\n\r\n")
     if reply.split()[1:2] != [b"200"]:
         raise _Refused(502, f"The machine's own proxy refused {request.authority}.")
-    client[1].write(reply)
-    return asyncio.create_task(_copy(client[0], server[1]))
+    client.writer.write(reply)
+    return None
 
 
 async def _copy(
     source: asyncio.StreamReader, sink: asyncio.StreamWriter, length: int | None = None
 ) -> None:
-    left = length
+    remaining = length
     with contextlib.suppress(OSError):
-        while left != 0 and (data := await source.read(min(left or 65_536, 65_536))):
+        while remaining != 0 and (data := await source.read(min(remaining or 65_536, 65_536))):
             sink.write(data)
             await sink.drain()
-            left = left and left - len(data)
+            remaining = remaining and remaining - len(data)
         if length is None:
             sink.write_eof()

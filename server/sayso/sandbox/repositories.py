@@ -1,4 +1,4 @@
-"""The parts of a git repository that a commit writes, and those that git later obeys."""
+"""Finds the parts of a git repository that a commit writes, and those that tell git what to run."""
 
 import os
 import re
@@ -9,29 +9,29 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sayso.domain.errors import SandboxFailed
-from sayso.sandbox.glob_paths import entries_in, is_closed
+from sayso.sandbox.glob_paths import is_closed, list_folder
 from sayso.sandbox.profile import Profile, env_with_safe_path, is_under
 
 CONFIG_QUERY_ARGS = ("config", "-z", "--show-origin", "--type=path", "--get-regexp")
 HOOK_AND_INCLUDE_KEYS = r"^(core\.hookspath|include(if\..*)?\.path)$"
-# The files of the user's that decide what git ignores, converts and starts from.
-_CONSULTED_KEYS = r"^(core\.(excludes|attributes)file|commit\.template|init\.templatedir)$"
+# These name the user's ignore, attribute and template files.
+_USER_FILE_KEYS = r"^(core\.(excludes|attributes)file|commit\.template|init\.templatedir)$"
 
-_MOST_BYTES = 1024 * 1024
+_MAX_BYTES = 1024 * 1024
 
 
 def read_small_file(path: str) -> bytes:
-    """Empty for whatever is not a readable, regular file."""
+    """Read up to 1 MiB of a file. Anything but a readable, regular file gives no bytes."""
     try:
         with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-            return file.read(_MOST_BYTES) if stat.S_ISREG(os.fstat(file.fileno()).st_mode) else b""
+            return file.read(_MAX_BYTES) if stat.S_ISREG(os.fstat(file.fileno()).st_mode) else b""
     except (OSError, ValueError):
         return b""
 
 
-def parse_config_paths(printed: str, folder: str) -> Iterator[str]:
-    """The hook folders and included files in what git printed for OBEYED."""
-    fields = printed.split("\0")
+def parse_config_paths(output: str, folder: str) -> Iterator[str]:
+    """Yield the hook folders and included files in git's output for CONFIG_QUERY_ARGS."""
+    fields = output.split("\0")
     for origin, setting in zip(fields[::2], fields[1::2], strict=False):
         key, _, path = setting.partition("\n")
         beside = "." if key == "core.hookspath" else os.path.dirname(origin.removeprefix("file:"))
@@ -39,7 +39,8 @@ def parse_config_paths(printed: str, folder: str) -> Iterator[str]:
             yield os.path.join(folder, beside, path)
 
 
-def _pointed_at(file: str, prefix: str = "") -> str | None:
+def _read_pointer(file: str, prefix: str = "") -> str | None:
+    """The real path that a pointer file, such as a worktree's `.git`, names after `prefix`."""
     text = os.fsdecode(read_small_file(file)).strip()
     if not text or not text.startswith(prefix) or "\0" in text:
         return None
@@ -47,38 +48,31 @@ def _pointed_at(file: str, prefix: str = "") -> str | None:
 
 
 def _is_git_folder(folder: str) -> bool:
-    """A command can move HEAD aside, but not the files that are guarded."""
+    """Look for more than HEAD, which a command can move aside. The others are read-only."""
     names = ("HEAD", "config", "commondir")
     return any(os.path.isfile(f"{folder}/{name}") for name in names) or is_closed(folder)
 
 
-def obeyed_by(config: str, folder: str, profile: Profile) -> list[str]:
+def hooks_and_includes(config: str, folder: str, profile: Profile) -> list[str]:
     """The hook folders and included files that a config names, for git in this folder."""
     if not re.search(rb"(?i)hookspath|include", read_small_file(config)):
         return []
     return _paths_in(config, HOOK_AND_INCLUDE_KEYS, folder, profile)
 
 
-def needed_by(config: str, folder: str, profile: Profile) -> list[str]:
+def paths_named_by(config: str, folder: str, profile: Profile) -> list[str]:
     """Every file and folder that a config sends git to read, for git in this folder."""
     if not re.search(rb"(?i)hookspath|include|sfile|template", read_small_file(config)):
         return []
-    return _paths_in(config, f"{HOOK_AND_INCLUDE_KEYS}|{_CONSULTED_KEYS}", folder, profile)
+    return _paths_in(config, f"{HOOK_AND_INCLUDE_KEYS}|{_USER_FILE_KEYS}", folder, profile)
 
 
 def _paths_in(config: str, keys: str, folder: str, profile: Profile) -> list[str]:
-    variables = env_with_safe_path(profile.environment, profile.root)
-    asked = [
-        "git",
-        CONFIG_QUERY_ARGS[0],
-        "--includes",
-        "--file",
-        config,
-        *CONFIG_QUERY_ARGS[1:],
-        keys,
-    ]
+    env = env_with_safe_path(profile.environment, profile.root)
+    subcommand, *options = CONFIG_QUERY_ARGS
+    argv = ["git", subcommand, "--includes", "--file", config, *options, keys]
     try:
-        done = subprocess.run(asked, cwd=folder, env=variables, capture_output=True, timeout=10)
+        done = subprocess.run(argv, cwd=folder, env=env, capture_output=True, timeout=10)
     except FileNotFoundError:
         return []
     except subprocess.TimeoutExpired:
@@ -88,93 +82,104 @@ def _paths_in(config: str, keys: str, folder: str, profile: Profile) -> list[str
 
 @dataclass(frozen=True)
 class Repository:
+    """A git repository, found by reading its files."""
+
     top: str
-    own: str
-    """Its git folder."""
+    """The top of its work tree."""
+    git_dir: str
     common: str
     """The git folder that a worktree shares with others. For any other repository, its own."""
 
     @classmethod
     def at(cls, top: str) -> "Repository | None":
+        """The repository whose work tree starts at exactly this folder."""
         marker = os.path.join(top, ".git")
-        own = os.path.realpath(marker) if os.path.isdir(marker) else _pointed_at(marker, "gitdir:")
-        if own is None or not _is_git_folder(own):
+        git_dir = (
+            os.path.realpath(marker) if os.path.isdir(marker) else _read_pointer(marker, "gitdir:")
+        )
+        if git_dir is None or not _is_git_folder(git_dir):
             return None
-        return cls(top, own, _pointed_at(f"{own}/commondir") or own)
+        return cls(top, git_dir, _read_pointer(f"{git_dir}/commondir") or git_dir)
 
     @classmethod
     def around(cls, root: str, home: str) -> "Repository | None":
-        """A repository of dotfiles in the home folder is not that of every folder in it."""
+        """The repository that holds `root`. One of dotfiles in `home` is not looked for."""
         folder = root
         while not (found := cls.at(folder)):
-            if is_under(home, folder := os.path.dirname(folder)) or folder == "/":
+            folder = os.path.dirname(folder)
+            if is_under(home, folder) or folder == "/":
                 break
         return found
 
     def writable(self) -> list[str]:
-        """A command can write a `.git` that points anywhere, so the other end must point back."""
+        """The git folders that a commit writes.
+
+        A command can write a `.git` file that points anywhere, so the git folder must point back.
+        """
         marker = os.path.join(self.top, ".git")
-        if self.own == marker:
-            return [self.own]
-        if _pointed_at(f"{self.own}/gitdir") == marker:
-            is_worktree = os.path.dirname(self.own) == f"{self.common}/worktrees"
+        if self.git_dir == marker:
+            return [self.git_dir]
+        if _read_pointer(f"{self.git_dir}/gitdir") == marker:
+            is_worktree = os.path.dirname(self.git_dir) == f"{self.common}/worktrees"
             return [self.common] if is_worktree else []
-        named = re.search(rb"^\s*worktree = (.+)$", read_small_file(f"{self.own}/config"), re.M)
-        tree = named and os.path.realpath(os.path.join(self.own, os.fsdecode(named[1])))
-        return [self.own] if tree == self.top else []
+        named = re.search(rb"^\s*worktree = (.+)$", read_small_file(f"{self.git_dir}/config"), re.M)
+        tree = named and os.path.realpath(os.path.join(self.git_dir, os.fsdecode(named[1])))
+        return [self.git_dir] if tree == self.top else []
 
     def git_folders(self) -> Iterator[str]:
-        """Its own, and those of its submodules."""
-        waiting = [self.common]
-        while waiting:
-            folder = waiting.pop()
+        """Yield its git folder and those of its submodules."""
+        pending = [self.common]
+        while pending:
+            folder = pending.pop()
             if folder == self.common or _is_git_folder(folder):
                 yield folder
                 folder += "/modules"
             if is_closed(folder):
                 yield folder
-            waiting += [e.path for e in entries_in(folder) if e.is_dir(follow_symlinks=False)]
+            pending += [e.path for e in list_folder(folder) if e.is_dir(follow_symlinks=False)]
 
     def pointers(self) -> Iterator[str]:
-        """The files that tell git where its config is."""
-        if not stat.S_ISDIR(os.lstat(marker := os.path.join(self.top, ".git")).st_mode):
+        """Yield the files that tell git where its config is."""
+        marker = os.path.join(self.top, ".git")
+        if not stat.S_ISDIR(os.lstat(marker).st_mode):
             yield marker
-        for worktree in entries_in(f"{self.common}/worktrees"):
+        for worktree in list_folder(f"{self.common}/worktrees"):
             yield from (f"{worktree.path}/{name}" for name in ("commondir", "gitdir"))
 
     def worktree_markers(self) -> Iterator[str]:
-        """The `.git` files of its worktrees. Git prunes a worktree whose file it cannot see."""
-        for worktree in entries_in(f"{self.common}/worktrees"):
-            marker = _pointed_at(f"{worktree.path}/gitdir")
-            if marker and _pointed_at(marker, "gitdir:") == worktree.path:
+        """Yield its worktrees' `.git` files. Git prunes a worktree whose file it cannot see."""
+        for worktree in list_folder(f"{self.common}/worktrees"):
+            marker = _read_pointer(f"{worktree.path}/gitdir")
+            if marker and _read_pointer(marker, "gitdir:") == worktree.path:
                 yield marker
 
     def worktree_configs(self) -> list[str]:
         if b"worktreeconfig" not in read_small_file(f"{self.common}/config").lower():
             return []
-        folders = [self.common, *(each.path for each in entries_in(f"{self.common}/worktrees"))]
+        folders = [self.common, *(each.path for each in list_folder(f"{self.common}/worktrees"))]
         return [f"{folder}/config.worktree" for folder in folders]
 
     def linked_hooks(self) -> list[str]:
-        hooks = entries_in(f"{self.common}/hooks")
+        hooks = list_folder(f"{self.common}/hooks")
         return [os.path.realpath(hook.path) for hook in hooks if hook.is_symlink()]
 
 
 def paths_git_may_read(root: str) -> Iterator[str]:
-    """The real folders and files from which git, run in this folder, may read a repository."""
+    """Yield the real paths from which git, run in `root`, may read a repository."""
     for top in (root, *map(str, Path(root).parents)):
         if os.path.lexists(marker := os.path.join(top, ".git")):
-            own = _pointed_at(marker, "gitdir:") or os.path.realpath(marker)
-            for folder in {own, _pointed_at(f"{own}/commondir") or own}:
+            git_dir = _read_pointer(marker, "gitdir:") or os.path.realpath(marker)
+            for folder in {git_dir, _read_pointer(f"{git_dir}/commondir") or git_dir}:
                 yield folder
-                yield from _borrowed_by(folder)
+                yield from _linked_from(folder)
             if Repository.at(top):
                 return
 
 
-def _borrowed_by(folder: str) -> Iterator[str]:
+def _linked_from(folder: str) -> Iterator[str]:
+    """Yield what a git folder reaches through links and alternates. `/` means anything."""
     if read_small_file(f"{folder}/objects/info/alternates").strip():
-        yield "/"  # they can name more in their turn
+        yield "/"  # An alternate can name further alternates.
     for parent, folders, files in os.walk(folder):
         links = filter(os.path.islink, (f"{parent}/{name}" for name in (*folders, *files)))
         # A link to a folder could hold further links. Hooks are never run.

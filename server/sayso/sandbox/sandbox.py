@@ -1,11 +1,11 @@
 """Chooses a back end, and puts a command in it.
 
 Before a command, `Sandbox._prepare` lays out the paths, and the back end puts its placeholders and
-drafts of git's config in place. Each step leaves its counterpart on the launch's stack.
+drafts of git's config in place. Each step puts its clean-up on the launch's stack.
 
 After the command, the stack unwinds. Harmless changes to git's config are kept, protected links are
 put back, placeholders are removed, and the writes that git was refused are reported. So once
-`Sandbox.enclosing` has returned, the project holds only the command's own work.
+`Sandbox.confine` has returned, the project holds only the command's own work.
 """
 
 import asyncio
@@ -14,10 +14,10 @@ import os
 import socket
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import TypeVar
 
 from sayso.config.environment import Environment
+from sayso.config.fields import LOOPBACK
 from sayso.config.sandbox import SandboxConfig
 from sayso.domain.errors import SandboxFailed
 from sayso.policy.hosts import host_without_port
@@ -35,20 +35,23 @@ from sayso.sandbox.stale_files import StaleFiles
 
 # The signing key is hidden, and git would refuse to commit without it.
 _UNSIGNED = "'commit.gpgsign=false' 'tag.gpgsign=false'"
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class NoSandbox:
+    """The reason that no back end can be used."""
+
     why: str
     help: str | None = None
     is_required: bool = False
-    """Then nothing may run in its place."""
+    """Whether the operator requires a sandbox, so that commands may not run without one."""
 
 
 class Backends:
+    """The back ends of this machine, by name."""
+
     def __init__(self, environment: Environment, abi: int | None = None) -> None:
         abi = kernel_abi() if abi is None else abi
         self.all: dict[str, Backend] = {
@@ -58,6 +61,7 @@ class Backends:
         }
 
     def choose(self, config: SandboxConfig) -> Backend | NoSandbox:
+        """The first back end that works with these settings, or why none does."""
         if not config.enabled:
             return NoSandbox("sayso.yaml turns the sandbox off")
         failures = []
@@ -73,6 +77,8 @@ class Backends:
 
 @dataclass(frozen=True)
 class Sandbox:
+    """A back end, with the profile that it enforces."""
+
     backend: Backend
     profile: Profile
 
@@ -83,22 +89,22 @@ class Sandbox:
     async def confine(
         self, argv: Sequence[str], folder: str, env: Mapping[str, str]
     ) -> AsyncIterator[Launch]:
-        """Start the launch within this block. Raises SandboxFailed if the command never began."""
+        """Yield a launch to start in this block. Raises SandboxFailed if the command never ran."""
         async with contextlib.AsyncExitStack() as cleanup:
             stack = contextlib.ExitStack()
             cleanup.push_async_callback(_finish_in_thread, stack.close)
             launch = await _finish_in_thread(lambda: self._prepare(argv, folder, env, stack))
-            launch.env = self._variables(env, launch) | launch.env
+            launch.env = self._command_env(env, launch) | launch.env
 
             async with contextlib.AsyncExitStack() as serving:
-                began = asyncio.create_task(self._serve_once_begun(launch, serving))
+                started = asyncio.create_task(self._start_proxy(launch, serving))
                 try:
                     yield launch
-                    await asyncio.wait([began], timeout=0.5)
+                    await asyncio.wait([started], timeout=0.5)
                 finally:
-                    began.cancel()
-                    await asyncio.wait([began])
-            if began.cancelled() or not began.result():
+                    started.cancel()
+                    await asyncio.wait([started])
+            if started.cancelled() or not started.result():
                 raise SandboxFailed("The sandbox could not start, so the command did not run.")
 
     def _prepare(
@@ -110,67 +116,66 @@ class Sandbox:
         caches.link_installed(profile)
         own_folder = stack.enter_context(command_folder(profile.environment))
         launch = Launch(stack, own_folder, backend.build_layout(profile))
-
-        self._watch_git(launch, own_folder, env, stack)
+        self._watch_git(launch, env)
         backend.prepare(profile, argv, folder, launch)
         return launch
 
-    def _watch_git(
-        self, launch: Launch, own_folder: Path, env: Mapping[str, str], stack: contextlib.ExitStack
-    ) -> None:
+    def _watch_git(self, launch: Launch, env: Mapping[str, str]) -> None:
         """Report the writes that git is refused, and keep what they leave stale out of commits."""
         records = self.profile.environment.sandbox_dir / "stale-files"
         repository = launch.layout.repository
         stale = StaleFiles(repository, records) if repository else None
         if stale and (names := stale.current()):
-            hooks = own_folder / "git-hooks"
+            hooks = launch.folder / "git-hooks"
             launch.env["GIT_CONFIG_PARAMETERS"] = stale.write_hooks(names, hooks, _UNSIGNED)
             launch.layout.paths[str(hooks)] = Access.READ
 
-        trace = own_folder / "git-trace"
+        trace = launch.folder / "git-trace"
         launch.layout.paths[str(trace)] = Access.WRITE
         launch.env |= trace_variables(trace, env)
         # It is opened now, because the command could take away the right to read it.
-        errors = stack.enter_context(trace.open("x+b"))
+        errors = launch.stack.enter_context(trace.open("x+b"))
 
-        @stack.callback
+        @launch.stack.callback
         def report() -> None:
             refused = refused_writes(errors, self.backend.write_errors)
             launch.fail(refusal_note(refused))
             if stale:
                 stale.remember(refused)
 
-    async def _serve_once_begun(self, launch: Launch, serving: contextlib.AsyncExitStack) -> bool:
-        loop, readable = asyncio.get_running_loop(), asyncio.Event()
+    async def _start_proxy(self, launch: Launch, serving: contextlib.AsyncExitStack) -> bool:
+        """Wait for the launcher and start the proxy. Returns whether the command started."""
+        loop = asyncio.get_running_loop()
+        readable = asyncio.Event()
         assert launch.channel
         loop.add_reader(launch.channel, readable.set)
         try:
             await readable.wait()
         finally:
             loop.remove_reader(launch.channel)
-        said, passed, _, _ = socket.recv_fds(launch.channel, 1, 1)
-        listener = socket.socket(fileno=passed[0]) if passed else launch.listener
+        message, descriptors, _, _ = socket.recv_fds(launch.channel, 1, 1)
+        listener = socket.socket(fileno=descriptors[0]) if descriptors else launch.listener
         if listener:
             listener.set_inheritable(False)
             await serving.enter_async_context(Proxy(self.profile, launch.notes).serving(listener))
-        return bool(said)
+        return bool(message)
 
-    def _variables(self, env: Mapping[str, str], launch: Launch) -> dict[str, str]:
+    def _command_env(self, env: Mapping[str, str], launch: Launch) -> dict[str, str]:
         profile = self.profile
-        own = caches.variables(profile)
-        own |= {"TMPDIR": self.backend.temp_dir(profile), "GIT_CONFIG_PARAMETERS": _UNSIGNED}
+        overrides = caches.variables(profile)
+        overrides |= {"TMPDIR": self.backend.temp_dir(profile), "GIT_CONFIG_PARAMETERS": _UNSIGNED}
         if profile.network == "open":
-            return {**env, **own}
+            return {**env, **overrides}
 
         if profile.network == "domains":
             port = launch.listener.getsockname()[1] if launch.listener else PROXY_PORT
-            # Loopback is the sandbox's own, but for a name by which the operator lists the host's.
+            # Loopback is the sandbox's own, unless the operator allows the host's under that name.
             listed = set(map(host_without_port, profile.config.network.allowed_domains))
             proxies = dict.fromkeys(("http_proxy", "https_proxy"), f"http://127.0.0.1:{port}")
-            proxies["no_proxy"] = ",".join(name for name in _LOOPBACK if name not in listed)
-            own |= proxies | {name.upper(): value for name, value in proxies.items()}
-            own["NODE_USE_ENV_PROXY"] = "1"
-        return {k: v for k, v in env.items() if not k.lower().endswith("_proxy")} | own
+            proxies["no_proxy"] = ",".join(name for name in LOOPBACK if name not in listed)
+            overrides |= proxies | {name.upper(): value for name, value in proxies.items()}
+            overrides["NODE_USE_ENV_PROXY"] = "1"
+        return {k: v for k, v in env.items() if not k.lower().endswith("_proxy")} | overrides
 
 
 async def _finish_in_thread(work: Callable[[], T]) -> T:

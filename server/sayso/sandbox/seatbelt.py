@@ -1,4 +1,4 @@
-"""Seatbelt, the sandbox of macOS. The profile is tested; running it has not been tried."""
+"""The Seatbelt back end, for macOS."""
 
 import errno
 import os
@@ -38,29 +38,30 @@ _RULES = {
 
 
 def seatbelt_profile(layout: Layout, network: str, port: int | None) -> tuple[str, list[str]]:
-    """The text, and the paths for its parameters P0, P1 and so on. No path is part of the text."""
-    lines, paths = [_BASE], list[str]()
+    """The profile's text, which holds no path, and the paths for its parameters P0, P1, etc."""
+    lines = [_BASE]
+    paths: list[str] = []
 
-    def naming(kind: str, path: str) -> str:
+    def path_filter(kind: str, path: str) -> str:
         paths.append(path)
         return f'({kind} (param "P{len(paths) - 1}"))'
 
     # The last rule that matches decides, and the layout lists a folder before what is in it.
     for path, access in layout.paths.items():
         if path != "/":
-            lines.append(_RULES[access].format(naming("subpath", path)))
+            lines.append(_RULES[access].format(path_filter("subpath", path)))
     for path in layout.copies.keys() - set(layout.git_configs):
-        lines.append(_RULES[Access.HIDDEN].format(naming("literal", path)))
+        lines.append(_RULES[Access.HIDDEN].format(path_filter("literal", path)))
 
     opened = (path for path, access in layout.paths.items() if access is not Access.HIDDEN)
-    on_the_way = {str(parent) for path in opened for parent in Path(path).parents}
+    ancestors = {str(parent) for path in opened for parent in Path(path).parents}
     for link in layout.shown_links:
-        on_the_way |= {link, *map(str, Path(link).parents)}
-    for path in sorted(p for p in on_the_way if layout.access(p) is Access.HIDDEN):
-        lines.append(f"(allow file-read-metadata {naming('literal', path)})")
+        ancestors |= {link, *map(str, Path(link).parents)}
+    for path in sorted(p for p in ancestors if layout.access(p) is Access.HIDDEN):
+        lines.append(f"(allow file-read-metadata {path_filter('literal', path)})")
     parents = {str(parent) for hole in layout.holes() for parent in Path(hole).parents}
     for path in sorted(p for p in {*parents, *layout.links} if layout.access(p) is Access.WRITE):
-        lines.append(f"(deny file-write-unlink {naming('literal', path)})")
+        lines.append(f"(deny file-write-unlink {path_filter('literal', path)})")
 
     if network == "open":
         lines.append(_OPEN_NETWORK)
@@ -70,13 +71,15 @@ def seatbelt_profile(layout: Layout, network: str, port: int | None) -> tuple[st
 
 
 class Seatbelt(Backend):
+    """Runs a command under sandbox-exec. The profile is tested, but running it is untried."""
+
     name = "Seatbelt"
     write_errors = (errno.EPERM,)
 
     def check(self, config: SandboxConfig) -> None:
         self.check_launcher()
         if not os.access(PROGRAM, os.X_OK):
-            raise self.lacks(f"run without {PROGRAM}", "it is part of macOS")
+            raise self.cannot(f"run without {PROGRAM}", "it is part of macOS")
 
     def gaps(self, config: SandboxConfig) -> list[str]:
         return [
@@ -92,4 +95,4 @@ class Seatbelt(Backend):
             port = launch.listener.getsockname()[1]
         text, paths = seatbelt_profile(launch.layout, profile.network, port)
         values = (word for index, path in enumerate(paths) for word in ("-D", f"P{index}={path}"))
-        launch.argv = [PROGRAM, "-p", text, *values, "--", *launch.through_launcher(argv)]
+        launch.argv = [PROGRAM, "-p", text, *values, "--", *launch.wrap_in_launcher(argv)]

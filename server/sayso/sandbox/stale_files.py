@@ -17,7 +17,7 @@ from pathlib import Path
 from sayso.sandbox.repositories import Repository
 
 _NAMED_IN_ERROR = re.compile(r"(?:'(.+)'|create (?:file|symlink) (.+)): [^:]+$")
-# Git takes all of its hooks from one folder, so each of these has to be passed on.
+# Git takes all hooks from one folder, so each of these must forward to the repository's own.
 _HOOKS = (
     *("pre-commit", "pre-merge-commit", "prepare-commit-msg", "commit-msg", "post-commit"),
     *("applypatch-msg", "pre-applypatch", "post-applypatch", "pre-rebase", "post-rewrite"),
@@ -52,7 +52,7 @@ class StaleFiles:
     """The folder of every repository's record, which commands cannot reach."""
 
     def remember(self, errors: Iterable[str]) -> None:
-        """Record the files that these errors of git's name."""
+        """Record the files that these git errors name."""
         matches = filter(None, map(_NAMED_IN_ERROR.search, errors))
         for name in (found[1] or found[2] for found in matches):
             if not os.path.isabs(name) and {"..", ".git"}.isdisjoint(name.split("/")):
@@ -83,8 +83,8 @@ class StaleFiles:
         path = json.dumps(str(folder), ensure_ascii=False)
         (folder / "config").write_text(f"[core]\nhooksPath = {path}\n")
 
-        own = re.sub(r"[\\*?\[]", r"\\\g<0>", self.repository.own)
-        setting = f"includeIf.gitdir:{own}.path={folder}/config".replace("'", r"'\''")
+        git_dir = re.sub(r"[\\*?\[]", r"\\\g<0>", self.repository.git_dir)
+        setting = f"includeIf.gitdir:{git_dir}.path={folder}/config".replace("'", r"'\''")
         return f"{parameters} '{setting}'"
 
     @property

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from sayso.sandbox import caches, credentials
-from sayso.sandbox.glob_paths import entries_in
+from sayso.sandbox.glob_paths import list_folder
 from sayso.sandbox.profile import Profile, is_under
 
 # Where a folder also holds logins, history or the user's own code, only its safe parts are listed.
@@ -38,16 +38,16 @@ IN_HOME = (
     *(".config/git/ignore", ".config/git/attributes", ".editorconfig", ".terminfo"),
     *("Library/Python", "Library/pnpm", "Library/Java"),
 )
-_NAMED_BY = ("PYENV_ROOT", "NVM_DIR", "JAVA_HOME", "GOROOT", "RUSTUP_HOME")
+_PATH_VARIABLES = ("PYENV_ROOT", "NVM_DIR", "JAVA_HOME", "GOROOT", "RUSTUP_HOME")
 _BESIDE_BIN = ("lib", "lib64", "libexec", "include", "share", "pyvenv.cfg", "conda-meta")
-_MOST_LINKS = 40
+_MAX_LINKS = 40
 
 
 def toolchain_paths(profile: Profile) -> Iterator[str]:
-    """Yields the paths to show. Some may be missing, and some may be links."""
+    """Yield the paths to show. Some may be missing, and some may be links."""
     environment = profile.environment
     listed = [profile.in_home(name) for name in IN_HOME]
-    listed += filter(None, map(environment.get, _NAMED_BY))
+    listed += filter(None, map(environment.get, _PATH_VARIABLES))
     yield from listed
     yield from settings_files(profile)
     yield from caches.installed(profile)
@@ -63,7 +63,7 @@ def toolchain_paths(profile: Profile) -> Iterator[str]:
 
 def settings_files(profile: Profile) -> list[str]:
     """The tools' settings that may hold a token. Commands get a copy without it."""
-    return [*map(profile.in_home, credentials.MIXED), *caches.cargo_configs(profile)]
+    return [*map(profile.in_home, credentials.SETTINGS_WITH_TOKENS), *caches.cargo_configs(profile)]
 
 
 def _is_users_own(path: str, profile: Profile) -> bool:
@@ -71,11 +71,11 @@ def _is_users_own(path: str, profile: Profile) -> bool:
     real = os.path.realpath(path)
     if real == profile.home or not is_under(real, profile.home):
         return False
-    return not any(map(profile.is_exposed, (real, *links_on_the_way(path))))
+    return not any(map(profile.is_command_writable, (real, *symlinks_in_path(path))))
 
 
 def _linked_programs(folder: str, profile: Profile) -> Iterator[str]:
-    for entry in entries_in(folder):
+    for entry in list_folder(folder):
         # A link to a neighbour needs nothing more, and conda has hundreds of them.
         if not entry.is_symlink() or "/" not in os.readlink(entry.path):
             continue
@@ -87,25 +87,27 @@ def _linked_programs(folder: str, profile: Profile) -> Iterator[str]:
 
 
 def _installation(folder: str, home: str) -> Iterator[str]:
+    """Yield a folder of programs and, if it is a `bin`, the libraries beside it."""
     yield folder
     prefix, name = os.path.split(os.path.normpath(folder))
-    # ~/.local/share holds the data of every application.
+    # ~ and ~/.local are left out, since their `share` holds the data of every application.
     if name == "bin" and os.path.realpath(prefix) not in (home, f"{home}/.local"):
         yield from (f"{prefix}/{beside}" for beside in _BESIDE_BIN)
 
 
-def links_on_the_way(path: str) -> dict[str, str]:
+def symlinks_in_path(path: str) -> dict[str, str]:
     """The links that the kernel follows to reach a path, each with its target."""
     links: dict[str, str] = {}
-    reached, waiting = "/", path.split("/")
-    for _ in range(_MOST_LINKS):
-        while waiting and not os.path.islink(step := os.path.join(reached, waiting[0])):
+    reached = "/"
+    remaining = path.split("/")
+    for _ in range(_MAX_LINKS):
+        while remaining and not os.path.islink(step := os.path.join(reached, remaining[0])):
             reached = os.path.normpath(step)
-            del waiting[0]
-        if not waiting:
+            del remaining[0]
+        if not remaining:
             break
         links[step] = target = os.readlink(step)
-        waiting[:1] = target.split("/")
+        remaining[:1] = target.split("/")
         if target.startswith("/"):
             reached = "/"
     return links
