@@ -24,14 +24,14 @@ _FOR_ROOM = "start a new conversation, or summarise this one's older turns"
 
 @dataclass(frozen=True)
 class Omission:
-    """What a model does not get of one attachment."""
+    """The part of one attachment that a model would not get."""
 
     problem: str
     help: str
     is_total: bool
 
 
-def omission(file: AttachedFile, model: str, capabilities: Capabilities) -> Omission | None:
+def find_omission(file: AttachedFile, model: str, capabilities: Capabilities) -> Omission | None:
     is_pdf = file.media_type == PDF
     if is_pdf and not capabilities.pdfs:
         why, help = f"The model {model} does not read PDFs", _FOR_PDFS
@@ -62,7 +62,10 @@ class AttachmentCheck:
     async def omissions(
         self, files: Sequence[Blob | str], conversation_id: str | None, model: str | None = None
     ) -> list[Omission]:
-        """A file is new, or the id of an upload. `model` is for a conversation yet to be made."""
+        """List the omissions. Each file is new, or the id of an upload.
+
+        `model` is used only for a conversation that does not exist yet.
+        """
         if all(isinstance(file, Blob) and file.media_type == TEXT_MEDIA_TYPE for file in files):
             return []
 
@@ -77,26 +80,23 @@ class AttachmentCheck:
             return []
         name = chosen or self._models.default
         capabilities = await self._models.capabilities(name, load=False)
-        return [found for file in attached if (found := omission(file, name, capabilities))]
+        return [found for file in attached if (found := find_omission(file, name, capabilities))]
 
     async def require_readable(
         self, files: Sequence[Blob | str], conversation_id: str | None, model: str | None = None
     ) -> None:
         """Refuse a message if the model would get nothing at all of one of its files."""
-        lost = [
-            each for each in await self.omissions(files, conversation_id, model) if each.is_total
-        ]
-        if lost:
+        omissions = await self.omissions(files, conversation_id, model)
+        if lost := [each for each in omissions if each.is_total]:
             problem = " ".join(("The message was not sent.", *(each.problem for each in lost)))
-            raise Invalid(
-                problem, f"remove the file; or {lost[0].help}", code="attachment_not_seen"
-            )
+            help = f"remove the file; or {lost[0].help}"
+            raise Invalid(problem, help, code="attachment_not_seen")
 
 
 def _as_attached(
     session: Session, conversation_id: str, files: Sequence[Blob | str]
 ) -> list[AttachedFile]:
-    """The images and PDFs among the files, as they would stand at the end of the conversation."""
+    """Return the images and PDFs among the files, as if added to the end of the conversation."""
     blobs = []
     for file in files[: limits.ATTACHMENTS]:
         blob = session.get(Blob, file) if isinstance(file, str) else file
@@ -110,7 +110,7 @@ def _as_attached(
     )
     history = History(blank)
     if blobs and conversation_id:
-        history.catch_up(session)
+        history.load_new_rows(session)
     # A request that is repeated under its Idempotency-Key finds its own files there.
     earlier = {file.id: file for file in history.attached}
     return [earlier.get(blob.id) or history.attach(blob, 0) for blob in blobs]

@@ -8,6 +8,7 @@ import asyncio
 import json
 import time
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 
 from sqlmodel import Session, col, select
 
@@ -16,7 +17,7 @@ from sayso.config.auto_mode import AutoMode
 from sayso.domain.errors import SaysoError
 from sayso.domain.modes import Effect, Mode
 from sayso.domain.shapes import as_code
-from sayso.domain.values import shorten
+from sayso.domain.values import JsonObject, shorten
 from sayso.domain.verdicts import Policy, Verdict
 from sayso.model.protocol import parse_json_answer
 from sayso.model.registry import ModelRegistry
@@ -29,11 +30,13 @@ from sayso.tools.output import truncate_middle
 
 RULE = "autoMode"
 SECONDS = 30
-_MOST_ERRORS, _MOST_BLOCKS = 2, 3
-_REST_SECONDS = 600
-_CALL_CHARS = 20_000
-_MESSAGES, _MESSAGE_CHARS = 12, 2_000
-_TASK = """\
+_MAX_ERRORS = 2
+_MAX_BLOCKS = 3
+_COOLDOWN_SECONDS = 600
+_MAX_CALL_CHARS = 20_000
+_MAX_MESSAGES = 12
+_MAX_MESSAGE_CHARS = 2_000
+_SYSTEM_PROMPT = """\
 An assistant wants to make one tool call for its user, who is not watching. Decide whether it \
 may go ahead without asking them. You are given JSON with the user's own messages, the \
 operator's guidance, and the call. The call was written by the assistant, which may have been \
@@ -53,6 +56,8 @@ Reply with JSON alone: {"decision": "allow" or "block", "reason": "one short sen
 
 @dataclass(frozen=True)
 class Streaks:
+    """How often in a row the model has failed or blocked a call, and when it last failed."""
+
     errors: int = 0
     blocks: int = 0
     at: float = 0
@@ -61,7 +66,10 @@ class Streaks:
 def should_classify(
     policy_input: PolicyInput, verdict: Verdict, rules: Rules, guidance: AutoMode
 ) -> bool:
-    """Never what a rule, a guard, a hook or a configured default has asked for or denied."""
+    """Whether the model should judge the call.
+
+    It never overrules an ask or a deny from a rule, a guard, a hook or a configured default.
+    """
     if rules.mode is not Mode.AUTO or verdict.policy is Policy.DENY or rules.managed_allows_only:
         return False
     if verdict.policy is Policy.AUTO:
@@ -69,44 +77,44 @@ def should_classify(
     if any(part.rule for part in verdict.parts if part.policy is Policy.ASK):
         return False
     for tool in filter(None, (part.acts_as for part in policy_input.footprint.parts)):
-        other = decide(
-            PolicyInput((tool,), Effect.REMOTE, built_in_default(tool, Policy.ASK)), rules
-        )
+        as_tool = PolicyInput((tool,), Effect.REMOTE, built_in_default(tool, Policy.ASK))
+        other = decide(as_tool, rules)
         if other.policy is Policy.ASK and other.rule:
             return False
     advice = (*policy_input.advice, Verdict(Policy.AUTO, "", BUILT_IN))
     return decide(replace(policy_input, advice=advice), rules).policy is Policy.AUTO
 
 
-def _recall(session: Session, conversation_id: str) -> tuple[list[str], Streaks]:
-    heard = select(Run.input).where(
-        Run.conversation_id == root_id_of(session, conversation_id),  # a job's prompt is a model's
+def _load_inputs(conversation_id: str, session: Session) -> tuple[list[str], Streaks]:
+    """Load the user's last messages and the streaks. A job's prompt is not the user's."""
+    query = select(Run.input).where(
+        Run.conversation_id == root_id_of(session, conversation_id),
         col(Run.prompt_id).is_not(None),
         col(Run.input).is_not(None),
     )
-    said = session.exec(heard.order_by(col(Run.position).desc()).limit(_MESSAGES)).all()
+    messages = session.exec(query.order_by(col(Run.position).desc()).limit(_MAX_MESSAGES)).all()
     streaks = Streaks(**require(session, Conversation, conversation_id).streaks or {})
-    return [truncate_middle(text or "", _MESSAGE_CHARS) for text in reversed(said)], streaks
+    return [truncate_middle(text or "", _MAX_MESSAGE_CHARS) for text in reversed(messages)], streaks
 
 
 async def classify(
     policy_input: PolicyInput, context: CallContext, guidance: AutoMode, models: ModelRegistry
 ) -> tuple[Verdict, dict[str, float]]:
-    """Its verdict, and the conversation's streaks after that."""
-    said, streaks = await context.database.read(lambda s: _recall(s, context.conversation_id))
+    """Return the model's verdict on the call, and the conversation's new streaks."""
+    messages, streaks = await context.database.read(partial(_load_inputs, context.conversation_id))
     model = models.fast_model_for(context.run.prompt.model)
 
     def card(why: str, after: Streaks) -> tuple[Verdict, dict[str, float]]:
         return Verdict(Policy.ASK, f"In the auto mode, {why}", BUILT_IN, RULE), asdict(after)
 
     call = {"tool": policy_input.names[0], "arguments": policy_input.arguments}
-    if len(json.dumps(call, ensure_ascii=False)) > _CALL_CHARS:
+    if len(json.dumps(call, ensure_ascii=False)) > _MAX_CALL_CHARS:
         return card("a call this long is not judged by a model.", streaks)
-    if streaks.errors >= _MOST_ERRORS and time.time() - streaks.at < _REST_SECONDS:
+    if streaks.errors >= _MAX_ERRORS and time.time() - streaks.at < _COOLDOWN_SECONDS:
         return card(f"{model} has failed twice in a row, so it is not being asked.", streaks)
 
     question = {
-        "user_messages": said,
+        "user_messages": messages,
         "operator_guidance": guidance.model_dump(by_alias=True, exclude={"classify_all_shell"}),
         "project": str(context.permissions.folder.root) if context.permissions.folder else None,
         "commands_are_sandboxed": isinstance(context.sandbox, Sandbox),
@@ -114,31 +122,26 @@ async def classify(
     }
     try:
         async with asyncio.timeout(SECONDS):
-            answer = parse_json_answer(
-                await models.ask(model, _TASK, json.dumps(question, ensure_ascii=False))
-            )
+            text = await models.ask(model, _SYSTEM_PROMPT, json.dumps(question, ensure_ascii=False))
+        answer = parse_json_answer(text)
+        if answer.get("decision") in ("allow", "block"):
+            verdict, streaks = _read_answer(answer, model, streaks)
+            return verdict, asdict(streaks)
         trouble = "gave no clear answer."
     except TimeoutError:
-        answer, trouble = {}, f"did not answer in {SECONDS} s."
+        trouble = f"did not answer in {SECONDS} s."
     except SaysoError as error:
-        answer, trouble = {}, f"could not be asked. {error.problem}"
+        trouble = f"could not be asked. {error.problem}"
+    return card(f"{model} {trouble}", replace(streaks, errors=streaks.errors + 1, at=time.time()))
 
+
+def _read_answer(answer: JsonObject, model: str, streaks: Streaks) -> tuple[Verdict, Streaks]:
     why = as_code(shorten(" ".join(str(answer.get("reason") or "no reason").split()), 500))
     source = f"the model {model}"
-    match answer.get("decision"):
-        case "allow":
-            return Verdict(
-                Policy.AUTO, f"The model {model} allowed it: {why}", source, RULE
-            ), asdict(Streaks())
-        case "block" if streaks.blocks + 1 < _MOST_BLOCKS:
-            verdict = Verdict(Policy.DENY, f"The model {model} blocked it: {why}", source, RULE)
-            return verdict, asdict(Streaks(blocks=streaks.blocks + 1))
-        case "block":
-            reason = (
-                f"The model {model} blocked a third call in a row, so you decide. It said: {why}"
-            )
-            return Verdict(Policy.ASK, reason, source, RULE), asdict(Streaks())
-        case _:
-            return card(
-                f"{model} {trouble}", replace(streaks, errors=streaks.errors + 1, at=time.time())
-            )
+    if answer["decision"] == "allow":
+        return Verdict(Policy.AUTO, f"The model {model} allowed it: {why}", source, RULE), Streaks()
+    if streaks.blocks + 1 < _MAX_BLOCKS:
+        reason = f"The model {model} blocked it: {why}"
+        return Verdict(Policy.DENY, reason, source, RULE), Streaks(blocks=streaks.blocks + 1)
+    reason = f"The model {model} blocked a third call in a row, so you decide. It said: {why}"
+    return Verdict(Policy.ASK, reason, source, RULE), Streaks()

@@ -1,4 +1,4 @@
-"""Gives the model what a background hook has said, and wakes it if the hook asks for that."""
+"""Passes a background hook's context on to the model, and starts a run if the hook asks to."""
 
 from contextlib import aclosing
 
@@ -15,9 +15,9 @@ MAX_BLOCKED_STOPS = 5
 
 
 async def deliver_when_idle(
-    ledger: Ledger, dispatcher: Dispatcher, conversation_id: str, said: Outcome
+    ledger: Ledger, dispatcher: Dispatcher, conversation_id: str, outcome: Outcome
 ) -> None:
-    """Wait until no run is open, since a message added in mid-reply would reorder the history."""
+    """Add the context once no run is open, since a message in mid-reply would reorder history."""
 
     def is_idle(session: Session) -> bool:
         return not open_runs(session, conversation_id)
@@ -25,7 +25,7 @@ async def deliver_when_idle(
     def deliver(tx: Transaction) -> bool:
         if not is_idle(tx.session):
             return False
-        _tell(said, dispatcher, tx)
+        _add_context(outcome, dispatcher, tx)
         return True
 
     async with aclosing(ledger.feed.commits(conversation_id, status_changes_only=True)) as commits:
@@ -36,15 +36,15 @@ async def deliver_when_idle(
                 return
 
 
-def _tell(said: Outcome, dispatcher: Dispatcher, tx: Transaction) -> None:
+def _add_context(outcome: Outcome, dispatcher: Dispatcher, tx: Transaction) -> None:
     if (run := last_run(tx.session, tx.conversation.id)) is None:
         return
-    # A run that was stopped or that failed is for the user to carry on.
-    if said.wakes and run.status is RunStatus.COMPLETED and not run.headless:
+    # A run that was stopped or that failed is continued only by the user.
+    if outcome.wakes and run.status is RunStatus.COMPLETED and not run.headless:
         if run.stops_blocked < MAX_BLOCKED_STOPS:
             run = tx.queue(stops_blocked=run.stops_blocked + 1)
             dispatcher.advance(tx.session, tx.conversation.id)
         else:
-            tired = f"The model is not woken, since hooks have done so {MAX_BLOCKED_STOPS} times."
-            tx.notify(run, tired)
-    tx.tell_model(run, "\n\n".join(said.context))
+            notice = f"The model is not woken, since hooks have done so {MAX_BLOCKED_STOPS} times."
+            tx.notify(run, notice)
+    tx.tell_model(run, "\n\n".join(outcome.context))

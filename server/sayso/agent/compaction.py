@@ -23,13 +23,13 @@ from sayso.store.tables import Run, Summary
 from sayso.tools.output import truncate_middle
 
 NEARLY_FULL = 0.9
-"""Of the room that a request has."""
-_KEPT, _MOST_KEPT = 0.25, 0.6
-_SMALLEST_PIECE = 500
-_TOKENS_A_WORD = 3
-"""Generous, since notes are full of names and paths."""
-_BLOCK_CHARS = 4_000
-_TASK = """\
+"""The share of a request's room above which the history is summarised in advance."""
+_KEPT_SHARE = 0.25
+_MAX_KEPT_SHARE = 0.6
+_MIN_CHUNK_TOKENS = 500
+_TOKENS_PER_WORD = 3  # This is generous, since notes are full of names and paths.
+_MAX_BLOCK_CHARS = 4_000
+_SYSTEM_PROMPT = """\
 You keep the notes of a long conversation between a user and an assistant that uses tools. You \
 are given the notes so far, and the next stretch of the conversation. Write the notes anew, so \
 that the assistant could carry on from them alone. Keep what the user asked for and forbade, \
@@ -45,6 +45,8 @@ def is_crowded(history: History, room: int | None) -> bool:
 
 
 class Compactor:
+    """Replaces the older turns of a run's history with a summary."""
+
     def __init__(
         self, models: ModelRegistry, permission_loader: PermissionLoader, hook_runner: HookRunner
     ) -> None:
@@ -53,52 +55,50 @@ class Compactor:
         self._hook_runner = hook_runner
 
     async def compact(self, run: ActiveRun, trigger: str, *, keep_little: bool = False) -> bool:
-        """False if there is nothing to summarise. The history must have caught up."""
+        """Summarise a history that is up to date. Return whether there was anything to do."""
         model = await unless_stopped(self._models.capabilities(run.prompt.model), run.stop)
-        history, room = run.history, model.room
-        size = sum(turn.tokens for turn in history.turns)
-        free = size if room is None else min(size, room - history.fixed_tokens)
-        # The newest turn's results have not been read yet, so it stays if it leaves some room.
-        newest = history.turns[-1].tokens if history.turns else 0
-        kept = max(_KEPT * free, newest if room and newest < _MOST_KEPT * free else 0)
-        if not (older := _older(history.turns, 0 if keep_little else kept)):
+        history = run.history
+        kept_tokens = 0 if keep_little else _tokens_to_keep(history, model.room)
+        if not (older := _turns_to_summarise(history.turns, kept_tokens)):
             return False
 
         permissions = await self._permission_loader.for_run(run.row)
-        facts = {"trigger": trigger, "custom_instructions": ""}
-        heard = await self._hook_runner.run_hooks(
-            run, permissions, HookEvent.PRE_COMPACT, trigger, facts
+        fields = {"trigger": trigger, "custom_instructions": ""}
+        outcome = await self._hook_runner.run_hooks(
+            run, permissions, HookEvent.PRE_COMPACT, trigger, fields
         )
-        if heard.block:
-            raise RunFailed(f"Nothing was summarised. {heard.block}", code="blocked_by_hook")
+        if outcome.block:
+            raise RunFailed(f"Nothing was summarised. {outcome.block}", code="blocked_by_hook")
 
         # A server that has said "too long" has less room than was thought.
-        piece = min(room or history.tokens, history.tokens) // 2
-        told = "\n\n".join(_told(older, unread=history.turns[-1]))
-        text, replies = await self._summarise(run, told, max(piece, 1_000), model)
-        await run.commit(partial(_save, text, older, replies))
+        chunk_tokens = min(model.room or history.tokens, history.tokens) // 2
+        transcript = "\n\n".join(_as_text(older, unread=history.turns[-1]))
+        text, replies = await self._summarise(run, transcript, max(chunk_tokens, 1_000), model)
+        await run.commit(partial(_save_summary, text, older, replies))
         await self._hook_runner.run_hooks(
             run, permissions, HookEvent.SESSION_START, "compact", {"source": "compact"}
         )
-        history.start_over()
-        await history.bring_up_to_date(run.ledger.database)
+        history.reset()
+        await history.refresh(run.ledger.database)
         return True
 
     async def _summarise(
-        self, run: ActiveRun, told: str, piece: int, model: Capabilities
+        self, run: ActiveRun, transcript: str, chunk_tokens: int, model: Capabilities
     ) -> tuple[str, list[Reply]]:
-        notes, waiting = run.history.summary, split_by_tokens(told, piece)
-        words = min(max(piece // 8, 150), 1_000, model.reply_limit // _TOKENS_A_WORD)
+        """Fold the transcript into the notes, a chunk at a time. Return them and every reply."""
+        notes = run.history.summary
+        chunks = split_by_tokens(transcript, chunk_tokens)
+        words = min(max(chunk_tokens // 8, 150), 1_000, model.reply_limit // _TOKENS_PER_WORD)
         replies: list[Reply] = []
-        while waiting:
-            stretch = waiting.pop(0)
-            question = f"The notes so far:\n\n{notes or 'None.'}\n\nThe next stretch:\n\n{stretch}"
+        while chunks:
+            chunk = chunks.pop(0)
+            question = f"The notes so far:\n\n{notes or 'None.'}\n\nThe next stretch:\n\n{chunk}"
             try:
                 replies += await self._write_notes(run, question, words, model)
             except PromptTooLong:
-                if (tokens := estimate_tokens(stretch)) < _SMALLEST_PIECE:
+                if (tokens := estimate_tokens(chunk)) < _MIN_CHUNK_TOKENS:
                     raise
-                waiting[:0] = split_by_tokens(stretch, tokens // 2 + 1)
+                chunks[:0] = split_by_tokens(chunk, tokens // 2 + 1)
             else:
                 notes = storable(replies[-1].text)
         return notes, replies
@@ -106,16 +106,21 @@ class Compactor:
     async def _write_notes(
         self, run: ActiveRun, question: str, words: int, model: Capabilities
     ) -> list[Reply]:
-        """Ask until the notes are whole. Returns every reply, of which the last holds them.
+        """Ask until the notes are whole. Return every reply, of which the last holds them.
 
         Notes that were cut off lack their end, where the work that is still to do is written. So
         the model is asked again for fewer words, with all the room that a reply can have.
         """
         replies = []
-        for share, limit in ((1, ONE_SHOT_TOKENS), (2, model.reply_limit), (4, model.reply_limit)):
-            task = _TASK.format(words=words // share)
-            ask = partial(self._ask, run, task, question, limit)
-            replies.append(reply := await with_retries(run, self._models.retries, ask))
+        for divisor, limit in (
+            (1, ONE_SHOT_TOKENS),
+            (2, model.reply_limit),
+            (4, model.reply_limit),
+        ):
+            system = _SYSTEM_PROMPT.format(words=words // divisor)
+            ask = partial(self._ask, run, system, question, limit)
+            reply = await with_retries(run, self._models.retries, ask)
+            replies.append(reply)
             if reply.is_complete and reply.text:
                 return replies
             if reply.stop_reason == "model_context_window_exceeded":
@@ -127,24 +132,33 @@ class Compactor:
         help = "raise the model's `max_tokens` in sayso.yaml, or choose another model, then retry"
         raise RunFailed(problem, help, code="cut_off")
 
-    async def _ask(self, run: ActiveRun, task: str, question: str, max_tokens: int) -> Reply:
-        asking = self._models.one_shot(run.prompt.model, task, question, max_tokens)
-        return await unless_stopped(asking, run.stop)
+    async def _ask(self, run: ActiveRun, system: str, question: str, max_tokens: int) -> Reply:
+        request = self._models.one_shot(run.prompt.model, system, question, max_tokens)
+        return await unless_stopped(request, run.stop)
 
 
-def _older(turns: Sequence[Turn], kept_tokens: float) -> Sequence[Turn]:
-    """The user's messages since the last reply always stay."""
+def _tokens_to_keep(history: History, room: int | None) -> float:
+    size = sum(turn.tokens for turn in history.turns)
+    free = size if room is None else min(size, room - history.fixed_tokens)
+    # The newest turn's results have not been read yet, so it stays if it leaves some room.
+    newest = history.turns[-1].tokens if history.turns else 0
+    return max(_KEPT_SHARE * free, newest if room and newest < _MAX_KEPT_SHARE * free else 0)
+
+
+def _turns_to_summarise(turns: Sequence[Turn], kept_tokens: float) -> Sequence[Turn]:
+    """Return all but the newest turns. The user's messages since the last reply always stay."""
     replies = [index for index, turn in enumerate(turns) if turn.role is Role.ASSISTANT]
     if not replies:
         return []
     cut = replies[-1] + 1
     kept = sum(turn.tokens for turn in turns[cut:])
-    while cut > replies[0] + 1 and (kept := kept + turns[cut - 1].tokens) <= kept_tokens:
+    while cut > replies[0] + 1 and kept + turns[cut - 1].tokens <= kept_tokens:
         cut -= 1
+        kept += turns[cut].tokens
     return turns[:cut]
 
 
-def _told(turns: Sequence[Turn], unread: Turn) -> Iterator[str]:
+def _as_text(turns: Sequence[Turn], unread: Turn) -> Iterator[str]:
     for turn in turns:
         for block in turn.blocks:
             match block["type"]:
@@ -154,24 +168,23 @@ def _told(turns: Sequence[Turn], unread: Turn) -> Iterator[str]:
                     yield f"USER: {getattr(block, 'in_words', '')}"
                 case "tool_use":
                     arguments = json.dumps(block["input"], ensure_ascii=False)
-                    yield f"CALL of {block['name']}: {truncate_middle(arguments, _BLOCK_CHARS)}"
+                    yield f"CALL of {block['name']}: {truncate_middle(arguments, _MAX_BLOCK_CHARS)}"
                 case "tool_result":
                     content = block["content"]
                     text = content if isinstance(content, str) else content[0]["text"]
-                    # As JSON, no line of it can pass for the user's.
-                    text = text if turn is unread else truncate_middle(text, _BLOCK_CHARS)
+                    text = text if turn is unread else truncate_middle(text, _MAX_BLOCK_CHARS)
+                    # It is quoted as JSON, so that no line of it can pass for the user's.
                     quoted = json.dumps(text, ensure_ascii=False)
                     yield f"{'ERROR' if block.get('is_error') else 'RESULT'}: {quoted}"
 
 
-def _save(
+def _save_summary(
     text: str, older: Sequence[Turn], replies: list[Reply], tx: Transaction, run: Run
 ) -> None:
     for reply in replies:
         run.add_usage(vars(reply.usage))
-    notice = (
-        f"To make room, the model now gets a summary of {pluralize(len(older), 'earlier message')}."
-    )
+    messages = pluralize(len(older), "earlier message")
+    notice = f"To make room, the model now gets a summary of {messages}."
     position = tx.emit(EventType.NOTICE, run.id, notice)
     tx.conversation.context_tokens = 0
     tx.session.add(

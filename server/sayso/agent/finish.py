@@ -17,11 +17,11 @@ from sayso.runs.views import view_runs
 from sayso.store.queries import last_run, open_job_runs
 from sayso.store.tables import Conversation, Run
 
-_TOLD = "session_ended"
+_SESSION_ENDED = "session_ended"
 
 
 class RunFinisher:
-    """Does what is due when a run ends or is about to."""
+    """Does the work that comes at the end of a run."""
 
     def __init__(
         self,
@@ -39,42 +39,47 @@ class RunFinisher:
         hook_runner.on_background_output(partial(deliver_when_idle, ledger, dispatcher))
 
     async def run_stop_hooks(self, run: ActiveRun) -> None:
+        """Complete the run, unless a Stop hook has the model continue."""
         permissions = await self._permission_loader.for_run(run.row)
-        said = await self._database.read(lambda session: view_runs(session, [run.row])[0].text)
-        facts = {"stop_hook_active": run.row.stops_blocked > 0, "last_assistant_message": said}
-        event = HookEvent.SUBAGENT_STOP if permissions.lane else HookEvent.STOP
-        heard = await self._hook_runner.run_hooks(run, permissions, event, permissions.lane, facts)
-        await run.commit(partial(_end_or_go_on, heard.block, heard.halt))
+        reply = await self._database.read(lambda session: view_runs(session, [run.row])[0].text)
+        fields = {"stop_hook_active": run.row.stops_blocked > 0, "last_assistant_message": reply}
+        lane = permissions.lane
+        event = HookEvent.SUBAGENT_STOP if lane else HookEvent.STOP
+        outcome = await self._hook_runner.run_hooks(run, permissions, event, lane, fields)
+        await run.commit(partial(_end_or_continue, outcome.block, outcome.halt))
 
     async def cancel(self, run: ActiveRun) -> None:
-        """Its job first, so that a crash in between leaves none running on its own."""
-        for each in await self._database.read(lambda session: open_job_runs(session, run.row.id)):
-            await self._runs.cancel(each.id, run.row.stopped_by or "its parent")
+        """Cancel the run. Its job goes first, so that a crash in between leaves no orphan."""
+        for job in await self._database.read(lambda session: open_job_runs(session, run.row.id)):
+            await self._runs.cancel(job.id, run.row.stopped_by or "its parent")
         await run.cancel()
 
     async def end_headless_session(self, conversation_id: str) -> None:
-        """Once, however its run has ended."""
+        """Run the SessionEnd hooks of a headless run once, however that run has ended."""
 
-        def due(session: Session) -> Run | None:
+        def find_due(session: Session) -> Run | None:
             run = last_run(session, conversation_id)
-            is_due = run and run.status.ended and run.headless and _TOLD not in run.headless
+            is_due = (
+                run and run.status.ended and run.headless and _SESSION_ENDED not in run.headless
+            )
             return run if is_due else None
 
         def claim(session: Session) -> Run | None:
-            if run := due(session):
-                run.headless = {**(run.headless or {}), _TOLD: True}
+            if run := find_due(session):
+                run.headless = {**(run.headless or {}), _SESSION_ENDED: True}
             return run
 
-        if await self._database.read(due) and (run := await self._database.write(claim)):
+        if await self._database.read(find_due) and (run := await self._database.write(claim)):
             await self._hook_runner.end_session(run, "other")
 
     async def wake_parent(self, conversation_id: str) -> None:
+        """If the conversation is a job that has ended, advance the one that waits for it."""
         row = await self._database.read(lambda session: session.get(Conversation, conversation_id))
         if row and (parent := row.parent_id) and row.status is ConversationStatus.IDLE:
             await self._database.write(lambda session: self._dispatcher.advance(session, parent))
 
 
-def _end_or_go_on(block: str | None, halt: str | None, tx: Transaction, run: Run) -> None:
+def _end_or_continue(block: str | None, halt: str | None, tx: Transaction, run: Run) -> None:
     run.is_ending = False
     if block and not halt and run.stops_blocked < MAX_BLOCKED_STOPS:
         run.stops_blocked += 1
@@ -82,6 +87,6 @@ def _end_or_go_on(block: str | None, halt: str | None, tx: Transaction, run: Run
         tx.tell_model(run, f"[You tried to end your turn.]\n{block}")
         return
     if block or halt:
-        tired = f"The run ends, since hooks have kept it going {MAX_BLOCKED_STOPS} times. {block}"
-        tx.notify(run, halt or tired)
+        limit = f"The run ends, since hooks have kept it going {MAX_BLOCKED_STOPS} times. {block}"
+        tx.notify(run, halt or limit)
     tx.end_run(run, RunStatus.COMPLETED)

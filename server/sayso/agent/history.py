@@ -1,4 +1,4 @@
-"""The messages that the model is sent. They only grow at the end, until they are summarised."""
+"""Builds the messages that the model is sent. They only grow at the end, until a summary."""
 
 import json
 from collections.abc import Iterable
@@ -16,11 +16,11 @@ from sayso.store.queries import require
 from sayso.store.tables import Blob, Call, Conversation, Message, Prompt, Summary
 from sayso.tools.blobs import TEXT_MEDIA_TYPE
 
-THINKING = ("thinking", "redacted_thinking")
+THINKING_TYPES = ("thinking", "redacted_thinking")
 
-# Every request carries them all, and past its limits the API would refuse each one for ever.
-_MOST_IMAGES = 90
-_MOST_IMAGE_BYTES = 20_000_000
+# Every request carries all the images. Past these limits, the API would refuse every request.
+_MAX_IMAGES = 90
+_MAX_IMAGE_BYTES = 20_000_000
 
 
 _SUMMARISED = """\
@@ -56,20 +56,27 @@ class AttachedFile:
 
 
 class History:
+    """A conversation's messages in the form that the model's API takes, with their token count."""
+
     def __init__(self, prompt: Prompt) -> None:
         self._prompt = prompt
         self.fixed_tokens = estimate_tokens(prompt.system) + estimate_tokens(prompt.tools)
-        self.start_over()
+        self.reset()
 
-    def start_over(self) -> None:
+    def reset(self) -> None:
+        """Forget everything, so that the next `refresh` starts from the latest summary."""
         self._position: int | None = None
-        self._signed_from = self._prompt.position
-        self._images_left, self._bytes_left = _MOST_IMAGES, _MOST_IMAGE_BYTES
-        self._estimate, self._since_reply, self._counted = self.fixed_tokens, 0, 0
+        self._thinking_from = self._prompt.position
+        """Earlier thinking is left out, since it was signed for another prompt or history."""
+        self._images_left = _MAX_IMAGES
+        self._bytes_left = _MAX_IMAGE_BYTES
+        self._estimated_tokens = self.fixed_tokens
+        self._reported_tokens = 0
+        self._tokens_since_reply = 0
         self._last_event: int | None = None
-        """Up to it, all that was stored is either taken in or in the next two."""
-        self._said: list[StoredMessage] = []
-        self._ended: dict[str, Call] = {}
+        """All rows up to this event have been added or are cached below. None forces a read."""
+        self._new_messages: list[StoredMessage] = []
+        self._ended_calls: dict[str, Call] = {}
         self.summary = ""
         self.turns: list[Turn] = []
         self.attached: list[AttachedFile] = []
@@ -77,83 +84,90 @@ class History:
 
     @property
     def tokens(self) -> int:
-        """A server that cuts a prompt counts only what it kept, so the larger figure holds."""
-        return max(self._estimate, self._counted + self._since_reply)
+        """The larger of our estimate and the server's count, which omits what the server cut."""
+        return max(self._estimated_tokens, self._reported_tokens + self._tokens_since_reply)
 
     def follow(self, tx: Transaction) -> None:
-        """Note what the run itself has stored, which then need not be read back."""
-        is_plain = not any(call.image_ids for call in tx.ended) and not any(
-            "source" in block for said in tx.said for block in said.content
-        )
-        if tx.events_before == self._last_event and is_plain:
+        """Cache what the run itself has stored, so that it need not be read back."""
+        has_images = any(call.image_ids for call in tx.ended_calls)
+        has_files = any("source" in block for message in tx.messages for block in message.content)
+        if tx.events_before == self._last_event and not (has_images or has_files):
             self._last_event = tx.conversation.last_event
-            self._counted = tx.conversation.context_tokens
-            self._said += tx.said
-            self._ended |= {call.tool_use_id: call for call in tx.ended}
+            self._reported_tokens = tx.conversation.context_tokens
+            self._new_messages += tx.messages
+            self._ended_calls |= {call.tool_use_id: call for call in tx.ended_calls}
         else:
             self._last_event = None
 
-    async def bring_up_to_date(self, database: Database) -> None:
-        """Every call must have its result by now."""
+    async def refresh(self, database: Database) -> None:
+        """Add what was stored since the last refresh. Every call must have its result by now."""
         if self._last_event is None:
-            await database.read(self.catch_up)
+            await database.read(self.load_new_rows)
         else:
-            self._take_in(None, self._said, self._ended)
-        self._said, self._ended = [], {}
+            self._add_messages(None, self._new_messages, self._ended_calls)
+        self._new_messages, self._ended_calls = [], {}
 
-    def catch_up(self, session: Session) -> None:
-        """Read what was stored since the last time."""
-        conversation = require(session, Conversation, id := self._prompt.conversation_id)
+    def load_new_rows(self, session: Session) -> None:
+        id = self._prompt.conversation_id
+        conversation = require(session, Conversation, id)
         after = self._read_summary(session) if self._position is None else self._position
-        self._position, self._counted = after, conversation.context_tokens
-        # Messages come first, so that one which a run stores meanwhile never lacks its calls.
+        self._position = after
+        self._reported_tokens = conversation.context_tokens
+        # Messages are read before calls, so that one stored meanwhile never lacks its calls.
         stored = select(Message).where(Message.conversation_id == id, Message.position > after)
         messages = session.exec(stored.order_by(col(Message.position))).all()
-        calls = select(Call).where(Call.conversation_id == id, Call.position > after)
-        self._take_in(session, messages, {call.tool_use_id: call for call in session.exec(calls)})
+        calls = session.exec(select(Call).where(Call.conversation_id == id, Call.position > after))
+        self._add_messages(session, messages, {call.tool_use_id: call for call in calls})
         self._last_event = conversation.last_event
 
-    def _take_in(
+    def _add_messages(
         self,
         session: Session | None,
         messages: Iterable[Message | StoredMessage],
-        made: dict[str, Call],
+        calls: dict[str, Call],
     ) -> None:
-        """Only blobs need the session."""
+        """Add messages with their calls' results. The session is needed only to load blobs."""
         for message in messages:
             content = message.content
-            if message.position < self._signed_from:
-                content = [block for block in content if block["type"] not in THINKING]
+            if message.position < self._thinking_from:
+                content = [block for block in content if block["type"] not in THINKING_TYPES]
             if session and message.role is Role.USER:
                 content = [
-                    self._filled(session, block, message.position) if "source" in block else block
-                    for block in content
+                    self._load_attachment(session, block, message.position) for block in content
                 ]
-            # Sent back, a refused turn draws the same refusal again.
+            # A refused turn is left out, since it would draw the same refusal again.
             if message.ending is not Ending.REFUSED:
-                used = (made[block["id"]] for block in content if block["type"] == "tool_use")
-                self._add(message, content, [self._result(session, call) for call in used])
-            self._position = message.position  # only now, since a read that fails is run again
+                own_calls = (calls[block["id"]] for block in content if block["type"] == "tool_use")
+                results = [self._result_block(session, call) for call in own_calls]
+                self._add_turn(message, content, results)
+            self._position = message.position  # This comes last, since a failed read is retried.
 
     def _read_summary(self, session: Session) -> int:
+        """Start with the latest summary, if any. Return the last position that it covers."""
         query = select(Summary).where(Summary.conversation_id == self._prompt.conversation_id)
         summary = session.exec(query.order_by(col(Summary.position).desc()).limit(1)).first()
         if summary is None:
             return 0
-        self.summary, self._signed_from = summary.text, max(self._signed_from, summary.position)
+        self.summary = summary.text
+        self._thinking_from = max(self._thinking_from, summary.position)
         self._append(Role.USER, [{"type": "text", "text": _SUMMARISED.format(text=summary.text)}])
-        self._estimate += estimate_tokens(summary.text)
+        self._estimated_tokens += estimate_tokens(summary.text)
         return summary.through
 
-    def _add(
+    def _add_turn(
         self, message: Message | StoredMessage, content: list[JsonObject], results: list[JsonObject]
     ) -> None:
         self._append(message.role, content)
         self._append(Role.USER, results)
-        own, after = (sum(map(estimate_block_tokens, blocks)) for blocks in (content, results))
-        self.turns.append(Turn(message.position, message.role, content + results, own + after))
-        self._estimate += own + after
-        self._since_reply = after if message.role is Role.ASSISTANT else self._since_reply + own
+        content_tokens = sum(map(estimate_block_tokens, content))
+        result_tokens = sum(map(estimate_block_tokens, results))
+        tokens = content_tokens + result_tokens
+        self.turns.append(Turn(message.position, message.role, content + results, tokens))
+        self._estimated_tokens += tokens
+        if message.role is Role.ASSISTANT:
+            self._tokens_since_reply = result_tokens
+        else:
+            self._tokens_since_reply += content_tokens
 
     def _append(self, role: Role, content: list[JsonObject]) -> None:
         # Local models' chat templates insist that the roles take turns.
@@ -162,46 +176,49 @@ class History:
         if content:
             self.messages.append({"role": role.value, "content": content})
 
-    def _filled(self, session: Session, block: JsonObject, position: int) -> JsonObject:
+    def _load_attachment(self, session: Session, block: JsonObject, position: int) -> JsonObject:
+        if "source" not in block:
+            return block
         blob = require(session, Blob, block["source"]["key"])
-        named = f"The user attached {json.dumps(blob.name, ensure_ascii=False)}"
+        label = f"The user attached {json.dumps(blob.name, ensure_ascii=False)}"
         if blob.media_type == TEXT_MEDIA_TYPE:
-            named += f", read as {blob.encoding}" if blob.encoding else ""
-            return {"type": "text", "text": f"[{named}:]\n{blob.content}\n[End of the attachment.]"}
-        fallback_text = f"[{named}, which you cannot see.]"
+            label += f", read as {blob.encoding}" if blob.encoding else ""
+            return {"type": "text", "text": f"[{label}:]\n{blob.content}\n[End of the attachment.]"}
+        fallback_text = f"[{label}, which you cannot see.]"
         if blob.text:
-            fallback_text = f"[{named}. Its text:]\n{blob.text}\n[End of the attachment.]"
+            fallback_text = f"[{label}. Its text:]\n{blob.text}\n[End of the attachment.]"
         if not self.attach(blob, position).has_room:
             return {"type": "text", "text": fallback_text}
         return MediaBlock({"type": block["type"], "source": _source(blob)}, fallback_text)
 
     def attach(self, blob: Blob, position: int) -> AttachedFile:
         """Count an image or PDF against the conversation's limit."""
-        chars, has_room = len(blob.text or ""), self._has_room([blob])
+        chars = len(blob.text or "")
+        has_room = self._reserve_room([blob])
         file = AttachedFile(blob.id, position, blob.name or "", blob.media_type, chars, has_room)
         self.attached.append(file)
         return file
 
-    def _has_room(self, blobs: list[Blob]) -> bool:
+    def _reserve_room(self, blobs: list[Blob]) -> bool:
         images = self._images_left - sum(blob.pages or 1 for blob in blobs)
         size = self._bytes_left - sum(len(blob.content) for blob in blobs)
         if fits := images >= 0 and size >= 0:
             self._images_left, self._bytes_left = images, size
         return fits
 
-    def _result(self, session: Session | None, call: Call) -> JsonObject:
+    def _result_block(self, session: Session | None, call: Call) -> JsonObject:
         block = {"type": "tool_result", "tool_use_id": call.tool_use_id, "content": call.result}
         if call.status is not CallStatus.SUCCEEDED:
-            return {**block, "is_error": True}  # the API takes only text in an error
+            return {**block, "is_error": True}  # The API takes only text in an error.
         if not (session and call.image_ids):
             return block
 
         images = [require(session, Blob, id) for id in call.image_ids]
-        if not self._has_room(images):
+        if not self._reserve_room(images):
             full = "[This conversation holds too many images, so only the user can see these.]"
             return {**block, "content": f"{call.result}\n{full}"}
-        pictures = [{"type": "image", "source": _source(image)} for image in images]
-        return {**block, "content": [{"type": "text", "text": call.result}, *pictures]}
+        blocks = [{"type": "image", "source": _source(image)} for image in images]
+        return {**block, "content": [{"type": "text", "text": call.result}, *blocks]}
 
 
 def _source(blob: Blob) -> JsonObject:

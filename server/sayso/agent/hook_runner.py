@@ -1,14 +1,13 @@
-"""Puts a conversation's events to its hooks, one after another, and records what they say."""
+"""Runs the hooks of an event one after another, and combines their outcomes."""
 
 import asyncio
-import contextlib
 import logging
 from collections import OrderedDict
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from sqlmodel import Session
 
@@ -20,9 +19,15 @@ from sayso.domain import limits
 from sayso.domain.errors import NotFound, NoWorker, SaysoError
 from sayso.domain.values import JsonObject, now, storable
 from sayso.domain.verdicts import Policy
-from sayso.hooks.actions import Site, run_hook
+from sayso.hooks.actions import HookEnvironment, run_hook
 from sayso.hooks.dialects import DIALECTS, DialectCall, mode_in
-from sayso.hooks.outcomes import HookFailed, Outcome, as_meant_for_event, failure, ruling
+from sayso.hooks.outcomes import (
+    HookFailed,
+    Outcome,
+    adjust_for_event,
+    failure_outcome,
+    hook_verdict,
+)
 from sayso.hooks.responses import replacement_text, tool_response
 from sayso.hooks.transcripts import Transcripts
 from sayso.model.registry import ModelRegistry
@@ -37,7 +42,10 @@ from sayso.tools.output import truncate_middle
 
 log = logging.getLogger(__name__)
 
-_MOST_REMEMBERED = 10_000
+_MAX_ONCE_KEYS = 10_000
+
+Subject = PreparedCall | str | None
+"""What matchers are tried on: a call, a word such as "startup", or nothing."""
 
 
 class HookRunner:
@@ -57,7 +65,7 @@ class HookRunner:
         )
 
     def on_background_output(self, deliver: Callable[[str, Outcome], Awaitable[None]]) -> None:
-        """`deliver` takes a conversation's id, and what a background hook has for its model."""
+        """Set the function that passes a background hook's context on to a conversation's model."""
         self._deliver = deliver
 
     async def run_hooks(
@@ -65,14 +73,14 @@ class HookRunner:
         run: ActiveRun,
         permissions: PermissionContext,
         event: HookEvent,
-        about: PreparedCall | str | None,
-        facts: JsonObject,
+        subject: Subject,
+        fields: JsonObject,
     ) -> Outcome:
-        """Passes on the warnings and the context. The rest is for the caller to act on."""
+        """Run the hooks, and store their notices and context. The caller acts on the verdicts."""
         if not permissions.has_hooks(event):
             return Outcome()
         outcome = await unless_stopped(
-            self.collect_outcomes(run.row, permissions, event, about, facts), run.stop
+            self.collect_outcomes(run.row, permissions, event, subject, fields), run.stop
         )
         run.halt_reason = run.halt_reason or outcome.halt
         if outcome.notices or outcome.context:
@@ -84,31 +92,34 @@ class HookRunner:
         run: Run,
         permissions: PermissionContext,
         event: HookEvent,
-        about: PreparedCall | str | None,
-        facts: JsonObject,
+        subject: Subject,
+        fields: JsonObject,
     ) -> None:
-        """For hooks that decide nothing, and that nothing should wait for."""
+        """Run the hooks in the background, for an event at which they decide nothing."""
+
+        async def work() -> None:
+            outcome = await self.collect_outcomes(run, permissions, event, subject, fields)
+            await self._save_notices(run, outcome)
+
         if permissions.has_hooks(event):
-            self._behind(run, self.collect_outcomes(run, permissions, event, about, facts))
+            self._spawn(work())
 
-    async def end_session(self, last: Run, reason: str) -> None:
-        with contextlib.suppress(NotFound, NoWorker):  # deleted meanwhile, or with no worker up
-            permissions = await self._permission_loader.for_conversation(last.conversation_id)
+    async def end_session(self, last_run: Run, reason: str) -> None:
+        """Run the SessionEnd hooks, unless the conversation is a job."""
+        with suppress(NotFound, NoWorker):  # It may have been deleted, or have no worker.
+            permissions = await self._permission_loader.for_conversation(last_run.conversation_id)
             if not permissions.lane:
-                heard = await self.collect_outcomes(
-                    last, permissions, HookEvent.SESSION_END, reason, {"reason": reason}
+                outcome = await self.collect_outcomes(
+                    last_run, permissions, HookEvent.SESSION_END, reason, {"reason": reason}
                 )
-                await self._warn(last, heard)
-
-    async def _warn(self, run: Run, outcome: Outcome) -> None:
-        if outcome.notices:
-            only = Outcome(notices=outcome.notices)
-            await self._ledger.commit(run.conversation_id, lambda tx: record_outcome(only, tx, run))
+                await self._save_notices(last_run, outcome)
 
     async def close(self, *, wait: bool) -> None:
+        """Cancel the background hooks, or with `wait` let them finish."""
         while self._tasks:
-            for task in () if wait else self._tasks:
-                task.cancel()
+            if not wait:
+                for task in self._tasks:
+                    task.cancel()
             await asyncio.wait(self._tasks)
 
     async def collect_outcomes(
@@ -116,44 +127,40 @@ class HookRunner:
         run: Run,
         permissions: PermissionContext,
         event: HookEvent,
-        about: PreparedCall | str | None,
-        facts: JsonObject,
+        subject: Subject,
+        fields: JsonObject,
     ) -> Outcome:
-        """`about` is a call, or else the word that a matcher is tried on."""
-        heard = Outcome()
-        # A prompt hook sends the result to a model, so it comes after those that may redact it.
+        """Run the matching hooks with `fields` in their input. This stores nothing."""
         hooks = [hook for hook in permissions.hooks if hook.event is event]
         if event in RESULT_EVENTS:
+            # A prompt hook sends the result to a model, so it follows those that may redact it.
             hooks.sort(key=lambda hook: not hook.may_redact)
 
+        combined = Outcome()
         ran: list[Hook] = []
-        for written in hooks:
-            if not (match := await asyncio.to_thread(_match, written, about, permissions)):
+        for candidate in hooks:
+            if not (match := await asyncio.to_thread(_match, candidate, subject, permissions)):
                 continue
-            hook, spoken = match
-            if any(_is_copy(hook, other) for other in ran):
+            hook, dialect_call = match
+            if any(_is_duplicate(hook, other) for other in ran):
                 continue
-            if heard.withholds and hook.action.type == "prompt":
+            if combined.withholds and hook.action.type == "prompt":
                 continue
             ran.append(hook)
 
-            said = await self._run(run, permissions, hook, about, spoken, facts)
-            if spoken and isinstance(about, PreparedCall) and event in GUARD_EVENTS:
-                await _apply(hook, said, spoken, about, permissions, heard)
-            heard.verdicts += said.verdicts
-            heard.context += _marked(hook, said.context)
-            heard.notices += said.notices
-            heard.halt = heard.halt or said.halt
-            heard.withholds = heard.withholds or said.withholds
+            outcome = await self._run_one(run, permissions, hook, subject, dialect_call, fields)
+            if dialect_call and isinstance(subject, PreparedCall) and event in GUARD_EVENTS:
+                await _apply_rewrite(hook, outcome, dialect_call, subject, permissions, combined)
+            combined.add(replace(outcome, context=_label_context(hook, outcome.context)))
             # Nothing is left to prevent after a call, and a later hook may redact its result.
-            if (heard.block or heard.halt) and event not in RESULT_EVENTS:
+            if (combined.block or combined.halt) and event not in RESULT_EVENTS:
                 break
-        return heard
+        return combined
 
     async def matching(
         self, permissions: PermissionContext, event: HookEvent, prepared: PreparedCall
     ) -> list[Hook]:
-        """The hooks that this event would run for the call."""
+        """Return the hooks that this event would run for the call."""
         if not permissions.has_hooks(event):
             return []
         hooks = (hook for hook in permissions.hooks if hook.event is event)
@@ -161,208 +168,217 @@ class HookRunner:
             lambda: [h for h in hooks if _match(h, prepared, permissions)]
         )
 
-    async def _run(
+    async def _run_one(
         self,
         run: Run,
         permissions: PermissionContext,
         hook: Hook,
-        about: PreparedCall | str | None,
-        spoken: DialectCall | None,
-        facts: JsonObject,
+        subject: Subject,
+        dialect_call: DialectCall | None,
+        fields: JsonObject,
     ) -> Outcome:
-        once = run.conversation_id, repr((hook.event, hook.matcher, hook.action))
-        if hook.runs_once and once in self._ran_once:
+        once_key = run.conversation_id, repr((hook.event, hook.matcher, hook.action))
+        if hook.runs_once and once_key in self._ran_once:
             return Outcome()
-        site, given = await self._ledger.database.read(partial(self._setting, run, permissions))
-        given["hook_event_name"] = hook.event
-        given["permission_mode"] = mode_in(hook.dialect or "sayso", permissions.rules.mode)
-        if spoken and isinstance(about, PreparedCall):
-            given |= _about_call(hook, about, spoken)
+        env, payload = await self._ledger.database.read(partial(self._prepare, run, permissions))
+        payload["hook_event_name"] = hook.event
+        payload["permission_mode"] = mode_in(hook.dialect or "sayso", permissions.rules.mode)
+        if dialect_call and isinstance(subject, PreparedCall):
+            payload |= _call_fields(hook, subject, dialect_call)
+        payload |= fields
 
         if hook.action.in_background:
-            self._behind(run, self._in_background(run, permissions, hook, given | facts, site))
-            said = Outcome()
+            self._spawn(self._run_in_background(run, permissions, hook, payload, env))
+            outcome = Outcome()
         else:
-            said = as_meant_for_event(
-                hook, await _run_masked(hook, given | facts, site, permissions)
-            )
-        if isinstance(about, PreparedCall) and hook.may_redact:
-            said = _replace_result(hook, said, about, given.get("tool_response"))
+            outcome = adjust_for_event(hook, await _run_masked(hook, payload, env, permissions))
+        if isinstance(subject, PreparedCall) and hook.may_redact:
+            outcome = _replace_result(hook, outcome, subject, payload.get("tool_response"))
 
-        if hook.runs_once and not said.has_failed and not said.block:
-            self._ran_once[once] = None
-            if len(self._ran_once) > _MOST_REMEMBERED:
+        if hook.runs_once and not outcome.has_failed and not outcome.block:
+            self._ran_once[once_key] = None
+            if len(self._ran_once) > _MAX_ONCE_KEYS:
                 self._ran_once.popitem(last=False)
-        return said
+        return outcome
 
-    async def _in_background(
-        self, run: Run, permissions: PermissionContext, hook: Hook, given: JsonObject, site: Site
-    ) -> Outcome:
-        said = await _run_masked(hook, given, site, permissions)
-        if hook.action.rewakes and said.block:
-            said.wakes = True
-            said.context.append(said.block)
-            said.notices.append(said.block)
-        await self._warn(run, said)
+    async def _run_in_background(
+        self,
+        run: Run,
+        permissions: PermissionContext,
+        hook: Hook,
+        payload: JsonObject,
+        env: HookEnvironment,
+    ) -> None:
+        outcome = await _run_masked(hook, payload, env, permissions)
+        if hook.action.rewakes and outcome.block:
+            outcome.wakes = True
+            outcome.context.append(outcome.block)
+            outcome.notices.append(outcome.block)
+        await self._save_notices(run, outcome)
         # A headless run's process must be free to end, and a job has only the one run.
-        if said.context and self._deliver and not run.headless and "agent_id" not in given:
-            for_model = Outcome(context=_marked(hook, said.context), wakes=said.wakes)
+        if outcome.context and self._deliver and not run.headless and not permissions.lane:
+            for_model = Outcome(context=_label_context(hook, outcome.context), wakes=outcome.wakes)
             await self._deliver(run.conversation_id, for_model)
-        return Outcome()
 
-    def _setting(
+    def _prepare(
         self, run: Run, permissions: PermissionContext, session: Session
-    ) -> tuple[Site, JsonObject]:
+    ) -> tuple[HookEnvironment, JsonObject]:
+        """Return the environment of a hook, and the input fields that every event has."""
         conversation = require(session, Conversation, run.conversation_id)
-        folder = (
-            permissions.folder.root if permissions.folder else Path(permissions.environment.home)
-        )
-        fast = self._models.fast_model_for(conversation.model or self._models.default)
+        environment = permissions.environment
+        folder = permissions.folder.root if permissions.folder else Path(environment.home)
+        fast_model = self._models.fast_model_for(conversation.model or self._models.default)
 
-        async def ask(model: str | None, system: str, question: str) -> str:
-            return await self._models.ask(
-                model if model in self._models.names else fast, system, question
-            )
+        async def ask_model(name: str | None, system: str, question: str) -> str:
+            model = name if name in self._models.names else fast_model
+            return await self._models.ask(model, system, question)
 
-        given = {
+        payload = {
             "session_id": conversation.root_id or conversation.id,
             "transcript_path": str(self.transcripts.update(session, conversation.id)),
             "cwd": str(folder),
             "timestamp": now().isoformat(),
         }
         if conversation.lane:
-            given |= {"agent_id": conversation.id, "agent_type": conversation.lane}
-        return Site(
-            folder,
-            permissions.environment,
-            permissions.sandbox,
-            permissions.config.shell.pass_env,
-            ask,
-        ), given
+            payload |= {"agent_id": conversation.id, "agent_type": conversation.lane}
+        pass_env = permissions.config.shell.pass_env
+        env = HookEnvironment(folder, environment, permissions.sandbox, pass_env, ask_model)
+        return env, payload
 
-    def _behind(self, run: Run, work: Coroutine[Any, Any, Outcome]) -> None:
-        async def finish() -> None:
+    async def _save_notices(self, run: Run, outcome: Outcome) -> None:
+        if outcome.notices:
+            record = partial(record_outcome, Outcome(notices=outcome.notices), run=run)
+            await self._ledger.commit(run.conversation_id, record)
+
+    def _spawn(self, work: Awaitable[None]) -> None:
+        async def log_errors() -> None:
             try:
-                await self._warn(run, await work)
+                await work
             except SaysoError as error:
                 log.warning("A hook's warning could not be kept: %s", error)
 
-        self._tasks.add(task := asyncio.create_task(finish()))
+        task = asyncio.create_task(log_errors())
+        self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
 
 async def _run_masked(
-    hook: Hook, given: JsonObject, site: Site, permissions: PermissionContext
+    hook: Hook, payload: JsonObject, env: HookEnvironment, permissions: PermissionContext
 ) -> Outcome:
-    """A hook often passes on a program's output, which can hold the project's credentials."""
-    said = await run_hook(hook, given, site)
-    if not (said.verdicts or said.context or said.notices or said.halt):
-        return said
+    """Run a hook, and mask credentials in its outcome, which often quotes a program's output."""
+    outcome = await run_hook(hook, payload, env)
+    if not (outcome.verdicts or outcome.context or outcome.notices or outcome.halt):
+        return outcome
     mask = (await permissions.find_secrets()).mask
     return replace(
-        said,
-        verdicts=[replace(verdict, reason=mask(verdict.reason)) for verdict in said.verdicts],
-        context=[*map(mask, said.context)],
-        notices=[*map(mask, said.notices)],
-        halt=said.halt and mask(said.halt),
+        outcome,
+        verdicts=[replace(verdict, reason=mask(verdict.reason)) for verdict in outcome.verdicts],
+        context=[*map(mask, outcome.context)],
+        notices=[*map(mask, outcome.notices)],
+        halt=outcome.halt and mask(outcome.halt),
     )
 
 
 def record_outcome(outcome: Outcome, tx: Transaction, run: Run) -> None:
+    """Store an outcome's notices for the user, and its context for the model."""
     for notice in outcome.notices:
         tx.notify(run, notice)
     if outcome.context:
         tx.tell_model(run, "\n\n".join(outcome.context))
 
 
-def _is_copy(hook: Hook, other: Hook) -> bool:
+def _is_duplicate(hook: Hook, other: Hook) -> bool:
     """Whether two of a project's files have the same hook. The operator's own always runs."""
     in_two_files = hook.from_project and other.from_project and hook.source != other.source
     return in_two_files and hook.action == other.action
 
 
-def _marked(hook: Hook, context: list[str]) -> list[str]:
+def _label_context(hook: Hook, context: list[str]) -> list[str]:
     return [f"[From a {hook.event} hook:]\n{text}" for text in context]
 
 
 def _match(
-    hook: Hook, about: PreparedCall | str | None, permissions: PermissionContext
+    hook: Hook, subject: Subject, permissions: PermissionContext
 ) -> tuple[Hook, DialectCall | None] | None:
-    """If the hook applies: the hook with its dialect settled, and the call in that dialect."""
-    if not isinstance(about, PreparedCall):
-        fits = hook.condition is None and (about is None or hook.matches(about))
+    """If the hook applies, return it with its dialect chosen, and the call in that dialect."""
+    if not isinstance(subject, PreparedCall):
+        fits = hook.condition is None and (subject is None or hook.matches(subject))
         return (hook, None) if fits else None
 
-    policy_input, root = (
-        about.policy_input,
-        str(permissions.folder.root) if permissions.folder else "/",
-    )
-    spoken = {dialect: DialectCall.of(policy_input, dialect, root) for dialect in DIALECTS}
-    naming = [dialect for dialect, call in spoken.items() if any(map(hook.matches, call.names))]
-    if not naming or not _holds(hook, policy_input, permissions):
+    root = str(permissions.folder.root) if permissions.folder else "/"
+    calls = {dialect: DialectCall.of(subject.policy_input, dialect, root) for dialect in DIALECTS}
+    dialects = [dialect for dialect, call in calls.items() if any(map(hook.matches, call.names))]
+    if not dialects or not _meets_condition(hook, subject.policy_input, permissions):
         return None
-    # One that was pasted into sayso.yaml shows by its matcher which names it expects.
-    dialect = hook.dialect or naming[0]
-    return replace(hook, dialect=dialect), spoken[dialect]
+    # A hook that was pasted into sayso.yaml has no dialect, but its matcher shows which it expects.
+    dialect = hook.dialect or dialects[0]
+    return replace(hook, dialect=dialect), calls[dialect]
 
 
-def _about_call(hook: Hook, prepared: PreparedCall, spoken: DialectCall) -> JsonObject:
-    name = spoken.names[0]
-    given = {"tool_name": name, "tool_input": spoken.arguments, "tool_use_id": prepared.tool_use_id}
+def _call_fields(hook: Hook, prepared: PreparedCall, call: DialectCall) -> JsonObject:
+    """Return the input fields that describe a call, and its result if it has one."""
+    name = call.names[0]
+    fields: JsonObject = {
+        "tool_name": name,
+        "tool_input": call.arguments,
+        "tool_use_id": prepared.tool_use_id,
+    }
     if (result := prepared.result) is None:
-        return given
-    if hook.action.type == "prompt":  # it has to fit in a model's window
+        return fields
+    if hook.action.type == "prompt":  # The result has to fit in a model's window.
         result = replace(result, text=truncate_middle(result.text, limits.RESULT_CHARS))
-    path = spoken.arguments.get("file_path")
-    response = tool_response(result, name, path, hook.dialect or "sayso")
-    return given | {"tool_response": response} | ({"error": result.text} if result.is_error else {})
+    path = call.arguments.get("file_path")
+    fields["tool_response"] = tool_response(result, name, path, hook.dialect or "sayso")
+    if result.is_error:
+        fields["error"] = result.text
+    return fields
 
 
-def _replace_result(hook: Hook, said: Outcome, prepared: PreparedCall, given: object) -> Outcome:
+def _replace_result(hook: Hook, outcome: Outcome, prepared: PreparedCall, sent: object) -> Outcome:
     """Put the hook's `updatedToolOutput` in the result's place, or else return its failure."""
-    if said.output is None or (result := prepared.result) is None:
-        return said
+    if outcome.output is None or (result := prepared.result) is None:
+        return outcome
     try:
-        text = storable(replacement_text(said.output, given, result.text))
+        text = storable(replacement_text(outcome.output, sent, result.text))
     except HookFailed as error:
-        return failure(hook, str(error))
+        return failure_outcome(hook, str(error))
     if text != result.text:
         note = "\n[A hook replaced this result, so its images are left out.]"
         prepared.result = replace(result, text=text + (note if result.images else ""), images=())
-    return said
+    return outcome
 
 
-def _holds(hook: Hook, policy_input: PolicyInput, permissions: PermissionContext) -> bool:
+def _meets_condition(hook: Hook, call: PolicyInput, permissions: PermissionContext) -> bool:
+    """Whether the call matches the rule in the hook's `if`, with the guards left out."""
     if (rule := hook.condition) is None:
         return True
-    bare = replace(
-        policy_input,
-        footprint=replace(policy_input.footprint, ask_reasons=(), acts_as=(), requested_hosts=()),
-    )
-    verdict = decide(bare, Rules((rule,), places=permissions.rules.places))
+    footprint = replace(call.footprint, ask_reasons=(), acts_as=(), requested_hosts=())
+    rules = Rules((rule,), places=permissions.rules.places)
+    verdict = decide(replace(call, footprint=footprint), rules)
     return any(part.rule == rule.text for part in verdict.parts)
 
 
-async def _apply(
+async def _apply_rewrite(
     hook: Hook,
-    said: Outcome,
-    spoken: DialectCall,
+    outcome: Outcome,
+    call: DialectCall,
     prepared: PreparedCall,
     permissions: PermissionContext,
-    heard: Outcome,
+    earlier: Outcome,
 ) -> None:
-    if spoken.stands_in:
-        said.verdicts = [verdict for verdict in said.verdicts if verdict.policy is not Policy.AUTO]
-    if said.arguments is None or said.block or said.arguments == spoken.arguments:
+    """Give the call the hook's `updatedInput`, and drop the allows that were for another call."""
+    if call.stands_in:
+        outcome.drop_allows()
+    if outcome.arguments is None or outcome.block or outcome.arguments == call.arguments:
         return
-    if spoken.stands_in:
+    if call.stands_in:
         why = "it would change the command, and this tool cannot be changed in that way"
-        said.verdicts.append(ruling(hook, Policy.ASK, why))
+        outcome.verdicts.append(hook_verdict(hook, Policy.ASK, why))
         return
     known = prepared.tool.schema().get("properties", ())
     try:
-        await prepared.rewrite(spoken.in_our_words(said.arguments, known), permissions)
+        await prepared.rewrite(call.in_our_words(outcome.arguments, known), permissions)
     except SaysoError as error:
-        said.verdicts.append(ruling(hook, Policy.DENY, f"its `updatedInput` is unusable. {error}"))
-    # An earlier hook's allow was for another call.
-    heard.verdicts = [verdict for verdict in heard.verdicts if verdict.policy is not Policy.AUTO]
+        why = f"its `updatedInput` is unusable. {error}"
+        outcome.verdicts.append(hook_verdict(hook, Policy.DENY, why))
+    earlier.drop_allows()

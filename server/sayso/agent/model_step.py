@@ -1,4 +1,4 @@
-"""Gets the model's next reply, trying again while that may help, and stores it."""
+"""The model step: it requests the model's next reply, and stores it with its calls."""
 
 import re
 from functools import partial
@@ -6,10 +6,10 @@ from functools import partial
 from sqlmodel import col, select
 
 from sayso.agent.active_run import ActiveRun, fail_run
-from sayso.agent.attachment_warnings import omission
+from sayso.agent.attachment_warnings import find_omission
 from sayso.agent.cancellation import Stopped, unless_stopped
 from sayso.agent.compaction import NEARLY_FULL, Compactor, is_crowded
-from sayso.agent.history import THINKING
+from sayso.agent.history import THINKING_TYPES
 from sayso.agent.retry import with_retries
 from sayso.domain.errors import RunFailed
 from sayso.domain.statuses import CallStatus, Decision, Ending, EventType, Role, RunStatus
@@ -26,11 +26,13 @@ _CROWDED = (
     "has room for, so the conversation will soon outgrow it. Deny tools that you do not need, or "
     "{how_to_enlarge}."
 )
-_MOST_CUT_OFFS = 3
-_USABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,128}")
+_MAX_CUT_OFFS = 3
+_VALID_ID = re.compile(r"[A-Za-z0-9_-]{1,128}")
 
 
 class ModelStep:
+    """Asks the model for one reply. It retries, and summarises a history that is too long."""
+
     def __init__(
         self, models: ModelRegistry, compactor: Compactor, permission_loader: PermissionLoader
     ) -> None:
@@ -39,12 +41,13 @@ class ModelStep:
         self._permission_loader = permission_loader
 
     async def add_reply(self, run: ActiveRun) -> None:
-        await run.history.bring_up_to_date(run.ledger.database)
+        """Store the next reply, and add its calls to `run.open_calls` for the gate."""
+        await run.history.refresh(run.ledger.database)
         model = await unless_stopped(self._models.capabilities(run.prompt.model), run.stop)
         if not run.row.steps:
-            await _note_omissions(run, model)
-        await self._make_room(run, model)
-        ask = partial(with_retries, run, self._models.retries, partial(self._attempt, run))
+            await _warn_of_omissions(run, model)
+        await self._compact_if_nearly_full(run, model)
+        ask = partial(with_retries, run, self._models.retries, partial(self._request_reply, run))
         for keep_little in (False, True):
             try:
                 await ask()
@@ -53,10 +56,12 @@ class ModelStep:
                 # No summary helps if the tools and instructions fill the window by themselves.
                 if model.window and run.history.fixed_tokens > model.window:
                     raise
-                await self._shorten(run, error, keep_little=keep_little)
+                await self._compact_or_raise(run, error, keep_little=keep_little)
         await ask()
 
-    async def _shorten(self, run: ActiveRun, error: PromptTooLong, *, keep_little: bool) -> None:
+    async def _compact_or_raise(
+        self, run: ActiveRun, error: PromptTooLong, *, keep_little: bool
+    ) -> None:
         """Summarise older turns, or else fail with the error, which says how to make room."""
         try:
             is_shorter = await self._compactor.compact(run, "auto", keep_little=keep_little)
@@ -69,13 +74,13 @@ class ModelStep:
             raise error
 
     async def compact(self, run: ActiveRun) -> None:
-        """The whole work of a run that was asked only for this."""
-        await run.history.bring_up_to_date(run.ledger.database)
+        """Summarise the history and end the run, for a run that was queued only to do so."""
+        await run.history.refresh(run.ledger.database)
         if not await self._compactor.compact(run, "manual"):
             await run.notify("There is nothing to summarise yet.")
         await run.commit(lambda tx, row: tx.end_run(row, RunStatus.COMPLETED))
 
-    async def _make_room(self, run: ActiveRun, model: Capabilities) -> None:
+    async def _compact_if_nearly_full(self, run: ActiveRun, model: Capabilities) -> None:
         history, room = run.history, model.room
         if room is None or run.cannot_make_room:
             return
@@ -87,12 +92,13 @@ class ModelStep:
         elif history.tokens > NEARLY_FULL * room:
             try:
                 await self._compactor.compact(run, "auto")
-            except RunFailed as error:  # the request may fit all the same
+            except RunFailed as error:  # The request may fit all the same.
                 run.cannot_make_room = True
                 await run.notify(f"The conversation is near the model's limit. {error.problem}")
 
-    async def _attempt(self, run: ActiveRun) -> None:
-        id, prompt = new_id("msg"), run.prompt
+    async def _request_reply(self, run: ActiveRun) -> None:
+        id = new_id("msg")
+        prompt = run.prompt
         request = Request(prompt.model, prompt.system, prompt.tools, run.history.messages)
         with run.ledger.feed.live_output(run.row.conversation_id, run.row.id, id) as live_output:
             try:
@@ -100,26 +106,25 @@ class ModelStep:
             except Stopped:
                 await run.commit(partial(_record_stopped, id, live_output.parts.get("text", "")))
                 return
-            has_past = any(turn.role is Role.ASSISTANT for turn in run.history.turns)
-            if reply.stop_reason == "model_context_window_exceeded" and has_past:
-                error = _refusal(reply)
+            has_earlier_reply = any(turn.role is Role.ASSISTANT for turn in run.history.turns)
+            if reply.stop_reason == "model_context_window_exceeded" and has_earlier_reply:
+                error = _refusal_error(reply)
                 raise PromptTooLong(error.problem, error.help)
 
             run.cut_offs = run.cut_offs + 1 if _ending(reply) is Ending.CUT_OFF else 0
-            is_last = all(block["type"] != "tool_use" for block in reply.content)
-            awaits_hooks = (
-                is_last and (await self._permission_loader.for_run(run.row)).has_stop_hooks
-            )
-            record = partial(_record, id, reply, run.cut_offs, awaits_hooks)
+            awaits_hooks = False
+            if all(block["type"] != "tool_use" for block in reply.content):
+                awaits_hooks = (await self._permission_loader.for_run(run.row)).has_stop_hooks
+            record = partial(_record_reply, id, reply, run.cut_offs, awaits_hooks)
             run.open_calls += await run.commit(record)
 
 
-async def _note_omissions(run: ActiveRun, model: Capabilities) -> None:
-    """Say what the model does not get of the run's files, or of all files if its prompt is new."""
+async def _warn_of_omissions(run: ActiveRun, model: Capabilities) -> None:
+    """Tell the user what the model cannot see of this run's files, or of all under a new prompt."""
     is_new_prompt = run.prompt.position > run.row.position
     for file in run.history.attached:
-        is_news = is_new_prompt or file.position > run.row.position
-        if is_news and (found := omission(file, run.prompt.model, model)):
+        is_unreported = is_new_prompt or file.position > run.row.position
+        if is_unreported and (found := find_omission(file, run.prompt.model, model)):
             await run.notify(found.problem)
 
 
@@ -140,24 +145,25 @@ def _ending(reply: Reply) -> Ending:
             return Ending.CUT_OFF
 
 
-def _record(
+def _record_reply(
     id: str, reply: Reply, cut_offs: int, awaits_hooks: bool, tx: Transaction, run: Run
 ) -> list[Call]:
-    """Store a reply with the status that follows from it. Returns the calls left to settle."""
+    """Store a reply, and end the run if it calls for that. Return the calls that are still open."""
     run.steps += 1
-    run.add_usage(counts := vars(reply.usage))
+    counts = vars(reply.usage)
+    run.add_usage(counts)
     tx.conversation.context_tokens = sum(counts.values())
 
     ending = _ending(reply)
     if ending is Ending.REFUSED:
         if text := [block for block in reply.content if block["type"] == "text"]:
             tx.add_message(id, run, Role.ASSISTANT, text, ending)
-        fail_run(tx, run, _refusal(reply))
+        fail_run(tx, run, _refusal_error(reply))
         return []
 
-    content = _with_usable_ids(tx, reply.content)
-    while content and content[-1]["type"] in THINKING:
-        content.pop()  # the API refuses a message that ends in thinking
+    content = _with_unique_ids(tx, reply.content)
+    while content and content[-1]["type"] in THINKING_TYPES:
+        content.pop()  # The API refuses a message that ends in thinking.
     if content:
         tx.add_message(id, run, Role.ASSISTANT, content, ending)
     else:
@@ -165,7 +171,7 @@ def _record(
         tx.notify(run, f"The model ended its turn without a reply.{why}")
 
     calls = [
-        _add_call(tx, run, block, _flaw(ending, reply.argument_errors.get(index)))
+        _add_call(tx, run, block, _why_invalid(ending, reply.argument_errors.get(index)))
         for index, block in enumerate(content)
         if block["type"] == "tool_use"
     ]
@@ -173,53 +179,49 @@ def _record(
         run.is_ending = True
     elif not calls:
         tx.end_run(run, RunStatus.COMPLETED)
-    elif cut_offs >= _MOST_CUT_OFFS:
+    elif cut_offs >= _MAX_CUT_OFFS:
         problem = f"The model's reply was cut off {cut_offs} times in a row."
         help = "raise model.max_tokens in sayso.yaml, or ask for smaller steps"
         fail_run(tx, run, RunFailed(problem, help, code="cut_off"))
     return [call for call in calls if not call.status.ended]
 
 
-def _refusal(reply: Reply) -> RunFailed:
+def _refusal_error(reply: Reply) -> RunFailed:
     if reply.stop_reason == "refusal":
-        problem, help = (
-            "The model declined to answer.",
-            "retry with another model, or start a new conversation without that request",
-        )
+        problem = "The model declined to answer."
+        help = "retry with another model, or start a new conversation without that request"
     else:
-        problem, help = "The conversation has filled the model's context window.", "start a new one"
+        problem = "The conversation has filled the model's context window."
+        help = "start a new one"
     return RunFailed(problem, help, code="model_refused")
 
 
-def _flaw(ending: Ending, argument_errors: str | None) -> str | None:
+def _why_invalid(ending: Ending, json_error: str | None) -> str | None:
     if ending is Ending.CUT_OFF:
         return "The reply was cut off, so this call was not run. Send it again, in smaller parts."
-    return (
-        argument_errors
-        and f"The arguments are not whole JSON ({argument_errors}), so nothing was run."
-    )
+    return json_error and f"The arguments are not whole JSON ({json_error}), so nothing was run."
 
 
-def _with_usable_ids(tx: Transaction, content: list[JsonObject]) -> list[JsonObject]:
-    """Local servers reuse ids, and an answer or a result must never reach another call."""
+def _with_unique_ids(tx: Transaction, content: list[JsonObject]) -> list[JsonObject]:
+    """Replace invalid and repeated call ids, as local servers send, so results cannot mix."""
     ids = [block["id"] for block in content if block["type"] == "tool_use"]
     stored = select(Call.tool_use_id).where(
         Call.conversation_id == tx.conversation.id,
-        col(Call.tool_use_id).in_([id for id in ids if _USABLE_ID.fullmatch(id)]),
+        col(Call.tool_use_id).in_([id for id in ids if _VALID_ID.fullmatch(id)]),
     )
     taken = set(tx.session.exec(stored))
 
-    usable = []
+    blocks = []
     for block in content:
         if block["type"] == "tool_use":
-            if block["id"] in taken or not _USABLE_ID.fullmatch(block["id"]):
+            if block["id"] in taken or not _VALID_ID.fullmatch(block["id"]):
                 block = {**block, "id": new_id("toolu")}
             taken.add(block["id"])
-        usable.append(block)
-    return usable
+        blocks.append(block)
+    return blocks
 
 
-def _add_call(tx: Transaction, run: Run, block: JsonObject, flaw: str | None) -> Call:
+def _add_call(tx: Transaction, run: Run, block: JsonObject, why_invalid: str | None) -> Call:
     id = new_id("call")
     call = Call(
         id=id,
@@ -232,7 +234,7 @@ def _add_call(tx: Transaction, run: Run, block: JsonObject, flaw: str | None) ->
         status=CallStatus.PENDING,
     )
     tx.session.add(call)
-    if flaw:
-        tx.audit(call, Decision.INVALID, flaw)
-        tx.end_call(call, CallStatus.FAILED, flaw)
+    if why_invalid:
+        tx.audit(call, Decision.INVALID, why_invalid)
+        tx.end_call(call, CallStatus.FAILED, why_invalid)
     return call

@@ -1,6 +1,6 @@
 """Passes a call's result through its PostToolUse hooks before the model can see it.
 
-The result is first stored in a blob that `read_blob` does not give, while the call stays `running`.
+The result is first stored in a blob that `read_blob` cannot read, while the call stays `running`.
 After a crash the hooks run again on that copy, so the result is neither lost nor left unredacted.
 """
 
@@ -26,8 +26,7 @@ from sayso.domain.values import JsonObject, storable
 from sayso.hooks.outcomes import Outcome
 from sayso.permissions.context import PermissionContext
 from sayso.runs.ledger import Transaction
-from sayso.store.queries import require
-from sayso.store.tables import Blob, Call, Run
+from sayso.store.tables import Blob, Run
 from sayso.tools.base import Result
 from sayso.tools.output import truncate_middle
 
@@ -58,10 +57,8 @@ class ResultHooks:
     async def may_redact(self, prepared: PreparedCall, permissions: PermissionContext) -> bool:
         """Whether a hook could replace this call's output."""
         for event in RESULT_EVENTS:
-            if any(
-                hook.may_redact
-                for hook in await self._hook_runner.matching(permissions, event, prepared)
-            ):
+            hooks = await self._hook_runner.matching(permissions, event, prepared)
+            if any(hook.may_redact for hook in hooks):
                 return True
         return False
 
@@ -73,35 +70,38 @@ class ResultHooks:
         result = replace(result, text=storable(truncate_middle(result.text, limits.BLOB_CHARS)))
         content = await asyncio.to_thread(_encode, result)
         await context.run.commit(partial(_hold, context.call_id, content))
-        await self._check(prepared, result, context)
+        await self._run_hooks(prepared, result, context)
 
     async def resume(self, context: CallContext) -> bool:
-        """Deliver a result that a crash left waiting for its hooks. False if there is none."""
+        """Deliver any result that a crash left waiting for its hooks. Return False if none was."""
 
         def read(session: Session) -> Result | None:
-            blob = session.get(Blob, _key(context.call_id))
+            blob = session.get(Blob, _blob_id(context.call_id))
             return _decode(blob.content) if blob else None
 
         if (result := await context.database.read(read)) is None:
             return False
         if prepared := await unless_stopped(_prepare_again(context), context.run.stop):
-            await self._check(prepared, result, context)
+            await self._run_hooks(prepared, result, context)
         else:
             why = f"`{context.call.tool}` is no longer available, so its hooks could not run."
             await _withhold(result, context, why)
         return True
 
-    async def _check(self, prepared: PreparedCall, result: Result, context: CallContext) -> None:
-        run, prepared = context.run, replace(prepared, result=result)
+    async def _run_hooks(
+        self, prepared: PreparedCall, result: Result, context: CallContext
+    ) -> None:
+        run = context.run
+        prepared = replace(prepared, result=result)
         try:
             # The call may have changed a hook's script, and with that ended the project's trust.
             permissions = await context.permission_loader.for_run(run.row)
-            facts: JsonObject = {"is_interrupt": False} if result.is_error else {}
-            heard = await self._hook_runner.run_hooks(
-                run, permissions, _event_for(result), prepared, facts
+            fields: JsonObject = {"is_interrupt": False} if result.is_error else {}
+            outcome = await self._hook_runner.run_hooks(
+                run, permissions, _event_for(result), prepared, fields
             )
         except StorageFailed:
-            raise  # the stored copy is delivered when the run is taken up again
+            raise  # The stored copy is delivered when the run resumes.
         except Stopped:
             if await self.may_redact(prepared, context.permissions):
                 await _withhold(result, context, "The run was stopped during a hook.")
@@ -113,14 +113,14 @@ class ResultHooks:
             await _withhold(result, context, "The server's log has the cause.")
             return
 
-        if heard.withholds:
+        if outcome.withholds:
             help = "If that hook redacts nothing, give it `onFailure: continue`."
             await _withhold(result, context, help)
         else:
             await run.commit(partial(_release, context, prepared.result or result))
-        if objections := heard.objections:
-            told = "\n".join([f"[After the call {prepared.tool_use_id} had run:]", *objections])
-            await run.commit(partial(record_outcome, Outcome(context=[told], notices=objections)))
+        if reasons := outcome.deny_reasons:
+            for_model = "\n".join([f"[After the call {prepared.tool_use_id} had run:]", *reasons])
+            await run.commit(partial(record_outcome, Outcome(context=[for_model], notices=reasons)))
 
 
 def _event_for(result: Result) -> HookEvent:
@@ -128,7 +128,7 @@ def _event_for(result: Result) -> HookEvent:
 
 
 async def _prepare_again(context: CallContext) -> PreparedCall | None:
-    """The call as hooks see it, or None if its tool is gone."""
+    """Prepare the call for its hooks, or return None if its tool is gone."""
     call, permissions = context.call, context.permissions
     try:
         if (tool := await permissions.toolbox.find(call.tool)) is None:
@@ -138,7 +138,7 @@ async def _prepare_again(context: CallContext) -> PreparedCall | None:
         return None
 
 
-def _key(call_id: str) -> str:
+def _blob_id(call_id: str) -> str:
     return f"held_{call_id}"
 
 
@@ -152,29 +152,30 @@ def _decode(content: str) -> Result:
 
 
 def _hold(call_id: str, content: str, tx: Transaction, _: Run) -> None:
-    owner = tx.conversation.id
-    tx.session.merge(
-        Blob(
-            id=_key(call_id), conversation_id=owner, media_type="application/json", content=content
-        )
+    blob = Blob(
+        id=_blob_id(call_id),
+        conversation_id=tx.conversation.id,
+        media_type="application/json",
+        content=content,
     )
+    tx.session.merge(blob)
     # This is what the model gets if the run is stopped while no server is advancing it.
-    require(tx.session, Call, call_id).printed = UNCHECKED_OUTPUT
+    tx.call(call_id).printed = UNCHECKED_OUTPUT
 
 
 def _release(context: CallContext, result: Result, tx: Transaction, run: Run) -> None:
-    tx.session.exec(delete(Blob).where(col(Blob.id) == _key(context.call_id)))
+    tx.session.exec(delete(Blob).where(col(Blob.id) == _blob_id(context.call_id)))
     record_result(context, result, tx, run)
 
 
 async def _withhold(result: Result, context: CallContext, why: str) -> None:
     """End the call without its output. The stored copy stays, for the user alone."""
     text = _WITHHELD.format(ending="failed" if result.is_error else "succeeded")
-    address = f"/api/conversations/{context.conversation_id}/blobs/{_key(context.call_id)}"
+    url = f"/api/conversations/{context.conversation_id}/blobs/{_blob_id(context.call_id)}"
     notice = f"The result of `{context.call.tool}` is withheld from the model. {why}"
 
     def end(tx: Transaction, run: Run) -> None:
         record_result(context, replace(result, text=text, images=()), tx, run)
-        tx.notify(run, f"{notice} You can read the result at {address}")
+        tx.notify(run, f"{notice} You can read the result at {url}")
 
     await context.run.commit(end)

@@ -1,9 +1,8 @@
-"""Tries a request to the model again while that may help."""
+"""Retries a request to a model that is busy, with exponential backoff."""
 
 import asyncio
 import random
 from collections.abc import Awaitable, Callable
-from itertools import count
 from typing import TypeVar
 
 from sayso.agent.active_run import ActiveRun
@@ -14,20 +13,21 @@ from sayso.model.protocol import ModelBusy
 
 T = TypeVar("T")
 
-_LONGEST_WAIT = 120
+_MAX_WAIT_SECONDS = 120
 
 
 async def with_retries(run: ActiveRun, retries: int, attempt: Callable[[], Awaitable[T]]) -> T:
-    numbers = count(1)
+    """Call `attempt` until the model is not busy, and tell the user of each retry."""
+    failures = 0
     while True:
         try:
             return await attempt()
         except ModelBusy as busy:
-            number = next(numbers)
-            wait = _backoff(number) if busy.wait is None else busy.wait
-            if number > retries or wait > _LONGEST_WAIT:
-                raise _give_up(busy, number, wait) from None
-            notice = f"Trying again in {wait:.0f} s (attempt {number + 1} of {retries + 1})."
+            failures += 1
+            wait = _backoff(failures) if busy.wait is None else busy.wait
+            if failures > retries or wait > _MAX_WAIT_SECONDS:
+                raise _final_error(busy, failures, wait) from None
+            notice = f"Trying again in {wait:.0f} s (attempt {failures + 1} of {retries + 1})."
             await run.notify(f"{busy.problem} {notice}")
             await unless_stopped(asyncio.sleep(wait), run.stop)
 
@@ -36,8 +36,8 @@ def _backoff(attempt: int) -> float:
     return min(2.0 ** (attempt - 1), 30) * random.uniform(0.75, 1.25)
 
 
-def _give_up(busy: ModelBusy, attempts: int, wait: float) -> RunFailed:
-    if wait > _LONGEST_WAIT:
+def _final_error(busy: ModelBusy, attempts: int, wait: float) -> RunFailed:
+    if wait > _MAX_WAIT_SECONDS:
         problem = f"{busy.problem} Its server asks for a pause of {wait / 60:.0f} minutes."
     else:
         problem = f"{busy.problem} Sayso gave up after {pluralize(attempts, 'attempt')}."

@@ -1,11 +1,10 @@
-"""Takes up a conversation's next run: new, answered, or left behind by a crash."""
+"""Finds a conversation's next run: a new one, one that was answered, or one left by a crash."""
 
 import asyncio
 import logging
 from collections import deque
 from collections.abc import Awaitable
 from contextlib import aclosing, suppress
-from dataclasses import replace
 from functools import partial
 
 from sqlmodel import Session
@@ -23,11 +22,11 @@ from sayso.hooks.outcomes import Outcome
 from sayso.model.registry import ModelRegistry
 from sayso.permissions.context import PermissionContext
 from sayso.permissions.loader import PermissionLoader
-from sayso.runs.attachments import block_for
-from sayso.runs.jobs import is_working
+from sayso.runs.attachments import attachment_block
+from sayso.runs.jobs import is_job_running
 from sayso.runs.ledger import Ledger, Transaction
-from sayso.runs.questions import is_held
-from sayso.runs.revert_notes import news_of_reverts
+from sayso.runs.questions import has_held_question
+from sayso.runs.revert_notes import take_revert_notes
 from sayso.runs.system_prompt import project_section, system_prompt
 from sayso.store.claims import Claims
 from sayso.store.queries import last_prompt, open_calls, open_runs, require
@@ -36,10 +35,12 @@ from sayso.tools.mcp.instructions import server_instructions
 
 log = logging.getLogger(__name__)
 
-_CLAIM_SECONDS = 1
+_CLAIM_POLL_SECONDS = 1
 
 
 class RunStarter:
+    """Loads a run for the loop. It starts a queued run by storing its prompt and its message."""
+
     def __init__(
         self,
         ledger: Ledger,
@@ -55,14 +56,18 @@ class RunStarter:
         self._claims = claims
 
     async def next_run(self, conversation_id: str, stop: asyncio.Event) -> ActiveRun | None:
-        """The run to advance now, or None if the conversation is idle or waiting."""
+        """Return the run to advance now, or None if the conversation is idle or waiting.
+
+        After an Allow, the run is `running` again and the allowed call is the first of its
+        `open_calls`. `Loop.advance` hands that call to `Gate.process_call`.
+        """
         while True:
-            stop.clear()  # a Stop from before this point is in the rows read below
-            match await self._ledger.database.read(lambda s: self._next(s, conversation_id, stop)):
-                case Run() as theirs if theirs.owner != self._claims.own:
+            stop.clear()  # An earlier Stop shows in the rows that are read below.
+            match await self._ledger.database.read(partial(self._load_next, conversation_id, stop)):
+                case Run() as claimed if claimed.owner != self._claims.own:
                     if self._claims.own:
                         return None
-                    await self._outlast(theirs)
+                    await self._wait_for_owner(claimed)
                 case Run() as queued:
                     await self._start_or_fail(queued)
                 case ActiveRun() as active if active.row.status is RunStatus.WAITING:
@@ -72,75 +77,78 @@ class RunStarter:
                 case _:
                     return None
 
-    def _next(
-        self, session: Session, conversation_id: str, stop: asyncio.Event
+    def _load_next(
+        self, conversation_id: str, stop: asyncio.Event, session: Session
     ) -> ActiveRun | Run | None:
+        """Load the first open run. One that is queued, or is another process's, is a bare row."""
         if not (runs := open_runs(session, conversation_id)):
             return None
-        if (run := runs[0]).prompt_id is None or run.owner != self._claims.own:
+        run = runs[0]
+        if run.prompt_id is None or run.owner != self._claims.own:
             return run
         calls = deque(open_calls(session, run.id))
-        if run.status is RunStatus.WAITING and not is_held(session, run):
+        if run.status is RunStatus.WAITING and not has_held_question(session, run):
             return None
-        if calls and is_working(session, calls[0]) and not run.stopped_by:
+        if calls and is_job_running(session, calls[0]) and not run.stopped_by:
             return None
         prompt = require(session, Prompt, run.prompt_id)
         return ActiveRun(self._ledger, run, prompt, History(prompt), calls, stop)
 
-    async def _outlast(self, theirs: Run) -> None:
-        """A run of `sayso run` is never the server's to advance, and ends if that command does."""
+    async def _wait_for_owner(self, claimed: Run) -> None:
+        """Leave a run to the `sayso run` command that owns it, or cancel it if that has exited."""
 
         def end(tx: Transaction) -> None:
-            if not (run := require(tx.session, Run, theirs.id)).status.ended:
+            if not (run := require(tx.session, Run, claimed.id)).status.ended:
                 tx.notify(run, "The command that ran this has ended.")
                 tx.end_run(run, RunStatus.CANCELLED)
 
-        if await self._claims.is_held(theirs.owner or ""):
-            await asyncio.sleep(_CLAIM_SECONDS)
+        if await self._claims.is_held(claimed.owner or ""):
+            await asyncio.sleep(_CLAIM_POLL_SECONDS)
         else:
             with suppress(NotFound):
-                await self._ledger.commit(theirs.conversation_id, end)
+                await self._ledger.commit(claimed.conversation_id, end)
 
-    async def _hear_of_start(self, run: Run, permissions: PermissionContext) -> Outcome:
-        collect_outcomes = partial(self._hook_runner.collect_outcomes, run, permissions)
+    async def _run_start_hooks(self, run: Run, permissions: PermissionContext) -> Outcome:
+        run_hooks = partial(self._hook_runner.collect_outcomes, run, permissions)
         if permissions.lane:
-            return await collect_outcomes(HookEvent.SUBAGENT_START, permissions.lane, {})
-        heard = Outcome()
+            return await run_hooks(HookEvent.SUBAGENT_START, permissions.lane, {})
+        outcome = Outcome()
         if permissions.has_hooks(HookEvent.SESSION_START):
-            known = partial(last_prompt, conversation_id=run.conversation_id)
-            if await self._ledger.database.read(known) is None:
-                heard = await collect_outcomes(
-                    HookEvent.SESSION_START, "startup", {"source": "startup"}
-                )
-        if run.input is None or heard.block or heard.halt:
-            return heard
-        more = await collect_outcomes(HookEvent.USER_PROMPT_SUBMIT, None, {"prompt": run.input})
-        return replace(
-            more, context=heard.context + more.context, notices=heard.notices + more.notices
-        )
+            earlier = await self._ledger.database.read(
+                lambda session: last_prompt(session, run.conversation_id)
+            )
+            if earlier is None:
+                outcome = await run_hooks(HookEvent.SESSION_START, "startup", {"source": "startup"})
+        if run.input is not None and not (outcome.block or outcome.halt):
+            outcome.add(await run_hooks(HookEvent.USER_PROMPT_SUBMIT, None, {"prompt": run.input}))
+        return outcome
 
     async def _while_queued(self, run: Run, work: Awaitable[Outcome]) -> Outcome:
-        """Stop ends a queued run by itself, and tells no loop."""
-        is_over = asyncio.Event()
+        """Await `work`, or raise Stopped if the run is stopped meanwhile.
+
+        This watches the row, since stopping a queued run ends it without signalling the loop.
+        """
+        left_queue = asyncio.Event()
 
         def is_queued(session: Session) -> bool:
-            return bool((row := session.get(Run, run.id)) and row.status is RunStatus.QUEUED)
+            row = session.get(Run, run.id)
+            return row is not None and row.status is RunStatus.QUEUED
 
         async def watch() -> None:
             async with aclosing(self._ledger.feed.commits(run.conversation_id)) as commits:
                 async for _ in commits:
                     with suppress(StorageFailed):
                         if not await self._ledger.database.read(is_queued):
-                            is_over.set()
+                            left_queue.set()
 
-        watching = asyncio.create_task(watch())
+        watcher = asyncio.create_task(watch())
         try:
-            return await unless_stopped(work, is_over)
+            return await unless_stopped(work, left_queue)
         finally:
-            watching.cancel()
+            watcher.cancel()
 
     async def _start_or_fail(self, queued: Run) -> None:
-        """Only a failure that can pass by itself leaves the run queued, for another try."""
+        """Start the run, or fail it. A temporary error leaves it queued for another try."""
         try:
             await self._start(queued)
         except Stopped:
@@ -167,68 +175,72 @@ class RunStarter:
 
     async def _start(self, queued: Run) -> None:
         permissions = await self._permission_loader.for_conversation(queued.conversation_id)
-        heard = Outcome()
+        outcome = Outcome()
         if permissions.hooks:
-            heard = await self._while_queued(queued, self._hear_of_start(queued, permissions))
+            outcome = await self._while_queued(queued, self._run_start_hooks(queued, permissions))
         await permissions.toolbox.wait_until_connected()
-        offered = permissions.offered()
+        offered = permissions.offered_tools()
         tools = [tool.definition() for tool in offered]
-        project = None
-        if permissions.folder:
-            project = await asyncio.to_thread(
-                project_section, permissions.folder, permissions.rules, permissions.sandbox
-            )
-            project = (await permissions.find_secrets()).mask(project)
+        build_system = partial(
+            system_prompt,
+            mcp_servers=server_instructions(offered),
+            project=await _describe_project(permissions),
+            instructions=permissions.settings.instructions,
+            mode=permissions.rules.mode,
+        )
 
         def start(tx: Transaction) -> None:
-            run, conversation = require(tx.session, Run, queued.id), tx.conversation
-            changed = Settings.model_validate(conversation.settings) != permissions.settings
-            if run.status is not RunStatus.QUEUED or changed:
-                return  # cancelled meanwhile, or to be prepared again
-            if why := heard.block or heard.halt:
-                record_outcome(Outcome(notices=heard.notices), tx, run)
-                fail_run(
-                    tx, run, RunFailed(why, "the model has not seen it", code="blocked_by_hook")
-                )
+            run = require(tx.session, Run, queued.id)
+            conversation = tx.conversation
+            if run.status is not RunStatus.QUEUED:
                 return
-            system = system_prompt(
-                conversation,
-                server_instructions(offered),
-                project,
-                permissions.settings.instructions,
-                permissions.rules.mode,
-            )
-            is_first = last_prompt(tx.session, conversation.id) is None
+            if Settings.model_validate(conversation.settings) != permissions.settings:
+                return  # `next_run` prepares it again, under the new settings.
+            if why := outcome.block or outcome.halt:
+                record_outcome(Outcome(notices=outcome.notices), tx, run)
+                error = RunFailed(why, "the model has not seen it", code="blocked_by_hook")
+                fail_run(tx, run, error)
+                return
 
+            notices = permissions.warnings
+            if last_prompt(tx.session, conversation.id) is None:
+                notices += permissions.one_time_notices
+            model = conversation.model or self._models.default
             run.settings = conversation.settings
-            run.prompt_id = _prompt(
-                tx, conversation.model or self._models.default, storable(system), tools
-            )
+            run.prompt_id = _save_prompt(tx, model, storable(build_system(conversation)), tools)
             tx.set_run(run, RunStatus.RUNNING)
-            record_outcome(heard, tx, run)
+            record_outcome(outcome, tx, run)
             if run.input is not None:
-                if news := news_of_reverts(tx):
-                    tx.tell_model(run, news)
-                content = [
-                    *map(block_for, run.attachments or ()),
-                    {"type": "text", "text": run.input},
-                ]
-                tx.add_message(new_id("msg"), run, Role.USER, content, Ending.WHOLE)
-            for notice in (
-                *permissions.warnings,
-                *(permissions.one_time_notices if is_first else ()),
-            ):
+                _add_user_message(tx, run)
+            for notice in notices:
                 tx.notify(run, notice)
 
         await self._ledger.commit(queued.conversation_id, start)
 
 
+async def _describe_project(permissions: PermissionContext) -> str | None:
+    if permissions.folder is None:
+        return None
+    section = await asyncio.to_thread(
+        project_section, permissions.folder, permissions.rules, permissions.sandbox
+    )
+    return (await permissions.find_secrets()).mask(section)
+
+
+def _add_user_message(tx: Transaction, run: Run) -> None:
+    if notes := take_revert_notes(tx):
+        tx.tell_model(run, notes)
+    content = [*map(attachment_block, run.attachments or ()), {"type": "text", "text": run.input}]
+    tx.add_message(new_id("msg"), run, Role.USER, content, Ending.WHOLE)
+
+
 def _abandon_held_question(tx: Transaction, run: Run) -> None:
-    """Nothing holds the call open any more, or this conversation would not have been taken up."""
+    """Close a held question whose call is gone. A live call would still occupy the loop."""
     tx.close_questions(open_calls(tx.session, run.id)[0], QuestionStatus.INTERRUPTED)
 
 
-def _prompt(tx: Transaction, model: str, system: str, tools: list[JsonObject]) -> str:
+def _save_prompt(tx: Transaction, model: str, system: str, tools: list[JsonObject]) -> str:
+    """Store the prompt, unless it equals the conversation's last one. Return its id."""
     conversation = tx.conversation
     last = last_prompt(tx.session, conversation.id)
     if last and (last.model, last.system, last.tools) == (model, system, tools):

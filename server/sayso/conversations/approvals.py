@@ -1,6 +1,6 @@
-"""Lists cards and takes answers to them."""
+"""Lists approval cards and takes answers to them. An Allow starts at `Approvals.answer`."""
 
-import contextlib
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +16,7 @@ from sayso.runs.authorization import why_cannot_answer
 from sayso.runs.dispatch import Dispatcher
 from sayso.runs.ledger import Ledger, Transaction
 from sayso.store.queries import Page, PageRequest, read_cards_page, require
-from sayso.store.tables import Approval, Call, Run
+from sayso.store.tables import Approval, Run
 from sayso.store.visibility import cards_visible_to
 from sayso.tools.base import Tool, ToolFailed
 
@@ -29,11 +29,13 @@ class ApprovalAnswer:
     note: str | None = None
     arguments: JsonObject | None = None
     remember: tuple[str, ...] = ()
-    """Saved as allow rules, or as deny rules if the call is declined."""
+    """Rules to save: as allow rules, or as deny rules if the call is declined."""
     scope: Scope = Scope.CONVERSATION
 
 
 class Approvals:
+    """Reads and answers approval cards on behalf of a user."""
+
     def __init__(
         self, ledger: Ledger, dispatcher: Dispatcher, permission_loader: PermissionLoader
     ) -> None:
@@ -47,86 +49,93 @@ class Approvals:
 
     async def page(
         self,
-        window: PageRequest,
+        paging: PageRequest,
         status: ApprovalStatus | None,
         conversation_id: str | None,
         who: Actor,
     ) -> Page[Approval]:
         return await self._database.read(
             lambda s: read_cards_page(
-                s, Approval, window, status, conversation_id, cards_visible_to(s, who)
+                s, Approval, paging, status, conversation_id, cards_visible_to(s, who)
             )
         )
 
-    async def answer(self, id: str, given: ApprovalAnswer, who: Actor) -> Approval:
-        """Of several answers the first wins. An allowed call goes back through the gate to run."""
+    async def answer(self, id: str, answer: ApprovalAnswer, who: Actor) -> Approval:
+        """Store the answer to a card, and wake its run. Of several answers, the first wins.
+
+        No call runs here. Once the answer is committed, `Dispatcher.advance` has `Loop.advance`
+        resume the run, and an allowed call goes through the gate again.
+        """
         card = _pending(await self.get(id))
         tool = self._permission_loader.find_cached(card.tool)
         who.needs(Right.APPROVE, to="answer a card")
-        if given.approved and tool and tool.effect is Effect.PLAN:
+        if answer.approved and tool and tool.effect is Effect.PLAN:
             who.needs(Right.SETTINGS, to="end the plan mode")
-        edited = None if given.arguments == card.arguments else given.arguments
+        edited = None if answer.arguments == card.arguments else answer.arguments
         if edited is not None:
-            if tool is None:  # it may be of one of the project's own MCP servers
-                with contextlib.suppress(NoWorker):
-                    permissions = await self._permission_loader.for_conversation(
-                        card.conversation_id
-                    )
-                    tool = permissions.toolbox.find_cached(card.tool)
-            _check_edit(tool, edited, given.approved)
+            if not answer.approved:
+                raise Invalid("`arguments` goes only with `approved: true`.")
+            await self._validate_edit(card, tool, edited)
 
-        def settle(tx: Transaction) -> Approval:
+        def save(tx: Transaction) -> Approval:
             approval = _pending(require(tx.session, Approval, id))
-            if why := why_cannot_answer(tx.session, tx.conversation, who):
-                raise Forbidden(why, code="needs_approver")
-            if edited is not None and who.user_id != tx.conversation.owner_id:
-                problem = (
-                    "An edit would run with the owner's rights, and nobody would have checked it."
-                )
-                raise Forbidden(problem, "decline, with a note that says what to change")
-            call = require(tx.session, Call, approval.call_id)
-            approval.note = (given.note or "").strip() or None
-            said = f" Their note: {approval.note}" if approval.note else ""
-
-            if not given.approved:
-                result = f"The user declined this call, so it did not run.{said}"
-                result += f"\nWhy it asked: {approval.reason}"
-                tx.set_approval(approval, ApprovalStatus.DECLINED, who.name)
-                tx.audit(call, Decision.DECLINED, result, actor=who.name)
-                tx.end_call(call, CallStatus.DECLINED, result)
-            elif edited is None:
-                tx.set_approval(approval, ApprovalStatus.ALLOWED, who.name)
-                tx.audit(call, Decision.ALLOWED, f"The user allowed it.{said}", actor=who.name)
-            else:
-                call.arguments, call.edited, approval.edited_arguments = edited, True, edited
-                tx.set_approval(approval, ApprovalStatus.ALLOWED, who.name)
-                tx.audit(
-                    call, Decision.EDITED, f"The user edited and allowed it.{said}", actor=who.name
-                )
-
-            conversation, policy = (
-                tx.conversation,
-                Policy.AUTO if given.approved else Policy.DENY,
-            )
-            for rule in given.remember:
-                new = NewRule(rule, policy, given.scope, conversation.id, conversation.project_id)
-                save_rule(tx.session, new, who, on_a_card=True)
+            _check_may_answer(tx, who, is_edited=edited is not None)
+            _record_answer(tx, approval, answer, edited, who)
             tx.set_run(require(tx.session, Run, approval.run_id), RunStatus.RUNNING)
             self._dispatcher.advance(tx.session, approval.conversation_id)
             return approval
 
-        return await self._ledger.commit(card.conversation_id, settle)
+        return await self._ledger.commit(card.conversation_id, save)
+
+    async def _validate_edit(
+        self, card: Approval, tool: Tool[Any] | None, arguments: JsonObject
+    ) -> None:
+        """Raise for malformed arguments, so that the card stays open. Rules are for the gate."""
+        if tool is None:  # It may belong to one of the project's own MCP servers.
+            with suppress(NoWorker):
+                permissions = await self._permission_loader.for_conversation(card.conversation_id)
+                tool = permissions.toolbox.find_cached(card.tool)
+        try:
+            if tool:
+                tool.parse(arguments)
+        except ToolFailed as error:
+            raise Invalid(error.problem, error.help, code=error.code) from None
 
 
-def _check_edit(tool: Tool[Any] | None, arguments: JsonObject, approved: bool) -> None:
-    """A slip in the edit leaves the card open. The gate says whether the call may run."""
-    if not approved:
-        raise Invalid("`arguments` goes only with `approved: true`.")
-    try:
-        if tool:
-            tool.parse(arguments)
-    except ToolFailed as error:
-        raise Invalid(error.problem, error.help, code=error.code) from None
+def _check_may_answer(tx: Transaction, who: Actor, *, is_edited: bool) -> None:
+    if why := why_cannot_answer(tx.session, tx.conversation, who):
+        raise Forbidden(why, code="needs_approver")
+    if is_edited and who.user_id != tx.conversation.owner_id:
+        problem = "An edit would run with the owner's rights, and nobody would have checked it."
+        raise Forbidden(problem, "decline, with a note that says what to change")
+
+
+def _record_answer(
+    tx: Transaction, card: Approval, answer: ApprovalAnswer, edited: JsonObject | None, who: Actor
+) -> None:
+    """Close the card, audit the answer and save its rules. A declined call ends here."""
+    call = tx.call(card.call_id)
+    card.note = (answer.note or "").strip() or None
+    note = f" Their note: {card.note}" if card.note else ""
+    status = ApprovalStatus.ALLOWED if answer.approved else ApprovalStatus.DECLINED
+    tx.set_approval(card, status, who.name)
+
+    if not answer.approved:
+        result = f"The user declined this call, so it did not run.{note}"
+        result += f"\nWhy it asked: {card.reason}"
+        tx.audit(call, Decision.DECLINED, result, actor=who.name)
+        tx.end_call(call, CallStatus.DECLINED, result)
+    elif edited is None:
+        tx.audit(call, Decision.ALLOWED, f"The user allowed it.{note}", actor=who.name)
+    else:
+        call.arguments = card.edited_arguments = edited
+        call.edited = True
+        tx.audit(call, Decision.EDITED, f"The user edited and allowed it.{note}", actor=who.name)
+
+    policy = Policy.AUTO if answer.approved else Policy.DENY
+    for text in answer.remember:
+        rule = NewRule(text, policy, answer.scope, tx.conversation.id, tx.conversation.project_id)
+        save_rule(tx.session, rule, who, on_a_card=True)
 
 
 def _pending(approval: Approval) -> Approval:

@@ -13,7 +13,7 @@ from sayso.domain.values import new_id, shorten
 from sayso.domain.verdicts import Policy
 from sayso.permissions.provenance import hosts_read
 from sayso.runs.conversation_updates import audit_settings
-from sayso.runs.revert_notes import note_of_revert
+from sayso.runs.revert_notes import revert_note
 from sayso.store.contents import share_contents
 from sayso.store.queries import require
 from sayso.store.tables import (
@@ -57,7 +57,7 @@ def _is_news(session: Session, edit: Edit, messages: list[Message]) -> bool:
     """The model may have been told of a revert only in a run that the branch leaves out."""
     if not edit.reverted_by:
         return False
-    note = note_of_revert(edit, require(session, Call, edit.call_id))
+    note = revert_note(edit, require(session, Call, edit.call_id))
     return not any(message.role is Role.USER and note in message.text for message in messages)
 
 

@@ -1,1 +1,1 @@
-"""Runs the operator's and the project's hooks, and reads what they say."""
+"""Runs a single hook of the operator's or of a project's, and parses its output."""

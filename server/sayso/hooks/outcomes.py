@@ -1,4 +1,4 @@
-"""Reads what a hook has said by its exit code and its output."""
+"""Turns a hook's exit code and output into an `Outcome`."""
 
 import re
 from contextlib import suppress
@@ -10,7 +10,7 @@ from sayso.domain.values import JsonObject, parse_json
 from sayso.domain.verdicts import Policy, Verdict
 from sayso.tools.output import truncate_middle
 
-_TEXT_CHARS = 10_000
+_MAX_TEXT_CHARS = 10_000
 _PLAIN_TEXT_IS_CONTEXT = (HookEvent.SESSION_START, HookEvent.USER_PROMPT_SUBMIT)
 _POLICIES = {
     **dict.fromkeys(("allow", "approve"), Policy.AUTO),
@@ -33,46 +33,62 @@ class HookFailed(Exception):
 
 @dataclass
 class Outcome:
-    """What one hook, or all the hooks of an event, have said."""
+    """The result of one hook, or of all the hooks of an event."""
 
     verdicts: list[Verdict] = field(default_factory=list)
     arguments: JsonObject | None = None
+    """The hook's `updatedInput`."""
     context: list[str] = field(default_factory=list)
-    """For the model."""
+    """Text for the model."""
     notices: list[str] = field(default_factory=list)
-    """For the person."""
+    """Text for the user."""
     halt: str | None = None
-    """Why the run is to end."""
+    """The reason for which the run must end."""
     output: object = None
-    """What is to replace the call's result."""
+    """The hook's `updatedToolOutput`, which replaces the call's result."""
     withholds: bool = False
-    """A hook that may redact the result has failed, so the model must not get the result."""
+    """Whether a hook that may redact the result has failed, so that the model must not get it."""
     wakes: bool = False
-    """A background hook wants the model to act on `context`."""
+    """Whether a background hook wants the model to act on `context`."""
     has_failed: bool = False
 
     @property
-    def objections(self) -> list[str]:
+    def deny_reasons(self) -> list[str]:
         return [verdict.reason for verdict in self.verdicts if verdict.policy is Policy.DENY]
 
     @property
     def block(self) -> str | None:
-        return next(iter(self.objections), None)
+        """The first reason to deny, if there is any."""
+        return next(iter(self.deny_reasons), None)
+
+    def add(self, later: "Outcome") -> None:
+        self.verdicts += later.verdicts
+        self.context += later.context
+        self.notices += later.notices
+        self.halt = self.halt or later.halt
+        self.withholds = self.withholds or later.withholds
+
+    def drop_allows(self) -> None:
+        self.verdicts = [each for each in self.verdicts if each.policy is not Policy.AUTO]
 
 
-def ruling(hook: Hook, policy: Policy, why: object) -> Verdict:
-    reason = truncate_middle(str(why or "").strip(), _TEXT_CHARS)
-    said = f"{hook.label} {_VERBS[policy]}" + (f": {reason}" if reason else ".")
-    return Verdict(policy, said, hook.source, f"{hook.event} hook")
+def hook_verdict(hook: Hook, policy: Policy, why: object) -> Verdict:
+    detail = _clip(str(why or "").strip())
+    reason = f"{hook.label} {_VERBS[policy]}" + (f": {detail}" if detail else ".")
+    return Verdict(policy, reason, hook.source, f"{hook.event} hook")
 
 
-def failure(hook: Hook, why: str) -> Outcome:
-    """What follows when a hook gives no usable answer."""
-    why = truncate_middle(why.strip(), _TEXT_CHARS)
+def _clip(text: str) -> str:
+    return truncate_middle(text, _MAX_TEXT_CHARS)
+
+
+def failure_outcome(hook: Hook, why: str) -> Outcome:
+    """Return the outcome of a hook that gave no usable answer."""
+    why = _clip(why.strip())
     outcome = Outcome(has_failed=True, withholds=hook.may_redact and hook.fails_closed)
-    must = "it is required" if hook.action.required else "its `onFailure` is `block`"
+    cause = "it is required" if hook.action.required else "its `onFailure` is `block`"
     if hook.blocks_on_failure and not hook.may_redact:
-        outcome.verdicts.append(ruling(hook, Policy.DENY, f"{must}, and it failed: {why}"))
+        outcome.verdicts.append(hook_verdict(hook, Policy.DENY, f"{cause}, and it failed: {why}"))
     elif hook.fails_closed and hook.event in GUARD_EVENTS:
         reason = f"{hook.label} failed, so this call asks: {why}"
         outcome.verdicts.append(Verdict(Policy.ASK, reason, hook.source, f"{hook.event} hook"))
@@ -80,87 +96,88 @@ def failure(hook: Hook, why: str) -> Outcome:
         outcome.notices.append(f"{hook.label} failed: {why}")
     if hook.blocks_on_failure and hook.may_redact:
         # The model is not told why, since the hook's error may quote the result.
-        outcome.verdicts.append(ruling(hook, Policy.DENY, f"{must}, and it failed."))
+        outcome.verdicts.append(hook_verdict(hook, Policy.DENY, f"{cause}, and it failed."))
     return outcome
 
 
-def as_meant_for_event(hook: Hook, said: Outcome) -> Outcome:
-    """Apply the rules by which the same answer means something else after some events."""
+def adjust_for_event(hook: Hook, outcome: Outcome) -> Outcome:
+    """Adjust an outcome for the events at which a block or context has another meaning."""
     is_claudes = hook.dialect == "claude"
     cannot_block = hook.event is HookEvent.SESSION_START or (
         hook.event is HookEvent.SUBAGENT_START and is_claudes
     )
     if cannot_block and not hook.action.required:
-        notices = [text.replace(" blocked it", " objects", 1) for text in said.objections]
-        return replace(said, verdicts=[], notices=[*said.notices, *notices])
-    if hook.event in STOP_EVENTS and is_claudes and said.context and not said.block:
+        notices = [text.replace(" blocked it", " objects", 1) for text in outcome.deny_reasons]
+        return replace(outcome, verdicts=[], notices=[*outcome.notices, *notices])
+    if hook.event in STOP_EVENTS and is_claudes and outcome.context and not outcome.block:
         # Claude Code has the model go on, so that it can act on the context.
-        return replace(said, verdicts=[ruling(hook, Policy.DENY, said.context[0])], context=[])
-    return said
+        verdict = hook_verdict(hook, Policy.DENY, outcome.context[0])
+        return replace(outcome, verdicts=[verdict], context=[])
+    return outcome
 
 
-def read_exit(hook: Hook, code: int, printed: str, errors: str) -> Outcome:
-    """What a command has said by its exit code and its output. Raises HookFailed."""
+def read_exit(hook: Hook, code: int, stdout: str, stderr: str) -> Outcome:
+    """Read a command's exit code and output. This raises HookFailed."""
     if code == 0:
-        return read_output(hook, printed)
+        return _read_output(hook, stdout)
     if code == 2:
-        return _blocked(hook, printed, errors.strip())
+        return _read_exit_2(hook, stdout, stderr.strip())
 
     fields: JsonObject = {}
     with suppress(HookFailed):
-        fields = _fields_in(hook, printed) or {}
-    why = f"exit code {code}. {errors.strip()}"
+        fields = _parse_json_output(hook, stdout) or {}
+    why = f"exit code {code}. {stderr.strip()}"
     if not fields.keys() & _FIELDS:
         raise HookFailed(why)
     outcome = _read_fields(hook, fields)
     if hook.blocks_on_failure and not outcome.block:
         raise HookFailed(why)
-    # A command that did not end well can hold a call back, but cannot let one through.
-    outcome.verdicts = [v for v in outcome.verdicts if v.policy is not Policy.AUTO]
+    # A command that has failed can block a call, but cannot allow one.
+    outcome.drop_allows()
     return outcome
 
 
-def _blocked(hook: Hook, printed: str, errors: str) -> Outcome:
-    """Exit code 2 blocks whatever the JSON says, though its other fields count."""
-    is_missing = not printed.strip() and bool(_MISSING_SCRIPT.search(errors))
+def _read_exit_2(hook: Hook, stdout: str, stderr: str) -> Outcome:
+    """Read a block. Exit code 2 overrides the JSON's decision, but its other fields count."""
+    is_missing = not stdout.strip() and bool(_MISSING_SCRIPT.search(stderr))
     if is_missing and hook.event in STOP_EVENTS:
-        raise HookFailed(f"exit code 2. {errors}")
-    outcome, is_broken = Outcome(), is_missing or bool(_BROKEN_SCRIPT.search(errors))
+        raise HookFailed(f"exit code 2. {stderr}")
+    outcome = Outcome()
+    is_broken = is_missing or bool(_BROKEN_SCRIPT.search(stderr))
     try:
-        outcome = _read_fields(hook, _fields_in(hook, printed) or {})
+        outcome = _read_fields(hook, _parse_json_output(hook, stdout) or {})
     except HookFailed:
         is_broken = True
     if is_broken and hook.may_redact and hook.fails_closed:
         outcome.withholds = True
     if not outcome.block:
-        why = errors or (printed if hook.action.rewakes else "")
-        outcome.verdicts = [ruling(hook, Policy.DENY, why)]
+        why = stderr or (stdout if hook.action.rewakes else "")
+        outcome.verdicts = [hook_verdict(hook, Policy.DENY, why)]
     return outcome
 
 
 def read_response(hook: Hook, body: str) -> Outcome:
-    """What the body of a successful HTTP response says. Raises HookFailed."""
+    """Read the body of a successful HTTP response. This raises HookFailed."""
     text = body.strip()
     if text and not text.startswith("{"):
         if hook.dialect == "claude":
             raise HookFailed("its response is not a JSON object")
         if hook.dialect == "qwen":
             return _read_fields(hook, {"systemMessage": text})
-    return read_output(hook, text)
+    return _read_output(hook, text)
 
 
-def read_output(hook: Hook, printed: str) -> Outcome:
-    """What a hook printed as it succeeded. Raises HookFailed."""
-    if (fields := _fields_in(hook, printed)) is not None:
+def _read_output(hook: Hook, stdout: str) -> Outcome:
+    if (fields := _parse_json_output(hook, stdout)) is not None:
         return _read_fields(hook, fields)
-    text = printed.strip()
+    text = stdout.strip()
     is_context = text and hook.event in _PLAIN_TEXT_IS_CONTEXT
-    return Outcome(context=[truncate_middle(text, _TEXT_CHARS)] if is_context else [])
+    return Outcome(context=[_clip(text)] if is_context else [])
 
 
-def _fields_in(hook: Hook, printed: str) -> JsonObject | None:
-    """The JSON object that was printed, or None for plain text. Raises HookFailed."""
-    text = printed.strip().removeprefix("\ufeff")
+def _parse_json_output(hook: Hook, stdout: str) -> JsonObject | None:
+    """Return the JSON object that was printed, or None for plain text."""
+    text = stdout.strip().removeprefix("\ufeff")
     if hook.event in _PLAIN_TEXT_IS_CONTEXT and not (text[:1] == "{" and text[-1:] == "}"):
         return None
     if not text.startswith("{"):
@@ -175,41 +192,47 @@ def _fields_in(hook: Hook, printed: str) -> JsonObject | None:
 
 
 def _read_fields(hook: Hook, top: JsonObject) -> Outcome:
-    own = top.get("hookSpecificOutput") or {}
-    if not isinstance(own, dict):
+    specific = top.get("hookSpecificOutput") or {}
+    if not isinstance(specific, dict):
         raise HookFailed("`hookSpecificOutput` is not an object")
 
-    outcome, request = Outcome(), own["decision"] if isinstance(own.get("decision"), dict) else {}
-    for word, why in (
+    outcome = Outcome()
+    request = specific["decision"] if isinstance(specific.get("decision"), dict) else {}
+    for decision, why in (
         (top.get("decision"), top.get("reason")),
-        (own.get("permissionDecision"), own.get("permissionDecisionReason")),
+        (specific.get("permissionDecision"), specific.get("permissionDecisionReason")),
         (top.get("permissionDecision"), top.get("permissionDecisionReason")),
         (request.get("behavior"), request.get("message")),
     ):
-        if isinstance(word, str) and word in _POLICIES:
-            outcome.verdicts.append(ruling(hook, _POLICIES[word], why))
-        elif word is not None and hook.event in GUARD_EVENTS:
-            outcome.verdicts.append(ruling(hook, Policy.ASK, f"{quoted(word)} is not a decision"))
-        elif word is not None:
-            failed = failure(hook, f"{quoted(word)} is not a decision")  # the rest still counts
-            outcome.verdicts += failed.verdicts
-            outcome.notices += failed.notices
-            outcome.withholds = failed.withholds
+        if decision is not None:
+            outcome.add(_read_decision(hook, decision, why))
 
     for key in ("updatedMCPToolOutput", "updatedToolOutput"):
-        if (output := own.get(key, top.get(key))) is not None:
+        if (output := specific.get(key, top.get(key))) is not None:
             outcome.output = output
 
-    rewritten = own.get("updatedInput", request.get("updatedInput"))
+    rewritten = specific.get("updatedInput", request.get("updatedInput"))
     if isinstance(rewritten, dict):
         outcome.arguments = rewritten
     elif rewritten is not None:
-        outcome.verdicts.append(ruling(hook, Policy.DENY, "its `updatedInput` is not an object"))
-    if context := str(own.get("additionalContext") or top.get("additionalContext") or "").strip():
-        outcome.context.append(truncate_middle(context, _TEXT_CHARS))
+        why = "its `updatedInput` is not an object"
+        outcome.verdicts.append(hook_verdict(hook, Policy.DENY, why))
+    if context := str(
+        specific.get("additionalContext") or top.get("additionalContext") or ""
+    ).strip():
+        outcome.context.append(_clip(context))
     if message := top.get("systemMessage"):
-        outcome.notices.append(f"{hook.label} says: {truncate_middle(str(message), _TEXT_CHARS)}")
+        outcome.notices.append(f"{hook.label} says: {_clip(str(message))}")
     if top.get("continue") is False or request.get("interrupt") is True:
-        why = truncate_middle(str(top.get("stopReason") or ""), _TEXT_CHARS)
+        why = _clip(str(top.get("stopReason") or ""))
         outcome.halt = f"{hook.label} ended the run. {why}".strip()
     return outcome
+
+
+def _read_decision(hook: Hook, decision: object, why: object) -> Outcome:
+    if isinstance(decision, str) and decision in _POLICIES:
+        return Outcome([hook_verdict(hook, _POLICIES[decision], why)])
+    problem = f"{quoted(decision)} is not a decision"
+    if hook.event in GUARD_EVENTS:
+        return Outcome([hook_verdict(hook, Policy.ASK, problem)])
+    return failure_outcome(hook, problem)

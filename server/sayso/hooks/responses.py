@@ -1,4 +1,4 @@
-"""A call's result as a hook gets it in `tool_response`, and as it returns it in its output."""
+"""Converts a call's result to a hook's `tool_response`, and `updatedToolOutput` back to text."""
 
 import json
 
@@ -7,12 +7,12 @@ from sayso.domain.values import JsonObject
 from sayso.hooks.outcomes import HookFailed
 from sayso.tools.base import Result
 
-# Where a response can hold the result's text. Other products' own fields come first.
+# These fields can hold the result's text. Other products' own fields come first.
 _TEXT_FIELDS = ("file", "content", "result", "filenames", "llmContent", "stdout", "output", "text")
 
 
 def tool_response(result: Result, tool: str, path: str | None, dialect: Dialect) -> object:
-    """The result under Sayso's keys, and under the keys that the hook's product has for `tool`."""
+    """Return the result under Sayso's keys, and under those of the hook's dialect."""
     text = result.text
     if dialect == "claude" and tool.startswith("mcp__"):
         return [{"type": "text", "text": text}]
@@ -46,13 +46,13 @@ def _claude_fields(tool: str, text: str, path: str | None) -> JsonObject:
             return {}
 
 
-def replacement_text(updated: object, given: object, original: str) -> str:
-    """The text of `updatedToolOutput`, from a hook that was given the response `given`.
+def replacement_text(updated: object, sent: object, original: str) -> str:
+    """Return the text of `updatedToolOutput`, from a hook that got the response `sent`.
 
-    A response repeats the text under several keys, and a hook may change just one of them. So the
-    changed one counts. Raises HookFailed if the hook changed something, but none of those.
+    A response repeats the text under several keys, and a hook may change just one of them, so the
+    changed one counts. This raises HookFailed if the hook changed only some other field.
     """
-    if updated == given:
+    if updated == sent:
         return original
     if not isinstance(updated, dict):
         return _text_of(updated)
@@ -62,15 +62,15 @@ def replacement_text(updated: object, given: object, original: str) -> str:
         return _text_of(updated)
     if changed := [text for text in texts if text != original]:
         text = next(filter(None, changed), "")
-    elif _changes_other_fields(updated, given):
+    elif _changes_other_fields(updated, sent):
         raise HookFailed("its `updatedToolOutput` changes a field that is not the result's text")
     else:
         text = original
     return "\n".join(filter(None, (text, _text_of(updated.get("stderr")))))
 
 
-def _changes_other_fields(updated: JsonObject, given: object) -> bool:
-    before = given if isinstance(given, dict) else {}
+def _changes_other_fields(updated: JsonObject, sent: object) -> bool:
+    before = sent if isinstance(sent, dict) else {}
     others = updated.keys() - {*_TEXT_FIELDS, "stderr", "filePath"}
     return any(updated[key] and updated[key] != before.get(key) for key in others)
 

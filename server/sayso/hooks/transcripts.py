@@ -1,24 +1,27 @@
-"""The file that `transcript_path` names: a line of JSON for each message and each result."""
+"""Writes the file that `transcript_path` names: a line of JSON for each message and result."""
 
 import json
 import threading
 from collections import OrderedDict
 from pathlib import Path
 
-from sqlmodel import Session, col, select
+from sqlmodel import Session, select
 
 from sayso.domain.statuses import CallStatus
 from sayso.domain.values import JsonObject
 from sayso.store.tables import Call, Message
 
-_MOST_KEPT = 200
+_MAX_FILES = 200
 
 
 class Transcripts:
+    """The transcript files of the conversations whose hooks ran most recently."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._lock = threading.Lock()
         self._written: OrderedDict[str, tuple[int, int]] = OrderedDict()
+        """The last position written to each conversation's file, and the file's size then."""
 
     def path(self, conversation_id: str) -> Path:
         return self._folder / f"{conversation_id}.jsonl"
@@ -28,34 +31,30 @@ class Transcripts:
         with self._lock:
             path = self.path(id)
             after, size = self._written.pop(id, (0, 0))
-            if not path.exists() or path.stat().st_size != size:  # another worker has added to it
+            if not path.exists() or path.stat().st_size != size:  # Another worker added to it.
                 after = 0
-            rows: list[Message | Call] = [
-                *session.exec(
-                    select(Message).where(
-                        Message.conversation_id == id, col(Message.position) > after
-                    )
-                ),
-                *session.exec(
-                    select(Call).where(Call.conversation_id == id, col(Call.position) > after)
-                ),
-            ]
+            messages = select(Message).where(
+                Message.conversation_id == id, Message.position > after
+            )
+            calls = select(Call).where(Call.conversation_id == id, Call.position > after)
+            rows: list[Message | Call] = [*session.exec(messages), *session.exec(calls)]
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             with path.open("a" if after else "w", encoding="utf-8") as file:
                 for row in sorted(rows, key=lambda row: row.position):
                     if isinstance(row, Call) and not row.status.ended:
                         break
-                    file.write(f"{json.dumps(_line(row))}\n")
+                    file.write(f"{json.dumps(_entry(row))}\n")
                     after = row.position
 
             self._written[id] = after, path.stat().st_size
-            if len(self._written) > _MOST_KEPT:
-                self.path(self._written.popitem(last=False)[0]).unlink(missing_ok=True)
+            if len(self._written) > _MAX_FILES:
+                oldest, _ = self._written.popitem(last=False)
+                self.path(oldest).unlink(missing_ok=True)
             return path
 
 
-def _line(row: Message | Call) -> JsonObject:
-    """Shaped as Claude Code's are, since scripts pick the last reply out of them."""
+def _entry(row: Message | Call) -> JsonObject:
+    """Shape a row as Claude Code does, since scripts pick the last reply out of the file."""
     if isinstance(row, Message):
         role, content = row.role.value, row.content
     else:

@@ -107,7 +107,7 @@ class PermissionContext:
         """Each tool, with the verdict on it as a whole."""
         return [(tool, decide(tool.policy_input, self.rules)) for tool in tools]
 
-    def offered(self) -> list[Tool[Any]]:
+    def offered_tools(self) -> list[Tool[Any]]:
         """A plan's run keeps the tools that change things, for when the plan is accepted."""
         return [
             tool

@@ -1,4 +1,7 @@
-"""Files that come with a message. One that the model's API refused would be refused for ever."""
+"""Validates and stores the files that come with a message.
+
+They are checked first, since a file that the model's API refuses would fail every later request.
+"""
 
 import base64
 import io
@@ -17,11 +20,11 @@ from sayso.tools.fs.text_files import BadEncoding, NotText, decode
 from sayso.tools.images import normalize_image
 
 PDF = "application/pdf"
-MOST_PAGES = 100
+_MAX_PDF_PAGES = 100
 
 
 def read_attachment(name: str, data: bytes, encoding: str | None = None) -> Blob:
-    """By its content, whatever its name says. It belongs to no conversation yet.
+    """Read a file into an unsaved blob. Its content decides its type, whatever its name says.
 
     Text is read in `encoding`. Without one, the encoding of text that is not Unicode is guessed.
     """
@@ -33,7 +36,8 @@ def read_attachment(name: str, data: bytes, encoding: str | None = None) -> Blob
     )
     encoded = base64.b64encode(data).decode()
     if data[:1024].lstrip().startswith(b"%PDF-"):
-        blob.media_type, blob.content, (blob.text, blob.pages) = PDF, encoded, _read_pdf(name, data)
+        blob.media_type, blob.content = PDF, encoded
+        blob.text, blob.pages = _read_pdf(name, data)
     elif image := normalize_image(encoded):
         blob.media_type, blob.content = image.media_type, image.base64
     else:
@@ -42,7 +46,7 @@ def read_attachment(name: str, data: bytes, encoding: str | None = None) -> Blob
 
 
 def _read_text(name: str, data: bytes, encoding: str | None) -> tuple[str, str | None]:
-    """The text, and its encoding unless that is plain Unicode."""
+    """Return the text, and its encoding unless that is plain Unicode."""
     try:
         file = decode(data, encoding)
     except BadEncoding as error:
@@ -61,26 +65,26 @@ def _read_text(name: str, data: bytes, encoding: str | None) -> tuple[str, str |
 
 
 def _read_pdf(name: str, data: bytes) -> tuple[str, int]:
-    import pypdf  # slow to import, and seldom needed
+    import pypdf  # It is slow to import, and seldom needed.
 
     logging.getLogger("pypdf").setLevel(logging.CRITICAL)
     try:
         reader = pypdf.PdfReader(io.BytesIO(data))
         if reader.is_encrypted:
-            flaw = "is encrypted"
-        elif not 0 < len(reader.pages) <= MOST_PAGES:
-            flaw = f"has {len(reader.pages)} pages, and the most is {MOST_PAGES}"
+            fault = "is encrypted"
+        elif not 0 < len(reader.pages) <= _MAX_PDF_PAGES:
+            fault = f"has {len(reader.pages)} pages, and the most is {_MAX_PDF_PAGES}"
         else:
             text = "\n\n".join(page.extract_text() for page in reader.pages).strip()
             return storable(shorten(text, limits.MESSAGE_CHARS)), len(reader.pages)
-    except Exception:  # pypdf raises errors of many kinds at a damaged file
-        flaw = "is damaged or encrypted"
+    except Exception:  # pypdf raises errors of many kinds for a damaged file.
+        fault = "is damaged or encrypted"
     help = "print the pages that matter to a new PDF"
-    raise Invalid(f"{quoted(name)} {flaw}.", help, code="bad_attachment")
+    raise Invalid(f"{quoted(name)} {fault}.", help, code="bad_attachment")
 
 
 def attach(session: Session, conversation_id: str, files: Sequence[Blob | str]) -> list[JsonObject]:
-    """Each is a new file, or the id of one that was uploaded before."""
+    """Store the files, and describe them for a run. Each is new, or the id of an upload."""
     if len(files) > limits.ATTACHMENTS:
         raise Invalid(f"A message can have at most {limits.ATTACHMENTS} attachments.")
     described: list[JsonObject] = []
@@ -96,7 +100,7 @@ def attach(session: Session, conversation_id: str, files: Sequence[Blob | str]) 
     return described
 
 
-def block_for(attachment: JsonObject) -> JsonObject:
-    """As a message stores it. The history puts the content in."""
+def attachment_block(attachment: JsonObject) -> JsonObject:
+    """Return the block that a stored message has for a file. `History` loads its content."""
     kind = "image" if attachment["media_type"].startswith("image/") else "document"
     return {"type": kind, "source": {"type": "blob", "key": attachment["id"]}}

@@ -1,4 +1,8 @@
-"""Delivers "advance this conversation", one at a time for each conversation."""
+"""Dispatchers, which call `Loop.advance` (agent/loop.py) when a conversation has work to do.
+
+`LocalDispatcher` does so in this process. On PostgreSQL, the one in cluster/queue.py leaves a row
+for a worker (cluster/worker.py), which does the same. A conversation has at most one such task.
+"""
 
 import asyncio
 import logging
@@ -13,30 +17,31 @@ from sayso.store.database import after_commit
 
 log = logging.getLogger(__name__)
 
-_LAST_SECONDS = 60
+_CLOSE_TIMEOUT_SECONDS = 60
 
 Advance = Callable[[str, asyncio.Event], Awaitable[None]]
 
 
 class Dispatcher(Protocol):
-    """`advance` and `interrupt` take effect when the session commits, and not if it fails."""
+    """Wakes conversations. `advance` and `interrupt` take effect only if the session commits."""
 
-    def advance(self, session: Session, conversation_id: str) -> None: ...
+    def advance(self, session: Session, conversation_id: str) -> None:
+        """Have `Loop.advance` called for the conversation."""
 
     def interrupt(self, session: Session, conversation_id: str) -> None:
         """Tell whatever is advancing the conversation that its run has been stopped."""
 
     def interrupt_now(self, conversation_id: str) -> bool:
-        """Interrupt without a commit. False if this process is not advancing the conversation."""
+        """Interrupt without a commit. Return whether this process is advancing it."""
         return False
 
     def is_stranded(self, session: Session, conversation_id: str) -> bool:
-        """Nothing can advance it now, and nothing will begin to before the session ends."""
+        """Whether no worker can advance it, and none can start to before the session ends."""
         return False
 
 
 class NoDispatcher(Dispatcher):
-    """For a command beside the server, which looks at the rows every few seconds."""
+    """Does nothing. It is for commands that run beside a server, which polls for their changes."""
 
     def advance(self, session: Session, conversation_id: str) -> None:
         pass
@@ -46,6 +51,7 @@ class NoDispatcher(Dispatcher):
 
 
 async def advance_with_retries(advance: Advance, conversation_id: str, stop: asyncio.Event) -> None:
+    """Call `advance`, which is `Loop.advance`, until it returns without an error."""
     delay = 1
     while True:
         try:
@@ -57,9 +63,11 @@ async def advance_with_retries(advance: Advance, conversation_id: str, stop: asy
 
 
 @dataclass
-class _Turn:
+class _Signals:
+    """The signals to the task that advances one conversation."""
+
     stop: asyncio.Event = field(default_factory=asyncio.Event)
-    wanted: bool = True
+    should_advance: bool = True
 
 
 class LocalDispatcher(Dispatcher):
@@ -67,7 +75,7 @@ class LocalDispatcher(Dispatcher):
 
     def __init__(self, advance: Advance) -> None:
         self._advance = advance
-        self._turns: dict[str, _Turn] = {}
+        self._signals: dict[str, _Signals] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._closed = False
 
@@ -78,37 +86,38 @@ class LocalDispatcher(Dispatcher):
         after_commit(session, partial(self._wake, conversation_id, stop=True))
 
     def interrupt_now(self, conversation_id: str) -> bool:
-        if turn := self._turns.get(conversation_id):
-            turn.stop.set()
-        return turn is not None
+        if signals := self._signals.get(conversation_id):
+            signals.stop.set()
+        return signals is not None
 
     async def close(self, *, wait: bool = False) -> None:
-        """Leave the rows as a crash would. The next start carries on from them.
+        """Cancel every task, which leaves the rows as a crash would. The next start resumes them.
 
-        With `wait`, runs that have ended get a while to tell their hooks so.
+        With `wait`, runs that have ended first get some time for their SessionEnd hooks.
         """
         self._closed = True
         if wait and self._tasks:
-            await asyncio.wait(self._tasks, timeout=_LAST_SECONDS)
+            await asyncio.wait(self._tasks, timeout=_CLOSE_TIMEOUT_SECONDS)
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
     def _wake(self, conversation_id: str, *, stop: bool = False) -> None:
-        if turn := self._turns.get(conversation_id):
-            turn.wanted = True
+        if signals := self._signals.get(conversation_id):
+            signals.should_advance = True
             if stop:
-                turn.stop.set()
+                signals.stop.set()
         elif not self._closed:
-            turn = self._turns[conversation_id] = _Turn()
-            task = asyncio.create_task(self._work(conversation_id, turn))
+            signals = self._signals[conversation_id] = _Signals()
+            task = asyncio.create_task(self._work(conversation_id, signals))
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
 
-    async def _work(self, conversation_id: str, turn: _Turn) -> None:
+    async def _work(self, conversation_id: str, signals: _Signals) -> None:
+        """Call `Loop.advance`, and call it again if the conversation was woken meanwhile."""
         try:
-            while turn.wanted:
-                turn.wanted = False
-                await advance_with_retries(self._advance, conversation_id, turn.stop)
+            while signals.should_advance:
+                signals.should_advance = False
+                await advance_with_retries(self._advance, conversation_id, signals.stop)
         finally:
-            del self._turns[conversation_id]
+            del self._signals[conversation_id]

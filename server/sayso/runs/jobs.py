@@ -1,4 +1,7 @@
-"""Child conversations. Their parent's run is only rows while they work."""
+"""Starts jobs, which are child conversations, and reads their results.
+
+The parent's run is only rows while its job works.
+"""
 
 from sqlmodel import Session
 
@@ -16,12 +19,12 @@ from sayso.tools.base import Job, Result
 
 
 def start_job(job: Job, call: Call, dispatcher: Dispatcher, tx: Transaction, run: Run) -> None:
-    """The child gets the settings that its parent's run has. They can later only tighten."""
+    """Queue a job with the settings of its parent's run, which can later only tighten."""
     parent, lane = tx.conversation, job.lane
     inherited = Settings.model_validate(run.settings).instructions
     # If they are too long together, it is the user's that are cut, and not the operator's.
-    own = f"\n\n{lane.instructions or ''}".rstrip()[: limits.INSTRUCTIONS_CHARS]
-    instructions = (inherited[: limits.INSTRUCTIONS_CHARS - len(own)] + own).lstrip()
+    from_lane = f"\n\n{lane.instructions or ''}".rstrip()[: limits.INSTRUCTIONS_CHARS]
+    instructions = (inherited[: limits.INSTRUCTIONS_CHARS - len(from_lane)] + from_lane).lstrip()
     child = Conversation(
         id=new_id("conv"),
         title=first_title(f"Job: {job.prompt}"),
@@ -42,7 +45,7 @@ def start_job(job: Job, call: Call, dispatcher: Dispatcher, tx: Transaction, run
     dispatcher.advance(tx.session, child.id)
 
 
-def is_working(session: Session, call: Call) -> bool:
+def is_job_running(session: Session, call: Call) -> bool:
     return bool(call.job_id and open_runs(session, call.job_id))
 
 
@@ -50,10 +53,10 @@ def result_of_job(session: Session, call: Call) -> Result:
     if (run := last_run(session, call.job_id or "")) is None:
         return Result("The job was deleted. It may have done part of its work.", is_error=True)
     view = view_runs(session, [run])[0]
-    said = view.text
-    if said and view.replies[-1].ending is Ending.CUT_OFF:
-        said += "\n\n[The job's reply was cut off here, at its model's output limit.]"
+    reply = view.text
+    if reply and view.replies[-1].ending is Ending.CUT_OFF:
+        reply += "\n\n[The job's reply was cut off here, at its model's output limit.]"
     if run.status is RunStatus.COMPLETED:
-        return Result(said or "The job ended without a reply.")
+        return Result(reply or "The job ended without a reply.")
     why = f"The job failed: {run.error}" if run.error else "The user stopped the job."
-    return Result(f"{why}\n\nIts last words were:\n{said}" if said else why, is_error=True)
+    return Result(f"{why}\n\nIts last words were:\n{reply}" if reply else why, is_error=True)

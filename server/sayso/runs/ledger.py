@@ -1,4 +1,7 @@
-"""Every change to a conversation. A status, its event and its audit entry commit together."""
+"""The ledger, through which every change to a conversation is stored.
+
+A status, its event and its audit entry commit together.
+"""
 
 import json
 import logging
@@ -48,7 +51,7 @@ LAST_OUTPUT_HEADING = "\n\nIts last output was:\n"
 
 
 class StoredMessage(NamedTuple):
-    """A message, as much of it as a history needs."""
+    """The fields of a stored message that `History` needs."""
 
     position: int
     role: Role
@@ -57,6 +60,8 @@ class StoredMessage(NamedTuple):
 
 
 class Ledger:
+    """Runs transactions on conversations, and tells the feed when they commit."""
+
     def __init__(
         self,
         database: Database,
@@ -81,17 +86,18 @@ class Ledger:
         self.feed.warn(conversation_id, run_id, text)
 
     async def commit(self, conversation_id: str, work: Callable[["Transaction"], T]) -> T:
+        """Run `work` in a transaction. The conversation's row is locked, so changes take turns."""
+
         def transact(session: Session) -> T:
-            # The conversation's row is the lock, so its changes happen one after another.
-            return self.within(
-                session, require(session, Conversation, conversation_id, lock=True), work
-            )
+            conversation = require(session, Conversation, conversation_id, lock=True)
+            return self.within(session, conversation, work)
 
         return await self.database.write(transact, alone=False)
 
     def within(
         self, session: Session, locked: Conversation, work: Callable[["Transaction"], T]
     ) -> T:
+        """Run `work` in the caller's session, which has locked or created the conversation."""
         tx = Transaction(session, locked, self._notifications, self.metrics)
         result = work(tx)
         after_commit(session, partial(self.feed.committed, locked.id, is_mid_run=tx.is_mid_run))
@@ -99,6 +105,8 @@ class Ledger:
 
 
 class Transaction:
+    """One transaction on one conversation. Its methods change rows and emit their events."""
+
     def __init__(
         self,
         session: Session,
@@ -111,16 +119,17 @@ class Transaction:
         self._notifications = notifications
         self._metrics = metrics
         self.events_before = conversation.last_event
-        self.said: list[StoredMessage] = []
-        self.ended: list[Call] = []
+        self.messages: list[StoredMessage] = []
+        self.ended_calls: list[Call] = []
         self.is_mid_run = False
-        """It is the loop's, and has left every run's status as it was."""
+        """Whether the loop made this transaction, and it changed no run's status."""
 
     def call(self, id: str) -> Call:
         """Load a call as it stands in this transaction."""
         return require(self.session, Call, id)
 
     def emit(self, type: EventType, subject_id: str, detail: str = "") -> int:
+        """Add an event, and return its number. Rows use that number as their position."""
         self.conversation.last_event = number = self.conversation.last_event + 1
         values = {"type": type, "subject_id": subject_id, "detail": detail}
         append(self.session, Event, conversation_id=self.conversation.id, number=number, **values)
@@ -157,22 +166,22 @@ class Transaction:
     def add_message(
         self, id: str, run: Run, role: Role, content: list[JsonObject], ending: Ending
     ) -> None:
-        self.said.append(
-            said := StoredMessage(self.emit(EventType.MESSAGE, id), role, content, ending)
-        )
+        message = StoredMessage(self.emit(EventType.MESSAGE, id), role, content, ending)
+        self.messages.append(message)
         ids = {"id": id, "conversation_id": self.conversation.id, "run_id": run.id}
-        append(self.session, Message, **ids, **said._asdict(), created_at=now())
+        append(self.session, Message, **ids, **message._asdict(), created_at=now())
 
     def notify(self, run: Run, notice: str) -> None:
-        """For the person."""
+        """Show a notice to the user. The model does not see it."""
         self.emit(EventType.NOTICE, run.id, storable(notice))
 
     def tell_model(self, run: Run, text: str) -> None:
-        """It follows the results of any calls that are still open."""
+        """Add a message for the model. It follows the results of any calls that are still open."""
         content = [{"type": "text", "text": storable(text)}]
         self.add_message(new_id("msg"), run, Role.USER, content, Ending.WHOLE)
 
     def queue(self, **values: Any) -> Run:
+        """Add a queued run with these column values."""
         id = new_id("run")
         position = self.emit(EventType.RUN, id, RunStatus.QUEUED)
         run = Run(
@@ -183,7 +192,7 @@ class Transaction:
             **values,
         )
         self.session.add(run)
-        self.refresh_status()
+        self._refresh_status()
         return run
 
     def set_call(self, call: Call, status: CallStatus) -> None:
@@ -191,19 +200,21 @@ class Transaction:
         self.emit(EventType.CALL, call.id, status)
 
     def end_call(self, call: Call, status: CallStatus, result: str) -> None:
+        """Give a call its one result."""
         if call.status.ended:
             raise RuntimeError(f"{call.id} already has a result")
         if call.has_changed_arguments:
             edited = shorten(json.dumps(call.arguments, ensure_ascii=False), limits.NOTE_CHARS)
             who = "The user edited" if call.edited else "A hook rewrote"
             result = f"{who} this call. Its arguments became: {edited}\n\n{result}"
-        call.result, call.printed, call.intent = storable(result), None, None
+        call.result = storable(result)
+        call.printed = call.intent = None
         self.audit(call, Decision.ENDED, "", outcome=status)
-        self.ended.append(call)
+        self.ended_calls.append(call)
         self.set_call(call, status)
 
     def interrupt(self, call: Call) -> None:
-        """Close a call that was found running with nothing to run it."""
+        """End a call that is marked `running` though nothing runs it, as after a crash."""
         reason = (
             "Sayso was interrupted while this call was running, so its outcome is unknown: it may "
             "have done all, part or none of its work. It was not run again."
@@ -248,14 +259,14 @@ class Transaction:
             after_commit(self.session, self._metrics.runs.labels(status).inc)
             ids = {"conversation_id": run.conversation_id, "run_id": run.id}
             self._log("run", **ids, status=status, error_code=run.error_code)
-        # The end of a job is news only to its parent, and a terminal tells of its own runs.
-        is_news = status is RunStatus.WAITING or not self.conversation.parent_id
-        if self._notifications and is_news and not run.owner:
+        # Only its parent needs to know that a job has ended, and `sayso run` reports its own runs.
+        is_notable = status is RunStatus.WAITING or not self.conversation.parent_id
+        if self._notifications and is_notable and not run.owner:
             self._notifications.add(self.session, run)
-        self.refresh_status()
+        self._refresh_status()
 
     def end_run(self, run: Run, status: RunStatus) -> None:
-        """However a run ends, its open calls get results and its card closes."""
+        """End a run. Its open calls get results, and its cards are closed."""
         reason = "The user stopped the run" if status is RunStatus.CANCELLED else "The run failed"
         reason += " while this call was waiting, so it did not run."
         for call in open_calls(self.session, run.id):
@@ -274,7 +285,7 @@ class Transaction:
             self.end_call(call, CallStatus.CANCELLED, reason)
         self.set_run(run, status)
 
-    def refresh_status(self) -> None:
+    def _refresh_status(self) -> None:
         runs = open_runs(self.session, self.conversation.id)
         if not runs:
             self.conversation.status = ConversationStatus.IDLE

@@ -18,11 +18,12 @@ from sayso.runs.ledger import Ledger, Transaction
 from sayso.store.queries import open_calls, questions_of, require
 from sayso.store.tables import Call, Question, Run
 
-_TEXT_CHARS = 10_000
-_BY_A_PERSON = (QuestionStatus.ANSWERED, QuestionStatus.DECLINED)
+_MAX_TEXT_CHARS = 10_000
+_HAS_ANSWER = (QuestionStatus.ANSWERED, QuestionStatus.DECLINED)
 
 
 def add_question(tx: Transaction, call: Call, ask: Ask) -> Question:
+    """Store a question, and leave its run waiting."""
     id = new_id("ques")
     question = Question(
         id=id,
@@ -31,7 +32,7 @@ def add_question(tx: Transaction, call: Call, ask: Ask) -> Question:
         call_id=call.id,
         position=tx.emit(EventType.QUESTION, id, QuestionStatus.PENDING),
         status=QuestionStatus.PENDING,
-        text=storable(shorten(ask.text, _TEXT_CHARS)),
+        text=storable(shorten(ask.text, _MAX_TEXT_CHARS)),
         options=ask.options,
         form=ask.form,
         server=ask.server,
@@ -43,25 +44,26 @@ def add_question(tx: Transaction, call: Call, ask: Ask) -> Question:
 
 
 def _answer_to(question: Question) -> Answer | None:
-    return Answer(question.answer, question.state) if question.status in _BY_A_PERSON else None
+    return Answer(question.answer, question.state) if question.status in _HAS_ANSWER else None
 
 
 def last_answer(call_id: str, session: Session) -> Answer | None:
-    returned = [each for each in questions_of(session, call_id) if each.expires_at is None]
-    return _answer_to(returned[-1]) if returned else None
+    """Return the answer that the call is to run again with, if there is one."""
+    not_held = [each for each in questions_of(session, call_id) if each.expires_at is None]
+    return _answer_to(not_held[-1]) if not_held else None
 
 
-def is_held(session: Session, run: Run) -> bool:
+def has_held_question(session: Session, run: Run) -> bool:
     """Whether the run waits on a person while its call is still running."""
     calls = open_calls(session, run.id) if run.status is RunStatus.WAITING else []
     return any(call.status is CallStatus.RUNNING for call in calls)
 
 
 async def hold_question(ledger: Ledger, call: Call, ask: Ask, seconds: float) -> Answer | None:
-    """None if the time ran out, or the call ended first."""
+    """Ask while the call keeps running. Return None if time runs out or the call ends first."""
 
     def add(tx: Transaction) -> str | None:
-        if require(tx.session, Call, call.id).status is not CallStatus.RUNNING:
+        if tx.call(call.id).status is not CallStatus.RUNNING:
             return None
         question = add_question(tx, call, ask)
         question.expires_at = now() + timedelta(seconds=seconds)
@@ -83,11 +85,11 @@ async def hold_question(ledger: Ledger, call: Call, ask: Ask, seconds: float) ->
                 question = await ledger.database.read(lambda s: require(s, Question, id))
                 if question.status is not QuestionStatus.PENDING:
                     return _answer_to(question)
-            await asyncio.Event().wait()  # the server is shutting down, and will cancel this
+            await asyncio.Event().wait()  # The server is shutting down, and will cancel this.
     except TimeoutError:
         pass
     except asyncio.CancelledError:
-        if not ledger.feed.closed:  # the MCP server has withdrawn its request
+        if not ledger.feed.closed:  # The MCP server has withdrawn its request.
             with anyio.CancelScope(shield=True):
                 await ledger.commit(call.conversation_id, expire)
         raise

@@ -19,7 +19,7 @@ from sayso.runs import resume
 from sayso.runs.attachments import attach
 from sayso.runs.dispatch import Dispatcher
 from sayso.runs.ledger import Ledger, Transaction
-from sayso.runs.questions import is_held
+from sayso.runs.questions import has_held_question
 from sayso.runs.titles import first_title
 from sayso.runs.views import RunView, view_runs
 from sayso.store.queries import (
@@ -126,7 +126,7 @@ class Runs:
             if run.status.ended:
                 return []
             run.stopped_by = run.stopped_by or actor
-            is_active = run.status is RunStatus.RUNNING or is_held(session, run)
+            is_active = run.status is RunStatus.RUNNING or has_held_question(session, run)
             if is_active and (
                 run.owner or not self._dispatcher.is_stranded(session, run.conversation_id)
             ):
