@@ -1,1 +1,1 @@
-"""The vocabulary: calls, statuses, verdicts and errors."""
+"""The types that every layer shares: statuses, verdicts, settings and errors."""

@@ -1,4 +1,4 @@
-"""Who is asking, and what their token lets them do."""
+"""The user behind a request, and what their token lets them do."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -10,11 +10,11 @@ from sayso.domain.shapes import quoted
 OPERATOR = "operator"
 """The id and the name of the first administrator, who has a token and no account."""
 COMMAND_LINE = "command line"
-"""Who the audit log names for what a `sayso` command does."""
+"""The name in the audit log for what a `sayso` command does."""
 
 
 class Right(StrEnum):
-    """A token's scopes. None implies another."""
+    """One scope of a token. No scope implies another."""
 
     READ = "read"
     CHAT = "chat"
@@ -37,8 +37,9 @@ def parse_rights(names: Iterable[str]) -> frozenset[Right]:
 
 @dataclass(frozen=True)
 class Actor:
-    name: str
-    """As the audit log has it: the user, and the token or the browser."""
+    """An authenticated user, with the scopes of the token or browser session in use."""
+
+    name: str  # The user and their token or browser, as the audit log shows them.
     digest: str
     user_id: str
     user_name: str

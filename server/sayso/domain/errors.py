@@ -1,4 +1,4 @@
-"""Errors that a person can act on: what went wrong, and how to mend it."""
+"""Errors that a person can act on. Each says what went wrong and how to fix it."""
 
 import difflib
 from collections.abc import Iterable
@@ -20,67 +20,91 @@ class SaysoError(Exception):
 
 
 class Invalid(SaysoError):
+    """The input is malformed or out of range."""
+
     code = "invalid_request"
 
 
 class NotSignedIn(SaysoError):
+    """The request has no valid token or session."""
+
     code = "not_signed_in"
 
 
 class Forbidden(SaysoError):
+    """The user or their token may not do this."""
+
     code = "forbidden"
 
 
 class NotFound(SaysoError):
+    """The thing does not exist, or the user may not see it."""
+
     code = "not_found"
 
 
 class Conflict(SaysoError):
+    """The request clashes with the current state."""
+
     code = "conflict"
 
 
 class Outdated(SaysoError):
+    """The thing has changed since the client read it."""
+
     code = "outdated"
 
 
 class TooLarge(SaysoError):
+    """The input is over a size limit."""
+
     code = "too_large"
 
 
 class TooManyTries(SaysoError):
+    """There were too many failed attempts to sign in."""
+
     code = "too_many_tries"
 
 
 class NoWorker(SaysoError):
+    """No worker is available to handle the request."""
+
     code = "no_worker"
 
 
 class StorageFailed(SaysoError):
+    """The database or the disk could not be read or written."""
+
     code = "storage_failed"
 
 
 class ConfigError(SaysoError):
+    """A config file or environment variable has a mistake in it."""
+
     code = "bad_config"
 
 
 class CannotStart(SaysoError):
+    """The process cannot start, for example because its port is taken."""
+
     code = "cannot_start"
 
 
 class SandboxFailed(SaysoError):
-    """The command did not run. It is never tried again outside."""
+    """The sandbox could not start a command. The command is never retried outside it."""
 
     code = "sandbox_failed"
 
 
 class RunFailed(SaysoError):
-    """Ends a run as `failed`. Nothing is lost, and the run can be retried."""
+    """The run ends as `failed`. Nothing is lost, and the run can be retried."""
 
     code = "run_failed"
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """A help line with the nearest valid choice, or else all of them."""
+    """Return a help line with the nearest valid choice, or else with all of them."""
     names = list(choices)
     if nearest := difflib.get_close_matches(word[:100].lower(), names, n=1):
         return f"did you mean `{nearest[0]}`?"

@@ -1,4 +1,4 @@
-"""Keeps the garbage collector away from what is loaded once and for good."""
+"""Keeps the garbage collector from scanning modules, which live as long as the process."""
 
 import gc
 from collections.abc import Iterator
@@ -7,7 +7,10 @@ from contextlib import contextmanager
 
 @contextmanager
 def gc_frozen_after() -> Iterator[None]:
-    """Collections slow a large import by a third, and then each full one stalls every stream."""
+    """Pause collection during a large import, then exempt all live objects from it.
+
+    Collections slow such an import by a third, and later each full one would stall every stream.
+    """
     gc.disable()
     try:
         yield

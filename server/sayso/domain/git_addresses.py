@@ -10,7 +10,7 @@ _USER = r"(?:(?P<user>\w[\w.-]*)@)?"
 _PATH = r"(?P<path>/.*)?"
 _FLAGS = re.ASCII | re.IGNORECASE
 
-# These accept less than git does. An address that git and curl could split differently fits none.
+# These accept less than git does. None matches an address that git and curl could read differently.
 _FORMS = (
     re.compile(rf"(?P<scheme>https?)://(?:[\w.~%:+=-]+@)?{_HOST}{_PORT}{_PATH}", _FLAGS),
     re.compile(rf"(?P<scheme>ssh)://{_USER}{_HOST}{_PORT}{_PATH}", _FLAGS),

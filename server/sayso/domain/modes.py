@@ -1,4 +1,4 @@
-"""Modes, and the kinds of effect that they tell apart."""
+"""Permission modes, and the kinds of effect that they treat differently."""
 
 from enum import Enum, StrEnum, auto
 
@@ -7,6 +7,8 @@ from sayso.domain.shapes import quoted, validation_error
 
 
 class Mode(StrEnum):
+    """A permission mode. It mainly decides the calls that no rule or tool policy decides."""
+
     STANDARD = "standard"
     MANUAL = "manual"
     ACCEPT_EDITS = "acceptEdits"
@@ -17,8 +19,9 @@ class Mode(StrEnum):
 
 
 class Effect(Enum):
-    NONE = auto()
-    """It stays within the conversation."""
+    """The kind of thing that a tool does."""
+
+    NONE = auto()  # The tool acts only within the conversation.
     READ = auto()
     EDIT = auto()
     FETCH = auto()
@@ -43,6 +46,7 @@ def mode_help(value: object) -> str:
 
 
 def validate_mode(value: object) -> Mode:
+    """Return the named mode, inside a pydantic validator. Other code uses `parse_mode`."""
     if (mode := find_mode(value)) is None:
         raise validation_error(f"{quoted(value)} is not a mode", mode_help(value))
     return mode

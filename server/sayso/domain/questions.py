@@ -1,4 +1,4 @@
-"""What a tool can ask of a person, and what comes back."""
+"""A tool's question to the user, and the user's answer."""
 
 from dataclasses import dataclass, field
 
@@ -7,6 +7,8 @@ from sayso.domain.values import JsonObject
 
 @dataclass(frozen=True)
 class Ask:
+    """A question that a tool returns in place of a result. The run waits for the answer."""
+
     text: str
     options: list[str] = field(default_factory=list)
     form: JsonObject | None = None
@@ -14,11 +16,12 @@ class Ask:
     server: str | None = None
     """The MCP server that asks, if it is not the model."""
     state: JsonObject = field(default_factory=dict)
-    """Whatever the tool needs to carry on. It comes back with the answer, restarts or not."""
+    """What the tool needs to continue. It is stored, and comes back with the answer."""
 
 
 @dataclass(frozen=True)
 class Answer:
-    value: str | JsonObject | None
-    """None if the person declined to answer."""
+    """The user's answer to an `Ask`, with the state that the tool saved."""
+
+    value: str | JsonObject | None  # None if the user declined to answer.
     state: JsonObject

@@ -1,4 +1,4 @@
-"""Checks values against JSON Schemas that other people wrote."""
+"""Checks values against third-party JSON Schemas, such as those of MCP tools."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -29,11 +29,11 @@ def is_valid_schema(schema: JsonObject) -> bool:
 
 
 def schema_violation(value: object, schema: JsonObject, *, formats: bool = False) -> str | None:
-    """What is wrong with the value. A schema that cannot be used leaves the check to its author."""
+    """Return what is wrong with the value. If the schema is unusable, its author must check."""
     if not is_valid_schema(schema):
         return None
     checker = validators.extend(Draft202012Validator, {"pattern": _pattern})  # type: ignore[no-untyped-call]
-    # An empty registry, so that a $ref never fetches anything.
+    # The registry is empty so that a $ref never fetches anything.
     validator = checker(
         {key: part for key, part in schema.items() if key != "$schema"},
         registry=Registry(),
@@ -41,7 +41,7 @@ def schema_violation(value: object, schema: JsonObject, *, formats: bool = False
     )
     try:
         error = best_match(validator.iter_errors(value))
-    except Exception:  # a reference that leads nowhere, or a pattern in another dialect
+    except Exception:  # A $ref is broken, or a pattern is in another regex dialect.
         return None
     if error is None:
         return None

@@ -27,7 +27,7 @@ def _policy_help(value: object) -> str:
 
 
 def tool_name_help(name: str, built_in: Collection[str]) -> str | None:
-    """How to mend a name that no tool can have, or None if the name is fine."""
+    """Return help for a name that no tool can have, or None if the name is valid."""
     if name in built_in or _MCP_NAME.fullmatch(name):
         return None
     if name.startswith("mcp_"):
@@ -44,6 +44,8 @@ RuleList = Annotated[list[Text], Field(max_length=limits.RULES)]
 
 
 class Permissions(Shape):
+    """Lists of allow, ask and deny rules, such as `Bash(pytest *)`."""
+
     allow: RuleList = Field(default_factory=list)
     ask: RuleList = Field(default_factory=list)
     deny: RuleList = Field(default_factory=list)
@@ -52,14 +54,16 @@ class Permissions(Shape):
         return {Policy.AUTO: self.allow, Policy.ASK: self.ask, Policy.DENY: self.deny}
 
 
-def _off_as_yaml_reads_it(value: object) -> object:
-    return "off" if value is False else value
+def _false_to_off(value: object) -> object:
+    return "off" if value is False else value  # YAML reads a bare `off` as false.
 
 
-UntrustedContentSetting = Annotated[Literal["off", "ask"], BeforeValidator(_off_as_yaml_reads_it)]
+UntrustedContentSetting = Annotated[Literal["off", "ask"], BeforeValidator(_false_to_off)]
 
 
 class Settings(Shape):
+    """A conversation's mode, rules, tool policies and instructions."""
+
     mode: Annotated[str, AfterValidator(_mode_name)] | None = None
     permissions: Permissions = Field(default_factory=Permissions)
     tool_policies: dict[str, Annotated[Policy, BeforeValidator(validate_policy)]] = Field(
@@ -75,7 +79,7 @@ class Settings(Shape):
 
 
 class Headless(Shape):
-    """For a run that a program starts, and that may have nobody to ask."""
+    """Limits for a run that a program starts, where there may be nobody to ask."""
 
     on_ask: Literal["deny", "wait"] = "deny"
     max_turns: int | None = Field(default=None, ge=1)

@@ -1,4 +1,4 @@
-"""Strict shapes for input from outside, and plain words for what is wrong with it."""
+"""Strict validation of outside input, with errors in plain words."""
 
 import json
 from dataclasses import dataclass
@@ -14,14 +14,16 @@ from sayso.domain.values import shorten
 def validation_error(
     problem: str, help: str | None = None, *, key: str | None = None
 ) -> ValueError:
-    """An error for a validator to raise. `key` points at one entry of the value being checked."""
+    """Build an error for a validator to raise. `key` names one entry of the checked value."""
     context = {"problem": problem, "help": help, "key": key}
     return PydanticCustomError("mistake", "{problem}", context)
 
 
 def as_code(text: str) -> str:
-    """Someone else's text inside Sayso's own words. A backtick or a line break would end the span,
-    and what follows would read as Sayso's."""
+    """Put untrusted text in backticks, for use in one of Sayso's messages.
+
+    A backtick or line break is escaped, or the text after it would read as Sayso's own.
+    """
     return "`" + text.replace("`", "U+0060").replace("\n", "U+000A") + "`"
 
 
@@ -31,7 +33,7 @@ def quoted(value: object) -> str:
 
 
 class Shape(BaseModel):
-    """Converts nothing, and refuses an unknown key with the nearest known one."""
+    """A strict, frozen model. It coerces nothing, and refuses unknown keys with a suggestion."""
 
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True, defer_build=True)
 
@@ -65,6 +67,8 @@ NonBlankText = Annotated[Text, AfterValidator(_not_blank)]
 
 @dataclass(frozen=True)
 class FieldError:
+    """One validation error, with the path of keys to the value at fault."""
+
     place: tuple[str | int, ...]
     problem: str
     help: str | None
@@ -76,23 +80,21 @@ class FieldError:
 
 
 def field_errors(error: ValidationError) -> list[FieldError]:
-    return [_flaw(details) for details in error.errors()]
+    return [_field_error(details) for details in error.errors()]
 
 
-def _flaw(details: ErrorDetails) -> FieldError:
-    place, context = details["loc"], details.get("ctx", {})
+def _field_error(details: ErrorDetails) -> FieldError:
+    place = details["loc"]
     match details["type"]:
         case "mistake":
-            key = context["key"]
-            return FieldError(
-                place if key is None else (*place, key), context["problem"], context["help"]
-            )
+            context = details["ctx"]
+            if context["key"] is not None:
+                place = (*place, context["key"])
+            return FieldError(place, context["problem"], context["help"])
         case "missing":
             return FieldError(place, "it is missing", f"add `{place[-1]}`")
         case "model_type" | "dict_type":
-            return FieldError(
-                place, f"{quoted(details['input'])} is not valid", "give keys with values"
-            )
+            help = "give keys with values"
         case _:
             help = details["msg"].replace("Input", "it", 1).replace("String", "it", 1)
-            return FieldError(place, f"{quoted(details['input'])} is not valid", help)
+    return FieldError(place, f"{quoted(details['input'])} is not valid", help)

@@ -4,12 +4,16 @@ from enum import StrEnum
 
 
 class ConversationStatus(StrEnum):
+    """Whether a conversation has a run that is working, or waiting for a person."""
+
     IDLE = "idle"
     RUNNING = "running"
     WAITING = "waiting"
 
 
 class RunStatus(StrEnum):
+    """The state of a run. A queued, running or waiting run is still open."""
+
     QUEUED = "queued"
     RUNNING = "running"
     WAITING = "waiting"
@@ -23,6 +27,8 @@ class RunStatus(StrEnum):
 
 
 class CallStatus(StrEnum):
+    """The state of a tool call. It is `interrupted` if a crash left its outcome unknown."""
+
     PENDING = "pending"
     WAITING = "waiting"
     RUNNING = "running"
@@ -39,6 +45,8 @@ class CallStatus(StrEnum):
 
 
 class ApprovalStatus(StrEnum):
+    """The state of an approval. It is `stale` if the call's preview has changed."""
+
     PENDING = "pending"
     ALLOWED = "allowed"
     DECLINED = "declined"
@@ -47,6 +55,8 @@ class ApprovalStatus(StrEnum):
 
 
 class QuestionStatus(StrEnum):
+    """The state of a question that a tool asked the user."""
+
     PENDING = "pending"
     ANSWERED = "answered"
     DECLINED = "declined"
@@ -56,12 +66,14 @@ class QuestionStatus(StrEnum):
 
 
 class Role(StrEnum):
+    """The author of a message."""
+
     USER = "user"
     ASSISTANT = "assistant"
 
 
 class Ending(StrEnum):
-    """How a message came to its end."""
+    """How a message ended."""
 
     WHOLE = "whole"
     CUT_OFF = "cut_off"
@@ -70,7 +82,7 @@ class Ending(StrEnum):
 
 
 class Decision(StrEnum):
-    """What a line of the audit log records."""
+    """What an entry of the audit log records."""
 
     AUTO = "auto"
     ASK = "ask"
@@ -90,12 +102,11 @@ class Decision(StrEnum):
     ACCESS_CHANGED = "access_changed"
     REWRITTEN = "rewritten"
     REVERTED = "reverted"
-    ENDED = "ended"
-    """Holds a call's outcome. Readers show it on the call's other entries."""
+    ENDED = "ended"  # It holds a call's outcome, which is shown on the call's other entries.
 
 
 class Scope(StrEnum):
-    """Where a saved rule holds."""
+    """Where a saved rule applies."""
 
     CONVERSATION = "conversation"
     PROJECT = "project"
@@ -103,7 +114,7 @@ class Scope(StrEnum):
 
 
 class EventType(StrEnum):
-    """The events that are stored and numbered."""
+    """The kinds of event that are stored and numbered."""
 
     RUN = "run"
     MESSAGE = "message"

@@ -1,4 +1,4 @@
-"""Ids, times, JSON and text."""
+"""Small functions for ids, times, JSON and text."""
 
 import hashlib
 import json
@@ -14,7 +14,7 @@ import regex
 from sayso.domain import limits
 
 JsonObject: TypeAlias = dict[str, Any]
-"""JSON whose shape belongs to someone else: a model's content block, or a call's arguments."""
+"""JSON whose shape Sayso does not define, such as a model's content block or a call's arguments."""
 
 # Controls, direction marks, characters of no width, and every space but the ordinary one.
 INVISIBLE_CHARACTER = regex.compile(
@@ -23,7 +23,7 @@ INVISIBLE_CHARACTER = regex.compile(
 
 
 def new_id(prefix: str) -> str:
-    """An id that sorts by age, so that it can serve as a cursor."""
+    """Return a new id. Ids sort by age, so one can serve as a cursor."""
     return f"{prefix}_{time.time_ns() // 1000:014x}{secrets.token_hex(5)}"
 
 
@@ -70,13 +70,13 @@ def pluralize(number: int, noun: str) -> str:
 
 
 def fingerprint(content: bytes | str) -> str:
-    """Short enough for a card, and too long to forge."""
+    """Return a hash that is short enough for a card, and too long to forge."""
     data = content.encode(errors="surrogatepass") if isinstance(content, str) else content
     return hashlib.sha256(data).hexdigest()[:32]
 
 
 def strings_in(value: Any) -> Iterator[str]:
-    """Every string among the values of some JSON."""
+    """Yield every string value in some JSON, at any depth."""
     if isinstance(value, str):
         yield value
     elif isinstance(value, dict | list):

@@ -1,4 +1,4 @@
-"""What the gate knows of a call, and what it decides."""
+"""The policy's verdict on a call, and the preview that a card shows."""
 
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -7,6 +7,8 @@ from sayso.domain.values import JsonObject, storable
 
 
 class Policy(StrEnum):
+    """What happens to a call. The members are in order of strictness."""
+
     AUTO = "auto"
     ASK = "ask"
     DENY = "deny"
@@ -32,10 +34,11 @@ class PartVerdict:
 
 @dataclass(frozen=True)
 class Verdict:
+    """The policy for one call, with the reason for it."""
+
     policy: Policy
     reason: str
-    source: str
-    """The file or setting that the deciding rule came from."""
+    source: str  # The file or setting that the deciding rule came from.
     rule: str | None = None
     parts: tuple[PartVerdict, ...] = ()
 
@@ -47,7 +50,7 @@ class Preview:
     facts: dict[str, str]
     diff: str | None = None
     pins: dict[str, str] = field(default_factory=dict)
-    """What it rests on, by name. Without pins, it rests on the facts and diff."""
+    """Named values that must not change before the call runs. The default is the facts and diff."""
     lists: dict[str, list[str]] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 
@@ -66,10 +69,10 @@ class Preview:
 def preview_changes(
     shown: JsonObject | None, now: JsonObject | None, *, partly: bool = False
 ) -> list[str]:
-    """Why an approval of one stored preview does not cover the other. Empty if it does.
+    """List the changes between two stored previews that make an approval stale.
 
-    With `partly`, a pin that only one of them has is no change: a person who edits a call to name
-    another file has chosen that file.
+    With `partly`, a pin that only one preview has is not a change, because a person who edits a
+    call to name another file has chosen that file.
     """
     if shown is None:
         return []

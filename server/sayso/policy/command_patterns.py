@@ -1,4 +1,4 @@
-"""The specifier of a Bash rule, and how an allow rule matches it."""
+"""Parses the pattern in a `Bash(...)` rule, and matches it as an allow rule."""
 
 import re
 from dataclasses import dataclass, field
@@ -14,34 +14,33 @@ _TOKEN = re.compile(
     r"""|(?P<word>(?:\\.|'[^']*'?|"(?:\\.|[^"\\])*"?|[^\s'"\\|&;<>])+)""",
     re.S,
 )
-_BETWEEN = "\x1f"  # between words, so that a quoted space cannot pass for the end of one
+_SEPARATOR = "\x1f"  # Joins words, so that a quoted space cannot pass for the end of one.
 
 
 @dataclass(eq=False)
 class Segment:
-    """The pattern of one command."""
+    """The pattern for one command. A rule such as `Bash(make && make test)` has several."""
 
     operator: str = ";"
     variables: list[str] = field(default_factory=list)
     words: list[str] = field(default_factory=list)
     redirects: list[str] = field(default_factory=list)
-    ends_in_colon: bool = False
-    """Its final wildcard was written `:*`."""
+    ends_in_colon: bool = False  # Its final wildcard was written `:*`.
 
     @property
     def core(self) -> list[str]:
-        """Its words less harmless wrappers, as the command's own are."""
+        """The words without harmless wrappers, which `Command.words` also leaves out."""
         return self._unwrapped[0]
 
     @cached_property
     def _unwrapped(self) -> tuple[list[str], list[str]]:
-        """The core, and the variables with those that the wrappers set."""
+        """The core words, and the variables including those that the wrappers set."""
         variables = [*self.variables]
         words: Words = tuple(map(Word, self.words))
         while (wrapped := unwrap(words)) and wrapped.harmless:
             variables += [word.text for word in wrapped.assignments]
             if wrapped.inner[0].text == STAR:
-                break  # `xargs *` covers xargs, and what it runs needs a rule of its own
+                break  # `xargs *` covers xargs. What it runs needs a rule of its own.
             words = wrapped.inner
         return [word.text for word in words], variables
 
@@ -64,13 +63,14 @@ class Segment:
         if "/" in program and not core[0].startswith(STAR):
             if "/" not in core[0] or ("/../" in program and "/../" not in core[0]):
                 return False
-            program, core[0] = program.removeprefix("./"), core[0].removeprefix("./")
+            program = program.removeprefix("./")
+            core[0] = core[0].removeprefix("./")
 
-        rest = [word.text.replace(_BETWEEN, " ") for word in words[1:]]
-        text = _BETWEEN.join([program.replace(_BETWEEN, " "), *rest])
-        if core[-1] == STAR and fits(_BETWEEN.join(core[:-1]), text):
+        rest = [word.text.replace(_SEPARATOR, " ") for word in words[1:]]
+        text = _SEPARATOR.join([program.replace(_SEPARATOR, " "), *rest])
+        if core[-1] == STAR and fits(_SEPARATOR.join(core[:-1]), text):
             return True
-        return fits(_BETWEEN.join(core), text)
+        return fits(_SEPARATOR.join(core), text)
 
     def _has_variables(self, command: Command) -> bool:
         pairs = (variable.partition("=") for variable in self._unwrapped[1])
@@ -89,7 +89,8 @@ class Segment:
 
 
 def parse_command_pattern(specifier: str) -> list[Segment]:
-    segments, redirecting = [Segment()], ""
+    segments = [Segment()]
+    redirecting = ""
     for token in _TOKEN.finditer(re.sub(r"\s*:\*$", " *", specifier)):
         segment = segments[-1]
         if token["join"]:

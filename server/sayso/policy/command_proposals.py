@@ -13,7 +13,7 @@ from sayso.policy.rules import MOST_SEGMENTS, READ_ONLY
 from sayso.policy.shell.aliases import module_command
 from sayso.policy.shell.wrappers import is_interpreter, program_of, unwrap
 
-_NEVER = {"sudo", "doas", "su", "eval", "exec", "chroot", "osascript"}
+_NEVER_PROPOSED = {"sudo", "doas", "su", "eval", "exec", "chroot", "osascript"}
 _TAKES_ANY_ARGUMENTS = re.compile(
     r"pytest|unittest|mypy|pyright|flake8|pylint|black|isort|ruff (check|format)"
     r"|jest|vitest|mocha|eslint|prettier|stylelint|tsc|biome (check|lint|format)|playwright test"
@@ -22,17 +22,17 @@ _TAKES_ANY_ARGUMENTS = re.compile(
     r"|dotnet (build|test)|swift (build|test)|mix (compile|format|test)|rspec|rubocop|phpunit"
     r"|shellcheck|git (add|commit)|mkdir|touch"
 )
-_LONGEST_STEM = 3
-_MOST_WRAPPERS = 4
+_MAX_STEM_WORDS = 3
+_MAX_WRAPPERS = 4
 # xargs adds words of its own, and watch hands its words to a shell.
 _CHANGES_ARGUMENTS = ("xargs", "watch")
 
 
 def rules_for_pipeline(stages: Sequence[Part]) -> list[str]:
-    """Candidate rules for the last command of a pipeline, best first.
+    """Return candidate rules for the last command of a pipeline, best first.
 
-    An exact rule also spells out the earlier stages, because a program such as `psql` does
-    whatever its input says. No rule can spell out a here-document.
+    An exact rule also spells out the earlier stages, because a program such as `psql` does whatever
+    its input says. No rule can spell out a here-document.
     """
     commands = [part.command for part in stages if part.command]
     command = commands[-1]
@@ -43,8 +43,8 @@ def rules_for_pipeline(stages: Sequence[Part]) -> list[str]:
     candidates = [READ_ONLY] if command.read_only else []
     if length := _stem_length(words):
         candidates.append(f"Bash({_pattern(command, words[:length])} *)")
-    is_fed = any("<<" in part.text for part in stages)
-    if not is_fed and len(stages) <= MOST_SEGMENTS and all(map(_can_be_spelt, commands)):
+    has_heredoc = any("<<" in part.text for part in stages)
+    if not has_heredoc and len(stages) <= MOST_SEGMENTS and all(map(_can_be_spelt, commands)):
         candidates.append(f"Bash({' | '.join(_pattern(c, _words_of(c)) for c in commands)})")
     return candidates
 
@@ -54,7 +54,7 @@ def _words_of(command: Command) -> Words:
 
 
 def _is_barred(command: Command) -> bool:
-    return any(program_of(view) in _NEVER for view in command.views)
+    return any(program_of(view) in _NEVER_PROPOSED for view in command.views)
 
 
 def _can_be_spelt(command: Command) -> bool:
@@ -76,15 +76,15 @@ def _quoted(word: Word) -> str:
 
 
 def _stem_length(words: Words) -> int:
-    """How many words come before the wildcard, or 0 if the command must be exact."""
+    """Count the words that come before the wildcard. Zero means that the rule must be exact."""
     inner = words
-    for _ in range(_MOST_WRAPPERS):
+    for _ in range(_MAX_WRAPPERS):
         if program_of(inner) in _CHANGES_ARGUMENTS:
             return 0
         wrapped = unwrap(inner)
         inner = wrapped.inner if wrapped else module_command(inner) or inner
 
-    texts = [program_of(inner), *(word.text for word in inner[1:_LONGEST_STEM])]
+    texts = [program_of(inner), *(word.text for word in inner[1:_MAX_STEM_WORDS])]
     for count in range(1, len(texts) + 1):
         if _TAKES_ANY_ARGUMENTS.fullmatch(" ".join(texts[:count])):
             length = len(words) - len(inner) + count

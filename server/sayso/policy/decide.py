@@ -1,4 +1,11 @@
-"""The one function that turns a call into auto, ask or deny."""
+"""Decides whether a call runs, asks or is denied.
+
+Each part of the call is decided in three steps, and the strictest part decides the call:
+
+1. Restrictions (`deny_ask_rules.py`): any deny wins, and then any ask.
+2. Without one, `_permission` tries allow rules, then the tool's policy, and then the mode.
+3. The plan and dontAsk modes may make the result stricter.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -8,7 +15,12 @@ from sayso.domain.shapes import as_code, quoted
 from sayso.domain.values import JsonObject, shorten
 from sayso.domain.verdicts import PartVerdict, Policy, Verdict
 from sayso.policy import allow_rules
-from sayso.policy.deny_ask_rules import by_rule, limits_on, limits_on_command, limits_on_host
+from sayso.policy.deny_ask_rules import (
+    command_restrictions,
+    host_restrictions,
+    part_restrictions,
+    rule_verdict,
+)
 from sayso.policy.footprint import Command, Footprint, Part
 from sayso.policy.pushes import read_push
 from sayso.policy.rules import PUSH, Rule, RuleKind
@@ -16,28 +28,22 @@ from sayso.policy.ruleset import BUILT_IN, CONVERSATION_SETTINGS, OPERATOR_CONFI
 from sayso.policy.secret_files import is_guarded_secret
 
 _PHRASES = {Policy.AUTO: "runs without asking", Policy.ASK: "asks", Policy.DENY: "is denied"}
-_HARMLESS = (Effect.NONE, Effect.READ)
-_CORE = (Effect.READ, Effect.EDIT, Effect.SHELL, Effect.FETCH)
+_CORE_EFFECTS = (Effect.READ, Effect.EDIT, Effect.SHELL, Effect.FETCH)
 
 
 @dataclass(frozen=True)
 class PolicyInput:
-    """A call, as far as policy is concerned."""
+    """What the policy knows about one call."""
 
-    names: tuple[str, ...]
-    """The tool's name, then any other that it goes by."""
+    names: tuple[str, ...]  # The tool's name, and then its aliases.
     effect: Effect
     default: Verdict
     footprint: Footprint = field(default_factory=Footprint)
     arguments: JsonObject = field(default_factory=dict)
     advice: tuple[Verdict, ...] = ()
-    """What hooks, or the auto mode's model, have said of it. Their allow lifts no limit."""
+    """Verdicts from hooks or the auto mode's model. An allow here overrides no restriction."""
     refusal: str | None = None
     """Why the tool refuses the call whatever the rules say, as for a path outside the project."""
-
-    @property
-    def is_harmless(self) -> bool:
-        return self.effect in _HARMLESS
 
 
 def built_in_default(tool: str, policy: Policy) -> Verdict:
@@ -48,57 +54,51 @@ def configured_verdict(source: str, name: str, policy: Policy) -> Verdict:
     return Verdict(policy, f"{as_code(name)} is set to {policy} in {source}.", source, name)
 
 
-def decide(subject: PolicyInput, rules: Rules) -> Verdict:
-    """Any deny beats any ask, which beats any allow. Then come defaults, and then the mode."""
-    if subject.refusal:
-        return Verdict(Policy.DENY, subject.refusal, BUILT_IN)
-    parts = subject.footprint.parts or (Part(),)
-    on_all = [*_limits_on_tool(subject, rules), *_limits_on_call(subject, rules)]
-    covered = allow_rules.patterns_covering(parts, rules)
+def decide(call: PolicyInput, rules: Rules) -> Verdict:
+    """Return the verdict on a call, with a verdict for each of its parts."""
+    if call.refusal:
+        return Verdict(Policy.DENY, call.refusal, BUILT_IN)
+    parts = call.footprint.parts or (Part(),)
+    on_every_part = [*_tool_restrictions(call, rules), *_call_restrictions(call, rules)]
+    patterns = allow_rules.patterns_covering(parts, rules)
     # A line of nothing but `cd` and the like is left to the tool's own policy.
     has_work = not all(part.command and part.command.neutral for part in parts)
 
     verdicts = []
     for part in parts:
-        pattern = covered.get(id(part.command))
-        verdict = _strictest(
-            [
-                *on_all,
-                *limits_on(part, rules),
-                *_limits_by_role(part, subject, rules),
-                *_limits_on_secrets(part, subject, rules),
-            ]
-        )
-        verdict = verdict or _permission(part, subject, rules, pattern, has_work)
-        verdict = _capped(verdict, part, subject, rules)
-        text = shorten(part.text, 300) or subject.names[0]
+        verdict = _strictest([*on_every_part, *_part_restrictions(part, call, rules)])
+        if verdict is None:
+            verdict = _permission(part, call, rules, patterns.get(id(part.command)), has_work)
+        verdict = _tighten_for_mode(verdict, part, call, rules)
+        text = shorten(part.text, 300) or call.names[0]
         verdicts.append(
             PartVerdict(text, verdict.policy, verdict.reason, verdict.source, verdict.rule)
         )
-    return _joined(list(dict.fromkeys(verdicts)))
+    return _combine(list(dict.fromkeys(verdicts)))
 
 
-def is_tool_denied(subject: PolicyInput, rules: Rules) -> bool:
-    """Such a tool is not offered to the model."""
-    return any(verdict.policy is Policy.DENY for verdict in _limits_on_tool(subject, rules))
+def is_tool_denied(call: PolicyInput, rules: Rules) -> bool:
+    """Whether every call of the tool is denied. Such a tool is not offered to the model."""
+    return any(verdict.policy is Policy.DENY for verdict in _tool_restrictions(call, rules))
 
 
 def _strictest(verdicts: Iterable[Verdict]) -> Verdict | None:
-    # By reason too, so that the order of rules cannot change even the explanation.
+    # The reason breaks ties, so the order of rules cannot change even the explanation.
     return min(verdicts, key=lambda v: (-v.policy.strictness, v.reason), default=None)
 
 
-def _joined(parts: list[PartVerdict]) -> Verdict:
+def _combine(parts: list[PartVerdict]) -> Verdict:
     policy = max((part.policy for part in parts), key=lambda each: each.strictness)
     deciding = sorted((part for part in parts if part.policy is policy), key=lambda p: not p.rule)
-    first, reason = deciding[0], deciding[0].reason
-    if len(parts) > 1 and {part.reason for part in parts} != {reason}:
+    first = deciding[0]
+    reason = first.reason
+    if any(part.reason != reason for part in parts):
         reason = " ".join(f"{quoted(part.text)}: {part.reason}" for part in deciding[:5])
     return Verdict(policy, reason, first.source, first.rule, tuple(parts))
 
 
 def _entries(names: tuple[str, ...], table: Mapping[str, Policy], source: str) -> Iterator[Verdict]:
-    """The entries that name this tool, exact ones first."""
+    """Yield the `tool_policies` entries that name this tool, exact ones first."""
     for name in names:
         if name in table:
             yield configured_verdict(source, name, table[name])
@@ -107,103 +107,99 @@ def _entries(names: tuple[str, ...], table: Mapping[str, Policy], source: str) -
             yield configured_verdict(source, pattern, policy)
 
 
-def _configured(subject: PolicyInput, rules: Rules) -> list[Verdict]:
-    own = [] if subject.default.source == BUILT_IN else [subject.default]
-    defaults = [*_entries(subject.names, rules.operator, OPERATOR_CONFIG), *own]
+def _configured_defaults(call: PolicyInput, rules: Rules) -> list[Verdict]:
+    own = [] if call.default.source == BUILT_IN else [call.default]
+    defaults = [*_entries(call.names, rules.operator, OPERATOR_CONFIG), *own]
     return [v for v in defaults if not (rules.managed_allows_only and v.policy is Policy.AUTO)]
 
 
-def _limits_on_tool(subject: PolicyInput, rules: Rules) -> Iterator[Verdict]:
-    names = subject.names
-    yield from map(by_rule, rules.named(RuleKind.WHOLE, names, restricting=True))
+def _tool_restrictions(call: PolicyInput, rules: Rules) -> Iterator[Verdict]:
+    names = call.names
+    yield from map(rule_verdict, rules.named(RuleKind.WHOLE, names, restricting=True))
     own = _entries(names, rules.conversation, CONVERSATION_SETTINGS)
     yield from (verdict for verdict in own if verdict.policy is not Policy.AUTO)
     if rules.may_only_tighten or not any(name in rules.conversation for name in names):
-        # Only an entry for this very tool lifts a default of deny; a wildcard does not.
-        yield from (v for v in _configured(subject, rules) if v.policy is Policy.DENY)
+        # Only an entry for this very tool overrides a default of deny; a wildcard does not.
+        yield from (v for v in _configured_defaults(call, rules) if v.policy is Policy.DENY)
     for source, listed in rules.only:
-        if subject.effect in _CORE and not any(rule.names(names) for rule in listed):
-            yield Verdict(
-                Policy.DENY, f"`tools.core` in {source} leaves it out.", source, "tools.core"
-            )
+        if call.effect in _CORE_EFFECTS and not any(rule.names(names) for rule in listed):
+            reason = f"`tools.core` in {source} leaves it out."
+            yield Verdict(Policy.DENY, reason, source, "tools.core")
 
 
-def _limits_on_call(subject: PolicyInput, rules: Rules) -> Iterator[Verdict]:
-    footprint = subject.footprint
-    yield from (verdict for verdict in subject.advice if verdict.policy is not Policy.AUTO)
-    for rule in rules.named(RuleKind.ARGUMENTS, subject.names, restricting=True):
-        if rule.has_arguments(subject.arguments):
-            yield by_rule(rule)
+def _call_restrictions(call: PolicyInput, rules: Rules) -> Iterator[Verdict]:
+    footprint = call.footprint
+    yield from (verdict for verdict in call.advice if verdict.policy is not Policy.AUTO)
+    for rule in rules.named(RuleKind.ARGUMENTS, call.names, restricting=True):
+        if rule.has_arguments(call.arguments):
+            yield rule_verdict(rule)
     for words in footprint.equivalent_commands:
-        yield from limits_on_command(Command(views=[words]), rules)
+        yield from command_restrictions(Command(views=[words]), rules)
     for host in footprint.requested_hosts:
-        yield from limits_on_host(host, rules)
+        yield from host_restrictions(host, rules)
     for other, default in footprint.acts_as:
-        verdict = decide(_remote(other, default, subject.arguments), rules)
+        verdict = decide(_call_of(other, default, call.arguments), rules)
         if verdict.policy is not Policy.AUTO:
             yield replace(verdict, reason=f"It does the work of `{other}`. {verdict.reason}")
 
-    yield from (Verdict(Policy.ASK, doubt, BUILT_IN) for doubt in footprint.ask_reasons)
-    if subject.effect is not Effect.NONE:
+    yield from (Verdict(Policy.ASK, reason, BUILT_IN) for reason in footprint.ask_reasons)
+    if call.effect is not Effect.NONE:
         for file in rules.malformed_files:
             reason = f"{file} has a mistake in it, so reads and changes ask until that is mended."
             yield Verdict(Policy.ASK, reason, file)
 
 
-def _remote(
-    tool: str, default: Policy = Policy.ASK, arguments: JsonObject | None = None
-) -> PolicyInput:
-    return PolicyInput(
-        (tool,), Effect.REMOTE, built_in_default(tool, default), arguments=arguments or {}
-    )
+def _call_of(tool: str, default: Policy, arguments: JsonObject) -> PolicyInput:
+    """Build a call of another tool, such as `git_push`, whose work this call does."""
+    return PolicyInput((tool,), Effect.REMOTE, built_in_default(tool, default), arguments=arguments)
 
 
-def _limits_by_role(part: Part, subject: PolicyInput, rules: Rules) -> Iterator[Verdict]:
+def _part_restrictions(part: Part, call: PolicyInput, rules: Rules) -> Iterator[Verdict]:
+    yield from part_restrictions(part, rules)
     if part.acts_as:
-        for verdict in _limits_on_tool(_remote(part.acts_as), rules):
+        for verdict in _tool_restrictions(_call_of(part.acts_as, Policy.ASK, {}), rules):
             yield replace(verdict, reason=f"It counts as `{part.acts_as}`. {verdict.reason}")
-    if (command := part.command) and not command.neutral:
+
+    if part.command and not part.command.neutral:
         for source, listed in rules.only:
-            shell = [rule for rule in listed if rule.names(subject.names)]
-            if not any(not r.segments or r.segments[0].allows(command) for r in shell):
+            shell = [rule for rule in listed if rule.names(call.names)]
+            if not any(not r.segments or r.segments[0].allows(part.command) for r in shell):
                 reason = f"`tools.core` in {source} leaves this command out."
                 yield Verdict(Policy.DENY, reason, source, "tools.core")
 
-
-def _limits_on_secrets(part: Part, subject: PolicyInput, rules: Rules) -> Iterator[Verdict]:
-    """Commands may read a secret file, since its values are masked in their output."""
-    if subject.footprint.shows_content:
+    # A shell command may read a secret file, because its values are masked in the output.
+    if call.footprint.shows_content:
         for target in part.reads:
             if is_guarded_secret(target, rules):
-                name = as_code(rules.places.from_root(target.path) or target.path)
+                name = rules.display_path(target)
                 reason = f"{name} may hold credentials, and the model's server would see them."
                 yield Verdict(Policy.ASK, reason, BUILT_IN)
 
 
 def _permission(
-    part: Part, subject: PolicyInput, rules: Rules, pattern: Rule | None, has_work: bool
+    part: Part, call: PolicyInput, rules: Rules, pattern: Rule | None, has_work: bool
 ) -> Verdict:
+    """Decide a part that nothing restricts. `pattern` is the allow rule that covers its command."""
     command = part.command
-    if subject.advice and not rules.managed_allows_only:
-        return subject.advice[-1]  # any that was not an allow has already decided
+    if call.advice and not rules.managed_allows_only:
+        return call.advice[-1]  # It is an allow, since any other advice is a restriction.
     if pattern:
-        return by_rule(pattern)
+        return rule_verdict(pattern)
     if command and command.inner and not part.acts_as and allow_rules.writes_inside(part, rules):
         return Verdict(Policy.AUTO, "The command that runs it decides.", BUILT_IN)
 
-    looks = allow_rules.only_reads(part) and allow_rules.stays_inside(part, rules)
-    if command and command.neutral and looks and has_work:
+    reads_inside = allow_rules.only_reads(part) and allow_rules.stays_inside(part, rules)
+    if command and command.neutral and reads_inside and has_work:
         return Verdict(Policy.AUTO, "It needs no rule.", BUILT_IN)
-    if looks and (for_all := rules.of(RuleKind.READ_ONLY, restricting=False)):
-        return by_rule(for_all[0])
-    if not command and (rule := allow_rules.rule_covering(part, subject.names[0], rules)):
-        return by_rule(rule)
+    if reads_inside and (read_only := rules.of(RuleKind.READ_ONLY, restricting=False)):
+        return rule_verdict(read_only[0])
+    if not command and (rule := allow_rules.rule_covering(part, call.names[0], rules)):
+        return rule_verdict(rule)
 
-    verdict = _if_contained(subject, rules) or _for_whole_tool(subject, rules)
-    verdict = verdict or _by_mode(part, subject, rules, looks)
+    verdict = _for_whole_tool(call, rules) or _by_mode(part, call, rules, reads_inside)
     if verdict.policy is Policy.AUTO and part.acts_as:
-        pushed = read_push(command).arguments if part.acts_as == PUSH else None
-        other = decide(_remote(part.acts_as, arguments=pushed), rules)
+        arguments = read_push(command).arguments if part.acts_as == PUSH else {}
+        other = decide(_call_of(part.acts_as, Policy.ASK, arguments), rules)
         if other.policy is not Policy.AUTO:
             return replace(other, reason=f"It counts as `{part.acts_as}`. {other.reason}")
     if verdict.policy is Policy.ASK:
@@ -211,61 +207,51 @@ def _permission(
     return verdict
 
 
-def _if_contained(subject: PolicyInput, rules: Rules) -> Verdict | None:
-    if not subject.footprint.contained or rules.managed_allows_only:
-        return None
-    reason = f"It is sandboxed, and {OPERATOR_CONFIG} lets sandboxed commands through."
-    return Verdict(Policy.AUTO, reason, OPERATOR_CONFIG, "autoAllowBashIfSandboxed")
+def _for_whole_tool(call: PolicyInput, rules: Rules) -> Verdict | None:
+    if call.footprint.contained and not rules.managed_allows_only:
+        reason = f"It is sandboxed, and {OPERATOR_CONFIG} lets sandboxed commands through."
+        return Verdict(Policy.AUTO, reason, OPERATOR_CONFIG, "autoAllowBashIfSandboxed")
 
-
-def _for_whole_tool(subject: PolicyInput, rules: Rules) -> Verdict | None:
-    names = subject.names
+    names = call.names
     allowed = [*rules.named(RuleKind.WHOLE, names, restricting=False)]
-    allowed += [
-        r
-        for r in rules.named(RuleKind.ARGUMENTS, names, restricting=False)
-        if r.has_arguments(subject.arguments)
-    ]
-    verdicts = [*sorted(map(by_rule, allowed), key=lambda verdict: verdict.reason)]
+    by_arguments = rules.named(RuleKind.ARGUMENTS, names, restricting=False)
+    allowed += [rule for rule in by_arguments if rule.has_arguments(call.arguments)]
+    verdicts = sorted(map(rule_verdict, allowed), key=lambda verdict: verdict.reason)
     if not rules.managed_allows_only:
         verdicts += _entries(names, rules.conversation, CONVERSATION_SETTINGS)
-    # A default of deny that gets this far has been lifted.
-    verdicts += [v for v in _configured(subject, rules) if v.policy is not Policy.DENY]
+    # A default of deny that gets this far was overridden by the conversation's settings.
+    verdicts += [v for v in _configured_defaults(call, rules) if v.policy is not Policy.DENY]
 
     if rules.mode is Mode.BYPASS:
         verdicts = [verdict for verdict in verdicts if verdict.policy is Policy.AUTO]
-    if rules.mode is Mode.AUTO and subject.effect is Effect.SHELL:
+    if rules.mode is Mode.AUTO and call.effect is Effect.SHELL:
         verdicts = [verdict for verdict in verdicts if verdict.policy is not Policy.AUTO]
     return verdicts[0] if verdicts else None
 
 
-def _by_mode(part: Part, subject: PolicyInput, rules: Rules, looks: bool) -> Verdict:
-    mode, effect = rules.mode, subject.effect
-    if (reason := subject.footprint.ask_unless_allowed) and mode is not Mode.BYPASS:
+def _by_mode(part: Part, call: PolicyInput, rules: Rules, reads_inside: bool) -> Verdict:
+    mode, effect = rules.mode, call.effect
+    if (reason := call.footprint.ask_unless_allowed) and mode is not Mode.BYPASS:
         return Verdict(Policy.ASK, reason, BUILT_IN)
     if mode is Mode.STANDARD:
-        if looks and (source := rules.read_only_commands):
+        if reads_inside and (source := rules.read_only_commands):
             reason = f"It only reads, and {source} lets read-only commands through."
             return Verdict(Policy.AUTO, reason, source, "allowReadOnlyCommands")
-        if subject.default.source == BUILT_IN:
-            return subject.default
-        return built_in_default(subject.names[0], Policy.ASK)
+        if call.default.source == BUILT_IN:
+            return call.default
+        return built_in_default(call.names[0], Policy.ASK)
 
-    command = part.command
-    edits = effect is Effect.EDIT or bool(
-        command
-        and (command.only_edits or command.read_only)
-        and allow_rules.stays_inside(part, rules)
-    )
-    looks &= not rules.mode_only_tightens or bool(rules.read_only_commands)
-    runs = mode is Mode.BYPASS or effect in _HARMLESS or looks
-    runs |= edits and mode in (Mode.ACCEPT_EDITS, Mode.AUTO)
+    runs = mode is Mode.BYPASS or effect in (Effect.NONE, Effect.READ)
+    if reads_inside and (rules.read_only_commands or not rules.mode_only_tightens):
+        runs = True
+    if mode in (Mode.ACCEPT_EDITS, Mode.AUTO):
+        runs |= effect is Effect.EDIT or allow_rules.only_edits_inside(part, rules)
     policy = Policy.AUTO if runs else Policy.ASK
     return Verdict(policy, f"In the {mode} mode, it {_PHRASES[policy]}.", rules.mode_source)
 
 
-def _capped(verdict: Verdict, part: Part, subject: PolicyInput, rules: Rules) -> Verdict:
-    effect, source = subject.effect, rules.mode_source
+def _tighten_for_mode(verdict: Verdict, part: Part, call: PolicyInput, rules: Rules) -> Verdict:
+    effect, source = call.effect, rules.mode_source
     if verdict.policy is Policy.DENY:
         return verdict
     if effect is Effect.PLAN and rules.mode is not Mode.PLAN:

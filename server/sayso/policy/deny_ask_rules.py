@@ -1,11 +1,11 @@
-"""Steps one and two of a decision: the rules and guards that deny a part, or ask for it."""
+"""Finds the restrictions on a part of a call: deny rules, ask rules and built-in guards."""
 
 from collections.abc import Iterator
 
 from sayso.domain.modes import Mode
 from sayso.domain.shapes import as_code
 from sayso.domain.verdicts import Policy, Verdict
-from sayso.policy.deny_matching import Match, restricts
+from sayso.policy.deny_matching import Match, match_command
 from sayso.policy.footprint import UNKNOWN_TARGET, Command, Part, Target, Word
 from sayso.policy.hosts import pattern_covers
 from sayso.policy.protected import why_critical, why_protected
@@ -16,7 +16,7 @@ from sayso.policy.ruleset import BUILT_IN, Rules
 _VERBS = {Policy.AUTO: "allows", Policy.ASK: "asks for", Policy.DENY: "denies"}
 
 
-def by_rule(rule: Rule, what: str = "it") -> Verdict:
+def rule_verdict(rule: Rule, what: str = "it") -> Verdict:
     reason = f"The rule {as_code(rule.text)} in {rule.source} {_VERBS[rule.policy]} {what}."
     return Verdict(rule.policy, reason, rule.source, rule.text)
 
@@ -26,50 +26,50 @@ def _might_apply(rule: Rule, why: str) -> Verdict:
     return Verdict(Policy.ASK, reason, rule.source, rule.text)
 
 
-def limits_on(part: Part, rules: Rules) -> Iterator[Verdict]:
+def part_restrictions(part: Part, rules: Rules) -> Iterator[Verdict]:
     if part.command:
-        yield from limits_on_command(part.command, rules)
-        yield from _whole_families(part, rules)
+        yield from command_restrictions(part.command, rules)
+        yield from _bare_file_rules(part, rules)
     if part.acts_as == PUSH:
         yield from _on_push(read_push(part.command), rules)
     for target in part.reads:
         yield from _on_path(RuleKind.READ, target, rules)
         yield from _on_contents(target, rules)
-    sweeps = bool(part.command and Word("-delete") in part.command.words)
+    deletes_below = bool(part.command and Word("-delete") in part.command.words)
     removed = set(part.removes)
     for target in part.writes:
-        yield from _on_path(RuleKind.EDIT, target, rules, whole=sweeps or target in removed)
-        # Editing a file reveals it, and replacing it destroys what could not be read.
+        yield from _on_path(RuleKind.EDIT, target, rules, whole=deletes_below or target in removed)
+        # A read deny also stops writes: an edit reveals the file, and a write destroys it unseen.
         yield from (v for v in _on_path(RuleKind.READ, target, rules) if v.policy is Policy.DENY)
     for host in part.hosts:
         for rule in rules.of(RuleKind.HOST, restricting=True):
             if rule.has_host(host):
-                yield by_rule(rule, as_code(host) if host else "it")
+                yield rule_verdict(rule, as_code(host) if host else "it")
             elif not host:
                 yield _might_apply(rule, "the host cannot be known")
     yield from _guards(part, rules)
 
 
-def limits_on_host(host: str, rules: Rules) -> Iterator[Verdict]:
-    """For a host that a call asks the sandbox to let through."""
+def host_restrictions(host: str, rules: Rules) -> Iterator[Verdict]:
+    """Yield the restrictions on a host that a call asks the sandbox to let through."""
     for kind in (RuleKind.NETWORK, RuleKind.HOST):
         for rule in rules.of(kind, restricting=True):
             if pattern_covers(rule.host, host):
-                yield by_rule(rule, as_code(host))
+                yield rule_verdict(rule, as_code(host))
     if not any(
         pattern_covers(rule.host, host) for rule in rules.of(RuleKind.NETWORK, restricting=False)
     ):
         yield Verdict(Policy.ASK, f"It asks to reach {as_code(host)} from the sandbox.", BUILT_IN)
 
 
-def limits_on_command(command: Command, rules: Rules) -> Iterator[Verdict]:
+def command_restrictions(command: Command, rules: Rules) -> Iterator[Verdict]:
     for rule in rules.for_commands(command.views, restricting=True):
-        match restricts(rule.segments, command):
+        match match_command(rule.segments, command):
             case Match.YES:
-                yield by_rule(rule)
+                yield rule_verdict(rule)
             case Match.MAYBE:
                 yield _might_apply(rule, "not all of its arguments can be known")
-    if command.opaque:
+    if command.opaque:  # It could do anything, so any one restriction is a reason to ask.
         kinds = (RuleKind.COMMAND, RuleKind.READ, RuleKind.EDIT, RuleKind.HOST)
         reaching = [rule for kind in kinds for rule in rules.of(kind, restricting=True)]
         for tools in (READ_TOOLS, EDIT_TOOLS, ("git_push", "open_pr")):
@@ -85,19 +85,15 @@ def _on_push(push: PushCommand, rules: Rules) -> Iterator[Verdict]:
         if any(name in push.unknown for name, _ in rule.arguments):
             yield _might_apply(rule, "the command does not spell out what it pushes")
         else:
-            yield by_rule(rule)
+            yield rule_verdict(rule)
 
 
-def _whole_families(part: Part, rules: Rules) -> Iterator[Verdict]:
-    """A bare `Read` or `Edit` is a rule on every file, so it reaches the shell too."""
+def _bare_file_rules(part: Part, rules: Rules) -> Iterator[Verdict]:
+    """Apply a bare `Read` or `Edit` rule to a command, since it is a rule on every file."""
     for family, targets in ((READ_TOOLS, part.reads), (EDIT_TOOLS, part.writes)):
         if targets:
             whole = rules.named(RuleKind.WHOLE, family[:1], restricting=True)
-            yield from (by_rule(rule) for rule in whole if rule.tools == family)
-
-
-def _shown(target: Target, rules: Rules) -> str:
-    return as_code(rules.places.from_root(target.path) or target.path)
+            yield from (rule_verdict(rule) for rule in whole if rule.tools == family)
 
 
 def _on_path(
@@ -108,7 +104,7 @@ def _on_path(
             yield _might_apply(rule, "the file cannot be known")
         return
     for rule in rules.for_path(kind, target, restricting=True, whole=whole):
-        yield by_rule(rule, _shown(target, rules))
+        yield rule_verdict(rule, rules.display_path(target))
 
 
 def _on_contents(folder: Target, rules: Rules) -> Iterator[Verdict]:
@@ -120,7 +116,7 @@ def _on_contents(folder: Target, rules: Rules) -> Iterator[Verdict]:
                 return
             file = Target(path, path)
             for rule in rules.for_path(RuleKind.READ, file, restricting=True):
-                yield _might_apply(rule, f"it reads a folder that holds {_shown(file, rules)}")
+                yield _might_apply(rule, f"it reads a folder that holds {rules.display_path(file)}")
                 return
 
 

@@ -17,12 +17,12 @@ _READ_ONLY = (
     "`git diff`."
 )
 _SECRET = " The model, and its server, then see the credentials there."
-_LONGEST_REPEATED = 100
+_MAX_REPEATED_CHARS = 100
 _ESCAPED = re.compile(r"\[([*?\[])]")
 
 
 def describe_rule(text: str) -> str:
-    """One or two sentences on what `text` covers as an allow rule."""
+    """Return one or two sentences on what `text` covers as an allow rule."""
     try:
         rule = parse_rule(text, Policy.AUTO, "a proposal")
     except Invalid as error:
@@ -60,7 +60,7 @@ def _coverage(rule: Rule) -> str:
 def _commands(segments: list[Segment]) -> str:
     last = segments[-1]
     if all(segment.is_exact for segment in segments):
-        if len(line := _line(segments)) > _LONGEST_REPEATED:
+        if len(line := _line(segments)) > _MAX_REPEATED_CHARS:
             return "Allows the command in this rule, with exactly those arguments."
         return f"Allows {line} with exactly these arguments."
     stem = [*segments[:-1], Segment(last.operator, last.variables, last.words[:-1])]

@@ -1,4 +1,4 @@
-"""The hosts that a sandboxed command may reach: `example.com`, `*.example.com`, `10.0.0.5:8080`."""
+"""Parses and matches host patterns: `example.com`, `*.example.com` and `10.0.0.5:8080`."""
 
 import contextlib
 import re
@@ -18,17 +18,14 @@ def normalize_host(host: str) -> str:
 
 
 def parse_host_pattern(text: str) -> str | None:
-    """In its plain form, or None if it is no host, or is as wide as `*` or `*.com`."""
+    """Return the normal form, or None if it is not a host or is as wide as `*` or `*.com`."""
     name, colon, port = text.strip().rpartition(":")
-    plain = (
-        normalize_host(name) + colon + port
-        if port.isdigit() and colon
-        else normalize_host(text.strip())
-    )
-    found = _PATTERN.fullmatch(plain) if len(plain) < 260 else None
+    has_port = colon and port.isdigit()
+    pattern = f"{normalize_host(name)}:{port}" if has_port else normalize_host(text.strip())
+    found = _PATTERN.fullmatch(pattern) if len(pattern) < 260 else None
     if not found or (found[1] and "." not in found[2]) or not 0 < int(found[3] or 1) < 65536:
         return None
-    return plain
+    return pattern
 
 
 def host_without_port(pattern: str) -> str:
@@ -36,14 +33,14 @@ def host_without_port(pattern: str) -> str:
 
 
 def matches_host(pattern: str, host: str, port: int | None) -> bool:
-    """A pattern without a port holds for every port."""
+    """Whether the pattern matches. A pattern without a port matches every port."""
     wanted = re.search(r"^(?:[^:]*|\[.*\]):([0-9]+)$", pattern)
     name = host_without_port(pattern) if wanted else pattern.strip("[]")
     return fits(name, normalize_host(host), "*") and (not wanted or int(wanted[1]) == port)
 
 
 def pattern_covers(pattern: str, other: str) -> bool:
-    """Whether all that `other` names is named by `pattern` too."""
+    """Whether `pattern` matches every host that `other` does."""
     port = re.search(r":([0-9]+)$", other)
     return matches_host(pattern, host_without_port(other), int(port[1]) if port else None)
 

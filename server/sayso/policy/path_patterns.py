@@ -1,4 +1,4 @@
-"""The specifier of a Read or Edit rule. It follows gitignore, with `//`, `~/`, `/` and `./`."""
+"""Matches the paths in `Read` and `Edit` rules: gitignore, plus `//`, `~/`, `/` and `./`."""
 
 import posixpath
 import re
@@ -12,12 +12,14 @@ from itertools import product
 
 @dataclass(frozen=True)
 class PathRoots:
+    """The folders that path patterns are relative to."""
+
     project: str | None = None
     home: str | None = None
     additional: tuple[str, ...] = ()
 
     def from_root(self, path: str) -> str | None:
-        """The path from the project or additional folder that holds it, if one does."""
+        """Return the path relative to the project or additional folder that holds it, if any."""
         roots = (self.project, *self.additional) if self.project else ()
         return next((rest for root in roots if (rest := path_below(root, path)) is not None), None)
 
@@ -26,8 +28,8 @@ def expand_home(path: str, home: str) -> str:
     return home + path[1:] if path == "~" or path.startswith("~/") else path
 
 
-def folded(text: str) -> str:
-    """One form for names that look alike.
+def fold_name(text: str) -> str:
+    """Normalize a name, so that names that look alike compare equal.
 
     Some file systems ignore case, or store an accent apart from its letter. A rule that was pasted
     from a page may hold no-break spaces.
@@ -44,19 +46,20 @@ def path_below(folder: str, path: str) -> str | None:
 
 @dataclass(frozen=True)
 class PathPattern:
+    """The path pattern of one rule. Where it is ambiguous, a deny or ask matches more."""
+
     written: str
     restricting: bool
-    """Where gitignore leaves room for doubt, a deny or ask reaches further than an allow."""
 
     @cached_property
     def needle(self) -> str:
-        """Text that every matching path holds, by which most rules are ruled out at once."""
+        """Text that every matching path contains. It rules out most rules quickly."""
         plain = re.split(r"[*?/~\\]|\[.*\]", self.written)
         pieces = (piece for piece in plain if piece not in (".", ".."))
-        return folded(max(pieces, key=len, default=""))
+        return fold_name(max(pieces, key=len, default=""))
 
     def matches(self, path: str, places: PathRoots, *, whole_folder: bool = False) -> bool:
-        """`whole_folder` also matches a folder that is sure to hold what the pattern names."""
+        """With `whole_folder`, a folder also matches if the pattern names something in it."""
         for fold, (base, pattern) in product(self._folds(path), self._readings(places)):
             if base is None or (rest := path_below(fold(base), fold(path))) is None:
                 continue
@@ -68,11 +71,11 @@ class PathPattern:
     def _folds(self, path: str) -> tuple[Callable[[str], str], ...]:
         if not self.restricting:
             return (str,)
-        # Both, since `?` matches an accented letter only while it is one character.
-        return (str.lower,) if path.isascii() and self.written.isascii() else (str.lower, folded)
+        # Both are tried, since `?` matches an accented letter only while it is one character.
+        return (str.lower,) if path.isascii() and self.written.isascii() else (str.lower, fold_name)
 
     def starts(self, places: PathRoots) -> list[tuple[str, int | None]]:
-        """The paths at or below which every match lies, each with how far below. None is any."""
+        """Return (path, depth) pairs that hold every match. A depth of None is unlimited."""
         found = []
         for base, pattern in self._readings(places):
             if base is None:
@@ -87,6 +90,7 @@ class PathPattern:
         return found
 
     def _readings(self, places: PathRoots) -> list[tuple[str | None, str]]:
+        """Return each way to read the pattern, as a base folder and a pattern relative to it."""
         text = self.written.rstrip("/") or "/**"
         if text.startswith("//"):
             return [("/", text[2:])]
@@ -95,26 +99,20 @@ class PathPattern:
         if text.startswith(("../", "./../")) and places.project:
             return [("/", posixpath.normpath(f"{places.project}/{text}")[1:])]
         if text.startswith("/"):
-            # People write /etc/passwd and mean it, and such a deny must not be dead.
-            return [
-                (places.project, text[1:]),
-                (
-                    "/" if self.restricting and "/" in text[1:] and text[1] != "*" else None,
-                    text[1:],
-                ),
-            ]
+            # `/` is the project, but people who deny /etc/passwd mean the system's file.
+            may_be_absolute = self.restricting and "/" in text[1:] and text[1] != "*"
+            return [(places.project, text[1:]), ("/" if may_be_absolute else None, text[1:])]
         if text == "." or text.startswith("./"):
             return [(places.project, text[2:] or "**")]
 
-        floats = "/" not in text or (self.restricting and re.fullmatch(r"[^/]+/\*\*", text))
-        pattern = f"**/{text}" if floats else text
-        return [(places.project, pattern)]
+        any_depth = "/" not in text or (self.restricting and re.fullmatch(r"[^/]+/\*\*", text))
+        return [(places.project, f"**/{text}" if any_depth else text)]
 
     def matches_elsewhere(self, path: str) -> bool:
-        """Outside the project, a restricting pattern that holds at any depth still holds."""
+        """Match a path outside the project. Only a pattern for any depth, like `.env`, can."""
         [(_, pattern), *_] = self._readings(PathRoots())
-        floats = pattern.startswith("**") and not self.written.startswith(("/", "~", "./"))
-        return floats and any(
+        any_depth = pattern.startswith("**") and not self.written.startswith(("/", "~", "./"))
+        return any_depth and any(
             self._fits(fold(pattern).split("/"), fold(path).split("/")[1:], False)
             for fold in self._folds(path)
         )
@@ -122,7 +120,7 @@ class PathPattern:
     def _fits(self, segments: list[str], names: list[str], whole_folder: bool) -> bool:
         # As in git, what matches a folder matches all that is in it.
         covers_inside = self.restricting or "*" not in segments[-1]
-        reached = {0}
+        reached = {0}  # Each entry is a count of segments that the names so far can match.
         for name in names:
             if covers_inside and len(segments) in reached:
                 return True
@@ -140,7 +138,7 @@ class PathPattern:
 
 
 def _skipping(segments: list[str], reached: set[int]) -> set[int]:
-    """`**` may stand for no folder at all."""
+    """Add the positions reached by letting `**` match no folder at all."""
     more = set(reached)
     for index, segment in enumerate(segments[:-1]):
         if index in more and segment == "**":

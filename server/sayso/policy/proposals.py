@@ -10,67 +10,68 @@ from sayso.domain.modes import Effect
 from sayso.domain.verdicts import Policy
 from sayso.policy.command_proposals import rules_for_pipeline
 from sayso.policy.decide import PolicyInput, decide
-from sayso.policy.deny_ask_rules import limits_on_host
+from sayso.policy.deny_ask_rules import host_restrictions
 from sayso.policy.footprint import Command, Part, Target
 from sayso.policy.pushes import read_push
 from sayso.policy.rules import MOST_SEGMENTS, NETWORK, PUSH, parse_rule
 from sayso.policy.ruleset import Rules
 
 
-def propose_rules(subject: PolicyInput, rules: Rules) -> list[str]:
-    """One rule for each part that asks, and only where that rule would really let it run."""
-    whole = decide(subject, rules)
+def propose_rules(call: PolicyInput, rules: Rules) -> list[str]:
+    """Return a rule for each part that asks, but only if that rule would really let it run."""
+    whole = decide(call, rules)
     if whole.policy is not Policy.ASK or rules.managed_allows_only:
         return []
-    if subject.footprint.requested_hosts:
+    if call.footprint.requested_hosts:
         unknown = (
-            host for host in subject.footprint.requested_hosts if any(limits_on_host(host, rules))
+            host for host in call.footprint.requested_hosts if any(host_restrictions(host, rules))
         )
-        inside = replace(subject, footprint=replace(subject.footprint, requested_hosts=()))
+        inside = replace(call, footprint=replace(call.footprint, requested_hosts=()))
         return [*(f"{NETWORK}({host})" for host in unknown), *propose_rules(inside, rules)]
-    if subject.footprint.ask_reasons or rules.malformed_files:
-        return []  # no rule lifts these
-    if subject.names[0] in (PUSH, "open_pr"):
-        return _for_remote(subject, rules)
-    if subject.effect is Effect.SHELL:
+    if call.footprint.ask_reasons or rules.malformed_files:
+        return []  # No rule overrides these.
+    if call.names[0] in (PUSH, "open_pr"):
+        return _for_remote(call, rules)
+    if call.effect is Effect.SHELL:
         asking = {verdict.text[:100] for verdict in whole.parts if verdict.policy is Policy.ASK}
-        return _for_commands(subject, rules, asking)
+        return _for_commands(call, rules, asking)
 
     proposals = []
-    for part in subject.footprint.parts or (Part(),):
-        alone, text = _with_parts(subject, [part]), _for_part(part, subject, rules)
-        if not _runs(alone, rules) and _runs(alone, rules, [text]):
+    for part in call.footprint.parts or (Part(),):
+        alone = _with_parts(call, [part])
+        text = _for_part(part, call, rules)
+        if not _would_run(alone, rules) and _would_run(alone, rules, [text]):
             proposals.append(text)
     return list(dict.fromkeys(proposals))
 
 
-def _with_parts(subject: PolicyInput, parts: Iterable[Part]) -> PolicyInput:
-    return replace(subject, footprint=replace(subject.footprint, parts=tuple(parts)))
+def _with_parts(call: PolicyInput, parts: Iterable[Part]) -> PolicyInput:
+    return replace(call, footprint=replace(call.footprint, parts=tuple(parts)))
 
 
-def _runs(subject: PolicyInput, rules: Rules, allowed: Iterable[str] = ()) -> bool:
+def _would_run(call: PolicyInput, rules: Rules, allowed: Iterable[str] = ()) -> bool:
     """Whether the call would run without a card, given these further allow rules."""
     try:
         added = [parse_rule(text, Policy.AUTO, "a proposal") for text in allowed]
     except Invalid:
         return False
     in_force = replace(rules, rules=(*rules.rules, *added)) if added else rules
-    return decide(subject, in_force).policy is Policy.AUTO
+    return decide(call, in_force).policy is Policy.AUTO
 
 
-def _for_remote(subject: PolicyInput, rules: Rules) -> list[str]:
-    """No proposal names `force`, so a forced push gets none."""
-    resolved = dict(subject.footprint.implied_arguments)
+def _for_remote(call: PolicyInput, rules: Rules) -> list[str]:
+    """Propose rules for a push or pull request. None names `force`, so a forced push gets none."""
+    resolved = dict(call.footprint.implied_arguments)
     remote, branch = resolved.get("remote"), resolved.get("branch")
     if not remote or not branch or "*" in remote + branch:
         return []
     push, pull = f"{PUSH}(remote:{remote}, branch:{branch})", f"open_pr(remote:{remote})"
-    choices = [[push]] if subject.names[0] == PUSH else [[pull], [push], [pull, push]]
-    return next((choice for choice in choices if _runs(subject, rules, choice)), [])
+    choices = [[push]] if call.names[0] == PUSH else [[pull], [push], [pull, push]]
+    return next((choice for choice in choices if _would_run(call, rules, choice)), [])
 
 
-def _for_part(part: Part, subject: PolicyInput, rules: Rules) -> str:
-    if lane := dict(subject.footprint.implied_arguments).get("lane"):
+def _for_part(part: Part, call: PolicyInput, rules: Rules) -> str:
+    if lane := dict(call.footprint.implied_arguments).get("lane"):
         return f"Agent({lane})"
     if part.hosts:
         return f"WebFetch(domain:{part.hosts[0]})"
@@ -78,9 +79,9 @@ def _for_part(part: Part, subject: PolicyInput, rules: Rules) -> str:
         path = _path_pattern(part.writes[0], rules)
         folder = posixpath.dirname(path)
         return f"Edit({path if folder == '/' else f'{folder}/**'})"
-    if part.reads:  # its neighbours may be secret files too
+    if part.reads:  # Only this file is named, since its neighbours may be secret files too.
         return f"Read({_path_pattern(part.reads[0], rules) or '/**'})"
-    return subject.names[0]
+    return call.names[0]
 
 
 def _path_pattern(target: Target, rules: Rules) -> str:
@@ -90,28 +91,28 @@ def _path_pattern(target: Target, rules: Rules) -> str:
     return re.sub(r"[*?\[]", r"[\g<0>]", path)
 
 
-def _for_commands(subject: PolicyInput, rules: Rules, asking: set[str]) -> list[str]:
-    """`asking` holds the start of the text of each command that asks."""
-    parts = subject.footprint.parts
+def _for_commands(call: PolicyInput, rules: Rules, asking: set[str]) -> list[str]:
+    """Propose `Bash` rules. `asking` holds the start of the text of each command that asks."""
+    parts = call.footprint.parts
     part_of = {id(part.command): part for part in parts}
     proposals: list[str] = []
     covered: set[int] = set()
-    # Last first, because the rule for the end of a pipeline may cover its earlier stages.
+    # Go backwards, because the rule for the end of a pipeline may cover its earlier stages.
     for part in reversed(parts):
         command = part.command
         if not command or command.inner or part.text[:100] not in asking or id(part) in covered:
             continue
         stages = _pipeline_to(part, part_of)
-        if any(_has_open_push(stage, part_of) for stage in stages):
+        if any(_has_risky_push(stage, part_of) for stage in stages):
             continue
-        alone = _with_parts(subject, [replace(part, command=replace(command, after=None))])
-        if _runs(alone, rules):
+        alone = _with_parts(call, [replace(part, command=replace(command, after=None))])
+        if _would_run(alone, rules):
             continue
         for text in rules_for_pipeline(stages):
-            if _runs(alone, rules, [text]):
+            if _would_run(alone, rules, [text]):
                 proposals.append(text)
                 break
-            if len(stages) > 1 and _runs(_with_parts(subject, _detached(stages)), rules, [text]):
+            if len(stages) > 1 and _would_run(_with_parts(call, _detached(stages)), rules, [text]):
                 proposals.append(text)
                 covered.update(map(id, stages))
                 break
@@ -119,7 +120,7 @@ def _for_commands(subject: PolicyInput, rules: Rules, asking: set[str]) -> list[
 
 
 def _pipeline_to(part: Part, part_of: dict[int, Part]) -> list[Part]:
-    """The stages of a pipeline up to this part, and at most one more than a rule can hold."""
+    """Return a pipeline's stages up to this part, and at most one more than a rule can hold."""
     stages = [part]
     while len(stages) <= MOST_SEGMENTS:
         link = stages[0].command.after if stages[0].command else None
@@ -130,7 +131,7 @@ def _pipeline_to(part: Part, part_of: dict[int, Part]) -> list[Part]:
 
 
 def _detached(stages: list[Part]) -> list[Part]:
-    """Copies of a pipeline's stages that refer to no command outside it."""
+    """Copy a pipeline's stages, so that they refer to no command outside it."""
     copies: list[Part] = []
     link: tuple[str, Command] | None = None
     for stage in stages:
@@ -140,7 +141,7 @@ def _detached(stages: list[Part]) -> list[Part]:
     return copies
 
 
-def _has_open_push(part: Part, part_of: dict[int, Part]) -> bool:
+def _has_risky_push(part: Part, part_of: dict[int, Part]) -> bool:
     """Whether it runs a push that forces, or whose branch depends on what is checked out."""
     inner = (part_of[id(command)] for command in (part.command.runs if part.command else ()))
     pushes = (read_push(each.command) for each in (part, *inner) if each.acts_as == PUSH)

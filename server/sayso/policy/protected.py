@@ -1,4 +1,4 @@
-"""Writes that always ask, and removals that are never auto."""
+"""Built-in guards: the writes and removals that ask whatever the allow rules say."""
 
 import posixpath
 
@@ -52,6 +52,7 @@ def why_protected(target: Target, rules: Rules) -> str | None:
 
 
 def why_critical(target: Target, places: PathRoots) -> str | None:
+    """Return why a removal must ask: it could take the project, home or a top-level folder."""
     if target == UNKNOWN_TARGET:
         return "What it removes cannot be known, and could be the project or your home folder."
     for written in (target.path, target.real):

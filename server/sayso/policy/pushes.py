@@ -15,13 +15,11 @@ _MANY_REFS = "--all --branches --mirror --tags --prune"
 
 @dataclass(frozen=True)
 class PushCommand:
-    """What a `git push` command would push. None stands for what its words do not show."""
+    """What a `git push` command would push. None means that its words do not show it."""
 
     remote: str | None = None
-    branches: tuple[str, ...] | None = None
-    """The branches on the remote that it changes."""
-    force: bool | None = None
-    """Whether it can drop commits from the remote. Deleting a branch counts."""
+    branches: tuple[str, ...] | None = None  # The branches on the remote that it changes.
+    force: bool | None = None  # Whether it can drop commits there. Deleting a branch counts.
 
     @property
     def arguments(self) -> JsonObject:
@@ -56,7 +54,7 @@ def read_push(command: Command | None) -> PushCommand:
     else:
         force = None if any(word.may_be_option for word in words) else False
 
-    # An address may lead to any of the remotes.
+    # A URL or path could be any of the remotes, so it counts as unknown.
     is_named = remote and remote[0].known and not {":", "/"} & set(remote[0].text)
     return PushCommand(
         remote[0].text if is_named else None,

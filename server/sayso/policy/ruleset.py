@@ -1,4 +1,4 @@
-"""Everything that decides calls in one conversation, indexed so that a decision stays quick."""
+"""The rules and settings in force in one conversation, indexed so that decisions are quick."""
 
 import posixpath
 import re
@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from sayso.domain.modes import Mode
+from sayso.domain.shapes import as_code
 from sayso.domain.verdicts import Policy
 from sayso.policy.footprint import Target, Words
-from sayso.policy.path_patterns import PathPattern, PathRoots, folded
+from sayso.policy.path_patterns import PathPattern, PathRoots, fold_name
 from sayso.policy.rules import Rule, RuleKind
 from sayso.policy.wildcards import STAR
 
@@ -23,39 +24,41 @@ _PLAIN_WORD = re.compile(r"\w[\w-]*")
 
 @dataclass(frozen=True)
 class Rules:
+    """Everything but the call that a decision depends on.
+
+    Lookups take `restricting`: true selects deny and ask rules, and false selects allow rules.
+    """
+
     rules: tuple[Rule, ...] = ()
-    conversation: Mapping[str, Policy] = field(default_factory=dict)
-    """The conversation's `tool_policies`."""
-    operator: Mapping[str, Policy] = field(default_factory=dict)
+    conversation: Mapping[str, Policy] = field(default_factory=dict)  # Its `tool_policies`.
+    operator: Mapping[str, Policy] = field(default_factory=dict)  # Those of sayso.yaml.
     mode: Mode = Mode.STANDARD
     mode_source: str = BUILT_IN
-    configured_mode: Mode = Mode.STANDARD
-    """The mode that applies when the conversation chooses none."""
-    mode_is_fixed: bool = False
-    """It comes from a scope that a conversation cannot override."""
+    configured_mode: Mode = Mode.STANDARD  # The mode of a conversation that chooses none.
+    mode_is_fixed: bool = False  # It comes from a scope that a conversation cannot override.
     read_only_commands: str | None = None
     """The file that lets read-only commands through in the standard mode."""
     places: PathRoots = field(default_factory=PathRoots)
-    malformed_files: tuple[str, ...] = ()
-    """Files with a mistake in them, which may be a mistyped deny."""
-    protected: frozenset[str] = frozenset()
+    malformed_files: tuple[str, ...] = ()  # A mistake in one may be a mistyped deny, so calls ask.
+    protected: frozenset[str] = frozenset()  # Files that the project's hooks or MCP servers run.
     only: tuple[tuple[str, tuple[Rule, ...]], ...] = ()
-    """Each file's `tools.core`: a built-in tool that is not on the list is denied."""
-    managed_allows_only: bool = False
-    may_only_tighten: bool = False
-    """The conversation's owner may loosen nothing."""
+    """Each file's `tools.core`. A built-in tool that is not on the list is denied."""
+    managed_allows_only: bool = False  # Only the managed file's allow rules count.
+    may_only_tighten: bool = False  # The conversation's owner may loosen nothing.
     mode_only_tightens: bool = False
-    """The owner may not have a stricter mode let read-only commands through."""
+    """The mode must not let read-only commands through, since that would loosen the policy."""
     operator_folders: tuple[str, ...] = ()
     """The additional folders that no project chose. Only these are writable in the sandbox."""
     sandbox_denies: tuple[tuple[str, str], ...] = ()
     """What the project's files add to the sandbox's deny lists, as (key, entry)."""
-
     carve_outs: tuple[PathPattern, ...] = ()
-    """The `!` patterns in `Read` limits, from the scopes that may also allow."""
+    """The `!` patterns of `Read` deny and ask rules, from the scopes that may also allow."""
+
+    def display_path(self, target: Target) -> str:
+        return as_code(self.places.from_root(target.path) or target.path)
 
     def carving_out(self, target: Target) -> Iterator[PathPattern]:
-        """The carve-outs that match both a link and what it leads to."""
+        """Yield the carve-outs that match both the written path and the real one."""
         for pattern in self.carve_outs:
             if all(pattern.matches(path, self.places) for path in (target.path, target.real)):
                 yield pattern
@@ -64,15 +67,14 @@ class Rules:
         return self._by_kind.get((kind, restricting), [])
 
     def named(self, kind: RuleKind, names: tuple[str, ...], *, restricting: bool) -> Iterator[Rule]:
+        """Yield the rules of this kind that name the tool, exactly or by a wildcard."""
         keys = {"", *names, *(name.rpartition("__")[0] for name in names)}
-        keys |= {"__".join(name.split("__")[:2]) for name in names}
-        for key in keys:
-            yield from (
-                r for r in self._by_tool.get((kind, restricting, key), ()) if r.names(names)
-            )
+        for key in keys | set(map(_server_prefix, names)):
+            candidates = self._by_tool.get((kind, restricting, key), ())
+            yield from (rule for rule in candidates if rule.names(names))
 
     def for_commands(self, spellings: Iterable[Words], *, restricting: bool) -> list[Rule]:
-        """The command rules that could match, found by their program and their second word."""
+        """Return the command rules that could match, found by their program and second word."""
         found: dict[Rule, None] = {}
         for words in spellings:
             name = posixpath.basename(words[0].text) if words else ""
@@ -87,9 +89,9 @@ class Rules:
     def for_path(
         self, kind: RuleKind, target: Target, *, restricting: bool, whole: bool = False
     ) -> Iterator[Rule]:
-        """Allow must match a link and what it leads to. A deny or ask may match either."""
+        """Yield matching rules. An allow must match the written and real path; others, either."""
         paths = {target.path, target.real}
-        both = folded(f"{target.path}\n{target.real}")
+        both = fold_name(f"{target.path}\n{target.real}")
         for rule in self.of(kind, restricting=restricting):
             if rule.path and (whole or rule.path.needle in both):
                 found = (self.matches_path(rule, path, whole) for path in paths)
@@ -118,9 +120,7 @@ class Rules:
         index = defaultdict(list)
         for rule in self.rules:
             for tool in rule.tools:
-                key = tool.partition("*")[0].rpartition("__")[0] if "*" in tool else tool
-                key = "" if key == "mcp" else "__".join(key.split("__")[:2]) if "*" in tool else key
-                index[rule.kind, rule.policy is not Policy.AUTO, key].append(rule)
+                index[rule.kind, rule.policy is not Policy.AUTO, _tool_key(tool)].append(rule)
         return index
 
     @cached_property
@@ -129,14 +129,27 @@ class Rules:
         for restricting in (False, True):
             for rule in self.of(RuleKind.COMMAND, restricting=restricting):
                 last = rule.segments[-1]
-                words = last.words if restricting else last.core
-                first = words[0] if words else STAR
-                start, star, _ = first.partition(STAR)
-                if not star:
-                    key = posixpath.basename(first)
-                else:
-                    key = start[:3] + STAR if start and "/" not in first else ""
-                second = "" if star or len(words) < 2 else words[1]
-                second = second if _PLAIN_WORD.fullmatch(second) else ""
-                index[restricting, key].setdefault(second, []).append(rule)
+                program, second = _command_key(last.words if restricting else last.core)
+                index[restricting, program].setdefault(second, []).append(rule)
         return index
+
+
+def _server_prefix(name: str) -> str:
+    return "__".join(name.split("__")[:2])
+
+
+def _tool_key(pattern: str) -> str:
+    """Index a pattern by its tool, or else its MCP server. An empty key is tried for any tool."""
+    key = pattern.partition("*")[0].rpartition("__")[0] if "*" in pattern else pattern
+    if key == "mcp":
+        return ""
+    return _server_prefix(key) if "*" in pattern else key
+
+
+def _command_key(words: list[str]) -> tuple[str, str]:
+    """Index a pattern by its program and second word. An empty string is tried for any word."""
+    first, second, *_ = [*(words or [STAR]), ""]
+    start, star, _rest = first.partition(STAR)
+    if star:
+        return (start[:3] + STAR if start and "/" not in first else ""), ""
+    return posixpath.basename(first), second if _PLAIN_WORD.fullmatch(second) else ""

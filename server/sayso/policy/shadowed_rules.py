@@ -3,17 +3,17 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from sayso.policy.deny_matching import Match, restricts_words
+from sayso.policy.deny_matching import Match, match_words
 from sayso.policy.footprint import Target, words_of
 from sayso.policy.rules import Rule, RuleKind
 from sayso.policy.ruleset import Rules
 from sayso.policy.wildcards import STAR
 
-_ANY = "\ue000"  # stands for whatever a wildcard matches, so only another wildcard matches it
+_ANY = "\ue000"  # This stands in for a wildcard, so that only another wildcard matches it.
 
 
 def find_shadowed_rules(rules: Rules) -> Iterator[tuple[Rule, Rule]]:
-    """Each such rule, with the rule that hides it."""
+    """Yield each shadowed rule, with the stricter rule that hides it."""
     usable = [rule for rule in rules.rules if rule.tools]
     for rule in usable:
         stricter = (r for r in usable if r.policy.strictness > rule.policy.strictness)
@@ -31,15 +31,7 @@ def _covers(other: Rule, rule: Rule, rules: Rules) -> bool:
     if rule.kind is RuleKind.HOST:
         return other.has_host(rule.host.replace("*", "any-name"))
     if rule.path:
-        written, home = rule.path.written.replace("*", _ANY), rules.places.home
-        path = f"{rules.places.project}/{written.removeprefix('./').removeprefix('/')}"
-        path = (
-            written[1:]
-            if written[:2] == "//"
-            else f"{home}{written[1:]}"
-            if written[0] == "~"
-            else path
-        )
+        path = _absolute(rule.path.written.replace("*", _ANY), rules)
         alone = replace(rules, rules=(other,))
         return any(alone.for_path(rule.kind, Target(path, path), restricting=True))
     if rule.kind is RuleKind.COMMAND and len(other.segments) == 1:
@@ -48,5 +40,13 @@ def _covers(other: Rule, rule: Rule, rules: Rules) -> bool:
             words_of(*(w.replace(STAR, _ANY) for w in s.words)) for s in rule.segments if s.words
         ]
         plain = bool(pattern.words) and not pattern.variables and not pattern.redirects
-        return plain and any(restricts_words(pattern.words, each) is Match.YES for each in samples)
+        return plain and any(match_words(pattern.words, each) is Match.YES for each in samples)
     return rule.kind is RuleKind.ARGUMENTS and set(other.arguments) <= set(rule.arguments)
+
+
+def _absolute(pattern: str, rules: Rules) -> str:
+    if pattern.startswith("//"):
+        return pattern[1:]
+    if pattern.startswith("~"):
+        return f"{rules.places.home}{pattern[1:]}"
+    return f"{rules.places.project}/{pattern.removeprefix('./').removeprefix('/')}"

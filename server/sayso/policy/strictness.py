@@ -1,4 +1,4 @@
-"""Tells settings that can only tighten from those that could let more through."""
+"""Compares a conversation's settings by strictness, and keeps only changes that tighten."""
 
 from collections.abc import Mapping
 
@@ -20,13 +20,13 @@ _STRICTNESS = {Policy.AUTO: 0, None: 1, Policy.ASK: 2, Policy.DENY: 3}
 
 
 def find_loosening(before: Settings, after: Settings, defaults: Mapping[str, Policy]) -> str | None:
-    """The first way in which `after` could let more through. When in doubt, there is one."""
+    """Describe the first way in which `after` could allow more. A doubtful change counts."""
     for name in sorted({*before.tool_policies, *after.tool_policies}):
         old, new = before.tool_policies.get(name), after.tool_policies.get(name)
-        # An entry lifts a default of deny, and a project's files may give one to an MCP tool.
+        # An entry overrides a default of deny, which a project's files may give to an MCP tool.
         may_be_denied = defaults.get(name) is Policy.DENY or name.startswith("mcp__")
-        lifts = (old, new) == (None, Policy.ASK) and may_be_denied and not name.endswith("*")
-        if lifts or _STRICTNESS[new] < _STRICTNESS[old]:
+        ends_deny = (old, new) == (None, Policy.ASK) and may_be_denied and not name.endswith("*")
+        if ends_deny or _STRICTNESS[new] < _STRICTNESS[old]:
             return f"set `{name}` to {new}" if new else f"drop the policy for `{name}`"
 
     for policy, old_rules in before.permissions.lists().items():
@@ -34,7 +34,7 @@ def find_loosening(before: Settings, after: Settings, defaults: Mapping[str, Pol
         wider, narrower = (
             (old_rules, new_rules) if policy is Policy.AUTO else (new_rules, old_rules)
         )
-        # An exception takes from the rules before it, so with one the order matters too.
+        # A `!` exception applies to the rules before it, so with one the order matters too.
         has_exceptions = any(map(_is_exception, wider))
         if not set(narrower) <= set(wider) or (has_exceptions and narrower and narrower != wider):
             return "add an allow rule" if policy is Policy.AUTO else f"weaken the {policy} rules"
@@ -47,8 +47,9 @@ def find_loosening(before: Settings, after: Settings, defaults: Mapping[str, Pol
 
 
 def apply_tightening(run: Settings, latest: Settings, configured_mode: Mode) -> Settings:
-    """A run's settings, with all that `latest` tightens and nothing that it loosens."""
-    policies, asks = dict(run.tool_policies), []
+    """Return a run's settings, with all that `latest` tightens and nothing that it loosens."""
+    policies = dict(run.tool_policies)
+    asks = []
     for name in {**run.tool_policies, **latest.tool_policies}:
         old, new = run.tool_policies.get(name), latest.tool_policies.get(name)
         if _STRICTNESS[new] <= _STRICTNESS[old]:
@@ -56,7 +57,7 @@ def apply_tightening(run: Settings, latest: Settings, configured_mode: Mode) -> 
         if new is None:
             del policies[name]
         elif old is None and new is Policy.ASK:
-            asks.append(name)  # An entry would lift a default of deny, and a rule does not.
+            asks.append(name)  # An entry would override a default of deny, and a rule does not.
         else:
             policies[name] = new
 
@@ -65,26 +66,26 @@ def apply_tightening(run: Settings, latest: Settings, configured_mode: Mode) -> 
     allow += [rule for rule in new_rules.allow if _is_exception(rule) and rule not in allow]
     permissions = Permissions(
         allow=allow,
-        ask=_both(old_rules.ask, new_rules.ask) + asks,
-        deny=_both(old_rules.deny, new_rules.deny),
+        ask=_merge_restrictions(old_rules.ask, new_rules.ask) + asks,
+        deny=_merge_restrictions(old_rules.deny, new_rules.deny),
     )
 
     def rank(settings: Settings) -> int:
         return _FROM_STRICTEST.index(find_mode(settings.mode) or configured_mode)
 
-    is_wary = "ask" in (run.untrusted_content, latest.untrusted_content)
+    is_guarded = "ask" in (run.untrusted_content, latest.untrusted_content)
     return run.model_copy(
         update={
             "tool_policies": policies,
             "permissions": permissions,
             "mode": min(run, latest, key=rank).mode,
-            "untrusted_content": "ask" if is_wary else "off",
+            "untrusted_content": "ask" if is_guarded else "off",
         }
     )
 
 
-def _both(old: list[str], new: list[str]) -> list[str]:
-    """The deny or ask rules of both lists. An exception counts only if both lists have it."""
+def _merge_restrictions(old: list[str], new: list[str]) -> list[str]:
+    """Merge two lists of deny or ask rules. An exception is kept only if both lists have it."""
     kept = [rule for rule in old if rule in new or not _is_exception(rule)]
     return kept + [rule for rule in new if rule not in old and not _is_exception(rule)]
 
@@ -94,15 +95,14 @@ def _is_exception(rule: str) -> bool:
 
 
 def restrictions_only(settings: Settings) -> Settings:
-    """What is left of them for an owner who may loosen nothing."""
+    """Drop whatever loosens the policy, for an owner who may only tighten it."""
     policies = settings.tool_policies.items()
-    is_wary = find_mode(settings.mode) in (Mode.PLAN, Mode.MANUAL, Mode.DONT_ASK)
+    is_strict_mode = find_mode(settings.mode) in (Mode.PLAN, Mode.MANUAL, Mode.DONT_ASK)
+    permissions = settings.permissions
     return settings.model_copy(
         update={
-            "mode": settings.mode if is_wary else None,
+            "mode": settings.mode if is_strict_mode else None,
             "tool_policies": {name: each for name, each in policies if each is not Policy.AUTO},
-            "permissions": Permissions(
-                ask=settings.permissions.ask, deny=settings.permissions.deny
-            ),
+            "permissions": Permissions(ask=permissions.ask, deny=permissions.deny),
         }
     )

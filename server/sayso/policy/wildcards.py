@@ -1,4 +1,4 @@
-"""Text with `*` in it. Matching takes linear time, so no rule can hang the gate."""
+"""Matches text against patterns with `*`, in linear time so that no rule can hang the gate."""
 
 STAR = "\0"
 """A wildcard in a parsed pattern. No argument can hold this character."""

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import bracex
 
-from sayso.policy.footprint import NUMBERS, Word
+from sayso.policy.footprint import NUMERIC_EXPANSIONS, Word
 from sayso.policy.shell.tree import Piece, RawWord, Simple, Unclear
 
 _MOST_BRACE_WORDS = 64
@@ -74,6 +74,6 @@ def _word(template: str, pieces: list[Piece], values: Mapping[str, Word]) -> Wor
     return Word(
         "".join(part.text for part in parts),
         dynamic=bool(unknown),
-        splits=any(not part.quoted and part.text not in NUMBERS for part in unknown),
+        splits=any(not part.quoted and part.text not in NUMERIC_EXPANSIONS for part in unknown),
         glob=pattern if is_glob and not unknown and pattern != "[" else None,
     )
