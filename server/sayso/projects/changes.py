@@ -1,4 +1,4 @@
-"""A project's branch, and what in it is not committed."""
+"""Reads a project's current branch and its uncommitted changes."""
 
 import asyncio
 import contextlib
@@ -14,12 +14,12 @@ from sayso.tools.base import ToolFailed
 from sayso.tools.git.client import DIFF_SECONDS, PLAIN_DIFF, Git
 from sayso.tools.git.diff_reader import DiffReader
 from sayso.tools.git.diff_summary import DiffSummary, summarize
-from sayso.tools.git.isolated_repo import stand_in_for
+from sayso.tools.git.isolated_repo import isolated_repo
 from sayso.tools.masking.mask import Secrets
 
 
 async def current_branch(root: str, environment: Environment) -> str | None:
-    """None if the folder is in no repository."""
+    """Return the branch's name for display, or None if the folder is not in a repository."""
     with contextlib.suppress(ToolFailed, OSError):
         name = await Git.at(Path(root), environment).ask("branch", "--show-current")
         return name if name is None else storable(name) or "no branch"
@@ -29,26 +29,28 @@ async def current_branch(root: str, environment: Environment) -> str | None:
 async def uncommitted_changes(
     root: str, environment: Environment, secrets: Secrets, *, is_restricted: bool
 ) -> DiffSummary:
-    """The changes since the last commit, untracked files included, with credentials masked."""
-    project, reader = Git.at(Path(root), environment), DiffReader()
+    """Diff the project against HEAD, with untracked files included and credentials masked."""
+    project = Git.at(Path(root), environment)
+    reader = DiffReader()
     try:
-        places = await project.read("rev-parse", "--show-toplevel", "--absolute-git-dir")
-        top, own = places.splitlines()[:2]
+        output = await project.read("rev-parse", "--show-toplevel", "--absolute-git-dir")
+        top, git_dir = output.splitlines()[:2]
         if is_restricted and top != root:
             raise ToolFailed("Its git config puts the work tree somewhere else.")
         head = await project.ask("rev-parse", "--verify", "--quiet", "HEAD")
-        async with stand_in_for(project, environment.work_dir) as stand_in:
-            git, tree = stand_in.git, (f"--work-tree={top}",)
-            await asyncio.to_thread(_borrow_index, Path(own), stand_in.folder)
-            exclude = read_small_file(f"{stand_in.common}/info/exclude")
-            (stand_in.folder / "info/exclude").write_bytes(exclude)
+        async with isolated_repo(project, environment.work_dir) as repo:
+            git = repo.git
+            await asyncio.to_thread(_copy_index, Path(git_dir), repo.folder)
+            exclude = read_small_file(f"{repo.common_dir}/info/exclude")
+            (repo.folder / "info/exclude").write_bytes(exclude)
             start = head or (await git.read("hash-object", "-t", "tree", "/dev/null")).strip()
             # Looking at a submodule's files would run git there, under that repository's config.
-            # Even its HEAD is not read for a confined user, who could aim it at any repository.
+            # Even its HEAD is not read for a restricted user, who could point it at any repository.
             submodules = f"--ignore-submodules={'all' if is_restricted else 'dirty'}"
             options = (*PLAIN_DIFF, submodules, "--relative", start, "--", ".")
-            tracked = await git.stream(*tree, "diff", *options, read=reader.read)
-            others = await git.run(*tree, "ls-files", "--others", "--exclude-standard", "-z")
+            work_tree = f"--work-tree={top}"
+            tracked = await git.stream(work_tree, "diff", *options, read=reader.read)
+            others = await git.run(work_tree, "ls-files", "--others", "--exclude-standard", "-z")
     except (ToolFailed, OSError) as error:
         return DiffSummary("", [], [secrets.mask(f"The changes cannot be shown. {error}")])
 
@@ -74,8 +76,8 @@ def _summary(
     return DiffSummary(masked(summary.diff), files, [*map(masked, warnings + summary.warnings)])
 
 
-def _borrow_index(own: Path, stand_in: Path) -> None:
-    """A copy, since git may rewrite it, with the time by which git judges its entries."""
-    for file in (own / "index", *own.glob("sharedindex.*")):
+def _copy_index(source: Path, target: Path) -> None:
+    """Copy the index, which git may rewrite, with the mtime that git uses to spot stale entries."""
+    for file in (source / "index", *source.glob("sharedindex.*")):
         if file.is_file():
-            shutil.copy2(file, stand_in / file.name)
+            shutil.copy2(file, target / file.name)

@@ -8,14 +8,14 @@ from sayso.domain.errors import Forbidden
 from sayso.domain.grants import Grants
 from sayso.tools.base import ToolFailed
 from sayso.tools.git.access import check_address, connection_options
-from sayso.tools.git.client import Git, advice
+from sayso.tools.git.client import Git, help_for
 
 _CLONE_SECONDS = 600
 _LFS_ADDRESS_KEY = re.compile(r"lfs\.url|remote\..*\.lfsurl")
 
 
 async def clone_into(folder: Path, url: str, grants: Grants, environment: Environment) -> None:
-    """Raises Forbidden if a grant is missing, and ToolFailed if git fails."""
+    """Clone `url`. Raise Forbidden if a grant is missing, and ToolFailed if git fails."""
     check_address(url, grants, environment)
     folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     if grants.is_admin:
@@ -33,33 +33,33 @@ async def clone_into(folder: Path, url: str, grants: Grants, environment: Enviro
     # During the checkout, Git LFS downloads from whatever address the repository names.
     for address in await _lfs_addresses(git):
         check_address(address, grants, environment)
-    outcome = await git.run("reset", "--quiet", "--hard", seconds=_CLONE_SECONDS)
-    if outcome.code:
-        raise ToolFailed(outcome.errors, advice(outcome.errors))
+    result = await git.run("reset", "--quiet", "--hard", seconds=_CLONE_SECONDS)
+    if result.code:
+        raise ToolFailed(result.errors, help_for(result.errors))
 
 
 async def _clone(
     folder: Path, url: str, grants: Grants, environment: Environment, *options: str
 ) -> None:
     git = Git.at(folder.parent, environment)
-    words = ("clone", *connection_options(grants), "--quiet", *options, "--", url, folder.name)
-    outcome = await git.run(*words, seconds=_CLONE_SECONDS)
-    if outcome.code:
-        raise ToolFailed(outcome.errors, advice(outcome.errors) or "check the address")
+    args = ("clone", *connection_options(grants), "--quiet", *options, "--", url, folder.name)
+    result = await git.run(*args, seconds=_CLONE_SECONDS)
+    if result.code:
+        raise ToolFailed(result.errors, help_for(result.errors) or "check the address")
 
 
 async def _lfs_addresses(git: Git) -> list[str]:
     """Return the download addresses in the `.lfsconfig` of a clone that is not yet checked out."""
     addresses = []
     for entry in (await git.read("ls-tree", "-z", "HEAD")).split("\0"):
-        facts, _, name = entry.partition("\t")
+        metadata, _, name = entry.partition("\t")
         if name.casefold() != ".lfsconfig":
             continue
-        mode, _, blob = facts.split()
-        listed = await git.ask("config", "--no-includes", "--blob", blob, "--list", "-z")
-        settings = [setting.partition("\n") for setting in (listed or "").split("\0")]
+        mode, _, blob = metadata.split()
+        output = await git.ask("config", "--no-includes", "--blob", blob, "--list", "-z")
+        settings = [setting.partition("\n") for setting in (output or "").split("\0")]
         has_include = any(key.startswith("include") for key, _, _ in settings)
-        if listed is None or has_include or not mode.startswith("100"):
+        if output is None or has_include or not mode.startswith("100"):
             raise Forbidden(
                 "The repository's .lfsconfig is a link, includes another file or is malformed, so "
                 "the hosts that it names cannot be checked against your grants.",

@@ -97,7 +97,7 @@ class Projects:
         (clones / id / "README.md").write_text("# Sample\n\nA repository in which to try Sayso.\n")
         git, remote = Git.at(clones / id, self._environment), str(clones / f"{id}.git")
         try:
-            for words in (
+            for args in (
                 ("init", "--initial-branch=main"),
                 ("init", "--initial-branch=main", "--bare", remote),
                 ("config", "user.name", "Sample"),
@@ -106,7 +106,7 @@ class Projects:
                 ("add", "README.md"),
                 ("commit", "--no-gpg-sign", "--message", "Add a README"),
             ):
-                await git.read(*words)
+                await git.read(*args)
         except ToolFailed as error:
             raise Invalid(f"The sample could not be made: {error.problem}", error.help) from None
         return await self._save(Project(id=id, name="Sample", path=str(clones / id)), who)

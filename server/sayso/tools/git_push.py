@@ -1,4 +1,4 @@
-"""git_push."""
+"""The `git_push` tool."""
 
 import asyncio
 import contextlib
@@ -15,7 +15,7 @@ from sayso.policy import footprint
 from sayso.policy.footprint import Footprint, words_of
 from sayso.tools.base import BuiltIn, Context, InspectContext, Result, ToolFailed
 from sayso.tools.git.client import Git
-from sayso.tools.git.push import Push, outcome_of
+from sayso.tools.git.push import PushPlan, reconcile_push
 
 
 class PushArguments(Shape):
@@ -28,12 +28,13 @@ class PushArguments(Shape):
     force: bool = Field(default=False, description="Force, with a lease.")
 
 
-async def plan_push(arguments: PushArguments, context: InspectContext) -> Push:
+async def plan_push(arguments: PushArguments, context: InspectContext) -> PushPlan:
+    """Resolve the branch, its commit and the remote, without contacting the remote."""
     await asyncio.to_thread(context.workspace.check_repository)
     git = Git.at(context.workspace.resolve("."), context.environment)
-    listed = await git.run("remote")
-    if listed.code:
-        raise ToolFailed(f"git cannot use the project: {listed.errors}")
+    result = await git.run("remote")
+    if result.code:
+        raise ToolFailed(f"git cannot use the project: {result.errors}")
 
     branch = arguments.branch or await git.ask("branch", "--show-current")
     if not branch:
@@ -42,29 +43,29 @@ async def plan_push(arguments: PushArguments, context: InspectContext) -> Push:
     if not commit:
         raise ToolFailed(f"There is no local branch {quoted(branch)} with a commit on it.")
 
-    remotes = listed.output.split()
+    remotes = result.output.split()
     if not remotes:
         raise ToolFailed("The repository has no remote.", "add one with `git remote add`")
-    remote = arguments.remote or await _usual_remote(git, branch, remotes)
-    # Only a name will do: an address would send the code wherever the model liked.
+    remote = arguments.remote or await _default_remote(git, branch, remotes)
+    # Only a remote's name is accepted. An address would let the model send the code anywhere.
     if remote not in remotes:
         raise ToolFailed(f"There is no remote {quoted(remote)}.", suggest(remote, remotes))
 
     seen = await git.ask("show-ref", "--verify", "--hash", f"refs/remotes/{remote}/{branch}")
-    return Push(git, remote, branch, commit, seen, arguments.force)
+    return PushPlan(git, remote, branch, commit, seen, arguments.force)
 
 
-async def _usual_remote(git: Git, branch: str, remotes: list[str]) -> str:
+async def _default_remote(git: Git, branch: str, remotes: list[str]) -> str:
     for key in (f"branch.{branch}.pushRemote", "remote.pushDefault", f"branch.{branch}.remote"):
         if (remote := await git.ask("config", "--get", key)) and remote in remotes:
             return remote
     return remotes[0] if len(remotes) == 1 else "origin"
 
 
-async def push_touches(arguments: PushArguments, context: InspectContext) -> Footprint:
+async def push_footprint(arguments: PushArguments, context: InspectContext) -> Footprint:
     """Describes a push to the rules, with the remote and branch that it would really use."""
     remote, branch = arguments.remote, arguments.branch
-    with contextlib.suppress(ToolFailed):  # the preview says what is wrong
+    with contextlib.suppress(ToolFailed):  # The preview reports the failure.
         push = await plan_push(arguments, context)
         remote, branch = push.remote, push.branch
     resolved = {"remote": remote, "branch": branch, "force": json.dumps(arguments.force)}
@@ -76,13 +77,15 @@ async def push_touches(arguments: PushArguments, context: InspectContext) -> Foo
 
 
 def _as_commands(remote: str, branch: str | None, force: bool) -> tuple[footprint.Words, ...]:
-    """The ways in which this push would be written as a command."""
+    """Return the ways to write this push as a command, so that rules for bash match it too."""
     options = [["--force"], ["--force-with-lease"]] if force else [[]]
     places = [[], [remote], *([[remote, branch]] if branch else [])]
     return tuple(words_of("git", "push", *option, *place) for option in options for place in places)
 
 
 class GitPush(BuiltIn[PushArguments]):
+    """Pushes one branch to a named remote, with the operator's credentials."""
+
     name = "git_push"
     description = "Push a branch's commits with the user's credentials. Sets a missing upstream."
     shape = PushArguments
@@ -92,20 +95,21 @@ class GitPush(BuiltIn[PushArguments]):
     declares_intent = True
 
     async def footprint(self, arguments: PushArguments, context: InspectContext) -> Footprint:
-        return await push_touches(arguments, context)
+        return await push_footprint(arguments, context)
 
     async def preview(self, arguments: PushArguments, context: Context) -> Preview:
-        async with (await plan_push(arguments, context)).opened(context) as push:
+        plan = await plan_push(arguments, context)
+        async with plan.prepare(context) as push:
             return await push.preview(await push.unsent(context), context)
 
     async def run(self, arguments: PushArguments, context: Context) -> Result:
-        async with (await plan_push(arguments, context)).opened(context) as push:
-            context.confirm(Preview({}, pins=push.pins))  # from here on, all of these are fixed
+        plan = await plan_push(arguments, context)
+        async with plan.prepare(context) as push:
+            context.confirm(Preview({}, pins=push.pins))  # None of these can change from here on.
             await context.intend(push.intent)
             return Result(await push.send(context))
 
     async def reconcile(
         self, arguments: PushArguments, intent: JsonObject, context: Context
     ) -> Result | None:
-        outcome = await outcome_of(intent, context)
-        return outcome and Result(outcome[1], is_error=not outcome[0])
+        return await reconcile_push(intent, context)

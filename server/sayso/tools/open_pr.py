@@ -1,4 +1,4 @@
-"""open_pr."""
+"""The `open_pr` tool."""
 
 import contextlib
 from dataclasses import replace
@@ -12,15 +12,14 @@ from sayso.domain.values import JsonObject, now
 from sayso.domain.verdicts import Policy, Preview
 from sayso.policy.footprint import Footprint, words_of
 from sayso.tools.base import BuiltIn, Context, InspectContext, Result, ToolFailed
-from sayso.tools.git.client import strip_credentials
 from sayso.tools.git.commits import Commits
 from sayso.tools.git.forges import Forge, PullRequestSpec, is_on_network, resolve_forge
-from sayso.tools.git.push import OpenPush, Push, outcome_of, require_grants
+from sayso.tools.git.push import PreparedPush, PushPlan, reconcile_push, require_grants
 from sayso.tools.git.secret_scan import find_secret
-from sayso.tools.git_push import GitPush, PushArguments, plan_push, push_touches
+from sayso.tools.git_push import GitPush, PushArguments, plan_push, push_footprint
 
-_DEFAULT = "The repository's default branch."
-_CLOCKS_DIFFER_BY = timedelta(minutes=2)
+_DEFAULT_BASE = "The repository's default branch."
+_CLOCK_SKEW = timedelta(minutes=2)
 
 
 class PullArguments(Shape):
@@ -35,42 +34,45 @@ class PullArguments(Shape):
     draft: bool = False
 
 
-async def _find(arguments: PullArguments, context: InspectContext) -> tuple[Push, Forge]:
-    push = await plan_push(PushArguments(branch=arguments.branch), context)
-    pushed_to = await push.git.ask("remote", "get-url", "--push", "--", push.remote) or ""
-    if is_on_network(pushed_to):
-        require_grants([pushed_to], [], context)
-        with contextlib.suppress(ToolFailed):  # it may be rewritten to a mirror or an SSH alias
-            return push, resolve_forge(pushed_to, context)
-    address = await push.git.ask("config", f"remote.{push.remote}.url") or ""
-    return push, _granted_forge(address, context)
+async def _resolve(branch: str | None, context: InspectContext) -> tuple[PushPlan, Forge]:
+    """Plan the push, and find the forge from the remote's push address, or else its own address."""
+    plan = await plan_push(PushArguments(branch=branch), context)
+    push_address = await plan.git.ask("remote", "get-url", "--push", "--", plan.remote) or ""
+    if is_on_network(push_address):
+        require_grants([push_address], [], context)
+        with contextlib.suppress(ToolFailed):  # It may be rewritten to a mirror or an SSH alias.
+            return plan, resolve_forge(push_address, context)
 
-
-def _granted_forge(address: str, context: InspectContext) -> Forge:
-    """The server's token is used on this repository, which may not be the one that is pushed to."""
+    address = await plan.git.ask("config", f"remote.{plan.remote}.url") or ""
     forge = resolve_forge(address, context)
     if not (context.grants.is_admin or is_on_network(address)):
         raise ToolFailed(f"The remote {address} is a folder, not a repository on a forge.")
+    # The server's token is used on this repository, which may not be the one that is pushed to.
     require_grants([address], [], context)
-    return forge
+    return plan, forge
 
 
-def _needs_push(push: Push) -> bool:
-    return push.commit != push.last_seen
-
-
-def _place(forge: Forge) -> str:
-    return f"{forge.repository} ({strip_credentials(forge.api)})"
-
-
-async def _likely_base(push: OpenPush) -> str | None:
-    """The remote's default branch, as the clone found it."""
-    prefix = f"refs/remotes/{push.push.remote}/"
-    head = await push.push.git.ask("symbolic-ref", "--quiet", f"{prefix}HEAD")
+async def _cached_default_branch(plan: PushPlan) -> str | None:
+    """Return the remote's default branch as of the clone, without contacting the remote."""
+    prefix = f"refs/remotes/{plan.remote}/"
+    head = await plan.git.ask("symbolic-ref", "--quiet", f"{prefix}HEAD")
     return head.removeprefix(prefix) if head and head.startswith(prefix) else None
 
 
+async def _proposed_commits(
+    push: PreparedPush, unsent: Commits, base: str | None
+) -> Commits | None:
+    """Return the pull request's commits, unless their diff would omit something that is pushed."""
+    tracking = push.remote.tracking
+    start = tracking.get(base) if base else tracking.get("main") or tracking.get("master")
+    if start and await replace(unsent, tip=start).count() == 0:
+        return replace(unsent, excluded=(start,))
+    return None
+
+
 class OpenPullRequest(BuiltIn[PullArguments]):
+    """Opens a pull request, after pushing its branch if the remote lacks any of it."""
+
     name = "open_pr"
     description = (
         "Open a pull request on GitHub, GitLab, Gitea or Forgejo. Pushes the branch if needed, and "
@@ -85,11 +87,11 @@ class OpenPullRequest(BuiltIn[PullArguments]):
     async def footprint(self, arguments: PullArguments, context: InspectContext) -> Footprint:
         base = ["--base", arguments.base] if arguments.base else []
         command = words_of("gh", "pr", "create", "--title", arguments.title, *base)
-        try:
-            needs_push = _needs_push((await _find(arguments, context))[0])
-        except ToolFailed:  # then it cannot run either, and says why
-            needs_push = False
-        push = await push_touches(PushArguments(branch=arguments.branch), context)
+        needs_push = False
+        with contextlib.suppress(ToolFailed):  # The preview reports the failure.
+            plan, _ = await _resolve(arguments.branch, context)
+            needs_push = plan.is_needed
+        push = await push_footprint(PushArguments(branch=arguments.branch), context)
         if not needs_push:
             return replace(push, equivalent_commands=(command,))
         roles = ((GitPush.name, GitPush.policy),)
@@ -98,55 +100,50 @@ class OpenPullRequest(BuiltIn[PullArguments]):
         )
 
     async def preview(self, arguments: PullArguments, context: Context) -> Preview:
-        planned, forge = await _find(arguments, context)
-        async with planned.opened(context) as push:
+        plan, forge = await _resolve(arguments.branch, context)
+        async with plan.prepare(context) as push:
             unsent = await push.unsent(context)
-            base = arguments.base or await _likely_base(push)
-            believed = push.remote.believed
-            start = believed.get(base) if base else believed.get("main") or believed.get("master")
-            # The diff must leave out nothing that is pushed.
-            is_wider = start and await Commits(unsent.git, start, unsent.known).count() == 0
-            proposed = Commits(unsent.git, planned.commit, (start,)) if start and is_wider else None
+            base = arguments.base or await _cached_default_branch(plan)
+            proposed = await _proposed_commits(push, unsent, base)
             preview = await push.preview(unsent, context, proposed)
-            if proposed:
-                lists = {"Commits in the pull request": await proposed.listed(), **preview.lists}
-                preview = replace(preview, lists=lists)
+            lists = {"Commits in the pull request": await proposed.subjects()} if proposed else {}
 
-        facts = {"Repository": _place(forge), **preview.facts, "Base": base or _DEFAULT}
+        base = base or _DEFAULT_BASE
+        facts = {"Repository": forge.label, **preview.facts, "Base": base}
         facts |= {"Title": arguments.title, "Body": arguments.body or "Empty."}
-        if _needs_push(planned):
+        if plan.is_needed:
             facts["Push"] = "The branch is pushed first."
-        pins = preview.pins | {"Repository": _place(forge), "Base": base or _DEFAULT}
-        secret = find_secret(f"{arguments.title}\n{arguments.body}")
-        warnings = preview.warnings + [f"The title or body may hold {secret}."] * bool(secret)
-        return replace(preview, facts=facts, pins=pins, warnings=warnings)
+        warnings = list(preview.warnings)
+        if secret := find_secret(f"{arguments.title}\n{arguments.body}"):
+            warnings.append(f"The title or body may hold {secret}.")
+        pins = preview.pins | {"Repository": forge.label, "Base": base}
+        lists |= preview.lists
+        return replace(preview, facts=facts, pins=pins, lists=lists, warnings=warnings)
 
     async def run(self, arguments: PullArguments, context: Context) -> Result:
-        planned, forge = await _find(arguments, context)
-        async with planned.opened(context) as push:
-            context.confirm(Preview({}, pins=push.pins | {"Repository": _place(forge)}))
+        plan, forge = await _resolve(arguments.branch, context)
+        async with plan.prepare(context) as push:
+            context.confirm(Preview({}, pins=push.pins | {"Repository": forge.label}))
             await forge.sign_in(context)
-            # Asking first means that a bad token is found before anything is pushed.
-            default, shown = await forge.default_branch(), (context.approved_pins or {}).get("Base")
-            base = arguments.base or (default if shown in (None, _DEFAULT) else str(shown))
-            if base == planned.branch:
+            # This request comes first, so that a bad token is found before anything is pushed.
+            default = await forge.default_branch()
+            approved = (context.approved_pins or {}).get("Base", _DEFAULT_BASE)
+            base = arguments.base or (default if approved == _DEFAULT_BASE else approved)
+            if base == plan.branch:
                 problem = f"`{base}` is both the branch and the base, so nothing was pushed."
                 raise ToolFailed(problem, "commit the work on a branch of its own")
-            if (
-                not _needs_push(planned)
-                and (await push.remote.look()).get(planned.ref) != planned.commit
-            ):
-                problem = (
-                    f"`{planned.branch}` has moved on {planned.remote}, so nothing was opened."
-                )
-                raise ToolFailed(problem, "fetch, and look at what it holds now")
+            if not plan.is_needed:
+                live = await push.remote.list_live_branches()
+                if live.get(plan.ref) != plan.commit:
+                    problem = f"`{plan.branch}` has moved on {plan.remote}, so nothing was opened."
+                    raise ToolFailed(problem, "fetch, and look at what it holds now")
 
-            intent = {"base": base, "repository": _place(forge), "at": now().isoformat()}
+            intent = {"base": base, "repository": forge.label, "at": now().isoformat()}
             await context.intend(intent | {"push": push.intent})
-            pushed = f"{await push.send(context)}\n" if _needs_push(planned) else ""
+            pushed = f"{await push.send(context)}\n" if plan.is_needed else ""
 
         try:
-            pull = await forge.open(_proposal(arguments, planned.branch, base))
+            pull = await forge.open(_spec(arguments, plan.branch, base))
         except ToolFailed as error:
             return Result(f"{pushed}{error}", is_error=True)
         return Result(f"{pushed}{pull}")
@@ -155,16 +152,16 @@ class OpenPullRequest(BuiltIn[PullArguments]):
         self, arguments: PullArguments, intent: JsonObject, context: Context
     ) -> Result | None:
         branch = intent["push"]["branch"]
-        _, forge = await _find(arguments.model_copy(update={"branch": branch}), context)
-        if _place(forge) != intent["repository"]:
+        _, forge = await _resolve(branch, context)
+        if forge.label != intent["repository"]:
             return None
         await forge.sign_in(context)
-        since = datetime.fromisoformat(intent["at"]) - _CLOCKS_DIFFER_BY
-        if pull := await forge.opened_since(_proposal(arguments, branch, intent["base"]), since):
+        since = datetime.fromisoformat(intent["at"]) - _CLOCK_SKEW
+        if pull := await forge.opened_since(_spec(arguments, branch, intent["base"]), since):
             return Result(str(pull))
-        pushed = await outcome_of(intent["push"], context)
-        return pushed and Result(f"No pull request was opened. {pushed[1]}", is_error=True)
+        pushed = await reconcile_push(intent["push"], context)
+        return pushed and Result(f"No pull request was opened. {pushed.text}", is_error=True)
 
 
-def _proposal(arguments: PullArguments, branch: str, base: str) -> PullRequestSpec:
+def _spec(arguments: PullArguments, branch: str, base: str) -> PullRequestSpec:
     return PullRequestSpec(arguments.title, arguments.body, arguments.draft, branch, base)

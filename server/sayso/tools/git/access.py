@@ -11,7 +11,7 @@ from sayso.domain.grants import GrantKind, Grants
 from sayso.domain.shapes import quoted
 from sayso.sandbox.profile import is_under
 from sayso.tools.git.client import strip_credentials
-from sayso.tools.git.isolated_repo import Setting
+from sayso.tools.git.isolated_repo import ConfigEntry
 
 
 def check_address(address: str, grants: Grants, environment: Environment) -> None:
@@ -52,7 +52,7 @@ def _check_folder(folder: str, grants: Grants, environment: Environment) -> None
 
 def check_push(
     addresses: Iterable[str],
-    settings: Iterable[Setting],
+    settings: Iterable[ConfigEntry],
     root: Path,
     grants: Grants,
     environment: Environment,
@@ -61,7 +61,7 @@ def check_push(
     if grants.is_admin:
         return
     for setting in settings:
-        # Git and Git LFS would apply it again, to an address that has been checked.
+        # Git and Git LFS would rewrite an address again after it has been checked.
         if setting.is_local and setting.key.startswith("url."):
             key = quoted(strip_credentials(setting.key))
             problem = f"The repository's git config rewrites addresses with {key}."

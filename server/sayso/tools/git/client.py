@@ -26,9 +26,9 @@ PLAIN_DIFF = (
 )
 """The options that give a diff one form, whatever the operator's git config says."""
 
-# A model can edit the files that hooks and monitors run, and could lay out a bare repository with
-# its own config. None of that is on any card.
-_RUN_NOTHING = (
+# No card shows the programs that git's config can name. A model could edit a hook or a file system
+# monitor, or create a bare repository with its own config.
+_NO_PROGRAMS = (
     *("-c", "core.hooksPath=/dev/null"),
     *("-c", "core.fsmonitor=false"),
     *("-c", "safe.bareRepository=explicit"),
@@ -37,15 +37,14 @@ _RUN_NOTHING = (
 )
 _NEVER_PROMPT = {"GIT_TERMINAL_PROMPT": "0", "GIT_ASKPASS": "", "GCM_INTERACTIVE": "0"}
 _NEVER_PROMPT |= {"SSH_ASKPASS_REQUIRE": "never"}
-# A mere look at a missing object could run a transport that the repository names.
+# Reading a missing object could otherwise run a transport that the repository names.
 _NEVER_CONNECT = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": ""}
-_ANOTHER_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
-_LOGIN_IN_ADDRESS = re.compile(URL_CREDENTIALS)
+_REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
 
 
 def strip_credentials(text: str) -> str:
-    """Remotes' addresses often hold a password or a token."""
-    return _LOGIN_IN_ADDRESS.sub("", text)
+    """Remove the user name and the password or token from every URL in the text."""
+    return re.sub(URL_CREDENTIALS, "", text)
 
 
 class GitTimeout(ToolFailed):
@@ -54,6 +53,8 @@ class GitTimeout(ToolFailed):
 
 @dataclass(frozen=True)
 class GitResult:
+    """The exit code and output of one git command."""
+
     code: int
     output: str
     errors: str
@@ -62,10 +63,12 @@ class GitResult:
 
 @dataclass(frozen=True)
 class Git:
+    """Runs git commands in one folder, with hooks and prompts turned off."""
+
     folder: Path
     variables: Mapping[str, str]
-    stand_in: Path | None = None
-    """A git folder of ours, used in place of the project's. Only from there does git connect."""
+    git_dir: Path | None = None
+    """Replaces the project's git folder. Without it, only `git clone` may connect to a remote."""
 
     @classmethod
     def at(cls, folder: Path, environment: Environment) -> "Git":
@@ -73,55 +76,62 @@ class Git:
 
     async def run(
         self,
-        *words: str,
+        *args: str,
         seconds: float = 60,
         show: Callable[[str], None] | None = None,
         max_bytes: int = MAX_OUTPUT_BYTES,
-        into: int | None = None,
+        stdout_fd: int | None = None,
     ) -> GitResult:
-        """Git is ended after `max_bytes` of output, unless that goes `into` a file descriptor."""
-        redirect = () if into is None else ("/bin/sh", "-c", 'exec "$@" >"$0"', f"/dev/fd/{into}")
-        passed = without_server_secrets(self.variables)
-        env = {k: v for k, v in passed.items() if k not in _ANOTHER_REPOSITORY} | _NEVER_PROMPT
-        if self.stand_in:  # its refs may name commits that only the remote has
-            env |= {"GIT_DIR": str(self.stand_in), "GIT_REF_PARANOIA": "0"}
-        elif words[0] != "clone":
-            env |= _NEVER_CONNECT
+        """Run git, and end it once it has printed `max_bytes`.
+
+        `show` receives stderr as it arrives. With `stdout_fd`, stdout goes there, with no limit.
+        """
+        argv = ["git", *_NO_PROGRAMS, *args]
+        if stdout_fd is not None:
+            argv = ["/bin/sh", "-c", 'exec "$@" >"$0"', f"/dev/fd/{stdout_fd}", *argv]
         output = bytearray()
         errors = OutputCapture(20_000, show and (lambda text: show(strip_credentials(text))))
 
         def collect(data: bytes) -> None:
             if len(output) <= max_bytes:
                 output.extend(data)
-                if len(output) > max_bytes and not enough.expired():
+                if len(output) > max_bytes and not output_limit.expired():
                     with contextlib.suppress(RuntimeError):  # git may have ended already
-                        enough.reschedule(0)
+                        output_limit.reschedule(0)
 
         try:
-            async with asyncio.timeout(None) as enough:
+            async with asyncio.timeout(None) as output_limit:
                 code = await run_process(
-                    [*redirect, "git", *_RUN_NOTHING, *words],
+                    argv,
                     cwd=self.folder,
-                    env=env | {"LC_ALL": "C"},
+                    env=self._env(is_clone=args[0] == "clone"),
                     seconds=seconds,
                     output=collect,
                     errors=errors,
-                    descriptors=[] if into is None else [into],
+                    descriptors=[] if stdout_fd is None else [stdout_fd],
                 )
         except TimeoutError:
-            if not enough.expired():
+            if not output_limit.expired():
                 raise GitTimeout(f"git did not finish in {seconds:g} s, and was ended.") from None
             code = 0
         if code == 127:
             raise ToolFailed("git is not installed.", "install it, and put it on the server's PATH")
-        said = strip_credentials(errors.text).strip()
-        return GitResult(code, os.fsdecode(bytes(output)), said, len(output) <= max_bytes)
+        stderr = strip_credentials(errors.text).strip()
+        return GitResult(code, os.fsdecode(bytes(output)), stderr, len(output) <= max_bytes)
 
-    async def stream(self, *words: str, read: Callable[[BinaryIO], None]) -> GitResult:
-        """Runs git while `read` takes its output, of any length, in a thread.
+    def _env(self, *, is_clone: bool) -> dict[str, str]:
+        inherited = without_server_secrets(self.variables)
+        env = {
+            name: value for name, value in inherited.items() if name not in _REPOSITORY_VARIABLES
+        }
+        if self.git_dir:  # Its refs may name commits that only the remote has.
+            env |= {"GIT_DIR": str(self.git_dir), "GIT_REF_PARANOIA": "0"}
+        elif not is_clone:
+            env |= _NEVER_CONNECT
+        return env | _NEVER_PROMPT | {"LC_ALL": "C"}
 
-        The outcome is not whole if time ran out. `read` has then seen only the start.
-        """
+    async def stream(self, *args: str, read: Callable[[BinaryIO], None]) -> GitResult:
+        """Run git while `read` consumes its output in a thread. A timeout clears `is_whole`."""
         read_end, write_end = os.pipe()
 
         def drain() -> None:
@@ -130,38 +140,37 @@ class Git:
 
         reading = asyncio.get_running_loop().run_in_executor(None, drain)
         try:
-            outcome = await self.run(*words, seconds=DIFF_SECONDS, into=write_end)
+            result = await self.run(*args, seconds=DIFF_SECONDS, stdout_fd=write_end)
         except GitTimeout:
-            outcome = GitResult(0, "", "", is_whole=False)
+            result = GitResult(0, "", "", is_whole=False)
         finally:
             os.close(write_end)  # The thread now comes to the end of the pipe, even on a cancel.
         await asyncio.shield(reading)
-        return outcome
+        return result
 
-    async def ask(self, *words: str) -> str | None:
-        """What git prints, or None if it fails."""
-        outcome = await self.run(*words)
-        return outcome.output.strip() if outcome.code == 0 else None
+    async def ask(self, *args: str) -> str | None:
+        """Return git's stripped output, or None if git fails."""
+        result = await self.run(*args)
+        return result.output.strip() if result.code == 0 else None
 
-    async def read(self, *words: str) -> str:
-        """What git prints. A failure fails the call."""
-        outcome = await self.run(*words)
-        if outcome.code:
-            verb = next((word for word in words if not word.startswith("-")), words[0])
-            raise ToolFailed(f"git {verb} failed.\n{outcome.errors}", advice(outcome.errors))
-        return outcome.output
+    async def read(self, *args: str) -> str:
+        """Return git's output, or raise ToolFailed if git fails."""
+        result = await self.run(*args)
+        if result.code:
+            verb = next((word for word in args if not word.startswith("-")), args[0])
+            raise ToolFailed(f"git {verb} failed.\n{result.errors}", help_for(result.errors))
+        return result.output
 
     async def is_hook_or_include(self, file: Path) -> bool:
-        """Whether git's config names this file, as more config or as a hook."""
-        named = parse_config_paths(
-            await self.ask(*CONFIG_QUERY_ARGS, HOOK_AND_INCLUDE_KEYS) or "", str(self.folder)
-        )
-        return any(file.is_relative_to(os.path.realpath(path)) for path in named)
+        """Whether git's config names this file as a hook, or includes it."""
+        listing = await self.ask(*CONFIG_QUERY_ARGS, HOOK_AND_INCLUDE_KEYS) or ""
+        paths = parse_config_paths(listing, str(self.folder))
+        return any(file.is_relative_to(os.path.realpath(path)) for path in paths)
 
 
-def advice(errors: str) -> str | None:
-    """How to mend the common reasons for which a remote says no."""
-    signs = {
+def help_for(errors: str) -> str | None:
+    """Return a help line for git's error output, if the error is a common one."""
+    hints = {
         r"stale info": "the remote has moved since the last fetch; fetch and look before forcing",
         r"fetch first|non-fast-forward": "the remote is ahead; fetch, then merge or rebase",
         r"protected branch|hook declined": "the remote forbids this; push another branch",
@@ -174,4 +183,4 @@ def advice(errors: str) -> str | None:
             "the operator must start Sayso with an SSH agent or credential helper that has access"
         ),
     }
-    return next((help for sign, help in signs.items() if re.search(sign, errors)), None)
+    return next((help for pattern, help in hints.items() if re.search(pattern, errors)), None)

@@ -1,4 +1,4 @@
-"""A range of commits: its size, its subjects and its diff."""
+"""Counts, lists and diffs a range of commits."""
 
 import asyncio
 from dataclasses import dataclass, replace
@@ -9,48 +9,50 @@ from sayso.tools.git.diff_reader import DiffReader
 from sayso.tools.git.diff_summary import DiffSummary, summarize
 from sayso.tools.git.secret_scan import SecretScan
 
-MOST_LISTED = 200
-_PLAINLY = ("--no-color", "--no-show-signature", "--no-notes", "--no-decorate", "--no-mailmap")
+_MAX_LISTED = 200
+_PLAIN_LOG = ("--no-color", "--no-show-signature", "--no-notes", "--no-decorate", "--no-mailmap")
 _PATCHES = ("--patch", "--cc", "--root", "--ignore-submodules=none", "--format=medium")
 
 
 @dataclass(frozen=True)
 class Commits:
-    """The commits that `tip` reaches and the `known` do not."""
+    """The commits that are reachable from `tip`, but not from any revision in `excluded`."""
 
     git: Git
     tip: str
-    known: tuple[str, ...]
+    excluded: tuple[str, ...]
 
     @property
     def _range(self) -> tuple[str, ...]:
-        return self.tip, "--not", *self.known, "--"
+        return self.tip, "--not", *self.excluded, "--"
 
     async def count(self) -> int:
         return int(await self.git.read("rev-list", "--count", *self._range))
 
     async def log(self, *options: str, paths: tuple[str, ...] = ()) -> str:
-        words = ("--literal-pathspecs", "log", *_PLAINLY, *options, *self._range, *paths)
-        return await self.git.read(*words)
+        args = ("--literal-pathspecs", "log", *_PLAIN_LOG, *options, *self._range, *paths)
+        return await self.git.read(*args)
 
-    async def listed(self) -> list[str]:
-        log = await self.log(f"--max-count={MOST_LISTED}", "--abbrev=12", "--format=%h %s")
-        lines = log.split("\n")[:-1]
-        more = await self.count() - MOST_LISTED if len(lines) == MOST_LISTED else 0
-        return [shorten(line, 200) for line in lines] + [f"and {more:,} more"] * bool(more)
+    async def subjects(self) -> list[str]:
+        """Return a line with the short id and the subject for each of the newest commits."""
+        log = await self.log(f"--max-count={_MAX_LISTED}", "--abbrev=12", "--format=%h %s")
+        lines = [shorten(line, 200) for line in log.split("\n")[:-1]]
+        if len(lines) == _MAX_LISTED and (more := await self.count() - _MAX_LISTED):
+            lines.append(f"and {more:,} more")
+        return lines
 
     async def patches(self) -> DiffSummary:
-        """Each commit's own diff, since one diff of them all would hide what came and went."""
-        leaks = SecretScan()
-        reader = DiffReader(leaks.search)
-        options = (*_PLAINLY, *PLAIN_DIFF, *_PATCHES, *self._range)
-        outcome = await self.git.stream("log", *options, read=reader.read)
+        """Diff each commit, since one combined diff would hide what was added and then removed."""
+        scan = SecretScan()
+        reader = DiffReader(scan.search)
+        options = (*_PLAIN_LOG, *PLAIN_DIFF, *_PATCHES, *self._range)
+        result = await self.git.stream("log", *options, read=reader.read)
         summary = await asyncio.to_thread(summarize, reader)
 
-        warnings = await asyncio.to_thread(leaks.warnings, reader.created)
-        if outcome.code:
-            warnings.append(f"git could not show all of the diff: {shorten(outcome.errors, 200)}")
-        if not outcome.is_whole:
+        warnings = await asyncio.to_thread(scan.warnings, reader.created)
+        if result.code:
+            warnings.append(f"git could not show all of the diff: {shorten(result.errors, 200)}")
+        if not result.is_whole:
             warnings.append(
                 f"Reading the diff was stopped after {DIFF_SECONDS} s, within the newest "
                 f"{pluralize(len(reader.messages), 'commit')}. The files, their counts and the "

@@ -14,9 +14,9 @@ _OVERLAP_BYTES = 512
 # A file's own lines start with a sign or a space, and a message's with spaces.
 _BEFORE_HEADING = re.compile(rb"\n(?=commit |diff --|@@)")
 # Memory is bounded by keeping less of each file as the total grows, and only so many per folder.
-_ROOMY_BYTES = 50 * limits.DIFF_CHARS
-_CRAMPED_FILE_BYTES = 2_000
-_MOST_PATCHES_PER_FOLDER = 5_000
+_SOFT_LIMIT_BYTES = 50 * limits.DIFF_CHARS
+_REDUCED_FILE_BYTES = 2_000
+_MAX_PATCHES_PER_FOLDER = 5_000
 
 
 @dataclass
@@ -26,7 +26,7 @@ class LineCounts:
     added: int = 0
     removed: int = 0
     note: str = ""
-    """Why the lines are not counted, such as `binary`."""
+    """The reason why the lines are not counted, such as `binary`."""
 
     def add(self, other: "LineCounts") -> None:
         self.added += other.added
@@ -42,7 +42,7 @@ class LineCounts:
 
 @dataclass
 class FilePatch:
-    """One file's part of a diff. The counts are of all of it, though the body may be a part."""
+    """One file's part of a diff. The counts cover all of it, even if the body is cut."""
 
     path: str
     header: bytes
@@ -74,7 +74,7 @@ class DiffReader:
 
         self._search = search
         self._commit = ""
-        self._open: FilePatch | None = None
+        self._current: FilePatch | None = None
         self._columns = 0
         """The number of signs before a line: none in a header, and one for each parent."""
         self._kept_bytes = 0
@@ -83,14 +83,14 @@ class DiffReader:
     @property
     def room(self) -> int:
         """How many bytes of the next file are worth keeping."""
-        return limits.DIFF_CHARS if self._kept_bytes < _ROOMY_BYTES else _CRAMPED_FILE_BYTES
+        return limits.DIFF_CHARS if self._kept_bytes < _SOFT_LIMIT_BYTES else _REDUCED_FILE_BYTES
 
     def read(self, stream: BinaryIO) -> None:
         while block := stream.read(_BLOCK_BYTES):
             block += stream.readline(limits.DIFF_CHARS)
             starts = [0, *(found.end() for found in _BEFORE_HEADING.finditer(block))]
             for start, end in zip(starts, [*starts[1:], len(block)], strict=True):
-                self._take(block[start:end])
+                self._parse(block[start:end])
             if not block.endswith(b"\n"):
                 self._skip_rest_of_line(block.rpartition(b"\n")[2], stream)
         self._close_patch()
@@ -100,37 +100,37 @@ class DiffReader:
         folder = patch.path.partition("/")[0]
         patch.rank = self._in_folder[folder]
         self._in_folder[folder] += 1
-        if patch.rank < _MOST_PATCHES_PER_FOLDER:
+        if patch.rank < _MAX_PATCHES_PER_FOLDER:
             self.patches.append(patch)
             self._kept_bytes += len(patch.body)
         else:
             self.is_whole = False
 
-    def _take(self, piece: bytes) -> None:
-        """Takes some lines, of which only the first can be a heading."""
-        if piece.startswith(b"commit "):
+    def _parse(self, chunk: bytes) -> None:
+        """Parse some lines, of which only the first can be a heading."""
+        if chunk.startswith(b"commit "):
             self._close_patch()
-            self._commit = os.fsdecode(piece[7:].partition(b"\n")[0])
-        elif piece.startswith(b"diff --"):
+            self._commit = os.fsdecode(chunk[7:].partition(b"\n")[0])
+        elif chunk.startswith(b"diff --"):
             self._close_patch()
-            self._open = FilePatch("", b"", LineCounts(), self._commit)
-        elif piece.startswith(b"@@") and self._open:
-            self._open.path = self._open.path or path_in(self._open.header)
-            self._columns = piece.find(b" ") - 1
+            self._current = FilePatch("", b"", LineCounts(), self._commit)
+        elif chunk.startswith(b"@@") and self._current:
+            self._current.path = self._current.path or _header_path(self._current.header)
+            self._columns = chunk.find(b" ") - 1
 
-        if self._open is None:
+        if self._current is None:
             kept = self.messages.get(self._commit, b"")
-            more = piece[: max(self.room + 1 - len(kept), 0)]  # one byte more tells of the cut
+            more = chunk[: max(self.room + 1 - len(kept), 0)]  # An extra byte marks a cut.
             self.messages[self._commit] = kept + more
             self._kept_bytes += len(more)
         elif self._columns:
-            self._take_hunk(self._open, piece)
+            self._parse_hunk(self._current, chunk)
         else:
-            self._open.header += piece
-        self._search_in(piece)
+            self._current.header += chunk
+        self._search_in(chunk)
 
-    def _take_hunk(self, patch: FilePatch, piece: bytes) -> None:
-        lines = b"\n" + piece
+    def _parse_hunk(self, patch: FilePatch, chunk: bytes) -> None:
+        lines = b"\n" + chunk
         if self._columns == 1:
             patch.counts.add(LineCounts(lines.count(b"\n+"), lines.count(b"\n-")))
         else:
@@ -139,32 +139,34 @@ class DiffReader:
             patch.counts.add(LineCounts(sum(b"+" in each for each in signs), removed))
 
         if patch.is_whole:
-            kept = whole_lines(piece, self.room - len(patch.body))
+            kept = whole_lines(chunk, self.room - len(patch.body))
             patch.body += kept
-            patch.is_whole = kept == piece
+            patch.is_whole = kept == chunk
 
     def _skip_rest_of_line(self, start: bytes, stream: BinaryIO) -> None:
         """Searches the rest of a line that is too long to show."""
-        signs, piece = start[: self._columns], start
-        while not piece.endswith(b"\n") and (more := stream.readline(_BLOCK_BYTES)):
-            piece = piece[-_OVERLAP_BYTES:] + more
-            self._search_in(signs + piece)
+        signs = start[: self._columns]
+        chunk = start
+        while not chunk.endswith(b"\n") and (more := stream.readline(_BLOCK_BYTES)):
+            chunk = chunk[-_OVERLAP_BYTES:] + more
+            self._search_in(signs + chunk)
 
-    def _search_in(self, piece: bytes) -> None:
+    def _search_in(self, chunk: bytes) -> None:
         if self._search is None:
             return
-        if self._open is None:
-            self._search(self._commit, None, piece)
+        if self._current is None:
+            self._search(self._commit, None, chunk)
         elif self._columns:
-            added = re.findall(rb"\n {0,%d}\+.*" % (self._columns - 1), b"\n" + piece)
-            self._search(self._commit, self._open.path, b"".join(added))
+            added = re.findall(rb"\n {0,%d}\+.*" % (self._columns - 1), b"\n" + chunk)
+            self._search(self._commit, self._current.path, b"".join(added))
 
     def _close_patch(self) -> None:
-        patch = self._open
-        self._open, self._columns = None, 0
+        patch = self._current
+        self._current = None
+        self._columns = 0
         if patch is None:
             return
-        patch.path = patch.path or path_in(patch.header)
+        patch.path = patch.path or _header_path(patch.header)
         if b"\nBinary files " in patch.header:
             patch.counts.note = "binary"
         if b"\nnew file mode " in patch.header:
@@ -172,13 +174,13 @@ class DiffReader:
         self.add(patch)
 
 
-def whole_lines(text: bytes, most: int) -> bytes:
-    """The first lines that fit. A cut line could end in part of a secret, which no mask fits."""
-    return text[: text.rfind(b"\n", 0, max(most, 0)) + 1]
+def whole_lines(text: bytes, max_bytes: int) -> bytes:
+    """Return the first lines that fit. A cut line could end in half a secret, and evade masking."""
+    return text[: text.rfind(b"\n", 0, max(max_bytes, 0)) + 1]
 
 
-def path_in(header: bytes) -> str:
-    """The path in a file's header. One that git puts in quotes keeps its escapes."""
+def _header_path(header: bytes) -> str:
+    """Return the path in a file's header. A path that git quotes keeps its escapes."""
     first = header.partition(b"\n")[0]
     names = first.split(b" ", 2)[-1]
     if moved := re.search(rb"\n(?:rename|copy) to (.*)", header):

@@ -13,9 +13,9 @@ from sayso.tools.fs.diffs import cut_notice
 from sayso.tools.fs.text_files import decode
 from sayso.tools.git.diff_reader import DiffReader, FilePatch, LineCounts, whole_lines
 
-MOST_LISTED_FILES = 10_000
-_LEAST_FILE_BYTES = 600
-_MOST_FILE_BYTES = 50_000
+_MAX_LISTED_FILES = 10_000
+_MIN_FILE_BYTES = 600
+_MAX_FILE_BYTES = 50_000
 _MESSAGE_BYTES = 2_000
 _NOTICE_BYTES = 200
 
@@ -31,24 +31,24 @@ class DiffSummary:
 
 
 def summarize(reader: DiffReader) -> DiffSummary:
-    """This call blocks."""
+    """Fit a diff to the size limit, and list the files if any is cut. This call blocks."""
     patches, messages = reader.patches, reader.messages
     size = sum(len(p.header) + len(p.body) for p in patches) + sum(map(len, messages.values()))
     if reader.is_whole and all(patch.is_whole for patch in patches) and size <= limits.DIFF_CHARS:
-        return DiffSummary(_joined(messages, patches, limits.DIFF_CHARS), [], [])
+        return DiffSummary(_render_diff(messages, patches, limits.DIFF_CHARS), [], [])
 
     messages = {commit: _short_message(commit, text) for commit, text in messages.items()}
-    shown, share = _share_out(patches, messages)
+    shown, share = _allocate(patches, messages)
     commits = {patch.commit for patch in shown}
-    diff = _joined({c: text for c, text in messages.items() if c in commits}, shown, share)
+    diff = _render_diff({c: text for c, text in messages.items() if c in commits}, shown, share)
 
     command = "git show COMMIT -- FILE" if messages else "git diff HEAD -- FILE"
     warning = "The diff is too long to show whole, so long files are cut, each with a note."
     if len(shown) < len(patches) or not reader.is_whole or len(commits) < len(messages):
         left_out = "Some files or commits are" if messages else "Some files are"
         warning += f" {left_out} only listed: see them with `{command}`."
-    files = _list_files(sorted(reader.totals), reader.totals, MOST_LISTED_FILES)
-    if len(reader.totals) > MOST_LISTED_FILES:
+    files = _list_files(sorted(reader.totals), reader.totals, _MAX_LISTED_FILES)
+    if len(reader.totals) > _MAX_LISTED_FILES:
         command = "git log --stat" if messages else "git status -uall"
         warning += f" The fullest folders are listed as one line: `{command}` names their files."
     return DiffSummary(diff, files, [warning])
@@ -61,7 +61,7 @@ def _short_message(commit: str, message: bytes) -> bytes:
     return whole_lines(message, _MESSAGE_BYTES) + notice.encode()
 
 
-def _share_out(patches: list[FilePatch], messages: dict[str, bytes]) -> tuple[list[FilePatch], int]:
+def _allocate(patches: list[FilePatch], messages: dict[str, bytes]) -> tuple[list[FilePatch], int]:
     """Chooses the patches to show, and how many bytes of its body each may have."""
 
     def cost(patch: FilePatch, share: int) -> int:
@@ -71,38 +71,40 @@ def _share_out(patches: list[FilePatch], messages: dict[str, bytes]) -> tuple[li
 
     # The top-level folders take turns, so that `src` is shown beside a full `node_modules`.
     chosen: set[int] = set()
-    unpaid, room, used = dict(messages), limits.DIFF_CHARS, 0
+    pending_messages = dict(messages)  # A message takes room once, with its first patch.
+    room = limits.DIFF_CHARS
+    used = 0
     for index, patch in sorted(enumerate(patches), key=lambda each: each[1].rank):
-        message = len(unpaid.get(patch.commit, b""))
-        if used + message + cost(patch, _LEAST_FILE_BYTES) <= room:
+        message = len(pending_messages.get(patch.commit, b""))
+        if used + message + cost(patch, _MIN_FILE_BYTES) <= room:
             chosen.add(index)
-            unpaid.pop(patch.commit, None)
+            pending_messages.pop(patch.commit, None)
             room -= message
-            used += cost(patch, _LEAST_FILE_BYTES)
+            used += cost(patch, _MIN_FILE_BYTES)
 
     shown = [patches[index] for index in sorted(chosen)]
-    share = _MOST_FILE_BYTES
-    while share > _LEAST_FILE_BYTES and sum(cost(patch, share) for patch in shown) > room:
-        share = max(share * 9 // 10, _LEAST_FILE_BYTES)
+    share = _MAX_FILE_BYTES
+    while share > _MIN_FILE_BYTES and sum(cost(patch, share) for patch in shown) > room:
+        share = max(share * 9 // 10, _MIN_FILE_BYTES)
     return shown, share
 
 
-def _joined(messages: dict[str, bytes], patches: list[FilePatch], share: int) -> str:
+def _render_diff(messages: dict[str, bytes], patches: list[FilePatch], share: int) -> str:
     by_commit: dict[str, list[str]] = {c: [os.fsdecode(text)] for c, text in messages.items()}
     for patch in patches:
-        by_commit.setdefault(patch.commit, []).append(_shown(patch, share))
+        by_commit.setdefault(patch.commit, []).append(_render_patch(patch, share))
     return "".join(text for texts in by_commit.values() for text in texts).rstrip("\n")
 
 
-def _shown(patch: FilePatch, share: int) -> str:
+def _render_patch(patch: FilePatch, share: int) -> str:
     body = whole_lines(patch.body, share)
-    text = os.fsdecode(patch.header) + _decoded(body)
+    text = os.fsdecode(patch.header) + _decode_body(body)
     if patch.is_whole and body == patch.body:
         return text
-    return f"{text}{cut_notice(patch.counts.added, patch.counts.removed, _way_to_rest(patch))}\n"
+    return f"{text}{cut_notice(patch.counts.added, patch.counts.removed, _hint_for_rest(patch))}\n"
 
 
-def _decoded(body: bytes) -> str:
+def _decode_body(body: bytes) -> str:
     try:
         file = decode(body)
     except ToolFailed:  # Git takes a file for text if its start has no NUL.
@@ -112,7 +114,7 @@ def _decoded(body: bytes) -> str:
     return file.text + (f"\\ {file.note}\n" if file.note else "")
 
 
-def _way_to_rest(patch: FilePatch) -> str:
+def _hint_for_rest(patch: FilePatch) -> str:
     if b"\nnew file\n" in patch.header:  # it is untracked, so git has no diff for it
         return "Open the file for the rest."
     command = f"git show {patch.commit[:12]}" if patch.commit else "git diff HEAD"

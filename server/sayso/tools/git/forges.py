@@ -1,4 +1,4 @@
-"""The pull request APIs of GitHub, GitLab, and Gitea or Forgejo."""
+"""Opens pull requests through the APIs of GitHub, GitLab, Gitea and Forgejo."""
 
 import contextlib
 import re
@@ -19,7 +19,10 @@ from sayso.tools.git.client import strip_credentials
 from sayso.tools.process.env import without_server_secrets
 from sayso.tools.process.run import run_process
 
-_ADDRESS = re.compile(r"(?:\w+://(?:[^/]*@)?([^/:]+)(?::(\d+))?/|(?:[^/]*@)?([^/:]+):)(.*)")
+_ADDRESS = re.compile(
+    r"(?:\w+://(?:[^/]*@)?(?P<url_host>[^/:]+)(?::(?P<port>\d+))?/"
+    r"|(?:[^/]*@)?(?P<scp_host>[^/:]+):)(?P<path>.*)"
+)
 _NAME = re.compile(r"[\w.-]*\w[\w.-]*")
 # People with two accounts give the host another name in their SSH config, such as github-work.
 _ON_GITHUB = re.compile(r"(ssh\.|www\.)?github(\.com)?(-[\w-]+)?")
@@ -34,6 +37,8 @@ _PUBLIC = (
 
 @dataclass(frozen=True)
 class PullRequestSpec:
+    """A pull request that is to be opened."""
+
     title: str
     body: str
     draft: bool
@@ -42,7 +47,9 @@ class PullRequestSpec:
 
 
 @dataclass(frozen=True)
-class Pull:
+class PullRequest:
+    """A pull request as a forge reports it. `branches` holds its head and its base."""
+
     number: object
     url: object
     title: object
@@ -54,8 +61,11 @@ class Pull:
 
 
 class Forge(ABC):
+    """A client for one repository on a code hosting service."""
+
     name: str
     token_names: tuple[str, ...]
+    draft_prefix = ""
 
     def __init__(self, api: str, repository: str, token_env: str | None = None) -> None:
         self.api = api
@@ -67,15 +77,19 @@ class Forge(ABC):
     def url(self) -> str:
         return f"{self.api}/repos/{self.repository}"
 
-    @abstractmethod
-    async def open(self, proposal: PullRequestSpec) -> Pull: ...
+    @property
+    def label(self) -> str:
+        return f"{self.repository} ({strip_credentials(self.api)})"
 
     @abstractmethod
-    async def latest(self, proposal: PullRequestSpec) -> list[Pull]:
-        """Open or not, and perhaps of other branches too."""
+    async def open(self, spec: PullRequestSpec) -> PullRequest: ...
 
-    def title_of(self, proposal: PullRequestSpec) -> str:
-        return proposal.title
+    @abstractmethod
+    async def list_recent(self, spec: PullRequestSpec) -> list[PullRequest]:
+        """List recent pull requests, open or closed. Some may be for other branches."""
+
+    def title_of(self, spec: PullRequestSpec) -> str:
+        return self.draft_prefix + spec.title if spec.draft else spec.title
 
     def _headers(self) -> dict[str, str]:
         return {"Authorization": f"Bearer {self._token}"}
@@ -90,12 +104,12 @@ class Forge(ABC):
     async def default_branch(self) -> str:
         return str((await self._request("GET", self.url, dict)).get("default_branch"))
 
-    async def opened_since(self, proposal: PullRequestSpec, since: datetime) -> Pull | None:
-        wanted = self.title_of(proposal).strip(), (proposal.branch, proposal.base)
-        for pull in await self.latest(proposal):
-            if (pull.title, pull.branches) == wanted and datetime.fromisoformat(
-                pull.created_at
-            ) >= since:
+    async def opened_since(self, spec: PullRequestSpec, since: datetime) -> PullRequest | None:
+        """Find the pull request that an interrupted call may have opened."""
+        title = self.title_of(spec).strip()
+        for pull in await self.list_recent(spec):
+            is_match = pull.title == title and pull.branches == (spec.branch, spec.base)
+            if is_match and datetime.fromisoformat(pull.created_at) >= since:
                 return pull
         return None
 
@@ -103,38 +117,39 @@ class Forge(ABC):
         try:
             async with httpx2.AsyncClient(timeout=60, follow_redirects=True) as http:
                 response = await http.request(method, url, headers=self._headers(), **options)
-            # A redirect can turn a POST into a GET, whose answer is a list.
-            reply = TypeAdapter(kind if response.is_success else dict).validate_json(
-                response.content
-            )
+            # The type is checked because a redirect can turn a POST into a GET, which gives a list.
+            expected = TypeAdapter(kind if response.is_success else dict)
+            reply = expected.validate_json(response.content)
         except (httpx2.HTTPError, ValueError) as error:
-            help = (
-                "the pull request may exist; look before trying again" if method == "POST" else None
-            )
             problem = f"{self.name} gave no usable answer ({type(error).__name__})."
-            raise ToolFailed(problem, help) from None
+            help = "the pull request may exist; look before trying again"
+            raise ToolFailed(problem, help if method == "POST" else None) from None
         if response.is_success:
             return reply
 
-        words = [reply.get("message") or reply.get("error"), *(reply.get("errors") or [])]
-        flat = [each for word in words for each in (word if isinstance(word, list) else [word])]
-        said = "; ".join(str(e.get("message", e) if isinstance(e, dict) else e) for e in flat)
-        no_access = response.status_code in (401, 403, 404)
-        help = (
-            "check that the token may write pull requests in this repository" if no_access else None
-        )
-        problem = f"{self.name} refused with status {response.status_code}: {shorten(said, 1_000)}"
-        raise ToolFailed(problem, help)
+        problem = f"{self.name} refused with status {response.status_code}: {_error_text(reply)}"
+        help = "check that the token may write pull requests in this repository"
+        raise ToolFailed(problem, help if response.status_code in (401, 403, 404) else None)
 
 
-def _pull(reply: JsonObject) -> Pull:
-    """GitHub and Gitea describe one alike."""
+def _error_text(reply: JsonObject) -> str:
+    """Join the messages in an error response. Each may be a string, a list or an object."""
+    fields = [reply.get("message") or reply.get("error"), *(reply.get("errors") or [])]
+    errors = [e for field in fields for e in (field if isinstance(field, list) else [field])]
+    messages = (e.get("message", e) if isinstance(e, dict) else e for e in errors)
+    return shorten("; ".join(map(str, messages)), 1_000)
+
+
+def _parse_pull(reply: JsonObject) -> PullRequest:
+    """Parse a pull request from GitHub or Gitea, which use the same fields."""
     head, base = ((reply.get(end) or {}).get("ref") for end in ("head", "base"))
     number, url, title = map(reply.get, ("number", "html_url", "title"))
-    return Pull(number, url, title, (head, base), reply.get("created_at", ""))
+    return PullRequest(number, url, title, (head, base), reply.get("created_at", ""))
 
 
 class GitHub(Forge):
+    """A repository on github.com or GitHub Enterprise. The token may also come from `gh`."""
+
     name = "GitHub"
     token_names = ("GH_TOKEN", "GITHUB_TOKEN")
 
@@ -145,53 +160,61 @@ class GitHub(Forge):
     async def sign_in(self, context: InspectContext) -> None:
         try:
             await super().sign_in(context)
-        except ToolFailed as missing:
-            printed, host = bytearray(), urlsplit(self.api).netloc.removeprefix("api.")
-            with contextlib.suppress(TimeoutError):
-                code = await run_process(
-                    ["gh", "auth", "token", "--hostname", host],
-                    cwd=context.environment.data_dir,
-                    env=without_server_secrets(
-                        env_with_safe_path(context.environment, str(context.workspace.root))
-                    ),
-                    seconds=20,
-                    output=printed.extend,
-                    errors=lambda _: None,
-                )
-                self._token = printed.decode().strip() if code == 0 else None
+        except ToolFailed as error:
+            self._token = await self._token_from_gh(context)
             if not self._token:
-                raise ToolFailed(
-                    missing.problem, f"{missing.help}, or run `gh auth login`"
-                ) from None
+                raise ToolFailed(error.problem, f"{error.help}, or run `gh auth login`") from None
 
-    async def open(self, proposal: PullRequestSpec) -> Pull:
-        wanted = {"title": proposal.title, "body": proposal.body, "draft": proposal.draft}
-        wanted |= {"head": proposal.branch, "base": proposal.base}
-        return _pull(await self._request("POST", f"{self.url}/pulls", dict, json=wanted))
+    async def _token_from_gh(self, context: InspectContext) -> str | None:
+        host = urlsplit(self.api).netloc.removeprefix("api.")
+        env = env_with_safe_path(context.environment, str(context.workspace.root))
+        output = bytearray()
+        with contextlib.suppress(TimeoutError):
+            code = await run_process(
+                ["gh", "auth", "token", "--hostname", host],
+                cwd=context.environment.data_dir,
+                env=without_server_secrets(env),
+                seconds=20,
+                output=output.extend,
+                errors=lambda _: None,
+            )
+            return output.decode().strip() if code == 0 else None
+        return None
 
-    async def latest(self, proposal: PullRequestSpec) -> list[Pull]:
-        asked = {"head": f"{self.repository.split('/')[0]}:{proposal.branch}", "state": "all"}
-        return [*map(_pull, await self._request("GET", f"{self.url}/pulls", list, params=asked))]
+    async def open(self, spec: PullRequestSpec) -> PullRequest:
+        payload = {"title": spec.title, "body": spec.body, "draft": spec.draft}
+        payload |= {"head": spec.branch, "base": spec.base}
+        return _parse_pull(await self._request("POST", f"{self.url}/pulls", dict, json=payload))
+
+    async def list_recent(self, spec: PullRequestSpec) -> list[PullRequest]:
+        query = {"head": f"{self.repository.split('/')[0]}:{spec.branch}", "state": "all"}
+        return [
+            *map(_parse_pull, await self._request("GET", f"{self.url}/pulls", list, params=query))
+        ]
 
 
 class Gitea(Forge):
+    """A repository on Gitea, which marks a draft by its title."""
+
     name = "Gitea"
     token_names = ("GITEA_TOKEN", "FORGEJO_TOKEN")
+    draft_prefix = "WIP: "
 
-    def title_of(self, proposal: PullRequestSpec) -> str:
-        return f"WIP: {proposal.title}" if proposal.draft else proposal.title
+    async def open(self, spec: PullRequestSpec) -> PullRequest:
+        payload = {"title": self.title_of(spec), "body": spec.body}
+        payload |= {"head": spec.branch, "base": spec.base}
+        return _parse_pull(await self._request("POST", f"{self.url}/pulls", dict, json=payload))
 
-    async def open(self, proposal: PullRequestSpec) -> Pull:
-        wanted = {"title": self.title_of(proposal), "body": proposal.body}
-        wanted |= {"head": proposal.branch, "base": proposal.base}
-        return _pull(await self._request("POST", f"{self.url}/pulls", dict, json=wanted))
-
-    async def latest(self, proposal: PullRequestSpec) -> list[Pull]:
-        asked = {"state": "all", "limit": 50}
-        return [*map(_pull, await self._request("GET", f"{self.url}/pulls", list, params=asked))]
+    async def list_recent(self, spec: PullRequestSpec) -> list[PullRequest]:
+        query = {"state": "all", "limit": 50}
+        return [
+            *map(_parse_pull, await self._request("GET", f"{self.url}/pulls", list, params=query))
+        ]
 
 
 class Forgejo(Gitea):
+    """A repository on Forgejo, which has Gitea's API."""
+
     name = "Forgejo"
     token_names = ("FORGEJO_TOKEN", "GITEA_TOKEN")
 
@@ -205,33 +228,32 @@ def _without_quick_actions(body: str) -> str:
 
 
 class GitLab(Forge):
+    """A repository on GitLab, where a pull request is a merge request."""
+
     name = "GitLab"
     token_names = ("GITLAB_TOKEN",)
+    draft_prefix = "Draft: "
 
     @property
     def url(self) -> str:
         return f"{self.api}/projects/{quote(self.repository, safe='')}"
 
-    def title_of(self, proposal: PullRequestSpec) -> str:
-        return f"Draft: {proposal.title}" if proposal.draft else proposal.title
+    async def open(self, spec: PullRequestSpec) -> PullRequest:
+        body = _without_quick_actions(spec.body)
+        payload = {"title": self.title_of(spec), "description": body}
+        payload |= {"source_branch": spec.branch, "target_branch": spec.base}
+        reply = await self._request("POST", f"{self.url}/merge_requests", dict, json=payload)
+        return self._parse_pull(reply)
 
-    async def open(self, proposal: PullRequestSpec) -> Pull:
-        body = _without_quick_actions(proposal.body)
-        wanted = {"title": self.title_of(proposal), "description": body}
-        wanted |= {"source_branch": proposal.branch, "target_branch": proposal.base}
-        return self._pull(
-            await self._request("POST", f"{self.url}/merge_requests", dict, json=wanted)
-        )
+    async def list_recent(self, spec: PullRequestSpec) -> list[PullRequest]:
+        query = {"source_branch": spec.branch, "state": "all"}
+        found = await self._request("GET", f"{self.url}/merge_requests", list, params=query)
+        return [*map(self._parse_pull, found)]
 
-    async def latest(self, proposal: PullRequestSpec) -> list[Pull]:
-        asked = {"source_branch": proposal.branch, "state": "all"}
-        found = await self._request("GET", f"{self.url}/merge_requests", list, params=asked)
-        return [*map(self._pull, found)]
-
-    def _pull(self, reply: JsonObject) -> Pull:
+    def _parse_pull(self, reply: JsonObject) -> PullRequest:
         number, url, title = map(reply.get, ("iid", "web_url", "title"))
         branches = reply.get("source_branch"), reply.get("target_branch")
-        return Pull(number, url, title, branches, reply.get("created_at", ""))
+        return PullRequest(number, url, title, branches, reply.get("created_at", ""))
 
 
 _KINDS: dict[str, tuple[type[GitHub | GitLab | Gitea], str]] = {
@@ -265,19 +287,23 @@ def _is_served_by(api_url: str | None, host: str) -> bool:
 
 
 def resolve_forge(address: str, context: InspectContext) -> Forge:
-    """A token goes only to a forge that is well known, or that the operator has listed."""
-    found = _ADDRESS.fullmatch(address)
-    host, port = ((found[1] or found[3]).lower(), found[2]) if found else ("", None)
-    path = (found[4] if found else address).strip("/").removesuffix(".git")
+    """Return the forge that hosts a remote's address.
 
-    def is_here(entry: ForgeConfig) -> bool:
+    The forge gets a token, so it must be well known, or listed by the operator.
+    """
+    found = _ADDRESS.fullmatch(address)
+    host = (found["url_host"] or found["scp_host"]).lower() if found else ""
+    port = found["port"] if found else None
+    path = (found["path"] if found else address).strip("/").removesuffix(".git")
+
+    def matches(entry: ForgeConfig) -> bool:
         url = urlsplit(entry.url)
         same_port = not address.startswith("http") or str(url.port) == str(port)
         return host == entry.ssh_host or (host == url.hostname and same_port)
 
     forge: Forge | None = None
     configured = context.config.github.api_url or context.environment.get("GITHUB_API_URL")
-    if entry := next(filter(is_here, (*context.config.forges, *_PUBLIC)), None):
+    if entry := next(filter(matches, (*context.config.forges, *_PUBLIC)), None):
         kind, suffix = _KINDS[entry.kind]
         path = path.removeprefix(f"{urlsplit(entry.url).path.strip('/')}/")
         is_public = kind is GitHub and urlsplit(entry.url).hostname == "github.com"
@@ -288,8 +314,8 @@ def resolve_forge(address: str, context: InspectContext) -> Forge:
         forge = GitHub((configured or _GITHUB_API).rstrip("/"), repository)
 
     names = forge.repository.split("/") if forge else []
-    is_whole = len(names) == 2 or (len(names) > 2 and isinstance(forge, GitLab))
-    if forge is None or not is_whole or not all(map(_NAME.fullmatch, names)):
+    has_full_name = len(names) == 2 or (len(names) > 2 and isinstance(forge, GitLab))
+    if forge is None or not has_full_name or not all(map(_NAME.fullmatch, names)):
         github = f"the GitHub at {strip_credentials(configured)}" if configured else "GitHub"
         shown = strip_credentials(address)
         problem = f"{shown} is not a repository on {github}, or another known forge."

@@ -1,4 +1,4 @@
-"""One push: what it would send, sending it, and what came of it."""
+"""Previews a push, sends it, and finds out after a crash whether it arrived."""
 
 import asyncio
 import contextlib
@@ -15,20 +15,22 @@ from sayso.policy.path_patterns import expand_home
 from sayso.sandbox.profile import is_under
 from sayso.sandbox.repositories import read_small_file
 from sayso.sandbox.sandbox import Sandbox
-from sayso.tools.base import Context, InspectContext, ToolFailed
+from sayso.tools.base import Context, InspectContext, Result, ToolFailed
 from sayso.tools.git.access import check_push, connection_options
 from sayso.tools.git.client import Git, strip_credentials
 from sayso.tools.git.commits import Commits
-from sayso.tools.git.isolated_repo import Setting
-from sayso.tools.git.remotes import BELIEVED, FOUND, NAME, Remote
+from sayso.tools.git.isolated_repo import ConfigEntry
+from sayso.tools.git.remotes import LIVE_REFS, REMOTE_ALIAS, TRACKING_REFS, Remote
 from sayso.tools.git.submodules import check_submodules
 
-_NOT_BELIEVED, _NOT_FOUND = f"--glob={BELIEVED}/*", f"--glob={FOUND}/*"
+_TRACKING = f"--glob={TRACKING_REFS}/*"
+_LIVE = f"--glob={LIVE_REFS}/*"
+_INTENT_FIELDS = ("remote", "branch", "commit", "last_seen", "force")
 
 
 @dataclass(frozen=True)
-class Push:
-    """One local branch, going to the branch of the same name on one remote."""
+class PushPlan:
+    """A planned push of one local branch to the branch of the same name on one remote."""
 
     git: Git
     remote: str
@@ -42,22 +44,27 @@ class Push:
     def ref(self) -> str:
         return f"refs/heads/{self.branch}"
 
+    @property
+    def is_needed(self) -> bool:
+        return self.commit != self.last_seen
+
     @contextlib.asynccontextmanager
-    async def opened(self, context: Context) -> AsyncIterator["OpenPush"]:
-        async with Remote.opened(self.git, self.remote, context.environment.work_dir) as remote:
+    async def prepare(self, context: Context) -> AsyncIterator["PreparedPush"]:
+        """Set up the isolated repository, and check every address that the push would use."""
+        async with Remote.open(self.git, self.remote, context.environment.work_dir) as remote:
             for address in remote.addresses:
                 _refuse_if_writable(address, remote, context)
-            large_files = await _large_files_address(self, remote)
-            addresses = filter(None, (*remote.addresses, large_files))
-            require_grants(addresses, remote.settings, context)
+            lfs_address = await _lfs_address(self, remote)
+            addresses = filter(None, (*remote.addresses, lfs_address))
+            require_grants(addresses, remote.repo.settings, context)
             remote.options = connection_options(context.grants)
-            yield OpenPush(self, remote, large_files)
+            yield PreparedPush(self, remote, lfs_address)
 
 
 def require_grants(
-    addresses: Iterable[str], settings: Iterable[Setting], context: InspectContext
+    addresses: Iterable[str], settings: Iterable[ConfigEntry], context: InspectContext
 ) -> None:
-    """Fails the call unless the conversation's owner may use the server's access to each one."""
+    """Fail the call unless the conversation's owner has a grant for each address."""
     try:
         check_push(addresses, settings, context.workspace.root, context.grants, context.environment)
     except Forbidden as refusal:
@@ -65,201 +72,216 @@ def require_grants(
 
 
 def _refuse_if_writable(address: str, remote: Remote, context: Context) -> None:
-    """A push to a folder runs that folder's hooks on this machine."""
+    """Refuse a folder that commands can write, since a push runs its hooks on the host."""
     if (local := local_folder_of(address)) is None:
         return
-    workspace, sandbox = context.workspace, context.sandbox
-    places = [*map(str, (workspace.root, *workspace.additional, context.environment.sandbox_dir))]
-    places.append(str(remote.common))
-    places += sandbox.profile.writable if isinstance(sandbox, Sandbox) else []
+    workspace = context.workspace
+    folders = (workspace.root, *workspace.additional, context.environment.sandbox_dir)
+    writable = [*map(str, folders), str(remote.repo.common_dir)]
+    if isinstance(context.sandbox, Sandbox):
+        writable += context.sandbox.profile.writable
     path = os.path.join(remote.git.folder, expand_home(local, workspace.home))
     spellings = (os.path.realpath(path), os.path.realpath(f"{path}.git"), os.path.normpath(path))
-    if re.match("~[^/]", local) or any(is_under(each, "/proc", *places) for each in spellings):
+    if re.match("~[^/]", local) or any(is_under(each, "/proc", *writable) for each in spellings):
         problem = f"The remote {address} is a folder that commands can write, hooks and all."
         raise ToolFailed(problem, "it needs no credentials, so run `git push` with bash")
 
 
-async def _large_files_address(push: Push, remote: Remote) -> str | None:
-    """Where Git LFS objects go, if there are any. Empty means to the remote itself."""
-    store = remote.common / "lfs/objects"
+async def _lfs_address(push: PushPlan, remote: Remote) -> str | None:
+    """Return where Git LFS objects go: "" for the remote itself, or None if there are none."""
+    store = remote.repo.common_dir / "lfs/objects"
     if store.resolve() != store or not any(store.glob("*/*/*")):
         return None
     keys = ("lfs.pushurl", "lfs.url", *(f"remote.{push.remote}.lfs{k}" for k in ("pushurl", "url")))
     for key in keys:
-        if values := remote.all(key):
+        if values := remote.config_values(key):
             return values[-1]
-    asked = ("config", "--no-includes", "--blob", f"{push.commit}:.lfsconfig", "--get", "lfs.url")
-    return await remote.git.ask(*asked) or ""
+    query = ("config", "--no-includes", "--blob", f"{push.commit}:.lfsconfig", "--get", "lfs.url")
+    return await remote.git.ask(*query) or ""
 
 
 @dataclass(frozen=True)
-class OpenPush:
-    push: Push
+class PreparedPush:
+    """A push whose addresses have been checked, and which can be previewed or sent."""
+
+    plan: PushPlan
     remote: Remote
-    large_files: str | None
+    lfs_address: str | None
 
     @property
     def pins(self) -> dict[str, str]:
-        """Those that cost nothing to work out."""
-        push = self.push
+        """The pins that are cheap enough to check again just before the push."""
+        plan = self.plan
         return {
-            "Remote address": self.remote.shown,
-            "Large files' address": strip_credentials(self.large_files or "the remote's"),
-            "Branch": push.branch,
-            "Commit": push.commit,
-            "Forced over": (push.last_seen or "a new branch") if push.force else "nothing",
+            "Remote address": self.remote.display_address,
+            "Large files' address": strip_credentials(self.lfs_address or "the remote's"),
+            "Branch": plan.branch,
+            "Commit": plan.commit,
+            "Forced over": (plan.last_seen or "a new branch") if plan.force else "nothing",
         }
+
+    def _commits_beyond(self, *excluded: str) -> Commits:
+        return Commits(self.remote.git, self.plan.commit, excluded)
 
     async def unsent(self, context: Context) -> Commits:
-        """The card goes by what the project remembers of the remote, since asking the remote is
-        itself an act. But a command can forge that memory, so once allowed, it is checked."""
-        git, commit = self.remote.git, self.push.commit
-        believed, approved_pins = (
-            Commits(git, commit, (_NOT_BELIEVED,)),
-            context.approved_pins or {},
-        )
-        if approved_pins.get("Remote address") != self.remote.shown:
-            return believed
+        """Return the commits that the remote lacks.
 
-        real = Commits(git, commit, (_NOT_FOUND,))
-        both = Commits(git, commit, (_NOT_BELIEVED, _NOT_FOUND))
-        found = await self.remote.look()
-        if await real.count() > await both.count():
-            await self.remote.fetch_moved(found, self.push.branch)
-            if await real.count() > await both.count():
-                return real
-        return believed
+        Sayso does not contact the remote before the push is allowed, so the card relies on the
+        tracking refs. A command can forge those, so they are checked once the push is allowed.
+        """
+        by_tracking = self._commits_beyond(_TRACKING)
+        if (context.approved_pins or {}).get("Remote address") != self.remote.display_address:
+            return by_tracking
+
+        by_live = self._commits_beyond(_LIVE)
+        by_both = self._commits_beyond(_TRACKING, _LIVE)
+        live = await self.remote.list_live_branches()
+        if await by_live.count() > await by_both.count():
+            await self.remote.fetch_moved(live, self.plan.branch)
+            if await by_live.count() > await by_both.count():
+                return by_live
+        return by_tracking
 
     async def preview(
-        self, unsent: Commits, context: Context, shown: Commits | None = None
+        self, unsent: Commits, context: Context, wider: Commits | None = None
     ) -> Preview:
-        """`shown` is a wider range of commits, whose diff stands in for that of the unsent."""
-        push, remote = self.push, self.remote
-        [tip, *_] = await Commits(remote.git, push.commit, (f"{push.commit}^@",)).listed()
+        """Build the card. Its diff is that of `wider`, a range that includes `unsent`, if given."""
+        plan, remote = self.plan, self.remote
+        [tip, *_] = await self._commits_beyond(f"{plan.commit}^@").subjects()
         facts = {
-            "Remote": f"{push.remote} ({remote.shown})",
-            "Branch": push.branch,
-            "Commit": f"{push.commit} {tip.partition(' ')[2]}",
+            "Remote": f"{plan.remote} ({remote.display_address})",
+            "Branch": plan.branch,
+            "Commit": f"{plan.commit} {tip.partition(' ')[2]}",
         }
-        commits, dropped = await unsent.listed(), []
+        commits = await unsent.subjects()
         submodules = await check_submodules(unsent, remote, context.workspace)
-        summary = await (shown or unsent).patches()
+        summary = await (wider or unsent).patches()
         warnings = submodules.warnings + summary.warnings
-        if push.force and push.last_seen:
-            facts["Forced"] = f"Replaces {push.last_seen} on the remote."
-            lost = Commits(remote.git, push.last_seen, (push.commit,))
-            if dropped := await lost.listed():
-                warnings.insert(
-                    0, f"It drops {pluralize(await lost.count(), 'commit')} from the branch."
-                )
-        if upstream := self._other_upstream():
-            target = f"{push.remote}/{push.branch}"
-            facts["Upstream"] = f"Stays {upstream}. The push goes to {target}, not there."
-        if unchecked := ", ".join(submodules.unchecked):
-            facts["Submodules"] = f"Not checked out here, so perhaps not pushed: {unchecked}."
-        if self._has_own_hook():
-            facts["Hook"] = "The repository's pre-push hook will not run."
-        if self.large_files is not None:
-            facts["Large files"] = (
-                f"Uploaded to {strip_credentials(self.large_files) or 'the remote'}."
-            )
-        if remote.missed:
-            facts["Not used"] = f"The repository's own {', '.join(remote.missed)}."
 
+        dropped = []
+        if plan.force and plan.last_seen:
+            facts["Forced"] = f"Replaces {plan.last_seen} on the remote."
+            lost = Commits(remote.git, plan.last_seen, (plan.commit,))
+            if dropped := await lost.subjects():
+                count = pluralize(await lost.count(), "commit")
+                warnings.insert(0, f"It drops {count} from the branch.")
+        facts |= self._caveats(submodules.unchecked)
+
+        lists = {
+            "Commits to push": commits or ["None: the remote has them all."],
+            "Dropped from the remote": dropped,
+            "Files": summary.files,
+        }
         sent = f"{pluralize(await unsent.count(), 'commit')} ({fingerprint(str(commits))})"
-        lists = {"Commits to push": commits or ["None: the remote has them all."]}
-        lists["Dropped from the remote"] = dropped
-        lists["Files"] = summary.files
         pins = self.pins | {"What is sent": sent}
         return Preview(facts, summary.diff or None, pins=pins, lists=lists, warnings=warnings)
 
+    def _caveats(self, unchecked_submodules: list[str]) -> dict[str, str]:
+        """Return the card's facts on how this push may differ from what its reader expects."""
+        facts = {}
+        if upstream := self._other_upstream():
+            target = f"{self.plan.remote}/{self.plan.branch}"
+            facts["Upstream"] = f"Stays {upstream}. The push goes to {target}, not there."
+        if paths := ", ".join(unchecked_submodules):
+            facts["Submodules"] = f"Not checked out here, so perhaps not pushed: {paths}."
+        if self._has_pre_push_hook():
+            facts["Hook"] = "The repository's pre-push hook will not run."
+        if self.lfs_address is not None:
+            destination = strip_credentials(self.lfs_address) or "the remote"
+            facts["Large files"] = f"Uploaded to {destination}."
+        if keys := ", ".join(self.remote.ignored_keys):
+            facts["Not used"] = f"The repository's own {keys}."
+        return facts
+
     def _other_upstream(self) -> str | None:
-        """The branch's upstream, if it has one that is not where this push goes."""
-        push = self.push
-        merged = self.remote.all(f"branch.{push.branch}.merge")
-        remote = ["origin", *self.remote.all(f"branch.{push.branch}.remote")][-1]
-        if not merged or (remote, merged[0]) == (push.remote, push.ref):
+        """Return the branch's upstream, if it has one that is not where this push goes."""
+        plan = self.plan
+        merged = self.remote.config_values(f"branch.{plan.branch}.merge")
+        remote = ["origin", *self.remote.config_values(f"branch.{plan.branch}.remote")][-1]
+        if not merged or (remote, merged[0]) == (plan.remote, plan.ref):
             return None
         branch = merged[0].removeprefix("refs/heads/")
         return f"the local {branch}" if remote == "." else f"{strip_credentials(remote)}/{branch}"
 
-    def _has_own_hook(self) -> bool:
-        named = [path for path in self.remote.all("core.hookspath") if path != "/dev/null"]
-        home = self.push.git.variables.get("HOME", "~")
-        folder = expand_home(named[-1], home) if named else self.remote.common / "hooks"
-        return bool(read_small_file(str(self.push.git.folder / folder / "pre-push")))
+    def _has_pre_push_hook(self) -> bool:
+        git = self.plan.git
+        paths = [p for p in self.remote.config_values("core.hookspath") if p != "/dev/null"]
+        home = git.variables.get("HOME", "~")
+        folder = expand_home(paths[-1], home) if paths else self.remote.repo.common_dir / "hooks"
+        return bool(read_small_file(str(git.folder / folder / "pre-push")))
 
     @property
     def intent(self) -> JsonObject:
-        push = self.push
-        places = {"remote": push.remote, "address": self.remote.shown, "branch": push.branch}
-        return places | {"commit": push.commit, "last_seen": push.last_seen, "force": push.force}
+        """The plan and its address, stored for `reconcile_push`."""
+        fields = {name: getattr(self.plan, name) for name in _INTENT_FIELDS}
+        return fields | {"address": self.remote.display_address}
 
     async def send(self, context: Context) -> str:
-        push, remote = self.push, self.remote
-        unsent = Commits(remote.git, push.commit, (_NOT_BELIEVED,))
+        """Push, and return the text for the model."""
+        plan, remote = self.plan, self.remote
+        unsent = self._commits_beyond(_TRACKING)
         submodules = await check_submodules(unsent, remote, context.workspace)
+        if self.lfs_address is not None:
+            await self._upload_lfs_objects(self.lfs_address, context)
 
-        # Git LFS uploads from the pre-push hook, which does not run here.
-        if self.large_files is not None:
-            if self.large_files:
-                _refuse_if_writable(self.large_files, remote, context)
-            remote.borrow_large_files()
-            options = ["-c", f"lfs.url={self.large_files}"] * bool(self.large_files)
-            await remote.git.read("update-ref", push.ref, push.commit)
-            words = (*options, "lfs", "push", "--", NAME, push.ref)
-            await remote.connect("Uploading large files", *words, show=context.print)
+        args = ["push", "--no-follow-tags", "--recurse-submodules=no", "--no-verify"]
+        if plan.force:
+            args.append(f"--force-with-lease={plan.ref}:{plan.last_seen or ''}")
+        args += ["--", REMOTE_ALIAS, f"{plan.commit}:{plan.ref}"]
+        output = await remote.connect("The push", *args, show=context.print)
+        return "\n".join([await self._record_success(), *submodules.warnings, output])
 
-        lease = [f"--force-with-lease={push.ref}:{push.last_seen or ''}"] if push.force else []
-        only_this = ("--no-follow-tags", "--recurse-submodules=no", "--no-verify")
-        words = ("push", *only_this, *lease, "--", NAME, f"{push.commit}:{push.ref}")
-        said = await remote.connect("The push", *words, show=context.print)
-        return "\n".join([await self._record(), *submodules.warnings, said])
+    async def _upload_lfs_objects(self, address: str, context: Context) -> None:
+        """Do the work of Git LFS's pre-push hook, since hooks do not run here."""
+        args = ["lfs", "push", "--", REMOTE_ALIAS, self.plan.ref]
+        if address:
+            _refuse_if_writable(address, self.remote, context)
+            args = ["-c", f"lfs.url={address}", *args]
+        self.remote.link_lfs_objects()
+        await self.remote.git.read("update-ref", self.plan.ref, self.plan.commit)
+        await self.remote.connect("Uploading large files", *args, show=context.print)
 
-    async def outcome(self) -> tuple[bool, str] | None:
-        """Whether the push has arrived, with words for it. None if that cannot be told."""
-        push, remote = self.push, self.remote
-        tips = {(await remote.refs_at(address)).get(push.ref) for address in remote.addresses}
+    async def check_arrival(self) -> Result | None:
+        """Ask the remote whether the push arrived. Return None if there is no way to tell."""
+        plan, remote = self.plan, self.remote
+        tips = {(await remote.refs_at(address)).get(plan.ref) for address in remote.addresses}
         if len(tips) > 1:
             return None
-        if (tip := tips.pop()) == push.commit:
-            return True, await self._record()
-        if tip and tip != push.last_seen:  # someone may have built on it since
-            await remote.fetch_moved({push.ref: tip}, push.branch)
-            if await Commits(remote.git, push.commit, (tip,)).count():
-                return None if push.force else (False, _not_there(push, tip))
-            return True, await self._record()
-        return False, _not_there(push, tip)
+        if (tip := tips.pop()) == plan.commit:
+            return Result(await self._record_success())
+        if tip and tip != plan.last_seen:  # Someone may have pushed on top of it since.
+            await remote.fetch_moved({plan.ref: tip}, plan.branch)
+            if await self._commits_beyond(tip).count() == 0:
+                return Result(await self._record_success())
+            if plan.force:
+                return None
+        state = f"has {plan.branch} at {tip[:12]}" if tip else f"has no branch {plan.branch}"
+        return Result(f"The push did not arrive: {plan.remote} {state}.", is_error=True)
 
-    async def _record(self) -> str:
-        """Tell the project what its remote now has, unless a link would lead that elsewhere."""
-        push, common = self.push, self.remote.common
-        tracking = f"refs/remotes/{push.remote}/{push.branch}"
-        hooks = {
-            s.key.rpartition(".")[0] for s in self.remote.settings if s.key.startswith("hook.")
-        }
-        files = (common / tracking, common / "logs" / tracking, common / "config")
+    async def _record_success(self) -> str:
+        """Update the project's tracking ref, set a missing upstream, and describe the push."""
+        plan, repo = self.plan, self.remote.repo
+        tracking = f"refs/remotes/{plan.remote}/{plan.branch}"
+        hooks = {s.key.rpartition(".")[0] for s in repo.settings if s.key.startswith("hook.")}
+        files = [repo.common_dir / name for name in (tracking, f"logs/{tracking}", "config")]
+        # A link would redirect the write, and `-c` cannot turn off a hook with `=` in its name.
         if all(file.resolve() == file for file in files) and not any("=" in hook for hook in hooks):
-            off = [word for hook in hooks - {"hook"} for word in ("-c", f"{hook}.enabled=false")]
-            await push.git.run(*off, "update-ref", "--no-deref", tracking, push.commit)
-            if not self.remote.all(f"branch.{push.branch}.merge"):
-                await push.git.run("config", f"branch.{push.branch}.remote", push.remote)
-                await push.git.run("config", f"branch.{push.branch}.merge", push.ref)
-        pushed = f"Pushed {push.branch} ({push.commit[:12]}) to {push.remote}."
+            off = [arg for hook in hooks - {"hook"} for arg in ("-c", f"{hook}.enabled=false")]
+            await plan.git.run(*off, "update-ref", "--no-deref", tracking, plan.commit)
+            if not self.remote.config_values(f"branch.{plan.branch}.merge"):
+                await plan.git.run("config", f"branch.{plan.branch}.remote", plan.remote)
+                await plan.git.run("config", f"branch.{plan.branch}.merge", plan.ref)
+        pushed = f"Pushed {plan.branch} ({plan.commit[:12]}) to {plan.remote}."
         if upstream := self._other_upstream():
             return f"{pushed} Its upstream is still {upstream}, which was not pushed to."
         return pushed
 
 
-def _not_there(push: Push, tip: str | None) -> str:
-    state = f"has {push.branch} at {tip[:12]}" if tip else f"has no branch {push.branch}"
-    return f"The push did not arrive: {push.remote} {state}."
-
-
-async def outcome_of(intent: JsonObject, context: Context) -> tuple[bool, str] | None:
-    """Only the address that the call was allowed to reach is asked."""
+async def reconcile_push(intent: JsonObject, context: Context) -> Result | None:
+    """Find out whether an interrupted push arrived, asking only the address that was allowed."""
     await asyncio.to_thread(context.workspace.check_repository)
     git = Git.at(context.workspace.resolve("."), context.environment)
-    push = Push(git, **{name: value for name, value in intent.items() if name != "address"})
-    async with push.opened(context) as opened:
-        return await opened.outcome() if opened.remote.shown == intent["address"] else None
+    plan = PushPlan(git, **{name: intent[name] for name in _INTENT_FIELDS})
+    async with plan.prepare(context) as push:
+        is_same_address = push.remote.display_address == intent["address"]
+        return await push.check_arrival() if is_same_address else None

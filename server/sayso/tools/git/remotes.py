@@ -1,4 +1,4 @@
-"""Talks to a project's remote, from a stand-in for its git folder."""
+"""Connects to a project's remote from an isolated repository."""
 
 import contextlib
 import os
@@ -8,38 +8,40 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from sayso.tools.base import ToolFailed
-from sayso.tools.git.client import Git, advice, strip_credentials
-from sayso.tools.git.isolated_repo import Setting, stand_in_for
+from sayso.tools.git.client import Git, help_for, strip_credentials
+from sayso.tools.git.isolated_repo import IsolatedRepo, isolated_repo
 
-NAME = "sayso-remote"
-BELIEVED, FOUND = f"refs/remotes/{NAME}", "refs/found"
-"""Where the stand-in keeps the remote's refs: as the project remembers them, and as they are."""
+REMOTE_ALIAS = "sayso-remote"
+"""The remote's name in the isolated repository."""
+TRACKING_REFS = f"refs/remotes/{REMOTE_ALIAS}"
+"""Holds the remote's branches as of the project's last fetch or push."""
+LIVE_REFS = "refs/found"
+"""Holds the remote's branches as the remote itself has just listed them."""
 
-TRANSFER_SECONDS = 600
-_MOST_FETCHED = 100
-_MISSED = re.compile(
+_TRANSFER_SECONDS = 600
+_MAX_FETCHED = 100
+_PUSH_KEYS = re.compile(
     r"core\.(sshcommand|gitproxy|askpass)|(credential|http|ssh|hook)\..*"
     r"|remote\..*\.(receivepack|vcs|proxy)|lfs\.(customtransfer\..*|standalonetransferagent)"
 )
 
 
-def _as_it_is(address: str) -> list[str]:
-    """It has been through `insteadOf` once, and git would put it through again."""
+def _no_rewrite(address: str) -> list[str]:
+    """Return the options that stop git from applying `insteadOf` to an address a second time."""
     return [] if "=" in address else ["-c", f"url.{address}.insteadOf={address}"]
 
 
-def _refs_in(listed: str) -> dict[str, str]:
-    return {name: id for id, name in re.findall(r"^([0-9a-f]{40,64})[ \t]([^\n]+)$", listed, re.M)}
+def _parse_refs(output: str) -> dict[str, str]:
+    return {name: id for id, name in re.findall(r"^([0-9a-f]{40,64})[ \t]([^\n]+)$", output, re.M)}
 
 
 @dataclass
 class Remote:
+    """A project's remote. `git` runs in the isolated repository `repo`."""
+
     git: Git
-    """In the stand-in."""
-    common: Path
-    """The project's git folder."""
-    settings: list[Setting]
-    believed: dict[str, str]
+    repo: IsolatedRepo
+    tracking: dict[str, str]
     """Each branch's commit at the last fetch or push."""
     addresses: list[str]
     options: tuple[str, ...] = ()
@@ -47,78 +49,74 @@ class Remote:
 
     @classmethod
     @contextlib.asynccontextmanager
-    async def opened(cls, project: Git, name: str, work: Path) -> AsyncIterator["Remote"]:
-        async with stand_in_for(project, work) as stand_in:
-            shape, prefix = "--format=%(objectname) %(refname)", f"refs/remotes/{name}/"
-            tracked = _refs_in(await project.read("for-each-ref", shape, prefix))
-            believed = {ref.removeprefix(prefix): id for ref, id in tracked.items()}
-            up = (await project.read("rev-parse", "--show-cdup")).strip()
+    async def open(cls, project: Git, name: str, work_dir: Path) -> AsyncIterator["Remote"]:
+        async with isolated_repo(project, work_dir) as repo:
+            prefix = f"refs/remotes/{name}/"
+            refs = await project.read("for-each-ref", "--format=%(objectname) %(refname)", prefix)
+            tracking = {ref.removeprefix(prefix): id for ref, id in _parse_refs(refs).items()}
             # A relative address starts at the top of the repository.
-            git = replace(stand_in.git, folder=(project.folder / up).resolve())
-            remote = cls(git, stand_in.common, stand_in.settings, believed, [])
-            for kind in ("url", "pushurl"):
-                urls = remote.all(f"remote.{name}.{kind}")
-                stand_in.configure((f"remote.{NAME}.{kind}", url) for url in urls)
+            to_top = (await project.read("rev-parse", "--show-cdup")).strip()
+            git = replace(repo.git, folder=(project.folder / to_top).resolve())
+            remote = cls(git, repo, tracking, addresses=[])
+            for key in ("url", "pushurl"):
+                urls = remote.config_values(f"remote.{name}.{key}")
+                repo.configure((f"remote.{REMOTE_ALIAS}.{key}", url) for url in urls)
             remote._write_refs({})
-            listed = await remote.git.read("remote", "get-url", "--push", "--all", NAME)
-            remote.addresses = listed.splitlines()
+            output = await git.read("remote", "get-url", "--push", "--all", REMOTE_ALIAS)
+            remote.addresses = output.splitlines()
             yield remote
 
-    def _write_refs(self, found: Mapping[str, str]) -> None:
-        lines = [f"{id} {BELIEVED}/{branch}\n" for branch, id in self.believed.items()]
-        lines += [f"{id} {FOUND}/{index}\n" for index, id in enumerate(set(found.values()))]
-        (self._own / "packed-refs").write_bytes(os.fsencode("".join(lines)))
+    def _write_refs(self, live: Mapping[str, str]) -> None:
+        lines = [f"{id} {TRACKING_REFS}/{branch}\n" for branch, id in self.tracking.items()]
+        lines += [f"{id} {LIVE_REFS}/{index}\n" for index, id in enumerate(set(live.values()))]
+        (self.repo.folder / "packed-refs").write_bytes(os.fsencode("".join(lines)))
 
-    def borrow_large_files(self) -> None:
-        (self._own / "lfs").mkdir()
-        (self._own / "lfs/objects").symlink_to(self.common / "lfs/objects")
+    def link_lfs_objects(self) -> None:
+        (self.repo.folder / "lfs").mkdir()
+        (self.repo.folder / "lfs/objects").symlink_to(self.repo.common_dir / "lfs/objects")
 
-    @property
-    def _own(self) -> Path:
-        assert self.git.stand_in
-        return self.git.stand_in
-
-    def all(self, key: str) -> list[str]:
-        return [setting.value for setting in self.settings if setting.key == key]
+    def config_values(self, key: str) -> list[str]:
+        return [setting.value for setting in self.repo.settings if setting.key == key]
 
     @property
-    def shown(self) -> str:
+    def display_address(self) -> str:
         return strip_credentials("\n".join(self.addresses))
 
     @property
-    def missed(self) -> list[str]:
-        """The repository's own settings that a push would have obeyed."""
-        theirs = (s for s in self.settings if s.is_local and not s.is_harmless)
-        return sorted({strip_credentials(s.key) for s in theirs if _MISSED.fullmatch(s.key)})
+    def ignored_keys(self) -> list[str]:
+        """The repository's own config keys that a plain `git push` would have used."""
+        dropped = (s.key for s in self.repo.settings if s.is_local and not s.is_harmless)
+        return sorted({strip_credentials(key) for key in dropped if _PUSH_KEYS.fullmatch(key)})
 
     async def refs_at(self, address: str) -> dict[str, str]:
-        words = (*_as_it_is(address), "ls-remote", "--heads", "--", address)
-        return _refs_in(await self.connect("Asking the remote", *words))
+        args = (*_no_rewrite(address), "ls-remote", "--heads", "--", address)
+        return _parse_refs(await self.connect("Asking the remote", *args))
 
-    async def look(self) -> dict[str, str]:
-        """Put the branches that every address has under FOUND, and return them."""
+    async def list_live_branches(self) -> dict[str, str]:
+        """Return the branches on which all addresses agree, and store them under LIVE_REFS."""
         first, *others = [await self.refs_at(address) for address in self.addresses]
-        found = {ref: id for ref, id in first.items() if all(o.get(ref) == id for o in others)}
-        self._write_refs(found)
-        return found
+        live = {ref: id for ref, id in first.items() if all(o.get(ref) == id for o in others)}
+        self._write_refs(live)
+        return live
 
-    async def fetch_moved(self, found: Mapping[str, str], branch: str) -> None:
-        """Into the stand-in, to learn what the branches that have moved still hold."""
-        believed = {f"refs/heads/{name}": id for name, id in {branch: "", **self.believed}.items()}
-        if moved := [ref for ref, id in believed.items() if found.get(ref, id) != id]:
-            quietly = ("--quiet", "--no-tags", "--no-recurse-submodules")
+    async def fetch_moved(self, live: Mapping[str, str], branch: str) -> None:
+        """Fetch the moved branches into the isolated repository, to learn their history."""
+        known = {f"refs/heads/{name}": id for name, id in {branch: "", **self.tracking}.items()}
+        if moved := [ref for ref, id in known.items() if live.get(ref, id) != id]:
             address = self.addresses[0]
-            words = (*_as_it_is(address), "fetch", *quietly, "--", address, *moved[:_MOST_FETCHED])
-            await self.connect("Fetching from the remote", *words)
+            fetch = (*_no_rewrite(address), "fetch", "--quiet", "--no-tags")
+            args = (*fetch, "--no-recurse-submodules", "--", address, *moved[:_MAX_FETCHED])
+            await self.connect("Fetching from the remote", *args)
 
     async def connect(
-        self, doing: str, *words: str, show: Callable[[str], None] | None = None
+        self, action: str, *args: str, show: Callable[[str], None] | None = None
     ) -> str:
-        outcome = await self.git.run(*self.options, *words, seconds=TRANSFER_SECONDS, show=show)
-        if outcome.code == 0:
-            return outcome.errors if show else outcome.output
-        help = advice(outcome.errors)
-        if self.missed:
-            moving = f"the repository's {', '.join(self.missed)} is not used; the operator can"
-            help = "; ".join(filter(None, (help, f"{moving} set it in their own git config")))
-        raise ToolFailed(f"{doing} failed.\n{outcome.errors}", help)
+        """Run a command that contacts the remote. Return its stdout, or with `show`, its stderr."""
+        result = await self.git.run(*self.options, *args, seconds=_TRANSFER_SECONDS, show=show)
+        if result.code == 0:
+            return result.errors if show else result.output
+        help = help_for(result.errors)
+        if keys := ", ".join(self.ignored_keys):
+            fix = "the operator can set it in their own git config"
+            help = "; ".join(filter(None, (help, f"the repository's {keys} is not used", fix)))
+        raise ToolFailed(f"{action} failed.\n{result.errors}", help)

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator, Mapping
 
-_MOST_WARNINGS = 10
+_MAX_WARNINGS = 10
 _ANY_KEY = "a password or key"
-_SIGNS = {
+_REGEXES = {
     "a private key": r"-----BEGIN [A-Z ]*PRIVATE KEY",
     "an AWS access key": r"\b(?:AKIA|ASIA)[A-Z2-7]{16}\b",
     "a GitHub token": r"\b(?:gh[pousr]_[A-Za-z0-9]{36}|github_pat_\w{50})",
@@ -21,9 +21,9 @@ _SIGNS = {
         r"(?=[\w+/=-]{0,80}\d)(?=[\w+/=-]{0,80}[A-Za-z])[\w+/=-]{20,200}(?![\w(.\[])"
     ),
 }
-_PATTERNS = {kind: re.compile(sign) for kind, sign in _SIGNS.items()}
-# Looking for plain words is far quicker than matching, and most text has none of them.
-_CLUES = {
+_PATTERNS = {kind: re.compile(regex) for kind, regex in _REGEXES.items()}
+# A pattern is tried only if one of its keywords is present, which is far quicker to check.
+_KEYWORDS = {
     "a private key": ("private key",),
     "an AWS access key": ("akia", "asia"),
     "a GitHub token": ("ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_"),
@@ -36,16 +36,16 @@ _CLUES = {
     "a password in an address": ("://",),
     _ANY_KEY: ("secret", "passw", "key", "token"),
 }
-# One match holds the interpreter's lock until it ends, so it is given only a little text.
+# A regex search holds the GIL until it ends, so each is given only a little text.
 _WINDOW_CHARS = 4_096
 _OVERLAP_CHARS = 512
-_BY_NAME = re.compile(
+_SECRET_FILE = re.compile(
     r"(^|/)(\.env(\.(local|prod\w*))?|id_(rsa|ecdsa|ed25519)|\.netrc|\.pgpass|[^/]*\.(p12|pfx|jks))$"
 )
 
 
 def find_secret(text: str) -> str | None:
-    """The kind of the first likely secret in the text."""
+    """Return the kind of the first likely secret in the text."""
     return next(_kinds_in(text), None)
 
 
@@ -53,7 +53,7 @@ def _kinds_in(text: str) -> Iterator[str]:
     for start in range(0, len(text), _WINDOW_CHARS):
         window = text[start : start + _WINDOW_CHARS + _OVERLAP_CHARS]
         lowered = window.lower()
-        possible = (kind for kind in _SIGNS if any(clue in lowered for clue in _CLUES[kind]))
+        possible = (kind for kind in _REGEXES if any(word in lowered for word in _KEYWORDS[kind]))
         kinds = [kind for kind in possible if _PATTERNS[kind].search(window)]
         yield from [kind for kind in kinds if kind != _ANY_KEY] or kinds
 
@@ -66,15 +66,16 @@ class SecretScan:
         """The newest commit with each place and kind of secret."""
 
     def search(self, commit: str, path: str | None, text: bytes) -> None:
-        """Searches what a commit adds to a file, or without a path, its message."""
+        """Search the text that a commit adds to a file, or its message if `path` is None."""
         for kind in _kinds_in(text.decode(errors="replace")):
             self._commits.setdefault((path or "The message", kind), commit)
 
     def warnings(self, created: Mapping[str, str]) -> list[str]:
-        """`created` gives the commit that made each new file."""
+        """Describe the findings. `created` maps each new file to the commit that added it."""
         by_name = "secrets, going by its name"
-        found = {(path, by_name): id for path, id in created.items() if _BY_NAME.search(path)}
+        found = {(path, by_name): id for path, id in created.items() if _SECRET_FILE.search(path)}
         found |= self._commits
-        said = [f"{where} in {id[:12]} may hold {what}." for (where, what), id in found.items()]
-        more = [f"There are {len(said) - _MOST_WARNINGS} more likely secrets."]
-        return said if len(said) <= _MOST_WARNINGS else said[:_MOST_WARNINGS] + more
+        lines = [f"{where} in {id[:12]} may hold {what}." for (where, what), id in found.items()]
+        if len(lines) > _MAX_WARNINGS:
+            lines[_MAX_WARNINGS:] = [f"There are {len(lines) - _MAX_WARNINGS} more likely secrets."]
+        return lines

@@ -23,7 +23,7 @@ _FALSE = ("false", "no", "off", "0", "")
 
 @dataclass
 class SubmoduleCheck:
-    """The submodules to which a push gives new commits, as far as they are not known to be safe."""
+    """The submodules whose new commits are not known to be on their own remotes."""
 
     unpushed: dict[str, list[str]] = field(default_factory=dict)
     """By path, the commits that are on none of the submodule's remote branches, newest first."""
@@ -40,14 +40,17 @@ class SubmoduleCheck:
 
 
 async def check_submodules(sent: Commits, remote: Remote, workspace: Workspace) -> SubmoduleCheck:
-    """Goes by each submodule's last fetch, as git does. Fails if git's config forbids the push."""
+    """Check each submodule against its last fetch, as git does.
+
+    Raises ToolFailed if one is unpushed and git's config forbids such a push.
+    """
     check = SubmoduleCheck()
-    for path, ids in (await _named_by(sent)).items():
+    for path, ids in (await _gitlinks_in(sent)).items():
         folder = (remote.git.folder / path).resolve()
         if not await asyncio.to_thread(_is_readable, folder, workspace):
             check.unchecked.append(path)
             continue
-        git = replace(remote.git, folder=folder, stand_in=None)
+        git = replace(remote.git, folder=folder, git_dir=None)
         present = await _rev_list(git, ids, "--no-walk")
         local = await _rev_list(git, ids, "--not", "--remotes")
         if unpushed := [id for id in ids if id in local]:
@@ -61,7 +64,8 @@ async def check_submodules(sent: Commits, remote: Remote, workspace: Workspace) 
     return check
 
 
-async def _named_by(sent: Commits) -> dict[str, list[str]]:
+async def _gitlinks_in(sent: Commits) -> dict[str, list[str]]:
+    """Return the commits that `sent` points each submodule at, by the submodule's path."""
     # With -d, git lists folders and submodules, and no files.
     entries = await sent.git.read("ls-tree", "-r", "-d", "-z", "--full-tree", sent.tip)
     paths = tuple(e.partition("\t")[2] for e in entries.split("\0") if e.startswith("160000 "))
@@ -77,7 +81,7 @@ async def _named_by(sent: Commits) -> dict[str, list[str]]:
 
 
 def _is_readable(folder: Path, workspace: Workspace) -> bool:
-    """A command could aim a submodule at a repository that this user may not look into."""
+    # A command could point a submodule at a repository that this user may not read.
     if not Repository.at(str(folder)):
         return False
     return not workspace.is_restricted or all(
@@ -89,16 +93,18 @@ def _is_readable(folder: Path, workspace: Workspace) -> bool:
 async def _rev_list(git: Git, ids: list[str], *options: str) -> set[str]:
     found: set[str] = set()
     for start in range(0, len(ids), _IDS_PER_COMMAND):
-        some = ids[start : start + _IDS_PER_COMMAND]
-        found.update((await git.ask("rev-list", "--ignore-missing", *some, *options) or "").split())
+        batch = ids[start : start + _IDS_PER_COMMAND]
+        found.update(
+            (await git.ask("rev-list", "--ignore-missing", *batch, *options) or "").split()
+        )
     return found
 
 
 def _setting_that_forbids(remote: Remote) -> str | None:
-    """With either setting, git never pushes a commit whose submodule commits stay behind."""
+    """Return the config key, if it is set, that stops git pushing ahead of its submodules."""
     keys = {
         "push.recursesubmodules": "push.recurseSubmodules",
         "submodule.recurse": "submodule.recurse",
     }
-    last = next((each for each in reversed(remote.settings) if each.key in keys), None)
+    last = next((each for each in reversed(remote.repo.settings) if each.key in keys), None)
     return keys[last.key] if last and last.value.lower() not in _FALSE else None
