@@ -165,7 +165,7 @@ def _as_text(turns: Sequence[Turn], unread: Turn) -> Iterator[str]:
                 case "text":
                     yield f"{turn.role.upper()}: {block['text']}"
                 case "image" | "document":
-                    yield f"USER: {getattr(block, 'in_words', '')}"
+                    yield f"USER: {getattr(block, 'fallback_text', '')}"
                 case "tool_use":
                     arguments = json.dumps(block["input"], ensure_ascii=False)
                     yield f"CALL of {block['name']}: {truncate_middle(arguments, _MAX_BLOCK_CHARS)}"
