@@ -1,4 +1,4 @@
-"""Reads what calls have left behind: artifacts and blobs."""
+"""Reads the artifacts and blobs that calls have stored."""
 
 from sqlmodel import Session, col, func, select
 
@@ -10,6 +10,8 @@ from sayso.store.tables import Artifact, Blob, Conversation
 
 
 class Outputs:
+    """Looks up artifacts and blobs, and raises NotFound for those that do not exist."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -20,8 +22,8 @@ class Outputs:
             raise NotFound(f"There is no artifact {quoted(id)}{which}.")
         return found
 
-    async def artifacts(self, conversation_id: str, window: PageRequest) -> Page[Artifact]:
-        """The latest version of each."""
+    async def artifacts(self, conversation_id: str, paging: PageRequest) -> Page[Artifact]:
+        """List the latest version of each artifact."""
 
         def read(session: Session) -> Page[Artifact]:
             require(session, Conversation, conversation_id)
@@ -34,9 +36,9 @@ class Outputs:
             query = select(Artifact).where(
                 Artifact.id == latest.c.id,
                 Artifact.version == latest.c.version,
-                col(Artifact.id) > (window.cursor or ""),
+                col(Artifact.id) > (paging.cursor or ""),
             )
-            return read_page(session, query.order_by(col(Artifact.id)), window, lambda row: row.id)
+            return read_page(session, query.order_by(col(Artifact.id)), paging, lambda row: row.id)
 
         return await self._database.read(read)
 

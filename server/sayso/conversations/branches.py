@@ -34,98 +34,96 @@ from sayso.store.tables import (
 R = TypeVar("R", bound=SQLModel)
 
 _ID = re.compile(r"\b[a-z]+_[0-9a-f]{24}\b")
+_INHERITED = {"owner_id", "project_id", "model", "settings", "last_event"}
 
 
 class _Copier:
-    """Gives rows new ids, also where a result or an argument names a blob or an artifact."""
+    """Copies rows under new ids. It also replaces the ids that results and arguments mention."""
 
     def __init__(self, ids: dict[str, str]) -> None:
         self.ids = ids
 
     def __call__(self, row: R, **changes: object) -> R:
-        return type(row)(**self._renamed({**row.model_dump(), **changes}))
+        return type(row)(**self._with_new_ids({**row.model_dump(), **changes}))
 
-    def _renamed(self, value: Any) -> Any:
+    def _with_new_ids(self, value: Any) -> Any:
         if type(value) is str:
             return _ID.sub(lambda found: self.ids.get(found[0], found[0]), value)
         if isinstance(value, dict):
-            return {key: self._renamed(item) for key, item in value.items()}
-        return [*map(self._renamed, value)] if isinstance(value, list) else value
+            return {key: self._with_new_ids(item) for key, item in value.items()}
+        return [*map(self._with_new_ids, value)] if isinstance(value, list) else value
 
 
-def _is_news(session: Session, edit: Edit, messages: list[Message]) -> bool:
-    """The model may have been told of a revert only in a run that the branch leaves out."""
+def _is_revert_untold(session: Session, edit: Edit, messages: list[Message]) -> bool:
+    """Whether the edit was reverted, and none of the branch's messages tells the model so."""
     if not edit.reverted_by:
         return False
     note = revert_note(edit, require(session, Call, edit.call_id))
     return not any(message.role is Role.USER and note in message.text for message in messages)
 
 
-def branch(session: Session, id: str, before: str | None, actor: str) -> Conversation:
-    source = require(session, Conversation, id, lock=True)
-    if source.parent_id:
-        raise Conflict(
-            "A job cannot be branched.", "branch the conversation that started it", code="is_a_job"
-        )
-    query = select(Run).where(Run.conversation_id == id).order_by(col(Run.position))
+def _runs_before(session: Session, conversation_id: str, before: str | None) -> list[Run]:
+    query = select(Run).where(Run.conversation_id == conversation_id).order_by(col(Run.position))
     runs = list(session.exec(query))
     if before is not None:
-        if before not in (ids := [run.id for run in runs]):
+        ids = [run.id for run in runs]
+        if before not in ids:
             raise NotFound(f"This conversation has no run {quoted(before)}.")
         runs = runs[: ids.index(before)]
     if not all(run.status.ended for run in runs):
         raise Conflict("An earlier run has not ended.", "wait for it, or stop it", code="busy")
+    return runs
+
+
+def branch(session: Session, id: str, before: str | None, actor: str) -> Conversation:
+    """Copy the conversation, with its runs before the run `before`, or with all of them."""
+    source = require(session, Conversation, id, lock=True)
+    if source.parent_id:
+        help = "branch the conversation that started it"
+        raise Conflict("A job cannot be branched.", help, code="is_a_job")
+    runs = _runs_before(session, id, before)
 
     def rows(table: Any) -> list[Any]:
         return list(session.exec(select(table).where(table.conversation_id == id)))
 
+    # `kept` grows into the ids of all the rows that the branch gets.
     kept = {run.id for run in runs}
-    messages, calls = ([r for r in rows(table) if r.run_id in kept] for table in (Message, Call))
+    messages = [row for row in rows(Message) if row.run_id in kept]
+    calls = [row for row in rows(Call) if row.run_id in kept]
     kept |= {row.id for row in (*messages, *calls)}
-    cards = [
-        row
-        for table in (Approval, Question, Artifact)
-        for row in rows(table)
-        if row.call_id in kept
-    ]
+    of_calls = (*rows(Approval), *rows(Question), *rows(Artifact))
+    cards = [row for row in of_calls if row.call_id in kept]
     kept |= {file["id"] for run in runs for file in run.attachments or ()}
     kept |= {key for call in calls for key in (call.blob_id, *call.image_ids) if key}
+    blobs = [row for row in rows(Blob) if row.id in kept]
     # What an approver has allowed, they allowed for that one conversation.
-    rules = (
-        r for r in rows(SavedRule) if r.user_id == source.owner_id or r.policy is not Policy.AUTO
-    )
-    others = [*(blob for blob in rows(Blob) if blob.id in kept), *rules]
-    kept |= {row.id for row in (*cards, *others)}
+    rules = [r for r in rows(SavedRule) if r.user_id == source.owner_id or r.policy != Policy.AUTO]
+    kept |= {row.id for row in (*cards, *blobs, *rules)}
+    events = [e for e in rows(Event) if e.subject_id in kept and e.type != EventType.CONVERSATION]
 
     copy = _Copier({old: new_id(old.partition("_")[0]) for old in sorted({id, *kept})})
-    title = source.title and shorten(
-        f"Branch: {source.title.removeprefix('Branch: ')}", limits.NAME_CHARS
-    )
-    shared = source.model_dump(
-        include={"owner_id", "project_id", "model", "settings", "last_event"}
-    )
-    conversation = Conversation(id=copy.ids[id], title=title, **shared)
-    events = [
-        e for e in rows(Event) if e.subject_id in kept and e.type is not EventType.CONVERSATION
-    ]
+    conversation = Conversation(id=copy.ids[id], **source.model_dump(include=_INHERITED))
+    if title := source.title:
+        conversation.title = shorten(f"Branch: {title.removeprefix('Branch: ')}", limits.NAME_CHARS)
 
     # What a job read has reached this conversation through that job's answer.
     tainted = hosts_read(session, id) is not None
-    marks = {call.id: "a job" if call.job_id and tainted else call.outside for call in calls}
+    outside = {call.id: "a job" if call.job_id and tainted else call.outside for call in calls}
 
     edits = [
-        copy(edit, is_untold=_is_news(session, edit, messages))
+        copy(edit, is_untold=_is_revert_untold(session, edit, messages))
         for edit in rows(Edit)
         if edit.call_id in kept
     ]
     seen = [copy(row) for row in rows(SeenFile) if row.call_id in kept]
 
     # No prompt is copied, so the next run leaves out the thinking, which was signed for other ids.
+    # Each layer refers to those before it.
     for layer in (
         [conversation],
         [copy(run, idempotency_key=None, owner=None) for run in runs],
-        [*map(copy, (*messages, *others, *events))],
-        [copy(call, outside=marks[call.id]) for call in calls],
+        [*map(copy, (*messages, *blobs, *rules, *events))],
+        [copy(call, outside=outside[call.id]) for call in calls],
         [*map(copy, cards), *edits, *seen],
     ):
         session.add_all(layer)

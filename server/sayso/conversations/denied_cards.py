@@ -11,7 +11,7 @@ from sayso.permissions.loader import PermissionLoader
 from sayso.runs.ledger import Ledger, Transaction
 from sayso.runs.service import Runs
 from sayso.store.queries import require, root_and_job_ids
-from sayso.store.tables import Approval, Call, Run
+from sayso.store.tables import Approval, Run
 
 _REASON = "The conversation's settings changed, and now deny this call."
 
@@ -34,7 +34,7 @@ async def close_denied_cards(
         card = require(tx.session, Approval, approval_id)
         if card.status is ApprovalStatus.PENDING:
             tx.set_approval(card, ApprovalStatus.CANCELLED, actor)
-            call = require(tx.session, Call, card.call_id)
+            call = tx.call(card.call_id)
             tx.audit(call, Decision.CANCELLED, _REASON, actor=actor)
             tx.set_run(require(tx.session, Run, card.run_id), RunStatus.RUNNING)
             runs.wake(tx.session, card.conversation_id)

@@ -1,4 +1,4 @@
-"""A conversation as Markdown."""
+"""Exports a conversation as Markdown."""
 
 import json
 import re
@@ -10,7 +10,7 @@ from sayso.domain.statuses import RunStatus
 from sayso.domain.values import JsonObject
 from sayso.runs.views import CallView, Notice, Transcript
 
-# An escape, a code span and an autolink are matched only to be passed over.
+# An escape, a code span and an autolink are matched only so that they are left as they are.
 _IN_PROSE = re.compile(r"\\.|(?<!`)(`++).+?(?<!`)\1(?!`)|<https?://[^\s<>]*>|!\[|<", re.S)
 
 
@@ -19,17 +19,19 @@ def _fenced(text: str, language: str = "text") -> str:
     return f"{fence}{language}\n{text.rstrip()}\n{fence}"
 
 
-def _json(arguments: JsonObject) -> str:
+def _json_block(arguments: JsonObject) -> str:
     return _fenced(json.dumps(arguments, indent=2, ensure_ascii=False), "json")
 
 
-def _plain(text: str) -> str:
+def _escape_text(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>#&]", r"\\\g<0>", " ".join(text.split()))
 
 
-def _quoted(markdown: str) -> str:
-    """In a quote, an unclosed fence or a false heading ends where the message does. An image or a
-    tag could be fetched by whatever shows the file, so outside code they are escaped."""
+def _block_quote(markdown: str) -> str:
+    """Quote a message, so that an unclosed fence or a false heading ends where the message does.
+
+    A viewer could fetch an image or a tag, so those are escaped outside code.
+    """
     lines = [f"> {line}".rstrip() for line in markdown.splitlines()]
     quote = "\n".join(lines)
     if "![" not in quote and "<" not in quote:
@@ -38,13 +40,13 @@ def _quoted(markdown: str) -> str:
     for token in MarkdownIt("commonmark", {"html": False}).parse(quote):
         if token.type == "inline" and token.map:
             prose = slice(*token.map)
-            lines[prose] = _IN_PROSE.sub(_escaped, "\n".join(lines[prose])).split("\n")
+            lines[prose] = _IN_PROSE.sub(_escape_match, "\n".join(lines[prose])).split("\n")
     escaped = "\n".join(lines)
-    # Where a parser sees code elsewhere than the pattern did, the code's look is given up.
+    # If a parser disagrees with the pattern about what is code, escape inside code too.
     return quote.replace("<", "&lt;").replace("![", "!&#91;") if _can_fetch(escaped) else escaped
 
 
-def _escaped(found: re.Match[str]) -> str:
+def _escape_match(found: re.Match[str]) -> str:
     return {"![": "!\\[", "<": "\\<"}.get(found[0], found[0])
 
 
@@ -62,39 +64,46 @@ def as_markdown(transcript: Transcript) -> str:
 
 
 def _paragraphs(transcript: Transcript) -> Iterator[str]:
-    yield f"# {_plain(transcript.conversation.title or 'Conversation')}"
+    yield f"# {_escape_text(transcript.conversation.title or 'Conversation')}"
     for view in transcript.runs:
         run = view.run
         if run.input is not None:
-            yield from (f"## You, {run.created_at:%Y-%m-%d %H:%M} UTC", _quoted(run.input))
-            yield from map(_attached, run.attachments or ())
+            yield from (f"## You, {run.created_at:%Y-%m-%d %H:%M} UTC", _block_quote(run.input))
+            yield from map(_attachment_line, run.attachments or ())
         yield "## Assistant"
         for part in view.timeline:
             if isinstance(part, CallView):
-                yield from _call(part)
+                yield from _call_paragraphs(part)
             elif part.text:
-                yield f"*{_plain(part.text)}*" if isinstance(part, Notice) else _quoted(part.text)
+                yield (
+                    f"*{_escape_text(part.text)}*"
+                    if isinstance(part, Notice)
+                    else _block_quote(part.text)
+                )
         if run.status != RunStatus.COMPLETED:
-            yield f"*The run is {run.status}. {_plain(run.error or '')}".rstrip() + "*"
+            yield f"*The run is {run.status}. {_escape_text(run.error or '')}".rstrip() + "*"
 
 
-def _attached(file: JsonObject) -> str:
-    encoding = f", read as {_plain(file['encoding'])}" if file.get("encoding") else ""
-    return f"Attached: {_plain(file['name'])}{encoding}"
+def _attachment_line(file: JsonObject) -> str:
+    encoding = f", read as {_escape_text(file['encoding'])}" if file.get("encoding") else ""
+    return f"Attached: {_escape_text(file['name'])}{encoding}"
 
 
-def _call(view: CallView) -> Iterator[str]:
+def _call_paragraphs(view: CallView) -> Iterator[str]:
     call = view.call
-    yield f"**{_plain(call.tool)}**: {call.status}"
-    yield _json(call.arguments)
+    yield f"**{_escape_text(call.tool)}**: {call.status}"
+    yield _json_block(call.arguments)
     for card in view.approvals:
-        who = f" by {_plain(card.answered_by)}" if card.answered_by else ""
+        who = f" by {_escape_text(card.answered_by)}" if card.answered_by else ""
         is_edited = card.edited_arguments is not None
         status = f"edited and {card.status}" if is_edited else card.status
-        yield f"Card: {status}{who}. {_plain(card.note or '')}".rstrip()
+        yield f"Card: {status}{who}. {_escape_text(card.note or '')}".rstrip()
         if is_edited:
-            yield from ("Before the edit, the assistant had asked for:", _json(card.arguments))
+            yield from (
+                "Before the edit, the assistant had asked for:",
+                _json_block(card.arguments),
+            )
     if call.result is not None:
         yield _fenced(call.result)
     for name in sorted({edit.reverted_by for edit in view.edits if edit.reverted_by}):
-        yield f"Reverted by {_plain(name)}."
+        yield f"Reverted by {_escape_text(name)}."

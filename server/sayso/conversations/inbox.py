@@ -1,4 +1,4 @@
-"""The cards that wait for one user, across conversations."""
+"""Lists the cards that wait for one user, across conversations."""
 
 from dataclasses import dataclass
 
@@ -22,34 +22,30 @@ class InboxItem:
     conversation: Conversation
     project: Project | None
     owner: str | None
-    """Set if it is another user's."""
+    """The name of the conversation's owner, if that is another user."""
     viewer: Viewer
 
 
 def view_inbox(session: Session, limit: int, who: Actor) -> list[InboxItem]:
-    """The oldest first."""
-    window = PageRequest(limit=limit)
-    cards: list[Approval | Question] = [
-        *read_cards_page(
-            session, Approval, window, ApprovalStatus.PENDING, None, cards_visible_to(session, who)
-        ).items,
-        *read_cards_page(
-            session, Question, window, QuestionStatus.PENDING, None, owned_by(who)
-        ).items,
-    ]
+    """List the pending cards, the oldest first."""
+    paging = PageRequest(limit=limit)
+    visible = cards_visible_to(session, who)
+    approvals = read_cards_page(session, Approval, paging, ApprovalStatus.PENDING, None, visible)
+    own = owned_by(who)
+    questions = read_cards_page(session, Question, paging, QuestionStatus.PENDING, None, own)
+    cards: list[Approval | Question] = [*approvals.items, *questions.items]
     cards = sorted(cards, key=lambda card: card.created_at)[:limit]
     rows = select(Call, Conversation).where(
         col(Call.id).in_([card.call_id for card in cards]), Call.conversation_id == Conversation.id
     )
-    around = {call.id: (call, conversation) for call, conversation in session.exec(rows)}
-    letters = []
+    by_call_id = {call.id: (call, conversation) for call, conversation in session.exec(rows)}
+    items = []
     for card in cards:
-        (call, conversation), owner = around[card.call_id], None
+        call, conversation = by_call_id[card.call_id]
+        owner = None
         if conversation.owner_id != who.user_id:
             owner = user_as_actor(session, conversation.owner_id).user_name
-        project, viewer = (
-            project_of(session, conversation),
-            Viewer.of(session, conversation.id, who),
-        )
-        letters.append(InboxItem(card, call, conversation, project, owner, viewer))
-    return letters
+        project = project_of(session, conversation)
+        viewer = Viewer.of(session, conversation.id, who)
+        items.append(InboxItem(card, call, conversation, project, owner, viewer))
+    return items

@@ -19,7 +19,8 @@ async def notification_title(
     if not conversation.title:
         return "New conversation"
 
-    project, secrets = None, Secrets()
+    project = None
+    secrets = Secrets()
     if project_id := conversation.project_id:
         project = await permission_loader.database.read(
             lambda session: session.get(Project, project_id)

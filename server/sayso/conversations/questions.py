@@ -12,11 +12,13 @@ from sayso.domain.values import JsonObject
 from sayso.runs.dispatch import Dispatcher
 from sayso.runs.ledger import Ledger, Transaction
 from sayso.store.queries import Page, PageRequest, read_cards_page, require
-from sayso.store.tables import Call, Question
+from sayso.store.tables import Question
 from sayso.store.visibility import owned_by
 
 
 class Questions:
+    """Reads, answers and declines the questions that tools have asked."""
+
     def __init__(self, ledger: Ledger, dispatcher: Dispatcher) -> None:
         self._ledger = ledger
         self._database = ledger.database
@@ -27,14 +29,14 @@ class Questions:
 
     async def page(
         self,
-        window: PageRequest,
+        paging: PageRequest,
         status: QuestionStatus | None,
         conversation_id: str | None,
         who: Actor,
     ) -> Page[Question]:
         return await self._database.read(
             lambda session: read_cards_page(
-                session, Question, window, status, conversation_id, owned_by(who)
+                session, Question, paging, status, conversation_id, owned_by(who)
             )
         )
 
@@ -44,24 +46,24 @@ class Questions:
             _check_text(answer)
         else:
             await asyncio.to_thread(_check_form, answer, question.form)
-        return await self._settle(question, QuestionStatus.ANSWERED, answer, actor)
+        return await self._close(question, QuestionStatus.ANSWERED, answer, actor)
 
     async def decline(self, id: str, actor: str) -> Question:
-        return await self._settle(await self.get(id), QuestionStatus.DECLINED, None, actor)
+        return await self._close(await self.get(id), QuestionStatus.DECLINED, None, actor)
 
-    async def _settle(
-        self, seen: Question, status: QuestionStatus, answer: object, actor: str
+    async def _close(
+        self, pending: Question, status: QuestionStatus, answer: object, actor: str
     ) -> Question:
-        def settle(tx: Transaction) -> Question:
-            question = _pending(require(tx.session, Question, seen.id))
+        def save(tx: Transaction) -> Question:
+            question = _pending(require(tx.session, Question, pending.id))
             question.answer = answer
-            call = require(tx.session, Call, question.call_id)
+            call = tx.call(question.call_id)
             tx.audit(call, Decision.ANSWERED, f"The user {status} a question.", actor=actor)
             tx.set_question(question, status, actor)
             self._dispatcher.advance(tx.session, question.conversation_id)
             return question
 
-        return await self._ledger.commit(seen.conversation_id, settle)
+        return await self._ledger.commit(pending.conversation_id, save)
 
 
 def _pending(question: Question) -> Question:
@@ -85,8 +87,8 @@ def _check_form(answer: object, form: JsonObject) -> None:
     for name, value in answer.items():
         if name not in names:
             raise Invalid(f"{quoted(name)} is not a field of this form.", suggest(name, names))
-        is_words = isinstance(value, list) and all(isinstance(item, str) for item in value)
-        if not (is_words or isinstance(value, str | int | float)):
+        is_string_list = isinstance(value, list) and all(isinstance(item, str) for item in value)
+        if not (is_string_list or isinstance(value, str | int | float)):
             raise Invalid(f"{name}: {quoted(value)} is not valid", "give a plain value")
     if problem := schema_violation(answer, form, formats=True):
         raise Invalid(f"The answer does not fit the form: {problem}")

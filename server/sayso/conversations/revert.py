@@ -40,20 +40,19 @@ class Reverter:
     async def revert(self, call_id: str, who: Actor) -> Call:
         """Revert every file that the call changed, or raise Conflict and change none."""
         edits = await self._database.read(partial(_unreverted_edits, call_id))
-        permissions = await self._permission_loader.for_conversation(edits[0].conversation_id)
+        conversation_id = edits[0].conversation_id
+        permissions = await self._permission_loader.for_conversation(conversation_id)
         if permissions.folder is None:
             raise NotFound("This conversation has no project.")
-        if any(
-            edit.path in permissions.rules.protected or edit.path.endswith(SETTINGS_FILES)
-            for edit in edits
-        ):
-            await self._database.read(partial(_check_right, edits[0].conversation_id, who))
+        protected = permissions.rules.protected
+        if any(edit.path in protected or edit.path.endswith(SETTINGS_FILES) for edit in edits):
+            await self._database.read(partial(_check_may_change_settings, conversation_id, who))
 
         async with self._locks.hold(*(Path(edit.path) for edit in edits)):
             # The call, or another revert, may have held the locks meanwhile.
             edits = await self._database.read(partial(_unreverted_edits, call_id))
             reverts = await self._plan(edits, permissions)
-            await self._save_present_contents(edits, reverts, permissions)
+            await self._save_current_contents(edits, reverts, permissions)
             return await run_to_completion(self._apply(edits[0], reverts, who))
 
     async def _plan(
@@ -80,10 +79,10 @@ class Reverter:
             raise Conflict(problem, help, code="files_changed")
         return reverts
 
-    async def _save_present_contents(
+    async def _save_current_contents(
         self, edits: Sequence[Edit], reverts: Sequence[RevertPlan], permissions: PermissionContext
     ) -> None:
-        """A revert is a change too, so what it replaces is committed before it writes."""
+        """Commit the contents that the revert will replace, since it is a change too."""
 
         def pack(revert: RevertPlan) -> tuple[Content | None, str | None]:
             content = None if revert.current is None else Content.pack(revert.current)
@@ -128,13 +127,13 @@ def _unreverted_edits(call_id: str, session: Session) -> list[Edit]:
     raise Conflict("This edit is already reverted.", code="already_settled")
 
 
-def _check_right(conversation_id: str, who: Actor, session: Session) -> None:
+def _check_may_change_settings(conversation_id: str, who: Actor, session: Session) -> None:
     project = project_of(session, require(session, Conversation, conversation_id))
     check_loosening(session, project, who, "change a settings file")
 
 
 def _record(call_id: str, who: Actor, tx: Transaction) -> Call:
-    call = require(tx.session, Call, call_id)
+    call = tx.call(call_id)
     for edit in _unreverted_edits(call_id, tx.session):
         edit.reverted_by, edit.is_untold = who.name, True
         reason = f"The edit to {edit.path} was reverted."

@@ -20,7 +20,7 @@ from sayso.permissions.loader import PermissionLoader
 from sayso.runs.authorization import project_of
 from sayso.runs.conversation_updates import audit_settings, update_conversation
 from sayso.runs.ledger import Ledger, Transaction
-from sayso.runs.service import Runs, conversation_sent
+from sayso.runs.service import Runs, find_conversation_by_key
 from sayso.runs.views import Transcript, TranscriptPage, view_transcript
 from sayso.sandbox.command_folder import force_remove_tree
 from sayso.sandbox.profile import is_under, scratch_dir
@@ -39,7 +39,7 @@ from sayso.store.visibility import approver_project_ids, owned_by
 
 
 class ConversationPatch(TypedDict, total=False):
-    """A key that is absent is left alone."""
+    """The fields of a conversation to change. A key that is absent is left alone."""
 
     title: str | None
     model: str | None
@@ -47,6 +47,8 @@ class ConversationPatch(TypedDict, total=False):
 
 
 class Conversations:
+    """The operations on conversations that the API, the pages and the command line share."""
+
     def __init__(
         self,
         ledger: Ledger,
@@ -61,15 +63,15 @@ class Conversations:
         self._permission_loader = permission_loader
 
     async def create(
-        self, project_id: str | None, edits: ConversationPatch, who: Actor
+        self, project_id: str | None, patch: ConversationPatch, who: Actor
     ) -> Conversation:
-        values = self._checked(edits)
+        values = self._validate(patch)
         return await self._database.write(lambda s: self._add(s, project_id, values, who))
 
     async def start(
         self,
         project_id: str | None,
-        edits: ConversationPatch,
+        patch: ConversationPatch,
         who: Actor,
         text: str,
         key: str | None = None,
@@ -77,27 +79,27 @@ class Conversations:
     ) -> tuple[str, bool]:
         """Save a conversation and its first message, or neither.
 
-        Returns its id and whether it is new: a key that was sent before gives that conversation.
+        Return its id, and whether it is new. A repeated idempotency `key` finds the earlier one.
         """
-        values = self._checked(edits)
+        values = self._validate(patch)
 
         def add(session: Session) -> tuple[str, bool]:
-            if key and (earlier := conversation_sent(session, key, who)):
+            if key and (earlier := find_conversation_by_key(session, key, who)):
                 return earlier, False
             conversation = self._add(session, project_id, values, who)
             session.flush()
             self._ledger.within(
-                session, conversation, lambda c: self._runs.receive(c, text, key, attachments)
+                session, conversation, lambda tx: self._runs.send_within(tx, text, key, attachments)
             )
             return conversation.id, True
 
         return await self._database.write(add)
 
     async def patch(
-        self, id: str, edits: ConversationPatch, who: Actor, versions: Collection[str] | None = None
+        self, id: str, patch: ConversationPatch, who: Actor, versions: Collection[str] | None = None
     ) -> Conversation:
-        """Apply `edits`, provided that the conversation is at one of `versions`."""
-        values = self._checked(edits)
+        """Apply the patch, provided that the conversation is at one of `versions`."""
+        values = self._validate(patch)
 
         def apply(tx: Transaction) -> Conversation:
             conversation = tx.conversation
@@ -107,17 +109,17 @@ class Conversations:
             if conversation.parent_id and "settings" in values:
                 problem = "A job has the settings of the run that started it."
                 raise Conflict(problem, "change those of that conversation", code="is_a_job")
-            if "settings" in edits:
+            if "settings" in patch:
                 project = project_of(tx.session, conversation)
                 before = Settings.model_validate(conversation.settings)
                 self._permission_loader.check_settings_change(
-                    tx.session, project, before, edits["settings"], who
+                    tx.session, project, before, patch["settings"], who
                 )
             update_conversation(tx, values, who.name)
             return conversation
 
         conversation = await self._ledger.commit(id, apply)
-        if "settings" in edits:
+        if "settings" in patch:
             await close_denied_cards(
                 id, who.name, self._ledger, self._permission_loader, self._runs
             )
@@ -143,25 +145,23 @@ class Conversations:
 
         await self._ledger.commit(id, remove)
         self._hook_runner.transcripts.path(id).unlink(missing_ok=True)
-        await asyncio.to_thread(
-            force_remove_tree, scratch_dir(self._permission_loader.scopes.environment, id)
-        )
+        scratch = scratch_dir(self._permission_loader.scopes.environment, id)
+        await asyncio.to_thread(force_remove_tree, scratch)
 
     async def get(self, id: str) -> Conversation:
         return await self._database.read(lambda session: require(session, Conversation, id))
 
     async def branch(self, id: str, before: str | None, actor: str) -> Conversation:
-        """A copy that holds the runs before this one, or all of them."""
         return await self._database.write(lambda session: branch(session, id, before, actor))
 
-    async def transcript(self, id: str, stretch: TranscriptPage | None = None) -> Transcript:
-        return await self._database.read(lambda session: view_transcript(session, id, stretch))
+    async def transcript(self, id: str, page: TranscriptPage | None = None) -> Transcript:
+        return await self._database.read(lambda session: view_transcript(session, id, page))
 
     async def search(self, query: str, who: Actor) -> list[SearchHit]:
         return await self._database.read(lambda session: search(session, query, who.user_id))
 
     async def waiting(self, who: Actor) -> int:
-        """How many cards this user's inbox has."""
+        """Count the cards in this user's inbox."""
 
         def count(session: Session) -> int:
             waits = Conversation.status == ConversationStatus.WAITING
@@ -175,7 +175,7 @@ class Conversations:
         return await self._database.read(count)
 
     async def others_active_in(self, id: str, folder: str) -> list[Conversation]:
-        """Others with a run under way in this folder, or in one inside or around it."""
+        """List up to three other conversations with an open run in an overlapping folder."""
         busy = col(Conversation.status).in_(
             (ConversationStatus.RUNNING, ConversationStatus.WAITING)
         )
@@ -189,35 +189,36 @@ class Conversations:
 
         return await self._database.read(read)
 
-    async def page(self, window: PageRequest, who: Actor) -> Page[Conversation]:
-        """Newest first."""
+    async def page(self, paging: PageRequest, who: Actor) -> Page[Conversation]:
+        """List the user's conversations, the newest first."""
         query = select(Conversation).where(owned_by(who)).order_by(col(Conversation.id).desc())
-        if window.cursor:
-            query = query.where(col(Conversation.id) < window.cursor)
-        return await self._database.read(lambda s: read_page(s, query, window, lambda row: row.id))
+        if paging.cursor:
+            query = query.where(col(Conversation.id) < paging.cursor)
+        return await self._database.read(lambda s: read_page(s, query, paging, lambda row: row.id))
 
     async def recent(self, limit: int, who: Actor) -> list[Conversation]:
-        """Those that wait on a person, then the ones last used."""
+        """List the conversations that wait for a person, and then the most recently used."""
         latest = select(Conversation).where(owned_by(who))
         latest = latest.order_by(col(Conversation.updated_at).desc()).limit(limit)
 
         def read(session: Session) -> list[Conversation]:
-            # One status at a time, since the index has them in that order.
+            # The index is ordered by status first, so one query for each status avoids a sort.
             found = {
                 status: session.exec(latest.where(Conversation.status == status)).all()
                 for status in ConversationStatus
             }
-            waiting, others = found.pop(ConversationStatus.WAITING), chain(*found.values())
-            return [*waiting, *sorted(others, key=lambda row: row.updated_at, reverse=True)[:limit]]
+            waiting = found.pop(ConversationStatus.WAITING)
+            others = sorted(chain(*found.values()), key=lambda row: row.updated_at, reverse=True)
+            return [*waiting, *others[:limit]]
 
         return await self._database.read(read)
 
-    async def messages(self, id: str, window: PageRequest) -> Page[Message]:
+    async def messages(self, id: str, paging: PageRequest) -> Page[Message]:
         def read(session: Session) -> Page[Message]:
             require(session, Conversation, id)
             query = select(Message).where(Message.conversation_id == id)
-            query = query.where(Message.position > window.number).order_by(col(Message.position))
-            return read_page(session, query, window, lambda message: message.position)
+            query = query.where(Message.position > paging.number).order_by(col(Message.position))
+            return read_page(session, query, paging, lambda message: message.position)
 
         return await self._database.read(read)
 
@@ -237,8 +238,8 @@ class Conversations:
             audit_settings(session, conversation, {"settings": {}}, who.name)
         return conversation
 
-    def _checked(self, edits: ConversationPatch) -> JsonObject:
-        if "settings" not in edits:
-            return dict(edits)
-        self._permission_loader.check(edits["settings"])
-        return {**edits, "settings": edits["settings"].model_dump(mode="json", exclude_unset=True)}
+    def _validate(self, patch: ConversationPatch) -> JsonObject:
+        if "settings" not in patch:
+            return dict(patch)
+        self._permission_loader.check(patch["settings"])
+        return {**patch, "settings": patch["settings"].model_dump(mode="json", exclude_unset=True)}

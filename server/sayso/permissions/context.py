@@ -1,4 +1,4 @@
-"""The permission context, which the gate, checks and backtests all decide calls by."""
+"""The permission context, by which the gate, policy checks and backtests decide calls."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
@@ -30,7 +30,7 @@ from sayso.tools.registry import Toolbox
 
 T = TypeVar("T", bound=Tool[Any])
 
-_UNTRUSTED = (
+_UNTRUSTED_CONTENT = (
     "This conversation has read outside content, this call can send data out, and "
     "`untrusted_content` is set to ask."
 )
@@ -53,19 +53,19 @@ class PermissionContext:
     """What the conversation's owner may use of the server's credentials."""
     sandbox: Sandbox | NoSandbox = _NO_PROJECT
     hooks: tuple[Hook, ...] = ()
-    """The project's first, so that the operator's see what those have rewritten."""
+    """The project's hooks come first, so that the operator's see what they have rewritten."""
     lane: str | None = None
-    """Set in a job."""
+    """The job's lane, if the conversation is a job."""
     fetched: frozenset[str] | None = None
-    """Set once outside content has been read under `untrusted_content: ask`: the hosts read."""
+    """The hosts fetched so far. It is None until the `untrusted_content` guard is triggered."""
     why_address_asks: Callable[[str], Awaitable[str | None]] | None = None
-    """Gives the reason, if any, for which `web_fetch` asks before it fetches this address."""
+    """A function that returns the reason, if any, for which `web_fetch` must ask for a URL."""
     stored_settings: JsonObject | None = None
-    """The conversation's settings when this was gathered, by which a later change is noticed."""
+    """The conversation's settings at the time of loading, so that the gate can notice a change."""
     warnings: tuple[str, ...] = ()
-    """For the conversation to say at every run."""
+    """Notices to show at the start of every run."""
     one_time_notices: tuple[str, ...] = ()
-    """For it to say once."""
+    """Notices to show only in a conversation's first run."""
 
     @property
     def workspace(self) -> Workspace:
@@ -74,7 +74,7 @@ class PermissionContext:
         return self.folder
 
     async def find_secrets(self) -> Secrets:
-        """The credentials that the project holds now, and those that commands are given."""
+        """Find the credentials that the project holds now, and those that commands are given."""
         if self.folder is None:
             return Secrets()
         variables = command_environment(self.environment.variables, self.config.shell.pass_env)
@@ -82,19 +82,20 @@ class PermissionContext:
         passed = {name: value for name, value in variables.items() if name not in ordinary}
         return await asyncio.to_thread(self.secret_finder.find, self.folder, self.rules, passed)
 
-    async def _copied_mask(self, tool: Tool[Any], written: JsonObject) -> str | None:
-        """The first mask in the arguments that is not already the edited file's own text."""
-        masks, own = masks_in(written), ""
+    async def _find_copied_mask(self, tool: Tool[Any], arguments: JsonObject) -> str | None:
+        """Return the first secret's mask in the arguments that the edited file does not hold."""
+        masks = masks_in(arguments)
+        file_text = ""
         if masks and tool.effect is Effect.EDIT:
             with suppress(OSError, SaysoError):
-                content = await asyncio.to_thread(
-                    read_resolved, self.workspace.resolve(written["path"])
-                )
+                path = self.workspace.resolve(arguments["path"])
+                content = await asyncio.to_thread(read_resolved, path)
                 text = content.decode(errors="replace")
                 # In a file that also holds a credential, the mask could stand for either.
-                if await asyncio.to_thread((await self.find_secrets()).mask, text) == text:
-                    own = text
-        return next((mask for mask in masks if mask not in own), None)
+                secrets = await self.find_secrets()
+                if await asyncio.to_thread(secrets.mask, text) == text:
+                    file_text = text
+        return next((mask for mask in masks if mask not in file_text), None)
 
     def has_hooks(self, event: HookEvent) -> bool:
         return any(hook.event is event for hook in self.hooks)
@@ -104,11 +105,11 @@ class PermissionContext:
         return self.has_hooks(HookEvent.SUBAGENT_STOP if self.lane else HookEvent.STOP)
 
     def tool_verdicts(self, tools: Iterable[T]) -> list[tuple[T, Verdict]]:
-        """Each tool, with the verdict on it as a whole."""
+        """Pair each tool with the verdict on the tool as a whole."""
         return [(tool, decide(tool.policy_input, self.rules)) for tool in tools]
 
     def offered_tools(self) -> list[Tool[Any]]:
-        """A plan's run keeps the tools that change things, for when the plan is accepted."""
+        """List the model's tools. Plan mode keeps those that write, for when a plan is accepted."""
         return [
             tool
             for tool in self.toolbox.available()
@@ -120,7 +121,9 @@ class PermissionContext:
         """Work out what a call would read, write and reach, as input for the policy."""
         arguments = tool.repair(arguments)
         call = replace(tool.policy_input, arguments=arguments)
-        if tool.effect in _MAY_WRITE_FILES and (mask := await self._copied_mask(tool, arguments)):
+        if tool.effect in _MAY_WRITE_FILES and (
+            mask := await self._find_copied_mask(tool, arguments)
+        ):
             problem = f"{quoted(mask)} stands for a secret, and must not be written in its place."
             raise ToolFailed(problem, "change only the text around it, or read it from a variable")
         try:
@@ -149,7 +152,7 @@ class PermissionContext:
             return call
         if call.effect is Effect.FETCH and self.fetched.issuperset(footprint.parts[0].hosts):
             return call
-        ask_reasons = (*footprint.ask_reasons, _UNTRUSTED)
+        ask_reasons = (*footprint.ask_reasons, _UNTRUSTED_CONTENT)
         return replace(call, footprint=replace(footprint, ask_reasons=ask_reasons))
 
     async def inspect_unstored(self, name: str, arguments: JsonObject) -> PolicyInput:

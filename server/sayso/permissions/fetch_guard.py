@@ -1,7 +1,7 @@
-"""Tells whether the model composed an address itself, after it had read something.
+"""The fetch guard, which asks before fetching a URL that the model composed after reading.
 
-An address can carry data out. One that stands whole in the user's words, or in text that the model
-had no hand in, carries nothing that the model chose.
+A URL can carry data out. One that appears whole in the user's words, or in text that the model
+could not have influenced, carries nothing that the model chose.
 """
 
 import os
@@ -17,7 +17,7 @@ from sqlmodel import Session, col, select
 from sayso.domain.errors import SaysoError
 from sayso.domain.statuses import CallStatus
 from sayso.domain.values import strings_in
-from sayso.permissions.provenance import source_of_blob, source_of_call, users_words
+from sayso.permissions.provenance import load_user_text, source_of_blob, source_of_call
 from sayso.runs.system_prompt import project_file_in
 from sayso.store.queries import require, root_and_job_ids
 from sayso.store.tables import Blob, Call, Prompt, Run
@@ -40,7 +40,7 @@ _GREP_LINE = re.compile(r"(.+?)([:-])\d+\2")
 
 @dataclass(frozen=True)
 class Evidence:
-    """What a conversation's rows say of an address."""
+    """The places in a conversation where a URL appears."""
 
     is_safe: bool
     files: frozenset[str] = frozenset()
@@ -50,16 +50,17 @@ class Evidence:
 
 
 def address_pattern(url: str) -> re.Pattern[str]:
-    """Matches the address where it stands whole, and not as a part of a longer one.
+    """Return a pattern for the whole URL, which does not match a part of a longer one.
 
     The scheme may be left out, as people do. A fragment is ignored, since it is never sent. The
     path's case and escapes must agree, since the model could spell out data with them.
     """
     address = httpx2.URL(url)
-    rest = address.raw_path.decode()
-    rests = {rest}
-    if httpx2.URL(scheme="https", host="example.com").join(unquote(rest)).raw_path.decode() == rest:
-        rests.add(unquote(rest))
+    path = address.raw_path.decode()
+    paths = {path}
+    escaped_again = httpx2.URL(scheme="https", host="example.com").join(unquote(path))
+    if escaped_again.raw_path.decode() == path:
+        paths.add(unquote(path))
     port = f":{address.port}" if address.port else ""
     hosts = {address.netloc.decode(), address.host + port}
 
@@ -68,16 +69,18 @@ def address_pattern(url: str) -> re.Pattern[str]:
 
     start = r"(?:(?i:https?://)|(?<![\w./@:=-]))"
     end = r"""/?(?=[.,;:!?*_~]*(?:$|[\s"'`<>)\]}|\\，。、）])|#)"""  # noqa: RUF001
-    return re.compile(f"{start}(?i:{one_of(hosts)})(?:{one_of(rests)}){end}")
+    return re.compile(f"{start}(?i:{one_of(hosts)})(?:{one_of(paths)}){end}")
 
 
 def gather_evidence(session: Session, conversation_id: str, pattern: re.Pattern[str]) -> Evidence:
     """Look for the address in all that a conversation and its jobs have been given."""
-    if pattern.search(users_words(session, conversation_id)):
+    if pattern.search(load_user_text(session, conversation_id)):
         return Evidence(is_safe=True)
 
-    family = root_and_job_ids(session, conversation_id)
-    attachments = select(Blob).where(col(Blob.conversation_id).in_(family), col(Blob.name) > "")
+    conversation_ids = root_and_job_ids(session, conversation_id)
+    attachments = select(Blob).where(
+        col(Blob.conversation_id).in_(conversation_ids), col(Blob.name) > ""
+    )
     has_read = False
     for blob in session.exec(attachments):
         has_read = True
@@ -87,22 +90,26 @@ def gather_evidence(session: Session, conversation_id: str, pattern: re.Pattern[
     files: set[str] = set()
     first_change = None
     model_wrote_it = False
-    calls = select(Call).where(col(Call.conversation_id).in_(family), col(Call.status).in_(_RAN))
+    calls = select(Call).where(
+        col(Call.conversation_id).in_(conversation_ids), col(Call.status).in_(_RAN)
+    )
     for call in session.exec(calls.order_by(col(Call.id))):
         has_read |= call.tool not in _READ_NOTHING
         if first_change is None and call.tool not in _CHANGE_NO_FILE:
             first_change = require(session, Run, call.run_id).created_at
         # A page or an MCP server may only be repeating what the model has sent it.
-        model_wrote_it |= any(pattern.search(text) for text in _spellings_in(call))
+        model_wrote_it |= any(pattern.search(text) for text in _argument_texts(call))
         if call.status is not CallStatus.SUCCEEDED:
             continue
         if call.tool == "web_fetch" or call.tool.startswith("mcp__"):
             if not model_wrote_it and pattern.search(source_of_call(session, call).text):
                 return Evidence(is_safe=True)
         elif call.tool in ("read_file", "grep"):
-            files.update(_files_that_showed(call, source_of_call(session, call).text, pattern))
+            files.update(_files_with_match(call, source_of_call(session, call).text, pattern))
 
-    for prompt in session.exec(select(Prompt).where(col(Prompt.conversation_id).in_(family))):
+    for prompt in session.exec(
+        select(Prompt).where(col(Prompt.conversation_id).in_(conversation_ids))
+    ):
         name, text = project_file_in(prompt.system)
         has_read |= bool(name)
         if pattern.search(text):
@@ -110,21 +117,21 @@ def gather_evidence(session: Session, conversation_id: str, pattern: re.Pattern[
     return Evidence(not has_read, frozenset(files), first_change)
 
 
-def _spellings_in(call: Call) -> Iterator[str]:
-    """Each text in the call's arguments, and each value that a server could take out of one."""
+def _argument_texts(call: Call) -> Iterator[str]:
+    """Yield each string in the call's arguments, also as a server would decode its query."""
     for text in strings_in(call.arguments):
         yield text
         yield " ".join(map(unquote_plus, re.split(r"[&=]", text)))
 
 
-def _files_that_showed(call: Call, result: str, pattern: re.Pattern[str]) -> Iterator[str]:
+def _files_with_match(call: Call, result: str, pattern: re.Pattern[str]) -> Iterator[str]:
     if call.tool == "read_file":
         if pattern.search(result):
             yield call.arguments["path"]
         return
     for line in result.split("\n"):
-        if (place := _GREP_LINE.match(line)) and pattern.search(line[place.end() :]):
-            yield place[1]
+        if (prefix := _GREP_LINE.match(line)) and pattern.search(line[prefix.end() :]):
+            yield prefix[1]
 
 
 def is_in_unchanged_file(

@@ -1,4 +1,4 @@
-"""What a conversation's owner may reach, as the rows have it now."""
+"""Loads what a conversation's owner may reach at present."""
 
 from dataclasses import dataclass, replace
 
@@ -21,27 +21,29 @@ from sayso.store.visibility import (
 
 @dataclass(frozen=True)
 class OwnerAccess:
+    """The owner's project, saved rules and grants, and the folders that are hidden from them."""
+
     project: Project | None
     saved: tuple[ScopedRule, ...]
     may_only_tighten: bool
     hidden_projects: tuple[str, ...] | None
-    """The folders of other people's projects. None for an administrator, who has the host."""
+    """The folders of other people's projects. It is None for an administrator, who sees all."""
     is_admin: bool
     grants: Grants
     other_projects: tuple[str, ...] = ()
     """The folders of every project but this one, which the sandbox hides from commands."""
     is_shut_out: bool = False
-    """The owner has left the conversation's project."""
+    """Whether the owner is no longer a member of the conversation's project."""
 
     @classmethod
     def of(
         cls, session: Session, owner: Actor, project: Project | None, conversation_id: str | None
     ) -> "OwnerAccess":
-        bound = may_only_tighten(session, project, owner)
+        only_tightens = may_only_tighten(session, project, owner)
         saved = saved_for(session, conversation_id, project, owner.user_id)
         grants = grants_of(session, owner)
-        hidden_projects = None if owner.is_admin else _foreign_folders(session, owner)
-        access = cls(None, saved, bound, hidden_projects, owner.is_admin, grants)
+        hidden_projects = None if owner.is_admin else _folders_hidden_from(session, owner)
+        access = cls(None, saved, only_tightens, hidden_projects, owner.is_admin, grants)
         if project is None:
             return access
         if not is_member(session, project.id, owner):
@@ -51,7 +53,7 @@ class OwnerAccess:
         return replace(access, project=project, other_projects=tuple(sorted(set(others))))
 
 
-def _foreign_folders(session: Session, user: Actor) -> tuple[str, ...]:
+def _folders_hidden_from(session: Session, user: Actor) -> tuple[str, ...]:
     paths = select(Project.path)
     own = set(session.exec(paths.where(projects_visible_to(user))))
     return tuple(sorted(set(session.exec(paths)) - own))

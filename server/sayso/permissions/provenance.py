@@ -1,6 +1,6 @@
-"""Where a call's addresses, hosts and commands came from, if not from the user.
+"""Finds where a call's URLs, hosts and commands came from, if not from the user.
 
-It goes by the exact text, so it is a hint: a model that was told to disguise them can.
+It compares exact text, so it is only a hint: a model that was told to disguise them can do so.
 """
 
 import re
@@ -21,23 +21,25 @@ from sayso.runs.system_prompt import project_file_in
 from sayso.store.queries import require, root_and_job_ids, root_id_of
 from sayso.store.tables import Approval, Blob, Call, Conversation, Prompt, Question, Run
 
-MOST_LISTED = 20
-_MOST_SOUGHT = 40
-_SCANNED_CHARS = 200_000
-_READERS = ("read_file", "grep", "bash")
-_ENDINGS = (
+_MAX_LISTED = 20
+_MAX_TERMS = 40
+_MAX_SCANNED_CHARS = 200_000
+_READING_TOOLS = ("read_file", "grep", "bash")
+_TOP_LEVEL_DOMAINS = (
     "com|org|net|io|dev|app|ai|co|me|info|biz|xyz|ru|cn|de|uk|fr|eu|us|cloud|site|top|example"
 )
-_ADDRESS = re.compile(r"\b[a-z][a-z0-9+]{1,9}://[^\s\"'`<>|;\\)\]]{1,2000}", re.I)
-_NAME = re.compile(
+_URL = re.compile(r"\b[a-z][a-z0-9+]{1,9}://[^\s\"'`<>|;\\)\]]{1,2000}", re.I)
+_HOST_OR_EMAIL = re.compile(
     r"(?<![\w.+-])(?:[\w.+-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63}){1,8}"
-    rf"|(?:[\w-]{{1,63}}\.){{1,8}}(?:{_ENDINGS})|\d{{1,3}}(?:\.\d{{1,3}}){{3}})(?![\w(-]|\.\w)",
+    rf"|(?:[\w-]{{1,63}}\.){{1,8}}(?:{_TOP_LEVEL_DOMAINS})|\d{{1,3}}(?:\.\d{{1,3}}){{3}})(?![\w(-]|\.\w)",
     re.I,
 )
 
 
 @dataclass(frozen=True)
 class Source:
+    """A text that the model has read: a call's result, an attachment or the project's file."""
+
     id: str
     label: str
     text: str
@@ -46,6 +48,7 @@ class Source:
 def _outside_calls(
     session: Session, conversation_id: str
 ) -> list[tuple[str, str, str, CallStatus]]:
+    """List the id, tool, origin and status of each ended call that read outside content."""
     query = select(Call.id, Call.tool, Call.outside, Call.status).where(
         col(Call.conversation_id).in_(root_and_job_ids(session, conversation_id)),
         col(Call.outside).is_not(None),
@@ -56,11 +59,16 @@ def _outside_calls(
 
 
 def hosts_read(session: Session, conversation_id: str) -> frozenset[str] | None:
-    """None if no outside content has been read. It is read off the calls, which nothing trims."""
+    """Return the hosts that were fetched, or None if no outside content has been read at all.
+
+    This goes by the stored calls, which a summary does not remove.
+    """
     if not (calls := _outside_calls(session, conversation_id)):
         return None
     pages = (
-        at for _, tool, at, status in calls if (tool, status) == ("web_fetch", CallStatus.SUCCEEDED)
+        origin
+        for _, tool, origin, status in calls
+        if (tool, status) == ("web_fetch", CallStatus.SUCCEEDED)
     )
     return frozenset(map(_host_of, pages))
 
@@ -73,55 +81,55 @@ def _host_of(address: str) -> str:
 
 
 def text_pattern(text: str) -> re.Pattern[str]:
-    """The text in any case and spacing, but not as a part of a longer word or host."""
+    """Match the text in any case and spacing, but not as a part of a longer word or host."""
     return re.compile(
         r"(?<![\w-])" + r"\s+".join(map(re.escape, text.split())) + r"(?![\w-]|\.\w)", re.I
     )
 
 
-def _sought(arguments: JsonObject, footprint: Footprint) -> list[str]:
+def _search_terms(arguments: JsonObject, footprint: Footprint) -> list[str]:
+    """List the commands, URLs, hosts and email addresses in a call."""
     commands = (part.text for part in footprint.parts if part.command and not part.command.neutral)
     found = [text for text in commands if len(text) <= 2_000 and re.search(r"\S[\s/]+\S", text)]
-    written = "\n".join(strings_in(arguments))[:_SCANNED_CHARS]
-    for address in (each.rstrip(".,:!?") for each in _ADDRESS.findall(written)):
+    argument_text = "\n".join(strings_in(arguments))[:_MAX_SCANNED_CHARS]
+    for address in (each.rstrip(".,:!?") for each in _URL.findall(argument_text)):
         found += [address, re.split(r"[?#]", address)[0].rstrip("/"), _host_of(address)]
-    found += [
-        *footprint.requested_hosts,
-        *(host for part in footprint.parts for host in part.hosts),
-    ]
-    found += _NAME.findall(written)
-    return list(dict.fromkeys(text for text in found if text.strip()))[:_MOST_SOUGHT]
+    found += footprint.requested_hosts
+    found += [host for part in footprint.parts for host in part.hosts]
+    found += _HOST_OR_EMAIL.findall(argument_text)
+    return list(dict.fromkeys(text for text in found if text.strip()))[:_MAX_TERMS]
 
 
-def _typed_in(question: Question) -> list[str]:
-    """A choice that was offered is the words of whoever asked."""
+def _typed_answers(question: Question) -> list[str]:
+    """Return what the user typed. A choice that was offered is the asker's text, not theirs."""
     offered = {text.strip() for text in strings_in([question.options, question.form])}
     return [text for text in strings_in(question.answer) if text.strip() not in offered]
 
 
-def users_words(session: Session, conversation_id: str) -> str:
-    conversation_id = root_id_of(session, conversation_id)  # a job's prompt is a model's words
+def load_user_text(session: Session, conversation_id: str) -> str:
+    """Join all that the user has written. A job's prompt is a model's text, so its root counts."""
+    conversation_id = root_id_of(session, conversation_id)
     settings = require(session, Conversation, conversation_id).settings
     # A note on a declined card names what the user does not want.
     notes = select(Approval.note).where(
         Approval.conversation_id == conversation_id, Approval.status != ApprovalStatus.DECLINED
     )
     questions = session.exec(select(Question).where(Question.conversation_id == conversation_id))
-    said = [
+    user_text = [
         *session.exec(select(Run.input).where(Run.conversation_id == conversation_id)),
         *session.exec(notes),
-        *map(_typed_in, questions),
+        *map(_typed_answers, questions),
     ]
-    return "\n".join(strings_in([*said, settings.get("instructions")]))
+    return "\n".join(strings_in([*user_text, settings.get("instructions")]))
 
 
 def source_of_call(session: Session, call: Call) -> Source:
-    whole = session.get(Blob, call.blob_id) if call.blob_id else None
+    blob = session.get(Blob, call.blob_id) if call.blob_id else None
     label = call.outside or {
         "read_file": f"the file {call.arguments.get('path')}",
         "grep": "the files that were searched",
     }.get(call.tool, "the output of a command")
-    return Source(call.id, shorten(label, 200), whole.content if whole else call.result or "")
+    return Source(call.id, shorten(label, 200), blob.content if blob else call.result or "")
 
 
 def source_of_blob(blob: Blob) -> Source:
@@ -129,7 +137,7 @@ def source_of_blob(blob: Blob) -> Source:
     return Source(blob.id, f"the attachment {blob.name}", text or "")
 
 
-def _of_prompt(session: Session, prompt: Prompt) -> Source:
+def _source_of_prompt(session: Session, prompt: Prompt) -> Source:
     used = select(Run).where(
         Run.conversation_id == prompt.conversation_id, Run.prompt_id == prompt.id
     )
@@ -139,38 +147,43 @@ def _of_prompt(session: Session, prompt: Prompt) -> Source:
 
 
 def _sources(session: Session, conversation_id: str, prompt: Prompt) -> Iterator[Source]:
-    """Outside content first, and of each kind the earliest first."""
-    family = root_and_job_ids(session, conversation_id)
-    calls = select(Call).where(col(Call.conversation_id).in_(family)).order_by(col(Call.id))
+    """Yield all that the model has read: outside content first, and the earliest first."""
+    conversation_ids = root_and_job_ids(session, conversation_id)
+    calls = (
+        select(Call).where(col(Call.conversation_id).in_(conversation_ids)).order_by(col(Call.id))
+    )
     ran = calls.where(col(Call.status).in_((CallStatus.SUCCEEDED, CallStatus.FAILED)))
     for query in (
         calls.where(col(Call.outside).is_not(None)),
-        ran.where(col(Call.outside).is_(None), col(Call.tool).in_(_READERS)),
+        ran.where(col(Call.outside).is_(None), col(Call.tool).in_(_READING_TOOLS)),
     ):
         for call in session.exec(query):
             yield source_of_call(session, call)
     attached = select(Blob).where(Blob.conversation_id == conversation_id, col(Blob.name) > "")
     yield from map(source_of_blob, session.exec(attached))
-    yield _of_prompt(session, prompt)
+    yield _source_of_prompt(session, prompt)
 
 
 def trace(
     session: Session, conversation_id: str, policy_input: PolicyInput, prompt: Prompt
 ) -> JsonObject:
-    read = {at: id for id, _, at, _ in _outside_calls(session, conversation_id)}
-    listed = [{"source_id": id, "label": shorten(at, 200)} for at, id in read.items()]
+    """Return a card's `provenance`: the outside content read, and the source of each term."""
+    read = {origin: id for id, _, origin, _ in _outside_calls(session, conversation_id)}
+    listed = [{"source_id": id, "label": shorten(origin, 200)} for origin, id in read.items()]
 
-    sought = _sought(policy_input.arguments, policy_input.footprint)
-    said = users_words(session, conversation_id) if sought else ""
-    left = {text: pattern for text in sought if not (pattern := text_pattern(text)).search(said)}
+    terms = _search_terms(policy_input.arguments, policy_input.footprint)
+    user_text = load_user_text(session, conversation_id) if terms else ""
+    patterns = {text: text_pattern(text) for text in terms}
+    unexplained = {text: each for text, each in patterns.items() if not each.search(user_text)}
     marks: list[JsonObject] = []
-    for source in _sources(session, conversation_id, prompt) if left else ():
+    for source in _sources(session, conversation_id, prompt) if unexplained else ():
         lowered = source.text.lower()
-        for text, pattern in list(left.items()):
-            if max(text.lower().split(), key=len) in lowered and pattern.search(source.text):
-                del left[text]
+        for text, pattern in list(unexplained.items()):
+            longest_word = max(text.lower().split(), key=len)  # This is quicker than the pattern.
+            if longest_word in lowered and pattern.search(source.text):
+                del unexplained[text]
                 marks.append({"text": text, "source_id": source.id, "label": source.label})
-    return {"read": listed[:MOST_LISTED], "more_read": len(listed[MOST_LISTED:]), "marks": marks}
+    return {"read": listed[:_MAX_LISTED], "more_read": len(listed[_MAX_LISTED:]), "marks": marks}
 
 
 def find_source(session: Session, conversation_id: str, id: str) -> Source:
@@ -179,4 +192,4 @@ def find_source(session: Session, conversation_id: str, id: str) -> Source:
         raise NotFound(f"This conversation has no source {quoted(id)}.")
     if isinstance(row, Call):
         return source_of_call(session, row)
-    return source_of_blob(row) if isinstance(row, Blob) else _of_prompt(session, row)
+    return source_of_blob(row) if isinstance(row, Blob) else _source_of_prompt(session, row)

@@ -6,6 +6,7 @@ from sayso.domain.actors import OPERATOR, Actor, Right
 from sayso.domain.errors import Forbidden
 from sayso.domain.statuses import Scope
 from sayso.domain.verdicts import Policy
+from sayso.runs.authorization import project_of
 from sayso.store.account_tables import Account
 from sayso.store.queries import require
 from sayso.store.tables import Conversation, Project, SavedRule
@@ -81,7 +82,7 @@ def _check_revoke(session: Session, row: SavedRule, who: Actor) -> None:
 
     if row.conversation_id:
         conversation = require(session, Conversation, row.conversation_id)
-        project = session.get(Project, conversation.project_id) if conversation.project_id else None
+        project = project_of(session, conversation)
         may_loosen = may_answer(session, project, conversation.owner_id, who)
     else:
         may_loosen = not may_only_tighten(session, session.get(Project, row.project_id), who)

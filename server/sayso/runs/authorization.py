@@ -1,4 +1,4 @@
-"""Who may answer a card, and who may make Sayso ask less."""
+"""Checks who may answer a card, and who may make Sayso ask less."""
 
 from sqlmodel import Session
 
@@ -14,6 +14,7 @@ def project_of(session: Session, conversation: Conversation) -> Project | None:
 
 
 def why_cannot_answer(session: Session, conversation: Conversation, who: Actor) -> str | None:
+    """Say why `who` cannot answer the conversation's cards, or return None if they can."""
     project = project_of(session, conversation)
     if may_answer(session, project, conversation.owner_id, who):
         return None
@@ -29,7 +30,7 @@ def why_cannot_answer(session: Session, conversation: Conversation, who: Actor) 
 
 
 def check_loosening(session: Session, project: Project | None, who: Actor, how: str) -> None:
-    """For a change to one of this user's conversations, or to their project."""
+    """Raise unless `who` may loosen their conversation or project. `how` names the change."""
     who.needs(Right.SETTINGS, to=how)
     if may_only_tighten(session, project, who):
         problem = f"Someone else answers your cards in this project, so you cannot {how}."

@@ -1,4 +1,4 @@
-"""Changes to a conversation's title, model and settings, each with its audit entry."""
+"""Changes a conversation's title, model and settings, and audits each change."""
 
 from sqlmodel import Session
 
@@ -11,8 +11,8 @@ from sayso.store.tables import Conversation
 
 def update_conversation(tx: Transaction, values: JsonObject, actor: str | None) -> None:
     conversation = tx.conversation
-    held = conversation.model_dump(include=set(values))
-    if before := {key: value for key, value in held.items() if value != values[key]}:
+    current = conversation.model_dump(include=set(values))
+    if before := {key: value for key, value in current.items() if value != values[key]}:
         conversation.sqlmodel_update(values)
         conversation.version += 1
         conversation.updated_at = now()

@@ -1,21 +1,21 @@
-"""What people do to runs: send, retry, stop and wait."""
+"""Queues, retries, stops and reads runs, and resumes those that another process has left."""
 
 import asyncio
 import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import fields
+from functools import partial
 
 import sqlalchemy
 from sqlmodel import Session, col, func, select
 
 from sayso.domain import limits
 from sayso.domain.actors import Actor
-from sayso.domain.errors import Conflict, StorageFailed
+from sayso.domain.errors import Conflict, NotFound, StorageFailed
 from sayso.domain.settings import Headless
-from sayso.domain.statuses import RunStatus
+from sayso.domain.statuses import OPEN_RUN_STATUSES, ConversationStatus, QuestionStatus, RunStatus
 from sayso.domain.values import JsonObject
 from sayso.model.protocol import Usage
-from sayso.runs import resume
 from sayso.runs.attachments import attach
 from sayso.runs.dispatch import Dispatcher
 from sayso.runs.ledger import Ledger, Transaction
@@ -31,23 +31,26 @@ from sayso.store.queries import (
     read_page,
     require,
 )
-from sayso.store.tables import Blob, Conversation, Run
+from sayso.store.tables import IS_CLAIMED_OR_STOPPED, Blob, Conversation, Question, Run
 from sayso.store.visibility import owned_by
 
-_STOP_SECONDS = 10
+_STOP_TIMEOUT_SECONDS = 10
 
 
 class Runs:
+    """The operations on runs. None advances a run itself: each asks the dispatcher to."""
+
     def __init__(self, ledger: Ledger, dispatcher: Dispatcher, owner: str | None = None) -> None:
         self._owner = owner
+        """The claim of this `sayso run` command. A server has none."""
         self._ledger = ledger
         self._database = ledger.database
         self._dispatcher = dispatcher
 
     async def upload(self, conversation_id: str, file: Blob) -> JsonObject:
-        """Keep an attachment, for a later message to name."""
+        """Store an attachment, for a later message to name."""
         saved = await self._ledger.commit(
-            conversation_id, lambda c: attach(c.session, conversation_id, [file])
+            conversation_id, lambda tx: attach(tx.session, conversation_id, [file])
         )
         return saved[0]
 
@@ -59,11 +62,12 @@ class Runs:
         attachments: Sequence[Blob | str] = (),
         headless: Headless | None = None,
     ) -> RunView:
+        """Queue a run for a user's message. A repeated idempotency `key` returns the first run."""
         return await self._ledger.commit(
-            conversation_id, lambda tx: self.receive(tx, text, key, attachments, headless)
+            conversation_id, lambda tx: self.send_within(tx, text, key, attachments, headless)
         )
 
-    def receive(
+    def send_within(
         self,
         tx: Transaction,
         text: str,
@@ -71,9 +75,9 @@ class Runs:
         attachments: Sequence[Blob | str] = (),
         headless: Headless | None = None,
     ) -> RunView:
-        """`send`, as a part of the caller's transaction."""
+        """Do what `send` does, in the caller's transaction."""
         session, conversation = tx.session, tx.conversation
-        if key and (earlier := _sent_with(session, conversation.id, key)):
+        if key and (earlier := _find_run_by_key(session, conversation.id, key)):
             if earlier.input != text:
                 problem = "This Idempotency-Key was used for another message."
                 raise Conflict(problem, "use a new key for each message", code="key_reused")
@@ -82,13 +86,13 @@ class Runs:
         if conversation.title is None:
             tx.retitle(first_title(text))
         files = attach(session, conversation.id, attachments) or None
-        limited = headless.model_dump() if headless else None
-        return self._queue(tx, input=text, idempotency_key=key, attachments=files, headless=limited)
+        stored = headless.model_dump() if headless else None
+        return self._queue(tx, input=text, idempotency_key=key, attachments=files, headless=stored)
 
     async def compact(self, conversation_id: str) -> RunView:
         """Queue a run that only summarises."""
         return await self._ledger.commit(
-            conversation_id, lambda c: self._queue(c, only_compacts=True)
+            conversation_id, lambda tx: self._queue(tx, only_compacts=True)
         )
 
     async def retry(self, id: str) -> RunView:
@@ -96,33 +100,33 @@ class Runs:
 
         def queue(tx: Transaction) -> RunView:
             run = require(tx.session, Run, id)
-            if run.status is not RunStatus.FAILED or run is not last_run(
-                tx.session, run.conversation_id
-            ):
+            is_last = run is last_run(tx.session, run.conversation_id)
+            if run.status is not RunStatus.FAILED or not is_last:
                 problem = "Only a conversation's last run can be retried, and only if it failed."
                 raise Conflict(problem, "send a message instead", code="cannot_retry")
             if run.prompt_id is None:
-                raise Conflict(
-                    "The model never saw this message.", "send it again", code="cannot_retry"
-                )
+                problem = "The model never saw this message."
+                raise Conflict(problem, "send it again", code="cannot_retry")
             stored = run.headless or {}
             headless = {name: stored[name] for name in Headless.model_fields if name in stored}
             return self._queue(tx, only_compacts=run.only_compacts, headless=headless or None)
 
-        return await self._ledger.commit((await self._row(id)).conversation_id, queue)
+        return await self._ledger.commit((await self._load(id)).conversation_id, queue)
 
     async def cancel(self, id: str, actor: str) -> RunView:
+        """Stop the run, and wait a few seconds for it to end."""
         await self.stop(id, actor)
         if id not in self._ledger.unsaved_stops:
-            await self._wait(id, _STOP_SECONDS, lambda status: status.ended)
+            await self._wait(id, _STOP_TIMEOUT_SECONDS, lambda status: status.ended)
         return await self.get(id)
 
     async def stop(self, id: str, actor: str) -> None:
-        """From here on no call of the run starts, though it may take a moment to end."""
+        """Stop the run. No call of it starts after this, though it may take a moment to end."""
 
         def stop(tx: Transaction) -> list[Run]:
-            """Returns the runs of its job, if no loop will stop them."""
-            session, run = tx.session, require(tx.session, Run, id)
+            """Return the runs of its job, if no loop will stop them."""
+            session = tx.session
+            run = require(session, Run, id)
             if run.status.ended:
                 return []
             run.stopped_by = run.stopped_by or actor
@@ -138,7 +142,7 @@ class Runs:
             self._dispatcher.advance(session, run.conversation_id)
             return jobs
 
-        run = await self._row(id)
+        run = await self._load(id)
         try:
             jobs = await self._ledger.commit(run.conversation_id, stop)
         except StorageFailed as error:
@@ -149,9 +153,9 @@ class Runs:
             await self.stop(job.id, actor)
 
     async def _stop_unsaved(self, run: Run, actor: str, error: StorageFailed) -> bool:
-        """End the run's work though nothing can be saved, as on a full disk that it is filling.
+        """Interrupt the run when nothing can be saved, as on a full disk that it is filling.
 
-        Its loop saves the Stop as soon as it can. False means that nothing here is working on it.
+        Its loop saves the Stop as soon as it can. Return whether this process was running it.
         """
         jobs = await self._database.read(lambda session: open_job_runs(session, run.id))
         stopped = [await self._stop_unsaved(job, actor, error) for job in jobs]
@@ -171,7 +175,7 @@ class Runs:
                 await self.cancel(earlier.id, actor)
 
     async def get(self, id: str, wait: float = 0) -> RunView:
-        """The run, after up to `wait` seconds for it to reach a card or its end."""
+        """Return the run, after waiting up to `wait` seconds for it to reach a card or its end."""
         if wait:
             await self._wait(id, wait, lambda status: status.ended or status is RunStatus.WAITING)
         view = await self._database.read(lambda s: view_runs(s, [require(s, Run, id)])[0])
@@ -180,12 +184,12 @@ class Runs:
             view.run.error, view.run.error_code = warning.whole, StorageFailed.code
         return view
 
-    async def page(self, conversation_id: str, window: PageRequest) -> Page[RunView]:
+    async def page(self, conversation_id: str, paging: PageRequest) -> Page[RunView]:
         def read(session: Session) -> Page[RunView]:
             require(session, Conversation, conversation_id)
             query = select(Run).where(Run.conversation_id == conversation_id)
-            query = query.where(Run.position > window.number).order_by(col(Run.position))
-            page = read_page(session, query, window, lambda run: run.position)
+            query = query.where(Run.position > paging.number).order_by(col(Run.position))
+            page = read_page(session, query, paging, lambda run: run.position)
             return Page(view_runs(session, page.items), page.next)
 
         return await self._database.read(read)
@@ -199,13 +203,45 @@ class Runs:
         return Usage(*row)
 
     async def recover(self) -> None:
-        await resume.after_start(self._database, self._dispatcher)
+        """Advance the conversations that were under way when the last server ended."""
+        running = select(Conversation.id).where(Conversation.status == ConversationStatus.RUNNING)
+        with_held_question = select(Question.conversation_id).where(
+            Question.status == QuestionStatus.PENDING, col(Question.expires_at).is_not(None)
+        )
+
+        def advance(session: Session) -> None:
+            for id in (*session.exec(running), *session.exec(with_held_question)):
+                self._dispatcher.advance(session, id)
+
+        await self._database.write(advance)
 
     async def watch_other_processes(self) -> None:
-        await resume.with_commands(self._database, self._dispatcher, self.stop)
+        """Act once on what other processes could not tell this server.
+
+        `sayso run` may have been killed, `sayso users remove` may have stopped a run, and a worker
+        may have died before it could act on a Stop.
+        """
+        query = select(Run).where(IS_CLAIMED_OR_STOPPED, col(Run.status).in_(OPEN_RUN_STATUSES))
+        with contextlib.suppress(StorageFailed, NotFound):
+            for run in await self._database.read(lambda session: session.exec(query).all()):
+                if run.stopped_by and not run.owner:
+                    await self.stop(run.id, run.stopped_by)
+                else:
+                    wake = partial(self.wake, conversation_id=run.conversation_id)
+                    await self._database.write(wake, alone=False)
 
     async def poll_own_runs(self) -> None:
-        await resume.as_owner(self._database, self._dispatcher, self._owner)
+        """In `sayso run`, act on any Stop or answer that a server has stored for its runs."""
+        running = select(Run).where(Run.owner == self._owner, Run.status == RunStatus.RUNNING)
+
+        def signal(session: Session) -> None:
+            for run in session.exec(running):
+                if run.stopped_by:
+                    self._dispatcher.interrupt(session, run.conversation_id)
+                else:
+                    self._dispatcher.advance(session, run.conversation_id)
+
+        await self._database.read(signal)
 
     def wake(self, session: Session, conversation_id: str) -> None:
         self._dispatcher.advance(session, conversation_id)
@@ -220,26 +256,25 @@ class Runs:
         self._dispatcher.advance(tx.session, tx.conversation.id)
         return RunView(tx.queue(owner=self._owner, **values))
 
-    async def _row(self, id: str) -> Run:
+    async def _load(self, id: str) -> Run:
         return await self._database.read(lambda session: require(session, Run, id))
 
     async def _wait(self, id: str, seconds: float, until: Callable[[RunStatus], bool]) -> None:
-        commits = self._ledger.feed.commits(
-            (await self._row(id)).conversation_id, status_changes_only=True
-        )
+        run = await self._load(id)
+        commits = self._ledger.feed.commits(run.conversation_id, status_changes_only=True)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds), contextlib.aclosing(commits):
                 async for _ in commits:
-                    if until((await self._row(id)).status):
+                    if until((await self._load(id)).status):
                         return
 
 
-def conversation_sent(session: Session, key: str, who: Actor) -> str | None:
-    """The conversation that was sent a message with this idempotency key."""
+def find_conversation_by_key(session: Session, key: str, who: Actor) -> str | None:
+    """Return the id of the conversation that was sent a message with this idempotency key."""
     query = select(Run.conversation_id).join(Conversation)
     return session.exec(query.where(owned_by(who), Run.idempotency_key == key)).first()
 
 
-def _sent_with(session: Session, conversation_id: str, key: str) -> Run | None:
+def _find_run_by_key(session: Session, conversation_id: str, key: str) -> Run | None:
     query = select(Run).where(Run.conversation_id == conversation_id, Run.idempotency_key == key)
     return session.exec(query).first()

@@ -1,4 +1,4 @@
-"""The system prompt."""
+"""Builds the system prompt, with the project's and the user's instructions."""
 
 import re
 
@@ -49,10 +49,8 @@ _NETWORKS = {
 }
 
 
-def project_section(
-    workspace: Workspace, rules: Rules, sandbox: Sandbox | NoSandbox | None = None
-) -> str:
-    """Where the project is, and what its AGENTS.md or else its CLAUDE.md says."""
+def project_section(workspace: Workspace, rules: Rules, sandbox: Sandbox | NoSandbox) -> str:
+    """Describe the project's folder and sandbox, and quote its AGENTS.md or else its CLAUDE.md."""
     section = _PROJECT.format(root=workspace.root)
     if workspace.additional:
         section += f" You may also work in: {', '.join(map(str, workspace.additional))}."
@@ -67,13 +65,12 @@ def project_section(
         try:
             if any(rules.for_path(RuleKind.READ, workspace.checked_target(name), restricting=True)):
                 continue
-            if (
-                rules.malformed_files and workspace.resolve(name).is_file()
-            ):  # a lost rule may deny it
+            # A file of rules that cannot be read may deny this, so leave it to the gate.
+            if rules.malformed_files and workspace.resolve(name).is_file():
                 return f"{section}\n\nThe project has instructions in {name}. Read that file first."
             text = decode(read_bytes(workspace.resolve(name))).text.replace("\r\n", "\n").strip()
         except (OSError, SaysoError):
-            continue  # missing, or a link that leads out of the project
+            continue  # It is missing, or is a link that leads out of the project.
         if len(text) > limits.INSTRUCTIONS_CHARS:
             text = f"{text[: limits.INSTRUCTIONS_CHARS]}\n[Read {name} for the rest.]"
         if text:
@@ -86,7 +83,7 @@ def _users_section(instructions: str) -> str | None:
 
 
 def project_file_in(system: str, instructions: str = "") -> tuple[str, str]:
-    """The name and text of the project's own instructions, as a system prompt holds them."""
+    """Extract the name and text of the project's instructions file from a system prompt."""
     # The later sections are known by their whole text, since the file can imitate a heading.
     for later in filter(None, (_users_section(instructions), _PLANNING)):
         system = system.removesuffix(f"\n\n{later}")
@@ -103,17 +100,13 @@ def system_prompt(
 ) -> str:
     # Today's date would change the prompt daily, at the cost of the cache and the earlier thinking.
     began = f"This conversation began on {conversation.created_at:%Y-%m-%d}."
-    return "\n\n".join(
-        filter(
-            None,
-            (
-                _GENERAL,
-                _JOB if conversation.parent_id else None,
-                began,
-                mcp_servers,
-                project,
-                _PLANNING if mode is Mode.PLAN else None,
-                _users_section(instructions),
-            ),
-        )
+    sections = (
+        _GENERAL,
+        _JOB if conversation.parent_id else None,
+        began,
+        mcp_servers,
+        project,
+        _PLANNING if mode is Mode.PLAN else None,
+        _users_section(instructions),
     )
+    return "\n\n".join(filter(None, sections))

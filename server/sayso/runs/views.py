@@ -1,4 +1,4 @@
-"""Rows gathered into the wholes that the API and the pages show."""
+"""Gathers rows into the views of calls, runs and transcripts that the API and the pages show."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -28,11 +28,13 @@ from sayso.store.visibility import user_as_actor
 
 _Part = TypeVar("_Part", Message, Call, Approval, Question)
 
-_STRETCH_EVENTS = 200
+_EVENTS_PER_PAGE = 200
 
 
 @dataclass(frozen=True)
 class ArtifactVersion:
+    """One version of an artifact, without its content."""
+
     id: str
     version: int
     kind: str
@@ -41,6 +43,8 @@ class ArtifactVersion:
 
 @dataclass(frozen=True)
 class EditView:
+    """A call's change to one file."""
+
     diff: str
     reverted_by: str | None
 
@@ -53,28 +57,26 @@ class Viewer:
     is_admin: bool = False
     is_owner: bool = False
     why_cannot_answer: str | None = None
-    """Why they cannot answer it."""
 
     @classmethod
     def of(cls, session: Session, conversation_id: str, who: Actor | None = None) -> "Viewer":
-        """Without `who`, the owner's."""
+        """Load the permissions of `who`, or else those of the conversation's owner."""
         conversation = require(session, Conversation, conversation_id)
         who = who or user_as_actor(session, conversation.owner_id)
-        is_owner, why = (
-            who.user_id == conversation.owner_id,
-            why_cannot_answer(session, conversation, who),
-        )
+        is_owner = who.user_id == conversation.owner_id
+        why = why_cannot_answer(session, conversation, who)
         return cls(conversation.project_id is not None, who.is_admin, is_owner, why)
 
 
 @dataclass(frozen=True)
 class CallView:
+    """A call with its cards and its outputs."""
+
     call: Call
     approvals: list[Approval] = field(default_factory=list)
     questions: list[Question] = field(default_factory=list)
     artifacts: list[ArtifactVersion] = field(default_factory=list)
     edits: list[EditView] = field(default_factory=list)
-    """At most one."""
     viewer: Viewer = Viewer()
 
     @property
@@ -89,12 +91,16 @@ class CallView:
 
 @dataclass(frozen=True)
 class Notice:
+    """A message from Sayso to the user, which the model does not see."""
+
     position: int
     text: str
 
 
 @dataclass(frozen=True)
 class RunView:
+    """A run with its replies, calls and notices."""
+
     run: Run
     replies: list[Message] = field(default_factory=list)
     calls: list[CallView] = field(default_factory=list)
@@ -107,7 +113,7 @@ class RunView:
 
     @property
     def text(self) -> str:
-        """The last thing that the model said."""
+        """The text of the model's last reply that has any."""
         return next((reply.text for reply in reversed(self.replies) if reply.text), "")
 
     @property
@@ -123,6 +129,8 @@ class RunView:
 
 @dataclass(frozen=True)
 class Transcript:
+    """A conversation with its runs, or with one page of them."""
+
     conversation: Conversation
     project: Project | None
     runs: list[RunView]
@@ -131,12 +139,12 @@ class Transcript:
 
 @dataclass(frozen=True)
 class TranscriptPage:
-    """About a screenful of runs, since a page that held them all would be slow to open."""
+    """A request for about a screenful of runs, since a page of all would be slow to open."""
 
     before: int | None = None
-    """A position. Without one, it is the latest runs."""
+    """The position before which the page ends. Without one, it holds the latest runs."""
     including_run: str | None = None
-    """An earlier run that must be among them."""
+    """The id of an earlier run that the page must reach back to."""
 
 
 def _add_outputs(session: Session, views: dict[str, CallView], calls: ColumnElement[bool]) -> None:
@@ -200,28 +208,26 @@ def view_runs(session: Session, runs: list[Run]) -> list[RunView]:
     return list(views.values())
 
 
-def view_transcript(session: Session, id: str, stretch: TranscriptPage | None = None) -> Transcript:
+def view_transcript(session: Session, id: str, page: TranscriptPage | None = None) -> Transcript:
     conversation = require(session, Conversation, id)
-    project = project_of(session, conversation)
-    own, start = Run.conversation_id == id, 0
-    query = select(Run).where(own).order_by(col(Run.position))
-    if stretch:
-        end = stretch.before or conversation.last_event + 1
-        far_enough = select(func.max(Run.position)).where(
-            own, Run.position <= end - _STRETCH_EVENTS
-        )
-        needed = (
-            []
-            if stretch.before
-            else [*open_runs(session, id), session.get(Run, stretch.including_run or "")]
-        )
-        start = min(
-            [
-                session.exec(far_enough).one() or 0,
-                *(run.position for run in needed if run and run.conversation_id == id),
-            ]
-        )
-        query = query.where(Run.position >= start, Run.position < end)
-    earlier = session.exec(select(Run.id).where(own, Run.position < start).limit(1)).first()
-    runs = view_runs(session, list(session.exec(query)))
-    return Transcript(conversation, project, runs, earlier is not None)
+    runs = select(Run).where(Run.conversation_id == id).order_by(col(Run.position))
+    has_earlier = False
+    if page:
+        end = page.before or conversation.last_event + 1
+        start = _page_start(session, id, page, end)
+        has_earlier = session.exec(runs.where(Run.position < start).limit(1)).first() is not None
+        runs = runs.where(Run.position >= start, Run.position < end)
+    views = view_runs(session, list(session.exec(runs)))
+    return Transcript(conversation, project_of(session, conversation), views, has_earlier)
+
+
+def _page_start(session: Session, id: str, page: TranscriptPage, end: int) -> int:
+    """Return the position of the page's first run. The latest page holds every open run."""
+    far_enough = select(func.max(Run.position)).where(
+        Run.conversation_id == id, Run.position <= end - _EVENTS_PER_PAGE
+    )
+    starts = [session.exec(far_enough).one() or 0]
+    if not page.before:
+        needed = [*open_runs(session, id), session.get(Run, page.including_run or "")]
+        starts += [run.position for run in needed if run and run.conversation_id == id]
+    return min(starts)
