@@ -1,1 +1,1 @@
-"""Who may use this server."""
+"""Users, their passwords, tokens and grants, and the members of projects."""

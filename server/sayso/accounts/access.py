@@ -1,8 +1,8 @@
-"""Whether a thing is there, as far as one user is concerned."""
+"""Checks that a user may see a resource."""
 
 from typing import Any
 
-from sqlmodel import Session, SQLModel, col, select
+from sqlmodel import Session, col, select
 
 from sayso.domain.actors import Actor
 from sayso.domain.errors import NotFound
@@ -22,23 +22,22 @@ from sayso.store.visibility import cards_visible_to, owned_by, projects_visible_
 Resource = Project | Conversation | Run | Call | Approval | Question | Artifact | SavedRule
 
 
-def require_visible(session: Session, table: type[Resource], id: str, who: Actor) -> str | None:
-    """Another user's thing gets the same answer as none. Returns its project, if it has one."""
+def require_visible(session: Session, table: type[Resource], id: str, actor: Actor) -> str | None:
+    """Return the resource's project id. Another user's resource is reported as not found."""
     query: Any
     if table is Project:
-        query = select(col(Project.id), col(Project.id)).where(projects_visible_to(who))
+        query = select(col(Project.id), col(Project.id)).where(projects_visible_to(actor))
     elif table is SavedRule:
-        query = select(SavedRule.id, SavedRule.project_id).where(rules_visible_to(who))
+        query = select(SavedRule.id, SavedRule.project_id).where(rules_visible_to(actor))
     else:
         query = select(Conversation.id, Conversation.project_id)
         query = query if table is Conversation else query.join(table)
-        query = query.where(cards_visible_to(session, who) if table is Approval else owned_by(who))
+        query = query.where(
+            cards_visible_to(session, actor) if table is Approval else owned_by(actor)
+        )
     query = query.where(col(table.id) == id)
     if "\0" in id or (row := session.exec(query.limit(1)).first()) is None:
-        raise NotFound(f"There is no {_name_of(table)} {quoted(id)}.")
+        noun = "rule" if table is SavedRule else table.__name__.lower()
+        raise NotFound(f"There is no {noun} {quoted(id)}.")
     project_id: str | None = row[1]
     return project_id
-
-
-def _name_of(table: type[SQLModel]) -> str:
-    return "rule" if table is SavedRule else table.__name__.lower()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable
 
 from sqlmodel import Session, col, select
 
-from sayso.accounts.records import record
+from sayso.accounts.records import audit_access
 from sayso.accounts.users import user_named
 from sayso.domain.actors import Actor
 from sayso.domain.errors import Invalid, NotFound, suggest
@@ -54,7 +54,7 @@ def _audit(session: Session, row: Grant, user: Actor, by: Actor, *, granted: boo
     change = "was granted" if granted else "lost"
     reason = f"{user.user_name} {change} {row.kind} access to `{row.target}`."
     facts = {"user": user.user_name, "kind": row.kind, "target": row.target, "granted": granted}
-    record(session, by.name, reason, facts)
+    audit_access(session, by.name, reason, facts)
 
 
 class UserGrants:
@@ -76,10 +76,10 @@ class UserGrants:
             grouped.setdefault(row.user_id, []).append(row)
         return grouped
 
-    async def add(self, name: str, wanted: GrantRequests, by: Actor) -> Grants:
+    async def add(self, name: str, requests: GrantRequests, by: Actor) -> Grants:
         """Add all of these grants, or none. One that the user already has is left as it is."""
         by.require_admin("grant access")
-        targets = dict.fromkeys((kind, _normalize(kind, text)) for kind, text in wanted)
+        targets = dict.fromkeys((kind, _normalize(kind, text)) for kind, text in requests)
 
         def add(session: Session) -> Grants:
             user = _grantee(session, name)
@@ -94,10 +94,10 @@ class UserGrants:
 
         return await self._database.write(add)
 
-    async def revoke(self, name: str, wanted: GrantRequests, by: Actor) -> Grants:
+    async def revoke(self, name: str, requests: GrantRequests, by: Actor) -> Grants:
         """Revoke all of these grants, or none."""
         by.require_admin("revoke access")
-        texts = list(wanted)
+        texts = list(requests)
 
         def revoke(session: Session) -> Grants:
             user = _grantee(session, name)

@@ -1,9 +1,9 @@
-"""A project's members, and who answers its cards."""
+"""Stores a project's members, and which of them answer its cards."""
 
 from pydantic import BaseModel, Field
 from sqlmodel import Session, col, delete, select
 
-from sayso.accounts.records import record
+from sayso.accounts.records import audit_access
 from sayso.accounts.users import user_named
 from sayso.domain.errors import Invalid, NotFound
 from sayso.store.account_tables import Member
@@ -14,6 +14,8 @@ from sayso.store.visibility import user_as_actor
 
 
 class Team(BaseModel):
+    """A project's members and approvers."""
+
     members: list[str] = Field(description="Besides the administrators, who are in every project.")
     approvers: list[str] = Field(description="If there are any, only they answer its cards.")
     second_person: bool = Field(description="Nobody answers the cards of their own runs.")
@@ -35,6 +37,8 @@ def load_team(session: Session, project_id: str) -> Team:
 
 
 class Members:
+    """Reads and replaces a project's team. Each change is written to the audit log."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -43,12 +47,11 @@ class Members:
 
     async def replace(self, project_id: str, team: Team, actor: str) -> Team:
         def replace(session: Session) -> Team:
-            project, before = require(session, Project, project_id), load_team(session, project_id)
+            project = require(session, Project, project_id)
+            before = load_team(session, project_id)
             try:
-                members, approvers = (
-                    {user_named(session, name).user_id for name in names}
-                    for names in (team.members, team.approvers)
-                )
+                members = {user_named(session, name).user_id for name in team.members}
+                approvers = {user_named(session, name).user_id for name in team.approvers}
             except NotFound as error:
                 raise Invalid(error.problem, error.help) from None
             session.exec(delete(Member).where(col(Member.project_id) == project_id))
@@ -56,10 +59,11 @@ class Members:
                 Member(project_id=project_id, user_id=id, approves=id in approvers)
                 for id in members | approvers
             )
-            project.second_person, project.names_approvers = team.second_person, bool(approvers)
+            project.second_person = team.second_person
+            project.names_approvers = bool(approvers)
             if (after := load_team(session, project_id)) != before:
                 facts = {"before": before.model_dump(), "after": after.model_dump()}
-                record(session, actor, "The project's members changed.", facts, project_id)
+                audit_access(session, actor, "The project's members changed.", facts, project_id)
             return after
 
         return await self._database.write(replace)

@@ -14,34 +14,36 @@ from sayso.domain.errors import Invalid, TooManyTries
 from sayso.domain.values import new_id, now
 from sayso.store.account_tables import Attempt
 
-SHORTEST, LONGEST = 10, 1_000
+_MIN_CHARS, _MAX_CHARS = 10, 1_000
 ATTEMPT_WINDOW = timedelta(minutes=15)
 
-# The first is low, and holds for one address, so that a stranger cannot easily lock a user out.
-_FOR_BOTH, _FOR_AN_ADDRESS, _FOR_A_NAME = 5, 30, 50
-_AT_ONCE = 2  # each takes 64 MB
+# The lowest limit applies to one address, so that a stranger cannot easily lock a user out.
+_MAX_PER_PAIR, _MAX_PER_ADDRESS, _MAX_PER_NAME = 5, 30, 50
+_CONCURRENT_HASHES = 2  # Each takes 64 MB.
 
 
-def _plain(password: str) -> bytes:
-    """Keyboards differ in how they send an accented letter."""
+def _normalize(password: str) -> bytes:
+    """Normalize a password, since keyboards differ in how they send an accented letter."""
     return unicodedata.normalize("NFKC", password).encode(errors="replace")
 
 
 class Passwords:
+    """Hashes and verifies passwords with Argon2, off the event loop."""
+
     def __init__(self) -> None:
         self._hasher = PasswordHasher()
-        self._turns = asyncio.Semaphore(_AT_ONCE)
+        self._slots = asyncio.Semaphore(_CONCURRENT_HASHES)
 
     async def hash(self, password: str) -> str:
-        if not SHORTEST <= len(password) <= LONGEST:
-            raise Invalid(f"A password needs {SHORTEST} to {LONGEST:,} characters.")
-        async with self._turns:
-            return await asyncio.to_thread(self._hasher.hash, _plain(password))
+        if not _MIN_CHARS <= len(password) <= _MAX_CHARS:
+            raise Invalid(f"A password needs {_MIN_CHARS} to {_MAX_CHARS:,} characters.")
+        async with self._slots:
+            return await asyncio.to_thread(self._hasher.hash, _normalize(password))
 
-    async def fits(self, password: str, stored: str | None) -> bool:
-        """It takes as long for a user who does not exist."""
-        given = _plain(password[: LONGEST + 1])
-        async with self._turns:
+    async def verify(self, password: str, stored: str | None) -> bool:
+        """Check a password. With no hash it takes as long, which hides who has an account."""
+        given = _normalize(password[: _MAX_CHARS + 1])
+        async with self._slots:
             if stored is None:
                 await asyncio.to_thread(self._hasher.hash, given)
                 return False
@@ -52,7 +54,11 @@ class Passwords:
 
 
 def _keys(name: str, address: str) -> tuple[str, str]:
-    """People type their password in the field for the name. One IPv6 host has a whole network."""
+    """Return the name and address under which an attempt is counted.
+
+    The name is hashed, because people type their password in its field. An IPv6 address counts as
+    its /64, because one host has the whole network.
+    """
     try:
         host = ipaddress.IPv6Address(address)
         address = str(host.ipv4_mapped or ipaddress.ip_network((host, 64), strict=False))
@@ -62,16 +68,16 @@ def _keys(name: str, address: str) -> tuple[str, str]:
 
 
 def count_attempt(session: Session, name: str, address: str) -> None:
-    """Counted before the password is looked at, so that guesses made at once all count."""
+    """Count an attempt before its password is checked, so that concurrent guesses all count."""
     name, address = _keys(name, address)
     session.exec(delete(Attempt).where(col(Attempt.at) < now() - ATTEMPT_WINDOW))
     by_name, by_address = col(Attempt.name) == name, col(Attempt.address) == address
-    for most, same in (
-        (_FOR_BOTH, by_name & by_address),
-        (_FOR_AN_ADDRESS, by_address),
-        (_FOR_A_NAME, by_name),
+    for limit, condition in (
+        (_MAX_PER_PAIR, by_name & by_address),
+        (_MAX_PER_ADDRESS, by_address),
+        (_MAX_PER_NAME, by_name),
     ):
-        if session.exec(select(func.count()).where(same)).one() >= most:
+        if session.exec(select(func.count()).where(condition)).one() >= limit:
             minutes = ATTEMPT_WINDOW.seconds // 60
             help = f"wait {minutes} minutes, or have an administrator set a new password"
             raise TooManyTries("There have been too many wrong passwords.", help)
@@ -79,6 +85,6 @@ def count_attempt(session: Session, name: str, address: str) -> None:
 
 
 def forget_attempts(session: Session, name: str, address: str | None = None) -> None:
-    key, place = _keys(name, address or "")
+    key, network = _keys(name, address or "")
     query = delete(Attempt).where(col(Attempt.name) == key)
-    session.exec(query.where(col(Attempt.address) == place) if address is not None else query)
+    session.exec(query.where(col(Attempt.address) == network) if address is not None else query)

@@ -1,4 +1,4 @@
-"""The audit log's entries about users, tokens and members."""
+"""Writes the audit log's entries about users, tokens, grants and members."""
 
 from sqlmodel import Session
 
@@ -7,7 +7,7 @@ from sayso.domain.values import JsonObject
 from sayso.store.append_only import add_audit_entry
 
 
-def record(
+def audit_access(
     session: Session,
     actor: str,
     reason: str,

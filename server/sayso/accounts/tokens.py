@@ -1,4 +1,4 @@
-"""Tokens and browser sessions. Only their hashes are stored."""
+"""Issues and checks API tokens and browser sessions. Only their hashes are stored."""
 
 import hashlib
 import secrets
@@ -7,7 +7,7 @@ from datetime import timedelta
 
 from sqlmodel import Session, col, delete, select
 
-from sayso.accounts.records import record
+from sayso.accounts.records import audit_access
 from sayso.domain import limits
 from sayso.domain.actors import ALL_RIGHTS, COMMAND_LINE, FIRST_ADMIN, OPERATOR, Actor, Right
 from sayso.domain.errors import Conflict, Invalid, NotFound, suggest
@@ -48,11 +48,16 @@ class SessionSecret:
 
 
 def token_handle(digest: str) -> str:
-    """What a page calls a token or a session by."""
+    """Return the short id by which a page refers to a token or a session."""
     return digest[:_HANDLE_CHARS]
 
 
 class Tokens:
+    """Authenticates requests, and manages the tokens and sessions that they carry.
+
+    The operator's token is `fixed`, or else a new one for each start. It is never stored.
+    """
+
     def __init__(
         self, database: Database, fixed: str | None = None, name: str | None = None
     ) -> None:
@@ -77,7 +82,7 @@ class Tokens:
         return await self._database.read(lambda s: self._actor(s, digest, is_session=True))
 
     async def is_still_valid(self, actor: Actor) -> bool:
-        """For a stream, which must end when its token or session does."""
+        """Whether the actor's token or session still exists. A stream must end when it does not."""
         return actor.digest == self._operator.digest or bool(
             await self._database.read(lambda session: self._actor(session, actor.digest))
         )
@@ -94,35 +99,37 @@ class Tokens:
         if token.user_id != OPERATOR and session.get(Account, token.user_id) is None:
             return None
         user = user_as_actor(session, token.user_id)
-        means = token.name if token.is_session else f"token {token.name}"
+        credential = token.name if token.is_session else f"token {token.name}"
         return replace(
             user,
-            name=means if user.user_id == OPERATOR else f"{user.user_name} ({means})",
+            name=credential if user.user_id == OPERATOR else f"{user.user_name} ({credential})",
             digest=digest,
             rights=ALL_RIGHTS if token.scopes is None else frozenset(map(Right, token.scopes)),
         )
 
     async def sign_in(self, actor: Actor, device: str | None = None) -> SessionSecret:
-        """Returns the secret of a new browser session. An actor with no digest gave a password."""
+        """Start a browser session. An actor with no digest signed in with a password."""
         secret = SessionSecret.new()
         # The start-up token changes at every start, and a restart must not sign anyone out.
-        lasting = actor is self._operator and self.startup_token is not None
+        is_independent = actor is self._operator and self.startup_token is not None
 
         def add(session: Session) -> None:
             name = f"browser ({actor.name})"
             if actor.user_id != OPERATOR:
                 token = session.get(Token, actor.digest)
                 name = f"browser, token {token.name}" if token else "browser"
-            row = _row(secret.whole, name, actor, is_session=True)
-            row.parent, row.device = None if lasting else actor.digest or None, device
+            row = _new_token(secret.whole, name, actor, is_session=True)
+            row.parent = None if is_independent else actor.digest or None
+            row.device = device
             session.add(row)
 
         await self._database.write(add)
         return secret
 
     async def invite(self, actor: Actor) -> str:
-        """A code with which one more browser can sign in as this actor, once and soon."""
-        code, until = secrets.token_urlsafe(24), now() + timedelta(seconds=INVITATION_SECONDS)
+        """Return a short-lived code with which one more browser can sign in as this actor."""
+        code = secrets.token_urlsafe(24)
+        until = now() + timedelta(seconds=INVITATION_SECONDS)
 
         def add(session: Session) -> None:
             session.exec(delete(Invitation).where(col(Invitation.expires_at) < now()))
@@ -132,7 +139,7 @@ class Tokens:
         return code
 
     async def redeem(self, code: str, device: str | None = None) -> SessionSecret | None:
-        """The new session's secret. That session ends with the token behind the inviting one."""
+        """Exchange an invitation for a session, which ends with the token behind the inviter's."""
         secret = SessionSecret.new()
 
         def add(session: Session) -> SessionSecret | None:
@@ -144,13 +151,7 @@ class Tokens:
             if actor is None or invitation.expires_at < now():
                 return None
             inviting = session.get(Token, actor.digest)
-            name = f"phone ({actor.name.partition('(')[2][:-1] or actor.name})"
-            if inviting and actor.user_id != OPERATOR:
-                token = (
-                    inviting.name.partition("token ")[2] if inviting.is_session else inviting.name
-                )
-                name = f"phone, token {token}" if token else "phone"
-            row = _row(secret.whole, name, actor, is_session=True)
+            row = _new_token(secret.whole, _phone_name(actor, inviting), actor, is_session=True)
             row.parent = inviting.parent if inviting and inviting.is_session else actor.digest
             row.device = device
             session.add(row)
@@ -172,7 +173,7 @@ class Tokens:
             session.exec(query)
             if actor is None:
                 whose = f" of {user.user_name}" if user else ""
-                record(session, by, f"Every browser{whose} was signed out.")
+                audit_access(session, by, f"Every browser{whose} was signed out.")
 
         await self._database.write(end)
 
@@ -183,17 +184,17 @@ class Tokens:
             raise Invalid("A token's name is too long, or has a character that cannot be shown.")
 
         def add(session: Session) -> None:
-            if name in _clients(session, user):
+            if name in _api_tokens(session, user):
                 raise Conflict(f"There is already a token {quoted(name)}.", "choose another name")
-            session.add(_row(secret, name, replace(user, rights=rights), is_session=False))
-            said = f"{user.user_name} has a new token {quoted(name)}."
-            record(session, user.name, said, {"scopes": sorted(rights)})
+            session.add(_new_token(secret, name, replace(user, rights=rights), is_session=False))
+            reason = f"{user.user_name} has a new token {quoted(name)}."
+            audit_access(session, user.name, reason, {"scopes": sorted(rights)})
 
         await self._database.write(add)
         return secret
 
     async def clients(self, user: Actor) -> list[Token]:
-        return list((await self._database.read(lambda s: _clients(s, user))).values())
+        return list((await self._database.read(lambda s: _api_tokens(s, user))).values())
 
     async def sessions(self, user: Actor) -> list[Token]:
         query = select(Token).where(col(Token.is_session), Token.user_id == user.user_id)
@@ -206,11 +207,11 @@ class Tokens:
 
     async def revoke(self, name: str, user: Actor) -> None:
         def remove(session: Session) -> None:
-            clients = _clients(session, user)
+            clients = _api_tokens(session, user)
             if name not in clients:
                 help = suggest(name, clients) if clients else None
                 raise NotFound(f"There is no token {quoted(name)}.", help)
-            _end(session, clients[name], user)
+            _revoke(session, clients[name], user)
 
         await self._database.write(remove)
 
@@ -221,12 +222,12 @@ class Tokens:
             rows = session.exec(select(Token).where(Token.user_id == user.user_id))
             if not (found := [row for row in rows if token_handle(row.digest) == handle]):
                 raise NotFound(f"There is no token or session {quoted(handle)}.")
-            _end(session, found[0], user)
+            _revoke(session, found[0], user)
 
         await self._database.write(remove)
 
 
-def _row(secret: str, name: str, user: Actor, *, is_session: bool) -> Token:
+def _new_token(secret: str, name: str, user: Actor, *, is_session: bool) -> Token:
     return Token(
         digest=_digest(secret),
         name=name,
@@ -236,12 +237,22 @@ def _row(secret: str, name: str, user: Actor, *, is_session: bool) -> Token:
     )
 
 
-def _end(session: Session, token: Token, user: Actor) -> None:
+def _phone_name(actor: Actor, inviter: Token | None) -> str:
+    """Name an invited session after the token from which it descends."""
+    if inviter is None or actor.user_id == OPERATOR:
+        return f"phone ({actor.name.partition('(')[2][:-1] or actor.name})"
+    token = inviter.name.partition("token ")[2] if inviter.is_session else inviter.name
+    return f"phone, token {token}" if token else "phone"
+
+
+def _revoke(session: Session, token: Token, user: Actor) -> None:
     session.delete(token)
     kind = "session" if token.is_session else "token"
-    record(session, user.name, f"The {kind} {quoted(token.name)} of {user.user_name} was revoked.")
+    audit_access(
+        session, user.name, f"The {kind} {quoted(token.name)} of {user.user_name} was revoked."
+    )
 
 
-def _clients(session: Session, user: Actor) -> dict[str, Token]:
+def _api_tokens(session: Session, user: Actor) -> dict[str, Token]:
     query = select(Token).where(~col(Token.is_session), Token.user_id == user.user_id)
     return {token.name: token for token in session.exec(query.order_by(col(Token.created_at)))}

@@ -5,7 +5,7 @@ import re
 from sqlmodel import Session, col, delete, select
 
 from sayso.accounts.passwords import Passwords, count_attempt, forget_attempts
-from sayso.accounts.records import record
+from sayso.accounts.records import audit_access
 from sayso.domain.actors import FIRST_ADMIN, OPERATOR, Actor
 from sayso.domain.errors import Conflict, Invalid, NotFound, suggest
 from sayso.domain.settings import Settings
@@ -19,22 +19,22 @@ from sayso.store.tables import Conversation, Run, Token
 from sayso.store.visibility import user_as_actor
 
 _NAME = re.compile(r"[a-z0-9][a-z0-9._@+-]{0,63}")
-# The audit log calls the first administrator's sessions by the last two.
+# The audit log names the first administrator's sessions `browser` and `phone`.
 _RESERVED = (OPERATOR, "browser", "phone")
 
 
-def _folded(name: str) -> str:
+def _normalize(name: str) -> str:
     return name.strip().lower()
 
 
 def _find(session: Session, name: str) -> Account | None:
-    if not _NAME.fullmatch(name := _folded(name)):
+    if not _NAME.fullmatch(name := _normalize(name)):
         return None
     return session.exec(select(Account).where(Account.name == name)).first()
 
 
 def _account(session: Session, name: str) -> Account:
-    if _folded(name) == OPERATOR:
+    if _normalize(name) == OPERATOR:
         raise Invalid("The first administrator has a token, and no account.")
     if (account := _find(session, name)) is None:
         names = session.exec(select(Account.name).limit(20)).all()
@@ -44,7 +44,7 @@ def _account(session: Session, name: str) -> Account:
 
 
 def user_named(session: Session, name: str) -> Actor:
-    if _folded(name) == OPERATOR:
+    if _normalize(name) == OPERATOR:
         return FIRST_ADMIN
     return user_as_actor(session, _account(session, name).id)
 
@@ -62,15 +62,17 @@ def _hand_over(conversation: Conversation) -> None:
 
 
 class Users:
+    """The accounts that sign in with a password. The first administrator has none."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
         self._passwords = Passwords()
 
     async def add(self, name: str, password: str, actor: str, *, is_admin: bool = False) -> Account:
-        if not _NAME.fullmatch(name := _folded(name)) or name in _RESERVED:
-            help = (
-                "use up to 64 letters, digits and . _ @ + -, other than operator, browser and phone"
-            )
+        name = _normalize(name)
+        if not _NAME.fullmatch(name) or name in _RESERVED:
+            allowed = "use up to 64 letters, digits and . _ @ + -"
+            help = f"{allowed}, other than operator, browser and phone"
             raise Invalid(f"{quoted(name)} cannot be a user's name.", help)
         hashed = await self._passwords.hash(password)
         account = Account(id=new_id("user"), name=name, password_hash=hashed, is_admin=is_admin)
@@ -79,7 +81,7 @@ class Users:
             if _find(session, name):
                 raise Conflict(f"There is already a user {quoted(name)}.", code="name_taken")
             session.add(account)
-            record(session, actor, f"The user {name} was added.", {"admin": is_admin})
+            audit_access(session, actor, f"The user {name} was added.", {"admin": is_admin})
             return account
 
         return await self._database.write(add)
@@ -96,7 +98,7 @@ class Users:
         return await self._database.read(lambda session: user_named(session, name))
 
     async def open_runs(self, name: str) -> list[str]:
-        """The last first, so that stopping one starts no other."""
+        """Return the user's open runs, newest first, so that stopping one starts no queued one."""
 
         def read(session: Session) -> list[str]:
             own = Conversation.owner_id == _account(session, name).id
@@ -108,16 +110,17 @@ class Users:
         return await self._database.read(read)
 
     async def lock_out(self, name: str) -> None:
-        """The first step of a removal, so that no run can begin while the others are stopped."""
+        """Void the user's password and tokens, so that no run starts during their removal."""
 
         def lock(session: Session) -> None:
-            (account := _account(session, name)).password_hash = ""
+            account = _account(session, name)
+            account.password_hash = ""
             session.exec(delete(Token).where(col(Token.user_id) == account.id))
 
         await self._database.write(lock)
 
     async def remove(self, name: str, actor: str) -> None:
-        """Their conversations pass to the first administrator, so that nothing is lost."""
+        """Delete the account. Its conversations pass to the first administrator."""
 
         def remove(session: Session) -> None:
             account = _account(session, name)
@@ -127,33 +130,34 @@ class Users:
             for conversation in session.exec(theirs.with_for_update()).all():
                 _hand_over(conversation)
             session.delete(account)
-            record(session, actor, f"The user {account.name} was removed.")
+            audit_access(session, actor, f"The user {account.name} was removed.")
 
         await self._database.write(remove)
 
     async def set_password(self, name: str, password: str, by: Actor) -> None:
-        """Ends that user's browser sessions, but for the one that makes the change."""
+        """Set a password, and end the user's browser sessions except the one that sets it."""
         hashed = await self._passwords.hash(password)
 
         def change(session: Session) -> None:
-            (account := _account(session, name)).password_hash = hashed
+            account = _account(session, name)
+            account.password_hash = hashed
             others = col(Token.user_id) == account.id, col(Token.digest) != by.digest
             session.exec(delete(Token).where(col(Token.is_session), *others))
             forget_attempts(session, account.name)
-            record(session, by.name, f"The password of {account.name} was changed.")
+            audit_access(session, by.name, f"The password of {account.name} was changed.")
 
         await self._database.write(change)
 
     async def check(self, name: str, password: str, address: str) -> Actor | None:
-        """The user, if that is their password. Raises TooManyTries."""
+        """Return the user if the password is theirs. Raise TooManyTries at the attempt limit."""
 
         def begin(session: Session) -> Account | None:
-            count_attempt(session, _folded(name), address)
+            count_attempt(session, _normalize(name), address)
             return _find(session, name)
 
         account = await self._database.write(begin)
         stored = account.password_hash if account else None
-        if not await self._passwords.fits(password, stored) or account is None:
+        if not await self._passwords.verify(password, stored) or account is None:
             return None
 
         def finish(session: Session) -> Actor | None:

@@ -1,1 +1,1 @@
-"""The folders that code tools work in."""
+"""Projects: the folders that tools work in, their settings files, and the trust in those."""

@@ -31,54 +31,55 @@ def is_clone(project: Project) -> bool:
     return project.path.endswith(f"/clones/{project.id}")
 
 
-def _is_own_clone(session: Session, project: Project, who: Actor) -> bool:
+def _is_own_clone(session: Session, project: Project, actor: Actor) -> bool:
     members = select(Member.user_id).where(Member.project_id == project.id)
-    return is_clone(project) and list(session.exec(members)) == [who.user_id]
+    return is_clone(project) and list(session.exec(members)) == [actor.user_id]
 
 
-def _first_at(session: Session, folder: Path) -> Project | None:
+def _project_at(session: Session, folder: Path) -> Project | None:
     query = select(Project).where(Project.path == str(folder)).order_by(col(Project.id))
     return session.exec(query).first()
 
 
 class Projects:
+    """The stored projects. Each is a folder on the host, or a clone in the data folder."""
+
     def __init__(
         self,
         database: Database,
         environment: Environment,
         worker_scope: WorkerScope | None = None,
-        tell_workers: Callable[[], None] | None = None,
+        wake_workers: Callable[[], None] | None = None,
     ) -> None:
-        self._tell_workers = tell_workers
+        self._wake_workers = wake_workers
         self._worker_scope = worker_scope or WorkerScope()
         self._database = database
         self._environment = environment
 
-    async def add_folder(self, name: str | None, path: str, who: Actor) -> Project:
-        who.require_admin("add a folder on the host")
-        folder = self._folder(path)
+    async def add_folder(self, name: str | None, path: str, actor: Actor) -> Project:
+        actor.require_admin("add a folder on the host")
+        folder = self._check_folder(path)
         project = Project(id=new_id("proj"), name=name or folder.name, path=str(folder))
-        return await self._save(project, who)
+        return await self._save(project, actor)
 
     async def at(self, folder: Path) -> Project | None:
-        return await self._database.read(lambda session: _first_at(session, folder))
+        return await self._database.read(lambda session: _project_at(session, folder))
 
     async def ensure_folder(self, path: Path) -> Project:
-        folder = self._folder(str(path.absolute()))
+        folder = self._check_folder(str(path.absolute()))
 
         def ensure(session: Session) -> Project:
-            project = _first_at(session, folder)
-            session.add(
-                project := project or Project(id=new_id("proj"), name=folder.name, path=str(folder))
-            )
+            new = Project(id=new_id("proj"), name=folder.name, path=str(folder))
+            project = _project_at(session, folder) or new
+            session.add(project)
             return project
 
         return await self._database.write(ensure)
 
-    async def clone(self, name: str | None, url: str, who: Actor) -> Project:
+    async def clone(self, name: str | None, url: str, actor: Actor) -> Project:
         id = new_id("proj")
         folder = self._environment.clones_dir / id
-        grants = await self._database.read(lambda session: grants_of(session, who))
+        grants = await self._database.read(lambda session: grants_of(session, actor))
         try:
             await clone_into(folder, url, grants, self._environment)
         except (Forbidden, ToolFailed) as error:
@@ -88,14 +89,16 @@ class Projects:
             problem = f"The repository could not be cloned: {error.problem}"
             raise Invalid(problem, error.help, code="clone_failed") from None
         name = name or url.rstrip("/").rpartition("/")[2].removesuffix(".git")
-        return await self._save(Project(id=id, name=name, path=str(folder)), who)
+        return await self._save(Project(id=id, name=name, path=str(folder)), actor)
 
-    async def sample(self, who: Actor) -> Project:
-        """A small repository to try things in, with a folder beside it for a remote."""
-        id, clones = new_id("proj"), self._environment.clones_dir
-        (clones / id).mkdir(mode=0o700, parents=True)
-        (clones / id / "README.md").write_text("# Sample\n\nA repository in which to try Sayso.\n")
-        git, remote = Git.at(clones / id, self._environment), str(clones / f"{id}.git")
+    async def sample(self, actor: Actor) -> Project:
+        """Create a small repository to try things in, with a bare remote beside it."""
+        id = new_id("proj")
+        folder = self._environment.clones_dir / id
+        folder.mkdir(mode=0o700, parents=True)
+        (folder / "README.md").write_text("# Sample\n\nA repository in which to try Sayso.\n")
+        git = Git.at(folder, self._environment)
+        remote = f"{folder}.git"
         try:
             for args in (
                 ("init", "--initial-branch=main"),
@@ -109,31 +112,31 @@ class Projects:
                 await git.read(*args)
         except ToolFailed as error:
             raise Invalid(f"The sample could not be made: {error.problem}", error.help) from None
-        return await self._save(Project(id=id, name="Sample", path=str(clones / id)), who)
+        return await self._save(Project(id=id, name="Sample", path=str(folder)), actor)
 
     async def get(self, id: str) -> Project:
         return await self._database.read(lambda session: require(session, Project, id))
 
-    async def page(self, window: PageRequest, who: Actor) -> Page[Project]:
+    async def page(self, request: PageRequest, actor: Actor) -> Page[Project]:
         query = select(Project).where(
-            projects_visible_to(who), col(Project.id) > (window.cursor or "")
+            projects_visible_to(actor), col(Project.id) > (request.cursor or "")
         )
         query = query.order_by(col(Project.id))
-        return await self._database.read(lambda s: read_page(s, query, window, lambda row: row.id))
+        return await self._database.read(lambda s: read_page(s, query, request, lambda row: row.id))
 
-    async def removable(self, projects: Sequence[Project], who: Actor) -> set[str]:
-        """The ids of those that this user has the right to remove."""
+    async def removable(self, projects: Sequence[Project], actor: Actor) -> set[str]:
+        """Return the ids of the projects that this user may remove."""
         return await self._database.read(
-            lambda s: {p.id for p in projects if who.is_admin or _is_own_clone(s, p, who)}
+            lambda s: {p.id for p in projects if actor.is_admin or _is_own_clone(s, p, actor)}
         )
 
-    async def remove(self, id: str, who: Actor) -> None:
+    async def remove(self, id: str, actor: Actor) -> None:
         """Forget a project. Its files stay, a clone's too, since they may hold unpushed work."""
 
         def forget(session: Session) -> str:
             project = require(session, Project, id, lock=True)
-            if not _is_own_clone(session, project, who):
-                who.require_admin("remove a host folder, or a project that has other members")
+            if not _is_own_clone(session, project, actor):
+                actor.require_admin("remove a host folder, or a project that has other members")
             if session.exec(select(Conversation).where(Conversation.project_id == id)).first():
                 problem = f"The project {quoted(project.name)} still has conversations."
                 raise Conflict(problem, "delete them first", code="project_in_use")
@@ -144,23 +147,23 @@ class Projects:
         if await self.at(Path(path)) is None:
             await asyncio.to_thread(force_remove_tree, project_cache_dir(self._environment, path))
 
-    async def _save(self, project: Project, who: Actor) -> Project:
+    async def _save(self, project: Project, actor: Actor) -> Project:
         def save(session: Session) -> None:
             session.add(project)
-            if not who.is_admin:
+            if not actor.is_admin:
                 session.flush()
-                session.add(Member(project_id=project.id, user_id=who.user_id))
+                session.add(Member(project_id=project.id, user_id=actor.user_id))
 
         await self._database.write(save)
-        if self._tell_workers:
-            self._tell_workers()
+        if self._wake_workers:
+            self._wake_workers()
         return project
 
-    def _folder(self, path: str) -> Path:
-        written = os.path.expanduser(path)
-        if not os.path.isabs(written):
+    def _check_folder(self, path: str) -> Path:
+        expanded = os.path.expanduser(path)
+        if not os.path.isabs(expanded):
             raise Invalid(f"{quoted(path)} is not a full path.", "start it with / or ~/")
-        folder = Path(os.path.realpath(written))
+        folder = Path(os.path.realpath(expanded))
         if not self._worker_scope.allows(str(folder)):
             raise Invalid(f"{quoted(path)} is not within a worker's --folder.")
         if not os.path.isdir(folder):

@@ -14,7 +14,7 @@ from sayso.tools.git.diff_reader import FilePatch, LineCounts, whole_lines
 
 _BLOCK_BYTES = 1024 * 1024
 _SNIFFED_BYTES = 8_000  # as in git
-_WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
+_WIDE_BOMS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 
 
 class _NotCounted(Exception):
@@ -22,11 +22,11 @@ class _NotCounted(Exception):
 
 
 def untracked_patch(root: str, name: str, room: int, deadline: float) -> FilePatch:
-    """Keeps at most `room` bytes. After `deadline`, a monotonic time, files are only named."""
+    """Keep at most `room` bytes. After `deadline`, a monotonic time, files are only named."""
     path = name.replace("\n", "\\n")
     header = os.fsencode(f"diff --git a/{path} b/{path}\nnew file\n")
     try:
-        with _opened(Path(root, name)) as file:
+        with _open_text(Path(root, name)) as file:
             start = file.read(room + 1)
             if b"\0" in start[:_SNIFFED_BYTES]:
                 raise _NotCounted("binary")
@@ -44,8 +44,8 @@ def untracked_patch(root: str, name: str, room: int, deadline: float) -> FilePat
     return FilePatch(path, header, LineCounts(count), body=kept, is_whole=is_whole)
 
 
-def _opened(path: Path) -> BinaryIO:
-    """Follows no link, since one could lead out of the project."""
+def _open_text(path: Path) -> BinaryIO:
+    """Open a file, converting UTF-16 or UTF-32. Refuse a link, which could leave the project."""
     with open_parent_folder(path) as folder:
         mode = os.stat(path.name, dir_fd=folder, follow_symlinks=False).st_mode
         if stat.S_ISLNK(mode):
@@ -55,14 +55,15 @@ def _opened(path: Path) -> BinaryIO:
 
         descriptor = os.open(path.name, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW, dir_fd=folder)
         file = os.fdopen(descriptor, "rb")
-        if not file.peek(4).startswith(_WIDE_MARKS):
+        if not file.peek(4).startswith(_WIDE_BOMS):
             return file
         file.close()
         return io.BytesIO(decode(read_bytes(path.name, folder)).text.encode(errors="replace"))
 
 
 def _count_lines(start: bytes, file: BinaryIO, deadline: float) -> int:
-    count, block, last = 0, start, b"\n"
+    count = 0
+    block, last = start, b"\n"
     while block:
         if time.monotonic() > deadline:
             raise _NotCounted("not read, for lack of time")

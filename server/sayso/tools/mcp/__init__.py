@@ -1,1 +1,1 @@
-"""Tools from MCP servers. Only link, transports and oauth import the SDK, which is slow to load."""
+"""Tools from MCP servers. The SDK is slow to load, so only three modules import it, on demand."""

@@ -19,13 +19,13 @@ from sayso.domain.errors import SaysoError
 from sayso.domain.values import JsonObject, storable
 from sayso.store.database import Database
 from sayso.tools.base import ToolFailed
-from sayso.tools.mcp.errors import LinkFailed, LinkLost, Rejected, SignInNeeded
-from sayso.tools.mcp.listing import Listed
+from sayso.tools.mcp.errors import RequestFailed, RequestRejected, SessionLost, SignInNeeded
+from sayso.tools.mcp.listing import ListedTool
 from sayso.tools.mcp.pins import Pins
 
 if TYPE_CHECKING:
     from sayso.tools.mcp.oauth import OAuthSignIn
-    from sayso.tools.mcp.session import Elicit, Link
+    from sayso.tools.mcp.session import Elicit, McpSession
 
 log = logging.getLogger(__name__)
 
@@ -34,8 +34,8 @@ _LIST_SECONDS = 20
 _BUSY_SECONDS = 600
 _LATE_FORM_SECONDS = 30
 _CHECK_SECONDS = 60
-_LONGEST_PAUSE = 60
-_NOTE_BYTES = 600
+_MAX_BACKOFF = 60
+_LOG_TAIL_CHARS = 600
 
 
 class ConnectionState(StrEnum):
@@ -47,6 +47,8 @@ class ConnectionState(StrEnum):
 
 
 class Connection:
+    """The connection to one server. It checks the server's health, and retries with backoff."""
+
     def __init__(
         self,
         name: str,
@@ -60,90 +62,99 @@ class Connection:
         self.pins = Pins(database, scope + name)
         self.state = ConnectionState.CONNECTING
         self.last_error: str | None = None
-        self.tools: list[Listed] = []
-        """As last listed. Kept while the server is down, so that the prompt holds still."""
+        self.tools: list[ListedTool] = []
+        """The last list. It is kept while the server is down, so that the prompt stays the same."""
         self.instructions = ""
-        """What the server last said about using its tools. Kept in the same way."""
+        """The server's last instructions, which are kept for the same reason."""
         self.sign_in: OAuthSignIn | None = None
         self.started = time.monotonic()
-        self.tried = asyncio.Event()
+        self.first_attempt = asyncio.Event()
 
         self._database = database
         self._environment = environment
-        self._link: Link | None = None
+        self._session: McpSession | None = None
         self._calls: list[Elicit] = []
-        self._one_form = asyncio.Lock()
+        """The form handler of each call in flight."""
+        self._form_lock = asyncio.Lock()
         self._abandoned_until = 0.0
         """Until then, a form may belong to a call that was cancelled."""
-        self._notes = bytearray()
-        self._outcome = self.tried
+        self._server_log = bytearray()
+        """The tail of the server's stderr and HTTP statuses, which is quoted in errors."""
+        self._attempt = self.first_attempt
+        """Set when the current attempt to connect succeeds or fails, and then replaced."""
         self._wake = asyncio.Event()
-        self._scope = anyio.CancelScope()
-        # It outlasts the run that happens to start it, and must not carry that run's fence.
-        self.task = asyncio.create_task(self._keep(), context=contextvars.Context())
+        self._cancel_scope = anyio.CancelScope()
+        # The task outlives the run that starts it, so it must not inherit that run's context.
+        self.task = asyncio.create_task(self._keep_connected(), context=contextvars.Context())
 
     def close(self) -> None:
         """Begin to close; `task` ends when that is done. A plain cancel could leak the process."""
-        self._scope.cancel()
+        self._cancel_scope.cancel()
 
     def reconnect(self) -> None:
-        self._link, self.state = None, ConnectionState.CONNECTING
+        self._session = None
+        self.state = ConnectionState.CONNECTING
         self._wake.set()
 
     async def refresh(self) -> None:
-        """List the tools anew. This finds a dead server or a lost session before a call is sent."""
-        if link := self._link:
-            with contextlib.suppress(LinkFailed):
-                await self._check(link)
+        """List the tools again. This detects a dead server or lost session before a call."""
+        if session := self._session:
+            with contextlib.suppress(RequestFailed):
+                await self._check(session)
                 return
-        if self._link is None and not self.task.done():
+        if self._session is None and not self.task.done():
             self._wake.set()
-            await self._outcome.wait()
-        if self._link is None or self._link is link:
+            await self._attempt.wait()
+        if self._session is None or self._session is session:
             problem = f"The MCP server `{self.name}` is not available, so the call was not sent."
             raise ToolFailed(f"{problem} {self.last_error or ''}".strip())
 
     @contextlib.contextmanager
-    def calling(self, elicit: "Elicit") -> Iterator["Link"]:
-        if (link := self._link) is None:
+    def calling(self, elicit: "Elicit") -> Iterator["McpSession"]:
+        """Yield the session for one call. A failure says whether the call may have taken effect."""
+        if (session := self._session) is None:
             raise ToolFailed(f"The MCP server `{self.name}` went away, so the call was not sent.")
         self._calls.append(elicit)
-        self._notes.clear()
+        self._server_log.clear()
         try:
-            yield link
-        except LinkLost as error:
-            problem = self._lose(link, error)
+            yield session
+        except SessionLost as error:
+            problem = self._drop_session(session, error)
             if isinstance(error, SignInNeeded):
                 raise
             unknown = "The call was not sent again, and whether it took effect is unknown."
             raise ToolFailed(f"{unknown} {problem}") from None
-        except LinkFailed as error:
-            doubt = "" if isinstance(error, Rejected) else "The call may have taken effect. "
-            raise ToolFailed(doubt + self.explain(error)) from None
+        except RequestFailed as error:
+            warning = (
+                "" if isinstance(error, RequestRejected) else "The call may have taken effect. "
+            )
+            raise ToolFailed(warning + self.explain(error)) from None
         except asyncio.CancelledError:
-            if not self._one_form.locked():
+            if not self._form_lock.locked():
                 self._abandoned_until = time.monotonic() + _LATE_FORM_SECONDS
             raise
         finally:
             self._calls.remove(elicit)
 
-    async def _keep(self) -> None:
-        pause = 1
+    async def _keep_connected(self) -> None:
+        backoff = 1
         try:
-            with self._scope:
+            with self._cancel_scope:
                 await asyncio.to_thread(self._load_sdk)
                 while True:
-                    began, outcome = time.monotonic(), self._outcome
+                    began = time.monotonic()
+                    attempt = self._attempt
                     try:
                         await self._connect()
                     except Exception as error:
-                        self._fail(error, was_up=outcome.is_set())
-                    pause = 1 if time.monotonic() - began > _LONGEST_PAUSE * 2 else pause
-                    await self._sleep(pause)
-                    pause = min(pause * 2, _LONGEST_PAUSE)
+                        self._fail(error, was_up=attempt.is_set())
+                    if time.monotonic() - began > _MAX_BACKOFF * 2:
+                        backoff = 1
+                    await self._sleep(backoff)
+                    backoff = min(backoff * 2, _MAX_BACKOFF)
         finally:
-            self._link = None
-            self._outcome.set()
+            self._session = None
+            self._attempt.set()
 
     def _load_sdk(self) -> None:
         for module in ("session", "transports", "oauth"):
@@ -156,61 +167,67 @@ class Connection:
         if self.launch.url and not has_own_login and self.sign_in is None:
             self.sign_in = OAuthSignIn(self._database, self.name, self.launch)
 
-        outcome = self._outcome
+        attempt = self._attempt
         try:
             await self._serve(old_protocol=self.launch.transport is Transport.SSE)
-        except LinkLost:
-            if outcome.is_set() or self.launch.transport is not Transport.STDIO:
+        except SessionLost:
+            if attempt.is_set() or self.launch.transport is not Transport.STDIO:
                 raise
             # Some old servers exit when they are asked which protocol they speak.
             await self._serve(old_protocol=True)
 
     async def _serve(self, *, old_protocol: bool) -> None:
-        from sayso.tools.mcp.session import open_link
-        from sayso.tools.mcp.transports import streams
+        from sayso.tools.mcp.session import open_session
+        from sayso.tools.mcp.transports import open_streams
 
-        self._notes.clear()
+        self._server_log.clear()
         auth = self.sign_in.auth if self.sign_in else None
-        opening = open_link(
-            streams(self.launch, self._environment.variables, auth, self._note),
+        opening = open_session(
+            open_streams(self.launch, self._environment.variables, auth, self._add_log),
             old_protocol=old_protocol,
             elicit=self._elicit,
             tools_changed=self._wake.set,
-            note=self._note,
+            add_log=self._add_log,
         )
-        with anyio.fail_after(CONNECT_SECONDS) as limit:
-            async with opening as link:
-                self.instructions = self.launch.redact(link.instructions)
-                await self._take(await link.tools())
-                limit.deadline = math.inf
-                self._link, self._abandoned_until = link, 0
-                self._announce(ConnectionState.CONNECTED)
-                while self._link is link:
-                    await self._sleep(_CHECK_SECONDS)
-                    # A server that does one thing at a time would seem dead while it works.
-                    if self._link is link and not self._calls:
-                        with contextlib.suppress(LinkFailed):
-                            await self._check(link)
-                    elif self._link is not link:
-                        self._wake.set()  # someone wants the next attempt now
-                limit.deadline = anyio.current_time() + 5  # a hung server never answers a goodbye
+        with anyio.fail_after(CONNECT_SECONDS) as timeout:
+            async with opening as session:
+                self.instructions = self.launch.redact(session.instructions)
+                await self._store_tools(await session.tools())
+                timeout.deadline = math.inf
+                self._session = session
+                self._abandoned_until = 0
+                self._end_attempt(ConnectionState.CONNECTED)
+                await self._monitor(session)
+                timeout.deadline = anyio.current_time() + 5  # A hung server would block the close.
 
-    async def _check(self, link: "Link") -> None:
+    async def _monitor(self, session: "McpSession") -> None:
+        """Check the server at intervals, until this session is dropped."""
+        while self._session is session:
+            await self._sleep(_CHECK_SECONDS)
+            if self._session is not session:
+                self._wake.set()  # A reconnect was requested, so skip the backoff.
+            elif not self._calls:  # A server that does one thing at a time seems dead while busy.
+                with contextlib.suppress(RequestFailed):
+                    await self._check(session)
+
+    async def _check(self, session: "McpSession") -> None:
         try:
             # A server that does one thing at a time lists its tools after the running call.
             with anyio.fail_after(_BUSY_SECONDS if self._calls else _LIST_SECONDS):
-                tools = await link.tools()
+                tools = await session.tools()
         except TimeoutError:
-            error = LinkFailed("The server did not list its tools in time.")
-            self.last_error = str(error) if self._calls else self._lose(link, error)
+            error = RequestFailed("The server did not list its tools in time.")
+            self.last_error = str(error) if self._calls else self._drop_session(session, error)
             raise error from None
-        except LinkFailed as error:
-            spared = self._calls and not isinstance(error, LinkLost)  # closing would end them
-            self.last_error = self.explain(error) if spared else self._lose(link, error)
+        except RequestFailed as error:
+            keep = self._calls and not isinstance(
+                error, SessionLost
+            )  # Closing would end the calls.
+            self.last_error = self.explain(error) if keep else self._drop_session(session, error)
             raise
-        await self._take(tools)
+        await self._store_tools(tools)
 
-    async def _take(self, tools: list[Listed]) -> None:
+    async def _store_tools(self, tools: list[ListedTool]) -> None:
         unique = list({tool.name: tool for tool in tools}.values())
         await self.pins.pin_new(unique)
         if unique != self.tools:
@@ -222,20 +239,20 @@ class Connection:
         if len(self._calls) != 1 or time.monotonic() < self._abandoned_until:
             return None
         elicit = self._calls[0]
-        async with self._one_form:
+        async with self._form_lock:
             if elicit not in self._calls:
                 return None
             return await elicit(params)
 
-    def _lose(self, link: "Link", error: Exception) -> str:
+    def _drop_session(self, session: "McpSession", error: Exception) -> str:
         problem = self.explain(error)
-        if self._link is link:
+        if self._session is session:
             self.last_error = problem
             self.reconnect()
         return problem
 
     def _fail(self, error: Exception, *, was_up: bool) -> None:
-        self._link = None
+        self._session = None
         if (problem := self.explain(error)) != self.last_error:
             log.warning("MCP server %s: %s", self.name, problem)
         self.last_error = problem
@@ -245,31 +262,33 @@ class Connection:
             else ConnectionState.FAILED
         )
         if was_up:
-            self.state = state  # whoever waits is waiting for the next attempt
+            self.state = state  # This attempt has ended, so waiters want the next one.
         else:
-            self._announce(state)
+            self._end_attempt(state)
 
-    def _announce(self, state: ConnectionState) -> None:
-        """End an attempt, and release those who wait for one."""
+    def _end_attempt(self, state: ConnectionState) -> None:
+        """End an attempt to connect, and wake the tasks that wait for it."""
         self.state = state
         self._wake.clear()
-        self._outcome.set()
-        self._outcome = asyncio.Event()
+        self._attempt.set()
+        self._attempt = asyncio.Event()
 
     def explain(self, error: Exception) -> str:
-        """The error, with the server's last output and without its credentials."""
+        """Describe an error, with the server's last output and without its credentials."""
         if isinstance(error, TimeoutError):
-            error = LinkFailed(f"The server did not answer within {CONNECT_SECONDS} s.")
+            error = RequestFailed(f"The server did not answer within {CONNECT_SECONDS} s.")
         problem = str(error) if isinstance(error, SaysoError) else repr(error)
-        notes = self.launch.redact(self._notes.decode(errors="replace")).strip()[-_NOTE_BYTES:]
-        if notes and not isinstance(error, SignInNeeded):
-            problem += f"\nLast from the server: {notes}"
+        tail = self.launch.redact(self._server_log.decode(errors="replace")).strip()[
+            -_LOG_TAIL_CHARS:
+        ]
+        if tail and not isinstance(error, SignInNeeded):
+            problem += f"\nLast from the server: {tail}"
         return storable(self.launch.redact(problem))
 
-    def _note(self, data: bytes) -> None:
-        if not self._notes.endswith(data):
-            self._notes += data
-            del self._notes[: -8 * _NOTE_BYTES]  # room for a whole secret, so that it can be hidden
+    def _add_log(self, data: bytes) -> None:
+        if not self._server_log.endswith(data):
+            self._server_log += data
+            del self._server_log[: -8 * _LOG_TAIL_CHARS]  # A secret must be whole to be redacted.
 
     async def _sleep(self, seconds: float) -> None:
         with anyio.move_on_after(seconds):

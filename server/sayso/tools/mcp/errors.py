@@ -3,17 +3,17 @@
 from sayso.tools.base import ToolFailed
 
 
-class LinkFailed(ToolFailed):
+class RequestFailed(ToolFailed):
     """The server answered with an error, or with something that cannot be used."""
 
 
-class Rejected(LinkFailed):
-    """The server turned the request down without acting on it."""
+class RequestRejected(RequestFailed):
+    """The server refused the request without acting on it."""
 
 
-class LinkLost(LinkFailed):
+class SessionLost(RequestFailed):
     """The connection or its session is gone, and a new one is needed."""
 
 
-class SignInNeeded(LinkLost):
-    pass
+class SignInNeeded(SessionLost):
+    """The server requires an OAuth sign-in."""

@@ -1,4 +1,4 @@
-"""A tool as its server lists it."""
+"""A tool's definition as its server lists it, and as the model is given it."""
 
 import difflib
 import hashlib
@@ -23,7 +23,9 @@ _HINTS = {
 
 
 @dataclass(frozen=True)
-class Listed:
+class ListedTool:
+    """One entry of a server's tool list."""
+
     name: str
     description: str
     schema: JsonObject
@@ -31,7 +33,7 @@ class Listed:
 
     @property
     def definition(self) -> JsonObject:
-        """What is pinned."""
+        """The parts that are pinned."""
         return {"description": self.description, "schema": self.schema}
 
     @property
@@ -47,23 +49,19 @@ class Listed:
     def for_model(self) -> tuple[str, JsonObject]:
         """A description and schema that the API accepts. One bad schema would fail every run."""
         description = shorten(self.description, _DESCRIPTION_CHARS)
-        schema = {key: part for key, part in self.schema.items() if key != "$schema"}
-        schema = {"properties": {}, **schema, "type": "object"}
-        fits = len(json.dumps(schema)) <= _SCHEMA_CHARS
-        if (
-            fits
-            and is_valid_schema(schema)
-            and all(map(_PROPERTY_NAME.fullmatch, schema["properties"]))
-        ):
-            if not any(key in schema for key in _COMBINERS):
-                return description, schema
-            simpler = {key: part for key, part in schema.items() if key not in _COMBINERS}
+        schema = {"properties": {}, **self.schema, "type": "object"}
+        schema.pop("$schema", None)
+        is_valid = len(json.dumps(schema)) <= _SCHEMA_CHARS and is_valid_schema(schema)
+        if not is_valid or not all(map(_PROPERTY_NAME.fullmatch, schema["properties"])):
+            schema = {"type": "object", "properties": {}}
+        elif schema.keys() & _COMBINERS:
+            schema = {key: part for key, part in schema.items() if key not in _COMBINERS}
         else:
-            simpler = {"type": "object", "properties": {}}
-        whole = shorten(json.dumps(self.schema), _DESCRIPTION_CHARS)
-        return f"{description}\n\nIts arguments must fit this JSON Schema: {whole}", simpler
+            return description, schema
+        original = shorten(json.dumps(self.schema), _DESCRIPTION_CHARS)
+        return f"{description}\n\nIts arguments must fit this JSON Schema: {original}", schema
 
-    def change_from(self, pinned: JsonObject) -> str:
+    def diff_from(self, pinned: JsonObject) -> str:
         def lines(definition: JsonObject) -> list[str]:
             schema = json.dumps(definition["schema"], indent=2, sort_keys=True, ensure_ascii=False)
             return f"{definition['description']}\n{schema}".split("\n")

@@ -55,7 +55,7 @@ class _Store:
 
 
 @contextmanager
-def _plain_errors() -> Iterator[None]:
+def _translate_errors() -> Iterator[None]:
     try:
         yield
     except PreRegistrationRequiredError as error:
@@ -80,20 +80,22 @@ async def finish_sign_in(
     database: Database, launches: Mapping[str, ServerLaunch], callback_url: str, browser: str
 ) -> str:
     """Store the tokens, and return the name of the server that they are for."""
-    with _plain_errors():
+    with _translate_errors():
         app = _app(database, launches)
         result = await app.finish_authorization(callback_url, user_id=_USER, session_id=browser)
     return result.account or ""
 
 
 class OAuthSignIn:
+    """The operator's OAuth sign-in to one MCP server."""
+
     def __init__(self, database: Database, server: str, launch: ServerLaunch) -> None:
         app = _app(database, {server: launch})
         self.auth: UserAuth = app.auth(launch.url, user_id=_USER, account=server)
 
     async def start(self, own_url: str, browser: str) -> str:
-        """The address to send the browser to. Only that browser can finish the sign-in."""
-        with _plain_errors():
+        """Return the address to send the browser to. Only that browser can finish the sign-in."""
+        with _translate_errors():
             request = await self.auth.start_authorization(
                 session_id=browser, redirect_uri=own_url + CALLBACK_PATH
             )
@@ -105,5 +107,5 @@ class OAuthSignIn:
         return (await self.auth.status()).state == "authorized"
 
     async def sign_out(self) -> None:
-        with _plain_errors():
+        with _translate_errors():
             await self.auth.delete_tokens()

@@ -9,13 +9,13 @@ from sayso.tools.base import Image, Result
 from sayso.tools.fs.text_files import NotText, decode
 from sayso.tools.images import normalize_image
 
-_MOST_IMAGES = 8
+_MAX_IMAGES = 8
 _PROTOCOL_KEYS = ("content", "structuredContent", "isError", "_meta", "resultType", "needsInput")
 _LINK_KEYS = ("name", "title", "description", "mimeType", "size")
 
 
 def to_result(reply: JsonObject) -> Result:
-    """`reply` is as the server sent it, and may follow the protocol's schema only loosely."""
+    """Convert a reply as the server sent it, which may follow the protocol only loosely."""
     content = reply.get("content")
     blocks = content if isinstance(content, list) else [content]
     images: list[Image] = []
@@ -30,14 +30,14 @@ def to_result(reply: JsonObject) -> Result:
 
 
 def _text_of(block: object, images: list[Image]) -> str:
-    """The text that stands for one block. An image that can be shown is added to `images`."""
+    """Return the text for one block. An image that can be shown is added to `images`."""
     match block:
         case str():
             return block
         case {"type": "image", "data": str(data), **rest}:
             return _image(data, rest.get("mimeType"), images)
         case {"type": "audio", **rest}:
-            kind = _kind(rest.get("mimeType"))
+            kind = _media_type(rest.get("mimeType"))
             return f"[Audio ({kind}) was left out: the model cannot hear it.]"
         case {"resource": {"text": str(text), **rest}}:
             return f"[Resource {rest.get('uri', 'without an address')}]\n{text}"
@@ -55,10 +55,10 @@ def _text_of(block: object, images: list[Image]) -> str:
 
 
 def _image(encoded: str, media_type: object, images: list[Image]) -> str:
-    left_out = f"An image ({_kind(media_type)}) was left out"
-    if len(images) >= _MOST_IMAGES:
-        return f"[{left_out}: a result shows at most {_MOST_IMAGES}. Ask for fewer at a time.]"
-    encoded = encoded.rpartition(",")[2]  # some servers send a data: address
+    left_out = f"An image ({_media_type(media_type)}) was left out"
+    if len(images) >= _MAX_IMAGES:
+        return f"[{left_out}: a result shows at most {_MAX_IMAGES}. Ask for fewer at a time.]"
+    encoded = encoded.rpartition(",")[2]  # Some servers send a `data:` URL.
     if image := normalize_image(encoded):
         images.append(image)
         return f"[Image {len(images)}]"
@@ -68,7 +68,7 @@ def _image(encoded: str, media_type: object, images: list[Image]) -> str:
 
 
 def _embedded_file(encoded: str, resource: dict[Any, Any], images: list[Image]) -> str:
-    uri, kind = resource.get("uri", "without an address"), _kind(resource.get("mimeType"))
+    uri, kind = resource.get("uri", "without an address"), _media_type(resource.get("mimeType"))
     if kind.startswith("image/"):
         return f"[Resource {uri}]\n{_image(encoded, kind, images)}"
     is_binary = kind.startswith(("audio/", "video/", "application/pdf"))
@@ -79,7 +79,7 @@ def _embedded_file(encoded: str, resource: dict[Any, Any], images: list[Image]) 
 
 
 def _text_in(encoded: str) -> str | None:
-    """The text of a base64 file, or None if it is binary or not base64."""
+    """Return the text of a base64 file, or None if it is binary or not base64."""
     try:
         file = decode(base64.b64decode(encoded))
     except (NotText, ValueError):
@@ -87,7 +87,7 @@ def _text_in(encoded: str) -> str | None:
     return f"[{file.note}]\n{file.text}" if file.note else file.text
 
 
-def _kind(media_type: object) -> str:
+def _media_type(media_type: object) -> str:
     return shorten(str(media_type or "of no stated type"), 100)
 
 
@@ -96,7 +96,7 @@ def _as_json(value: object) -> str:
 
 
 def _is_repeated(structured: object, texts: list[str]) -> bool:
-    """Servers are asked to send structured content as text too, and most do."""
+    """Whether a text block already holds the structured content, as the protocol recommends."""
     forms = [structured]
     if isinstance(structured, dict) and structured.keys() in ({"result"}, {"content"}):
         forms += structured.values()  # SDKs wrap a plain value in an object.

@@ -1,4 +1,4 @@
-"""All the MCP servers in mcp.yaml, kept in step with the file."""
+"""Keeps the connections to a set of MCP servers in step with their config."""
 
 import asyncio
 import contextlib
@@ -29,6 +29,8 @@ def watch_mcp_config(environment: Environment) -> McpConfig:
 
 @dataclass(frozen=True)
 class ServerReport:
+    """The status of one server, for the API, the pages and the CLI."""
+
     name: str
     transport: str | None
     state: ConnectionState
@@ -39,15 +41,17 @@ class ServerReport:
 
 
 class McpServers:
+    """The operator's MCP servers, or one project's. `configured` is polled for edits."""
+
     def __init__(
         self,
-        wanted: Callable[[], Mapping[str, McpServer]],
+        configured: Callable[[], Mapping[str, McpServer]],
         database: Database,
         environment: Environment,
         scope: str = "",
     ) -> None:
         """`scope` keeps a project's pins apart from those of the operator's servers."""
-        self._wanted = wanted
+        self._configured = configured
         self._scope = scope
         self._database = database
         self._environment = environment
@@ -59,7 +63,7 @@ class McpServers:
     async def running(self) -> AsyncIterator[None]:
         async def follow_edits() -> None:
             while True:
-                self._current()
+                self._sync()
                 await asyncio.sleep(1)
 
         self._open = True
@@ -69,48 +73,48 @@ class McpServers:
         finally:
             following.cancel()
             self._open = False
-            self._current()
+            self._sync()
             await asyncio.gather(*self._closing)
 
     def tools(self) -> list[McpTool]:
-        return [tool for pair in self._current() for tool in _tools_of(*pair)]
+        return [tool for pair in self._sync() for tool in _tools_of(*pair)]
 
     async def find(self, name: str) -> McpTool | None:
-        """The tool as its server defines it at this moment. Waits for the server to connect."""
-        for _, connection in self._serving(name):
+        """Return the tool as its server defines it now, waiting for the server to connect."""
+        for _, connection in self._connections_for(name):
             await connection.refresh()
-        tools = (tool for pair in self._serving(name) for tool in _tools_of(*pair))
+        tools = (tool for pair in self._connections_for(name) for tool in _tools_of(*pair))
         return next((tool for tool in tools if tool.name == name), None)
 
     def servers_for_tool(self, tool: str) -> list[str]:
         """Return the names of the servers that could have this tool, whether or not they are up."""
-        return [name for name in self._wanted() if tool.startswith(prefix_of(name))]
+        return [name for name in self._configured() if tool.startswith(prefix_of(name))]
 
     def grant_name(self, server: str) -> str:
         """Return the name that grants use, which for a project's server is `PROJECT_ID/NAME`."""
         return self._scope + server
 
     def configured_policy(self, name: str) -> Policy | None:
-        """What mcp.yaml says of a tool, whether or not its server is up."""
-        for server in self._wanted().values():
+        """Return the policy that mcp.yaml sets for a tool, whether or not its server is up."""
+        for server in self._configured().values():
             if name.startswith(prefix := prefix_of(server.entry.name)):
                 return server.policy_for(name.removeprefix(prefix))
         return None
 
     def is_idempotent(self, name: str) -> bool:
-        """The operator's word, never the server's hint."""
-        entries = (server.entry for server, _ in self._serving(name))
+        """Whether the config calls the tool idempotent. The server's own hint is not trusted."""
+        entries = (server.entry for server, _ in self._connections_for(name))
         return any(name == name_of(e.name, tool) for e in entries for tool in e.idempotent)
 
     async def wait_until_connected(self, seconds: float) -> None:
         """Wait for first attempts, but not beyond `seconds` from when each began."""
-        for _, connection in self._current():
+        for _, connection in self._sync():
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(connection.started + seconds - time.monotonic()):
-                    await connection.tried.wait()
+                    await connection.first_attempt.wait()
 
     def connection(self, name: str) -> Connection:
-        self._current()
+        self._sync()
         if name not in self._connections:
             raise NotFound(f"There is no enabled MCP server {quoted(name)}.")
         return self._connections[name]
@@ -121,26 +125,25 @@ class McpServers:
             connection.reconnect()
 
     async def finish_sign_in(self, callback_url: str, browser: str) -> str:
-        """Returns the server's name."""
+        """Complete an OAuth sign-in, reconnect its server, and return the server's name."""
         from sayso.tools.mcp.oauth import finish_sign_in
 
-        launches = {connection.name: connection.launch for _, connection in self._current()}
-        self.reconnect(
-            name := await finish_sign_in(self._database, launches, callback_url, browser)
-        )
+        launches = {connection.name: connection.launch for _, connection in self._sync()}
+        name = await finish_sign_in(self._database, launches, callback_url, browser)
+        self.reconnect(name)
         return name
 
     async def reports(self) -> list[ServerReport]:
-        connections = {connection.name: connection for _, connection in self._current()}
-        servers = list(self._wanted().items())
+        connections = {connection.name: connection for _, connection in self._sync()}
+        servers = list(self._configured().items())
         return [await _report(server, connections.get(name)) for name, server in servers]
 
-    def _serving(self, tool: str) -> list[tuple[McpServer, Connection]]:
-        return [pair for pair in self._current() if tool.startswith(prefix_of(pair[1].name))]
+    def _connections_for(self, tool: str) -> list[tuple[McpServer, Connection]]:
+        return [pair for pair in self._sync() if tool.startswith(prefix_of(pair[1].name))]
 
-    def _current(self) -> list[tuple[McpServer, Connection]]:
-        """Apply any edit. A server whose policies alone have changed stays connected."""
-        servers = self._wanted() if self._open else {}
+    def _sync(self) -> list[tuple[McpServer, Connection]]:
+        """Open and close connections to match the config. A change of policies closes none."""
+        servers = self._configured() if self._open else {}
         for name, connection in list(self._connections.items()):
             if name not in servers or servers[name].launch != connection.launch:
                 self._connections.pop(name).close()
@@ -148,10 +151,9 @@ class McpServers:
                 connection.task.add_done_callback(self._closing.discard)
         for name, server in servers.items():
             if server.launch and name not in self._connections:
-                connection = Connection(
+                self._connections[name] = Connection(
                     name, server.launch, self._database, self._environment, self._scope
                 )
-                self._connections[name] = connection
         return [(s, self._connections[name]) for name, s in servers.items() if s.launch]
 
 
@@ -165,7 +167,7 @@ def _is_registered(entry: ServerEntry, tool: str) -> bool:
 def _tools_of(server: McpServer, connection: Connection) -> list[McpTool]:
     listed = (tool for tool in connection.tools if _is_registered(server.entry, tool.name))
     tools = (McpTool(server, connection, tool) for tool in listed)
-    # Sorted, since a new order alone would cost the prompt's cache.
+    # The list is sorted, because a change of order would invalidate the prompt cache.
     return sorted({tool.name: tool for tool in tools}.values(), key=lambda tool: tool.name)
 
 

@@ -1,4 +1,4 @@
-"""One open connection to an MCP server. Plain JSON and Sayso's own errors come out of it."""
+"""Wraps the SDK's client, so that callers see only plain JSON and Sayso's own errors."""
 
 import json
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
@@ -15,22 +15,22 @@ from pydantic import ValidationError
 
 from sayso.domain.errors import SaysoError
 from sayso.domain.values import JsonObject, shorten, storable
-from sayso.tools.mcp.errors import LinkFailed, LinkLost, Rejected, SignInNeeded
-from sayso.tools.mcp.listing import Listed
+from sayso.tools.mcp.errors import RequestFailed, RequestRejected, SessionLost, SignInNeeded
+from sayso.tools.mcp.listing import ListedTool
 from sayso.tools.output import truncate_middle
 
 Elicit = Callable[[JsonObject], Awaitable[JsonObject | None]]
 """Takes an elicitation's parameters and gives its result, or None if nobody can be asked."""
 
-_MOST_TOOLS = 2_000
-_MOST_PAGES = 200
+_MAX_TOOLS = 2_000
+_MAX_PAGES = 200
 _ERROR_CHARS = 10_000
-_GONE = (ConnectionClosedError, SessionNotFoundError, httpx2.TransportError, OSError)
-_CLOSED = (anyio.ClosedResourceError, anyio.BrokenResourceError)
+_DISCONNECTS = (ConnectionClosedError, SessionNotFoundError, httpx2.TransportError, OSError)
+_CLOSED_STREAMS = (anyio.ClosedResourceError, anyio.BrokenResourceError)
 
 
 @contextmanager
-def plain_errors() -> Iterator[None]:
+def _translate_errors() -> Iterator[None]:
     try:
         yield
     except Exception as raised:
@@ -41,7 +41,7 @@ def plain_errors() -> Iterator[None]:
 
 
 def _translated(error: BaseException) -> SaysoError:
-    said = shorten(storable(str(error.__cause__ or error) or type(error).__name__), 500)
+    detail = shorten(storable(str(error.__cause__ or error) or type(error).__name__), 500)
     match error:
         case SaysoError():
             return error
@@ -50,42 +50,44 @@ def _translated(error: BaseException) -> SaysoError:
                 "The server wants a sign-in.", "sign in on Sayso's MCP servers page"
             )
         case httpx2.HTTPStatusError():
-            return LinkFailed(f"The server answered with status {error.response.status_code}.")
-        case _ if isinstance(error, _GONE + _CLOSED):
-            return LinkLost(f"The connection failed: {said}.")
+            return RequestFailed(f"The server answered with status {error.response.status_code}.")
+        case _ if isinstance(error, _DISCONNECTS + _CLOSED_STREAMS):
+            return SessionLost(f"The connection failed: {detail}.")
         case MCPError():
             refused = error.code in (types.INVALID_PARAMS, types.METHOD_NOT_FOUND)
-            kind = Rejected if refused else LinkFailed
+            kind = RequestRejected if refused else RequestFailed
             data = "" if error.data is None else json.dumps(error.data, ensure_ascii=False)
             details = truncate_middle(f"{error}\n{data}".strip(), _ERROR_CHARS)
             return kind(f"The server answered with an error: {details}")
         case _:
-            return LinkFailed(f"The server's answer could not be used: {said}")
+            return RequestFailed(f"The server's answer could not be used: {detail}")
 
 
-def _plain(model: Any) -> JsonObject:
+def _to_json(model: Any) -> JsonObject:
     dumped: JsonObject = model.model_dump(mode="json", by_alias=True, exclude_none=True)
     return dumped
 
 
-class Link:
+class McpSession:
+    """One open session with an MCP server."""
+
     def __init__(self, client: Client) -> None:
         self._session = client.session
         self.instructions = storable(client.instructions or "").strip()
 
-    async def tools(self) -> list[Listed]:
-        listed: list[Listed] = []
+    async def tools(self) -> list[ListedTool]:
+        listed: list[ListedTool] = []
         cursor = None
-        with plain_errors():
-            for _ in range(_MOST_PAGES):
+        with _translate_errors():
+            for _ in range(_MAX_PAGES):
                 params = types.PaginatedRequestParams(cursor=cursor) if cursor else None
                 page = await self._session.list_tools(params=params)
-                listed += map(_listed, page.tools)
-                if len(listed) > _MOST_TOOLS:
+                listed += map(_parse_tool, page.tools)
+                if len(listed) > _MAX_TOOLS:
                     break
                 if not (cursor := page.next_cursor):
                     return listed
-        raise LinkFailed(f"The server lists over {_MOST_TOOLS:,} tools, or pages without end.")
+        raise RequestFailed(f"The server lists over {_MAX_TOOLS:,} tools, or pages without end.")
 
     async def call(
         self,
@@ -97,12 +99,13 @@ class Link:
         """Send the call once. `resume` holds the `state` and `responses` of an earlier round."""
 
         async def on_progress(progress: float, total: float | None, message: str | None) -> None:
-            show(f"{message or progress}{f' of {total}' if total and not message else ''}\n")
+            count = f"{progress} of {total}" if total else progress
+            show(f"{message or count}\n")
 
         responses: types.InputResponses = {
             k: types.ElicitResult(**v) for k, v in resume.get("responses", {}).items()
         }
-        with plain_errors():
+        with _translate_errors():
             result = await self._session.call_tool(
                 tool,
                 arguments,
@@ -112,18 +115,18 @@ class Link:
                 allow_input_required=True,
             )
             if isinstance(result, types.InputRequiredResult):
-                return _plain(result) | {"needsInput": True}
+                return _to_json(result) | {"needsInput": True}
             return {**result.structured_content["asSent"], "needsInput": False}
 
 
-def _listed(tool: types.Tool) -> Listed:
+def _parse_tool(tool: types.Tool) -> ListedTool:
     schema = json.loads(json.dumps(tool.input_schema), parse_constant=lambda _: None)
-    annotations = _plain(tool.annotations) if tool.annotations else {}
-    return Listed(tool.name, storable(tool.description or ""), schema, annotations)
+    annotations = _to_json(tool.annotations) if tool.annotations else {}
+    return ListedTool(tool.name, storable(tool.description or ""), schema, annotations)
 
 
-async def _mend_listing(message: Any, call_next: Any) -> Any:
-    """The SDK refuses a whole list for one tool with no schema, or with an odd hint."""
+async def _repair_listing(message: Any, call_next: Any) -> Any:
+    """Repair a tool list. The SDK refuses all of it for one missing schema or malformed hint."""
     result = await call_next(message)
     if message.method == "tools/list" and isinstance(result.get("tools"), list):
         for tool in filter(lambda each: isinstance(each, dict), result["tools"]):
@@ -136,7 +139,7 @@ async def _mend_listing(message: Any, call_next: Any) -> Any:
 
 
 async def _keep_result_as_sent(message: Any, call_next: Any) -> Any:
-    """Carry a call's result past the SDK, which refuses all of it for one odd or missing field.
+    """Hide a call's result from the SDK, which refuses all of it for one bad or missing field.
 
     By then the call has run. `to_result` reads what the server sent, and names what it cannot use.
     """
@@ -147,18 +150,18 @@ async def _keep_result_as_sent(message: Any, call_next: Any) -> Any:
 
 
 @asynccontextmanager
-async def open_link(
+async def open_session(
     streams: AbstractAsyncContextManager[Any],
     *,
     old_protocol: bool,
     elicit: Elicit,
     tools_changed: Callable[[], None],
-    note: Callable[[bytes], None] = lambda _: None,
-) -> AsyncIterator[Link]:
-    """Enter and leave this in one task."""
+    add_log: Callable[[bytes], None],
+) -> AsyncIterator[McpSession]:
+    """Open a session. The SDK requires that one task both enters and leaves it."""
 
     async def on_elicit(context: Any, params: Any) -> types.ElicitResult | types.ErrorData:
-        if (result := await elicit(_plain(params))) is None:
+        if (result := await elicit(_to_json(params))) is None:
             problem = "This request cannot be matched to one tool call, so nobody was asked."
             return types.ErrorData(code=types.INVALID_REQUEST, message=problem)
         return types.ElicitResult(**result)
@@ -166,9 +169,9 @@ async def open_link(
     async def on_message(message: Any) -> None:
         if isinstance(message, types.ToolListChangedNotification):
             tools_changed()
-        elif isinstance(message, ValidationError):  # the SDK leaves its request unanswered
+        elif isinstance(message, ValidationError):  # The SDK leaves the request unanswered.
             why = message.errors(include_input=False)[0]["msg"]
-            note(f"a message that cannot be read ({why})\n".encode(errors="replace"))
+            add_log(f"a message that cannot be read ({why})\n".encode(errors="replace"))
 
     client = Client(
         streams,
@@ -179,10 +182,10 @@ async def open_link(
             form=types.FormElicitationCapability()
         ),
         message_handler=on_message,
-        validate_tool_results=False,  # by then the call has run, and its result must not be lost
+        validate_tool_results=False,  # The call has run by then, so its result must not be lost.
         cache=None,
-        middleware=[_mend_listing, _keep_result_as_sent],
+        middleware=[_repair_listing, _keep_result_as_sent],
     )
-    with plain_errors():
+    with _translate_errors():
         async with client:
-            yield Link(client)
+            yield McpSession(client)

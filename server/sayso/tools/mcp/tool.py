@@ -1,4 +1,4 @@
-"""One tool of an MCP server."""
+"""Adapts a tool of an MCP server to Sayso's tool interface."""
 
 import asyncio
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ from sayso.policy.ruleset import BUILT_IN
 from sayso.tools.base import BadArguments, Context, InspectContext, Result, Tool, ToolFailed
 from sayso.tools.mcp.arguments import unquote_arguments
 from sayso.tools.mcp.connection import Connection
-from sayso.tools.mcp.listing import Listed
+from sayso.tools.mcp.listing import ListedTool
 from sayso.tools.mcp.names import names_of
 from sayso.tools.mcp.results import to_result
 
@@ -27,7 +27,7 @@ _CHANGED = "This tool's description or schema has changed since it was first see
 
 
 def unlisted_policy_input(name: str, policy: Policy | None) -> PolicyInput:
-    """For a tool that no connected server lists just now."""
+    """Describe a tool to the policy by name alone, as when no connected server lists it."""
     default = Verdict(Policy.ASK, "MCP tools ask by default.", BUILT_IN)
     return PolicyInput(
         (name,), Effect.MCP, configured_verdict(SOURCE, name, policy) if policy else default
@@ -35,13 +35,15 @@ def unlisted_policy_input(name: str, policy: Policy | None) -> PolicyInput:
 
 
 class McpTool(Tool[JsonObject]):
+    """One tool of a connected server. A call to it asks if its definition has changed."""
+
     effect = Effect.MCP
 
-    def __init__(self, server: McpServer, connection: Connection, listed: Listed) -> None:
+    def __init__(self, server: McpServer, connection: Connection, listed: ListedTool) -> None:
         self._server = server
         self._connection = connection
         self.listed = listed
-        self.change = connection.pins.change_in(listed)
+        self.change = connection.pins.diff_since_pinned(listed)
         self.name = self.names[0]
         self.description = listed.for_model[0]
         self.policy = server.policy_for(listed.name) or Policy.ASK
@@ -93,36 +95,36 @@ class McpTool(Tool[JsonObject]):
         resume = _with_answer(context.answer) if context.answer else {}
         seconds = self._server.entry.timeout_s
         try:
-            async with asyncio.timeout(seconds) as limit:
-                while not (outcome := self._next_form(resume)):
-                    reply = await self._send(arguments, resume, context, limit)
+            async with asyncio.timeout(seconds) as timeout:
+                while not (form := self._next_form(resume)):
+                    reply = await self._send(arguments, resume, context, timeout)
                     if not reply["needsInput"]:
                         return await asyncio.to_thread(to_result, reply)
                     requests = reply.get("inputRequests", {})
                     resume = {"state": reply.get("requestState"), "requests": requests}
-                    await asyncio.sleep(0 if requests else 0.25)  # with none, it means "not yet"
+                    await asyncio.sleep(0 if requests else 0.25)  # No request means "poll again".
         except TimeoutError:
             problem = f"The server did not answer within {seconds:g} s, and was told to stop."
             failure = ToolFailed(f"{problem} The call may have taken effect.")
             raise ToolFailed(self._connection.explain(failure)) from None
-        return outcome
+        return form
 
     async def _send(
-        self, arguments: JsonObject, resume: JsonObject, context: Context, limit: asyncio.Timeout
+        self, arguments: JsonObject, resume: JsonObject, context: Context, timeout: asyncio.Timeout
     ) -> JsonObject:
         async def elicit(params: JsonObject) -> JsonObject:
-            """An older server asks in mid-call, and holds the call open for the answer."""
-            with _paused(limit):
+            """Answer an older server, which keeps the call open while it waits for a form."""
+            with _paused(timeout):
                 answer = await context.ask_and_wait(
                     self._form(params, {}), self._server.entry.form_timeout_s
                 )
             return _response(answer) if answer else {"action": "cancel"}
 
-        with self._connection.calling(elicit) as link:
-            return await link.call(self.listed.name, arguments, resume, context.print)
+        with self._connection.calling(elicit) as session:
+            return await session.call(self.listed.name, arguments, resume, context.print)
 
     def _next_form(self, resume: JsonObject) -> Ask | None:
-        """A newer server ends the call with its requests, which can wait like any other card."""
+        """Return the next unanswered form. A newer server ends the call in order to ask."""
         for key, request in resume.get("requests", {}).items():
             if key in resume.get("responses", {}):
                 continue
@@ -148,13 +150,13 @@ def _with_answer(answer: Answer) -> JsonObject:
 
 
 @contextmanager
-def _paused(limit: asyncio.Timeout) -> Iterator[None]:
-    """The time that a person takes does not count against the server."""
+def _paused(timeout: asyncio.Timeout) -> Iterator[None]:
+    """Stop the timeout while a person answers, since that time is not the server's."""
     clock = asyncio.get_running_loop().time
-    left = (limit.when() or clock()) - clock()
-    limit.reschedule(None)
+    left = (timeout.when() or clock()) - clock()
+    timeout.reschedule(None)
     try:
         yield
     finally:
-        with suppress(RuntimeError):  # the call may have ended meanwhile
-            limit.reschedule(clock() + left)
+        with suppress(RuntimeError):  # The call may have ended meanwhile.
+            timeout.reschedule(clock() + left)
