@@ -30,11 +30,9 @@ def require_visible(session: Session, table: type[Resource], id: str, actor: Act
     elif table is SavedRule:
         query = select(SavedRule.id, SavedRule.project_id).where(rules_visible_to(actor))
     else:
-        query = select(Conversation.id, Conversation.project_id)
+        visible = cards_visible_to(session, actor) if table is Approval else owned_by(actor)
+        query = select(Conversation.id, Conversation.project_id).where(visible)
         query = query if table is Conversation else query.join(table)
-        query = query.where(
-            cards_visible_to(session, actor) if table is Approval else owned_by(actor)
-        )
     query = query.where(col(table.id) == id)
     if "\0" in id or (row := session.exec(query.limit(1)).first()) is None:
         noun = "rule" if table is SavedRule else table.__name__.lower()

@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import ipaddress
 import unicodedata
+from contextlib import suppress
 from datetime import timedelta
 
 from argon2 import PasswordHasher
@@ -59,11 +60,9 @@ def _keys(name: str, address: str) -> tuple[str, str]:
     The name is hashed, because people type their password in its field. An IPv6 address counts as
     its /64, because one host has the whole network.
     """
-    try:
+    with suppress(ValueError):
         host = ipaddress.IPv6Address(address)
         address = str(host.ipv4_mapped or ipaddress.ip_network((host, 64), strict=False))
-    except ValueError:
-        pass
     return hashlib.sha256(name.encode(errors="replace")).hexdigest()[:16], address[:100]
 
 

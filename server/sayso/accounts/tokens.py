@@ -83,9 +83,9 @@ class Tokens:
 
     async def is_still_valid(self, actor: Actor) -> bool:
         """Whether the actor's token or session still exists. A stream must end when it does not."""
-        return actor.digest == self._operator.digest or bool(
-            await self._database.read(lambda session: self._actor(session, actor.digest))
-        )
+        if actor.digest == self._operator.digest:
+            return True
+        return bool(await self._database.read(lambda session: self._actor(session, actor.digest)))
 
     def _actor(
         self, session: Session, digest: str, *, is_session: bool | None = None

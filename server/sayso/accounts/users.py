@@ -102,9 +102,8 @@ class Users:
 
         def read(session: Session) -> list[str]:
             own = Conversation.owner_id == _account(session, name).id
-            query = (
-                select(Run.id).join(Conversation).where(own, col(Run.status).in_(OPEN_RUN_STATUSES))
-            )
+            is_open = col(Run.status).in_(OPEN_RUN_STATUSES)
+            query = select(Run.id).join(Conversation).where(own, is_open)
             return list(session.exec(query.order_by(col(Run.id).desc())))
 
         return await self._database.read(read)

@@ -48,11 +48,11 @@ class Projects:
         self,
         database: Database,
         environment: Environment,
-        worker_scope: WorkerScope | None = None,
-        wake_workers: Callable[[], None] | None = None,
+        worker_scope: WorkerScope,
+        wake_workers: Callable[[], None] | None,
     ) -> None:
         self._wake_workers = wake_workers
-        self._worker_scope = worker_scope or WorkerScope()
+        self._worker_scope = worker_scope
         self._database = database
         self._environment = environment
 
@@ -118,10 +118,8 @@ class Projects:
         return await self._database.read(lambda session: require(session, Project, id))
 
     async def page(self, request: PageRequest, actor: Actor) -> Page[Project]:
-        query = select(Project).where(
-            projects_visible_to(actor), col(Project.id) > (request.cursor or "")
-        )
-        query = query.order_by(col(Project.id))
+        query = select(Project).where(projects_visible_to(actor)).order_by(col(Project.id))
+        query = query.where(col(Project.id) > (request.cursor or ""))
         return await self._database.read(lambda s: read_page(s, query, request, lambda row: row.id))
 
     async def removable(self, projects: Sequence[Project], actor: Actor) -> set[str]:

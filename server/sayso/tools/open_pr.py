@@ -94,10 +94,9 @@ class OpenPullRequest(BuiltIn[PullArguments]):
         push = await push_footprint(PushArguments(branch=arguments.branch), context)
         if not needs_push:
             return replace(push, equivalent_commands=(command,))
+        commands = (command, *push.equivalent_commands)
         roles = ((GitPush.name, GitPush.policy),)
-        return replace(
-            push, equivalent_commands=(command, *push.equivalent_commands), acts_as=roles
-        )
+        return replace(push, equivalent_commands=commands, acts_as=roles)
 
     async def preview(self, arguments: PullArguments, context: Context) -> Preview:
         plan, forge = await _resolve(arguments.branch, context)

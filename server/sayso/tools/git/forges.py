@@ -61,11 +61,12 @@ class PullRequest:
 
 
 class Forge(ABC):
-    """A client for one repository on a code hosting service."""
+    """A client for one repository on a forge. The defaults fit both GitHub and Gitea."""
 
     name: str
     token_names: tuple[str, ...]
     draft_prefix = ""
+    pulls_path = "pulls"
 
     def __init__(self, api: str, repository: str, token_env: str | None = None) -> None:
         self.api = api
@@ -82,13 +83,19 @@ class Forge(ABC):
         return f"{self.repository} ({strip_credentials(self.api)})"
 
     @abstractmethod
-    async def open(self, spec: PullRequestSpec) -> PullRequest: ...
+    def _list_query(self, spec: PullRequestSpec) -> JsonObject:
+        """Return the query for recent pull requests, open or closed. It may match others too."""
 
-    @abstractmethod
-    async def list_recent(self, spec: PullRequestSpec) -> list[PullRequest]:
-        """List recent pull requests, open or closed. Some may be for other branches."""
+    def _payload(self, spec: PullRequestSpec) -> JsonObject:
+        branches = {"head": spec.branch, "base": spec.base}
+        return {"title": self._title(spec), "body": spec.body, **branches}
 
-    def title_of(self, spec: PullRequestSpec) -> str:
+    def _parse(self, reply: JsonObject) -> PullRequest:
+        head, base = ((reply.get(end) or {}).get("ref") for end in ("head", "base"))
+        number, url, title = map(reply.get, ("number", "html_url", "title"))
+        return PullRequest(number, url, title, (head, base), reply.get("created_at", ""))
+
+    def _title(self, spec: PullRequestSpec) -> str:
         return self.draft_prefix + spec.title if spec.draft else spec.title
 
     def _headers(self) -> dict[str, str]:
@@ -104,10 +111,16 @@ class Forge(ABC):
     async def default_branch(self) -> str:
         return str((await self._request("GET", self.url, dict)).get("default_branch"))
 
+    async def open(self, spec: PullRequestSpec) -> PullRequest:
+        url = f"{self.url}/{self.pulls_path}"
+        return self._parse(await self._request("POST", url, dict, json=self._payload(spec)))
+
     async def opened_since(self, spec: PullRequestSpec, since: datetime) -> PullRequest | None:
         """Find the pull request that an interrupted call may have opened."""
-        title = self.title_of(spec).strip()
-        for pull in await self.list_recent(spec):
+        url = f"{self.url}/{self.pulls_path}"
+        replies = await self._request("GET", url, list, params=self._list_query(spec))
+        title = self._title(spec).strip()
+        for pull in map(self._parse, replies):
             is_match = pull.title == title and pull.branches == (spec.branch, spec.base)
             if is_match and datetime.fromisoformat(pull.created_at) >= since:
                 return pull
@@ -138,13 +151,6 @@ def _error_text(reply: JsonObject) -> str:
     errors = [e for field in fields for e in (field if isinstance(field, list) else [field])]
     messages = (e.get("message", e) if isinstance(e, dict) else e for e in errors)
     return shorten("; ".join(map(str, messages)), 1_000)
-
-
-def _parse_pull(reply: JsonObject) -> PullRequest:
-    """Parse a pull request from GitHub or Gitea, which use the same fields."""
-    head, base = ((reply.get(end) or {}).get("ref") for end in ("head", "base"))
-    number, url, title = map(reply.get, ("number", "html_url", "title"))
-    return PullRequest(number, url, title, (head, base), reply.get("created_at", ""))
 
 
 class GitHub(Forge):
@@ -181,16 +187,11 @@ class GitHub(Forge):
             return output.decode().strip() if code == 0 else None
         return None
 
-    async def open(self, spec: PullRequestSpec) -> PullRequest:
-        payload = {"title": spec.title, "body": spec.body, "draft": spec.draft}
-        payload |= {"head": spec.branch, "base": spec.base}
-        return _parse_pull(await self._request("POST", f"{self.url}/pulls", dict, json=payload))
+    def _payload(self, spec: PullRequestSpec) -> JsonObject:
+        return super()._payload(spec) | {"draft": spec.draft}
 
-    async def list_recent(self, spec: PullRequestSpec) -> list[PullRequest]:
-        query = {"head": f"{self.repository.split('/')[0]}:{spec.branch}", "state": "all"}
-        return [
-            *map(_parse_pull, await self._request("GET", f"{self.url}/pulls", list, params=query))
-        ]
+    def _list_query(self, spec: PullRequestSpec) -> JsonObject:
+        return {"head": f"{self.repository.split('/')[0]}:{spec.branch}", "state": "all"}
 
 
 class Gitea(Forge):
@@ -200,16 +201,8 @@ class Gitea(Forge):
     token_names = ("GITEA_TOKEN", "FORGEJO_TOKEN")
     draft_prefix = "WIP: "
 
-    async def open(self, spec: PullRequestSpec) -> PullRequest:
-        payload = {"title": self.title_of(spec), "body": spec.body}
-        payload |= {"head": spec.branch, "base": spec.base}
-        return _parse_pull(await self._request("POST", f"{self.url}/pulls", dict, json=payload))
-
-    async def list_recent(self, spec: PullRequestSpec) -> list[PullRequest]:
-        query = {"state": "all", "limit": 50}
-        return [
-            *map(_parse_pull, await self._request("GET", f"{self.url}/pulls", list, params=query))
-        ]
+    def _list_query(self, spec: PullRequestSpec) -> JsonObject:
+        return {"state": "all", "limit": 50}
 
 
 class Forgejo(Gitea):
@@ -233,30 +226,26 @@ class GitLab(Forge):
     name = "GitLab"
     token_names = ("GITLAB_TOKEN",)
     draft_prefix = "Draft: "
+    pulls_path = "merge_requests"
 
     @property
     def url(self) -> str:
         return f"{self.api}/projects/{quote(self.repository, safe='')}"
 
-    async def open(self, spec: PullRequestSpec) -> PullRequest:
-        body = _without_quick_actions(spec.body)
-        payload = {"title": self.title_of(spec), "description": body}
-        payload |= {"source_branch": spec.branch, "target_branch": spec.base}
-        reply = await self._request("POST", f"{self.url}/merge_requests", dict, json=payload)
-        return self._parse_pull(reply)
+    def _payload(self, spec: PullRequestSpec) -> JsonObject:
+        text = {"title": self._title(spec), "description": _without_quick_actions(spec.body)}
+        return text | {"source_branch": spec.branch, "target_branch": spec.base}
 
-    async def list_recent(self, spec: PullRequestSpec) -> list[PullRequest]:
-        query = {"source_branch": spec.branch, "state": "all"}
-        found = await self._request("GET", f"{self.url}/merge_requests", list, params=query)
-        return [*map(self._parse_pull, found)]
+    def _list_query(self, spec: PullRequestSpec) -> JsonObject:
+        return {"source_branch": spec.branch, "state": "all"}
 
-    def _parse_pull(self, reply: JsonObject) -> PullRequest:
+    def _parse(self, reply: JsonObject) -> PullRequest:
         number, url, title = map(reply.get, ("iid", "web_url", "title"))
         branches = reply.get("source_branch"), reply.get("target_branch")
         return PullRequest(number, url, title, branches, reply.get("created_at", ""))
 
 
-_KINDS: dict[str, tuple[type[GitHub | GitLab | Gitea], str]] = {
+_KINDS: dict[str, tuple[type[Forge], str]] = {
     "github": (GitHub, "/api/v3"),
     "gitlab": (GitLab, "/api/v4"),
     "gitea": (Gitea, "/api/v1"),

@@ -25,10 +25,9 @@ def unquote_arguments(arguments: JsonObject, schema: JsonObject) -> JsonObject:
         return arguments
 
     optional = {key: part for key, part in schema.items() if key != "required"}
-    repaired = dict(arguments)
-    for name, value in parsed.items():
-        if schema_violation({name: arguments[name]}, optional) and not schema_violation(
-            {name: value}, optional
-        ):
-            repaired[name] = value
-    return repaired
+
+    def fits(name: str, value: object) -> bool:
+        return not schema_violation({name: value}, optional)
+
+    repairs = {k: v for k, v in parsed.items() if not fits(k, arguments[k]) and fits(k, v)}
+    return arguments | repairs

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-CONNECT_SECONDS = 60  # npx and uvx may have to download the server first
+CONNECT_SECONDS = 60  # npx and uvx may have to download the server first.
 _LIST_SECONDS = 20
 _BUSY_SECONDS = 600
 _LATE_FORM_SECONDS = 30
@@ -39,6 +39,8 @@ _LOG_TAIL_CHARS = 600
 
 
 class ConnectionState(StrEnum):
+    """The state of the connection to an MCP server."""
+
     CONNECTING = "connecting"
     CONNECTED = "connected"
     FAILED = "failed"
@@ -84,7 +86,7 @@ class Connection:
         """Set when the current attempt to connect succeeds or fails, and then replaced."""
         self._wake = asyncio.Event()
         self._cancel_scope = anyio.CancelScope()
-        # The task outlives the run that starts it, so it must not inherit that run's context.
+        # The task outlives the run that starts it, so it must not inherit that run's lease fence.
         self.task = asyncio.create_task(self._keep_connected(), context=contextvars.Context())
 
     def close(self) -> None:
@@ -125,10 +127,10 @@ class Connection:
             unknown = "The call was not sent again, and whether it took effect is unknown."
             raise ToolFailed(f"{unknown} {problem}") from None
         except RequestFailed as error:
-            warning = (
-                "" if isinstance(error, RequestRejected) else "The call may have taken effect. "
-            )
-            raise ToolFailed(warning + self.explain(error)) from None
+            problem = self.explain(error)
+            if not isinstance(error, RequestRejected):
+                problem = f"The call may have taken effect. {problem}"
+            raise ToolFailed(problem) from None
         except asyncio.CancelledError:
             if not self._form_lock.locked():
                 self._abandoned_until = time.monotonic() + _LATE_FORM_SECONDS
@@ -220,9 +222,8 @@ class Connection:
             self.last_error = str(error) if self._calls else self._drop_session(session, error)
             raise error from None
         except RequestFailed as error:
-            keep = self._calls and not isinstance(
-                error, SessionLost
-            )  # Closing would end the calls.
+            # Dropping a session that still works would end the calls in flight.
+            keep = self._calls and not isinstance(error, SessionLost)
             self.last_error = self.explain(error) if keep else self._drop_session(session, error)
             raise
         await self._store_tools(tools)
@@ -230,7 +231,7 @@ class Connection:
     async def _store_tools(self, tools: list[ListedTool]) -> None:
         unique = list({tool.name: tool for tool in tools}.values())
         await self.pins.pin_new(unique)
-        if unique != self.tools:
+        if unique != self.tools:  # The old objects hold their cached schemas.
             self.tools = unique
 
     async def _elicit(self, params: JsonObject) -> JsonObject | None:
@@ -278,9 +279,8 @@ class Connection:
         if isinstance(error, TimeoutError):
             error = RequestFailed(f"The server did not answer within {CONNECT_SECONDS} s.")
         problem = str(error) if isinstance(error, SaysoError) else repr(error)
-        tail = self.launch.redact(self._server_log.decode(errors="replace")).strip()[
-            -_LOG_TAIL_CHARS:
-        ]
+        output = self.launch.redact(self._server_log.decode(errors="replace"))
+        tail = output.strip()[-_LOG_TAIL_CHARS:]
         if tail and not isinstance(error, SignInNeeded):
             problem += f"\nLast from the server: {tail}"
         return storable(self.launch.redact(problem))

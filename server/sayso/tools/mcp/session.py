@@ -46,9 +46,8 @@ def _translated(error: BaseException) -> SaysoError:
         case SaysoError():
             return error
         case AuthorizationRequiredError():
-            return SignInNeeded(
-                "The server wants a sign-in.", "sign in on Sayso's MCP servers page"
-            )
+            help = "sign in on Sayso's MCP servers page"
+            return SignInNeeded("The server wants a sign-in.", help)
         case httpx2.HTTPStatusError():
             return RequestFailed(f"The server answered with status {error.response.status_code}.")
         case _ if isinstance(error, _DISCONNECTS + _CLOSED_STREAMS):

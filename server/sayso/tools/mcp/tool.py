@@ -29,9 +29,8 @@ _CHANGED = "This tool's description or schema has changed since it was first see
 def unlisted_policy_input(name: str, policy: Policy | None) -> PolicyInput:
     """Describe a tool to the policy by name alone, as when no connected server lists it."""
     default = Verdict(Policy.ASK, "MCP tools ask by default.", BUILT_IN)
-    return PolicyInput(
-        (name,), Effect.MCP, configured_verdict(SOURCE, name, policy) if policy else default
-    )
+    verdict = configured_verdict(SOURCE, name, policy) if policy else default
+    return PolicyInput((name,), Effect.MCP, verdict)
 
 
 class McpTool(Tool[JsonObject]):
@@ -114,10 +113,9 @@ class McpTool(Tool[JsonObject]):
     ) -> JsonObject:
         async def elicit(params: JsonObject) -> JsonObject:
             """Answer an older server, which keeps the call open while it waits for a form."""
+            form = self._form(params, {})
             with _paused(timeout):
-                answer = await context.ask_and_wait(
-                    self._form(params, {}), self._server.entry.form_timeout_s
-                )
+                answer = await context.ask_and_wait(form, self._server.entry.form_timeout_s)
             return _response(answer) if answer else {"action": "cancel"}
 
         with self._connection.calling(elicit) as session:

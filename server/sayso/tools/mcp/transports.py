@@ -80,6 +80,5 @@ async def _stdio_streams(
     errors = stack.enter_context(os.fdopen(write_end, "w"))
 
     args = ["-c", _LAUNCHER, "sh", str(fifo), *launch.command]
-    return stdio_client(
-        StdioServerParameters(command="/bin/sh", args=args, env=env, cwd=cwd), errors
-    )
+    parameters = StdioServerParameters(command="/bin/sh", args=args, env=env, cwd=cwd)
+    return stdio_client(parameters, errors)
