@@ -6,7 +6,7 @@ from functools import cached_property
 
 from sayso.policy.footprint import Command, Word, Words
 from sayso.policy.shell.builtins import is_harmless
-from sayso.policy.shell.wrappers import ASSIGNMENT, FED, unwrap
+from sayso.policy.shell.wrappers import ASSIGNMENT, XARGS_INPUT, unwrap
 from sayso.policy.wildcards import STAR, fits
 
 _TOKEN = re.compile(
@@ -55,7 +55,7 @@ class Segment:
         return any(self.covers(words) for words in spellings) and self._has_variables(command)
 
     def covers(self, words: Words) -> bool:
-        core = [STAR if word == FED.text else word for word in self.core]
+        core = [STAR if word == XARGS_INPUT.text else word for word in self.core]
         if not words or not core:
             return not words and not self.words
         program = words[0].text

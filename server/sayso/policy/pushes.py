@@ -42,7 +42,7 @@ def read_push(command: Command | None) -> PushCommand:
     if command is None or program_of(command.words) != "git":
         return PushCommand()
     git = read_git(command.words)
-    if git.plain[1:2] != (Word("push"),) or git.use.exact_only:
+    if git.plain[1:2] != (Word("push"),) or git.usage.exact_only:
         return PushCommand()
 
     words = git.plain[2:]

@@ -38,7 +38,7 @@ _SUBCOMMANDS |= {"update", "upgrade", "version", "why", "workspace", "workspaces
 
 
 def other_spellings(words: Words) -> list[Words]:
-    """Commands that do the same as this one, such as `pip install` for `python3 -m pip install`."""
+    """Return equivalent commands, such as `pip install` for `python3 -m pip install`."""
     module = module_command(words)
     found = [module] if module else []
     for each in (words, *found):
@@ -47,7 +47,7 @@ def other_spellings(words: Words) -> list[Words]:
 
 
 def module_command(words: Words) -> Words:
-    """The module and arguments of `python -m`. Empty for any other command."""
+    """Return the module and arguments of `python -m`, or nothing for any other command."""
     if not _PYTHON.fullmatch(program_of(words)):
         return ()
     rest = iter(words[1:])

@@ -1,28 +1,28 @@
 """Limits the work of analysing one command line.
 
-A short line can stand for a vast one through variables, braces, loops and globs, or by naming many
+A short line can expand enormously through variables, braces, loops and globs, or by naming many
 files from a deep folder. Past these limits the line asks, as one that is too long does.
 """
 
 from collections.abc import Iterable
 
 from sayso.policy.footprint import Target, Word
-from sayso.policy.shell.commands import Files
-from sayso.policy.shell.syntax import TooDeep
+from sayso.policy.shell.commands import FileSystem
+from sayso.policy.shell.tree import TooComplex
 
-MOST_EXPANDED_CHARS = 200_000
-MOST_PATH_LEVELS = 200_000
-_MOST_GLOBS = 64
-_MOST_GLOB_CHARS = 255  # the time to compile a glob grows with the square of its length
+_MAX_EXPANDED_CHARS = 200_000
+_MAX_PATH_LEVELS = 200_000
+_MAX_GLOBS = 64
+_MAX_GLOB_CHARS = 255  # Compiling a glob takes time quadratic in its length.
 
 
 class Budget:
     """Counts expanded words and resolved paths, and raises TooDeep once there are too many.
 
-    It stands in for the file system, so that no path is resolved without being counted.
+    It wraps the file system, so that no path is resolved without being counted.
     """
 
-    def __init__(self, files: Files) -> None:
+    def __init__(self, files: FileSystem) -> None:
         self._files = files
         self._chars = 0
         self._levels = 0
@@ -31,8 +31,8 @@ class Budget:
 
     def count(self, words: Iterable[Word]) -> None:
         self._chars += sum(len(word.text) + 1 for word in words)
-        if self._chars > MOST_EXPANDED_CHARS:
-            raise TooDeep
+        if self._chars > _MAX_EXPANDED_CHARS:
+            raise TooComplex
 
     def target(self, path: str, descends: list[str] | None = None) -> Target:
         self._count_levels(path)
@@ -40,17 +40,17 @@ class Budget:
 
     def matches(self, folder: str, glob: str) -> list[str] | None:
         self._count_levels(folder)
-        if any(len(name) > _MOST_GLOB_CHARS for name in glob.split("/")):
+        if any(len(name) > _MAX_GLOB_CHARS for name in glob.split("/")):
             return None
         return self._files.matches(folder, glob)
 
     def _count_levels(self, path: str) -> None:
         self._levels += path.count("/")
-        if self._levels > MOST_PATH_LEVELS:
-            raise TooDeep
+        if self._levels > _MAX_PATH_LEVELS:
+            raise TooComplex
 
 
 def _short_globs(globs: list[str]) -> list[str]:
     """Long globs, or very many, are taken to match every name."""
-    is_short = len(globs) <= _MOST_GLOBS and max(map(len, globs)) <= _MOST_GLOB_CHARS
+    is_short = len(globs) <= _MAX_GLOBS and max(map(len, globs)) <= _MAX_GLOB_CHARS
     return globs if is_short else ["*"]

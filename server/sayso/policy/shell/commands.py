@@ -1,4 +1,4 @@
-"""One simple command as a part of a call."""
+"""Fills in the part for one simple command: the forms that rules match, and what it acts on."""
 
 import posixpath
 from collections.abc import Iterable
@@ -12,19 +12,19 @@ from sayso.policy.shell import builtins
 from sayso.policy.shell.aliases import other_spellings
 from sayso.policy.shell.git import read_git
 from sayso.policy.shell.options import split
-from sayso.policy.shell.programs import Use, use_of
-from sayso.policy.shell.syntax import MOST_DEPTH, TooDeep
-from sayso.policy.shell.wrappers import PASS_ON, Wrapped, program_of, unwrap
+from sayso.policy.shell.programs import Usage, usage_of
+from sayso.policy.shell.syntax import MAX_DEPTH
+from sayso.policy.shell.tree import TooComplex
+from sayso.policy.shell.wrappers import TRANSPARENT_WRAPPERS, Wrapped, program_of, unwrap
 
-Folders = frozenset[str | None]
-"""Where a command may be running. None is a folder that cannot be known."""
+Folders = frozenset[str | None]  # Where a command may run. None is an unknown folder.
 
 _NEW_PR = (["pr", "create"], ["pr", "new"])
 _NOT_FILES = {"-", "/dev/null", "/dev/stdin", "/dev/stdout", "/dev/stderr", "/dev/zero"}
 
 
-class Files(Protocol):
-    """The file system, as the analysis sees it."""
+class FileSystem(Protocol):
+    """The file system operations that the analysis needs. The caller supplies them."""
 
     @property
     def home(self) -> str | None: ...
@@ -36,79 +36,84 @@ class Files(Protocol):
     def target(self, path: str, descends: list[str] | None = None) -> Target: ...
 
     def matches(self, folder: str, glob: str) -> list[str] | None:
-        """Full paths, or None if there are too many."""
+        """Return the absolute paths that match, or None if there are too many."""
 
 
 def resolve_targets(
-    words: Iterable[Word], folders: Folders, files: Files, descends: list[str] | None = None
+    words: Iterable[Word], folders: Folders, files: FileSystem, descends: list[str] | None = None
 ) -> list[Target]:
+    """Return the files that the words name, from each folder where the command may run."""
     targets = []
     for word in dict.fromkeys(words):
         if word.text in _NOT_FILES and word.known:
             continue
         for folder in {"/"} if word.text.startswith("/") else folders:
             if folder is None or word.dynamic:
-                targets.append(
-                    replace(
-                        UNKNOWN_TARGET, protected_reason=why_protected_name(word.text.split("/"))
-                    )
-                )
+                reason = why_protected_name(word.text.split("/"))
+                targets.append(replace(UNKNOWN_TARGET, protected_reason=reason))
                 continue
             matched = files.matches(folder, word.glob) if word.glob else []
             paths = [posixpath.join(folder, word.text), *(matched or ())]
-            targets += [files.target(path, descends) for path in paths] + [UNKNOWN_TARGET] * (
-                matched is None
-            )
+            targets += [files.target(path, descends) for path in paths]
+            if matched is None:
+                targets.append(UNKNOWN_TARGET)
     return targets
 
 
 @dataclass(frozen=True)
-class Site:
+class CommandContext:
+    """Where a command runs, and whether its input is a pipe."""
+
     folders: Folders
-    files: Files
+    files: FileSystem
     piped: bool = False
 
 
-def describe(part: Part, command: Command, words: Words, site: Site) -> Wrapped | None:
-    """Fill in the part. Returns the command that this one runs, if that is more than a wrapping."""
+def fill_part(
+    part: Part, command: Command, words: Words, context: CommandContext
+) -> Wrapped | None:
+    """Fill in the part. If it is a wrapper that needs its own rule, return what it wraps."""
     while (wrapped := unwrap(words)) and wrapped.harmless:
-        if len(command.views) >= MOST_DEPTH:
-            raise TooDeep
+        if len(command.views) >= MAX_DEPTH:
+            raise TooComplex
         command.views.append(words)
         for word in wrapped.assignments:
             name, _, value = word.text.partition("=")
             note_variable(command, name, Word(value))
         words = wrapped.inner
-    command.words, part.folders = words, site.folders
+    command.words = words
+    part.folders = context.folders
     command.views += [words, *other_spellings(words)]
 
-    program, folders = program_of(words), site.folders
+    program = program_of(words)
+    folders = context.folders
     if not words[0].known or words[0].text in ("!", "{", "coproc"):
         command.opaque = "the program's name cannot be known"
     if program == "git":
-        use, folders = _git(part, command, site)
+        usage, folders = _git(part, command, context)
     else:
-        use = use_of(words)
+        usage = usage_of(words)
     if program == "gh" and [w.text for w in split(words[1:], "-R --repo").operands[:2]] in _NEW_PR:
         part.acts_as = "open_pr"
-    if wrapped and program in PASS_ON:
+    if wrapped and program in TRANSPARENT_WRAPPERS:
         command.launches = wrapped.inner
 
-    is_filter = site.piped and use.filters
+    is_filter = context.piped and usage.filters
     if not is_filter:
-        part.reads += resolve_targets(use.reads, folders, site.files, use.descends)
-    part.removes += resolve_targets(use.removes, folders, site.files)
-    part.writes += resolve_targets(use.writes, folders, site.files) + part.removes
-    for source, place in use.landing:
+        part.reads += resolve_targets(usage.reads, folders, context.files, usage.descends)
+    part.removes += resolve_targets(usage.removes, folders, context.files)
+    part.writes += resolve_targets(usage.writes, folders, context.files) + part.removes
+    for source, place in usage.copied_globs:
         names = {
-            posixpath.basename(each.path) for each in resolve_targets([source], folders, site.files)
+            posixpath.basename(each.path)
+            for each in resolve_targets([source], folders, context.files)
         }
         landed = [
             Word(f"{place.text}/{name}", not name) for name in sorted(names) if "*" not in name
         ]
-        part.writes += resolve_targets(landed, folders, site.files)
-    part.hosts += use.hosts
-    _classify(command, use, is_filter)
+        part.writes += resolve_targets(landed, folders, context.files)
+    part.hosts += usage.hosts
+    _classify(command, usage, is_filter)
     return wrapped
 
 
@@ -118,10 +123,10 @@ def note_variable(command: Command, name: str, value: Word) -> None:
         command.variables.append(f"{name}={value.text}")
 
 
-def _classify(command: Command, use: Use, is_filter: bool) -> None:
+def _classify(command: Command, usage: Usage, is_filter: bool) -> None:
     words = command.words
-    command.exact_only = command.exact_only or use.exact_only
-    if builtins.rewires_shell(words):
+    command.exact_only = command.exact_only or usage.exact_only
+    if builtins.changes_shell_state(words):
         command.exact_only = f"{as_code(words[0].text)} can change what the rest of the line does"
     if words[0].text in ("test", "[", "[["):
         command.neutral = builtins.is_plain_test(words)
@@ -133,23 +138,25 @@ def _classify(command: Command, use: Use, is_filter: bool) -> None:
         command.neutral = False
         return
     command.neutral |= is_filter or builtins.needs_no_rule(words)
-    command.read_only = use.read_only or command.neutral
-    command.only_edits = use.only_edits
+    command.read_only = usage.read_only or command.neutral
+    command.only_edits = usage.only_edits
 
 
-def _git(part: Part, command: Command, site: Site) -> tuple[Use, Folders]:
-    git, folders = read_git(command.words), site.folders
+def _git(part: Part, command: Command, context: CommandContext) -> tuple[Usage, Folders]:
+    git = read_git(command.words)
+    folders = context.folders
     for word in git.folders:
-        entered = resolve_targets([word], folders, site.files)
+        entered = resolve_targets([word], folders, context.files)
         part.enters += entered
         folders = frozenset(target.real or None for target in entered)
     if git.plain != command.words:
         command.views.append(git.plain)
-        if not git.use.exact_only:
+        if not git.usage.exact_only:
             command.also_spelt.append(git.plain)
     subcommand = git.plain[1:2]
     if any(word.text in ("push", "send-pack") or not word.known for word in subcommand):
         part.acts_as = "git_push"
-    if any("alias." in word.text.lower() for word in command.words[: -len(git.plain) + 1 or None]):
+    before_subcommand = command.words[: len(command.words) - len(git.plain) + 1]
+    if any("alias." in word.text.lower() for word in before_subcommand):
         command.opaque = "it defines an alias for git"
-    return git.use, folders
+    return git.usage, folders

@@ -1,4 +1,4 @@
-"""Expands what can be known of a word: braces, `~`, and variables whose values are in sight."""
+"""Expands braces, `~` and variables with known values. The rest of a word stays dynamic."""
 
 import glob
 import re
@@ -9,15 +9,15 @@ import bracex
 from sayso.policy.footprint import NUMERIC_EXPANSIONS, Word
 from sayso.policy.shell.tree import Piece, RawWord, Simple, Unclear
 
-_MOST_BRACE_WORDS = 64
-_MARK = "\0"  # stands around the number of a piece that is not plain, unquoted text
+_MAX_BRACE_WORDS = 64
+_MARK = "\0"  # Surrounds the index of a quoted or dynamic piece, to hide it from bracex.
 
 
 def expand(raw: RawWord, values: Mapping[str, Word]) -> list[Word]:
-    pieces = [_filled(piece, values) for piece in raw]
+    pieces = [_substitute(piece, values) for piece in raw]
     filled = [piece for piece in raw if piece.text]
     if len(filled) == 1 and (value := values.get(filled[0].name or "")) and value.glob:
-        return [value]  # a loop's variable, which takes each file that the glob matches
+        return [value]  # It is a loop's variable, which takes each file that the glob matches.
 
     plain = [
         p is q and p.kind == "literal" and not p.quoted for p, q in zip(pieces, raw, strict=True)
@@ -28,7 +28,7 @@ def expand(raw: RawWord, values: Mapping[str, Word]) -> list[Word]:
     try:
         if template.count("{") > 8 or re.search(r"\d{7}", template):
             raise bracex.ExpansionLimitException
-        variants = bracex.expand(template, limit=_MOST_BRACE_WORDS)
+        variants = bracex.expand(template, limit=_MAX_BRACE_WORDS)
     except bracex.ExpansionLimitException:
         raise Unclear("its braces expand to too many words") from None
     # {Z..a} passes through the backtick, and `{$,}(x)` joins up into an expansion.
@@ -37,7 +37,7 @@ def expand(raw: RawWord, values: Mapping[str, Word]) -> list[Word]:
     return [_word(variant, pieces, values) for variant in variants if variant]
 
 
-def _filled(piece: Piece, values: Mapping[str, Word]) -> Piece:
+def _substitute(piece: Piece, values: Mapping[str, Word]) -> Piece:
     if piece.kind == "output":
         match [step.node for step in piece.script]:
             case [Simple(assignments=[], words=[[Piece(text="pwd")]], redirects=[])]:
@@ -68,9 +68,8 @@ def _word(template: str, pieces: list[Piece], values: Mapping[str, Word]) -> Wor
 
     unknown = [part for part in parts if part.kind != "literal"]
     pattern = "".join(glob.escape(part.text) if part.quoted else part.text for part in parts)
-    is_glob = any(
-        re.search(r"[*?\[]", p.text) for p in parts if not p.quoted and p.kind == "literal"
-    )
+    bare = (part.text for part in parts if not part.quoted and part.kind == "literal")
+    is_glob = any(re.search(r"[*?\[]", text) for text in bare)
     return Word(
         "".join(part.text for part in parts),
         dynamic=bool(unknown),

@@ -1,4 +1,4 @@
-"""Walks a command line, keeping track of the folder, and gives a part for each command in it."""
+"""Walks a shell line, tracking its folder and variables, and makes a part for each command."""
 
 import posixpath
 import re
@@ -12,57 +12,56 @@ from sayso.policy.footprint import UNKNOWN_TARGET, Command, Footprint, Part, Wor
 from sayso.policy.shell import builtins
 from sayso.policy.shell.budget import Budget
 from sayso.policy.shell.commands import (
-    Files,
+    CommandContext,
+    FileSystem,
     Folders,
-    Site,
-    describe,
+    fill_part,
     note_variable,
     resolve_targets,
 )
 from sayso.policy.shell.expansion import expand
-from sayso.policy.shell.syntax import MOST_DEPTH, TooDeep, parse
-from sayso.policy.shell.tree import Block, RawWord, Redirect, Script, Simple, Unclear
+from sayso.policy.shell.syntax import MAX_DEPTH, parse
+from sayso.policy.shell.tree import Block, RawWord, Redirect, Script, Simple, TooComplex, Unclear
 from sayso.policy.shell.wrappers import ASSIGNMENT, SHELLS, commands_of_find, program_of, script_of
 
-MOST_CHARS = 20_000
-MOST_COMMANDS = 200
-_MOST_ROUNDS = 12
+MAX_CHARS = 20_000
+MAX_COMMANDS = 200
+_MAX_TRACKED = 12  # The most loop values, or possible folders, that are tracked one by one.
 _ANYWHERE: Folders = frozenset({None})
 _SETTERS = re.compile(
     r"\b(read|printf|mapfile|readarray|getopts|eval|source|unset|declare|typeset|export|let|IFS)\b"
     r"|(^|[\s;&|(])\.\s+\S*[./]"
 )
 _TOO_BIG = (
-    f"The command is too large to check: over {MOST_CHARS:,} characters, {MOST_COMMANDS} commands "
-    f"or {MOST_DEPTH} levels, or too many pipes, expanded words or paths."
+    f"The command is too large to check: over {MAX_CHARS:,} characters, {MAX_COMMANDS} commands "
+    f"or {MAX_DEPTH} levels, or too many pipes, expanded words or paths."
 )
 
 
-def analyse_command_line(line: str, folder: str, files: Files) -> Footprint:
-    """Never raises. What is not understood is marked, so that it cannot be allowed by a pattern."""
+def analyse_command_line(line: str, folder: str, files: FileSystem) -> Footprint:
+    """Return the line's footprint. This never raises: unclear commands are marked opaque."""
     walk = _Walk(line, files)
     try:
-        if len(line) > MOST_CHARS:
-            raise TooDeep
+        if len(line) > MAX_CHARS:
+            raise TooComplex
         walk.text(line, _State(frozenset({folder})))
-    except (TooDeep, RecursionError):
-        return Footprint(
-            (*walk.parts, Part(line, Command(opaque="it is too large"))), ask_reasons=(_TOO_BIG,)
-        )
+    except (TooComplex, RecursionError):
+        unchecked = Part(line, Command(opaque="it is too large"))
+        return Footprint((*walk.parts, unchecked), ask_reasons=(_TOO_BIG,))
     return Footprint(tuple(walk.parts or [Part(line, Command())]))
 
 
 @dataclass(frozen=True)
 class _State:
     folders: Folders
-    values: dict[str, Word] = field(default_factory=dict)
-    inner: bool = False
+    values: dict[str, Word] = field(default_factory=dict)  # The variables with known values.
+    inner: bool = False  # Another command runs this one, as `bash -c` or `xargs` does.
     piped: bool = False
     depth: int = 0
 
     def deeper(self) -> "_State":
-        if self.depth >= MOST_DEPTH:
-            raise TooDeep
+        if self.depth >= MAX_DEPTH:
+            raise TooComplex
         return replace(self, depth=self.depth + 1, piped=False)
 
 
@@ -71,7 +70,12 @@ def _precedes_program(text: str) -> bool:
 
 
 class _Walk:
-    def __init__(self, line: str, files: Files) -> None:
+    """Collects the parts. Its methods return the folders where the shell may be afterwards.
+
+    A pair of such sets gives the folders after success, and then after failure.
+    """
+
+    def __init__(self, line: str, files: FileSystem) -> None:
         self._line = line
         self._files = Budget(files)
         self._sets_pwd = "PWD=" in line
@@ -82,35 +86,34 @@ class _Walk:
     def text(self, line: str, state: _State) -> Folders:
         try:
             return self._script(parse(line), state)
-        except TooDeep:
+        except TooComplex:
             raise
         except (Unclear, LookupError, ValueError, StopIteration) as error:
             depths = accumulate((char in "({") - (char in ")}") for char in line)
-            if max(depths, default=0) > MOST_DEPTH:
-                raise TooDeep from None
+            if max(depths, default=0) > MAX_DEPTH:
+                raise TooComplex from None
             why = str(error) if isinstance(error, Unclear) else "it does not parse"
-            self._add(line, state).opaque = why
-            self._roughly(line, state)
+            _, command = self._new_part(line, state)
+            command.opaque = why
+            self._scan_unparsed(line, state)
             return state.folders | _ANYWHERE
 
-    def _roughly(self, line: str, state: _State) -> None:
-        """Look for commands with no regard to quotes, so that a plain one is still denied."""
+    def _scan_unparsed(self, line: str, state: _State) -> None:
+        """Scan a line that does not parse, ignoring quotes, so that deny rules still match."""
         state = replace(state, inner=True)
-        for name in re.findall(r">[>|]?[ \t]*[\"']?([^\s;&|<>()\"']+)", line)[: MOST_COMMANDS // 4]:
+        for name in re.findall(r">[>|]?[ \t]*[\"']?([^\s;&|<>()\"']+)", line)[: MAX_COMMANDS // 4]:
             word = Word(re.sub(r"^~", lambda _: self._files.home or "~", name), "$" in name)
-            self._new(f"> {name}", state)[0].writes += resolve_targets(
-                [word], state.folders, self._files
-            )
-        for stretch in re.split(r"[;&|\n`(){}]", re.sub(r"\\\n|[\\'\"]", "", line)):
-            written = stretch.replace("~", self._files.home or "~").split()
+            part, _ = self._new_part(f"> {name}", state)
+            part.writes += resolve_targets([word], state.folders, self._files)
+        for chunk in re.split(r"[;&|\n`(){}]", re.sub(r"\\\n|[\\'\"]", "", line)):
+            written = chunk.replace("~", self._files.home or "~").split()
             if texts := list(dropwhile(_precedes_program, written)):
                 words = tuple(Word(text, dynamic="$" in text) for text in texts)
-                describe(
-                    *self._new(stretch.strip(), state), words, Site(state.folders, self._files)
-                )
+                part, command = self._new_part(chunk.strip(), state)
+                fill_part(part, command, words, CommandContext(state.folders, self._files))
 
     def _script(self, script: Script, state: _State) -> Folders:
-        """Returns where the shell may be afterwards."""
+        # The possible folders if the list so far succeeded, if it failed, and where it began.
         passed = failed = began = state.folders
         last: Command | None = None
         for index, step in enumerate(script):
@@ -122,13 +125,12 @@ class _Walk:
             self._last = (step.operator, last) if last else None
 
             piped = step.operator == "|" or (state.piped and not index)
-            on_success, on_failure = self._node(
-                step.node, replace(state, folders=start, piped=piped)
-            )
+            step_state = replace(state, folders=start, piped=piped)
+            on_success, on_failure = self._node(step.node, step_state)
             last = self._last[1] if self._last else None
             following = script[index + 1].operator if index + 1 < len(script) else ";"
             if "|" in (step.operator, following):
-                on_success = on_failure = start  # each stage is a subshell
+                on_success = on_failure = start  # Each stage of a pipeline is a subshell.
             if step.in_background:
                 passed = failed = began
             else:
@@ -136,12 +138,12 @@ class _Walk:
                 failed = on_failure | (failed if step.operator in ("&&", "|") else frozenset())
             if step.operator == ";" and following != "|" and not step.in_background:
                 state = replace(state, values=state.values | self._constants(step.node, state))
-            if len(passed | failed) > _MOST_ROUNDS:
+            if len(passed | failed) > _MAX_TRACKED:
                 passed = failed = _ANYWHERE
         return passed | failed
 
     def _constants(self, node: Simple | Block, state: _State) -> dict[str, Word]:
-        """A variable that is set once, to plain text, by a command that is sure to run."""
+        """Return the variable that this step sets, if it is set only once and to plain text."""
         if isinstance(node, Block) or node.words or node.redirects or len(node.assignments) != 1:
             return {}
         [(name, raw)] = node.assignments
@@ -164,13 +166,12 @@ class _Walk:
         name = block.variable
         if name and not builtins.is_plain_variable(name):
             raise Unclear(f"its loop sets {as_code(name)}")
-        if name and 0 < len(values) <= _MOST_ROUNDS and self._is_set_once(name):
+        if name and 0 < len(values) <= _MAX_TRACKED and self._is_set_once(name):
             ends = state.folders
             for value in values:
                 bound = {} if value.dynamic else {name: value}
-                ends |= self._script(
-                    block.body, replace(state, folders=ends, values=state.values | bound)
-                )
+                round_state = replace(state, folders=ends, values=state.values | bound)
+                ends |= self._script(block.body, round_state)
             return ends if ends == state.folders else ends | _ANYWHERE
 
         ends = self._script(block.body, state)
@@ -204,14 +205,14 @@ class _Walk:
         folder = next(iter(state.folders)) if len(state.folders) == 1 else None
         here = {"PWD": Word(folder)} if folder and not self._sets_pwd else {}
         values = ChainMap(here, self._inherited, state.values)
-        # Counted before it is built, since one word can repeat a long value many times.
+        # The size is counted before expanding, since one word can repeat a long value many times.
         names = ("PWD" if piece.kind == "output" else piece.name for piece in raw)
         self._files.count(values[name] for name in names if name and name in values)
 
         for piece in raw:
-            is_text = (
-                piece.text[:1] in "$`" and expand([replace(piece, quoted=True)], values)[0].known
-            )
+            quoted = replace(piece, quoted=True)
+            # `$(pwd)`, and `$(cat <<EOF)` of plain text, have known values and need no rule.
+            is_text = piece.text[:1] in "$`" and expand([quoted], values)[0].known
             if piece.kind == "output" and not is_text:
                 last = self._last
                 self._script(piece.script, state.deeper())
@@ -220,45 +221,45 @@ class _Walk:
         self._files.count(words)
         return words
 
-    def _new(self, text: str, state: _State) -> tuple[Part, Command]:
-        if len(self.parts) >= MOST_COMMANDS:
-            raise TooDeep
+    def _new_part(self, text: str, state: _State) -> tuple[Part, Command]:
+        if len(self.parts) >= MAX_COMMANDS:
+            raise TooComplex
         command = Command(inner=state.inner)
         self.parts.append(Part(text, command))
         return self.parts[-1], command
 
-    def _add(self, text: str, state: _State) -> Command:
-        return self._new(text, state)[1]
-
     def _simple(self, simple: Simple, state: _State) -> tuple[Folders, Folders]:
-        part, command = self._new(simple.text, state)
-        command.after, self._last = self._last, (";", command)
+        part, command = self._new_part(simple.text, state)
+        command.after = self._last
+        self._last = (";", command)
         words = tuple(word for raw in simple.words for word in self._words(raw, state))
         for name, raw in simple.assignments:
             value = Word("".join(word.text for word in self._words(raw, state)))
             if words or not builtins.is_plain_variable(name):
                 note_variable(command, name, value)
-        given = [self._redirect(part, command, each, state) for each in simple.redirects]
+        inputs = [self._redirect(part, command, each, state) for each in simple.redirects]
 
         if not words:
             command.neutral = command.read_only = not command.variables
             return state.folders, state.folders
         count = len(self.parts)
-        self._run(part, command, words, next(filter(None, given), None), state)
+        self._run(part, command, words, next(filter(None, inputs), None), state)
         command.runs = [each.command for each in self.parts[count:] if each.command]
         if command.words[0].text in ("cd", "pushd", "popd") or program_of(words) == "builtin":
             return self._cd(part, command, state)
-        moves = command.words[0].text in ("eval", "source", ".") and re.search(
-            r"\bcd\b", simple.text
-        )
+        runs_in_shell = command.words[0].text in ("eval", "source", ".")
+        moves = runs_in_shell and re.search(r"\bcd\b", simple.text)
         after = state.folders | _ANYWHERE if moves else state.folders
         return after, after
 
     def _run(
-        self, part: Part, command: Command, words: Words, given: Word | None, state: _State
+        self, part: Part, command: Command, words: Words, stdin: Word | None, state: _State
     ) -> None:
-        wrapped = describe(part, command, words, Site(state.folders, self._files, state.piped))
-        program, inner = program_of(command.words), replace(state.deeper(), inner=True, values={})
+        """Fill in the part, and add parts for the commands and scripts that it runs."""
+        context = CommandContext(state.folders, self._files, state.piped)
+        wrapped = fill_part(part, command, words, context)
+        program = program_of(command.words)
+        inner = replace(state.deeper(), inner=True, values={})
         launched = commands_of_find(command.words) if program == "find" else iter(())
         if wrapped and program != "watch":
             launched = iter([wrapped.inner])
@@ -266,27 +267,22 @@ class _Walk:
         for each in launched:
             self._files.count(each)
             command.views.append(each)
-            its_part, its = self._new(" ".join(word.text for word in each), inner)
-            self._run(its_part, its, each, given, inner)
-            if command.launches:  # what limits a pattern for that command limits one for this
-                sets = (
-                    "it sets variables"
-                    if its.variables or (wrapped and wrapped.assignments)
-                    else None
-                )
-                command.exact_only = its.exact_only or its.opaque or sets
-                part.writes += its_part.writes
+            child_part, child = self._new_part(" ".join(word.text for word in each), inner)
+            self._run(child_part, child, each, stdin, inner)
+            if command.launches:  # A pattern for the wrapper has the same limits as for its child.
+                sets_variables = child.variables or (wrapped and wrapped.assignments)
+                why = "it sets variables" if sets_variables else None
+                command.exact_only = child.exact_only or child.opaque or why
+                part.writes += child_part.writes
 
         script = script_of(command.words)
-        if (
-            script is None
-            and program in SHELLS
-            and all(w.text[:1] == "-" for w in command.words[1:])
-        ):
-            script = given or (Word("", dynamic=True) if state.piped else None)
+        has_only_options = all(word.text.startswith("-") for word in command.words[1:])
+        if script is None and program in SHELLS and has_only_options:
+            script = stdin or (Word("", dynamic=True) if state.piped else None)
         if script is not None:
             if script.dynamic:
-                self._add(part.text, inner).opaque = "it hands a shell text that cannot be known"
+                _, hidden = self._new_part(part.text, inner)
+                hidden.opaque = "it hands a shell text that cannot be known"
             last = self._last
             self.text(script.text, inner)
             self._last = last
@@ -294,13 +290,13 @@ class _Walk:
     def _redirect(
         self, part: Part, command: Command, redirect: Redirect, state: _State
     ) -> Word | None:
-        """Returns the text that it feeds to the command, if it does."""
+        """Record the redirect's files. For a here-document or here-string, return its text."""
         operator = redirect.operator.lstrip("0123456789")
         words = self._words(redirect.target, state) if redirect.target else []
         if operator in ("<<", "<<<"):
             return words[0] if words else None
         if not words or ("&" in operator[1:] and re.fullmatch(r"\d+-?|-", words[0].text)):
-            return None  # it joins or closes descriptors
+            return None  # It duplicates or closes a file descriptor.
 
         if any(word.text.startswith(("/dev/tcp/", "/dev/udp/")) for word in words):
             command.opaque = "it opens a network connection"
@@ -330,7 +326,7 @@ class _Walk:
         )
         entered = [self._files.target(end) if end else UNKNOWN_TARGET for end in ends]
         part.enters += entered
-        if len(command.views) > 1:  # under a wrapper such as timeout, the shell itself may not move
+        if len(command.views) > 1:  # Under a wrapper such as timeout, the shell may not move.
             return ends | state.folders, ends | state.folders
         command.neutral = command.read_only = True
         return ends, frozenset() if all(each.is_folder for each in entered) else state.folders

@@ -8,13 +8,15 @@ from sayso.policy.footprint import Word, Words
 
 
 def is_one_of(option: str, names: Iterable[str]) -> bool:
-    """Programs take any unique start of a long option."""
+    """Whether the option is one of the names, or an abbreviation of a long one."""
     is_long = option.startswith("--") and len(option) > 2
     return any(name == option or (is_long and name.startswith(option)) for name in names)
 
 
 @dataclass
 class Arguments:
+    """Parsed options and operands. Methods take option names separated by spaces."""
+
     options: list[tuple[str, Word | None]] = field(default_factory=list)
     operands: list[Word] = field(default_factory=list)
 
@@ -29,7 +31,9 @@ class Arguments:
 
 def split(words: Words, valued: str = "", *, in_order: bool = False) -> Arguments:
     """`valued` lists the options that take a value. `in_order` stops at the first operand."""
-    found, rest, takes = Arguments(), deque(words), valued.split()
+    found = Arguments()
+    rest = deque(words)
+    takes = valued.split()
     while rest:
         word = rest.popleft()
         text = word.text
@@ -44,9 +48,8 @@ def split(words: Words, valued: str = "", *, in_order: bool = False) -> Argument
             if sign:
                 found.options.append((name, replace(word, text=value, glob=None)))
             else:
-                found.options.append(
-                    (name, rest.popleft() if rest and is_one_of(name, takes) else None)
-                )
+                following = rest.popleft() if rest and is_one_of(name, takes) else None
+                found.options.append((name, following))
         else:
             for at in range(1, len(text)):
                 name = f"-{text[at]}"

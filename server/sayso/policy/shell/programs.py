@@ -1,4 +1,4 @@
-"""What common programs do with their arguments."""
+"""Describes which files and hosts common programs act on, from their arguments."""
 
 import glob
 import posixpath
@@ -17,34 +17,31 @@ from sayso.policy.shell.wrappers import FIND_RUNS, program_of
 
 
 @dataclass
-class Use:
+class Usage:
     """What one command does, as far as its words show."""
 
     reads: list[Word] = field(default_factory=list)
     writes: list[Word] = field(default_factory=list)
     removes: list[Word] = field(default_factory=list)
-    landing: list[tuple[Word, Word]] = field(default_factory=list)
-    """Globs whose matches are copied, each with the folder that they land in."""
-    values: set[Word] = field(default_factory=set)
-    """Words that are only the value of an option, whatever they turn out to be."""
+    copied_globs: list[tuple[Word, Word]] = field(default_factory=list)  # (glob, destination)
+    values: set[Word] = field(default_factory=set)  # Option values, which cannot be options.
     hosts: list[str] = field(default_factory=list)
-    descends: list[str] | None = None
-    """If it reads whole folders: globs for the names that it reads there."""
+    descends: list[str] | None = None  # For a recursive read, globs for the names that it reads.
     read_only: bool = False
-    filters: bool = False
+    filters: bool = False  # In a pipeline, it reads only its standard input.
     only_edits: bool = False
     exact_only: str | None = None
 
 
 @dataclass(frozen=True)
 class _Reader:
-    valued: str = ""
+    """The options of a program that reads files, as lists separated by spaces."""
+
+    valued: str = ""  # These take a value that is not a file.
     reads: str = ""
     writes: str = ""
-    runs: str = ""
-    """Options that name a program, or files that cannot be seen."""
-    script: str | None = None
-    """Set if the first operand is not a file, unless one of these options is given."""
+    runs: str = ""  # These name a program to run, or a file that lists more files.
+    script: str | None = None  # The first operand is a script, unless one of these is given.
     filters: bool = True
 
 
@@ -92,9 +89,9 @@ _WRITERS = {"tee": "", "truncate": "-s --size", "shred": "-n -s", "unlink": ""}
 _WRITERS |= dict.fromkeys(("chmod", "chown", "chgrp"), "")
 _FIND_WRITES = ("-fprint", "-fprint0", "-fprintf", "-fls")
 
-# Only commands that print, delete or substitute. `e` runs a program; `w` and `r` name files.
+# A plain sed script only prints, deletes or substitutes. `e` runs a program; `w` and `r` use files.
 _BRACKET = r"\[\^?+(?:\[:[a-z]+:\]|[^{0}\]\[\\\n])++\]"
-# Versions of sed differ on whether a mark in brackets ends the expression, so none may be there.
+# Versions of sed differ on whether a delimiter in brackets ends the regex, so none may be there.
 _REGEX = r"(?:[^{0}\\\n\[]|\\.|" + _BRACKET + ")*+"
 _ADDRESS = rf"(?:\+?\d+|\$|/{_REGEX.format('/')}/)"
 _SUBSTITUTE = "|".join(
@@ -106,56 +103,55 @@ _PLAIN_SED = regex.compile(  # `re` misreads possessive groups before Python 3.1
 )
 
 
-def use_of(words: Words) -> Use:
+def usage_of(words: Words) -> Usage:
     program, rest = program_of(words), words[1:]
     if program in _READERS:
-        use = _reader(program, rest)
+        usage = _reader(program, rest)
     elif program in _PRINTERS:
-        sets_variable = (
-            program == "printf"
-            and rest
-            and (rest[0].text.startswith("-v") or rest[0].may_be_option)
-        )
-        why = "`printf -v` sets a variable" if sets_variable else None
-        return Use(read_only=not why, filters=program == "tr", exact_only=why)
+        may_have_v = any(word.text.startswith("-v") or word.may_be_option for word in rest[:1])
+        why = "`printf -v` sets a variable" if program == "printf" and may_have_v else None
+        return Usage(read_only=not why, filters=program == "tr", exact_only=why)
     elif program == "date":
-        return Use(read_only=all(w.known and re.match(r"\+|-[uIR]$", w.text) for w in rest))
+        return Usage(read_only=all(w.known and re.match(r"\+|-[uIR]$", w.text) for w in rest))
     elif program in ("cp", "mv", "ln", "install", "rsync"):
-        use = _copier(program, rest)
+        usage = _copier(program, rest)
     elif program in ("curl", "wget"):
-        use = _fetcher(program, rest)
+        usage = _fetcher(program, rest)
     else:
-        use = _other(program, rest)
+        usage = _other(program, rest)
 
-    if any(word.may_be_option and word not in use.values for word in rest):
-        use.read_only = use.filters = use.only_edits = False
-    return use
+    if any(word.may_be_option and word not in usage.values for word in rest):
+        usage.read_only = usage.filters = usage.only_edits = False
+    return usage
 
 
-def _reader(program: str, rest: Words) -> Use:
+def _reader(program: str, rest: Words) -> Usage:
     table = _READERS[program]
     arguments = split(rest, f"{table.valued} {table.reads} {table.writes}")
     files = arguments.operands
     if table.script is not None and not arguments.has(table.script):
         files = files[1:]
-    use = Use(reads=files + arguments.values(table.reads), writes=arguments.values(table.writes))
+    usage = Usage(reads=files + arguments.values(table.reads))
+    usage.writes = arguments.values(table.writes)
     if program in ("uniq", "xxd"):
-        use.reads, use.writes = files[:1], files[1:]
+        usage.reads, usage.writes = files[:1], files[1:]
     if arguments.has(table.runs):
-        use.exact_only = f"this option of {as_code(program)} can run a program or reach other files"
+        usage.exact_only = (
+            f"this option of {as_code(program)} can run a program or reach other files"
+        )
 
     values = {word for word in arguments.values(table.valued) if not word.splits}
-    use.values = values.difference(arguments.operands)
-    use.descends = _descent(program, arguments)
-    use.read_only = not use.writes and not use.exact_only
-    use.filters = table.filters and use.read_only and not use.reads
-    if use.descends is not None and not files:
-        use.filters &= program == "rg"  # which reads its pipe if it has one
-        use.reads.append(Word("."))
-    return use
+    usage.values = values.difference(arguments.operands)
+    usage.descends = _recursive_globs(program, arguments)
+    usage.read_only = not usage.writes and not usage.exact_only
+    usage.filters = table.filters and usage.read_only and not usage.reads
+    if usage.descends is not None and not files:
+        usage.filters &= program == "rg"  # Unlike `grep -r`, rg reads its pipe if it has one.
+        usage.reads.append(Word("."))
+    return usage
 
 
-def _descent(program: str, arguments: Arguments) -> list[str] | None:
+def _recursive_globs(program: str, arguments: Arguments) -> list[str] | None:
     if program == "rg":
         hidden = arguments.has("-u -. --hidden --unrestricted -g --glob")
         return ["*" if hidden else "[!.]*"]
@@ -166,12 +162,12 @@ def _descent(program: str, arguments: Arguments) -> list[str] | None:
     return None
 
 
-def _copier(program: str, rest: Words) -> Use:
+def _copier(program: str, rest: Words) -> Usage:
     arguments = split(rest, "-t -S -m --target-directory --suffix")
     sources, places = arguments.operands, arguments.values("-t --target-directory")
     if not places and len(sources) > 1:
         sources, places = sources[:-1], sources[-1:]
-    folders = [place for place in places[-1:] if place.known]  # a second `-t` is an error
+    folders = [place for place in places[-1:] if place.known]  # A second `-t` is an error.
     # Where the last operand is a folder, each source lands in it under its own name.
     inside = [
         Word(f"{place.text}/{posixpath.basename(source.text.rstrip('/'))}", not source.known)
@@ -179,24 +175,24 @@ def _copier(program: str, rest: Words) -> Use:
         for source in sources
         if not source.glob
     ]
-    use = Use(reads=sources, writes=[*places, *inside], only_edits=program in ("cp", "mv"))
+    usage = Usage(reads=sources, writes=[*places, *inside], only_edits=program in ("cp", "mv"))
     copies_contents = arguments.has("-T --no-target-directory")
     for source in sources:
         if source.known and (source.text.endswith("/.") or copies_contents):
             globs = [Word("*", glob=f"{glob.escape(source.text)}/{name}") for name in ("*", ".*")]
         else:
             globs = [source] if source.glob else []
-        use.landing += [(each, place) for each in globs for place in folders]
+        usage.copied_globs += [(each, place) for each in globs for place in folders]
     if program == "mv":
-        use.removes = sources
+        usage.removes = sources
     elif program == "ln" or arguments.has("-l -s --link --symbolic-link"):
-        use.writes += sources  # a link is a second way to write them
+        usage.writes += sources  # A link is another way to write its source.
     if program != "ln":
-        use.descends = ["*"]
-    return use
+        usage.descends = ["*"]
+    return usage
 
 
-def _fetcher(program: str, rest: Words) -> Use:
+def _fetcher(program: str, rest: Words) -> Usage:
     if program == "curl":
         writes = "-o -D -c --output --output-dir --dump-header --cookie-jar"
         reads, hides = "-T --upload-file", "-K -x --config --proxy --resolve --connect-to"
@@ -208,20 +204,18 @@ def _fetcher(program: str, rest: Words) -> Use:
         data, valued = "", "-t -T -U --header --post-data --timeout --tries --user-agent"
     arguments = split(rest, f"{valued} {writes} {reads} {hides}")
 
-    use = Use(reads=arguments.values(reads), writes=arguments.values(writes))
+    usage = Usage(reads=arguments.values(reads), writes=arguments.values(writes))
     for word in arguments.values(data):
         if sent := re.match(r"(?:[\w-]*=?[@<])([^;]+)", word.text):
-            use.reads.append(replace(word, text=sent[1]))
-    use.hosts = [_host_of(word) for word in (*arguments.operands, *arguments.values("--url"))]
-    if arguments.has("-O --remote-name") if program == "curl" else not use.writes:
-        paths = (
-            word.text.partition("?")[0].split("://")[-1].partition("/")[2]
-            for word in arguments.operands
-        )
-        use.writes += [Word(name) for path in paths if (name := posixpath.basename(path))]
+            usage.reads.append(replace(word, text=sent[1]))
+    usage.hosts = [_host_of(word) for word in (*arguments.operands, *arguments.values("--url"))]
+    if arguments.has("-O --remote-name") if program == "curl" else not usage.writes:
+        urls = (word.text.partition("?")[0] for word in arguments.operands)
+        paths = (url.split("://")[-1].partition("/")[2] for url in urls)
+        usage.writes += [Word(name) for path in paths if (name := posixpath.basename(path))]
     if arguments.has(hides):
-        use.hosts.append("")
-    return use
+        usage.hosts.append("")
+    return usage
 
 
 def _host_of(word: Word) -> str:
@@ -233,41 +227,41 @@ def _host_of(word: Word) -> str:
     return "" if unclear else parts.hostname or ""
 
 
-def _other(program: str, rest: Words) -> Use:
+def _other(program: str, rest: Words) -> Usage:
     if program == "rm":
         arguments = split(rest)
         whole = arguments.has("-r -R --recursive") or any(word.splits for word in rest)
         files = arguments.operands
-        return Use(
-            writes=files, removes=[f for f in files if whole or not f.dynamic], only_edits=True
-        )
+        removes = [file for file in files if whole or not file.dynamic]
+        return Usage(writes=files, removes=removes, only_edits=True)
     if program in _MAKERS or program in _WRITERS:
         files = split(rest, (_MAKERS | _WRITERS)[program]).operands
         removes = [file for file in files if program == "rmdir" and not file.dynamic]
-        return Use(writes=files, removes=removes, only_edits=program in _MAKERS)
+        return Usage(writes=files, removes=removes, only_edits=program in _MAKERS)
     if program == "dd":
-        named = [(word.text[:3], replace(word, text=word.text[3:])) for word in rest]
-        return Use([w for key, w in named if key == "if="], [w for key, w in named if key == "of="])
+        reads = [replace(word, text=word.text[3:]) for word in rest if word.text[:3] == "if="]
+        writes = [replace(word, text=word.text[3:]) for word in rest if word.text[:3] == "of="]
+        return Usage(reads, writes)
     if program in ("tar", "zip", "unzip"):
         arguments = split(rest, "-C -d --directory")
         has_x = any(word.text.isalpha() and "x" in word.text for word in rest[:1])  # tar xf
         extracts = has_x or arguments.has("-x --extract --get")
         unpacks = program == "unzip" or (program == "tar" and extracts)
         places = arguments.values("-C -d --directory") if unpacks else []
-        return Use(reads=arguments.operands, writes=places, descends=None if unpacks else ["*"])
+        return Usage(reads=arguments.operands, writes=places, descends=None if unpacks else ["*"])
     if program == "perl" and (arguments := split(rest, "-e -E -I -M")).has("-i"):
-        return Use(reads=arguments.operands, writes=arguments.operands)
-    if program == "command":  # one that runs something has been unwrapped by now
-        return Use(read_only=split(rest, in_order=True).has("-v -V"))
+        return Usage(reads=arguments.operands, writes=arguments.operands)
+    if program == "command":  # A `command` that runs something has been unwrapped already.
+        return Usage(read_only=split(rest, in_order=True).has("-v -V"))
     if program in _OTHER_READERS:
         operands = split(rest, "-F -v").operands
-        return Use(reads=operands[1:] if program.endswith("awk") else operands)
+        return Usage(reads=operands[1:] if program.endswith("awk") else operands)
     if program == "sed":
         return _sed(rest)
-    return _find(rest) if program == "find" else Use()
+    return _find(rest) if program == "find" else Usage()
 
 
-def _sed(rest: Words) -> Use:
+def _sed(rest: Words) -> Usage:
     arguments = split(rest, "-e -f -l --expression --file")
     operands = [word for word in arguments.operands if word.text]  # macOS writes -i ''
     scripts, given = arguments.values("-e --expression"), arguments.values("-f --file")
@@ -276,31 +270,28 @@ def _sed(rest: Words) -> Use:
     plain = not given and all(s.known and _PLAIN_SED.fullmatch(s.text) for s in scripts)
     plain &= not any(re.match(r"-[^\Wi]*i.*[/*]|--in[^=]*=.*[/*]", word.text) for word in rest)
     if arguments.has("-i -I --in-place"):
-        return Use(reads=operands + given, writes=operands, only_edits=plain)
-    return Use(reads=operands + given, read_only=plain, filters=plain and not operands)
+        return Usage(reads=operands + given, writes=operands, only_edits=plain)
+    return Usage(reads=operands + given, read_only=plain, filters=plain and not operands)
 
 
-def _find(rest: Words) -> Use:
+def _find(rest: Words) -> Usage:
     words = [word for word in rest if word.text not in ("-H", "-L", "-P")]
     end = next((i for i, w in enumerate(words) if w.text.startswith(("-", "(", "!"))), len(words))
     places, texts = words[:end] or [Word(".")], [word.text for word in words[end:]]
-    use = Use(reads=places)
-    use.writes = [words[end + i + 1] for i, text in enumerate(texts[:-1]) if text in _FIND_WRITES]
-    named = [
-        w
-        for before, w in pairwise(rest)
-        if before.text in ("-name", "-iname", "-path") and not w.splits
-    ]
+    usage = Usage(reads=places)
+    usage.writes = [words[end + i + 1] for i, text in enumerate(texts[:-1]) if text in _FIND_WRITES]
+    name_tests = ("-name", "-iname", "-path")
+    named = [w for before, w in pairwise(rest) if before.text in name_tests and not w.splits]
     counts = Counter(rest)
-    use.values = {word for word, count in Counter(named).items() if count == counts[word]}
+    usage.values = {word for word, count in Counter(named).items() if count == counts[word]}
     if "-delete" in texts:
-        use.writes += places
+        usage.writes += places
         if not any(re.match(r"-i?(name|path|regex)|-[acm](time|min)|-empty", t) for t in texts):
-            use.removes = places
+            usage.removes = places
 
     if action := next((t for t in texts if t in (*FIND_RUNS, *_FIND_WRITES, "-delete")), None):
-        use.exact_only = f"`find {action}` does more than find"
-    elif any(w.may_be_option and w not in use.values for w in rest) or "-files0-from" in texts:
-        use.exact_only = "an argument of `find` cannot be known"
-    use.read_only = not use.exact_only
-    return use
+        usage.exact_only = f"`find {action}` does more than find"
+    elif any(w.may_be_option and w not in usage.values for w in rest) or "-files0-from" in texts:
+        usage.exact_only = "an argument of `find` cannot be known"
+    usage.read_only = not usage.exact_only
+    return usage

@@ -19,7 +19,7 @@ _NEXT_LINE = re.compile(r"\n([^\n]*)")
 _ANSI = {"n": "\n", "t": "\t", "r": "\r", "\\": "\\", "'": "'", '"': '"'}
 
 
-def bare(text: str) -> RawWord:
+def unquoted(text: str) -> RawWord:
     pieces = []
     for escaped, plain in re.findall(r"\\(.)|([^\\]+|\\)", text, re.S):
         if escaped == "\n":
@@ -30,17 +30,16 @@ def bare(text: str) -> RawWord:
     return pieces
 
 
-def double(text: str, *, before_expansion: bool = False) -> Piece:
-    unescaped = re.sub(
-        r"\\.", "_", text.replace("\\\n", "\\\n" if "\\\\" in text else ""), flags=re.S
-    )
+def double_quoted(text: str, *, before_expansion: bool = False) -> Piece:
+    joined = text if "\\\\" in text else text.replace("\\\n", "")
+    unescaped = re.sub(r"\\.", "_", joined, flags=re.S)
     hidden = re.search(r'[`"\\]|\$[\w({\[@*?$!#-]', unescaped)
     if hidden or "$\\\n" in text or (before_expansion and unescaped.endswith("$")):
         raise Unclear("it holds an unusual expansion")
     return Piece(re.sub(r'\\([$`"\\])|\\\n', lambda match: match[1] or "", text), True)
 
 
-def ansi(text: str) -> Piece:
+def ansi_quoted(text: str) -> Piece:
     def character(match: re.Match[str]) -> str:
         if match[1] not in _ANSI:
             raise Unclear("it spells characters by their codes")
@@ -58,7 +57,7 @@ def expansion(text: str, quoted: bool) -> Piece:
 
 
 def heredoc(opener: str, source: str, start: int, *, strip_tabs: bool) -> tuple[Piece, int]:
-    """A here-document's text, and where its last line ends. `start` is the end of its command."""
+    """Return a here-document's text and end offset. `start` is the end of its command."""
     named = re.fullmatch(r"""([\w.-]+)|'([\w. -]+)'|"([\w. -]+)"|\\([\w.-]+)""", opener)
     if named and (first := _REST_OF_LINE.match(source, start)):
         for line in _NEXT_LINE.finditer(source, first.end()):

@@ -1,7 +1,7 @@
 """Turns tree-sitter's parse into Sayso's own tree, or raises Unclear.
 
-A parse without errors can still differ from what bash does. So only known nodes are taken, the text
-between them must be blank, and the text of each word and here-document is checked again here.
+A parse without errors can still differ from what bash does. So only known nodes are accepted,
+the text between them must be blank, and the text of each word and here-document is checked again.
 """
 
 import contextlib
@@ -14,12 +14,21 @@ from tree_sitter import Language, Node, Parser, Point
 
 from sayso.domain.shapes import as_code
 from sayso.policy.shell import quoting
-from sayso.policy.shell.heredocs import MARK, Lifted, lift
-from sayso.policy.shell.tree import Block, Piece, RawWord, Redirect, Script, Simple, Step, Unclear
+from sayso.policy.shell.heredocs import MARK, Extracted, extract_heredocs
+from sayso.policy.shell.tree import (
+    Block,
+    Piece,
+    RawWord,
+    Redirect,
+    Script,
+    Simple,
+    Step,
+    TooComplex,
+    Unclear,
+)
 
-MOST_DEPTH = 16
-MOST_BARS = 1_000
-"""The limit on `|` characters. A mistake after a pipeline costs the square of its length."""
+MAX_DEPTH = 16
+_MAX_PIPES = 1_000  # A syntax error after a pipeline takes time quadratic in its length.
 _CHUNK_BYTES = 256
 
 _BASH = Language(tree_sitter_bash.language())
@@ -38,32 +47,29 @@ _BLANK = re.compile(r"(?:[ \t\n]|\\\n)*")
 _WIDE_AFTER_BRACE = re.compile(rb"(\{[0-9.]*)([\x80-\xff]+)")
 
 
-class TooDeep(Unclear):
-    pass
-
-
 def parse(line: str) -> Script:
-    if (lifted := lift(line)).texts:
-        reader = _Reader(lifted)
+    """Parse a line, with its here-documents extracted first where that is safe."""
+    if (extracted := extract_heredocs(line)).texts:
+        reader = _Reader(extracted)
         with contextlib.suppress(Unclear):
             script = reader.read()
             if not reader.unused:
                 return script
-    return _Reader(Lifted(line)).read()
+    return _Reader(Extracted(line)).read()
 
 
 def _safe_to_scan(source: bytes) -> bytes:
-    """After a brace, tree-sitter-bash 0.25 gives any code point to C's isdigit, which can crash.
+    """Replace non-ASCII bytes after a brace, which can crash tree-sitter-bash 0.25 in isdigit.
 
-    The stand-in has as many bytes, and each node's text is taken from the real source.
+    The length stays the same, and each node's text is taken from the real source.
     """
     return _WIDE_AFTER_BRACE.sub(lambda found: found[1] + b"x" * len(found[2]), source)
 
 
 def _syntax_tree(source: bytes) -> Node:
-    """Raises Unclear if the source does not parse.
+    """Parse with tree-sitter, or raise `Unclear`.
 
-    After a mistake, tree-sitter may scan the rest of the line again for every character in it. So
+    After an error, tree-sitter may scan the rest of the line again for every character in it. So
     it is given the source in chunks, and past a limit only blanks.
     """
     reads_left = 1_000 + len(source) // 4
@@ -72,7 +78,7 @@ def _syntax_tree(source: bytes) -> Node:
         nonlocal reads_left
         reads_left -= 1
         chunk = source[offset : offset + _CHUNK_BYTES]
-        # Not an empty chunk, since an end in the middle of a character crashes tree-sitter.
+        # An empty chunk could end the input within a character, which crashes tree-sitter.
         return chunk if reads_left > 0 else b" " * len(chunk)
 
     root = Parser(_BASH).parse(read).root_node
@@ -82,19 +88,19 @@ def _syntax_tree(source: bytes) -> Node:
 
 
 class _Reader:
-    def __init__(self, lifted: Lifted) -> None:
-        self._lifted = lifted
-        self._source = lifted.line.encode()
+    def __init__(self, extracted: Extracted) -> None:
+        self._extracted = extracted
+        self._source = extracted.line.encode()
         self._depth = 0
-        self.unused = dict(lifted.texts)
+        self.unused = dict(extracted.texts)
 
     def read(self) -> Script:
-        if self._source.count(b"<<") > MOST_DEPTH or self._source.count(b"|") > MOST_BARS:
-            raise TooDeep
+        if self._source.count(b"<<") > MAX_DEPTH or self._source.count(b"|") > _MAX_PIPES:
+            raise TooComplex
         root = _syntax_tree(_safe_to_scan(self._source))
         children, end = root.children, len(self._source)
-        self.blank(0, children[0].start_byte if children else end)
-        self.blank(children[-1].end_byte if children else 0, end)
+        self.check_blank(0, children[0].start_byte if children else end)
+        self.check_blank(children[-1].end_byte if children else 0, end)
         return self.script(children)
 
     def text(self, node: Node) -> str:
@@ -103,31 +109,28 @@ class _Reader:
     def span(self, start: int, end: int) -> str:
         return self._source[start:end].decode(errors="replace")
 
-    def blank(self, start: int, end: int) -> str:
+    def check_blank(self, start: int, end: int) -> str:
         if not _BLANK.fullmatch(gap := self.span(start, end)):
             raise Unclear("it holds an unusual character between words")
         return gap
 
     def script(self, nodes: list[Node]) -> Script:
         self._depth += 1
-        if self._depth > MOST_DEPTH:
-            raise TooDeep
+        if self._depth > MAX_DEPTH:
+            raise TooComplex
         steps: Script = []
         self._extend(steps, nodes, ";")
         self._depth -= 1
         return steps
 
     def _extend(self, steps: Script, nodes: list[Node], operator: str) -> None:
-        """Lists and pipelines are laid flat, since tree-sitter does not nest them as bash does."""
+        """Append steps, with lists and pipelines flattened: tree-sitter nests them unlike bash."""
         for before, node in pairwise(nodes):
-            gap = self.blank(before.end_byte, node.start_byte).replace("\\\n", "")
-            if (
-                not gap
-                and before.type in _RESERVED - _BRACKETS
-                and self.text(node)[:1] not in "();&|"
-            ):
+            gap = self.check_blank(before.end_byte, node.start_byte).replace("\\\n", "")
+            after_keyword = not gap and before.type in _RESERVED - _BRACKETS
+            if after_keyword and self.text(node)[:1] not in "();&|":
                 raise Unclear("it is not clear where one word ends")
-            statements = before.is_named and node.is_named and "comment" not in (node.type,)
+            statements = before.is_named and node.is_named and node.type != "comment"
             if statements and "\n" not in gap and not node.type.endswith(("_clause", "_group")):
                 raise Unclear("it is not clear where one command ends")
 
@@ -143,7 +146,8 @@ class _Reader:
                 operator = ";"
 
     def _comment(self, node: Node) -> None:
-        before, at = b"", node.start_byte  # the last two bytes, less line continuations
+        before = b""  # The two bytes before the `#`, without line continuations.
+        at = node.start_byte
         while at and len(before) < 2:
             if self._source.endswith(b"\\\n", 0, at):
                 at -= 2
@@ -157,27 +161,30 @@ class _Reader:
         if node.type in ("list", "pipeline"):
             self._extend(steps, node.children, operator)
         elif node.type == "redirected_statement":
-            first, *rest = node.children
-            if first.type in _REDIRECTS:
-                steps.append(Step(operator, Simple(self._as_written(node))))
-            else:
-                self._statement(steps, first, operator)
-            last = steps[-1].node
-            self._show_redirects(last, [] if first.type in _REDIRECTS else rest)
-            # tree-sitter drops a lone dash that comes before a here-document.
-            dash = rest and re.fullmatch(
-                r"[ \t]+-[ \t]*", self.span(first.end_byte, rest[0].start_byte)
-            )
-            self._arguments(last, [[Piece("-", False)]] if dash else [])
-            self._separate(rest if dash else node.children)
-            for child in node.children if first.type in _REDIRECTS else rest:
-                self._redirect(steps, last, child)
+            self._redirected(steps, node, operator)
         elif node.type in _COMMANDS or node.type == "variable_assignment":
             simple = Simple(self._as_written(node))
             steps.append(Step(operator, simple))
             self._command(steps, simple, node)
         else:
             steps.append(Step(operator, self._compound(node)))
+
+    def _redirected(self, steps: Script, node: Node, operator: str) -> None:
+        first, *rest = node.children
+        if first.type in _REDIRECTS:  # There is no command, as in `> file`.
+            steps.append(Step(operator, Simple(self._as_written(node))))
+        else:
+            self._statement(steps, first, operator)
+            self._show_redirects(steps[-1].node, rest)
+        owner = steps[-1].node
+        # tree-sitter drops a lone dash that comes before a here-document.
+        gap = self.span(first.end_byte, rest[0].start_byte) if rest else ""
+        has_dash = re.fullmatch(r"[ \t]+-[ \t]*", gap)
+        if has_dash:
+            self._arguments(owner, [[Piece("-", False)]])
+        self._check_separate(rest if has_dash else node.children)
+        for child in node.children if first.type in _REDIRECTS else rest:
+            self._redirect(steps, owner, child)
 
     def _compound(self, node: Node) -> Simple | Block:
         children = node.children
@@ -189,14 +196,15 @@ class _Reader:
             case "while_statement":
                 return Block("loop", self.script(children))
             case "for_statement" if children[0].type == "for":
-                self._separate([child for child in children[:-1] if child.type != ";"], lines=True)
+                header = [child for child in children[:-1] if child.type != ";"]
+                self._check_separate(header, lines=True)
                 values = [self.word(value) for value in node.children_by_field_name("value")]
                 return Block("loop", self.script(children[-1:]), self.text(children[1]), values)
             case "case_statement":
                 return self._case(node)
             case "test_command" if children[0].type in ("[", "[["):
                 leaves = list(self._test_words(node))
-                self._separate(leaves)
+                self._check_separate(leaves)
                 words = [self._test_word(leaf, children[0].type) for leaf in leaves]
                 return Simple(self.text(node), words=words)
             case kind if kind in _BLOCKS:
@@ -207,8 +215,8 @@ class _Reader:
     def _case(self, node: Node) -> Block:
         for parent in (node, *(item for item in node.children if item.type == "case_item")):
             for before, after in pairwise(parent.children):
-                self.blank(before.end_byte, after.start_byte)
-        self._separate(node.children[:3])
+                self.check_blank(before.end_byte, after.start_byte)
+        self._check_separate(node.children[:3])
         body: Script = []
         values = [self.word(node.children[1])]
         for item in node.named_children[1:]:
@@ -231,14 +239,12 @@ class _Reader:
 
     def _test_word(self, node: Node, bracket: str) -> RawWord:
         joins = bracket == "[[" and node.type in ("&&", "||")
-        return (
-            [Piece(node.type, True)]
-            if joins or node.type in ("[", "]", "[[", "]]")
-            else self.word(node)
-        )
+        if joins or node.type in ("[", "]", "[[", "]]"):
+            return [Piece(node.type, True)]
+        return self.word(node)
 
-    def _separate(self, nodes: list[Node], *, lines: bool = False) -> None:
-        """Bash must see the same words: neither joined by a continuation, nor on a new line."""
+    def _check_separate(self, nodes: list[Node], *, lines: bool = False) -> None:
+        """Check that bash sees separate words too: not joined, and not on a new line."""
         for before, node in pairwise(nodes):
             gap = self.span(before.end_byte, node.start_byte)
             if not gap and node.type in _REDIRECTS and not self.text(node)[0].isdigit():
@@ -249,13 +255,13 @@ class _Reader:
 
     def _command(self, steps: Script, simple: Simple, node: Node) -> None:
         children = [node] if node.type == "variable_assignment" else node.children
-        self._separate(children)
+        self._check_separate(children)
         for child in children:
             if child.type in _REDIRECTS:
                 self._redirect(steps, simple, child)
             elif child.type == "variable_assignment":
                 name, value = self._assignment(child)
-                if simple.words:  # an argument of export or its kind
+                if simple.words:  # It is an argument of `export` or the like.
                     simple.words.append([Piece(f"{name}=", True), *value])
                 else:
                     simple.assignments.append((name, value))
@@ -288,21 +294,21 @@ class _Reader:
             return
 
         operands = children[1:]
-        if operands and "\n" in self.blank(children[0].end_byte, operands[0].start_byte):
+        if operands and "\n" in self.check_blank(children[0].end_byte, operands[0].start_byte):
             raise Unclear("it is not clear where one word ends")
-        self._separate(operands)
+        self._check_separate(operands)
         words = [self.word(operand) for operand in operands]
         if operator.lstrip("0123456789") == "<" and self.text(operands[0]) in self.unused:
             operator, words[0] = "<<", [self.unused.pop(self.text(operands[0]))]
         owner.redirects.append(Redirect(operator, [] if operator.endswith("-") else words.pop(0)))
-        # tree-sitter files the words after a redirect under it, but they are arguments.
+        # tree-sitter makes the words after a redirect its children, but they are arguments.
         self._arguments(owner, words)
 
     def _as_written(self, node: Node) -> str:
-        return self._lifted.as_written(self.text(node))
+        return self._extracted.as_written(self.text(node))
 
     def _show_redirects(self, owner: Simple | Block, nodes: list[Node]) -> None:
-        """Adds to a command's text the redirects that tree-sitter files outside it."""
+        """Add to a command's text the redirects that tree-sitter puts outside its node."""
         if isinstance(owner, Simple):
             shown = (node for node in nodes if node.type in _REDIRECTS - {"heredoc_redirect"})
             owner.text = " ".join([owner.text, *map(self._as_written, shown)])
@@ -338,11 +344,11 @@ class _Reader:
         text = self.text(node)
         match node.type:
             case kind if kind in _LITERALS:
-                return quoting.bare(text)
+                return quoting.unquoted(text)
             case "raw_string" if "'" not in text[1:-1]:
                 return [Piece(text[1:-1], True)]
             case "ansi_c_string":
-                return [quoting.ansi(text)]
+                return [quoting.ansi_quoted(text)]
             case "string":
                 return self._string(node)
             case "concatenation" if "".join(map(self.text, node.children)) == text:
@@ -350,19 +356,21 @@ class _Reader:
                     raise Unclear("it holds an unusual expansion")
                 return [piece for child in node.children for piece in self.word(child)]
             case "simple_expansion" | "expansion" | "arithmetic_expansion":
-                return [*self._lead(text, quoted), quoting.expansion(text.lstrip(), quoted)]
+                piece = quoting.expansion(text.lstrip(), quoted)
+                return [*self._leading_blanks(text, quoted), piece]
             case "command_substitution" | "process_substitution":
                 inner = text.lstrip()
                 odd_ticks = inner[0] == "`" and re.search(rf"[\\`#]|<<|{MARK}", inner[1:-1])
                 if odd_ticks or inner.startswith(("$((", "$`")):
                     raise Unclear("it holds an unusual substitution")
                 script = self.script(node.children)
-                return [*self._lead(text, quoted), Piece(inner, quoted, "output", script=script)]
+                piece = Piece(inner, quoted, "output", script=script)
+                return [*self._leading_blanks(text, quoted), piece]
             case kind:
                 raise Unclear(f"it holds a {kind.replace('_', ' ')}")
 
-    def _lead(self, text: str, quoted: bool) -> RawWord:
-        """tree-sitter counts the blanks before an expansion as a part of it."""
+    def _leading_blanks(self, text: str, quoted: bool) -> RawWord:
+        """Return the blanks before an expansion, which tree-sitter counts as part of it."""
         blanks = text[: len(text) - len(text.lstrip())]
         if blanks and not quoted:
             raise Unclear("it is not clear where one word ends")
@@ -375,7 +383,8 @@ class _Reader:
         at = node.start_byte + 1
         for child in node.named_children:
             if child.type != "string_content":
-                pieces += [quoting.double(self.span(at, child.start_byte), before_expansion=True)]
+                before = self.span(at, child.start_byte)
+                pieces.append(quoting.double_quoted(before, before_expansion=True))
                 pieces += self.word(child, quoted=True)
                 at = child.end_byte
-        return [*pieces, quoting.double(self.span(at, node.end_byte - 1))]
+        return [*pieces, quoting.double_quoted(self.span(at, node.end_byte - 1))]

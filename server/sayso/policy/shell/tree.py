@@ -1,4 +1,4 @@
-"""The shell syntax that Sayso understands."""
+"""The syntax tree for the subset of bash that Sayso understands."""
 
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
@@ -6,13 +6,12 @@ from typing import Literal, TypeAlias
 
 @dataclass(frozen=True)
 class Piece:
-    """A stretch of a word."""
+    """A piece of a word: literal text, a variable or a command's output."""
 
     text: str
     quoted: bool
     kind: Literal["literal", "variable", "output"] = "literal"
-    name: str | None = None
-    """Set for a plain `$name`."""
+    name: str | None = None  # It is set for a plain `$name`.
     script: "Script" = field(default_factory=list)
 
 
@@ -21,13 +20,16 @@ RawWord: TypeAlias = list[Piece]
 
 @dataclass(frozen=True)
 class Redirect:
+    """A redirect. The target of a here-document is its text."""
+
     operator: str
     target: RawWord
-    """For a here-document, its text."""
 
 
 @dataclass
 class Simple:
+    """A simple command, before its words are expanded."""
+
     text: str
     assignments: list[tuple[str, RawWord]] = field(default_factory=list)
     words: list[RawWord] = field(default_factory=list)
@@ -36,6 +38,8 @@ class Simple:
 
 @dataclass
 class Block:
+    """A compound command. The kind `maybe` has a body that may not run, as in an `if`."""
+
     kind: Literal["group", "subshell", "maybe", "loop"]
     body: "Script"
     variable: str | None = None
@@ -45,8 +49,9 @@ class Block:
 
 @dataclass
 class Step:
+    """One command of a script, with the operator that joins it to the step before."""
+
     operator: str
-    """What joins it to the step before."""
     node: Simple | Block
     in_background: bool = False
 
@@ -55,4 +60,8 @@ Script: TypeAlias = list[Step]
 
 
 class Unclear(Exception):
-    """The line holds something that may hide a command. The text says what."""
+    """The line has syntax that may hide a command. The message says what."""
+
+
+class TooComplex(Unclear):
+    """The line is over a limit on size, depth or work."""

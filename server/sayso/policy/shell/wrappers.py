@@ -1,4 +1,4 @@
-"""Programs that run another program."""
+"""Finds the command inside a wrapper such as `timeout`, `sudo`, `xargs` or `bash -c`."""
 
 import posixpath
 import re
@@ -7,12 +7,11 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from sayso.policy.footprint import Word, Words
-from sayso.policy.shell.options import split
+from sayso.policy.shell.options import Arguments, split
 
-FED = Word("$(input)", dynamic=True, splits=True)
-"""The arguments that xargs or find adds."""
+XARGS_INPUT = Word("$(input)", dynamic=True, splits=True)  # The arguments that xargs adds.
 
-# For each: its options that take a value, and how many operands come before the command.
+# Each entry gives the options that take a value, and the count of operands before the command.
 _RUNNERS = {
     "timeout": ("-s -k --signal --kill-after", 1),
     "time": ("-f -o --format --output", 0),
@@ -41,7 +40,7 @@ _RUNNERS = {
 }
 _RUN_SUBCOMMANDS = {("uv", "run"), ("poetry", "run"), ("pipenv", "run"), ("bundle", "exec")}
 _RUN_SUBCOMMANDS |= {("npm", "exec"), ("pnpm", "exec"), ("yarn", "exec")}
-PASS_ON = {"timeout", "time", "nice", "nohup", "stdbuf", "command", "xargs", "env"}
+TRANSPARENT_WRAPPERS = {"timeout", "time", "nice", "nohup", "stdbuf", "command", "xargs", "env"}
 _INTERPRETER = re.compile(
     r"(python|pypy|node|ruby|perl|php|lua|deno|bun|tsx|Rscript|pwsh|java)[\d.]*"
 )
@@ -56,12 +55,12 @@ def program_of(words: Words) -> str:
 
 @dataclass(frozen=True)
 class Wrapped:
+    """The command that a wrapper runs."""
+
     inner: Words
     assignments: Words = ()
-    harmless: bool = False
-    """The wrapper adds nothing that a rule should have to allow."""
-    moves: bool = False
-    """The inner command runs in another folder."""
+    harmless: bool = False  # The wrapper adds nothing that a rule should have to allow.
+    moves: bool = False  # The inner command runs in another folder.
 
 
 def unwrap(words: Words) -> Wrapped | None:
@@ -75,34 +74,32 @@ def unwrap(words: Words) -> Wrapped | None:
     valued, skipped = _RUNNERS[program]
     arguments = split(words[1:], valued, in_order=True)
     inner_words = tuple(arguments.operands[skipped:])
-    count = 0
-    while program in ("env", "sudo", "time") and count < len(inner_words):
-        if not ASSIGNMENT.match(inner_words[count].text):
-            break
-        count += 1
-    assignments, command = inner_words[:count], inner_words[count:]
+    assignments: Words = ()
+    if program in ("env", "sudo", "time"):
+        assignments = tuple(takewhile(lambda word: ASSIGNMENT.match(word.text), inner_words))
+    command = inner_words[len(assignments) :]
     if not command or (program == "command" and arguments.has("-v -V")):
         return None
 
     own = words[: len(words) - len(inner_words)]
-    harmless = program in PASS_ON and words[0].text == program
+    harmless = program in TRANSPARENT_WRAPPERS and words[0].text == program
     harmless &= all(word.known for word in own) and not any(word.splits for word in assignments)
     if program in ("xargs", "env") or (program == "time" and arguments.has("-o --output")):
         harmless &= not arguments.options
-    harmless &= not (program == "time" and assignments)  # only the keyword takes them
+    harmless &= not (program == "time" and assignments)  # Only the shell keyword takes them.
     if program == "xargs":
-        marks = [mark.text for mark in arguments.values("-I --replace")] or ["{}"] * arguments.has(
-            "-i"
-        )
-        command = _fed(command, marks[0]) if marks else (*command, FED)
-    return Wrapped(
-        command, assignments, harmless, program != "xargs" and arguments.has("-C -D --chdir")
-    )
+        return Wrapped(_with_input(command, arguments), assignments, harmless)
+    return Wrapped(command, assignments, harmless, moves=arguments.has("-C -D --chdir"))
 
 
-def _fed(command: Words, mark: str) -> Words:
+def _with_input(command: Words, xargs: Arguments) -> Words:
+    """Put the unknown input of xargs in place of its placeholder, or else at the end."""
+    placeholders = xargs.values("-I --replace")
+    if not placeholders and not xargs.has("-i"):
+        return (*command, XARGS_INPUT)
+    mark = placeholders[0].text if placeholders else "{}"
     return tuple(
-        Word(word.text.replace(mark, FED.text), dynamic=True) if mark in word.text else word
+        Word(word.text.replace(mark, XARGS_INPUT.text), dynamic=True) if mark in word.text else word
         for word in command
     )
 
@@ -118,7 +115,7 @@ def commands_of_find(words: Words) -> Iterator[Words]:
 
 
 def script_of(words: Words) -> Word | None:
-    """The text that this command hands to a shell."""
+    """Return the text that this command gives to a shell to run, if any."""
     program, rest = program_of(words), words[1:]
     if program in ("eval", "watch", "trap"):
         rest = tuple(split(rest, "-n --interval", in_order=True).operands)
