@@ -17,11 +17,11 @@ from sayso.config.operator import OperatorConfig, load_operator_config
 from sayso.config.permissions import PERMISSION_KEYS, load_strict_permissions
 from sayso.domain import limits
 from sayso.domain.modes import Mode
-from sayso.policy.rules import TOOL_NAMES
 from sayso.tools.registry import built_in_tools
 from support.calls import tally
 from support.manual import ROOT, code_blocks, doc
 from support.model import use
+from support.policy import TOOL_NAMES
 from support.servers import TOKEN
 from support.waiting import require_program
 
@@ -87,7 +87,7 @@ def test_the_documented_routes_are_the_real_ones(sayso):
 def test_every_mode_and_permissions_key_is_documented_and_rules_know_every_tool():
     assert [mode for mode in Mode if f"| `{mode}` |" not in doc("rules.md")] == []
     assert [key for key in PERMISSION_KEYS if f"`{key}`" not in doc("scopes.md")] == []
-    assert set(built_in_tools()) <= set(TOOL_NAMES)
+    assert all(map(TOOL_NAMES.resolve, built_in_tools()))
 
 
 def test_every_limit_is_stated():
@@ -97,7 +97,7 @@ def test_every_limit_is_stated():
 
 def test_the_shipped_config_changes_nothing_and_every_example_loads(tmp_path):
     shipped = ROOT / "config/sayso.yaml"
-    assert load_operator_config(shipped, built_in_tools()) == OperatorConfig()
+    assert load_operator_config(shipped, TOOL_NAMES) == OperatorConfig()
 
     examples = [
         b
@@ -108,9 +108,10 @@ def test_the_shipped_config_changes_nothing_and_every_example_loads(tmp_path):
     for example in (uncommented(shipped.read_text()), *examples):
         (tmp_path / "sayso.yaml").write_text(example)
         assert not any(
-            rule.warning for rule in load_strict_permissions(tmp_path / "sayso.yaml", "").rules
+            rule.warning
+            for rule in load_strict_permissions(tmp_path / "sayso.yaml", "", TOOL_NAMES).rules
         )
-        assert load_operator_config(tmp_path / "sayso.yaml", built_in_tools()) != OperatorConfig()
+        assert load_operator_config(tmp_path / "sayso.yaml", TOOL_NAMES) != OperatorConfig()
 
 
 def test_the_api_walkthrough_runs(sayso, model):
@@ -153,12 +154,9 @@ def test_the_hooks_example_works_and_every_event_is_documented(sayso):
     assert (sayso.home / "edited.txt").read_text() == f"{sayso.folder}/a\n"
 
 
-def test_the_example_of_a_tool_asks_and_then_runs(unstarted, monkeypatch):
+def test_the_example_of_a_tool_asks_and_then_runs(unstarted):
     exec(code_blocks(doc("architecture.md"), "python")[0], names := {})
-    tool = {"announce": names["Announce"]()}
-    monkeypatch.setattr(
-        "sayso.runtime.built_in_tools", lambda *given: built_in_tools(*given) | tool
-    )
+    unstarted.runtime_options["tools"] = [names["Announce"]()]
     sayso = unstarted.start()
     card = sayso.card(run := sayso.send(sayso.chat(), use("announce", text="Lunch")))
     assert card["preview"]["facts"] == {"Board": str(board := sayso.data / "notices.txt")}

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from sayso.domain.errors import SaysoError
 from sayso.domain.verdicts import Policy
 from sayso.policy.rules import parse_rule
-from support.policy import PolicyBench
+from support.policy import TOOL_NAMES, PolicyBench
 from support.seed import seed_project
 from support.servers import TOKEN
 
@@ -56,7 +56,7 @@ def bench(tmp_path_factory):
 )
 def test_a_rule_is_refused_with_a_reason_or_can_be_used(bench, rule, policy):
     try:
-        parse_rule(rule, Policy.AUTO if policy == "allow" else Policy.DENY, "a test")
+        parse_rule(rule, Policy.AUTO if policy == "allow" else Policy.DENY, "a test", TOOL_NAMES)
         rules = bench.rules(**{policy: [rule]})
     except (SaysoError, ValidationError):
         return
@@ -82,7 +82,7 @@ def test_any_line_gets_a_verdict_and_none_hides_the_command_before_it(bench, lin
     )
     assert bench.decide(f"curl example.com; {line}", rules).policy is not Policy.AUTO
     for proposal in bench.propose(f" {line}", rules):
-        parse_rule(proposal, Policy.AUTO, "a test")
+        parse_rule(proposal, Policy.AUTO, "a test", TOOL_NAMES)
 
 
 @pytest.mark.both_databases

@@ -12,6 +12,7 @@ from support.calls import tally
 from support.hooks import HookLog, decides, last_messages_sent, on, prints_json, trusted_chat
 from support.loopback import LoopbackServer
 from support.model import text, use
+from support.policy import TOOL_NAMES
 from support.repositories import script
 from support.sandboxes import put
 from support.waiting import eventually
@@ -119,7 +120,7 @@ def test_on_failure_blocks_a_prompt_but_never_keeps_a_run_going(sayso, model):
 def test_each_product_has_its_own_timeouts(name, event, keys, seconds):
     action = {"command": "true", "url": "https://example.com", "prompt": "Fine?", **keys}
     document = parse_document(Path(name), json.dumps({"hooks": {event: on(action)}}).encode())
-    [hook] = read_hooks(document, name, from_project=True).hooks
+    [hook] = read_hooks(document, name, TOOL_NAMES, from_project=True).hooks
     assert (hook.broken_reason, hook.seconds) == (None, seconds)
 
 

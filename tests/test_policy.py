@@ -14,7 +14,7 @@ from sayso.policy.decide import PolicyInput, built_in_default, configured_verdic
 from sayso.policy.rules import parse_rule
 from sayso.policy.ruleset import Rules
 from sayso.policy.shadowed_rules import find_shadowed_rules
-from support.policy import PolicyBench
+from support.policy import TOOL_NAMES, PolicyBench
 
 AUTO, ASK, DENY = Policy
 TOOL, ALL = "mcp__s__t", "mcp__s__*"
@@ -205,7 +205,7 @@ def test_proposals_for_files_and_hosts(bench):
 
 def test_rules_that_can_never_match_or_are_shadowed(bench):
     for text in ("Bash(mkdir:/tmp/*)", "WebSearch", "mcp__*", "Bash(timeout *)", "Read(/tmp/**)"):
-        assert parse_rule(text, AUTO, "a test").warning
+        assert parse_rule(text, AUTO, "a test", TOOL_NAMES).warning
     hidden = ["Bash(git push *)", "Edit(docs/a/**)", "WebFetch(a.example.com)", "mcp__a__x"]
     deny = ["Bash(git push*)", "Edit(docs/**)", "WebFetch(*.example.com)", "mcp__a"]
     rules = bench.rules(allow=[*hidden, "Bash(git *)", "Edit(**)", "mcp__b"], deny=deny)

@@ -14,6 +14,7 @@ from sayso.sandbox.layout import build_layout
 from sayso.sandbox.profile import Profile
 from sayso.sandbox.seatbelt import seatbelt_profile
 from support.model import use
+from support.policy import TOOL_NAMES
 from support.repositories import init
 from support.sandboxes import LANDLOCK, break_bubblewrap, put, require_backend
 from support.waiting import require_program
@@ -158,12 +159,12 @@ def test_apparmor_is_named_with_its_mend(unstarted):
 )
 def test_a_mistake_is_named(tmp_path, block, error):
     with pytest.raises(ConfigError, match=f"(?s)line 1: .*{re.escape(error)}"):
-        load_operator_config(put(tmp_path / "sayso.yaml", f"sandbox: {block}"), [])
+        load_operator_config(put(tmp_path / "sayso.yaml", f"sandbox: {block}"), TOOL_NAMES)
 
 
 def test_a_pasted_key_that_could_only_loosen_it_is_passed_over(tmp_path, caplog):
     block = '{"sandbox": {"enabled": true, "network": {"allowLocalBinding": true}}}'
-    assert load_operator_config(put(tmp_path / "sayso.yaml", block), []).sandbox.is_required
+    assert load_operator_config(put(tmp_path / "sayso.yaml", block), TOOL_NAMES).sandbox.is_required
     assert "no use for `allowLocalBinding`" in caplog.text
 
 

@@ -15,6 +15,7 @@ from sayso.store import database
 from sayso.store.connect import open_sqlite
 from support.calls import tally
 from support.model import use
+from support.policy import TOOL_NAMES
 from support.ports import free_port
 from support.waiting import eventually
 
@@ -24,7 +25,7 @@ GUARD = "{PreToolUse: [{hooks: [{type: command, command: exit 2}]}]}"
 def load(tmp_path, source):
     file = tmp_path / "sayso.yaml"
     file.write_bytes(source if isinstance(source, bytes) else source.encode())
-    return load_operator_config(file, ["bash", "grep"])
+    return load_operator_config(file, TOOL_NAMES)
 
 
 @pytest.mark.parametrize(

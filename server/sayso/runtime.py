@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from sayso.accounts.grants import UserGrants
 from sayso.accounts.members import Members
@@ -42,6 +42,7 @@ from sayso.metrics import Metrics
 from sayso.model.registry import ModelRegistry
 from sayso.permissions.loader import PermissionLoader
 from sayso.permissions.saved_rules import SavedRules
+from sayso.policy.tool_names import ToolNames
 from sayso.projects.projects import Projects
 from sayso.projects.trust import ProjectTrust
 from sayso.projects.worker_scope import WorkerScope
@@ -54,9 +55,10 @@ from sayso.sandbox.sandbox import NoSandbox
 from sayso.store.claims import Claims, FileClaims, HeartbeatClaims
 from sayso.store.connect import exclusive_server_lock, open_configured_database, shared_folder_lock
 from sayso.store.database import Database
+from sayso.tools.base import Tool
 from sayso.tools.fs.locks import FileLocks
 from sayso.tools.mcp.servers import McpConfig, McpServers, watch_mcp_config
-from sayso.tools.registry import Toolbox, built_in_tools
+from sayso.tools.registry import Toolbox, built_in_tools, tool_names_of
 
 if TYPE_CHECKING:
     from sayso.cluster.node import ClusterNode
@@ -69,6 +71,7 @@ class Runtime:
     environment: Environment
     config: WatchedFile[OperatorConfig]
     mcp_config: McpConfig
+    tool_names: ToolNames
     database: Database
     feed: Feed
     models: ModelRegistry
@@ -145,6 +148,7 @@ async def open_runtime(
     headless: bool = False,
     runs_worker: bool = True,
     folders: Sequence[Path] = (),
+    tools: Sequence[Tool[Any]] = (),
 ) -> AsyncIterator[Runtime]:
     """Nothing that was left running resumes until `runs.recover` is called.
 
@@ -153,11 +157,12 @@ async def open_runtime(
     advances runs, of the projects within `folders` if there are any.
     """
     file_locks = FileLocks()
-    built_in = built_in_tools(file_locks, lambda: config.current.jobs)
+    built_in = built_in_tools(file_locks, lambda: config.current.jobs, tools)
+    tool_names = tool_names_of(built_in)
     config: WatchedFile[OperatorConfig] = WatchedFile(
-        environment.config_dir / "sayso.yaml", lambda p: load_operator_config(p, built_in)
+        environment.config_dir / "sayso.yaml", lambda p: load_operator_config(p, tool_names)
     )
-    scopes, metrics = Scopes(environment, config), Metrics()
+    scopes, metrics = Scopes(environment, config, tool_names), Metrics()
     mcp_config = watch_mcp_config(environment)
     scopes.watch(mcp_config)
     models, worker_scope = (
@@ -170,7 +175,7 @@ async def open_runtime(
         stack.push_async_callback(models.close)
 
         mcp = McpServers(lambda: mcp_config.current, database, environment)
-        trust = ProjectTrust(database, environment, lambda: mcp_config.current)
+        trust = ProjectTrust(database, environment, lambda: mcp_config.current, tool_names)
         permission_loader = PermissionLoader(
             database, scopes, trust, Toolbox(built_in, (mcp,)), worker_scope
         )
@@ -218,6 +223,7 @@ async def open_runtime(
             environment=environment,
             config=config,
             mcp_config=mcp_config,
+            tool_names=tool_names,
             database=database,
             feed=feed,
             models=models,

@@ -16,6 +16,7 @@ from sayso.policy.ruleset import Rules
 from sayso.sandbox.profile import Profile
 from sayso.sandbox.sandbox import Backends, Sandbox
 from sayso.tools.process.run import run_process
+from support.policy import TOOL_NAMES
 from support.repositories import init
 from support.sandboxes import LANDLOCK, put
 
@@ -52,7 +53,8 @@ async def main(top):
             init(put(root / ".env").parent)
         config = SandboxConfig.model_validate(settings)
         rules = Rules(
-            tuple(parse_permissions(Permissions(deny=deny), "")), places=PathRoots(str(root))
+            tuple(parse_permissions(Permissions(deny=deny), "", TOOL_NAMES)),
+            places=PathRoots(str(root)),
         )
         backend = Backends(environment).choose(config)
         added = []

@@ -12,9 +12,10 @@ from sayso.policy.proposals import propose_rules
 from sayso.policy.ruleset import Rules
 from sayso.policy.shell.line import analyse_command_line
 from sayso.tools.fs.workspace import Workspace
-from sayso.tools.registry import built_in_tools
+from sayso.tools.registry import built_in_tools, tool_names_of
 
 TOOLS = built_in_tools()
+TOOL_NAMES = tool_names_of(TOOLS)
 
 
 class PolicyBench:
@@ -32,7 +33,10 @@ class PolicyBench:
         listed = Permissions(allow=list(allow), ask=list(ask), deny=list(deny))
         places = PathRoots(str(self.folder), str(self.home))
         return Rules(
-            tuple(parse_permissions(listed, "a test")), mode=Mode(mode), places=places, **more
+            tuple(parse_permissions(listed, "a test", TOOL_NAMES)),
+            mode=Mode(mode),
+            places=places,
+            **more,
         )
 
     def subject(self, call):
@@ -57,7 +61,7 @@ class PolicyBench:
             tool, footprint = f"{kind}_file", Footprint((Part(what, **targets),))
         else:
             tool, footprint = "bash", analyse_command_line(call, str(self.folder), self.workspace)
-        plain = TOOLS[tool].subject
+        plain = TOOLS[tool].policy_input
         return PolicyInput(plain.names, plain.effect, plain.default, footprint)
 
     def decide(self, call, rules):

@@ -232,16 +232,19 @@ class Sayso:
 class ThreadServer(Sayso):
     _thread = None
 
+    def __init__(self, root, model, database_url=None):
+        super().__init__(root, model, database_url)
+        self.runtime_options = {}
+        """Further arguments for `open_runtime`, such as `tools`."""
+
     def start(self):
         self.copy_migrated_database()
         ready = Future()
 
         async def serve():
-            async with open_runtime(
-                replace(
-                    Environment.find(self.data, self.config, self.env), managed_file=self.managed
-                )
-            ) as runtime:
+            environment = Environment.find(self.data, self.config, self.env)
+            environment = replace(environment, managed_file=self.managed)
+            async with open_runtime(environment, **self.runtime_options) as runtime:
                 with open_listener("127.0.0.1", self.port) as listener:
                     self.port, self.runtime = listener.getsockname()[1], runtime
                     self._server = Server(runtime, lambda: ready.set_result(None))

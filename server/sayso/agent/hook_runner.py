@@ -306,7 +306,10 @@ def _match(
         return (hook, None) if fits else None
 
     root = str(permissions.folder.root) if permissions.folder else "/"
-    calls = {dialect: DialectCall.of(subject.policy_input, dialect, root) for dialect in DIALECTS}
+    calls = {
+        dialect: DialectCall.of(subject.tool, subject.policy_input, dialect, root)
+        for dialect in DIALECTS
+    }
     dialects = [dialect for dialect, call in calls.items() if any(map(hook.matches, call.names))]
     if not dialects or not _meets_condition(hook, subject.policy_input, permissions):
         return None

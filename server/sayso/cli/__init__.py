@@ -152,9 +152,12 @@ def sandbox(
 def import_settings(product: str | None, dry_run: bool, config_dir: Path | None) -> None:
     """Copy your own Claude Code or Qwen Code rules and MCP servers. Both, if neither is named."""
     from sayso.config.importing import IMPORT_SOURCES, plan_import
+    from sayso.tools.registry import built_in_tools, tool_names_of
 
     plan = plan_import(
-        [product] if product else list(IMPORT_SOURCES), environment_of(None, config_dir)
+        [product] if product else list(IMPORT_SOURCES),
+        environment_of(None, config_dir),
+        tool_names_of(built_in_tools()),
     )
     if not dry_run:
         plan.write()

@@ -23,6 +23,7 @@ from sayso.domain.settings import Permissions, Settings
 from sayso.domain.values import JsonObject, pluralize, shorten
 from sayso.policy.descriptions import describe_rule
 from sayso.runtime import Runtime
+from sayso.tools.registry import built_in_tools, tool_names_of
 
 
 class Expected(Section):
@@ -52,7 +53,9 @@ async def check(
     permissions = await runtime.permission_loader.for_project(
         project, settings, as_if_trusted=trust, who=COMMAND_LINE_ADMIN
     )
-    verdict, proposals = await permissions.check(*parse_shorthand(tool, arguments))
+    verdict, proposals = await permissions.check(
+        *parse_shorthand(tool, arguments, runtime.tool_names)
+    )
     descriptions = [describe_rule(rule) for rule in proposals]
     if as_json:
         proposed = {"proposals": proposals, "proposal_descriptions": descriptions}
@@ -70,15 +73,16 @@ async def check(
 def proposal(
     allow: Sequence[str], ask: Sequence[str], deny: Sequence[str], file: Path | None
 ) -> PermissionFile:
+    tool_names = tool_names_of(built_in_tools())
     proposed = (
-        read_permissions(read_document(file), PROPOSAL_SOURCE)
+        read_permissions(read_document(file), PROPOSAL_SOURCE, tool_names)
         if file
         else PermissionFile(PROPOSAL_SOURCE)
     )
     if proposed.errors:
         raise proposed.errors[0]
     proposed.rules += parse_permissions(
-        Permissions(allow=[*allow], ask=[*ask], deny=[*deny]), PROPOSAL_SOURCE
+        Permissions(allow=[*allow], ask=[*ask], deny=[*deny]), PROPOSAL_SOURCE, tool_names
     )
     return proposed
 
@@ -123,7 +127,7 @@ async def run_cases(
                 project, settings, as_if_trusted=True, proposed=proposed, who=COMMAND_LINE_ADMIN
             )
             verdict, _ = await permissions.check(
-                *parse_shorthand(case.tool, case.command or case.arguments)
+                *parse_shorthand(case.tool, case.command or case.arguments, runtime.tool_names)
             )
         except Invalid as error:
             raise document.error((index,), error.problem, error.help) from None

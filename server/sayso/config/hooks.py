@@ -15,6 +15,7 @@ from sayso.domain.shapes import NonBlankText, Text, quoted, validation_error
 from sayso.domain.values import JsonObject, shorten
 from sayso.domain.verdicts import Policy
 from sayso.policy.rules import Rule, parse_rule
+from sayso.policy.tool_names import ToolNames
 
 Dialect = Literal["sayso", "claude", "qwen"]
 S = TypeVar("S", bound=Section)
@@ -204,7 +205,9 @@ class HookFile:
         return block
 
 
-def read_hooks(document: Document, source: str, *, from_project: bool = False) -> HookFile:
+def read_hooks(
+    document: Document, source: str, tool_names: ToolNames, *, from_project: bool = False
+) -> HookFile:
     """A hook with a mistake in it never runs, and is named in `errors`.
 
     If its failure would hold something back, it stays in `hooks` as one that always fails.
@@ -212,7 +215,7 @@ def read_hooks(document: Document, source: str, *, from_project: bool = False) -
     top = document.value if isinstance(document.value, dict) else {}
     folder = document.path.parent.name if from_project else ""
     file = HookFile(all_disabled=top.get("disableAllHooks") is True)
-    _Reader(document, source, from_project, _FOLDER_DIALECTS.get(folder), file).read(
+    _Reader(document, source, from_project, _FOLDER_DIALECTS.get(folder), file, tool_names).read(
         top.get("hooks")
     )
     return file
@@ -227,6 +230,7 @@ class _Reader:
     from_project: bool
     dialect: Dialect | None
     file: HookFile
+    tool_names: ToolNames
 
     def read(self, block: object) -> None:
         if isinstance(block, dict):
@@ -264,7 +268,7 @@ class _Reader:
     def _read_hook(self, event: HookEvent, matcher: str, written: object, place: KeyPath) -> None:
         try:
             action = self._validate(HookAction, written, place)
-            condition = _condition(self.document, action, place)
+            condition = _condition(self.document, action, place, self.tool_names)
         except ConfigError as error:
             self._add_broken(event, error, matcher, written)
             return
@@ -310,11 +314,13 @@ def _placeholder(written: object) -> HookAction:
     )
 
 
-def _condition(document: Document, action: HookAction, place: KeyPath) -> Rule | None:
+def _condition(
+    document: Document, action: HookAction, place: KeyPath, tool_names: ToolNames
+) -> Rule | None:
     if action.condition is None:
         return None
     try:
-        rule = parse_rule(action.condition, Policy.DENY, "a hook's condition")
+        rule = parse_rule(action.condition, Policy.DENY, "a hook's condition", tool_names)
     except Invalid as error:
         raise document.error((*place, "if"), error.problem, error.help) from None
     if rule.warning:

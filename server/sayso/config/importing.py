@@ -26,6 +26,7 @@ from sayso.domain.errors import ConfigError, NotFound
 from sayso.domain.modes import Mode
 from sayso.domain.verdicts import Policy
 from sayso.policy.rules import Rule, RuleKind
+from sayso.policy.tool_names import ToolNames
 
 IMPORT_SOURCES = {
     "claude": (".claude/settings.json", ".claude.json"),
@@ -53,7 +54,7 @@ class Import:
             os.replace(draft, path)
 
 
-def plan_import(products: list[str], environment: Environment) -> Import:
+def plan_import(products: list[str], environment: Environment, tool_names: ToolNames) -> Import:
     paths = [
         Path(environment.home, name) for product in products for name in IMPORT_SOURCES[product]
     ]
@@ -62,11 +63,13 @@ def plan_import(products: list[str], environment: Environment) -> Import:
 
     plan = Import()
     settings, servers = environment.config_dir / "sayso.yaml", environment.config_dir / "mcp.yaml"
-    load_strict_permissions(settings, "")  # a file with a mistake in it is not rewritten
+    load_strict_permissions(
+        settings, "", tool_names
+    )  # a file with a mistake in it is not rewritten
     names = set(load_mcp_config(servers, environment.variables))
     for document in map(read_document, found):
         if document.path.name == "settings.json":
-            file = read_permissions(document, str(document.path))
+            file = read_permissions(document, str(document.path), tool_names)
             _edit(plan, settings, lambda top, file=file: _add_permissions(top, file, plan))  # type: ignore[misc]
             if isinstance(document.value, dict) and document.value.get("hooks"):
                 plan.left_out.append(f"{document.path}: `hooks`; paste them, each with a `dialect`")

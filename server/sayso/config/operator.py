@@ -1,6 +1,5 @@
 """sayso.yaml."""
 
-from collections.abc import Collection
 from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import urlsplit
@@ -14,6 +13,7 @@ from sayso.config.jobs import JobsConfig
 from sayso.config.sandbox import SandboxConfig
 from sayso.domain.settings import UntrustedContentSetting, tool_name_help
 from sayso.domain.shapes import NonBlankText, quoted, validation_error
+from sayso.policy.tool_names import ToolNames
 
 
 class ModelTraits(Section):
@@ -98,12 +98,12 @@ class OperatorConfig(Section):
         return url and url.rstrip("/")
 
 
-def load_operator_config(path: Path, tool_names: Collection[str]) -> OperatorConfig:
+def load_operator_config(path: Path, tool_names: ToolNames) -> OperatorConfig:
     document = read_document(path)
     config = document.validate(OperatorConfig, document.value)
     for name in config.tool_policies:
-        if help := tool_name_help(name, tool_names):
+        if help := tool_name_help(name, tool_names.tools):
             raise document.error(("tool_policies", name), f"{quoted(name)} is not a tool", help)
-    if errors := read_hooks(document, "").errors:
+    if errors := read_hooks(document, "", tool_names).errors:
         raise errors[0]
     return config

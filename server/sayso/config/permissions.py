@@ -13,7 +13,8 @@ from sayso.domain.errors import ConfigError, Invalid, suggest
 from sayso.domain.modes import Mode, find_mode, mode_help
 from sayso.domain.shapes import quoted
 from sayso.domain.verdicts import Policy
-from sayso.policy.rules import TOOL_NAMES, Rule, apply_exceptions, parse_rule
+from sayso.policy.rules import Rule, apply_exceptions, parse_rule
+from sayso.policy.tool_names import ToolNames
 
 LISTS = {"allow": Policy.AUTO, "ask": Policy.ASK, "deny": Policy.DENY}
 SWITCHES = (
@@ -55,10 +56,12 @@ class PermissionFile:
     """What was left out and may have been meant to forbid something."""
 
 
-def load_strict_permissions(path: Path, source: str, *, managed: bool = False) -> PermissionFile:
+def load_strict_permissions(
+    path: Path, source: str, tool_names: ToolNames, *, managed: bool = False
+) -> PermissionFile:
     """For the operator's and the managed file, where any mistake is an error."""
     document = read_document(path)
-    file = _Reader(document, source, strict=True).read()
+    file = _Reader(document, source, tool_names, strict=True).read()
     if managed and not file.errors:
         for key, value in document.value.items():
             if key == MANAGED_ONLY and isinstance(value, bool):
@@ -71,9 +74,9 @@ def load_strict_permissions(path: Path, source: str, *, managed: bool = False) -
     return file
 
 
-def read_permissions(document: Document, source: str) -> PermissionFile:
+def read_permissions(document: Document, source: str, tool_names: ToolNames) -> PermissionFile:
     """For a file that another product may own. Nothing in it is passed over in silence."""
-    return _Reader(document, source, strict=False).read()
+    return _Reader(document, source, tool_names, strict=False).read()
 
 
 def _forbids(key: object, value: object) -> bool:
@@ -93,8 +96,11 @@ def _is_entry(value: object) -> bool:
 
 
 class _Reader:
-    def __init__(self, document: Document, source: str, *, strict: bool) -> None:
+    def __init__(
+        self, document: Document, source: str, tool_names: ToolNames, *, strict: bool
+    ) -> None:
         self._document = document
+        self._tool_names = tool_names
         self._strict = strict
         self._file = PermissionFile(source)
         # Qwen Code takes `Bash(git push)` for a prefix, so a deny written for it must be one here.
@@ -227,23 +233,24 @@ class _Reader:
         rules = []
         for index, text in enumerate(written):
             try:
-                rule = parse_rule(text, policy, self._file.source)
+                rule = parse_rule(text, policy, self._file.source, self._tool_names)
                 if prefixes and rule.segments and rule.segments[-1].is_exact:
-                    wider = parse_rule(f"{rule.text[:-1]} *)", policy, rule.source)
+                    wider = parse_rule(
+                        f"{rule.text[:-1]} *)", policy, rule.source, self._tool_names
+                    )
                     rule = replace(wider, text=rule.text)
             except Invalid as error:
                 self._flaw((*place, index), error.problem, error.help, grave=grave)
                 continue
-            if grave and not rule.tools and is_misspelt(rule):
+            if grave and not rule.tools and is_misspelt(rule, self._tool_names):
                 self._flaw((*place, index), f"`{rule.text}`: {rule.warning}", None, grave=True)
             else:
                 rules.append(rule)
         return apply_exceptions(rules)
 
 
-def is_misspelt(rule: Rule) -> bool:
+def is_misspelt(rule: Rule, tool_names: ToolNames) -> bool:
     """A slip in one of our tools' names, as against a tool of another product."""
     name = rule.text.partition("(")[0].strip().lower()
-    ours = [known.lower() for known in TOOL_NAMES]
-    near = difflib.get_close_matches(name, ours, 1, 0.74)
+    near = difflib.get_close_matches(name, tool_names.lower_names, 1, 0.74)
     return bool(near) and abs(len(near[0]) - len(name)) <= 1 and name not in ("skill", "todoread")

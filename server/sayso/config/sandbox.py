@@ -10,9 +10,8 @@ from pydantic.alias_generators import to_camel
 from sayso.config.fields import HostOrNetwork, Section
 from sayso.domain.errors import Invalid
 from sayso.domain.shapes import NonBlankText, quoted, validation_error
-from sayso.domain.verdicts import Policy
 from sayso.policy.hosts import HOST_HELP, parse_host_pattern
-from sayso.policy.rules import Rule, parse_rule
+from sayso.policy.rules import Rule, parse_generated_rule
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +33,7 @@ def _one_path(text: str) -> str:
 def exclusion_rule(text: str) -> Rule:
     """A bare program's name stands for it with any arguments."""
     pattern = f"{text} *" if re.fullmatch(r"[^\s*]+", text) else text
-    return parse_rule(f"Bash({pattern})", Policy.AUTO, "excludedCommands")
+    return parse_generated_rule(f"Bash({pattern})", "excludedCommands")
 
 
 def _exclusion(text: str) -> str:

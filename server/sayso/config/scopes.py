@@ -22,6 +22,7 @@ from sayso.policy.path_patterns import PathRoots, expand_home
 from sayso.policy.rules import Rule, RuleKind, apply_exceptions, parse_rule
 from sayso.policy.ruleset import BUILT_IN, CONVERSATION_SETTINGS, OPERATOR_CONFIG, Rules
 from sayso.policy.strictness import restrictions_only
+from sayso.policy.tool_names import ToolNames
 
 MANAGED = "the managed settings"
 _BARS = {Mode.AUTO: "disableAutoMode", Mode.BYPASS: "disableBypassPermissionsMode"}
@@ -41,9 +42,9 @@ class ProjectScope:
     """Those that may run, and those that cannot and so count as failing."""
 
 
-def parse_permissions(permissions: Permissions, source: str) -> list[Rule]:
+def parse_permissions(permissions: Permissions, source: str, tool_names: ToolNames) -> list[Rule]:
     lists = (
-        [parse_rule(t, policy, source) for t in texts]
+        [parse_rule(t, policy, source, tool_names) for t in texts]
         for policy, texts in permissions.lists().items()
     )
     return [rule for rules in lists for rule in apply_exceptions(rules)]
@@ -53,21 +54,28 @@ def _opens_network(rule: Rule) -> bool:
     return rule.kind is RuleKind.NETWORK and rule.policy is Policy.AUTO
 
 
-def _load_hooks(path: Path) -> HookFile:
-    file = read_hooks(read_document(path), OPERATOR_CONFIG)
+def _load_hooks(path: Path, tool_names: ToolNames) -> HookFile:
+    file = read_hooks(read_document(path), OPERATOR_CONFIG, tool_names)
     if file.errors:
         raise file.errors[0]
     return file
 
 
 class Scopes:
-    def __init__(self, environment: Environment, config: WatchedFile[OperatorConfig]) -> None:
+    def __init__(
+        self, environment: Environment, config: WatchedFile[OperatorConfig], tool_names: ToolNames
+    ) -> None:
         self.environment = environment
         self.config = config
-        self.operator = config.also(partial(load_strict_permissions, source=OPERATOR_CONFIG))
-        load_managed = partial(load_strict_permissions, source=MANAGED, managed=True)
+        self.tool_names = tool_names
+        self.operator = config.also(
+            partial(load_strict_permissions, tool_names=tool_names, source=OPERATOR_CONFIG)
+        )
+        load_managed = partial(
+            load_strict_permissions, tool_names=tool_names, source=MANAGED, managed=True
+        )
         self.managed = WatchedFile(environment.managed_file, load_managed)
-        self.hooks = config.also(_load_hooks)
+        self.hooks = config.also(partial(_load_hooks, tool_names=tool_names))
         self._other_files: list[WatchedFile[Any]] = []
         self._remembered = lru_cache(64)(self._merge)
 
@@ -141,8 +149,8 @@ class Scopes:
         only_managed = managed.switches.get(MANAGED_ONLY, False)
 
         others = [
-            *parse_permissions(settings.permissions, CONVERSATION_SETTINGS),
-            *(parse_rule(*rule) for rule in saved),
+            *parse_permissions(settings.permissions, CONVERSATION_SETTINGS, self.tool_names),
+            *(parse_rule(*rule, self.tool_names) for rule in saved),
         ]
         # Not even a trusted project opens the sandbox's network.
         others += [rule for file in trusted for rule in file.rules if not _opens_network(rule)]

@@ -12,6 +12,7 @@ from sayso.domain.values import JsonObject
 from sayso.domain.verdicts import Policy
 from sayso.permissions.loader import PermissionLoader
 from sayso.permissions.saved_rules import NewRule, save_rule
+from sayso.policy.tool_names import ToolNames
 from sayso.runs.authorization import why_cannot_answer
 from sayso.runs.dispatch import Dispatcher
 from sayso.runs.ledger import Ledger, Transaction
@@ -80,7 +81,9 @@ class Approvals:
         def save(tx: Transaction) -> Approval:
             approval = _pending(require(tx.session, Approval, id))
             _check_may_answer(tx, who, is_edited=edited is not None)
-            _record_answer(tx, approval, answer, edited, who)
+            _record_answer(
+                tx, approval, answer, edited, who, self._permission_loader.scopes.tool_names
+            )
             tx.set_run(require(tx.session, Run, approval.run_id), RunStatus.RUNNING)
             self._dispatcher.advance(tx.session, approval.conversation_id)
             return approval
@@ -111,7 +114,12 @@ def _check_may_answer(tx: Transaction, who: Actor, *, is_edited: bool) -> None:
 
 
 def _record_answer(
-    tx: Transaction, card: Approval, answer: ApprovalAnswer, edited: JsonObject | None, who: Actor
+    tx: Transaction,
+    card: Approval,
+    answer: ApprovalAnswer,
+    edited: JsonObject | None,
+    who: Actor,
+    tool_names: ToolNames,
 ) -> None:
     """Close the card, audit the answer and save its rules. A declined call ends here."""
     call = tx.call(card.call_id)
@@ -135,7 +143,7 @@ def _record_answer(
     policy = Policy.AUTO if answer.approved else Policy.DENY
     for text in answer.remember:
         rule = NewRule(text, policy, answer.scope, tx.conversation.id, tx.conversation.project_id)
-        save_rule(tx.session, rule, who, on_a_card=True)
+        save_rule(tx.session, rule, who, tool_names, on_a_card=True)
 
 
 def _pending(approval: Approval) -> Approval:

@@ -22,7 +22,7 @@ from sayso.permissions.loader import PermissionLoader
 from sayso.policy.decide import PolicyInput, decide
 from sayso.policy.descriptions import describe_rule
 from sayso.policy.proposals import propose_rules
-from sayso.policy.rules import parse_rule
+from sayso.policy.rules import parse_generated_rule
 from sayso.policy.ruleset import Rules
 from sayso.store.tables import Project
 
@@ -168,7 +168,7 @@ def _suggestions(replays: list[_Replay]) -> list[Suggestion]:
 
     found = []
     for text, _ in candidates.most_common(_CANDIDATES):
-        rule = parse_rule(text, Policy.AUTO, PROPOSAL_SOURCE)
+        rule = parse_generated_rule(text, PROPOSAL_SOURCE)
         bases = {id(replay.rules): replay.rules for replay in asking}
         wider = {key: replace(rules, rules=(*rules.rules, rule)) for key, rules in bases.items()}
         # Even one part of a refused call, since a second suggestion could cover the rest of it.

@@ -2,44 +2,18 @@
 
 import os
 import shlex
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from sayso.config.hooks import Dialect
 from sayso.domain.modes import Mode
 from sayso.domain.values import JsonObject
 from sayso.policy.decide import PolicyInput
+from sayso.tools.base import Alias, Tool
+from sayso.tools.bash import Bash
 
-_FILE = {"path": "file_path"}
-_FILE_TOOLS = ("read_file", "write_file", "edit_file")
-_LANE = {"lane": "subagent_type"}
-_TOOLS: dict[Dialect, dict[str, tuple[tuple[str, ...], dict[str, str]]]] = {
-    "sayso": {},
-    "claude": {
-        "bash": (("Bash",), {"timeout_s": "timeout", "unsandboxed": "dangerouslyDisableSandbox"}),
-        "read_file": (("Read",), _FILE),
-        "write_file": (("Write",), _FILE),
-        "edit_file": (("Edit",), _FILE),
-        "list_files": (("Glob", "LS"), {"glob": "pattern"}),
-        "grep": (("Grep",), {}),
-        "web_fetch": (("WebFetch",), {}),
-        "ask_user": (("AskUserQuestion",), {}),
-        "exit_plan": (("ExitPlanMode",), {}),
-        "spawn_job": (("Agent", "Task"), _LANE),
-    },
-    "qwen": {
-        "bash": (("run_shell_command", "Shell"), {"timeout_s": "timeout", "cwd": "directory"}),
-        "read_file": (("read_file", "ReadFile"), _FILE),
-        "write_file": (("write_file", "WriteFile"), _FILE),
-        "edit_file": (("edit", "replace"), _FILE),
-        "list_files": (("glob", "list_directory"), {"glob": "pattern"}),
-        "grep": (("grep_search",), {}),
-        "ask_user": (("ask_user_question",), {}),
-        "exit_plan": (("exit_plan_mode",), {}),
-        "spawn_job": (("agent", "task"), _LANE),
-    },
-}
-DIALECTS = tuple(_TOOLS)
+DIALECTS: tuple[Dialect, ...] = ("sayso", "claude", "qwen")
 
 
 def mode_in(dialect: Dialect, mode: Mode) -> str:
@@ -48,34 +22,38 @@ def mode_in(dialect: Dialect, mode: Mode) -> str:
     return mode if dialect == "sayso" else names.get(mode, mode)
 
 
+def _alias(tool: Tool[Any], dialect: Dialect) -> Alias:
+    return {"claude": tool.claude_alias, "qwen": tool.qwen_alias}.get(dialect, Alias())
+
+
 @dataclass(frozen=True)
 class DialectCall:
     """One call, in one dialect."""
 
-    names: tuple[str, ...]
+    names: Sequence[str]
     arguments: JsonObject
-    renamed: dict[str, str]
+    renamed: Mapping[str, str]
+    """The dialect's name for each argument that it names differently."""
     stands_in: bool = False
     """It is the command that would do the same. A hook can stop it, but not allow or change it."""
 
     @classmethod
-    def of(cls, policy_input: PolicyInput, dialect: Dialect, root: str) -> "DialectCall":
-        tools, tool = _TOOLS[dialect], policy_input.names[0]
-        # Those products push with their shell, and that is where their hooks stand guard.
-        if tools and (commands := policy_input.footprint.equivalent_commands):
-            same = (words for words in commands if words[0] == commands[0][0])
-            line = shlex.join(word.text for word in max(same, key=len))
-            return cls(tools["bash"][0], {"command": line}, {}, stands_in=True)
+    def of(cls, tool: Tool[Any], call: PolicyInput, dialect: Dialect, root: str) -> "DialectCall":
+        # The other products push with their shell, so their hooks guard the shell.
+        if dialect != "sayso" and (commands := call.footprint.equivalent_commands):
+            same_program = (words for words in commands if words[0] == commands[0][0])
+            line = shlex.join(word.text for word in max(same_program, key=len))
+            return cls(_alias(Bash(), dialect).names, {"command": line}, {}, stands_in=True)
 
-        names, renamed = tools.get(tool, (policy_input.names, {}))
-        arguments = {renamed.get(key, key): value for key, value in policy_input.arguments.items()}
-        if tool in _FILE_TOOLS:  # in every dialect, for a guard that was pasted into sayso.yaml
-            arguments["file_path"] = os.path.normpath(
-                os.path.join(root, policy_input.arguments["path"])
-            )
+        alias = _alias(tool, dialect)
+        renamed = alias.arguments
+        arguments = {renamed.get(key, key): value for key, value in call.arguments.items()}
+        # Every dialect gets `file_path`, because a guard may have been pasted into sayso.yaml.
+        if tool.claude_alias.arguments.get("path") == "file_path" and "path" in call.arguments:
+            arguments["file_path"] = os.path.normpath(os.path.join(root, call.arguments["path"]))
         if "timeout_s" in renamed and arguments.get("timeout"):
             arguments["timeout"] = round(arguments["timeout"] * 1000)
-        return cls(names, arguments, renamed)
+        return cls(alias.names or call.names, arguments, renamed)
 
     def in_our_words(self, given: JsonObject, known: Collection[str]) -> JsonObject:
         """`known` are the tool's own arguments. The other product's idle extras are dropped."""

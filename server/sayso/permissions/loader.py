@@ -112,8 +112,14 @@ class PermissionLoader:
             raise Invalid(
                 f"settings.mode: the {mode} mode is not available", why, code="mode_unavailable"
             )
-        for rule in parse_permissions(settings.permissions, CONVERSATION_SETTINGS):
-            if rule.policy is not Policy.AUTO and not rule.tools and is_misspelt(rule):
+        for rule in parse_permissions(
+            settings.permissions, CONVERSATION_SETTINGS, self.scopes.tool_names
+        ):
+            if (
+                rule.policy is not Policy.AUTO
+                and not rule.tools
+                and is_misspelt(rule, self.scopes.tool_names)
+            ):
                 raise Invalid(f"{quoted(rule.text)}: {rule.warning}", code="bad_rule")
 
     async def for_run(self, run: Run) -> PermissionContext:

@@ -17,6 +17,7 @@ from sayso.domain.values import new_id
 from sayso.domain.verdicts import Policy
 from sayso.permissions.rule_authors import author_name, revoke_refusal, why_allow_is_ignored
 from sayso.policy.rules import Rule, parse_rule
+from sayso.policy.tool_names import ToolNames
 from sayso.runs.authorization import check_loosening, project_of
 from sayso.store.append_only import add_audit_entry
 from sayso.store.database import Database
@@ -88,8 +89,8 @@ def saved_for(
     )
 
 
-def parse_savable_rule(text: str, policy: Policy, source: str) -> Rule:
-    rule = parse_rule(text, policy, source)
+def parse_savable_rule(text: str, policy: Policy, source: str, tool_names: ToolNames) -> Rule:
+    rule = parse_rule(text, policy, source, tool_names)
     if rule.negated or rule.warning:
         why = rule.warning or "a `!` works only within one list"
         raise Invalid(f"{quoted(text)} would do nothing: {why}", code="bad_rule")
@@ -114,9 +115,11 @@ def _project_of_rule(session: Session, row: SavedRule) -> Project | None:
     return session.get(Project, row.project_id) if row.project_id else None
 
 
-def save_rule(session: Session, new: NewRule, who: Actor, *, on_a_card: bool = False) -> SavedRule:
+def save_rule(
+    session: Session, new: NewRule, who: Actor, tool_names: ToolNames, *, on_a_card: bool = False
+) -> SavedRule:
     """Whoever answers a card may save a rule with it, though it may not hold for their own runs."""
-    rule = parse_savable_rule(new.text, new.policy, SCOPE_SOURCES[new.scope])
+    rule = parse_savable_rule(new.text, new.policy, SCOPE_SOURCES[new.scope], tool_names)
     row = SavedRule(
         id=new_id("rule"),
         rule=rule.text,
@@ -176,7 +179,9 @@ class SavedRules:
 
     async def save(self, new: NewRule, who: Actor) -> ListedRule:
         def save(session: Session) -> ListedRule:
-            return self._listed(session, save_rule(session, new, who), who, None)
+            return self._listed(
+                session, save_rule(session, new, who, self._scopes.tool_names), who, None
+            )
 
         return await self._database.write(save)
 

@@ -93,7 +93,7 @@ def _bare_file_rules(part: Part, rules: Rules) -> Iterator[Verdict]:
     for family, targets in ((READ_TOOLS, part.reads), (EDIT_TOOLS, part.writes)):
         if targets:
             whole = rules.named(RuleKind.WHOLE, family[:1], restricting=True)
-            yield from (rule_verdict(rule) for rule in whole if rule.tools == family)
+            yield from (rule_verdict(rule) for rule in whole if set(family) <= set(rule.tools))
 
 
 def _on_path(

@@ -8,8 +8,9 @@ from sayso.domain.errors import Invalid
 from sayso.domain.shapes import as_code
 from sayso.domain.verdicts import Policy
 from sayso.policy.command_patterns import Segment
-from sayso.policy.rules import PUSH, Rule, RuleKind, parse_rule
+from sayso.policy.rules import PUSH, Rule, RuleKind, parse_generated_rule, parse_rule
 from sayso.policy.secret_files import is_secret
+from sayso.policy.tool_names import ToolNames
 from sayso.policy.wildcards import STAR
 
 _READ_ONLY = (
@@ -21,10 +22,16 @@ _MAX_REPEATED_CHARS = 100
 _ESCAPED = re.compile(r"\[([*?\[])]")
 
 
-def describe_rule(text: str) -> str:
-    """Return one or two sentences on what `text` covers as an allow rule."""
+def describe_rule(text: str, tool_names: ToolNames | None = None) -> str:
+    """Return one or two sentences on what `text` covers as an allow rule.
+
+    A rule that a person typed needs `tool_names`. One that Sayso proposed does not.
+    """
     try:
-        rule = parse_rule(text, Policy.AUTO, "a proposal")
+        if tool_names:
+            rule = parse_rule(text, Policy.AUTO, "a proposal", tool_names)
+        else:
+            rule = parse_generated_rule(text)
     except Invalid as error:
         return f"Allows nothing: {error.problem}."
     if not rule.tools:

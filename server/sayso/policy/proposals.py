@@ -13,7 +13,7 @@ from sayso.policy.decide import PolicyInput, decide
 from sayso.policy.deny_ask_rules import host_restrictions
 from sayso.policy.footprint import Command, Part, Target
 from sayso.policy.pushes import read_push
-from sayso.policy.rules import MOST_SEGMENTS, NETWORK, PUSH, parse_rule
+from sayso.policy.rules import MOST_SEGMENTS, NETWORK, PUSH, parse_generated_rule
 from sayso.policy.ruleset import Rules
 
 
@@ -52,7 +52,7 @@ def _with_parts(call: PolicyInput, parts: Iterable[Part]) -> PolicyInput:
 def _would_run(call: PolicyInput, rules: Rules, allowed: Iterable[str] = ()) -> bool:
     """Whether the call would run without a card, given these further allow rules."""
     try:
-        added = [parse_rule(text, Policy.AUTO, "a proposal") for text in allowed]
+        added = [parse_generated_rule(text) for text in allowed]
     except Invalid:
         return False
     in_force = replace(rules, rules=(*rules.rules, *added)) if added else rules

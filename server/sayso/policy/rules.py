@@ -15,6 +15,7 @@ from sayso.policy.command_patterns import Segment, parse_command_pattern
 from sayso.policy.hosts import HOST_HELP, normalize_host, parse_host_pattern
 from sayso.policy.path_patterns import PathPattern
 from sayso.policy.shell.aliases import without_python
+from sayso.policy.tool_names import NamedTool, ToolNames
 from sayso.policy.wildcards import STAR, fits
 
 READ_ONLY = "ReadOnlyCommands"
@@ -26,30 +27,17 @@ _PUSH_EXAMPLE = "git_push(remote:origin, branch:main)"
 
 READ_TOOLS = ("read_file", "list_files", "grep")
 EDIT_TOOLS = ("write_file", "edit_file")
-_OWN: tuple[str, ...] = (
-    *READ_TOOLS,
-    *EDIT_TOOLS,
-    "bash",
-    "git_push",
-    "open_pr",
-    "web_fetch",
-    "exit_plan",
+
+# The aliases that Sayso uses in the rules that it writes itself.
+_GENERATED_NAMES = ToolNames(
+    [
+        NamedTool("bash", ("Bash",)),
+        NamedTool("web_fetch", ("WebFetch",)),
+        NamedTool("spawn_job", ("Agent",), main_argument="lane"),
+        *(NamedTool(name, ("Read",)) for name in READ_TOOLS),
+        *(NamedTool(name, ("Edit",)) for name in EDIT_TOOLS),
+    ]
 )
-_OWN += ("create_artifact", "update_artifact", "read_blob", "ask_user", "spawn_job")
-TOOL_NAMES: dict[str, tuple[str, ...]] = {
-    **{name: (name,) for name in _OWN},
-    **dict.fromkeys(("Bash", "Shell", "run_shell_command", "ShellTool"), ("bash",)),
-    **dict.fromkeys(("Edit", "edit", "Write", "MultiEdit", "replace", "EditTool"), EDIT_TOOLS),
-    **dict.fromkeys(("Grep", "grep_search", "search_file_content", "GrepTool"), ("grep",)),
-    **dict.fromkeys(("Glob", "glob", "LS", "list_directory", "GlobTool"), ("list_files",)),
-    **dict.fromkeys(("ReadFile", "ReadFileTool", "read_many_files"), ("read_file",)),
-    **dict.fromkeys(("WriteFile", "WriteFileTool"), ("write_file",)),
-    **dict.fromkeys(("Agent", "Task"), ("spawn_job",)),
-    "Read": READ_TOOLS,
-    "WebFetch": ("web_fetch",),
-    "AskUserQuestion": ("ask_user",),
-    "ExitPlanMode": ("exit_plan",),
-}
 
 
 class RuleKind(Enum):
@@ -104,7 +92,7 @@ def _unreadable(text: object, why: str, help: str) -> Invalid:
     return Invalid(f"{quoted(text)} {why}", help, code="bad_rule")
 
 
-def parse_rule(text: object, policy: Policy, source: str) -> Rule:
+def parse_rule(text: object, policy: Policy, source: str, tool_names: ToolNames) -> Rule:
     """Raises Invalid for what cannot be read. A rule that can never match gets a `warning`."""
     if not isinstance(text, str) or len(text) > MOST_RULE_CHARS or "\0" in text:
         raise _unreadable(text, "is not a rule", "write it as text, like `Bash(pytest *)`")
@@ -115,30 +103,38 @@ def parse_rule(text: object, policy: Policy, source: str) -> Rule:
     name, specifier = parts[1], parts[2] and parts[2].strip()
     if specifier == "":
         raise _unreadable(text, "has nothing in its brackets", f"write `{name}` for the whole tool")
-    rule = Rule(text.strip(), policy, source, RuleKind.WHOLE, _tools(name))
+    rule = Rule(text.strip(), policy, source, RuleKind.WHOLE, _tools(name, tool_names))
     if name == READ_ONLY and not specifier and policy is Policy.AUTO:
         return replace(rule, kind=RuleKind.READ_ONLY, tools=("bash",))
     if name.lower() == NETWORK.lower():
         return _network_rule(rule, (specifier or "*").removeprefix("domain:"))
     if not rule.tools:
-        nearest = suggest(name, ["Bash", "Read", "Edit", "Write", "WebFetch", *_OWN])
+        nearest = suggest(name, tool_names.usual_names)
         hint = f": {nearest}" if nearest.endswith("?") else ""
         return replace(rule, warning=f"Sayso has no tool {quoted(name)}{hint}")
     if policy is Policy.AUTO and re.match(r"\*|mcp__(?:(?!__).)*\*", name):
         return replace(rule, tools=(), warning="an allow rule must name its MCP server or its tool")
     if specifier not in (None, "*"):
-        rule = _with_specifier(rule, specifier)
+        rule = _with_specifier(rule, specifier, tool_names.tools.get(rule.tools[0]))
     return _push_rule(rule) if rule.tools == (PUSH,) else rule
 
 
-def _tools(name: str) -> tuple[str, ...]:
+def parse_generated_rule(text: str, source: str = "a proposal") -> Rule:
+    """Parse an allow rule that Sayso wrote itself, so that its tool is known to exist."""
+    name = text.partition("(")[0]
+    tool_names = (
+        _GENERATED_NAMES if _GENERATED_NAMES.resolve(name) else ToolNames([NamedTool(name)])
+    )
+    return parse_rule(text, Policy.AUTO, source, tool_names)
+
+
+def _tools(name: str, tool_names: ToolNames) -> tuple[str, ...]:
     if name.startswith("mcp__") or name == "*":
         return (name if "__" in name[5:] or name.endswith("*") else f"{name}__*",)
-    spelt = (tools for known, tools in TOOL_NAMES.items() if known.lower() == name.lower())
-    return TOOL_NAMES.get(name) or next(spelt, ())
+    return tuple(tool.name for tool in tool_names.resolve(name))
 
 
-def _with_specifier(rule: Rule, specifier: str) -> Rule:
+def _with_specifier(rule: Rule, specifier: str, named: NamedTool | None) -> Rule:
     tool, restricting = rule.tools[0], rule.policy is not Policy.AUTO
     if tool == "bash":
         return _command_rule(rule, specifier.removeprefix("command:") if restricting else specifier)
@@ -161,8 +157,9 @@ def _with_specifier(rule: Rule, specifier: str) -> Rule:
     if tool == "web_fetch":
         return replace(rule, kind=RuleKind.HOST, host=_host(rule, specifier))
 
-    if tool == "spawn_job" and not re.match(r"(lane|prompt)\s*:", specifier):
-        return replace(rule, kind=RuleKind.ARGUMENTS, arguments=(("lane", specifier),))
+    key = specifier.partition(":")[0].strip() if ":" in specifier else None
+    if named and named.main_argument and key not in named.arguments:
+        return replace(rule, kind=RuleKind.ARGUMENTS, arguments=((named.main_argument, specifier),))
 
     pairs = [
         re.fullmatch(r"([\w.-]+)\s*:\s*(.*)", each, re.S)

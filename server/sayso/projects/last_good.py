@@ -16,6 +16,7 @@ from sayso.config.hooks import HookFile, read_hooks
 from sayso.config.permissions import LIMIT_KEYS, PermissionFile, read_permissions
 from sayso.domain.errors import ConfigError
 from sayso.domain.verdicts import Policy
+from sayso.policy.tool_names import ToolNames
 
 log = logging.getLogger(__name__)
 
@@ -23,8 +24,9 @@ log = logging.getLogger(__name__)
 class LastGoodLimits:
     """The saved limits of settings files, each known by its project's root and its name."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, tool_names: ToolNames) -> None:
         self._folder = folder
+        self._tool_names = tool_names
         self._unsaved: dict[Path, bytes] = {}
         """What could not be written to disk. It holds for as long as this process runs."""
 
@@ -32,7 +34,9 @@ class LastGoodLimits:
         """Saves the limits of a file that has no mistake in it."""
         limits = {key: document.value[key] for key in LIMIT_KEYS if key in document.value}
         name = str(document.path)
-        if redactors := read_hooks(document, name, from_project=True).redacting_hooks_outline():
+        if redactors := read_hooks(
+            document, name, self._tool_names, from_project=True
+        ).redacting_hooks_outline():
             limits["hooks"] = redactors
         path = self._path(root, name)
         self._save(path, json.dumps(limits, default=str).encode() if limits else b"")
@@ -46,7 +50,9 @@ class LastGoodLimits:
     def restore(self, root: Path, broken: PermissionFile) -> None:
         """Adds the saved limits to whatever could still be read from a broken file."""
         name = broken.source
-        good = read_permissions(self._saved(root, name), f"the last good version of {name}")
+        good = read_permissions(
+            self._saved(root, name), f"the last good version of {name}", self._tool_names
+        )
         # A rule that is still there, with the same exceptions, needs no second copy.
         present = {(rule.text, rule.policy, rule.exceptions) for rule in broken.rules}
         broken.rules += [
@@ -61,7 +67,7 @@ class LastGoodLimits:
 
     def redactors(self, root: Path, name: str) -> HookFile:
         """The hooks that could redact results before the file broke. Each counts as failing."""
-        good = read_hooks(self._saved(root, name), name, from_project=True)
+        good = read_hooks(self._saved(root, name), name, self._tool_names, from_project=True)
         return HookFile(good.suspended(f"{name} cannot be read"))
 
     def _saved(self, root: Path, name: str) -> Document:

@@ -18,6 +18,7 @@ from sayso.config.watched import file_stamp
 from sayso.domain.errors import ConfigError
 from sayso.domain.modes import Mode
 from sayso.domain.values import strings_in
+from sayso.policy.tool_names import ToolNames
 from sayso.projects.last_good import LastGoodLimits
 from sayso.sandbox.placeholders import is_placeholder
 
@@ -48,7 +49,7 @@ class ProjectSettings:
 
 
 def read_project_settings(
-    root: Path, variables: Mapping[str, str], last_good: LastGoodLimits
+    root: Path, variables: Mapping[str, str], last_good: LastGoodLimits, tool_names: ToolNames
 ) -> ProjectSettings:
     settings, digest = ProjectSettings(), hashlib.sha256()
     variables = {**variables, **dict.fromkeys(_PROJECT_VARIABLES, str(root))}
@@ -66,7 +67,7 @@ def read_project_settings(
                     f"{name}: it is empty", "to drop its rules, delete it or write {}"
                 )
             document = parse_document(Path(name), data)
-            file = _take(document, settings, root, variables)
+            file = _take(document, settings, root, variables, tool_names)
         except ConfigError as error:
             digest.update(f"{name}\0broken\0".encode())
             file = PermissionFile(name, errors=[error])
@@ -106,17 +107,23 @@ def _read(root: Path, name: str) -> bytes:
 
 
 def _take(
-    document: Document, settings: ProjectSettings, root: Path, variables: Mapping[str, str]
+    document: Document,
+    settings: ProjectSettings,
+    root: Path,
+    variables: Mapping[str, str],
+    tool_names: ToolNames,
 ) -> PermissionFile:
     name = str(document.path)
     only_servers = name == ".mcp.json"
-    file = PermissionFile(name) if only_servers else read_permissions(document, name)
+    file = PermissionFile(name) if only_servers else read_permissions(document, name, tool_names)
     if file.mode in (Mode.AUTO, Mode.BYPASS):
         file.warnings.append(f"{name}: a project cannot choose the {file.mode} mode")
     if not only_servers and isinstance(document.value, dict) and document.value.get("hooks"):
         settings.hooks[name] = _plain(document.value["hooks"])
     if not only_servers:
-        settings.hook_files.append(hooks := read_hooks(document, name, from_project=True))
+        settings.hook_files.append(
+            hooks := read_hooks(document, name, tool_names, from_project=True)
+        )
         file.warnings += [f"{error.problem}, so that hook cannot run" for error in hooks.errors]
         settings.server_filters.append(server_filter := ServerFilter.read(document))
         file.warnings += [*hooks.warnings, *server_filter.warnings]

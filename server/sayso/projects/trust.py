@@ -18,6 +18,7 @@ from sayso.domain.errors import Conflict, Invalid
 from sayso.domain.modes import Mode
 from sayso.domain.statuses import Decision
 from sayso.domain.verdicts import Policy
+from sayso.policy.tool_names import ToolNames
 from sayso.projects.last_good import LastGoodLimits
 from sayso.projects.settings import SETTINGS_FILES, ProjectSettings, read_project_settings
 from sayso.store.append_only import add_audit_entry
@@ -62,13 +63,18 @@ def requires_trust(settings: ProjectSettings) -> bool:
 
 class ProjectTrust:
     def __init__(
-        self, database: Database, environment: Environment, taken: Callable[[], Collection[str]]
+        self,
+        database: Database,
+        environment: Environment,
+        taken: Callable[[], Collection[str]],
+        tool_names: ToolNames,
     ) -> None:
         """`taken` gives the names of the operator's MCP servers, which a project cannot replace."""
         self._database = database
         self._environment = environment
+        self._tool_names = tool_names
         self._taken = taken
-        self._last_good = LastGoodLimits(environment.data_dir / "last-good")
+        self._last_good = LastGoodLimits(environment.data_dir / "last-good", tool_names)
         self._settings: dict[str, ProjectSettings] = {}
         self._trusted: dict[str, str | None] = {}
         self._servers: dict[str, McpServers] = {}
@@ -83,7 +89,9 @@ class ProjectTrust:
         settings = self._settings.get(root)
         if settings is None or not settings.is_current():
             variables = without_server_secrets(self._environment.variables)
-            settings = read_project_settings(Path(root), variables, self._last_good)
+            settings = read_project_settings(
+                Path(root), variables, self._last_good, self._tool_names
+            )
             self._settings[root] = settings
         return settings
 

@@ -8,7 +8,7 @@ from sayso.domain.modes import Effect
 from sayso.domain.questions import Ask
 from sayso.domain.shapes import NonBlankText, Shape
 from sayso.domain.verdicts import Policy
-from sayso.tools.base import BuiltIn, Context, Result
+from sayso.tools.base import Alias, BuiltIn, Context, Result
 
 
 class QuestionArguments(Shape):
@@ -27,6 +27,8 @@ class AskUser(BuiltIn[QuestionArguments]):
     policy = Policy.AUTO
     effect = Effect.NONE
     repeatable = True
+    claude_alias = Alias(["AskUserQuestion"])
+    qwen_alias = Alias(["ask_user_question"])
 
     async def run(self, arguments: QuestionArguments, context: Context) -> Result | Ask:
         if context.answer is None:

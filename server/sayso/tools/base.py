@@ -1,9 +1,9 @@
 """What a tool declares, and what it is given."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -24,6 +24,7 @@ from sayso.domain.verdicts import Policy, Preview
 from sayso.policy.decide import PolicyInput, built_in_default
 from sayso.policy.footprint import Footprint
 from sayso.policy.ruleset import Rules
+from sayso.policy.tool_names import NamedTool
 from sayso.sandbox.sandbox import NoSandbox, Sandbox
 from sayso.store.database import Database
 from sayso.tools.fs.workspace import Workspace
@@ -136,6 +137,16 @@ class Context(InspectContext, Protocol):
         """Raise if any of these pins differs from the card's. A call with no card passes."""
 
 
+@dataclass(frozen=True)
+class Alias:
+    """What another product calls a tool. Rules and hook matchers accept each of the names."""
+
+    names: Sequence[str] = ()
+    """A hook that was written for that product is given the first."""
+    arguments: Mapping[str, str] = field(default_factory=dict)
+    """That product's name for each argument that it names differently."""
+
+
 class Tool(ABC, Generic[A]):
     name: str
     description: str
@@ -146,6 +157,12 @@ class Tool(ABC, Generic[A]):
     """Whether a call that a crash cut off may run again."""
     declares_intent = False
     """Whether it changes nothing before `context.intend`."""
+    claude_alias = Alias()
+    qwen_alias = Alias()
+    rule_aliases: Sequence[str] = ()
+    """Further names that only rules accept."""
+    main_argument: str | None = None
+    """The argument that plain text stands for, in `Tool(text)` and in `sayso policy check`."""
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -155,6 +172,17 @@ class Tool(ABC, Generic[A]):
     def policy_input(self) -> PolicyInput:
         """The tool as a whole, before there is a call to look at."""
         return PolicyInput(self.names, self.effect, built_in_default(self.name, self.policy))
+
+    @property
+    def for_rules(self) -> NamedTool:
+        schema = self.schema()
+        return NamedTool(
+            self.name,
+            aliases=(*self.claude_alias.names, *self.qwen_alias.names, *self.rule_aliases),
+            main_argument=self.main_argument,
+            arguments=tuple(schema.get("properties", ())),
+            required_arguments=tuple(schema.get("required", ())),
+        )
 
     @abstractmethod
     def schema(self) -> JsonObject: ...

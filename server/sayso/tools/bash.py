@@ -21,7 +21,7 @@ from sayso.policy.shell.line import analyse_command_line
 from sayso.sandbox.hints import Hints
 from sayso.sandbox.profile import summary_pins
 from sayso.sandbox.sandbox import NoSandbox, Sandbox
-from sayso.tools.base import BuiltIn, Context, InspectContext, Result, ToolFailed
+from sayso.tools.base import Alias, BuiltIn, Context, InspectContext, Result, ToolFailed
 from sayso.tools.fs.workspace import Workspace
 from sayso.tools.output import OutputCapture
 from sayso.tools.process.env import command_environment
@@ -114,6 +114,12 @@ class Bash(BuiltIn[BashArguments]):
     policy = Policy.ASK
     effect = Effect.SHELL
     needs_project = True
+    main_argument = "command"
+    claude_alias = Alias(
+        ["Bash"], {"timeout_s": "timeout", "unsandboxed": "dangerouslyDisableSandbox"}
+    )
+    qwen_alias = Alias(["run_shell_command", "Shell"], {"timeout_s": "timeout", "cwd": "directory"})
+    rule_aliases = ("ShellTool",)
 
     async def footprint(self, arguments: BashArguments, context: InspectContext) -> Footprint:
         if len(arguments.command.encode()) > _COMMAND_BYTES:

@@ -6,7 +6,7 @@ from sayso.domain.modes import Effect
 from sayso.domain.shapes import NonBlankText, Shape
 from sayso.domain.verdicts import Policy
 from sayso.policy.footprint import Footprint
-from sayso.tools.base import BuiltIn, Context, InspectContext, Result
+from sayso.tools.base import Alias, BuiltIn, Context, InspectContext, Result
 
 
 class PlanArguments(Shape):
@@ -21,6 +21,8 @@ class ExitPlan(BuiltIn[PlanArguments]):
     shape = PlanArguments
     policy = Policy.ASK
     effect = Effect.PLAN
+    claude_alias = Alias(["ExitPlanMode"])
+    qwen_alias = Alias(["exit_plan_mode"])
 
     async def footprint(self, arguments: PlanArguments, context: InspectContext) -> Footprint:
         return Footprint(ask_reasons=("Allowing this accepts the plan, and ends the plan mode.",))

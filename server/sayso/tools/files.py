@@ -20,7 +20,15 @@ from sayso.domain.verdicts import Policy, Preview
 from sayso.policy.footprint import Footprint, Part
 from sayso.store.contents import Content, digest_of
 from sayso.store.tables import SeenFile
-from sayso.tools.base import BuiltIn, Context, InspectContext, Result, StaleApproval, ToolFailed
+from sayso.tools.base import (
+    Alias,
+    BuiltIn,
+    Context,
+    InspectContext,
+    Result,
+    StaleApproval,
+    ToolFailed,
+)
 from sayso.tools.fs.atomic_write import temp_file_name, write_atomically
 from sayso.tools.fs.diffs import cut_diff, diff_for_card, file_diff
 from sayso.tools.fs.locks import FileLocks
@@ -42,6 +50,9 @@ from sayso.tools.git.client import Git
 _NOTE_CHARS = 400
 _KEPT_DIFF_CHARS = 20_000
 _UNSEEN_WARNING = "The model has not read what this file holds now."
+
+# A rule with any of these names covers both tools that change files.
+_EDIT_RULE_ALIASES = ("Edit", "edit", "Write", "MultiEdit", "replace", "EditTool")
 
 
 class FileArguments(Shape):
@@ -79,6 +90,10 @@ class ReadFile(BuiltIn[ReadArguments]):
     effect = Effect.READ
     needs_project = True
     repeatable = True
+    main_argument = "path"
+    claude_alias = Alias(["Read"], {"path": "file_path"})
+    qwen_alias = Alias(["read_file", "ReadFile"], {"path": "file_path"})
+    rule_aliases = ("ReadFileTool", "read_many_files")
 
     async def footprint(self, arguments: ReadArguments, context: InspectContext) -> Footprint:
         target = context.workspace.checked_target(arguments.path)
@@ -302,6 +317,10 @@ class WriteFile(_Writer[WriteArguments]):
     )
     shape = WriteArguments
     replaces_whole_file = True
+    main_argument = "path"
+    claude_alias = Alias(["Write"], {"path": "file_path"})
+    qwen_alias = Alias(["write_file", "WriteFile"], {"path": "file_path"})
+    rule_aliases = (*_EDIT_RULE_ALIASES, "WriteFileTool")
 
     def plan(
         self,
@@ -340,6 +359,10 @@ class EditFile(_Writer[EditArguments]):
     )
     shape = EditArguments
     replaces_whole_file = False
+    main_argument = "path"
+    claude_alias = Alias(["Edit"], {"path": "file_path"})
+    qwen_alias = Alias(["edit", "replace"], {"path": "file_path"})
+    rule_aliases = _EDIT_RULE_ALIASES
 
     def plan(
         self,

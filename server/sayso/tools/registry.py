@@ -1,6 +1,6 @@
 """The tools that this server has."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,6 +8,7 @@ from sayso.config.jobs import JobsConfig
 from sayso.domain.errors import Forbidden, Invalid
 from sayso.domain.grants import GrantKind, Grants
 from sayso.policy.decide import PolicyInput
+from sayso.policy.tool_names import ToolNames
 from sayso.tools.artifacts import CreateArtifact, UpdateArtifact
 from sayso.tools.ask_user import AskUser
 from sayso.tools.base import Tool, ToolFailed
@@ -28,8 +29,11 @@ _SERVER_WAIT_SECONDS = 8
 
 
 def built_in_tools(
-    locks: FileLocks | None = None, jobs: Callable[[], JobsConfig] = JobsConfig
+    locks: FileLocks | None = None,
+    jobs: Callable[[], JobsConfig] = JobsConfig,
+    extra: Iterable[Tool[Any]] = (),
 ) -> dict[str, Tool[Any]]:
+    """Return the tools that run in this process, by name. Register a new tool in this list."""
     locks = locks or FileLocks()
     tools: list[Tool[Any]] = [
         CreateArtifact(),
@@ -48,7 +52,11 @@ def built_in_tools(
         GitPush(),
         OpenPullRequest(),
     ]
-    return {tool.name: tool for tool in tools}
+    return {tool.name: tool for tool in (*tools, *extra)}
+
+
+def tool_names_of(tools: Mapping[str, Tool[Any]]) -> ToolNames:
+    return ToolNames(tool.for_rules for tool in tools.values())
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from sayso.policy.rules import RuleKind
 from sayso.policy.ruleset import Rules
 from sayso.policy.secret_files import is_guarded_secret, is_secret
 from sayso.sandbox.profile import env_with_safe_path
-from sayso.tools.base import BuiltIn, Context, InspectContext, Result, ToolFailed
+from sayso.tools.base import Alias, BuiltIn, Context, InspectContext, Result, ToolFailed
 from sayso.tools.fs.line_search import LineSearch
 from sayso.tools.fs.listing import Listing, list_folder
 from sayso.tools.fs.omissions import Omissions, Reason
@@ -149,6 +149,10 @@ class ListFiles(_Finder[ListArguments]):
     description = "List the files under a folder, at any depth, leaving out what git ignores."
     shape = ListArguments
     shows_content = False
+    main_argument = "path"
+    claude_alias = Alias(["Glob", "LS"], {"glob": "pattern"})
+    qwen_alias = Alias(["glob", "list_directory"], {"glob": "pattern"})
+    rule_aliases = ("Read", "GlobTool")
 
     def report(self, selection: _Selection, arguments: ListArguments, context: Context) -> Result:
         prefix, names = selection.prefix, selection.names
@@ -170,6 +174,10 @@ class Grep(_Finder[GrepArguments]):
     description = "Find lines that match a regular expression, leaving out what git ignores."
     shape = GrepArguments
     shows_content = True
+    main_argument = "path"
+    claude_alias = Alias(["Grep"])
+    qwen_alias = Alias(["grep_search"])
+    rule_aliases = ("Read", "search_file_content", "GrepTool")
 
     def report(self, selection: _Selection, arguments: GrepArguments, context: Context) -> Result:
         search = LineSearch(

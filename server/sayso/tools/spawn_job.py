@@ -20,7 +20,7 @@ from sayso.sandbox.profile import summary_pins
 from sayso.sandbox.sandbox import NoSandbox, Sandbox
 from sayso.store.queries import require
 from sayso.store.tables import Call, Conversation
-from sayso.tools.base import BuiltIn, Context, InspectContext, Job, Result, ToolFailed
+from sayso.tools.base import Alias, BuiltIn, Context, InspectContext, Job, Result, ToolFailed
 from sayso.tools.bash import OUTPUT_BYTES, explained, result_of
 from sayso.tools.output import OutputCapture
 from sayso.tools.process.env import command_environment, without_server_secrets
@@ -62,6 +62,9 @@ class SpawnJob(BuiltIn[JobArguments]):
     shape = JobArguments
     policy = Policy.AUTO
     effect = Effect.NONE
+    main_argument = "lane"
+    claude_alias = Alias(["Agent", "Task"], {"lane": "subagent_type"})
+    qwen_alias = Alias(["agent", "task"], {"lane": "subagent_type"})
 
     def __init__(self, config: Callable[[], JobsConfig] = JobsConfig) -> None:
         self._config = config

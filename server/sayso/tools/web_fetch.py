@@ -24,7 +24,7 @@ from sayso.domain.verdicts import Policy
 from sayso.policy.decide import decide
 from sayso.policy.footprint import Footprint, Part
 from sayso.policy.hosts import normalize_host
-from sayso.tools.base import BuiltIn, Context, InspectContext, Result, ToolFailed
+from sayso.tools.base import Alias, BuiltIn, Context, InspectContext, Result, ToolFailed
 from sayso.tools.process.env import without_server_secrets
 from sayso.tools.process.run import run_process
 from sayso.tools.web.addresses import checked_addresses
@@ -86,6 +86,8 @@ class WebFetch(BuiltIn[FetchArguments]):
     shape = FetchArguments
     policy = Policy.AUTO
     effect = Effect.FETCH
+    main_argument = "url"
+    claude_alias = Alias(["WebFetch"])
 
     async def footprint(self, arguments: FetchArguments, context: InspectContext) -> Footprint:
         return _touching(httpx2.URL(arguments.url))

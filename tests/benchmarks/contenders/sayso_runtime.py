@@ -2,7 +2,6 @@
 
 import asyncio
 
-import sayso.runtime
 from contenders.trial import KEY, MODEL, QUESTION
 from sayso.config.environment import Environment
 from sayso.conversations.approvals import ApprovalAnswer
@@ -11,8 +10,8 @@ from sayso.domain.modes import Effect
 from sayso.domain.shapes import Shape
 from sayso.domain.verdicts import Policy
 from sayso.model.protocol import Reply
+from sayso.runtime import open_runtime
 from sayso.tools.base import BuiltIn, Result
-from sayso.tools.registry import built_in_tools
 
 
 class Numbered(Shape):
@@ -33,7 +32,7 @@ def tools_for(trial):
         async def run(self, arguments, context):
             return Result(trial.publish())
 
-    return {"lookup": Lookup(), "publish": Publish()}
+    return [Lookup(), Publish()]
 
 
 async def run(trial, in_project=False):
@@ -43,7 +42,6 @@ async def run(trial, in_project=False):
         block = dict(zip(("id", "name", "input"), call, strict=True))
         return Reply([{"type": "tool_use", **block}], "tool_use")
 
-    sayso.runtime.built_in_tools = lambda *given: built_in_tools(*given) | tools_for(trial)
     config, project = trial.folder / "config", trial.folder / "project"
     for folder in (config, project):
         folder.mkdir()
@@ -52,7 +50,7 @@ async def run(trial, in_project=False):
     variables = {"ANTHROPIC_API_KEY": KEY, "ANTHROPIC_BASE_URL": trial.url or "http://127.0.0.1:1"}
     environment = Environment(trial.folder / "data", config, variables | {"HOME": str(config)})
 
-    async with sayso.runtime.open_runtime(environment) as runtime:
+    async with open_runtime(environment, tools=tools_for(trial)) as runtime:
         if trial.url is None:
             runtime.models.reply = reply
         place = (await runtime.projects.ensure_folder(project)).id if in_project else None

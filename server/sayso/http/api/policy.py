@@ -95,10 +95,14 @@ async def backtest(request: AppRequest, data: JSONBody[Proposal]) -> Backtest:
     text = data.settings_file or ""
     name = Path("settings.json" if text.lstrip().startswith("{") else "settings.yaml")
     try:
-        proposed = read_permissions(parse_document(name, text.encode()), PROPOSAL_SOURCE)
+        proposed = read_permissions(
+            parse_document(name, text.encode()), PROPOSAL_SOURCE, request.runtime.tool_names
+        )
     except ConfigError as error:
         raise Invalid(error.problem, error.help, code="bad_rule") from None
-    proposed.rules += parse_permissions(data.permissions, PROPOSAL_SOURCE)
+    proposed.rules += parse_permissions(
+        data.permissions, PROPOSAL_SOURCE, request.runtime.tool_names
+    )
     return await request.runtime.backtests.test(
         proposed, AuditFilter(data.conversation_id, data.project_id, reader=request.user)
     )

@@ -23,6 +23,7 @@ from sayso.http.pages.layout import action, layout_values, page, render_page
 from sayso.http.request import AppRequest, validate_form
 from sayso.permissions.provenance import find_source, text_pattern
 from sayso.permissions.saved_rules import parse_savable_rule
+from sayso.policy.descriptions import describe_rule
 from sayso.store.tables import Approval
 
 _MAX_INBOX_CARDS = 20
@@ -85,7 +86,10 @@ async def backtest(request: AppRequest, id: FromPath[str]) -> str:
     remember = validate_form(Remember, **_rules_to_save(await request.text_fields()))
     card = await runtime.approvals.get(id)
     conversation = await runtime.conversations.get(card.conversation_id)
-    rules = [parse_savable_rule(text, Policy.AUTO, PROPOSAL_SOURCE) for text in remember.rule]
+    rules = [
+        parse_savable_rule(text, Policy.AUTO, PROPOSAL_SOURCE, runtime.tool_names)
+        for text in remember.rule
+    ]
     scope = Scope(remember.scope)
     search = AuditFilter(
         conversation_id=conversation.id if scope is Scope.CONVERSATION else None,
@@ -94,8 +98,15 @@ async def backtest(request: AppRequest, id: FromPath[str]) -> str:
     )
     result = await runtime.backtests.test(PermissionFile(PROPOSAL_SOURCE, rules), search)
     allowed_calls = (d.call.call_id for d in result.differences if d.would_be is Policy.AUTO)
+    coverage = [describe_rule(text, runtime.tool_names) for text in remember.rule]
     return request.templates.macro(
-        "backtest_result", card, remember, result, card.call_id in allowed_calls, file="card.html"
+        "backtest_result",
+        card,
+        remember,
+        coverage,
+        result,
+        card.call_id in allowed_calls,
+        file="card.html",
     )
 
 

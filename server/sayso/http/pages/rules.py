@@ -113,7 +113,7 @@ async def try_call(request: AppRequest) -> str:
     scope = await _RuleScope.from_query(request)
     permissions = await scope.load_permissions(request)
     verdict, proposals = await permissions.check(
-        *parse_shorthand(form.get("tool", ""), form.get("call"))
+        *parse_shorthand(form.get("tool", ""), form.get("call"), request.runtime.tool_names)
     )
     return request.templates.macro("verdict", verdict, proposals, file="rule_components.html")
 

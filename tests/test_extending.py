@@ -1,0 +1,93 @@
+"""A tool or a model provider that is passed to `open_runtime` works like Sayso's own."""
+
+import asyncio
+
+import pytest
+
+from sayso.cli import policy as policy_command
+from sayso.config.environment import Environment
+from sayso.domain.modes import Effect
+from sayso.domain.shapes import Shape
+from sayso.domain.verdicts import Policy
+from sayso.policy.rules import parse_generated_rule, parse_rule
+from sayso.runtime import open_runtime
+from sayso.tools.base import Alias, BuiltIn, Result
+from support.hooks import HookLog, on
+from support.model import use
+from support.policy import TOOL_NAMES
+
+
+class Notice(Shape):
+    channel: str
+    text: str
+
+
+class Announce(BuiltIn[Notice]):
+    name, description, shape = "announce", "Post a notice.", Notice
+    policy, effect = Policy.ASK, Effect.REMOTE
+    main_argument = "channel"
+    claude_alias = Alias(["PostNotice"], {"text": "message"})
+    qwen_alias = Alias(["post_notice"])
+
+    async def run(self, arguments, context):
+        return Result(f"Posted to {arguments.channel}.")
+
+
+RULES = {"permissions": {"allow": ["PostNotice(team-*)"], "deny": ["post_notice(text:*secret*)"]}}
+
+
+@pytest.fixture
+def with_tool(unstarted):
+    unstarted.runtime_options["tools"] = [Announce()]
+    unstarted.configure(RULES)
+    return unstarted
+
+
+def test_rules_reach_an_added_tool_by_its_aliases_and_main_argument(with_tool):
+    sayso = with_tool.start()
+    calls = [
+        use("announce", channel="team-a", text="Lunch"),
+        use("announce", channel="team-a", text="A secret"),
+        use("announce", channel="everyone", text="Lunch"),
+    ]
+    run = sayso.send(sayso.chat(), calls)
+    card = sayso.card(run)
+    assert card["proposals"] == ["announce"]
+    assert card["proposal_descriptions"] == ["Allows every call of `announce`, with any arguments."]
+    sayso.answer(run)
+    assert sayso.statuses(run) == ["succeeded", "denied", "succeeded"]
+
+
+def test_a_hook_matches_an_added_tool_and_gets_the_other_products_names(with_tool):
+    log = HookLog(with_tool.root)
+    with_tool.configure(RULES | {"hooks": {"PreToolUse": on(log.command, matcher="PostNotice")}})
+    sayso = with_tool.start()
+    calls = [use("announce", channel="team-a", text="Lunch"), use("list_files")]
+    sayso.wait_for_run(sayso.send(sayso.chat(), calls))
+    assert [(entry["tool_name"], entry["tool_input"]) for entry in log.entries] == [
+        ("PostNotice", {"channel": "team-a", "message": "Lunch"})
+    ]
+
+
+@pytest.mark.parametrize(("channel", "verdict"), [("team-a", "auto"), ("everyone", "ask")])
+def test_policy_check_takes_an_added_tools_shorthand(with_tool, capsys, channel, verdict):
+    async def check():
+        environment = Environment.find(with_tool.data, with_tool.config, with_tool.env)
+        async with open_runtime(environment, serving=False, tools=[Announce()]) as runtime:
+            folder = with_tool.folder
+            await policy_command.check(runtime, "PostNotice", channel, folder, None, False, False)
+
+    with_tool.copy_migrated_database()
+    asyncio.run(check())
+    assert capsys.readouterr().out.splitlines()[0] == verdict
+
+
+@pytest.mark.parametrize(
+    "text", ["Bash(ls *)", "Read(/a)", "Edit(/a/**)", "WebFetch(domain:example.com)", "Agent(ci)"]
+)
+def test_a_proposal_means_the_same_once_it_is_saved(text):
+    proposed = parse_generated_rule(text)
+    saved = parse_rule(text, Policy.AUTO, "a test", TOOL_NAMES)
+    assert proposed.tools
+    assert (proposed.kind, proposed.tools) == (saved.kind, saved.tools)
+    assert proposed.arguments == saved.arguments
