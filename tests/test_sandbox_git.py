@@ -161,7 +161,7 @@ def test_tracking_that_cannot_be_set_fails_the_call(sayso, monkeypatch, cause):
     if cause == "a deny":
         sayso.configure({"sandbox": {"filesystem": {"denyWrite": [".git/config"]}}})
     else:
-        monkeypatch.setattr(Bubblewrap, "_mounts_links", False)
+        monkeypatch.setattr(Bubblewrap, "_can_mount_links", False)
     assert "could not write config" in fails(sayso, "git branch --track mine main 2>&- || true")
     assert upstream(sayso.folder, "mine") == ""
 

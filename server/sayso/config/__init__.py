@@ -1,1 +1,1 @@
-"""The operator's files and environment."""
+"""Reads and checks settings files and the process's environment."""

@@ -1,4 +1,4 @@
-"""`permissions.autoMode`: what the operator tells the model that judges calls."""
+"""The `permissions.autoMode` block of sayso.yaml."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,6 +11,8 @@ from sayso.domain.shapes import NonBlankText
 
 
 class AutoMode(Section):
+    """The operator's guidance for the model that judges calls in the auto mode."""
+
     model_config = ConfigDict(alias_generator=to_camel)
 
     allow: list[NonBlankText] = Field(default_factory=list)
@@ -21,7 +23,8 @@ class AutoMode(Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _under_hints_or_not(cls, value: Any) -> Any:
+    def _flatten_hints(cls, value: Any) -> Any:
+        """Accept the lists at the top or under `hints`, and join those that are in both."""
         if not isinstance(value, dict) or not isinstance(hints := value.get("hints") or {}, dict):
             return value
         flat = {key: item for key, item in value.items() if key != "hints"}

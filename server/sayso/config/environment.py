@@ -1,4 +1,4 @@
-"""The folders and variables that a process starts with."""
+"""Locates Sayso's folders, and reads its environment variables."""
 
 import os
 import re
@@ -20,25 +20,27 @@ WEB_DIR = PACKAGE_DIR / "web" if (PACKAGE_DIR / "web").is_dir() else PACKAGE_DIR
 
 
 def as_postgres_url(text: str) -> str | None:
-    """SQLAlchemy's users write a driver into the scheme."""
+    """The URL without any SQLAlchemy driver in its scheme, or None if it is not PostgreSQL's."""
     found = re.match(r"postgres(ql)?(\+\w+)?://", text)
     return found and f"postgresql://{text[found.end() :]}"
 
 
 @dataclass(frozen=True)
 class Environment:
+    """The folders and variables that a process starts with."""
+
     data_dir: Path
     config_dir: Path
     variables: Mapping[str, str] = field(repr=False)
     mode: Mode | None = None
-    """From the command line."""
+    """The mode that `--mode` chose."""
     managed_file: Path = Path("/etc/sayso/sayso.yaml")
 
     @classmethod
     def find(
         cls, data_dir: Path | None, config_dir: Path | None, variables: Mapping[str, str]
     ) -> "Environment":
-        # Never the working directory: a repository must not get to configure the server.
+        # The working directory is never used, so that a repository cannot configure the server.
         data = data_dir or platformdirs.user_data_path("sayso")
         config = config_dir or platformdirs.user_config_path("sayso")
         return cls(data.expanduser().resolve(), config.expanduser().resolve(), dict(variables))
@@ -47,7 +49,7 @@ class Environment:
         return self.variables.get(name, "").strip() or None
 
     def secret(self, name: str) -> str | None:
-        """A value that travels in a header. The error never repeats it."""
+        """Read a variable that will be sent in a header. An error never repeats its value."""
         value = self.get(name)
         if value and not (value.isascii() and value.isprintable()):
             problem = f"{name} holds a character that cannot be sent in a header"
@@ -60,6 +62,7 @@ class Environment:
 
     @property
     def chosen_mode(self) -> tuple[Mode, str] | None:
+        """The mode that the command line or SAYSO_MODE chose, and which of them did."""
         if self.mode:
             return self.mode, "--mode"
         if (name := self.get("SAYSO_MODE")) is None:
@@ -83,7 +86,7 @@ class Environment:
 
     @property
     def database_file(self) -> Path:
-        """On PostgreSQL, where it would be."""
+        """The SQLite file. On PostgreSQL, this is the path that it would have by default."""
         url = self.get("SAYSO_DATABASE_URL")
         if url is None or self.postgres_url:
             return self.data_dir / "sayso.db"
@@ -104,7 +107,7 @@ class Environment:
 
     @property
     def work_dir(self) -> Path:
-        """For what lasts only as long as a call. It is emptied at each start."""
+        """The folder for files that last only as long as a call. It is emptied at each start."""
         return self.data_dir / "work"
 
     def own_paths(self) -> tuple[Path, ...]:
@@ -112,9 +115,10 @@ class Environment:
         return (*self.private_paths(), *self.library_paths())
 
     def private_paths(self) -> tuple[Path, ...]:
+        """Sayso's data, config and package, which the sandbox hides."""
         file = self.database_file.resolve()
         database = [Path(f"{file}{end}") for end in ("", "-wal", "-shm", ".lock", ".claims")]
-        linked = list(self.config_dir.glob("*.yaml"))  # these may be links into a dotfiles project
+        linked = list(self.config_dir.glob("*.yaml"))  # These may be links into a dotfiles project.
         folders = (self.data_dir, self.config_dir, self.managed_file.parent)
         links = (path.resolve() for path in (*folders, *linked))
         return (*links, *database, PACKAGE_DIR, WEB_DIR)

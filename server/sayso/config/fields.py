@@ -16,6 +16,8 @@ LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 class Section(Shape):
+    """A block of a settings file."""
+
     @model_validator(mode="before")
     @classmethod
     def _skip_empty_keys(cls, value: Any) -> Any:
@@ -34,19 +36,16 @@ def _policy_in_any_case(value: object) -> Policy:
 def is_web_address(text: str) -> bool:
     try:
         parts = urlsplit(text)
-        plain = text.isprintable() and " " not in text
-        return (
-            plain and parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
-        )
+        is_http = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+        return is_http and text.isprintable() and " " not in text
     except ValueError:
         return False
 
 
 def _web_address(text: str) -> str:
     if not is_web_address(text):
-        raise validation_error(
-            f"{quoted(text)} is not a web address", "write it like https://example.com"
-        )
+        help = "write it like https://example.com"
+        raise validation_error(f"{quoted(text)} is not a web address", help)
     return text
 
 
@@ -69,7 +68,7 @@ def _expression(text: str) -> str:
 
 
 def is_found(expression: str, text: str) -> bool:
-    """One that takes too long counts as found, so that no guard is skipped."""
+    """Search with a regular expression. A timeout counts as a match, so no guard is skipped."""
     try:
         return bool(regex.search(expression, text, timeout=0.2))
     except TimeoutError:

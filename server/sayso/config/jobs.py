@@ -10,6 +10,8 @@ from sayso.domain.shapes import NonBlankText, Text, quoted, validation_error
 
 
 class Lane(Section):
+    """One way to run a job: with a model and instructions, or with an outside command."""
+
     name: str = Field(pattern=r"^[\w.-]{1,64}$")
     description: Text = ""
     match: Expression | None = None
@@ -22,16 +24,17 @@ class Lane(Section):
 
     @model_validator(mode="after")
     def _is_of_one_kind(self) -> Self:
-        others = ("model", "instructions") if self.command else ("env", "hosts", "timeout_s")
-        for key in self.model_fields_set.intersection(others):
-            problem = (
-                f"`{key}` has no effect in a lane {'with' if self.command else 'without'} a command"
-            )
+        unused = ("model", "instructions") if self.command else ("env", "hosts", "timeout_s")
+        kind = "with" if self.command else "without"
+        for key in self.model_fields_set.intersection(unused):
+            problem = f"`{key}` has no effect in a lane {kind} a command"
             raise validation_error(problem, "remove it", key=key)
         return self
 
 
 class JobsConfig(Section):
+    """The lanes that jobs run in, and the limits on jobs."""
+
     dispatch: bool = False
     lanes: list[Lane] = Field(default=[Lane(name="default")], min_length=1)
     max_depth: int = Field(default=2, ge=1, le=5)
@@ -46,7 +49,7 @@ class JobsConfig(Section):
         return self
 
     def lane_for(self, prompt: str) -> tuple[Lane, str] | None:
-        """With why it was picked."""
+        """The lane for a prompt, and the reason that it was picked."""
         for lane in self.lanes:
             if lane.match is not None and is_found(f"(?i){lane.match}", prompt):
                 return lane, f"the prompt matches `{lane.match}`"

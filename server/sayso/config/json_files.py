@@ -8,23 +8,19 @@ from collections.abc import Iterator
 
 import regex
 
-KeyPath = tuple[str | int, ...]
-"""The keys and indexes that lead to a value."""
+_KeyPath = tuple[str | int, ...]
 
 _STRING = r'"(?:[^"\\\n]|\\.)*+"?'
 _COMMENT = regex.compile(rf"{_STRING}|(//[^\r\n]*|/\*.*?\*/)|/\*.*", regex.S)
 _TRAILING_COMMA = regex.compile(rf"{_STRING}|[\[{{]\s*+,|(,)(?=\s*+[\]}}])")
 _TOKEN = regex.compile(rf'{_STRING}|[\[\]{{}}\n]|[^\s\[\]{{}}:,"]+')
 
+_CURLY_QUOTES = tuple("\u201c\u201d\u201e\u2018\u2019")
 # Each of these is recognised by the text at which the parser stopped.
 _STRAY_TEXT = (
     (("```",), "it holds a Markdown code fence", "remove the ``` lines"),
     (("\xa0",), "it holds a no-break space", "replace it with an ordinary space"),
-    (
-        tuple("\u201c\u201d\u201e\u2018\u2019"),
-        "it holds a curly quote",
-        'replace it with a straight one, "',
-    ),
+    (_CURLY_QUOTES, "it holds a curly quote", 'replace it with a straight one, "'),
     (("'",), "it holds a single quote", "JSON puts text in double quotes"),
     (("#",), "it holds a # comment", "in JSON, a comment starts with //"),
     (("/*",), "this comment is not closed", "end it with */"),
@@ -42,8 +38,8 @@ _MESSAGES = (
 )
 
 
-def plain_json(source: str) -> str:
-    """The text with its comments and trailing commas blanked, so that nothing else moves."""
+def strip_extensions(source: str) -> str:
+    """Replace comments and trailing commas with spaces, so that lines and columns stay put."""
     for pattern in (_COMMENT, _TRAILING_COMMA):
         source = pattern.sub(_blanked, source)
     return source
@@ -74,13 +70,13 @@ def explain(error: json.JSONDecodeError) -> tuple[str, str]:
     return "a JSON value is missing", f"look at column {error.colno}"
 
 
-def places_in(source: str) -> Iterator[tuple[KeyPath, int, str]]:
-    """Each value inside valid JSON, with the line of its key and, for a scalar, its text."""
+def walk(source: str) -> Iterator[tuple[_KeyPath, int, str]]:
+    """Yield each value in valid JSON as its key path, its key's line and a scalar's text."""
     line = 1
-    open_values: list[tuple[KeyPath, int | None]] = []  # with an array's next index
+    # Each array or object that is open has its key path, and an array also its next index.
+    open_values: list[tuple[_KeyPath, int | None]] = []
     key: tuple[str, int] | None = None
-    for found in _TOKEN.finditer(source):
-        token = found[0]
+    for token in _TOKEN.findall(source):
         if token == "\n":
             line += 1
             continue
@@ -88,12 +84,13 @@ def places_in(source: str) -> Iterator[tuple[KeyPath, int, str]]:
             open_values.pop()
             continue
 
-        place: KeyPath = ()
+        place: _KeyPath = ()
         text = json.loads(token) if token.startswith('"') else token
         if open_values:
             parent, index = open_values[-1]
             if index is not None:
-                place, open_values[-1] = (*parent, index), (parent, index + 1)
+                place = (*parent, index)
+                open_values[-1] = parent, index + 1
                 yield place, line, text
             elif key is None:
                 key = text, line

@@ -1,5 +1,6 @@
-"""mcp.yaml, in Sayso's own form or as pasted from another client."""
+"""Reads mcp.yaml, in Sayso's own form or as pasted from another client."""
 
+import contextlib
 import hashlib
 import os
 import re
@@ -16,34 +17,38 @@ from pydantic import Field
 from sayso.config.document import Document, KeyPath, read_document
 from sayso.config.fields import CaseInsensitivePolicy, Section, WebAddress, is_web_address
 from sayso.config.mcp_filters import ServerFilter
-from sayso.config.variables import Variables
 from sayso.domain.errors import suggest
 from sayso.domain.shapes import NonBlankText, Text, quoted
 from sayso.domain.verdicts import Policy
 
-_WRAPPERS = ("servers", "mcpServers")
+_LIST_KEYS = ("servers", "mcpServers")
 _SYNONYMS = {"type": "transport", "serverUrl": "url", "httpUrl": "url", "tools": "allow"}
+_SERVER_KEYS = {"command", "url", *_SYNONYMS} - {"tools"}
 _USE_POLICIES = "write `policy: auto`, or `policies: {tool: auto}`"
-# Other clients' keys whose meaning differs among them, or that would loosen a policy unseen.
-_FOREIGN = {
+# These keys are refused: their meaning differs among other clients, or they would loosen a policy.
+_REFUSED_KEYS = {
     "timeout": "write `timeout_s`, in seconds",
     "envFile": "set the variables where Sayso starts, and name them in `env` as ${NAME}",
     "includeTools": "write `allow`",
     "excludeTools": "write `deny`",
     **dict.fromkeys(("autoApprove", "alwaysAllow", "trust"), _USE_POLICIES),
 }
-_AS_WRITTEN = ("name", "command", "args", "env", "headers")
+_TEXT_KEYS = ("name", "command", "args", "env", "headers")
+_VARIABLE_REFERENCE = re.compile(r"\$\$\{|\$\{([^{}]*)}|\$\{")
+_NAME_AND_DEFAULT = re.compile(r"(?:env:)?([A-Za-z_]\w*)(?::-(.*))?", re.S | re.ASCII)
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 
 class Transport(StrEnum):
+    """How Sayso connects to an MCP server."""
+
     STDIO = "stdio"
     HTTP = "http"
     SSE = "sse"
 
 
 class OAuthClient(Section):
-    """For an authorization server that does not let clients register themselves."""
+    """A pre-registered client, for a server that does not let clients register themselves."""
 
     issuer: WebAddress
     client_id: NonBlankText
@@ -51,7 +56,7 @@ class OAuthClient(Section):
 
 
 class ServerEntry(Section):
-    """One server, as it is written."""
+    """One server's settings, as they are written."""
 
     name: NonBlankText = Field(max_length=100)
     description: str = ""
@@ -89,7 +94,7 @@ class ServerLaunch:
 
     @property
     def digest(self) -> str:
-        """Which server this is. New credentials do not make it another."""
+        """A hash that identifies the server. New credentials do not change it."""
         return hashlib.sha256(repr((self.command, str(self.cwd), self.url)).encode()).hexdigest()
 
     def redact(self, text: str) -> str:
@@ -100,6 +105,8 @@ class ServerLaunch:
 
 @dataclass(frozen=True)
 class McpServer:
+    """A configured server: its entry, and how to reach it."""
+
     entry: ServerEntry
     launch: ServerLaunch | None
     """None if the server is switched off."""
@@ -123,8 +130,8 @@ def load_mcp_config(path: Path, variables: Mapping[str, str]) -> dict[str, McpSe
 def read_server(
     document: Document, place: KeyPath, written: Any, variables: Mapping[str, str], folder: Path
 ) -> McpServer:
-    """`folder` is where it runs, unless its entry says otherwise."""
-    entry = document.validate(ServerEntry, _translated(document, place, written), place)
+    """Check one server's entry. It runs in `folder`, unless the entry says otherwise."""
+    entry = document.validate(ServerEntry, _translate_keys(document, place, written), place)
     # `mcp__a__*` would otherwise reach the tools of a server named `a__b`.
     if "__" in entry.name or "*" in entry.name or entry.name.endswith("_"):
         problem = f"{quoted(entry.name)} cannot be told apart from its tools' names"
@@ -134,8 +141,8 @@ def read_server(
             help = "name each tool as its server does, or set `policy` for all of them"
             problem = f"{quoted(tool)} would match no tool"
             raise document.error((*place, "policies", tool), problem, help)
-    reading = _Reading(document, place, entry, Variables(document, variables), folder)
-    return McpServer(entry, reading.launch() if entry.enabled else None)
+    builder = _LaunchBuilder(document, place, entry, variables, folder)
+    return McpServer(entry, builder.build() if entry.enabled else None)
 
 
 def server_entries_in_settings(document: Document) -> Iterator[tuple[KeyPath, Any]]:
@@ -152,17 +159,17 @@ def server_entries_in_settings(document: Document) -> Iterator[tuple[KeyPath, An
 
 
 def server_entries(document: Document) -> Iterator[tuple[KeyPath, Any]]:
+    """Yield each server's place and unchecked entry, from any of the accepted layouts."""
     top = document.value
     if not isinstance(top, dict):
         raise document.error((), "this is not a list of servers", "begin the file with `servers:`")
 
-    groups: list[tuple[KeyPath, Any]] = [((key,), top[key]) for key in _WRAPPERS if key in top]
+    groups: list[tuple[KeyPath, Any]] = [((key,), top[key]) for key in _LIST_KEYS if key in top]
     for key, value in top.items():
-        if key in (*_WRAPPERS, "$schema") or (key, value) == ("inputs", []):
+        if key in (*_LIST_KEYS, "$schema") or (key, value) == ("inputs", []):
             continue
-        bare = isinstance(value, dict) and {"command", "url", *_SYNONYMS} & set(value) - {"tools"}
-        if not bare:
-            help = "use ${NAME} variables" if key == "inputs" else suggest(str(key), _WRAPPERS)
+        if not isinstance(value, dict) or _SERVER_KEYS.isdisjoint(value):
+            help = "use ${NAME} variables" if key == "inputs" else suggest(str(key), _LIST_KEYS)
             raise document.error((str(key),), f"{quoted(key)} is not a known key", help)
         groups.append(((), {key: value}))
 
@@ -174,43 +181,46 @@ def server_entries(document: Document) -> Iterator[tuple[KeyPath, Any]]:
                 named = {"name": str(name), **entry} if isinstance(entry, dict) else entry
                 yield (*place, str(name)), named
         elif group is not None:
-            raise document.error(place, f"{quoted(group)} is not a list of servers", None)
+            raise document.error(place, f"{quoted(group)} is not a list of servers")
 
 
-def _translated(document: Document, place: KeyPath, written: Any) -> Any:
-    """The entry under Sayso's own keys."""
+def _translate_keys(document: Document, place: KeyPath, written: Any) -> Any:
+    """Rewrite another client's keys in an entry as Sayso's own."""
     if not isinstance(written, dict):
         return written
     entry: dict[Any, Any] = {}
     for key, value in written.items():
         here = (*place, key)
-        if key in _FOREIGN:
+        if key in _REFUSED_KEYS:
             if value:
-                raise document.error(here, f"`{key}` is another client's key", _FOREIGN[key])
+                raise document.error(here, f"`{key}` is another client's key", _REFUSED_KEYS[key])
             continue
         if key == "tools" and isinstance(value, str):  # Copilot also takes "*" and "a,b"
             value = [name.strip() for name in value.split(",")]
         if key in ("allow", "tools") and value is None:
-            raise document.error(
-                here, "`allow` is empty", "write `allow: []` for no tools, or remove it for all"
-            )
+            help = "write `allow: []` for no tools, or remove it for all"
+            raise document.error(here, "`allow` is empty", help)
         if key == "disabled" and isinstance(value, bool):
             key, value = "enabled", not value
         if (key := _SYNONYMS.get(key, key)) in entry:
             raise document.error(here, f"`{here[-1]}` sets `{key}` a second time", "keep one")
-        entry[key] = document.as_written(value, here) if key in _AS_WRITTEN else value
+        entry[key] = document.as_written(value, here) if key in _TEXT_KEYS else value
     return entry
 
 
 @dataclass(frozen=True)
-class _Reading:
+class _LaunchBuilder:
+    """Turns an entry into a `ServerLaunch`, and fills in its ${NAME} and ${NAME:-default}."""
+
     document: Document
     place: KeyPath
     entry: ServerEntry
-    variables: Variables
+    variables: Mapping[str, str]
     folder: Path
+    filled: set[str] = field(default_factory=set)
+    """The values that were filled in, which may be secrets."""
 
-    def launch(self) -> ServerLaunch:
+    def build(self) -> ServerLaunch:
         entry = self.entry
         if bool(entry.command) == bool(entry.url):
             problem = f"{quoted(entry.name)} needs either `command` or `url`"
@@ -228,14 +238,14 @@ class _Reading:
             *(self._fill(word, "args", index) for index, word in enumerate(self.entry.args)),
         ]
         env = {name: self._fill(value, "env", name) for name, value in self.entry.env.items()}
-        # Never the server's working directory, where a model may have written a program's modules.
+        # Sayso's working directory is never used, since a model may have written modules there.
         cwd = self.folder / os.path.expanduser(self._fill(self.entry.cwd or "", "cwd"))
         return ServerLaunch(
             self._transport([Transport.STDIO]),
             command=(os.path.expanduser(program), *rest),
             env=env,
             cwd=cwd,
-            secrets=frozenset({*self.variables.used, *env.values()}),
+            secrets=frozenset({*self.filled, *env.values()}),
         )
 
     def _command(self) -> list[str]:
@@ -243,49 +253,47 @@ class _Reading:
         if isinstance(command, str) and command.strip():
             if self.entry.args or os.path.exists(command):
                 return [command]
-            try:
-                # A variable's default may hold a space, and is still one word.
-                return shlex.split(
-                    re.sub(r"\$\{[^}]*}", lambda m: m[0].replace(" ", r"\ "), command)
-                )
-            except ValueError:
-                pass
+            # A variable's default may hold a space, and is still one word.
+            escaped = re.sub(r"\$\{[^}]*}", lambda m: m[0].replace(" ", r"\ "), command)
+            with contextlib.suppress(ValueError):
+                return shlex.split(escaped)
         elif isinstance(command, list) and all(isinstance(word, str) for word in command):
             return command
         raise self._error(("command",), "this is not a command", "write [program, argument, ...]")
 
     def _remote(self, written: str) -> ServerLaunch:
-        entry, url = self.entry, self._fill(written, "url").strip()
+        url = self._fill(written, "url").strip()
         if not is_web_address(url):
             problem = f"{quoted(written)} is not a web address"
             raise self._error(("url",), problem, "write it like https://mcp.example.com/mcp")
 
-        headers = {
-            name: self._fill(value, "headers", name) for name, value in entry.headers.items()
-        }
-        for name, variable in entry.headers_env.items():
-            headers[name] = self._fill(f"${{{variable}}}", "headers_env", name)
-        headers = {name: value.strip() for name, value in headers.items()}
-        for name, value in headers.items():
-            if not (_HEADER_NAME.fullmatch(name) and value.isascii() and value.isprintable()):
-                problem = f"the header {quoted(name)} holds a character that cannot be sent"
-                raise self._error(("headers", name), problem, "use plain ASCII, on one line")
-
-        oauth = entry.oauth
+        headers = self._headers()
+        oauth = self.entry.oauth
         if oauth and oauth.client_secret:
             secret = self._fill(oauth.client_secret, "oauth", "client_secret")
             oauth = oauth.model_copy(update={"client_secret": secret})
         tokens = [value.rpartition(" ")[2] for value in headers.values()]
         tokens += [value for _, value in parse_qsl(urlsplit(url).query)]
-        looks_old = urlsplit(url).path.rstrip("/").endswith("/sse")
-        kinds = [Transport.SSE, Transport.HTTP] if looks_old else [Transport.HTTP, Transport.SSE]
-        secrets = frozenset({*self.variables.used, *headers.values(), *tokens})
-        return ServerLaunch(
-            self._transport(kinds), url=url, headers=headers, oauth=oauth, secrets=secrets
-        )
+        is_sse = urlsplit(url).path.rstrip("/").endswith("/sse")
+        kinds = [Transport.SSE, Transport.HTTP] if is_sse else [Transport.HTTP, Transport.SSE]
+        transport = self._transport(kinds)
+        secrets = frozenset({*self.filled, *headers.values(), *tokens})
+        return ServerLaunch(transport, url=url, headers=headers, oauth=oauth, secrets=secrets)
+
+    def _headers(self) -> dict[str, str]:
+        headers = {}
+        for name, value in self.entry.headers.items():
+            headers[name] = self._fill(value, "headers", name).strip()
+        for name, variable in self.entry.headers_env.items():
+            headers[name] = self._fill(f"${{{variable}}}", "headers_env", name).strip()
+        for name, value in headers.items():
+            if not (_HEADER_NAME.fullmatch(name) and value.isascii() and value.isprintable()):
+                problem = f"the header {quoted(name)} holds a character that cannot be sent"
+                raise self._error(("headers", name), problem, "use plain ASCII, on one line")
+        return headers
 
     def _transport(self, possible: list[Transport]) -> Transport:
-        """The one that is named, or else the first."""
+        """The transport that the entry names, or else the first possible one."""
         if (written := self.entry.transport) is None:
             return possible[0]
         word = re.sub(r"^streamable[-_]?", "", written.strip().lower())
@@ -297,7 +305,24 @@ class _Reading:
         return Transport(word)
 
     def _fill(self, text: str, *place: str | int) -> str:
-        return self.variables.fill(text, (*self.place, *place))
+        return _VARIABLE_REFERENCE.sub(lambda reference: self._value_of(reference, place), text)
+
+    def _value_of(self, reference: re.Match[str], place: KeyPath) -> str:
+        if reference[0] == "$${":
+            return "${"
+        if not (parts := _NAME_AND_DEFAULT.fullmatch(reference[1] or "")):
+            problem = f"{quoted(reference[0])} is not a variable that Sayso can fill in"
+            help = "write ${NAME} or ${NAME:-default}, and set NAME where Sayso starts"
+            raise self._error(place, problem, help)
+
+        name, default = parts.groups()
+        if value := self.variables.get(name):
+            self.filled.add(value.strip())
+            return value
+        if default is None:
+            help = f"set it where Sayso starts, or write ${{{name}:-default}}"
+            raise self._error(place, f"the variable `{name}` is not set", help)
+        return str(default)
 
     def _error(self, place: KeyPath, problem: str, help: str) -> Exception:
         return self.document.error((*self.place, *place), problem, help)

@@ -19,7 +19,7 @@ class ServerFilter:
 
     @classmethod
     def read(cls, document: Document) -> Self:
-        """A list that cannot be understood leaves out every server."""
+        """Read a file's lists. One that cannot be understood leaves out every server."""
         try:
             disabled = _names(document, ("disabledMcpjsonServers",)) or ()
             excluded = _names(document, ("mcp", "excluded")) or ()
@@ -38,12 +38,10 @@ def _matches(name: str, patterns: tuple[str, ...]) -> bool:
 
 
 def _names(document: Document, place: KeyPath) -> tuple[str, ...] | None:
-    value = document.value
-    for key in place:
-        value = value.get(key) if isinstance(value, dict) else None
+    value = document.at(place)
     if value is None:
         return None
     if not isinstance(value, list) or not all(isinstance(name, str) for name in value):
         problem = f"`{'.'.join(map(str, place))}` is not a list of names"
-        raise document.error(place, problem, None)
+        raise document.error(place, problem)
     return tuple(value)

@@ -1,4 +1,4 @@
-"""A config file whose edits apply without a restart."""
+"""Reloads a config file when it changes, so that edits apply without a restart."""
 
 import logging
 import os
@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 
 class WatchedFile(Generic[T]):
-    """A mistake raises at the start. Later, it leaves the last good value in force."""
+    """A file's parsed value. A mistake raises at the start, and later keeps the last good value."""
 
     def __init__(self, path: Path, load: Callable[[Path], T]) -> None:
         self.path = path
@@ -22,13 +22,13 @@ class WatchedFile(Generic[T]):
         self._stamp = file_stamp(self.path)
         self._value = load(path)
         self._error: ConfigError | None = None
-        self._readings: list[WatchedFile[Any]] = [self]
+        self._linked: list[WatchedFile[Any]] = [self]
 
     def also(self, load: Callable[[Path], U]) -> "WatchedFile[U]":
-        """Another reading of the same file. An edit applies to every reading, or to none."""
+        """Parse the same file in a second way. An edit applies to both values, or to neither."""
         other = WatchedFile(self.path, load)
-        self._readings.append(other)
-        other._readings = self._readings
+        self._linked.append(other)
+        other._linked = self._linked
         return other
 
     @property
@@ -45,17 +45,21 @@ class WatchedFile(Generic[T]):
         stamp = file_stamp(self.path)
         if stamp == self._stamp:
             return
+        error = None
         try:
-            values, mistake = [each._load(self.path) for each in self._readings], None
-        except ConfigError as error:
-            values, mistake = [each._value for each in self._readings], error
+            values = [each._load(self.path) for each in self._linked]
+        except ConfigError as mistake:
+            error = mistake
+            values = [each._value for each in self._linked]
             log.error("%s\nThe last good settings stay in force.", error)
-        for each, value in zip(self._readings, values, strict=True):
-            each._value, each._error, each._stamp = value, mistake, stamp
+        for each, value in zip(self._linked, values, strict=True):
+            each._value = value
+            each._error = error
+            each._stamp = stamp
 
 
 def file_stamp(path: Path) -> tuple[int, ...] | None:
-    """Changes whenever the file does."""
+    """A value that changes whenever the file does. None if the file is missing."""
     try:
         stat = os.stat(path)
     except (OSError, ValueError):
