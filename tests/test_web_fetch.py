@@ -8,7 +8,7 @@ from ipaddress import ip_address
 import pytest
 
 from sayso.tools import web_fetch
-from sayso.tools.web import addresses
+from sayso.tools.web import download
 from support.certificates import Certificate
 from support.loopback import LoopbackServer
 from support.model import use
@@ -51,7 +51,7 @@ class Site:
 @pytest.fixture
 def site(sayso, monkeypatch):
     site = Site()
-    monkeypatch.setattr(addresses, "resolve", site.resolve)
+    monkeypatch.setattr(download, "resolve", site.resolve)
     sayso.configure({"web_fetch": {"allow_private": ["docs.example.com"]}})
     yield site
     site.server.close()
@@ -214,7 +214,7 @@ def test_which_addresses_are_public():
         fc00::1 fec0::1 ff02::1 ::ffff:127.0.0.1
         ::127.0.0.1 64:ff9b::10.0.0.1 2002:7f00:1::"""
     public = ["93.184.215.14", "2606:2800:21f:cb07::1", "::ffff:93.184.215.14"]
-    assert [a for a in [*private.split(), *public] if addresses.is_public(ip_address(a))] == public
+    assert [a for a in [*private.split(), *public] if download.is_public(ip_address(a))] == public
 
 
 def test_the_certificate_is_checked_against_the_name(sayso, site, monkeypatch):

@@ -1,4 +1,4 @@
-"""create_artifact and update_artifact."""
+"""The create_artifact and update_artifact tools."""
 
 from typing import Annotated, Literal
 
@@ -33,6 +33,8 @@ class UpdateArguments(Shape):
 
 
 class CreateArtifact(BuiltIn[CreateArguments]):
+    """Stores the first version of a document that is shown beside the chat."""
+
     name = "create_artifact"
     description = (
         "Show a document, a piece of code, a web page or a drawing in a panel beside the chat. Use "
@@ -55,6 +57,8 @@ class CreateArtifact(BuiltIn[CreateArguments]):
 
 
 class UpdateArtifact(BuiltIn[UpdateArguments]):
+    """Adds a version to one of this conversation's artifacts."""
+
     name = "update_artifact"
     description = "Save a new version of an artifact. The earlier versions are kept."
     shape = UpdateArguments

@@ -1,4 +1,4 @@
-"""ask_user."""
+"""The ask_user tool."""
 
 from typing import Annotated
 
@@ -19,6 +19,8 @@ class QuestionArguments(Shape):
 
 
 class AskUser(BuiltIn[QuestionArguments]):
+    """Returns a question on its first run, and the user's answer when it is run again."""
+
     name = "ask_user"
     description = (
         "Ask the user something that you cannot find out or decide, and wait for the answer."

@@ -1,4 +1,4 @@
-"""What a tool declares, and what it is given."""
+"""The interface of a tool: what it declares, what it is given, and what it returns."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -41,28 +41,34 @@ class ToolFailed(SaysoError):
 
 
 class BadArguments(ToolFailed):
+    """The call's arguments do not fit the tool's schema."""
+
     code = "bad_arguments"
 
 
 class StaleApproval(ToolFailed):
-    """What the call's card showed has changed so much that the call cannot be made at all."""
+    """The call can no longer be made, because what its card showed has changed."""
 
 
 @dataclass(frozen=True)
 class Image:
+    """An image in a result or an attachment."""
+
     media_type: str
     base64: str
 
 
 @dataclass(frozen=True)
 class Result:
+    """What a call returns to the model."""
+
     text: str
     is_error: bool = False
     images: tuple[Image, ...] = ()
     max_chars: int = limits.RESULT_CHARS
     """A longer text is stored whole, and the model gets its head and tail."""
     ends_plan: bool = False
-    """The conversation leaves the plan mode."""
+    """Whether the conversation now leaves the plan mode."""
     file_path: str | None = None
     """The file that the call wrote. Hooks get it as `filePath`."""
 
@@ -76,7 +82,7 @@ class Job:
 
 
 class InspectContext(Protocol):
-    """What a tool can look at before it is allowed to act."""
+    """The part of the context that a tool may use before its call is allowed."""
 
     @property
     def workspace(self) -> Workspace: ...
@@ -97,11 +103,11 @@ class InspectContext(Protocol):
     def grants(self) -> Grants: ...
 
     def with_untrusted_content_guard(self, policy_input: PolicyInput) -> PolicyInput:
-        """With any doubt that the outside content in this conversation casts on it."""
+        """Add any reason to ask that comes from outside content in this conversation."""
 
 
 class Context(InspectContext, Protocol):
-    """All that a running tool can reach."""
+    """Everything that a tool can use while it previews or runs a call."""
 
     @property
     def database(self) -> Database: ...
@@ -128,7 +134,7 @@ class Context(InspectContext, Protocol):
         """Save what is about to be done, for `reconcile` to look for after a crash."""
 
     async def ask_and_wait(self, ask: Ask, seconds: float) -> Answer | None:
-        """Ask in mid-call. Unlike a returned Ask, this has a time limit and outlives no restart."""
+        """Ask the user in mid-call. Unlike a returned Ask, it ends at a timeout or restart."""
 
     def print(self, text: str) -> None:
         """Show output while the call runs."""
@@ -148,6 +154,11 @@ class Alias:
 
 
 class Tool(ABC, Generic[A]):
+    """Something that the model can call. `A` is the type of its parsed arguments.
+
+    A call goes through `repair`, `parse`, `footprint`, `preview` if it needs a card, and `run`.
+    """
+
     name: str
     description: str
     policy: Policy
@@ -170,7 +181,7 @@ class Tool(ABC, Generic[A]):
 
     @property
     def policy_input(self) -> PolicyInput:
-        """The tool as a whole, before there is a call to look at."""
+        """The policy's input for the tool itself, without any call's arguments or footprint."""
         return PolicyInput(self.names, self.effect, built_in_default(self.name, self.policy))
 
     @property
@@ -202,17 +213,18 @@ class Tool(ABC, Generic[A]):
         return {"name": self.name, "description": self.description, "input_schema": self.schema()}
 
     async def footprint(self, arguments: A, context: InspectContext) -> Footprint:
-        """Raises Forbidden for a call that no answer could allow."""
+        """Describe what the call would touch. Raises Forbidden if no approval could allow it."""
         return Footprint()
 
     async def preview(self, arguments: A, context: Context) -> Preview | None:
+        """Build what the call's card shows, with the pins that detect when it goes stale."""
         return None
 
     @abstractmethod
     async def run(self, arguments: A, context: Context) -> Result | Ask | Job: ...
 
     async def reconcile(self, arguments: A, intent: JsonObject, context: Context) -> Result | None:
-        """Look at what came of a call that a crash cut off. None means that it cannot be told."""
+        """Work out the result of a call that a crash cut off, or return None if it is unknown."""
         return None
 
 
@@ -226,8 +238,8 @@ class _LeanSchema(GenerateJsonSchema):
         return self.generate_inner(schema["schema"])
 
     def default_schema(self, schema: Any) -> JsonObject:
-        described = super().default_schema(schema)
-        return {key: value for key, value in described.items() if value is not None}
+        spec = super().default_schema(schema)
+        return {key: value for key, value in spec.items() if value is not None}
 
 
 @cache
@@ -236,7 +248,10 @@ def _schema_of(shape: type[Shape]) -> JsonObject:
 
 
 class BuiltIn(Tool[S]):
-    """A tool whose arguments are described by a Shape."""
+    """A tool whose arguments are described by a Shape.
+
+    A docstring on that Shape becomes part of the schema, so the model reads it in every request.
+    """
 
     shape: type[S]
 
@@ -246,11 +261,11 @@ class BuiltIn(Tool[S]):
     def repair(self, arguments: JsonObject) -> JsonObject:
         schema = self.schema()
         repaired = dict(arguments)
-        for name, described in schema["properties"].items():
+        for name, spec in schema["properties"].items():
             value = arguments.get(name)
             if value == "" and name not in schema.get("required", ()):
                 del repaired[name]
-            elif isinstance(value, str) and described.get("type", "string") != "string":
+            elif isinstance(value, str) and spec.get("type", "string") != "string":
                 with suppress(ValueError):
                     repaired[name] = parse_json(value)
         return repaired
@@ -261,5 +276,7 @@ class BuiltIn(Tool[S]):
         try:
             return self.shape.model_validate(given)
         except ValidationError as error:
-            flaws = [f"{flaw.with_path} ({flaw.help})" for flaw in field_errors(error)[:5]]
-            raise BadArguments(f"Invalid arguments for `{self.name}`: {'; '.join(flaws)}") from None
+            problems = [f"{each.with_path} ({each.help})" for each in field_errors(error)[:5]]
+            raise BadArguments(
+                f"Invalid arguments for `{self.name}`: {'; '.join(problems)}"
+            ) from None

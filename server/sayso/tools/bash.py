@@ -1,8 +1,7 @@
-"""bash."""
+"""The bash tool, which runs a command in the sandbox unless it is allowed to leave it."""
 
 import asyncio
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -28,8 +27,8 @@ from sayso.tools.process.env import command_environment
 from sayso.tools.process.sandboxed import ProcessOutcome, run_sandboxed
 from sayso.tools.process.script_pins import script_pins
 
-_COMMAND_BYTES = 100_000  # Linux refuses a longer argument
-OUTPUT_BYTES = limits.BLOB_CHARS - 10_000  # room for the notes after it
+_MAX_COMMAND_BYTES = 100_000  # Linux refuses a longer argument
+_MAX_OUTPUT_BYTES = limits.BLOB_CHARS - 10_000  # room for the notes after it
 
 
 class BashArguments(Shape):
@@ -48,15 +47,18 @@ class BashArguments(Shape):
 
 @dataclass(frozen=True)
 class _Plan:
+    """Where a command will run: its folder, its sandbox, and the workspace as it sees that."""
+
     folder: Path
     sandbox: Sandbox | NoSandbox
     workspace: Workspace
-    """As the command sees it."""
 
     @classmethod
     async def of(cls, arguments: BashArguments, context: InspectContext) -> "_Plan":
+        """Raises Forbidden if the call asks for more than the config or its user allows."""
         workspace, sandbox, config = context.workspace, context.sandbox, context.config.sandbox
-        if not (folder := workspace.resolve(arguments.cwd)).is_dir():
+        folder = workspace.resolve(arguments.cwd)
+        if not folder.is_dir():
             raise ToolFailed(f"cwd {quoted(arguments.cwd)} is not a folder.")
         plan = cls(folder, sandbox, workspace)
 
@@ -90,7 +92,10 @@ class _Plan:
 
 
 def _is_excluded(parts: Sequence[Part], config: SandboxConfig) -> bool:
-    """One listed command must not take the rest of its line out of the sandbox with it."""
+    """Whether the line runs outside the sandbox because of `excludedCommands`.
+
+    Every other part must be harmless, or one listed command would take its whole line out.
+    """
     rules = [exclusion_rule(text) for text in config.excluded_commands]
 
     def is_listed(command: Command) -> bool:
@@ -104,7 +109,18 @@ def _is_excluded(parts: Sequence[Part], config: SandboxConfig) -> bool:
     )
 
 
+def _can_send_data(sandbox: Sandbox | NoSandbox) -> bool:
+    if isinstance(sandbox, NoSandbox):
+        return True
+    profile = sandbox.profile
+    return profile.network == "open" or (
+        profile.network == "domains" and bool(profile.allowed_hosts)
+    )
+
+
 class Bash(BuiltIn[BashArguments]):
+    """Runs one command line in a new shell."""
+
     name = "bash"
     description = (
         "Run a bash command in the project, and get its output and exit code. Each call is a new "
@@ -122,35 +138,32 @@ class Bash(BuiltIn[BashArguments]):
     rule_aliases = ("ShellTool",)
 
     async def footprint(self, arguments: BashArguments, context: InspectContext) -> Footprint:
-        if len(arguments.command.encode()) > _COMMAND_BYTES:
+        if len(arguments.command.encode()) > _MAX_COMMAND_BYTES:
             raise ToolFailed("The command is over 100 KB.", "write it to a file, and run that")
-        plan, config = await _Plan.of(arguments, context), context.config.sandbox
+        plan = await _Plan.of(arguments, context)
         footprint = await plan.analyse(arguments)
-        leaves = ("It asks to run outside the sandbox.",) * arguments.unsandboxed
-        holds = isinstance(plan.sandbox, Sandbox) and plan.sandbox.backend.guards_project(config)
-        profile = plan.sandbox.profile if isinstance(plan.sandbox, Sandbox) else None
-        sends_data = not profile or profile.network == "open"
-        sends_data |= bool(profile and profile.network == "domains" and profile.allowed_hosts)
-        hosts = [
-            *(h or "a host" for part in footprint.parts for h in part.hosts),
-            *arguments.allow_hosts,
-        ]
+
+        ask_reasons = footprint.ask_reasons
+        if arguments.unsandboxed:
+            ask_reasons += ("It asks to run outside the sandbox.",)
+        sandbox, config = plan.sandbox, context.config.sandbox
+        guards_project = isinstance(sandbox, Sandbox) and sandbox.backend.guards_project(config)
+        sends_data = _can_send_data(sandbox)
+        hosts = [host or "a host" for part in footprint.parts for host in part.hosts]
+        hosts += arguments.allow_hosts
         return replace(
             footprint,
             sends_data=sends_data,
             outside_source=f"a command that reached {hosts[0]}" if sends_data and hosts else None,
-            ask_reasons=(*footprint.ask_reasons, *leaves),
+            ask_reasons=ask_reasons,
             requested_hosts=tuple(arguments.allow_hosts),
-            contained=holds and config.auto_allow_bash_if_sandboxed,
+            contained=guards_project and config.auto_allow_bash_if_sandboxed,
         )
 
     async def preview(self, arguments: BashArguments, context: Context) -> Preview:
         plan = await _Plan.of(arguments, context)
-        parts, sandbox, folder = (
-            (await plan.analyse(arguments)).parts,
-            plan.sandbox,
-            str(plan.folder),
-        )
+        sandbox, folder = plan.sandbox, str(plan.folder)
+        parts = (await plan.analyse(arguments)).parts
         scripts = await asyncio.to_thread(script_pins, parts, plan.workspace)
         facts = {"Folder": folder}
         pins = {f"Folder {arguments.cwd}": folder, **scripts}
@@ -175,31 +188,42 @@ class Bash(BuiltIn[BashArguments]):
         return Preview(facts, pins=pins, lists=lists, warnings=warnings)
 
     async def run(self, arguments: BashArguments, context: Context) -> Result:
-        plan, output = (
-            await _Plan.of(arguments, context),
-            OutputCapture(OUTPUT_BYTES, context.print),
+        plan = await _Plan.of(arguments, context)
+        argv = ["bash", "-c", "--", arguments.command]
+        outcome, printed = await run_command(
+            plan.sandbox, argv, plan.folder, arguments.timeout_s, context
         )
-        env = command_environment(context.environment.variables, context.config.shell.pass_env)
-        argv, seconds = ["bash", "-c", "--", arguments.command], arguments.timeout_s
-        with explained(output):
-            ended = await run_sandboxed(plan.sandbox, argv, plan.folder, env, seconds, output)
-        if isinstance(plan.sandbox, Sandbox) and not ended.was_refused:
-            hints = Hints(plan.sandbox, ended.layout, str(plan.folder))
-            ended.notes.extend(hints.about(arguments.command, output.text, ended.code))
-        return result_of(ended, output.text, seconds)
+        if isinstance(plan.sandbox, Sandbox) and not outcome.was_refused:
+            hints = Hints(plan.sandbox, outcome.layout, str(plan.folder))
+            outcome.notes.extend(hints.about(arguments.command, printed, outcome.code))
+        return command_result(outcome, printed, arguments.timeout_s)
 
 
-@contextlib.contextmanager
-def explained(output: OutputCapture) -> Iterator[None]:
-    """What a sandbox prints as it fails is the only clue to why."""
+async def run_command(
+    sandbox: Sandbox | NoSandbox,
+    argv: Sequence[str],
+    folder: Path,
+    seconds: float,
+    context: Context,
+    *,
+    extra_env: dict[str, str] | None = None,
+    stdin: bytes | None = None,
+) -> tuple[ProcessOutcome, str]:
+    """Run a call's program and stream its output. Returns how it ended and what it printed."""
+    env = command_environment(context.environment.variables, context.config.shell.pass_env)
+    env |= extra_env or {}
+    output = OutputCapture(_MAX_OUTPUT_BYTES, context.print)
     try:
-        yield
+        outcome = await run_sandboxed(sandbox, argv, folder, env, seconds, output, given=stdin)
     except SandboxFailed as error:
+        # What the sandbox printed is the only clue to why it failed.
         raise ToolFailed(f"{error.problem}\n{output.text}".strip(), error.help) from None
+    return outcome, output.text
 
 
-def result_of(ended: ProcessOutcome, printed: str, seconds: float) -> Result:
-    code, notes = ended.code, [*ended.notes]
+def command_result(outcome: ProcessOutcome, printed: str, seconds: float) -> Result:
+    """Build the model's result: the output, then the sandbox's notes and the exit status."""
+    code, notes = outcome.code, [*outcome.notes]
     if code is None:
         notes.append(f"Timed out after {seconds:g} s, and was ended.")
     elif code:
@@ -207,4 +231,4 @@ def result_of(ended: ProcessOutcome, printed: str, seconds: float) -> Result:
     elif not notes:
         return Result(printed if printed.strip() else "[No output. Exit code 0.]")
     lines = [printed.rstrip(), *(f"[{note}]" for note in notes)]
-    return Result("\n".join(lines).lstrip("\n"), is_error=code != 0 or ended.was_refused)
+    return Result("\n".join(lines).lstrip("\n"), is_error=code != 0 or outcome.was_refused)

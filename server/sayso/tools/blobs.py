@@ -1,4 +1,4 @@
-"""Results too large to send whole, and read_blob, which pages through them."""
+"""Shortens results that are too large to send whole. read_blob pages through the rest."""
 
 from pydantic import Field
 from sqlmodel import Session, func, select
@@ -31,6 +31,8 @@ class BlobArguments(Shape):
 
 
 class ReadBlob(BuiltIn[BlobArguments]):
+    """Reads one page of a result that this conversation has stored."""
+
     name = "read_blob"
     description = "Read more of a tool result that was too large to show whole."
     shape = BlobArguments
@@ -50,7 +52,8 @@ class ReadBlob(BuiltIn[BlobArguments]):
             )
             return session.exec(query).first()
 
-        if (found := await context.database.read(read)) is None:
+        found = await context.database.read(read)
+        if found is None:
             raise ToolFailed(f"This conversation has no blob {quoted(arguments.key)}.")
         text, length = found
         if not text:

@@ -1,4 +1,4 @@
-"""exit_plan."""
+"""The exit_plan tool."""
 
 from pydantic import Field
 
@@ -14,6 +14,8 @@ class PlanArguments(Shape):
 
 
 class ExitPlan(BuiltIn[PlanArguments]):
+    """Shows the model's plan on a card. Allowing the card ends the plan mode."""
+
     name = "exit_plan"
     description = (
         "Show the user your plan. If they accept it, the plan mode ends and you can begin."

@@ -48,7 +48,7 @@ from sayso.tools.fs.undo import FileChange, forget_edits, save_edits
 from sayso.tools.git.client import Git
 
 _NOTE_CHARS = 400
-_KEPT_DIFF_CHARS = 20_000
+_STORED_DIFF_CHARS = 20_000
 _UNSEEN_WARNING = "The model has not read what this file holds now."
 
 # A rule with any of these names covers both tools that change files.
@@ -111,7 +111,7 @@ class ReadFile(BuiltIn[ReadArguments]):
             seen.digest = fingerprint(content)
             remember_encoding(seen, file, content)
 
-            page = _page_of(lines_of(file.text), arguments)
+            page = _numbered_page(lines_of(file.text), arguments)
             advice = "If letters look wrong, read it again and name its `encoding`."
             return f"{page}\n[{file.note} {advice}]" if file.note else page
 
@@ -120,8 +120,8 @@ class ReadFile(BuiltIn[ReadArguments]):
         return Result(text)
 
 
-def _page_of(lines: list[str], arguments: ReadArguments) -> str:
-    """As many whole lines as fit in a result, and at least one.
+def _numbered_page(lines: list[str], arguments: ReadArguments) -> str:
+    """Number as many whole lines as fit in a result, and at least one.
 
     No line is cut here, since half of a credential could not be masked. A result that is too long
     is stored whole, and tells the model how to read the rest.
@@ -148,7 +148,7 @@ def _page_of(lines: list[str], arguments: ReadArguments) -> str:
 
 
 @dataclass(frozen=True)
-class _Plan:
+class _WritePlan:
     """What a write or an edit would leave in a file."""
 
     old: TextFile | None
@@ -157,31 +157,31 @@ class _Plan:
     result: str
 
 
-def _state(content: bytes | None) -> str:
+def _digest_or_missing(content: bytes | None) -> str:
     return digest_of(content) or "missing"
 
 
 def _pins(arguments: FileArguments, path: Path, content: bytes | None) -> dict[str, str]:
     return {
         f"Place of {arguments.path}": str(path),
-        f"Content of {arguments.path}": _state(content),
+        f"Content of {arguments.path}": _digest_or_missing(content),
     }
 
 
-def _diff(path: Path, plan: _Plan, context: Context) -> str:
+def _diff(path: Path, plan: _WritePlan, context: Context) -> str:
     name = str(context.workspace.relative(path))
     old = with_lf(plan.old.text) if plan.old else None
     return storable(file_diff(name, old, with_lf(plan.new.text)))
 
 
-def _diff_to_keep(path: Path, plan: _Plan, context: Context) -> str:
+def _diff_to_store(path: Path, plan: _WritePlan, context: Context) -> str:
     """The diff is masked before it is cut, since the cut could split a credential."""
     diff = context.secrets.mask(_diff(path, plan, context))
-    return cut_diff(diff, _KEPT_DIFF_CHARS, "A revert covers all of it.")
+    return cut_diff(diff, _STORED_DIFF_CHARS, "A revert covers all of it.")
 
 
 class _Writer(BuiltIn[F]):
-    """What write_file and edit_file share: the card, the saved copy, and the write itself."""
+    """The base of write_file and edit_file: it previews, saves the old content, and writes."""
 
     policy = Policy.AUTO
     effect = Effect.EDIT
@@ -195,7 +195,7 @@ class _Writer(BuiltIn[F]):
     @abstractmethod
     def plan(
         self, path: Path, content: bytes | None, arguments: F, seen: SeenFile, context: Context
-    ) -> _Plan:
+    ) -> _WritePlan:
         """Work out the file's new content from `content`, which is None if there is no file."""
 
     async def footprint(self, arguments: F, context: InspectContext) -> Footprint:
@@ -213,15 +213,14 @@ class _Writer(BuiltIn[F]):
         path = context.workspace.resolve(arguments.path)
         seen = await last_seen(context, str(path))
 
-        def look() -> Preview:
+        def build_preview() -> Preview:
             content = read_if_exists(path)
             pins = _pins(arguments, path, content)
             try:
                 plan = self._checked_plan(path, content, arguments, seen, context)
             except ToolFailed as error:
-                if any(
-                    (context.approved_pins or {}).get(key, pin) != pin for key, pin in pins.items()
-                ):
+                approved = context.approved_pins or {}
+                if any(approved.get(key, pin) != pin for key, pin in pins.items()):
                     why = "It is gone." if content is None else str(error)
                     name = context.workspace.relative(path)
                     raise StaleApproval(f"{name} changed after the card was shown. {why}") from None
@@ -235,26 +234,26 @@ class _Writer(BuiltIn[F]):
                 facts["Saved as"] = plan.new.encoding
             return Preview(facts, diff, pins=pins, warnings=warnings)
 
-        return await asyncio.to_thread(look)
+        return await asyncio.to_thread(build_preview)
 
     async def run(self, arguments: F, context: Context) -> Result:
         path = context.workspace.resolve(arguments.path)
         seen = await last_seen(context, str(path))
 
-        def prepare() -> tuple[bytes | None, _Plan, FileChange, JsonObject]:
+        def prepare() -> tuple[bytes | None, _WritePlan, FileChange, JsonObject]:
             content = read_if_exists(path)
             context.confirm(Preview({}, pins=_pins(arguments, path, content)))
             plan = self._checked_plan(path, content, arguments, seen, context)
             before = None if content is None else Content.pack(content)
             after = Content.pack(plan.data)
 
-            # An edit shows the model none of what others have changed elsewhere in the file.
+            # The model knows the new content only if it wrote all of it, or knew the old.
             if self.replaces_whole_file or (before and before.digest == seen.digest):
                 seen.digest = after.digest
             remember_encoding(seen, plan.new, plan.data)
 
-            change = FileChange(path, before, after, _diff_to_keep(path, plan, context))
-            states = {"before": _state(content), "after": after.digest}
+            change = FileChange(path, before, after, _diff_to_store(path, plan, context))
+            states = {"before": _digest_or_missing(content), "after": after.digest}
             return content, plan, change, {"path": str(path), "result": plan.result, **states}
 
         def save(session: Session) -> None:
@@ -281,7 +280,7 @@ class _Writer(BuiltIn[F]):
     async def reconcile(self, arguments: F, intent: JsonObject, context: Context) -> Result | None:
         path = Path(intent["path"])
         path.with_name(temp_file_name(context.call_id)).unlink(missing_ok=True)
-        state = await asyncio.to_thread(lambda: _state(read_if_exists(path)))
+        state = await asyncio.to_thread(lambda: _digest_or_missing(read_if_exists(path)))
         if state == intent["after"]:
             return Result(f"The file holds the new content. {intent['result']}")
         if state == intent["before"]:
@@ -291,7 +290,7 @@ class _Writer(BuiltIn[F]):
 
     def _checked_plan(
         self, path: Path, content: bytes | None, arguments: F, seen: SeenFile, context: Context
-    ) -> _Plan:
+    ) -> _WritePlan:
         plan = self.plan(path, content, arguments, seen, context)
         if len(plan.data) > MAX_FILE_BYTES:
             raise too_large_to_write()
@@ -329,17 +328,17 @@ class WriteFile(_Writer[WriteArguments]):
         arguments: WriteArguments,
         seen: SeenFile,
         context: Context,
-    ) -> _Plan:
+    ) -> _WritePlan:
         old = None if content is None else decode_as_seen(content, seen)
-        form = old or TextFile()
-        if form.stray_bytes and "\ufffd" in arguments.content:
+        template = old or TextFile()
+        if template.stray_bytes and "\ufffd" in arguments.content:
             problem = "Nothing was written. U+FFFD would replace bytes that could not be decoded."
             raise ToolFailed(problem, "use edit_file, or read the file with another `encoding`")
 
-        text = form.with_own_line_ends(arguments.content)
+        text = template.with_own_line_ends(arguments.content)
         if arguments.encoding:
-            form = form.in_encoding(arguments.encoding)
-        new = replace(form, text=text)
+            template = template.in_encoding(arguments.encoding)
+        new = replace(template, text=text)
 
         lines = pluralize(len(lines_of(text)), "line")
         result = f"{'Replaced' if old else 'Created'} {arguments.path} ({lines})."
@@ -347,7 +346,7 @@ class WriteFile(_Writer[WriteArguments]):
             result += f" It was read as {old.encoding}, and is now in {new.encoding}."
         elif new.note:
             result += f" It is in {new.described_encoding}."
-        return _Plan(old, new, form.encode(text), result)
+        return _WritePlan(old, new, template.encode(text), result)
 
 
 class EditFile(_Writer[EditArguments]):
@@ -371,7 +370,7 @@ class EditFile(_Writer[EditArguments]):
         arguments: EditArguments,
         seen: SeenFile,
         context: Context,
-    ) -> _Plan:
+    ) -> _WritePlan:
         if arguments.old_string == arguments.new_string:
             raise ToolFailed("old_string and new_string are the same.")
         if content is None:
@@ -392,4 +391,4 @@ class EditFile(_Writer[EditArguments]):
         result = f"Changed {pluralize(edited.count, 'place')} in {arguments.path}."
         if old.note:
             result += f" It is in {old.described_encoding}."
-        return _Plan(old, replace(old, text=edited.text), edited.data, result)
+        return _WritePlan(old, replace(old, text=edited.text), edited.data, result)

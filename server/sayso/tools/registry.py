@@ -1,4 +1,4 @@
-"""The tools that this server has."""
+"""Lists the built-in tools, and finds a conversation's tools among those and the MCP servers'."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -81,17 +81,19 @@ class Toolbox:
             await group.wait_until_connected(_SERVER_WAIT_SECONDS)
 
     def find_cached(self, name: str) -> Tool[Any] | None:
-        """Without asking any server."""
+        """Find a tool without contacting any MCP server."""
         if name in self.built_in and self.built_in[name].needs_project and not self.in_project:
             raise ToolFailed(f"`{name}` works only in a conversation that has a project.")
-        return self.built_in.get(name) or next(
-            (t for t in self.available() if t.name == name), None
-        )
+        if name in self.built_in:
+            return self.built_in[name]
+        return next((tool for tool in self.available() if tool.name == name), None)
 
     async def find(self, name: str) -> Tool[Any] | None:
         """Ask the tool's server for its definition. Raises Forbidden if that is not granted."""
         self.check_granted(name)
-        for group in () if name in self.built_in else self.servers:
+        if name in self.built_in:
+            return self.find_cached(name)
+        for group in self.servers:
             tool = await group.find(name)
             if tool and self._is_granted(group, tool.server_name):
                 return tool
@@ -102,6 +104,7 @@ class Toolbox:
             raise refusal
 
     def policy_input_for_unlisted(self, name: str) -> PolicyInput:
+        """The policy's input for an MCP tool that no connected server lists at present."""
         if refusal := self._refusal(name):
             raise Invalid(refusal.problem, refusal.help, code=refusal.code)
         policies = (group.configured_policy(name) for group in self.servers)

@@ -25,7 +25,7 @@ from sayso.tools.fs.omissions import Omissions, Reason
 from sayso.tools.fs.patterns import Glob, OutOfTime, SlowMatch, Timer, compile_pattern
 from sayso.tools.fs.threads import run_in_cancellable_thread
 
-_MOST_FILES = 500
+_MAX_LISTED_FILES = 500
 
 
 class ListArguments(Shape):
@@ -54,10 +54,10 @@ class _Selection:
         self.names: list[str] = []
         self.omissions = Omissions()
 
-    def take(
-        self, listing: Listing, glob: str | None, barrier: Callable[[str], Reason | None]
+    def select(
+        self, listing: Listing, glob: str | None, exclusion_reason: Callable[[str], Reason | None]
     ) -> None:
-        """`barrier` gives the reason for which a file, by its whole path, must be left out."""
+        """Sort a listing into names and omissions. `exclusion_reason` takes an absolute path."""
         selects = Glob.parse(glob).selector(self.prefix, self.timer) if glob else lambda _: True
         groups = {
             None: sorted(listing.files),
@@ -69,14 +69,18 @@ class _Selection:
             # A glob cannot rule out a folder whose files are unknown.
             for name in (name for name in names if name.endswith("/") or selects(name)):
                 self.timer.check()
-                reason = cause if cause is Reason.OFF_LIMITS else barrier(f"{self.folder}/{name}")
-                if reason := reason or cause:
+                reason = cause
+                if cause is not Reason.OFF_LIMITS:
+                    reason = exclusion_reason(f"{self.folder}/{name}") or cause
+                if reason:
                     self.omissions.add(reason, self.prefix + name)
                 else:
                     self.names.append(name)
 
 
-class _Finder(BuiltIn[L]):
+class _SearchTool(BuiltIn[L]):
+    """The base of list_files and grep: it selects the files that the rules let a call see."""
+
     policy = Policy.AUTO
     effect = Effect.READ
     needs_project = True
@@ -85,7 +89,7 @@ class _Finder(BuiltIn[L]):
 
     @abstractmethod
     def report(self, selection: _Selection, arguments: L, context: Context) -> Result:
-        """The call's result. This runs in a thread."""
+        """Build the call's result from the selected files. This runs in a thread."""
 
     async def footprint(self, arguments: L, context: InspectContext) -> Footprint:
         return Footprint(
@@ -107,12 +111,14 @@ class _Finder(BuiltIn[L]):
             listing = Listing([start.name])
             folder, glob = start.parent, None
         prefix = "" if folder == workspace.root else f"{workspace.relative(folder)}/"
-        barrier = self._barrier(workspace.checked_target(arguments.path), context.rules)
+        exclusion_reason = self._exclusion_test(
+            workspace.checked_target(arguments.path), context.rules
+        )
 
-        def work(unwanted: threading.Event) -> Result:
-            selection = _Selection(folder, prefix, Timer(unwanted))
+        def work(cancelled: threading.Event) -> Result:
+            selection = _Selection(folder, prefix, Timer(cancelled))
             try:
-                selection.take(listing, glob, barrier)
+                selection.select(listing, glob, exclusion_reason)
             except (OutOfTime, SlowMatch):
                 help = "narrow `path`, or use fewer stars in `glob`"
                 raise ToolFailed("Choosing the files took too long.", help) from None
@@ -120,31 +126,34 @@ class _Finder(BuiltIn[L]):
 
         return await run_in_cancellable_thread(work)
 
-    def _barrier(self, start: Target, rules: Rules) -> Callable[[str], Reason | None]:
-        has_limits = bool(rules.of(RuleKind.READ, restricting=True))
+    def _exclusion_test(self, start: Target, rules: Rules) -> Callable[[str], Reason | None]:
+        """Return a function that says why a file under `start` must be left out, if it must."""
+        has_read_rules = bool(rules.of(RuleKind.READ, restricting=True))
         # An ask rule on `path` itself has been answered. One on a file in it has not.
         on_start = rules.for_path(RuleKind.READ, start, restricting=True)
         answered = {rule for rule in on_start if rule.policy is Policy.ASK}
 
-        def barrier(path: str) -> Reason | None:
+        def exclusion_reason(path: str) -> Reason | None:
             # A file that is named through a link is a secret by either of its names.
             written = start.path if path == start.real else path
-            if not (has_limits or is_secret(path) or is_secret(written)):
+            if not (has_read_rules or is_secret(path) or is_secret(written)):
                 return None
             target = Target(written.rstrip("/"), path.rstrip("/"), is_folder=path.endswith("/"))
-            limits = set(rules.for_path(RuleKind.READ, target, restricting=True)) - answered
-            if any(rule.policy is Policy.DENY for rule in limits):
+            matched = set(rules.for_path(RuleKind.READ, target, restricting=True)) - answered
+            if any(rule.policy is Policy.DENY for rule in matched):
                 return Reason.DENY_RULE
             if not self.shows_content:
                 return None
-            if limits:
+            if matched:
                 return Reason.ASK_RULE
             return Reason.SECRET if is_guarded_secret(target, rules) else None
 
-        return barrier
+        return exclusion_reason
 
 
-class ListFiles(_Finder[ListArguments]):
+class ListFiles(_SearchTool[ListArguments]):
+    """Lists a folder's files, or counts them by subfolder if there are too many."""
+
     name = "list_files"
     description = "List the files under a folder, at any depth, leaving out what git ignores."
     shape = ListArguments
@@ -158,7 +167,7 @@ class ListFiles(_Finder[ListArguments]):
         prefix, names = selection.prefix, selection.names
         lines = [prefix + name for name in names] or ["[No files.]"]
         folders = Counter(name.partition("/")[0] for name in names if "/" in name)
-        if len(names) > _MOST_FILES and folders:
+        if len(names) > _MAX_LISTED_FILES and folders:
             # An overview says more about a large tree than its first few hundred files do.
             lines = [f"{prefix}{name}/ ({pluralize(n, 'file')})" for name, n in folders.items()]
             lines += [prefix + name for name in names if "/" not in name]
@@ -169,7 +178,9 @@ class ListFiles(_Finder[ListArguments]):
         return Result("\n".join([*lines, *selection.omissions.notes()]))
 
 
-class Grep(_Finder[GrepArguments]):
+class Grep(_SearchTool[GrepArguments]):
+    """Finds matching lines, leaving out secret files and those that a rule protects."""
+
     name = "grep"
     description = "Find lines that match a regular expression, leaving out what git ignores."
     shape = GrepArguments

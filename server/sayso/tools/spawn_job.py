@@ -1,4 +1,4 @@
-"""spawn_job."""
+"""The spawn_job tool, which hands a task to a child conversation or to an outside agent."""
 
 import shlex
 from collections.abc import Callable
@@ -21,10 +21,8 @@ from sayso.sandbox.sandbox import NoSandbox, Sandbox
 from sayso.store.queries import require
 from sayso.store.tables import Call, Conversation
 from sayso.tools.base import Alias, BuiltIn, Context, InspectContext, Job, Result, ToolFailed
-from sayso.tools.bash import OUTPUT_BYTES, explained, result_of
-from sayso.tools.output import OutputCapture
-from sayso.tools.process.env import command_environment, without_server_secrets
-from sayso.tools.process.sandboxed import run_sandboxed
+from sayso.tools.bash import command_result, run_command
+from sayso.tools.process.env import without_server_secrets
 
 
 class JobArguments(Shape):
@@ -34,7 +32,8 @@ class JobArguments(Shape):
     lane: NonBlankText | None = Field(default=None, max_length=64)
 
 
-def _pick(arguments: JobArguments, config: JobsConfig) -> tuple[Lane, str]:
+def _choose_lane(arguments: JobArguments, config: JobsConfig) -> tuple[Lane, str]:
+    """Return the job's lane, and the reason for choosing it."""
     lanes = {lane.name: lane for lane in config.lanes}
     if arguments.lane is None:
         if picked := config.lane_for(arguments.prompt):
@@ -48,7 +47,7 @@ def _pick(arguments: JobArguments, config: JobsConfig) -> tuple[Lane, str]:
 
 
 def _sandbox_for(lane: Lane, context: InspectContext) -> Sandbox:
-    """No card stands before what an outside agent does, so the sandbox has to."""
+    """Return the sandbox for an outside agent. It is required, since its actions get no card."""
     if isinstance(sandbox := context.sandbox, NoSandbox):
         raise Forbidden(f"The lane `{lane.name}` needs a sandbox, but {sandbox.why}.")
     if not sandbox.backend.guards_project(context.config.sandbox):
@@ -57,6 +56,8 @@ def _sandbox_for(lane: Lane, context: InspectContext) -> Sandbox:
 
 
 class SpawnJob(BuiltIn[JobArguments]):
+    """Starts a job in one of the operator's lanes. With dispatch off, it only names the lane."""
+
     name = "spawn_job"
     description = "Hand a task to another agent, and wait for its answer."
     shape = JobArguments
@@ -80,23 +81,21 @@ class SpawnJob(BuiltIn[JobArguments]):
         lanes = "; ".join(
             f"{e.name} ({e.description})" if e.description else e.name for e in config.lanes
         )
-        said = (
-            self.description
-            if config.dispatch
-            else "Say which lane a task would go to. It starts nothing."
-        )
-        return super().definition() | {"description": f"{said} Lanes: {lanes}."}
+        text = self.description
+        if not config.dispatch:
+            text = "Say which lane a task would go to. It starts nothing."
+        return super().definition() | {"description": f"{text} Lanes: {lanes}."}
 
     def _dispatches(self, context: InspectContext) -> bool:
-        """The file may have been edited since the call was judged."""
+        """Whether dispatch is on in both the call's config and the latest, which may differ."""
         return context.config.jobs.dispatch and self._config().dispatch
 
     async def footprint(self, arguments: JobArguments, context: InspectContext) -> Footprint:
-        lane, _ = _pick(arguments, context.config.jobs)
+        lane, _ = _choose_lane(arguments, context.config.jobs)
         footprint = Footprint(implied_arguments=(("lane", lane.name),))
         if not (lane.command and self._dispatches(context)):
             return footprint
-        _sandbox_for(lane, context)
+        _sandbox_for(lane, context)  # Refuse now, before any card, if there is no sandbox.
         return replace(
             footprint,
             parts=(Part(acts_as="bash"),),
@@ -107,7 +106,7 @@ class SpawnJob(BuiltIn[JobArguments]):
         )
 
     async def preview(self, arguments: JobArguments, context: Context) -> Preview:
-        lane, why = _pick(arguments, context.config.jobs)
+        lane, why = _choose_lane(arguments, context.config.jobs)
         facts = {"Lane": f"{lane.name}, since {why}"}
         pins = {"Lane": lane.name, "Lane's settings": fingerprint(lane.model_dump_json())}
         pins["Dispatch"] = "on" if self._dispatches(context) else "off"
@@ -116,9 +115,8 @@ class SpawnJob(BuiltIn[JobArguments]):
 
         await context.database.read(lambda session: _check_limits(session, context))
         if not lane.command:
-            facts["Runs"] = (
-                f"A conversation with {lane.model or 'this model'}, under this one's rules."
-            )
+            model = lane.model or "this model"
+            facts["Runs"] = f"A conversation with {model}, under this one's rules."
             return Preview(facts, pins=pins)
         summary = _sandbox_for(lane, context).profile.summary()
         facts |= {"Runs": shlex.join(lane.command), "Network": summary["Network"]}
@@ -128,10 +126,10 @@ class SpawnJob(BuiltIn[JobArguments]):
         return Preview(facts, pins=pins, warnings=[warning])
 
     async def run(self, arguments: JobArguments, context: Context) -> Result | Job:
-        lane, why = _pick(arguments, context.config.jobs)
+        lane, why = _choose_lane(arguments, context.config.jobs)
         if not self._dispatches(context):
-            said = f"The lane would be `{lane.name}`, since {why}."
-            return Result(f"{said} Dispatch is off, so nothing was started.")
+            text = f"The lane would be `{lane.name}`, since {why}."
+            return Result(f"{text} Dispatch is off, so nothing was started.")
         await context.database.read(lambda session: _check_limits(session, context))
         if not lane.command:
             return Job(arguments.prompt, lane)
@@ -143,34 +141,31 @@ def _check_limits(session: Session, context: Context) -> None:
     if require(session, Conversation, call.conversation_id).depth >= config.max_depth:
         problem = f"Jobs may be only {pluralize(config.max_depth, 'level')} deep."
         raise ToolFailed(problem, "do the work yourself")
-    began = col(Call.job_id).is_not(None) | col(Call.outside).is_not(None)
+    has_started = col(Call.job_id).is_not(None) | col(Call.outside).is_not(None)
     earlier = Call.run_id == call.run_id, Call.tool == call.tool, Call.position < call.position
-    if session.exec(select(func.count()).where(*earlier, began)).one() >= config.max_jobs:
+    if session.exec(select(func.count()).where(*earlier, has_started)).one() >= config.max_jobs:
         problem = f"A run may start only {pluralize(config.max_jobs, 'job')}."
         raise ToolFailed(problem, "do the rest yourself")
 
 
 async def _run_agent(lane: Lane, prompt: str, context: Context) -> Result:
-    sandbox, variables = _sandbox_for(lane, context), context.environment.variables
-    known = without_server_secrets(variables) | {
-        "TMPDIR": sandbox.backend.temp_dir(sandbox.profile)
-    }
-    env = command_environment(variables, context.config.shell.pass_env)
+    sandbox = _sandbox_for(lane, context)
+    variables = without_server_secrets(context.environment.variables)
+    variables["TMPDIR"] = sandbox.backend.temp_dir(sandbox.profile)
     try:
-        env |= {name: Template(value).substitute(known) for name, value in lane.env.items()}
+        env = {name: Template(value).substitute(variables) for name, value in lane.env.items()}
     except (KeyError, ValueError) as error:
-        help = (
-            "the operator must set it, under a name that does not start with ANTHROPIC_ or SAYSO_"
-        )
         raise ToolFailed(
-            f"The lane's `env` needs a variable that is not set: {error}.", help
+            f"The lane's `env` needs a variable that is not set: {error}.",
+            "the operator must set it, under a name that does not start with ANTHROPIC_ or SAYSO_",
         ) from None
 
-    # With a space before it, a prompt cannot pass for an option.
-    word = f" {prompt}" if prompt.startswith("-") else prompt
-    argv = [word if each == "{prompt}" else each for each in lane.command]
-    given = None if "{prompt}" in lane.command else prompt.encode()
-    output, folder = OutputCapture(OUTPUT_BYTES, context.print), context.workspace.resolve(".")
-    with explained(output):
-        ended = await run_sandboxed(sandbox, argv, folder, env, lane.timeout_s, output, given=given)
-    return result_of(ended, output.text, lane.timeout_s)
+    # A leading space keeps the agent from reading the prompt as an option.
+    argument = f" {prompt}" if prompt.startswith("-") else prompt
+    argv = [argument if word == "{prompt}" else word for word in lane.command]
+    stdin = None if "{prompt}" in lane.command else prompt.encode()
+    folder = context.workspace.resolve(".")
+    outcome, printed = await run_command(
+        sandbox, argv, folder, lane.timeout_s, context, extra_env=env, stdin=stdin
+    )
+    return command_result(outcome, printed, lane.timeout_s)
