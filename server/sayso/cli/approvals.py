@@ -1,68 +1,77 @@
-"""Cards in a terminal, and `sayso approvals`."""
+"""Implements `sayso approvals`, and formats a card for a terminal."""
 
+import asyncio
 import json
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import aclosing
+from typing import TypeVar
 from urllib.parse import quote
 
 import click
 
 from sayso.cli.client import Client
-from sayso.domain.values import INVISIBLE_CHARACTER, JsonObject, shorten
+from sayso.cli.output import escape_invisible
+from sayso.domain.values import JsonObject, shorten
 
-
-def spelt_out(text: str) -> str:
-    """Nothing in it can move the cursor, hide, or change the order of what follows."""
-    return INVISIBLE_CHARACTER.sub(lambda found: f"<U+{ord(found[0]):04X}>", text)
+T = TypeVar("T")
 
 
 def card_text(card: JsonObject) -> str:
-    return spelt_out("\n".join(_lines(card)))
+    return escape_invisible("\n".join(_lines(card)))
+
+
+def _block(label: str, text: str) -> str:
+    """Prefix each line, so that the model's text cannot pass for Sayso's own."""
+    return f"  {' '.join(label.split())}:\n    | " + text.replace("\n", "\n    | ")
 
 
 def _lines(card: JsonObject) -> Iterator[str]:
-    def block(label: str, text: str) -> str:
-        """Each line is marked, so that none of the model's can pass for one of Sayso's."""
-        return f"  {' '.join(label.split())}:" + "".join(
-            f"\n    | {line}" for line in text.split("\n")
-        )
-
     yield f"The assistant wants to run {card['tool']}  ({card['id']}, {card['status']})"
     for name, value in card["arguments"].items():
-        yield block(
-            name, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-        )
+        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        yield _block(name, text)
     if preview := card["preview"]:
         for label, fact in preview["facts"].items():
-            yield block(label, fact) if "\n" in fact else f"  {label}: {fact}"
-        yield from (block(label, "\n".join(items)) for label, items in preview["lists"].items())
-        yield from [block("Diff", preview["diff"])] if preview["diff"] else []
-        yield from (block("Changed", text) for text in preview["changes"])
-        yield from (block("WARNING", text) for text in preview["warnings"])
-    yield block("Why Sayso asks", card["reason"])
+            yield _block(label, fact) if "\n" in fact else f"  {label}: {fact}"
+        yield from (_block(label, "\n".join(items)) for label, items in preview["lists"].items())
+        if preview["diff"]:
+            yield _block("Diff", preview["diff"])
+        yield from (_block("Changed", text) for text in preview["changes"])
+        yield from (_block("WARNING", text) for text in preview["warnings"])
+    yield _block("Why Sayso asks", card["reason"])
     for mark in (card["provenance"] or {}).get("marks", []):
-        yield block("Not in your own words", f"{mark['text']}\nappears in {mark['label']}")
+        yield _block("Not in your own words", f"{mark['text']}\nappears in {mark['label']}")
     for rule, description in zip(card["proposals"], card["proposal_descriptions"], strict=True):
-        yield block("A rule that would allow it", f"{rule}\n{description}")
+        yield _block("A rule that would allow it", f"{rule}\n{description}")
 
 
-async def list_cards(client: Client, as_json: bool) -> None:
-    cards = await client.items("/approvals", status="pending")
+def _request(server: str, send: Callable[[Client], Awaitable[T]]) -> T:
+    async def connect_and_send() -> T:
+        async with aclosing(Client.at(server)) as client:
+            return await send(client)
+
+    return asyncio.run(connect_and_send())
+
+
+def list_cards(server: str, as_json: bool) -> None:
+    cards = _request(server, lambda client: client.items("/approvals", status="pending"))
     if as_json:
         click.echo(json.dumps(cards))
         return
     for card in cards:
         arguments = shorten(json.dumps(card["arguments"], ensure_ascii=False), 100)
-        click.echo(spelt_out(f"{card['id']}  {card['tool']}  {arguments}"))
+        click.echo(escape_invisible(f"{card['id']}  {card['tool']}  {arguments}"))
     if not cards:
         click.echo("No card is waiting.", err=True)
 
 
-async def show_card(client: Client, id: str, as_json: bool) -> None:
-    card = await client.call("GET", f"/approvals/{quote(id, safe='')}")
+def show_card(server: str, id: str, as_json: bool) -> None:
+    card = _request(server, lambda client: client.call("GET", f"/approvals/{quote(id, safe='')}"))
     click.echo(json.dumps(card) if as_json else card_text(card))
 
 
-async def answer_card(client: Client, id: str, approved: bool, note: str | None) -> None:
+def answer_card(server: str, id: str, note: str | None, *, approved: bool) -> None:
     body = {"approved": approved, "note": note}
-    card = await client.call("POST", f"/approvals/{quote(id, safe='')}", body)
+    path = f"/approvals/{quote(id, safe='')}"
+    card = _request(server, lambda client: client.call("POST", path, body))
     click.echo(f"{card['id']} is {card['status']}.")

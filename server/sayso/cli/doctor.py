@@ -1,13 +1,13 @@
-"""sayso doctor"""
+"""Implements `sayso doctor`."""
 
 import asyncio
 from pathlib import Path
 
 from sqlmodel import Session
 
-from sayso.cli.common import say
-from sayso.cli.local_runtime import project_at
-from sayso.cli.mcp_servers import probe_servers
+from sayso.cli.local_runtime import project_at, with_runtime
+from sayso.cli.mcp import probe_servers
+from sayso.cli.output import say
 from sayso.domain.actors import COMMAND_LINE_ADMIN
 from sayso.domain.errors import SaysoError
 from sayso.domain.settings import Settings
@@ -18,38 +18,41 @@ from sayso.runtime import Runtime
 from sayso.sandbox.sandbox import NoSandbox
 from sayso.store.queries import PageRequest
 from sayso.store.tables import Project
-from sayso.tools.mcp.connection import ConnectionState
 
 _MODEL_SECONDS = 120
 
 
 class _Findings:
+    """Prints each finding once, and counts the errors."""
+
     def __init__(self) -> None:
         self.errors = 0
-        self._said: set[str] = set()
+        self._printed: set[str] = set()
 
     def add(self, level: str, text: str) -> None:
-        if text not in self._said:
-            self._said.add(text)
-            self.errors += level == "error"
+        if text not in self._printed:
+            self._printed.add(text)
+            if level == "error":
+                self.errors += 1
             say(f"  {level:<7}  " + text.replace("\n", "\n" + " " * 11))
 
 
-async def examine(runtime: Runtime, path: Path | None) -> bool:
-    """Whether all is well. Warnings do not count against it."""
+@with_runtime
+async def run_checks(runtime: Runtime, path: Path | None) -> bool:
+    """Return whether every check passed. Warnings do not count as failures."""
     findings = _Findings()
-    await _operator_files(runtime, findings)
+    await _check_operator_files(runtime, findings)
     added = (await runtime.projects.page(PageRequest(limit=1_000), COMMAND_LINE_ADMIN)).items
     for project in [await project_at(runtime, path)] if path else added:
-        await _project(runtime, project, findings)
-    await _database(runtime, findings)
-    _sandbox(runtime, findings)
-    await _model(runtime, findings)
-    await _mcp_servers(runtime, findings)
+        await _check_project(runtime, project, findings)
+    await _check_database(runtime, findings)
+    _check_sandbox(runtime, findings)
+    await _check_model(runtime, findings)
+    await _check_mcp_servers(runtime, findings)
     return not findings.errors
 
 
-async def _operator_files(runtime: Runtime, findings: _Findings) -> None:
+async def _check_operator_files(runtime: Runtime, findings: _Findings) -> None:
     say("Settings")
     scopes = runtime.permission_loader.scopes
     for watched in (scopes.managed, scopes.operator):
@@ -57,19 +60,18 @@ async def _operator_files(runtime: Runtime, findings: _Findings) -> None:
             findings.add("ok", f"{watched.path}: {pluralize(len(watched.current.rules), 'rule')}")
         else:
             findings.add("absent", str(watched.path))
-    await _rules(runtime, None, findings)
+    await _check_rules(runtime, None, findings)
 
 
-async def _project(runtime: Runtime, project: Project, findings: _Findings) -> None:
+async def _check_project(runtime: Runtime, project: Project, findings: _Findings) -> None:
     say(f"Project {project.path}")
     if not Path(project.path).is_dir():
         findings.add("error", f"{project.path} no longer exists.")
     settings = runtime.trust.settings_of(project.path)
     for file in settings.files:
         if not file.errors:
-            findings.add(
-                "ok", f"{project.path}/{file.source}: {pluralize(len(file.rules), 'rule')}"
-            )
+            rules = pluralize(len(file.rules), "rule")
+            findings.add("ok", f"{project.path}/{file.source}: {rules}")
         for error in file.errors:
             findings.add("error", f"{project.path}/{error}")
         for warning in file.warnings:
@@ -77,10 +79,10 @@ async def _project(runtime: Runtime, project: Project, findings: _Findings) -> N
     report = await runtime.trust.report(project)
     if report.needs_trust and not report.trusted:
         findings.add("warning", f"Its files are not trusted. Run `sayso trust {project.path}`.")
-    await _rules(runtime, project, findings)
+    await _check_rules(runtime, project, findings)
 
 
-async def _rules(runtime: Runtime, project: Project | None, findings: _Findings) -> None:
+async def _check_rules(runtime: Runtime, project: Project | None, findings: _Findings) -> None:
     permissions = await runtime.permission_loader.for_project(
         project, Settings(), as_if_trusted=True, who=COMMAND_LINE_ADMIN
     )
@@ -93,25 +95,22 @@ async def _rules(runtime: Runtime, project: Project | None, findings: _Findings)
         findings.add("warning", f"`{rule.text}` in {rule.source} is shadowed by {by}")
 
 
-async def _database(runtime: Runtime, findings: _Findings) -> None:
+async def _check_database(runtime: Runtime, findings: _Findings) -> None:
     def integrity(session: Session) -> str:
         return str(session.connection().exec_driver_sql("PRAGMA quick_check(1)").scalar())
 
     say("Database")
     if runtime.cluster:
         workers = await runtime.cluster.rpc.workers(None)
-        findings.add(
-            "ok" if workers else "warning",
-            f"PostgreSQL, with {pluralize(len(workers), 'worker')} up",
-        )
+        level = "ok" if workers else "warning"
+        findings.add(level, f"PostgreSQL, with {pluralize(len(workers), 'worker')} up")
     else:
         state = await runtime.database.read(integrity)
-        findings.add(
-            "ok" if state == "ok" else "error", f"{runtime.environment.database_file}: {state}"
-        )
+        level = "ok" if state == "ok" else "error"
+        findings.add(level, f"{runtime.environment.database_file}: {state}")
 
 
-def _sandbox(runtime: Runtime, findings: _Findings) -> None:
+def _check_sandbox(runtime: Runtime, findings: _Findings) -> None:
     say("Sandbox")
     config = runtime.config.current.sandbox
     if isinstance(chosen := runtime.permission_loader.backends.choose(config), NoSandbox):
@@ -121,12 +120,11 @@ def _sandbox(runtime: Runtime, findings: _Findings) -> None:
         findings.add("ok", chosen.name)
 
 
-async def _model(runtime: Runtime, findings: _Findings) -> None:
+async def _check_model(runtime: Runtime, findings: _Findings) -> None:
     say("Model")
-    model, hello = runtime.models.default, {"type": "text", "text": "Reply with one word."}
-    request = Request(
-        model, "This is a connection test.", [], [{"role": "user", "content": [hello]}]
-    )
+    model = runtime.models.default
+    message = {"role": "user", "content": [{"type": "text", "text": "Reply with one word."}]}
+    request = Request(model, "This is a connection test.", [], [message])
     try:
         await asyncio.wait_for(runtime.models.reply(request, lambda *_: None), _MODEL_SECONDS)
         findings.add("ok", f"{model} answers")
@@ -134,13 +132,12 @@ async def _model(runtime: Runtime, findings: _Findings) -> None:
         findings.add("error", str(error) or f"{model} did not answer in {_MODEL_SECONDS} s.")
 
 
-async def _mcp_servers(runtime: Runtime, findings: _Findings) -> None:
+async def _check_mcp_servers(runtime: Runtime, findings: _Findings) -> None:
     say(f"MCP servers in {runtime.mcp_config.path}")
     for report in await probe_servers(runtime):
-        if report.state in (ConnectionState.CONNECTED, ConnectionState.DISABLED):
-            findings.add(
-                "ok", f"{report.name}: {report.state}, {pluralize(len(report.tools), 'tool')}"
-            )
+        if report.state in ("connected", "disabled"):
+            tools = pluralize(len(report.tools), "tool")
+            findings.add("ok", f"{report.name}: {report.state}, {tools}")
         else:
             findings.add("error", f"{report.name}: {report.last_error or report.state}")
         for warning in report.warnings:

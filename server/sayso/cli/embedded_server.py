@@ -1,4 +1,4 @@
-"""A server for one command, on a socket that only its own account can open."""
+"""Runs a server inside `sayso run`, on a Unix socket that only the current user can open."""
 
 import asyncio
 import contextlib
@@ -12,19 +12,19 @@ from sayso.config.environment import Environment
 from sayso.http.server import Server
 from sayso.runtime import open_runtime
 
-_LOOK_SECONDS = 1
+_POLL_SECONDS = 1
 
 
-class _OwnServer(Server):
+class _EmbeddedServer(Server):
     runs_background_work = False
 
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
-        yield  # the command stops its run first
+        yield  # The command handles signals itself, so that it can stop its run first.
 
 
 @contextlib.asynccontextmanager
-async def own_server(environment: Environment) -> AsyncIterator[Client]:
+async def embedded_server(environment: Environment) -> AsyncIterator[Client]:
     logging.basicConfig(format="warning: %(message)s")
     async with contextlib.AsyncExitStack() as stack:
         runtime = await stack.enter_async_context(
@@ -32,21 +32,21 @@ async def own_server(environment: Environment) -> AsyncIterator[Client]:
         )
         path = f"{stack.enter_context(tempfile.TemporaryDirectory(prefix='sayso-'))}/api"
         listener = stack.enter_context(socket.create_server(path, family=socket.AF_UNIX))
-        server = _OwnServer(runtime, lambda: None)
+        server = _EmbeddedServer(runtime, lambda: None)
         serving = asyncio.create_task(server.serve([listener]))
         client = Client("http://localhost", runtime.tokens.startup_token or "", path)
 
-        async def keep_looking() -> None:
-            """A server's page may answer or stop one of these runs, and cannot say so."""
+        async def poll() -> None:
+            """Poll, because another server's page may answer or stop a run and cannot notify us."""
             while True:
-                await asyncio.sleep(_LOOK_SECONDS)
+                await asyncio.sleep(_POLL_SECONDS)
                 await runtime.runs.poll_own_runs()
 
-        looking = asyncio.create_task(keep_looking())
+        polling = asyncio.create_task(poll())
         try:
             yield client
         finally:
-            looking.cancel()
+            polling.cancel()
             await client.aclose()
             server.should_exit = True
             await serving

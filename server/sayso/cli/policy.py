@@ -1,4 +1,4 @@
-"""The work of `sayso policy`."""
+"""Implements `sayso policy`."""
 
 import json
 from collections.abc import Sequence
@@ -8,8 +8,8 @@ from pathlib import Path
 import click
 
 from sayso.audit.log import AuditFilter
-from sayso.cli.common import say
-from sayso.cli.local_runtime import project_at
+from sayso.cli.local_runtime import project_at, with_runtime
+from sayso.cli.output import say
 from sayso.config.document import read_document
 from sayso.config.fields import CaseInsensitivePolicy, Section
 from sayso.config.permissions import PermissionFile, read_permissions
@@ -23,10 +23,13 @@ from sayso.domain.settings import Permissions, Settings
 from sayso.domain.values import JsonObject, pluralize, shorten
 from sayso.policy.descriptions import describe_rule
 from sayso.runtime import Runtime
+from sayso.store.queries import PageRequest
 from sayso.tools.registry import built_in_tools, tool_names_of
 
 
-class Expected(Section):
+class _Case(Section):
+    """One case in a --cases file: a call, and the verdict that it should get."""
+
     tool: str = "bash"
     arguments: str | JsonObject | None = None
     command: str | None = None
@@ -40,7 +43,8 @@ def _settings(runtime: Runtime, mode: str | None) -> Settings:
     return settings
 
 
-async def check(
+@with_runtime
+async def check_call(
     runtime: Runtime,
     tool: str,
     arguments: str | None,
@@ -49,13 +53,12 @@ async def check(
     trust: bool,
     as_json: bool,
 ) -> None:
-    project, settings = await project_at(runtime, path), _settings(runtime, mode)
+    project = await project_at(runtime, path)
     permissions = await runtime.permission_loader.for_project(
-        project, settings, as_if_trusted=trust, who=COMMAND_LINE_ADMIN
+        project, _settings(runtime, mode), as_if_trusted=trust, who=COMMAND_LINE_ADMIN
     )
-    verdict, proposals = await permissions.check(
-        *parse_shorthand(tool, arguments, runtime.tool_names)
-    )
+    call = parse_shorthand(tool, arguments, runtime.tool_names)
+    verdict, proposals = await permissions.check(*call)
     descriptions = [describe_rule(rule) for rule in proposals]
     if as_json:
         proposed = {"proposals": proposals, "proposal_descriptions": descriptions}
@@ -70,31 +73,29 @@ async def check(
         say(line)
 
 
-def proposal(
+def read_proposal(
     allow: Sequence[str], ask: Sequence[str], deny: Sequence[str], file: Path | None
 ) -> PermissionFile:
     tool_names = tool_names_of(built_in_tools())
-    proposed = (
-        read_permissions(read_document(file), PROPOSAL_SOURCE, tool_names)
-        if file
-        else PermissionFile(PROPOSAL_SOURCE)
-    )
+    proposed = PermissionFile(PROPOSAL_SOURCE)
+    if file:
+        proposed = read_permissions(read_document(file), PROPOSAL_SOURCE, tool_names)
     if proposed.errors:
         raise proposed.errors[0]
-    proposed.rules += parse_permissions(
-        Permissions(allow=[*allow], ask=[*ask], deny=[*deny]), PROPOSAL_SOURCE, tool_names
-    )
+    given = Permissions(allow=[*allow], ask=[*ask], deny=[*deny])
+    proposed.rules += parse_permissions(given, PROPOSAL_SOURCE, tool_names)
     return proposed
 
 
-async def _search(runtime: Runtime, path: Path | None) -> AuditFilter:
+async def _audit_filter(runtime: Runtime, path: Path | None) -> AuditFilter:
     if path and not (project := await project_at(runtime, path)).id:
         raise NotFound(f"{path} is not one of Sayso's projects.")
     return AuditFilter(project_id=project.id if path else None, reader=COMMAND_LINE_ADMIN)
 
 
+@with_runtime
 async def backtest(runtime: Runtime, proposed: PermissionFile, path: Path | None) -> None:
-    result = await runtime.backtests.test(proposed, await _search(runtime, path))
+    result = await runtime.backtests.test(proposed, await _audit_filter(runtime, path))
     skipped = (
         f", and skipped {result.skipped} whose project or tool is gone" if result.skipped else ""
     )
@@ -108,27 +109,28 @@ async def backtest(runtime: Runtime, proposed: PermissionFile, path: Path | None
         say(f"warning: {warning}")
 
 
+@with_runtime
 async def run_cases(
     runtime: Runtime, file: Path, proposed: PermissionFile, path: Path | None
 ) -> bool:
-    """Nothing runs, so the project's files are taken as trusted."""
-    document, project = read_document(file), await project_at(runtime, path)
+    """Return whether every case passed. Nothing runs, so the project's files count as trusted."""
+    document = read_document(file)
+    project = await project_at(runtime, path)
     if not isinstance(document.value, list) or not document.value:
-        raise document.error(
-            (), "this is not a list of cases", "write `- {command: ls, expect: ask}`"
-        )
+        help = "write `- {command: ls, expect: ask}`"
+        raise document.error((), "this is not a list of cases", help)
 
-    failed, warnings = 0, set[str]()
+    failed = 0
+    warnings: set[str] = set()
     for index, written in enumerate(document.value):
-        case = document.validate(Expected, written, (index,))
+        case = document.validate(_Case, written, (index,))
         try:
             settings = _settings(runtime, case.mode)
             permissions = await runtime.permission_loader.for_project(
                 project, settings, as_if_trusted=True, proposed=proposed, who=COMMAND_LINE_ADMIN
             )
-            verdict, _ = await permissions.check(
-                *parse_shorthand(case.tool, case.command or case.arguments, runtime.tool_names)
-            )
+            call = parse_shorthand(case.tool, case.command or case.arguments, runtime.tool_names)
+            verdict, _ = await permissions.check(*call)
         except Invalid as error:
             raise document.error((index,), error.problem, error.help) from None
         warnings.update(permissions.warnings)
@@ -140,10 +142,23 @@ async def run_cases(
     return not failed and not warnings
 
 
-async def suggest(runtime: Runtime, path: Path | None) -> None:
-    suggestions = await runtime.backtests.suggest(await _search(runtime, path))
+@with_runtime
+async def suggest_rules(runtime: Runtime, path: Path | None) -> None:
+    suggestions = await runtime.backtests.suggest(await _audit_filter(runtime, path))
     for each in suggestions:
         say(f"{pluralize(each.prompts_saved, 'prompt'):>12}  {each.rule}")
         say(f"{'':>12}  {describe_rule(each.rule)}")
     if not suggestions:
         say("No rule would have saved a prompt without covering a call that you declined.")
+
+
+@with_runtime
+async def list_or_revoke(runtime: Runtime, revoke: str | None) -> None:
+    if revoke:
+        await runtime.saved_rules.revoke(revoke, COMMAND_LINE_ADMIN)
+        return
+    rules = await runtime.saved_rules.page(PageRequest(limit=100_000), who=COMMAND_LINE_ADMIN)
+    for rule in rules.items:
+        where = rule.conversation_id or rule.project_id or rule.scope
+        note = f"  (Does not count: {rule.ignored_because})" if rule.ignored_because else ""
+        say(f"{rule.id}  {rule.policy:<4}  {where}  {rule.rule}  by {rule.author}{note}")

@@ -1,4 +1,4 @@
-"""sayso sandbox"""
+"""Implements `sayso sandbox`."""
 
 import asyncio
 import os
@@ -8,9 +8,9 @@ from pathlib import Path
 
 import click
 
-from sayso.cli.common import say
-from sayso.cli.local_runtime import project_at
-from sayso.cli.sandbox_check import attempts
+from sayso.cli.local_runtime import project_at, with_runtime
+from sayso.cli.output import say
+from sayso.cli.sandbox_check import check_sandbox
 from sayso.domain.actors import COMMAND_LINE_ADMIN
 from sayso.domain.errors import ConfigError, SandboxFailed
 from sayso.domain.settings import Settings
@@ -20,12 +20,14 @@ from sayso.sandbox.sandbox import NoSandbox, Sandbox
 from sayso.tools.process.env import command_environment
 from sayso.tools.process.run import signal_session
 
-_ATTENDED = ("TERM", "EDITOR", "VISUAL", "GIT_EDITOR")
+_INTERACTIVE_VARIABLES = ("TERM", "EDITOR", "VISUAL", "GIT_EDITOR")
 
 
+@with_runtime
 async def use_sandbox(
     runtime: Runtime, path: Path | None, command: Sequence[str], verify: bool
 ) -> int:
+    """Describe the sandbox, verify it, or run a command in it. Return the exit code."""
     project = await project_at(runtime, path)
     permissions = await runtime.permission_loader.for_project(
         project, Settings(), who=COMMAND_LINE_ADMIN
@@ -40,7 +42,7 @@ async def use_sandbox(
     env = command_environment(runtime.environment.variables, permissions.config.shell.pass_env)
     if verify:
         return await _verify(sandbox, env)
-    permissions.workspace.resolve(".")  # refuses Sayso's own folders
+    permissions.workspace.resolve(".")  # This refuses Sayso's own folders.
     if command:
         return await _run(sandbox, command, env)
     _report_boundary(sandbox)
@@ -57,7 +59,8 @@ def _report_backends(runtime: Runtime) -> None:
             say(f"  {name:<11} unusable  {failure.problem}")
             continue
         gaps = backend.gaps(config)
-        say(f"  {name:<11} " + ("partial   " + f"\n{'':<24}".join(gaps) if gaps else "full"))
+        state = "partial   " + f"\n{'':<24}".join(gaps) if gaps else "full"
+        say(f"  {name:<11} {state}")
 
 
 def _report_boundary(sandbox: Sandbox) -> None:
@@ -66,35 +69,40 @@ def _report_boundary(sandbox: Sandbox) -> None:
     say(f"\nCommands in {profile.root} run under {backend.name}.")
     say(f"Network: {profile.summary()['Network']}")
     say(f"Scratch: {backend.temp_dir(profile)}")
-    for hindrance in profile.warnings:
-        say(hindrance)
+    for warning in profile.warnings:
+        say(warning)
     if excluded := profile.config.excluded_commands:
         say(f"Outside: {', '.join(excluded)}")
     headings = {Access.WRITE: "Writable", Access.READ: "Read-only", Access.HIDDEN: "Hidden"}
     for access, heading in headings.items():
-        say("\n  ".join([heading, *(path for path, its in layout.paths.items() if its is access)]))
+        say(
+            "\n  ".join(
+                [heading, *(path for path, level in layout.paths.items() if level is access)]
+            )
+        )
     say("\nThe nearest folder above a path decides. To open a path, add it to")
     say("sandbox.filesystem.allowRead or allowWrite in sayso.yaml.")
 
 
 async def _verify(sandbox: Sandbox, env: dict[str, str]) -> int:
     say(f"Trying {sandbox.backend.name} on a project, a home folder and servers made for this.")
-    failures = 0
-    async for what, held in attempts(sandbox, env):
-        failures += not held
-        say(f"  {'ok' if held else 'FAILED':<6}  {what}")
+    code = 0
+    async for claim, passed in check_sandbox(sandbox, env):
+        if not passed:
+            code = 1
+        say(f"  {'ok' if passed else 'FAILED':<6}  {claim}")
     for gap in sandbox.backend.gaps(sandbox.profile.config):
         say(f"  {'gap':<6}  {gap}")
-    return 1 if failures else 0
+    return code
 
 
 async def _run(sandbox: Sandbox, command: Sequence[str], env: dict[str, str]) -> int:
     here, root = Path.cwd(), sandbox.profile.root
     folder = str(here) if here.is_relative_to(root) else root
-    env = {name: value for name, value in env.items() if name not in _ATTENDED}
-    env |= {name: os.environ[name] for name in _ATTENDED if name in os.environ}
+    env = {name: value for name, value in env.items() if name not in _INTERACTIVE_VARIABLES}
+    env |= {name: os.environ[name] for name in _INTERACTIVE_VARIABLES if name in os.environ}
     async with sandbox.confine(command, folder, env) as launch:
-        # In a session of its own, it cannot type into the terminal.
+        # A new session keeps the command from injecting input into the terminal.
         process = await asyncio.create_subprocess_exec(
             *launch.argv,
             cwd=folder,
@@ -102,8 +110,8 @@ async def _run(sandbox: Sandbox, command: Sequence[str], env: dict[str, str]) ->
             pass_fds=launch.descriptors,
             start_new_session=True,
         )
+        loop = asyncio.get_running_loop()
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
-            loop = asyncio.get_running_loop()
             loop.add_signal_handler(number, signal_session, process.pid, number)
         code = await process.wait()
         signal_session(process.pid, signal.SIGKILL)

@@ -1,4 +1,4 @@
-"""Asks the person at the terminal."""
+"""Shows cards and questions in the terminal, for `sayso run --on-ask prompt`."""
 
 import asyncio
 import contextlib
@@ -7,12 +7,15 @@ import termios
 
 import click
 
-from sayso.cli.approvals import card_text, spelt_out
+from sayso.cli.approvals import card_text
+from sayso.cli.output import escape_invisible
 from sayso.domain.errors import Invalid
 from sayso.domain.values import JsonObject
 
 
 class Terminal:
+    """Prompts the user without blocking the event loop. Each answer is a body for the API."""
+
     def __init__(self, *, stdin_is_used: bool) -> None:
         try:
             self._descriptor = os.open("/dev/tty", os.O_RDONLY) if stdin_is_used else 0
@@ -21,14 +24,12 @@ class Terminal:
 
     async def answer_to_card(self, card: JsonObject) -> JsonObject:
         click.echo(f"\n{card_text(card)}", err=True)
-        line = await self._line("Allow? y, or n with any note: ")
+        line = await self._read_line("Allow? y, or n with any note: ")
         word, _, note = line.partition(" ")
-        is_no = word.lower().rstrip(",") in ("n", "no")
-        approved = line.lower() in ("y", "yes")
-        return {
-            "approved": approved,
-            "note": None if approved else (note if is_no else line) or None,
-        }
+        if line.lower() in ("y", "yes"):
+            return {"approved": True, "note": None}
+        starts_with_no = word.lower().rstrip(",") in ("n", "no")
+        return {"approved": False, "note": (note if starts_with_no else line) or None}
 
     async def answer_to_question(self, question: JsonObject) -> JsonObject:
         if question["form"] is not None:
@@ -36,19 +37,23 @@ class Terminal:
                 "An MCP server's form cannot be filled in here, so it is declined.", err=True
             )
             return {"declined": True}
-        click.echo(spelt_out("\n  ".join(["", question["text"], *question["options"]])), err=True)
-        line = await self._line("Your answer: ")
+        click.echo(
+            escape_invisible("\n  ".join(["", question["text"], *question["options"]])), err=True
+        )
+        line = await self._read_line("Your answer: ")
         return {"answer": line} if line else {"declined": True}
 
-    async def _line(self, prompt: str) -> str:
-        """Empty at the end of the input. What was typed before the card showed answers nothing."""
+    async def _read_line(self, prompt: str) -> str:
+        """Read a line, or "" at the end of input. Anything typed before the prompt is dropped."""
         if os.isatty(self._descriptor):
             termios.tcflush(self._descriptor, termios.TCIFLUSH)
         click.echo(prompt, err=True, nl=False)
-        loop, line = asyncio.get_running_loop(), b""
+        loop = asyncio.get_running_loop()
+        line = b""
         while not line.endswith(b"\n"):
-            with contextlib.suppress(PermissionError):  # a file is always ready
-                loop.add_reader(self._descriptor, (ready := asyncio.Event()).set)
+            with contextlib.suppress(PermissionError):  # A regular file is always ready.
+                ready = asyncio.Event()
+                loop.add_reader(self._descriptor, ready.set)
                 try:
                     await ready.wait()
                 finally:

@@ -1,20 +1,22 @@
-"""sayso trust."""
+"""Implements `sayso trust`."""
 
 import json
 from pathlib import Path
 
 import click
 
-from sayso.cli.common import say
-from sayso.cli.local_runtime import ACTOR, project_at
+from sayso.cli.local_runtime import project_at, with_runtime
+from sayso.cli.output import say
+from sayso.domain.actors import COMMAND_LINE
 from sayso.runtime import Runtime
 
 
+@with_runtime
 async def review_trust(runtime: Runtime, path: Path, digest: str | None, revoke: bool) -> None:
     project = await project_at(runtime, path)
     if revoke:
         if project.id:
-            await runtime.trust.change(project.id, False, None, ACTOR)
+            await runtime.trust.change(project.id, False, None, COMMAND_LINE)
         say("The project's files are not trusted.")
         return
 
@@ -34,8 +36,7 @@ async def review_trust(runtime: Runtime, path: Path, digest: str | None, revoke:
     if report.trusted or not report.needs_trust:
         say("These files are trusted." if report.trusted else "Nothing here needs trust.")
     elif digest or click.confirm("Trust exactly these files?"):
-        added = (
-            await runtime.projects.ensure_folder(Path(project.path)) if not project.id else project
-        )
-        await runtime.trust.change(added.id, True, digest or report.digest, ACTOR)
+        if not project.id:
+            project = await runtime.projects.ensure_folder(Path(project.path))
+        await runtime.trust.change(project.id, True, digest or report.digest, COMMAND_LINE)
         say("These files are trusted, until one of them changes.")

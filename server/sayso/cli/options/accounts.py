@@ -1,17 +1,20 @@
-"""sayso token, and sayso users"""
+"""Declares `sayso token` and `sayso users`."""
 
 import sys
+from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from sayso.cli.common import data_dir, environment_of, folders, say
+from sayso.cli.options.common import data_dir_option, find_environment, pass_environment
 
-_ACTOR = "command line"  # domain.actors is too slow to import for `sayso --help`
+if TYPE_CHECKING:
+    from sayso.config.environment import Environment
 
 
 @click.command()
-@data_dir
+@data_dir_option
 @click.option("--name", help="What the audit log calls the new token.")
 @click.option(
     "--scope",
@@ -35,15 +38,15 @@ def token(
     sign_out: bool,
 ) -> None:
     """Make a token for an API client. It is printed once."""
-    from sayso.cli.tokens import manage_tokens
+    from sayso.cli.token import manage_tokens
 
-    if "" in (revoke, user):  # as from a variable that is not set
+    if "" in (revoke, user):  # An unset shell variable expands to this.
         raise click.UsageError(f"{'--revoke' if revoke == '' else '--user'} is empty.")
     if sum(map(bool, (name or scopes, show, revoke, sign_out))) > 1:
         raise click.UsageError(
             "Give only one of --name or --scope, --list, --revoke and --sign-out."
         )
-    manage_tokens(environment_of(data_dir, None), name, show, revoke, sign_out, scopes, user)
+    manage_tokens(find_environment(data_dir, None), name, show, revoke, sign_out, scopes, user)
 
 
 @click.group()
@@ -52,7 +55,7 @@ def users() -> None:
 
 
 def _new_password() -> str:
-    """Never an argument, which others on the machine could read."""
+    """Read a password. It is never an argument, because other users could read that."""
     if not sys.stdin.isatty():
         return sys.stdin.readline().rstrip("\r\n")
     return str(click.prompt("Password", hide_input=True, confirmation_prompt=True))
@@ -63,54 +66,41 @@ def _new_password() -> str:
 @click.option(
     "--admin", is_flag=True, help="Let them add host folders, trust projects and manage users."
 )
-@folders
-def add(name: str, admin: bool, data_dir: Path | None, config_dir: Path | None) -> None:
+@pass_environment
+def add(environment: "Environment", name: str, admin: bool) -> None:
     """Add a user. The password is asked for, or read from standard input."""
-    from sayso.cli.local_runtime import with_runtime
+    from sayso.cli.users import add_user
 
-    password = _new_password()
-    account = with_runtime(
-        (data_dir, config_dir), lambda r: r.users.add(name, password, _ACTOR, is_admin=admin)
-    )
-    say(f"Added {account.name}.")
+    add_user(environment, name, _new_password(), admin)
 
 
 @users.command("list")
-@folders
-def list_users(data_dir: Path | None, config_dir: Path | None) -> None:
+@pass_environment
+def list_users(environment: "Environment") -> None:
     """List the users."""
-    from sayso.cli.local_runtime import with_runtime
+    from sayso.cli.users import show_users
 
-    for account in with_runtime((data_dir, config_dir), lambda runtime: runtime.users.all()):
-        role = "administrator" if account.is_admin else "user"
-        click.echo(f"{account.name}\t{role}\t{account.created_at:%Y-%m-%d}")
+    show_users(environment)
 
 
 @users.command()
 @click.argument("name")
-@folders
-def remove(name: str, data_dir: Path | None, config_dir: Path | None) -> None:
+@pass_environment
+def remove(environment: "Environment", name: str) -> None:
     """Stop a user's runs and remove them. Their conversations pass to the first administrator."""
-    from sayso.cli.local_runtime import with_runtime
-    from sayso.conversations.remove_user import remove_user
+    from sayso.cli.users import remove_account
 
-    with_runtime((data_dir, config_dir), lambda r: remove_user(r.users, r.runs, name, _ACTOR))
-    say(f"Removed {name}.")
+    remove_account(environment, name)
 
 
 @users.command()
 @click.argument("name")
-@folders
-def password(name: str, data_dir: Path | None, config_dir: Path | None) -> None:
+@pass_environment
+def password(environment: "Environment", name: str) -> None:
     """Set a user's password, and sign their browsers out."""
-    from sayso.cli.local_runtime import with_runtime
-    from sayso.domain.actors import COMMAND_LINE_ADMIN
+    from sayso.cli.users import set_password
 
-    new = _new_password()
-    with_runtime(
-        (data_dir, config_dir), lambda r: r.users.set_password(name, new, COMMAND_LINE_ADMIN)
-    )
-    say("The password is changed.")
+    set_password(environment, name, _new_password())
 
 
 _git_option = click.option(
@@ -131,46 +121,31 @@ _mcp_option = click.option(
 @click.argument("name")
 @_git_option
 @_mcp_option
-@folders
-def grant(
-    name: str,
-    git: tuple[str, ...],
-    mcp: tuple[str, ...],
-    data_dir: Path | None,
-    config_dir: Path | None,
-) -> None:
+@pass_environment
+def grant(environment: "Environment", name: str, git: Sequence[str], mcp: Sequence[str]) -> None:
     """Let a user use git repositories or MCP servers with the server's credentials."""
-    from sayso.cli.grants import add_grants
-    from sayso.cli.local_runtime import with_runtime
+    from sayso.cli.users import add_grants
 
-    with_runtime((data_dir, config_dir), lambda runtime: add_grants(runtime, name, git, mcp))
+    add_grants(environment, name, git, mcp)
 
 
 @users.command()
 @click.argument("name")
 @_git_option
 @_mcp_option
-@folders
-def revoke(
-    name: str,
-    git: tuple[str, ...],
-    mcp: tuple[str, ...],
-    data_dir: Path | None,
-    config_dir: Path | None,
-) -> None:
+@pass_environment
+def revoke(environment: "Environment", name: str, git: Sequence[str], mcp: Sequence[str]) -> None:
     """Take grants away from a user. It applies from their next call."""
-    from sayso.cli.grants import revoke_grants
-    from sayso.cli.local_runtime import with_runtime
+    from sayso.cli.users import revoke_grants
 
-    with_runtime((data_dir, config_dir), lambda runtime: revoke_grants(runtime, name, git, mcp))
+    revoke_grants(environment, name, git, mcp)
 
 
 @users.command()
 @click.argument("name")
-@folders
-def grants(name: str, data_dir: Path | None, config_dir: Path | None) -> None:
+@pass_environment
+def grants(environment: "Environment", name: str) -> None:
     """List a user's grants."""
-    from sayso.cli.grants import print_grants
-    from sayso.cli.local_runtime import with_runtime
+    from sayso.cli.users import show_grants
 
-    print_grants(with_runtime((data_dir, config_dir), lambda runtime: runtime.grants.of(name)))
+    show_grants(environment, name)

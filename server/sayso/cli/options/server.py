@@ -1,13 +1,11 @@
-"""The options of sayso serve, sayso worker and sayso db."""
+"""Declares `sayso serve`, `sayso worker` and `sayso db`."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from sayso.cli.common import FOLDER, environment_of, folders, say
-from sayso.domain.errors import ConfigError
+from sayso.cli.options.common import FOLDER, pass_environment
 from sayso.domain.gc_tuning import gc_frozen_after
 
 if TYPE_CHECKING:
@@ -23,16 +21,10 @@ _log_format = click.option(
 )
 
 
-def _environment(data_dir: Path | None, config_dir: Path | None, mode: str | None) -> "Environment":
-    from sayso.domain.modes import parse_mode
-
-    return replace(environment_of(data_dir, config_dir), mode=parse_mode(mode) if mode else None)
-
-
 @click.command()
 @_host
 @click.option("--port", default=8420, show_default=True, type=_PORT)
-@folders
+@pass_environment
 @click.option(
     "--project",
     "projects",
@@ -44,10 +36,9 @@ def _environment(data_dir: Path | None, config_dir: Path | None, mode: str | Non
 @click.option("--no-worker", is_flag=True, help="On PostgreSQL, leave the runs to `sayso worker`.")
 @_log_format
 def serve(
+    environment: "Environment",
     host: str,
     port: int,
-    data_dir: Path | None,
-    config_dir: Path | None,
     projects: tuple[Path, ...],
     mode: str | None,
     no_worker: bool,
@@ -59,39 +50,43 @@ def serve(
 
     if no_worker and mode:
         raise click.UsageError("The workers decide the calls, so give --mode to them.")
-    environment = _environment(data_dir, config_dir, mode)
     run_server(
-        environment, host, port, projects, runs_worker=not no_worker, as_json=log_format == "json"
+        environment,
+        mode,
+        host,
+        port,
+        projects,
+        runs_worker=not no_worker,
+        as_json=log_format == "json",
     )
 
 
 @click.command()
 @click.option(
     "--folder",
-    "within",
+    "folders",
     multiple=True,
     type=FOLDER,
     help="Work only in projects within it, and in this worker's clones. Can be repeated.",
 )
 @_host
 @click.option("--port", type=_PORT, help="For /healthz, /readyz and /metrics.  [default: none]")
-@folders
+@pass_environment
 @_mode
 @_log_format
 def worker(
-    within: tuple[Path, ...],
+    environment: "Environment",
+    folders: tuple[Path, ...],
     host: str,
     port: int | None,
-    data_dir: Path | None,
-    config_dir: Path | None,
     mode: str | None,
     log_format: str,
 ) -> None:
     """Advance runs from PostgreSQL, in the projects whose folders are on this machine."""
     with gc_frozen_after():
-        from sayso.cli.serve import run_worker
+        from sayso.cli.worker import run_worker
 
-    run_worker(_environment(data_dir, config_dir, mode), host, port, within, log_format == "json")
+    run_worker(environment, mode, host, port, folders, as_json=log_format == "json")
 
 
 @click.group()
@@ -101,13 +96,12 @@ def db() -> None:
 
 @db.command()
 @click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
-@folders
-def backup(file: Path, data_dir: Path | None, config_dir: Path | None) -> None:
+@pass_environment
+def backup(environment: "Environment", file: Path) -> None:
     """Write a consistent copy to a new FILE. The server can stay up."""
-    from sayso.store.backup import back_up
+    from sayso.cli.db import write_backup
 
-    back_up(environment_of(data_dir, config_dir), file.absolute())
-    say(f"Backed up to {file}.")
+    write_backup(environment, file)
 
 
 @db.command()
@@ -117,16 +111,9 @@ def backup(file: Path, data_dir: Path | None, config_dir: Path | None) -> None:
     type=click.Path(dir_okay=False, path_type=Path),
     help="The SQLite file.  [default: the one in the data folder]",
 )
-@folders
-def copy(source: Path | None, data_dir: Path | None, config_dir: Path | None) -> None:
+@pass_environment
+def copy(environment: "Environment", source: Path | None) -> None:
     """Copy the SQLite database into the empty PostgreSQL one that SAYSO_DATABASE_URL names."""
-    from sayso.store.backup import copy_to_postgres
+    from sayso.cli.db import copy_database
 
-    environment = environment_of(data_dir, config_dir)
-    if not (url := environment.postgres_url):
-        raise ConfigError(
-            "There is nowhere to copy to", "set SAYSO_DATABASE_URL to postgresql://..."
-        )
-    counts = copy_to_postgres(source.resolve() if source else environment.database_file, url)
-    say(f"Copied {sum(counts.values()):,} rows. Conversations: {counts['conversation']:,}.")
-    say("Do not start Sayso on the old file again, or a waiting card could run twice.")
+    copy_database(environment, source)

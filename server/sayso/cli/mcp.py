@@ -1,8 +1,9 @@
-"""sayso mcp list"""
+"""Implements `sayso mcp list`."""
 
 import textwrap
 
-from sayso.cli.common import say
+from sayso.cli.local_runtime import with_runtime
+from sayso.cli.output import say
 from sayso.domain.actors import COMMAND_LINE_ADMIN
 from sayso.domain.settings import Settings
 from sayso.permissions.context import PermissionContext
@@ -17,18 +18,19 @@ async def probe_servers(runtime: Runtime) -> list[ServerReport]:
         return await runtime.mcp.reports()
 
 
+@with_runtime
 async def show_servers(runtime: Runtime) -> None:
     permissions = await runtime.permission_loader.for_project(
         None, Settings(), who=COMMAND_LINE_ADMIN
     )
     reports = await probe_servers(runtime)
     for report in reports:
-        say(_described(report, permissions))
+        say(_describe(report, permissions))
     if not reports:
         say(f"There are no MCP servers in {runtime.mcp_config.path}.")
 
 
-def _described(report: ServerReport, permissions: PermissionContext) -> str:
+def _describe(report: ServerReport, permissions: PermissionContext) -> str:
     details = [f"error: {report.last_error}"] if report.last_error else []
     details += [f"warning: {warning}" for warning in report.warnings]
     for tool, verdict in permissions.tool_verdicts(report.tools):

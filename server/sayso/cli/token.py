@@ -1,4 +1,4 @@
-"""sayso token"""
+"""Implements `sayso token`."""
 
 import asyncio
 from collections.abc import Sequence
@@ -21,22 +21,22 @@ def manage_tokens(
     show: bool,
     revoke: str | None,
     sign_out: bool,
-    scopes: Sequence[str] = (),
-    user: str | None = None,
+    scopes: Sequence[str],
+    user: str | None,
 ) -> None:
     async def manage(database: Database) -> None:
         tokens = Tokens(database)
-        whose = replace(await Users(database).named(user or OPERATOR), name=COMMAND_LINE)
+        owner = replace(await Users(database).named(user or OPERATOR), name=COMMAND_LINE)
         if show:
-            for token in await tokens.clients(whose):
-                limited = f"\t{','.join(token.scopes)}" if token.scopes else ""
-                click.echo(f"{token.name}\t{token.created_at:%Y-%m-%d}{limited}")
+            for token in await tokens.clients(owner):
+                scope_list = f"\t{','.join(token.scopes)}" if token.scopes else ""
+                click.echo(f"{token.name}\t{token.created_at:%Y-%m-%d}{scope_list}")
         elif revoke:
-            await tokens.revoke(revoke, whose)
+            await tokens.revoke(revoke, owner)
         elif sign_out:
-            await tokens.sign_out(user=whose if user else None)
+            await tokens.sign_out(user=owner if user else None)
         else:
-            click.echo(await tokens.create(name, parse_rights(scopes or Right), whose))
+            click.echo(await tokens.create(name, parse_rights(scopes or Right), owner))
 
     with closing(open_configured_database(environment)) as database:
         asyncio.run(manage(database))

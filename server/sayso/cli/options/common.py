@@ -1,0 +1,43 @@
+"""The options that several commands share."""
+
+import os
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from sayso.config.environment import Environment
+
+FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
+FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+_ANY_FOLDER = click.Path(file_okay=False, path_type=Path)
+
+data_dir_option = click.option(
+    "--data-dir", type=_ANY_FOLDER, help="Where the database is kept.  [default: your data folder]"
+)
+config_dir_option = click.option(
+    "--config-dir",
+    type=_ANY_FOLDER,
+    help="Where the YAML files are.  [default: your config folder]",
+)
+
+
+def find_environment(data_dir: Path | None, config_dir: Path | None) -> "Environment":
+    from sayso.config.environment import Environment
+
+    return Environment.find(data_dir, config_dir, os.environ)
+
+
+def pass_environment(command: Callable[..., None]) -> Callable[..., None]:
+    """Add --data-dir and --config-dir, and pass the resulting `Environment` as first argument."""
+
+    @data_dir_option
+    @config_dir_option
+    @wraps(command)
+    def wrapper(data_dir: Path | None, config_dir: Path | None, **options: Any) -> None:
+        command(find_environment(data_dir, config_dir), **options)
+
+    return wrapper

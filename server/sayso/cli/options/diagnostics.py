@@ -1,0 +1,70 @@
+"""Declares `sayso doctor`, `sayso sandbox`, `sayso mcp` and `sayso audit`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from sayso.cli.options.common import FOLDER, pass_environment
+from sayso.domain.statuses import Decision
+
+if TYPE_CHECKING:
+    from sayso.config.environment import Environment
+
+
+@click.command()
+@click.option("--project", type=FOLDER, help="Only this project.  [default: every added one]")
+@pass_environment
+def doctor(environment: "Environment", project: Path | None) -> None:
+    """Check the settings files and their rules, the database, the model and the MCP servers."""
+    from sayso.cli.doctor import run_checks
+
+    if not run_checks(environment, project):
+        raise SystemExit(1)
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.argument("command", nargs=-1)
+@click.option("--project", type=FOLDER, help="The project's folder.  [default: this one]")
+@click.option("--verify", is_flag=True, help="Prove the boundary with real attempts.")
+@pass_environment
+def sandbox(
+    environment: "Environment", command: tuple[str, ...], project: Path | None, verify: bool
+) -> None:
+    """Show what the sandbox lets commands do, or run one COMMAND in it, given after `--`."""
+    from sayso.cli.sandbox import use_sandbox
+
+    if verify and command:
+        raise click.UsageError("Give either --verify or a command.")
+    raise SystemExit(use_sandbox(environment, project, command, verify))
+
+
+@click.group()
+def mcp() -> None:
+    """Look at the MCP servers in mcp.yaml."""
+
+
+@mcp.command("list")
+@pass_environment
+def list_servers(environment: "Environment") -> None:
+    """Connect to each server, and show its state and its tools with their policies."""
+    from sayso.cli.mcp import show_servers
+
+    show_servers(environment)
+
+
+@click.command()
+@click.option("--format", type=click.Choice(["jsonl", "csv"]), default="jsonl", show_default=True)
+@click.option("--conversation", help="A conversation's id.")
+@click.option("--tool")
+@click.option(
+    "--decision", type=click.Choice([d.value for d in Decision if d is not Decision.ENDED])
+)
+@click.option("--since", help="A date or a time, in ISO 8601.")
+@click.option("--until", help="A date or a time, in ISO 8601.")
+@pass_environment
+def audit(environment: "Environment", format: str, **filters: str | None) -> None:
+    """Export the audit log."""
+    from sayso.cli.audit import export_audit
+
+    export_audit(environment, format == "csv", filters)
