@@ -17,7 +17,7 @@ from sayso.domain.statuses import Decision
 from sayso.domain.values import pluralize
 from sayso.domain.verdicts import Policy
 from sayso.permissions.context import PermissionContext
-from sayso.permissions.fetch_guard import COMPOSED
+from sayso.permissions.fetch_guard import COMPOSED_URL_REASON
 from sayso.permissions.loader import PermissionLoader
 from sayso.policy.decide import PolicyInput, decide
 from sayso.policy.descriptions import describe_rule
@@ -28,17 +28,21 @@ from sayso.store.tables import Project
 
 PROPOSAL_SOURCE = "the proposal"
 
-_CANDIDATES = 50
+_MAX_CANDIDATES = 50
 _REFUSED = (Decision.DECLINED, Decision.EDITED)
 
 
 class Difference(BaseModel):
+    """A past call that the proposed rules would decide differently."""
+
     call: Record
     would_be: Policy
     reason: str
 
 
 class Backtest(BaseModel):
+    """The effect that the proposed rules would have had on past calls."""
+
     summary: str
     replayed: int
     skipped: int = Field(description="Calls whose tool is gone, or whose project is not here.")
@@ -49,6 +53,8 @@ class Backtest(BaseModel):
 
 
 class Suggestion(BaseModel):
+    """An allow rule that would have saved prompts."""
+
     rule: str
     description: str
     prompts_saved: int
@@ -63,125 +69,114 @@ class _Replay:
 
 
 class Backtests:
+    """Tries rules on past calls, and suggests rules from past answers."""
+
     def __init__(self, audit: AuditLog, permission_loader: PermissionLoader) -> None:
         self._audit = audit
         self._permission_loader = permission_loader
 
-    async def test(self, proposed: PermissionFile, search: AuditFilter) -> Backtest:
+    async def test(self, proposed: PermissionFile, audit_filter: AuditFilter) -> Backtest:
         if proposed.errors:
             raise Invalid(proposed.errors[0].problem, proposed.errors[0].help, code="bad_rule")
-        replays, skipped = await self._replays(search, proposed)
+        replays, skipped = await self._replays(audit_filter, proposed)
         differences = await asyncio.to_thread(lambda: [*filter(None, map(_difference, replays))])
-        freed = [
-            d.call
-            for d in differences
-            if (d.call.decision, d.would_be) == (Decision.ASK, Policy.AUTO)
-        ]
+        asked = [each for each in differences if each.call.decision is Decision.ASK]
+        freed = [each.call for each in asked if each.would_be is Policy.AUTO]
         declined = sum(call.answer is Decision.DECLINED for call in freed)
-
-        summary = f"It would have run {pluralize(len(freed), 'call')} that asked"
-        summary += f", {declined} of which you declined."
-        others = Counter((d.would_be, d.call.decision) for d in differences)
-        del others[Policy.AUTO, Decision.ASK]
-        verbs = {"auto": "run", "ask": "asked for", "deny": "denied"}
-        were = {"auto": "ran", "ask": "asked", "deny": "Sayso denied"}
-        for (policy, decision), count in sorted(others.items()):
-            summary += (
-                f" It would have {verbs[policy]} {pluralize(count, 'call')} that {were[decision]}."
-            )
+        warnings = (f"`{rule.text}`: {rule.warning}" for rule in proposed.rules if rule.warning)
         return Backtest(
-            summary=summary,
+            summary=_summary(differences, declined),
             replayed=len(replays),
             skipped=skipped,
             would_run=len(freed),
             declined=declined,
             differences=differences,
-            warnings=[
-                *proposed.warnings,
-                *(f"`{r.text}`: {r.warning}" for r in proposed.rules if r.warning),
-            ],
+            warnings=[*proposed.warnings, *warnings],
         )
 
-    async def suggest(self, search: AuditFilter) -> list[Suggestion]:
-        replays, _ = await self._replays(replace(search, decision=Decision.ASK), None)
+    async def suggest(self, audit_filter: AuditFilter) -> list[Suggestion]:
+        replays, _ = await self._replays(replace(audit_filter, decision=Decision.ASK), None)
         return await asyncio.to_thread(_suggestions, replays)
 
     async def _replays(
-        self, search: AuditFilter, proposed: PermissionFile | None
+        self, audit_filter: AuditFilter, proposed: PermissionFile | None
     ) -> tuple[list[_Replay], int]:
-        rows = await self._permission_loader.database.read(
-            lambda session: session.exec(select(Project)).all()
-        )
+        """Prepare each audited call to be decided again. Also count those that are skipped."""
+        loader = self._permission_loader
+        rows = await loader.database.read(lambda session: session.exec(select(Project)).all())
         projects = {project.id: project for project in rows}
-        scenes: dict[object, tuple[PermissionContext, PermissionContext]] = {}
-        replays, verdicts = [], await self._audit.verdicts(search)
-        elsewhere = {
-            p.id for p in rows if not self._permission_loader.worker_scope.has_folder(p.path)
-        }
+        elsewhere = {row.id for row in rows if not loader.worker_scope.has_folder(row.path)}
+        contexts: dict[object, tuple[PermissionContext, PermissionContext]] = {}
+        verdicts = await self._audit.verdicts(audit_filter)
+        replays = []
         for record, settings in verdicts:
             if record.project_id in elsewhere:
                 continue
             key = record.conversation_id, json.dumps(settings)
-            if key not in scenes:
-                where = projects.get(record.project_id or ""), Settings.model_validate(settings)
-                permissions = partial(
-                    self._permission_loader.for_project,
-                    *where,
+            if key not in contexts:
+                load = partial(
+                    loader.for_project,
+                    projects.get(record.project_id or ""),
+                    Settings.model_validate(settings),
                     conversation_id=record.conversation_id,
-                    who=search.reader,
+                    who=audit_filter.reader,
                 )
-                scenes[key] = await permissions(), await permissions(proposed=proposed)
-            before, after = scenes[key]
+                contexts[key] = await load(), await load(proposed=proposed)
+            before, after = contexts[key]
             try:
                 call = await after.inspect_unstored(record.tool or "", record.arguments)
             except Invalid:
                 continue
-            if record.reason.startswith(COMPOSED):  # This rests on what had been read by then.
-                call = replace(call, footprint=replace(call.footprint, ask_unless_allowed=COMPOSED))
+            # The fetch guard's verdict depended on what had been read by then, so it is kept.
+            if record.reason.startswith(COMPOSED_URL_REASON):
+                footprint = replace(call.footprint, ask_unless_allowed=COMPOSED_URL_REASON)
+                call = replace(call, footprint=footprint)
             replays.append(_Replay(record, call, before.rules, after.rules))
         return replays, len(verdicts) - len(replays)
 
 
+def _summary(differences: list[Difference], declined: int) -> str:
+    counts = Counter((each.would_be, each.call.decision) for each in differences)
+    freed = pluralize(counts.pop((Policy.AUTO, Decision.ASK), 0), "call")
+    summary = f"It would have run {freed} that asked, {declined} of which you declined."
+    verbs = {"auto": "run", "ask": "asked for", "deny": "denied"}
+    were = {"auto": "ran", "ask": "asked", "deny": "Sayso denied"}
+    for (policy, decision), count in sorted(counts.items()):
+        calls = pluralize(count, "call")
+        summary += f" It would have {verbs[policy]} {calls} that {were[decision]}."
+    return summary
+
+
 def _difference(replay: _Replay) -> Difference | None:
-    """Only what the proposal brings about, not what other rules have changed since."""
+    """Return the change that the proposal makes, but none that other rules have made since."""
     verdict = decide(replay.call, replay.proposed)
     if verdict.policy.value == replay.record.decision.value:
         return None
-    deciding = {verdict.source, *(part.source for part in verdict.parts)}
-    if (
-        PROPOSAL_SOURCE not in deciding
-        and decide(replay.call, replay.rules).policy is verdict.policy
-    ):
+    sources = {verdict.source, *(part.source for part in verdict.parts)}
+    is_proposed = PROPOSAL_SOURCE in sources
+    if not is_proposed and decide(replay.call, replay.rules).policy is verdict.policy:
         return None
     return Difference(call=replay.record, would_be=verdict.policy, reason=verdict.reason)
 
 
 def _suggestions(replays: list[_Replay]) -> list[Suggestion]:
-    asking = [
-        replay for replay in replays if decide(replay.call, replay.rules).policy is Policy.ASK
-    ]
+    asking = [each for each in replays if decide(each.call, each.rules).policy is Policy.ASK]
     allowed = [replay for replay in asking if replay.record.answer is Decision.ALLOWED]
     refused = [replay for replay in asking if replay.record.answer in _REFUSED]
     candidates = Counter(
         text for replay in allowed for text in propose_rules(replay.call, replay.rules)
     )
+    rule_sets = {id(replay.rules): replay.rules for replay in asking}
 
     found = []
-    for text, _ in candidates.most_common(_CANDIDATES):
+    for text, _ in candidates.most_common(_MAX_CANDIDATES):
         rule = parse_generated_rule(text, PROPOSAL_SOURCE)
-        bases = {id(replay.rules): replay.rules for replay in asking}
-        wider = {key: replace(rules, rules=(*rules.rules, rule)) for key, rules in bases.items()}
-        # Even one part of a refused call, since a second suggestion could cover the rest of it.
-        if any(
-            p.source == PROPOSAL_SOURCE
-            for r in refused
-            for p in decide(r.call, wider[id(r.rules)]).parts
-        ):
+        wider = {key: replace(old, rules=(*old.rules, rule)) for key, old in rule_sets.items()}
+        # The rule may match no part of a refused call, since another could cover the rest of it.
+        parts = (part for r in refused for part in decide(r.call, wider[id(r.rules)]).parts)
+        if any(part.source == PROPOSAL_SOURCE for part in parts):
             continue
-        saved = sum(decide(r.call, wider[id(r.rules)]).policy is Policy.AUTO for r in allowed)
-        found += (
-            [Suggestion(rule=text, description=describe_rule(text), prompts_saved=saved)]
-            if saved
-            else []
-        )
+        if saved := sum(decide(r.call, wider[id(r.rules)]).policy is Policy.AUTO for r in allowed):
+            description = describe_rule(text)
+            found.append(Suggestion(rule=text, description=description, prompts_saved=saved))
     return sorted(found, key=lambda each: (-each.prompts_saved, each.rule))

@@ -56,7 +56,7 @@ class PermissionContext:
     """The project's hooks come first, so that the operator's see what they have rewritten."""
     lane: str | None = None
     """The job's lane, if the conversation is a job."""
-    fetched: frozenset[str] | None = None
+    fetched_hosts: frozenset[str] | None = None
     """The hosts fetched so far. It is None until the `untrusted_content` guard is triggered."""
     why_address_asks: Callable[[str], Awaitable[str | None]] | None = None
     """A function that returns the reason, if any, for which `web_fetch` must ask for a URL."""
@@ -148,9 +148,9 @@ class PermissionContext:
     def with_untrusted_content_guard(self, call: PolicyInput) -> PolicyInput:
         """Make a call that can send data out ask, if `untrusted_content` calls for that."""
         footprint = call.footprint
-        if self.fetched is None or not (footprint.sends_data or call.effect is Effect.MCP):
+        if self.fetched_hosts is None or not (footprint.sends_data or call.effect is Effect.MCP):
             return call
-        if call.effect is Effect.FETCH and self.fetched.issuperset(footprint.parts[0].hosts):
+        if call.effect is Effect.FETCH and self.fetched_hosts.issuperset(footprint.parts[0].hosts):
             return call
         ask_reasons = (*footprint.ask_reasons, _UNTRUSTED_CONTENT)
         return replace(call, footprint=replace(footprint, ask_reasons=ask_reasons))

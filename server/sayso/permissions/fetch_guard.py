@@ -24,7 +24,7 @@ from sayso.store.tables import Blob, Call, Prompt, Run
 from sayso.tools.fs.text_files import decode, read_resolved
 from sayso.tools.fs.workspace import Workspace
 
-COMPOSED = (
+COMPOSED_URL_REASON = (
     "The model composed this address after it had read something, so the address could carry that "
     "out."
 )

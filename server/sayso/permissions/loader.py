@@ -1,4 +1,4 @@
-"""Gathers what decides a conversation's calls: its settings, its project, and saved rules."""
+"""Loads a conversation's `PermissionContext` from its settings, its project and saved rules."""
 
 import asyncio
 from dataclasses import replace
@@ -9,7 +9,7 @@ from typing import Any
 from sqlmodel import Session
 
 from sayso.config.permissions import PermissionFile, is_misspelt
-from sayso.config.scopes import Scopes, parse_permissions
+from sayso.config.scopes import ProjectScope, Scopes, parse_permissions
 from sayso.domain.actors import Actor
 from sayso.domain.errors import Invalid
 from sayso.domain.grants import UNRESTRICTED
@@ -19,7 +19,7 @@ from sayso.domain.shapes import quoted
 from sayso.domain.verdicts import Policy
 from sayso.permissions.context import PermissionContext
 from sayso.permissions.fetch_guard import (
-    COMPOSED,
+    COMPOSED_URL_REASON,
     address_pattern,
     gather_evidence,
     is_in_unchanged_file,
@@ -47,11 +47,13 @@ _UNTRUSTED = (
 )
 
 
-_SHUT_OUT = "You are no longer a member of this project, so its tools are gone."
+_LEFT_PROJECT = "You are no longer a member of this project, so its tools are gone."
 _NO_SANDBOX = "only an administrator's commands run without one, and {why}"
 
 
 class PermissionLoader:
+    """Builds permission contexts, and validates the settings that go into them."""
+
     def __init__(
         self,
         database: Database,
@@ -68,16 +70,17 @@ class PermissionLoader:
         self.secret_finder = SecretFinder()
         self.backends = Backends(scopes.environment)
 
-    def sandbox(
+    def _sandbox(
         self, root: str, rules: Rules, conversation_id: str, access: OwnerAccess
     ) -> Sandbox | NoSandbox:
-        config, environment = self.scopes.config.current.sandbox, self.scopes.environment
-        if not isinstance(backend := self.backends.choose(config), NoSandbox):
+        config = self.scopes.config.current.sandbox
+        backend = self.backends.choose(config)
+        if not isinstance(backend, NoSandbox):
             profile = Profile(
                 root,
                 config,
                 rules,
-                environment,
+                self.scopes.environment,
                 conversation_id,
                 hidden_projects=access.hidden_projects,
                 other_projects=access.other_projects,
@@ -89,7 +92,7 @@ class PermissionLoader:
         return NoSandbox(_NO_SANDBOX.format(why=backend.why), backend.help, is_required=True)
 
     def find_cached(self, name: str) -> Tool[Any] | None:
-        """Without a look at any project's files, which this process may not have."""
+        """Find a tool without reading any project's files, which this process may not have."""
         return replace(self._toolbox, in_project=True, grants=UNRESTRICTED).find_cached(name)
 
     def check_settings_change(
@@ -100,6 +103,7 @@ class PermissionLoader:
         after: Settings,
         who: Actor,
     ) -> None:
+        """Raise if the change loosens the settings, and `who` may not do that."""
         if how := find_loosening(before, after, self.scopes.config.current.tool_policies):
             check_loosening(session, project, who, how)
 
@@ -109,17 +113,11 @@ class PermissionLoader:
             if help := tool_name_help(name, self._toolbox.built_in):
                 raise Invalid(f"settings.tool_policies: {quoted(name)} is not a tool", help)
         if (mode := find_mode(settings.mode)) and (why := self.scopes.why_unavailable(mode)):
-            raise Invalid(
-                f"settings.mode: the {mode} mode is not available", why, code="mode_unavailable"
-            )
-        for rule in parse_permissions(
-            settings.permissions, CONVERSATION_SETTINGS, self.scopes.tool_names
-        ):
-            if (
-                rule.policy is not Policy.AUTO
-                and not rule.tools
-                and is_misspelt(rule, self.scopes.tool_names)
-            ):
+            problem = f"settings.mode: the {mode} mode is not available"
+            raise Invalid(problem, why, code="mode_unavailable")
+        names = self.scopes.tool_names
+        for rule in parse_permissions(settings.permissions, CONVERSATION_SETTINGS, names):
+            if rule.policy is not Policy.AUTO and not rule.tools and is_misspelt(rule, names):
                 raise Invalid(f"{quoted(rule.text)}: {rule.warning}", code="bad_rule")
 
     async def for_run(self, run: Run) -> PermissionContext:
@@ -131,7 +129,7 @@ class PermissionLoader:
     async def for_conversation(
         self, id: str, settings: Settings | None = None
     ) -> PermissionContext:
-        """Under a run's settings and what has been tightened since, or else the next run's."""
+        """Load what the next run would get, or a run's `settings` with any later tightening."""
         row, access = await self.database.read(lambda session: load_owner_access(session, id))
         latest = Settings.model_validate(row.settings)
         permissions = await self._load(id, settings or latest, access)
@@ -139,7 +137,7 @@ class PermissionLoader:
             root = await self.database.read(lambda s: require(s, Conversation, root_id))
             latest = Settings.model_validate(root.settings)
         if latest != permissions.settings:
-            permissions = await self._tightened(permissions, latest, id, access)
+            permissions = await self._apply_tightening(permissions, latest, id, access)
 
         permissions = replace(
             permissions,
@@ -147,14 +145,13 @@ class PermissionLoader:
             stored_settings=row.settings,
             why_address_asks=partial(self._why_address_asks, id, permissions.folder),
         )
-        if "ask" not in (
-            permissions.settings.untrusted_content,
-            permissions.config.untrusted_content,
-        ):
+        guards = permissions.settings.untrusted_content, permissions.config.untrusted_content
+        if "ask" not in guards:
             return permissions
-        return replace(permissions, fetched=await self.database.read(lambda s: hosts_read(s, id)))
+        hosts = await self.database.read(lambda session: hosts_read(session, id))
+        return replace(permissions, fetched_hosts=hosts)
 
-    async def _tightened(
+    async def _apply_tightening(
         self,
         permissions: PermissionContext,
         latest: Settings,
@@ -178,7 +175,7 @@ class PermissionLoader:
         is_safe = evidence.is_safe
         if workspace and not is_safe:
             is_safe = await asyncio.to_thread(is_in_unchanged_file, evidence, pattern, workspace)
-        return None if is_safe else COMPOSED
+        return None if is_safe else COMPOSED_URL_REASON
 
     async def for_project(
         self,
@@ -190,7 +187,7 @@ class PermissionLoader:
         proposed: PermissionFile | None = None,
         who: Actor,
     ) -> PermissionContext:
-        """For a conversation that need not exist."""
+        """Load the permissions that `who` would have in a conversation that need not exist."""
         access = await self.database.read(
             lambda s: OwnerAccess.of(s, who, project, conversation_id)
         )
@@ -204,39 +201,35 @@ class PermissionLoader:
         proposed: PermissionFile | None = None,
         as_if_trusted: bool = False,
     ) -> PermissionContext:
-        scopes, scope, project = self.scopes, None, access.project
+        scopes = self.scopes
+        project = access.project
         if not self.worker_scope.allows(project.path if project else None):
             raise no_worker_error(project is not None)
+        scope = None
         if project:
             scope = await self._trust.scope_of(project, as_if_trusted=as_if_trusted)
         rules = scopes.rules(
-            settings, scope, access.saved, proposed, may_only_tighten=access.may_only_tighten
+            settings, scope, access.saved_rules, proposed, may_only_tighten=access.may_only_tighten
         )
+        operator = scopes.hooks.current
+        hooks = () if operator.all_disabled else (*(scope.hooks if scope else ()), *operator.hooks)
         permissions = PermissionContext(
-            settings,
-            rules,
-            replace(self._toolbox, grants=access.grants),
-            None,
-            scopes.config.current,
-            scopes.environment,
-            self.secret_finder,
-            access.grants,
+            settings=settings,
+            rules=rules,
+            toolbox=replace(self._toolbox, grants=access.grants),
+            folder=None,
+            config=scopes.config.current,
+            environment=scopes.environment,
+            secret_finder=self.secret_finder,
+            grants=access.grants,
+            hooks=hooks,
+            warnings=(_LEFT_PROJECT,) if access.has_left_project else (),
         )
-        if not (own := scopes.hooks.current).all_disabled:
-            permissions = replace(permissions, hooks=(*(scope.hooks if scope else ()), *own.hooks))
         if project is None or scope is None:
-            return (
-                replace(permissions, warnings=(_SHUT_OUT,)) if access.is_shut_out else permissions
-            )
+            return permissions
 
         servers = (*self._toolbox.servers, await self._trust.servers_of(project))
-        errors = (file.errors[0] for file in scope.files if file.errors)
-        wants_more = not scope.trusted and requires_trust(self._trust.settings_of(project.path))
-        untrusted = (_UNTRUSTED.format(root=project.path),) if wants_more else ()
-        warnings = tuple(
-            f"{e.problem}. Until that is mended, reads and changes ask." for e in errors
-        )
-        has_lapsed = project.trusted_digest is not None
+        warnings, one_time_notices = self._project_notices(project, scope)
         return replace(
             permissions,
             toolbox=replace(permissions.toolbox, servers=servers, in_project=True),
@@ -246,7 +239,19 @@ class PermissionLoader:
                 rules.places.additional,
                 hidden_projects=access.hidden_projects,
             ),
-            sandbox=self.sandbox(project.path, rules, conversation_id or "command-line", access),
-            warnings=(*warnings, *untrusted) if has_lapsed else warnings,
-            one_time_notices=() if has_lapsed else untrusted,
+            sandbox=self._sandbox(project.path, rules, conversation_id or "command-line", access),
+            warnings=warnings,
+            one_time_notices=one_time_notices,
         )
+
+    def _project_notices(
+        self, project: Project, scope: ProjectScope
+    ) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """Return the warnings for every run, and the notices for the first run alone."""
+        problems = (file.errors[0].problem for file in scope.files if file.errors)
+        warnings = tuple(f"{p}. Until that is mended, reads and changes ask." for p in problems)
+        if scope.trusted or not requires_trust(self._trust.settings_of(project.path)):
+            return warnings, ()
+        untrusted = _UNTRUSTED.format(root=project.path)
+        was_trusted = project.trusted_digest is not None
+        return ((*warnings, untrusted), ()) if was_trusted else (warnings, (untrusted,))

@@ -7,7 +7,7 @@ from sqlmodel import Session, select
 from sayso.config.scopes import ScopedRule
 from sayso.domain.actors import Actor
 from sayso.domain.grants import Grants
-from sayso.permissions.saved_rules import saved_for
+from sayso.permissions.saved_rules import load_saved_rules
 from sayso.store.queries import require
 from sayso.store.tables import Conversation, Project
 from sayso.store.visibility import (
@@ -24,7 +24,7 @@ class OwnerAccess:
     """The owner's project, saved rules and grants, and the folders that are hidden from them."""
 
     project: Project | None
-    saved: tuple[ScopedRule, ...]
+    saved_rules: tuple[ScopedRule, ...]
     may_only_tighten: bool
     hidden_projects: tuple[str, ...] | None
     """The folders of other people's projects. It is None for an administrator, who sees all."""
@@ -32,7 +32,7 @@ class OwnerAccess:
     grants: Grants
     other_projects: tuple[str, ...] = ()
     """The folders of every project but this one, which the sandbox hides from commands."""
-    is_shut_out: bool = False
+    has_left_project: bool = False
     """Whether the owner is no longer a member of the conversation's project."""
 
     @classmethod
@@ -40,14 +40,14 @@ class OwnerAccess:
         cls, session: Session, owner: Actor, project: Project | None, conversation_id: str | None
     ) -> "OwnerAccess":
         only_tightens = may_only_tighten(session, project, owner)
-        saved = saved_for(session, conversation_id, project, owner.user_id)
+        saved_rules = load_saved_rules(session, conversation_id, project, owner.user_id)
         grants = grants_of(session, owner)
         hidden_projects = None if owner.is_admin else _folders_hidden_from(session, owner)
-        access = cls(None, saved, only_tightens, hidden_projects, owner.is_admin, grants)
+        access = cls(None, saved_rules, only_tightens, hidden_projects, owner.is_admin, grants)
         if project is None:
             return access
         if not is_member(session, project.id, owner):
-            return replace(access, is_shut_out=True)
+            return replace(access, has_left_project=True)
 
         others = session.exec(select(Project.path).where(Project.path != project.path))
         return replace(access, project=project, other_projects=tuple(sorted(set(others))))

@@ -1,4 +1,4 @@
-"""Rules that people save. They are rows of their own, so a PATCH does not erase them."""
+"""Stores the rules that users save. They are rows of their own, so a PATCH keeps them."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -34,6 +34,8 @@ SCOPE_SOURCES = {
 
 @dataclass(frozen=True)
 class NewRule:
+    """A request to save a rule."""
+
     text: str
     policy: Policy
     scope: Scope
@@ -55,11 +57,11 @@ class ListedRule:
     created_at: datetime
     author: str
     ignored_because: str | None
-    """Why it does not count in its own conversation, or else in this user's runs."""
+    """The reason why it does not count in its own conversation, or else in this user's runs."""
     can_revoke: bool
 
 
-def _holding_in(conversation_id: str, project_id: str) -> ColumnElement[bool]:
+def _applies_in(conversation_id: str, project_id: str) -> ColumnElement[bool]:
     return or_(
         col(SavedRule.scope) == Scope.EVERYWHERE,
         col(SavedRule.conversation_id) == conversation_id,
@@ -67,20 +69,20 @@ def _holding_in(conversation_id: str, project_id: str) -> ColumnElement[bool]:
     )
 
 
-def saved_for(
+def load_saved_rules(
     session: Session, conversation_id: str | None, project: Project | None, owner_id: str
 ) -> tuple[ScopedRule, ...]:
     """Return the saved rules that count in a conversation of `owner_id`."""
     root = conversation_id and root_id_of(session, conversation_id)
-    query = select(SavedRule).where(_holding_in(root or "", project.id if project else ""))
+    query = select(SavedRule).where(_applies_in(root or "", project.id if project else ""))
     rows = session.exec(query.order_by(col(SavedRule.id))).all()
 
     @cache
     def allow_counts(author_id: str, scope: Scope) -> bool:
-        whose = owner_id
+        run_owner_id = owner_id
         if root and scope is Scope.CONVERSATION:  # A backtest replays other users' conversations.
-            whose = require(session, Conversation, root).owner_id
-        return why_allow_is_ignored(session, author_id, scope, project, whose) is None
+            run_owner_id = require(session, Conversation, root).owner_id
+        return why_allow_is_ignored(session, author_id, scope, project, run_owner_id) is None
 
     return tuple(
         (row.rule, row.policy, SCOPE_SOURCES[row.scope])
@@ -90,6 +92,7 @@ def saved_for(
 
 
 def parse_savable_rule(text: str, policy: Policy, source: str, tool_names: ToolNames) -> Rule:
+    """Parse a rule, and raise Invalid if saving it would have no effect."""
     rule = parse_rule(text, policy, source, tool_names)
     if rule.negated or rule.warning:
         why = rule.warning or "a `!` works only within one list"
@@ -97,7 +100,7 @@ def parse_savable_rule(text: str, policy: Policy, source: str, tool_names: ToolN
     return rule
 
 
-def _check_save(session: Session, row: SavedRule, who: Actor, *, loosens: bool) -> None:
+def _check_may_save(session: Session, row: SavedRule, who: Actor, *, loosens: bool) -> None:
     who.needs(Right.SETTINGS, to="save a rule")
     if row.scope is Scope.EVERYWHERE:
         who.require_admin("save a rule for everyone")
@@ -118,7 +121,10 @@ def _project_of_rule(session: Session, row: SavedRule) -> Project | None:
 def save_rule(
     session: Session, new: NewRule, who: Actor, tool_names: ToolNames, *, on_a_card: bool = False
 ) -> SavedRule:
-    """Whoever answers a card may save a rule with it, though it may not hold for their own runs."""
+    """Save a rule, or return the same one if this user has saved it before.
+
+    Whoever answers a card may save an allow rule with it, even one that their own runs ignore.
+    """
     rule = parse_savable_rule(new.text, new.policy, SCOPE_SOURCES[new.scope], tool_names)
     row = SavedRule(
         id=new_id("rule"),
@@ -129,15 +135,14 @@ def save_rule(
         user_id=who.user_id,
     )
     if new.scope is Scope.CONVERSATION and new.conversation_id:
-        row.conversation_id = require(
-            session, Conversation, root_id_of(session, new.conversation_id)
-        ).id
+        root_id = root_id_of(session, new.conversation_id)
+        row.conversation_id = require(session, Conversation, root_id).id
     elif new.scope is Scope.PROJECT and new.project_id:
         row.project_id = require(session, Project, new.project_id).id
     elif new.scope is not Scope.EVERYWHERE:
         raise Invalid(f"There is no {new.scope} to save the rule for.", "choose another scope")
 
-    _check_save(session, row, who, loosens=new.policy is Policy.AUTO and not on_a_card)
+    _check_may_save(session, row, who, loosens=new.policy is Policy.AUTO and not on_a_card)
 
     # Each author gets a row, since the author decides whether it counts and who may revoke it.
     same = select(SavedRule).where(
@@ -155,13 +160,13 @@ def save_rule(
 
 
 def _audit(
-    session: Session, row: SavedRule, decision: Decision, actor: str, where: str | None
+    session: Session, row: SavedRule, decision: Decision, actor: str, conversation_id: str | None
 ) -> None:
     verb = "saved" if decision is Decision.RULE_SAVED else "revoked"
     add_audit_entry(
         session,
         project_id=row.project_id,
-        conversation_id=where,
+        conversation_id=conversation_id,
         arguments={"policy": row.policy, "scope": row.scope},
         decision=decision,
         reason=f"The rule `{row.rule}` was {verb}.",
@@ -179,35 +184,34 @@ class SavedRules:
 
     async def save(self, new: NewRule, who: Actor) -> ListedRule:
         def save(session: Session) -> ListedRule:
-            return self._listed(
-                session, save_rule(session, new, who, self._scopes.tool_names), who, None
-            )
+            row = save_rule(session, new, who, self._scopes.tool_names)
+            return self._listed(session, row, who, None)
 
         return await self._database.write(save)
 
     async def page(
         self,
-        window: PageRequest,
+        paging: PageRequest,
         conversation_id: str | None = None,
         project_id: str | None = None,
         *,
         who: Actor,
     ) -> Page[ListedRule]:
-        """All of them, or those that hold in one conversation or project."""
+        """List all the rules, or those that apply in one conversation or project."""
 
         def read(session: Session) -> Page[ListedRule]:
             query = select(SavedRule).where(
-                rules_visible_to(who), col(SavedRule.id) > (window.cursor or "")
+                rules_visible_to(who), col(SavedRule.id) > (paging.cursor or "")
             )
             project = None
             if conversation_id:
                 project = project_of(session, require(session, Conversation, conversation_id))
                 root = root_id_of(session, conversation_id)
-                query = query.where(_holding_in(root, project.id if project else ""))
+                query = query.where(_applies_in(root, project.id if project else ""))
             elif project_id:
                 project = session.get(Project, project_id)
-                query = query.where(_holding_in("", project_id))
-            rows = read_page(session, query.order_by(col(SavedRule.id)), window, lambda row: row.id)
+                query = query.where(_applies_in("", project_id))
+            rows = read_page(session, query.order_by(col(SavedRule.id)), paging, lambda row: row.id)
             return Page([self._listed(session, row, who, project) for row in rows.items], rows.next)
 
         return await self._database.read(read)
