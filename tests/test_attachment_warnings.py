@@ -99,7 +99,6 @@ def test_a_change_to_a_model_that_cannot_see_names_the_earlier_image_once(sayso)
 def test_a_summary_is_written_from_the_text_of_an_attached_pdf(sayso, model):
     file = upload(sayso, chat := sayso.chat(), "paper", pdf("Figures"))
     sayso.wait_for_run(send(sayso, chat, file).json()["id"])
+    model.one_shot_script.append("The user attached a paper.")
     sayso.wait_for_run(sayso.api("POST", f"/conversations/{chat}/compact")["id"])
-    question = str(model.requests[-1]["messages"])
-    assert "The notes so far" in question
-    assert "Figures" in question
+    assert "Figures" in str(model.one_shots[-1]["messages"])
