@@ -28,7 +28,7 @@ from sayso.tools.masking.mask import MaskedStream, Secrets
 
 @dataclass
 class CallContext:
-    """The run and the permissions around a call, and what people have said to it."""
+    """The run and the permissions around a call, and the answers to its cards."""
 
     run: ActiveRun
     call: Call

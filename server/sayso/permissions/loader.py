@@ -60,9 +60,9 @@ class PermissionLoader:
         scopes: Scopes,
         trust: ProjectTrust,
         toolbox: Toolbox,
-        worker_scope: WorkerScope | None = None,
+        worker_scope: WorkerScope,
     ) -> None:
-        self.worker_scope = worker_scope or WorkerScope()
+        self.worker_scope = worker_scope
         self.database = database
         self.scopes = scopes
         self._trust = trust

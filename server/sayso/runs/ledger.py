@@ -63,15 +63,11 @@ class Ledger:
     """Runs transactions on conversations, and tells the feed when they commit."""
 
     def __init__(
-        self,
-        database: Database,
-        feed: Feed,
-        notifications: Notifications | None = None,
-        metrics: Metrics | None = None,
+        self, database: Database, feed: Feed, notifications: Notifications, metrics: Metrics
     ) -> None:
         self.database = database
         self.feed = feed
-        self.metrics = metrics or Metrics()
+        self.metrics = metrics
         self._notifications = notifications
         self.unsaved_stops: dict[str, str] = {}
         """Who stopped each run whose Stop could not be saved yet, by the run's id."""
