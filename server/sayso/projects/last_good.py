@@ -28,15 +28,14 @@ class LastGoodLimits:
         self._folder = folder
         self._tool_names = tool_names
         self._unsaved: dict[Path, bytes] = {}
-        """What could not be written to disk. It holds for as long as this process runs."""
+        """The limits that could not be written to disk. They apply until this process ends."""
 
     def remember(self, root: Path, document: Document) -> None:
         """Saves the limits of a file that has no mistake in it."""
         limits = {key: document.value[key] for key in LIMIT_KEYS if key in document.value}
         name = str(document.path)
-        if redactors := read_hooks(
-            document, name, self._tool_names, from_project=True
-        ).redacting_hooks_outline():
+        hooks = read_hooks(document, name, self._tool_names, from_project=True)
+        if redactors := hooks.redacting_hooks_outline():
             limits["hooks"] = redactors
         path = self._path(root, name)
         self._save(path, json.dumps(limits, default=str).encode() if limits else b"")
@@ -50,9 +49,8 @@ class LastGoodLimits:
     def restore(self, root: Path, broken: PermissionFile) -> None:
         """Adds the saved limits to whatever could still be read from a broken file."""
         name = broken.source
-        good = read_permissions(
-            self._saved(root, name), f"the last good version of {name}", self._tool_names
-        )
+        source = f"the last good version of {name}"
+        good = read_permissions(self._saved(root, name), source, self._tool_names)
         # A rule that is still there, with the same exceptions, needs no second copy.
         present = {(rule.text, rule.policy, rule.exceptions) for rule in broken.rules}
         broken.rules += [
@@ -66,7 +64,7 @@ class LastGoodLimits:
             broken.only = good.only
 
     def redactors(self, root: Path, name: str) -> HookFile:
-        """The hooks that could redact results before the file broke. Each counts as failing."""
+        """Return the hooks that redacted results before the file broke. Each counts as failing."""
         good = read_hooks(self._saved(root, name), name, self._tool_names, from_project=True)
         return HookFile(good.suspended(f"{name} cannot be read"))
 

@@ -1,4 +1,4 @@
-"""A project's own settings files, which a stranger may have written."""
+"""Reads a project's own settings files, which are untrusted until a user says otherwise."""
 
 import hashlib
 import json
@@ -26,13 +26,15 @@ SETTINGS_FILES = (
     *(".sayso/settings.local.yaml", ".claude/settings.local.json", ".qwen/settings.local.json"),
     *(".sayso/settings.yaml", ".claude/settings.json", ".qwen/settings.json", ".mcp.json"),
 )
-_MOST_BYTES = 1024 * 1024
-_MOST_WORDS = 2_000
+_MAX_BYTES = 1024 * 1024
+_MAX_WORDS = 2_000
 _PROJECT_VARIABLES = ("CLAUDE_PROJECT_DIR", "QWEN_PROJECT_DIR", "workspaceFolder")
 
 
 @dataclass
 class ProjectSettings:
+    """The content of a project's settings files. Trust applies to one value of `digest`."""
+
     files: list[PermissionFile] = field(default_factory=list)
     servers: dict[str, McpServer] = field(default_factory=dict)
     written_servers: dict[str, Any] = field(default_factory=dict)
@@ -51,7 +53,9 @@ class ProjectSettings:
 def read_project_settings(
     root: Path, variables: Mapping[str, str], last_good: LastGoodLimits, tool_names: ToolNames
 ) -> ProjectSettings:
-    settings, digest = ProjectSettings(), hashlib.sha256()
+    """Read every settings file. A broken one keeps the limits of its last good version."""
+    settings = ProjectSettings()
+    digest = hashlib.sha256()
     variables = {**variables, **dict.fromkeys(_PROJECT_VARIABLES, str(root))}
     for name in SETTINGS_FILES:
         settings.stamps[root / name] = file_stamp(root / name)
@@ -63,11 +67,10 @@ def read_project_settings(
             digest.update(f"{name}\0{len(data)}\0".encode() + data)
             if not data and last_good.has_limits(root, name):
                 # A save that failed, or that is still under way, leaves an empty file.
-                raise ConfigError(
-                    f"{name}: it is empty", "to drop its rules, delete it or write {}"
-                )
+                help = "to drop its rules, delete it or write {}"
+                raise ConfigError(f"{name}: it is empty", help)
             document = parse_document(Path(name), data)
-            file = _take(document, settings, root, variables, tool_names)
+            file = _add_file(document, settings, root, variables, tool_names)
         except ConfigError as error:
             digest.update(f"{name}\0broken\0".encode())
             file = PermissionFile(name, errors=[error])
@@ -99,33 +102,34 @@ def _read(root: Path, name: str) -> bytes:
         # An error quotes the file, which through a link could be any file on the machine.
         if not path.is_relative_to(root) or not path.is_file():
             raise ConfigError(f"{name}: it is not a file in the project", "make it a plain file")
-        if path.stat().st_size > _MOST_BYTES:
+        if path.stat().st_size > _MAX_BYTES:
             raise ConfigError(f"{name}: it is over 1 MB", "shorten it")
         return path.read_bytes()
     except OSError as error:
         raise ConfigError(f"{name}: {error.strerror}", "make it a readable file") from None
 
 
-def _take(
+def _add_file(
     document: Document,
     settings: ProjectSettings,
     root: Path,
     variables: Mapping[str, str],
     tool_names: ToolNames,
 ) -> PermissionFile:
+    """Add one file's hooks and MCP servers to `settings`, and return its permissions."""
     name = str(document.path)
     only_servers = name == ".mcp.json"
     file = PermissionFile(name) if only_servers else read_permissions(document, name, tool_names)
     if file.mode in (Mode.AUTO, Mode.BYPASS):
         file.warnings.append(f"{name}: a project cannot choose the {file.mode} mode")
-    if not only_servers and isinstance(document.value, dict) and document.value.get("hooks"):
-        settings.hooks[name] = _plain(document.value["hooks"])
     if not only_servers:
-        settings.hook_files.append(
-            hooks := read_hooks(document, name, tool_names, from_project=True)
-        )
+        if isinstance(document.value, dict) and document.value.get("hooks"):
+            settings.hooks[name] = _to_json(document.value["hooks"])
+        hooks = read_hooks(document, name, tool_names, from_project=True)
+        settings.hook_files.append(hooks)
+        server_filter = ServerFilter.read(document)
+        settings.server_filters.append(server_filter)
         file.warnings += [f"{error.problem}, so that hook cannot run" for error in hooks.errors]
-        settings.server_filters.append(server_filter := ServerFilter.read(document))
         file.warnings += [*hooks.warnings, *server_filter.warnings]
 
     try:
@@ -140,34 +144,26 @@ def _take(
             file.warnings.append(f"{error.problem}, so that MCP server is left out")
             continue
         settings.servers.setdefault(server.entry.name, server)
-        settings.written_servers.setdefault(server.entry.name, _plain(written))
+        settings.written_servers.setdefault(server.entry.name, _to_json(written))
     return file
 
 
-def _plain(value: Any) -> Any:
+def _to_json(value: Any) -> Any:
     return json.loads(json.dumps(value, default=str), parse_constant=str)
 
 
 def _named_paths(root: Path, commands: Any) -> list[Path]:
-    """Every word that could name a file in the project, whether or not there is one yet."""
+    """Return every project path that a word of `commands` could name, even if it is missing."""
     words: set[str] = set()
     for text in strings_in(commands):
         text = re.sub(rf"\"?\$\{{?({'|'.join(_PROJECT_VARIABLES)})}}?\"?", ".", text)
-        quoted = [
-            single or double for single, double in re.findall(r"'([^']*)'|\"([^\"]*)\"", text)
-        ]
+        quoted = map("".join, re.findall(r"'([^']*)'|\"([^\"]*)\"", text))
         words |= {text, *quoted, *re.split(r"[\s;&|<>()='\"]+", text)}
 
-    words = {word for word in words if 0 < len(word) < 250 and word.isprintable()}
-    folders = [
-        root,
-        *(root / word for word in sorted(words) if word != "." and os.path.isdir(root / word)),
-    ]
-    # `python -m server` names server.py, and a server's `cwd` may be any folder that is named.
-    spellings = [*sorted(words), *(f"{word.replace('.', '/')}.py" for word in sorted(words))]
-    paths = (
-        Path(os.path.normpath(folder / word))
-        for folder in folders[:5]
-        for word in spellings[:_MOST_WORDS]
-    )
+    names = sorted(word for word in words if 0 < len(word) < 250 and word.isprintable())
+    # A server's `cwd` may be any folder that is named, and `python -m server` names server.py.
+    subfolders = [root / name for name in names if name != "." and os.path.isdir(root / name)]
+    folders = [root, *subfolders[:4]]
+    names = [*names, *(f"{name.replace('.', '/')}.py" for name in names)][:_MAX_WORDS]
+    paths = (Path(os.path.normpath(folder / name)) for folder in folders for name in names)
     return sorted({path for path in paths if path.is_relative_to(root) and not os.path.isdir(path)})

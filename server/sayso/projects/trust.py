@@ -1,4 +1,4 @@
-"""Project trust, which holds for one exact content of the project's files."""
+"""Tracks which projects are trusted. Trust applies to one exact content of a project's files."""
 
 import asyncio
 import contextlib
@@ -13,6 +13,7 @@ from sqlmodel import Session
 from sayso.config.environment import Environment
 from sayso.config.hooks import Hook
 from sayso.config.mcp import McpServer
+from sayso.config.permissions import PermissionFile
 from sayso.config.scopes import ProjectScope
 from sayso.domain.errors import Conflict, Invalid
 from sayso.domain.modes import Mode
@@ -30,6 +31,8 @@ from sayso.tools.process.env import without_server_secrets
 
 
 class FileReport(BaseModel):
+    """The rules, warnings and errors of one settings file."""
+
     path: str
     allow: list[str]
     ask: list[str]
@@ -42,6 +45,8 @@ class FileReport(BaseModel):
 
 
 class TrustReport(BaseModel):
+    """What a project's files ask for, for a user to read before trusting them."""
+
     trusted: bool
     needs_trust: bool = Field(description="Whether the files ask for anything that trust gives.")
     digest: str
@@ -52,28 +57,42 @@ class TrustReport(BaseModel):
 
 
 def requires_trust(settings: ProjectSettings) -> bool:
-    return bool(settings.servers or settings.hooks) or any(
-        file.mode
-        or file.additional
-        or file.switches
-        or any(r.policy is Policy.AUTO for r in file.rules)
-        for file in settings.files
+    """Whether the files ask for anything beyond deny and ask rules, which always apply."""
+    has_allow_rule = any(r.policy is Policy.AUTO for file in settings.files for r in file.rules)
+    has_option = any(file.mode or file.additional or file.switches for file in settings.files)
+    return bool(settings.servers or settings.hooks) or has_allow_rule or has_option
+
+
+def _file_report(file: PermissionFile) -> FileReport:
+    rule_warnings = [f"`{rule.text}`: {rule.warning}" for rule in file.rules if rule.warning]
+    return FileReport(
+        path=file.source,
+        allow=[rule.text for rule in file.rules if rule.policy is Policy.AUTO],
+        ask=[rule.text for rule in file.rules if rule.policy is Policy.ASK],
+        deny=[rule.text for rule in file.rules if rule.policy is Policy.DENY],
+        mode=file.mode,
+        additional_directories=file.additional,
+        allow_read_only_commands=file.switches.get("allowReadOnlyCommands", False),
+        warnings=[*file.warnings, *rule_warnings],
+        errors=[str(error) for error in file.errors],
     )
 
 
 class ProjectTrust:
+    """Caches each project's settings, and runs its MCP servers for as long as it is trusted."""
+
     def __init__(
         self,
         database: Database,
         environment: Environment,
-        taken: Callable[[], Collection[str]],
+        reserved: Callable[[], Collection[str]],
         tool_names: ToolNames,
     ) -> None:
-        """`taken` gives the names of the operator's MCP servers, which a project cannot replace."""
+        """`reserved` returns the operator's MCP server names, which a project cannot use."""
         self._database = database
         self._environment = environment
         self._tool_names = tool_names
-        self._taken = taken
+        self._reserved = reserved
         self._last_good = LastGoodLimits(environment.data_dir / "last-good", tool_names)
         self._settings: dict[str, ProjectSettings] = {}
         self._trusted: dict[str, str | None] = {}
@@ -96,16 +115,13 @@ class ProjectTrust:
         return settings
 
     async def scope_of(self, project: Project, *, as_if_trusted: bool = False) -> ProjectScope:
+        """Return the project's rules, protected files and hooks, according to its trust."""
         settings = await asyncio.to_thread(self.settings_of, project.path)
         self._trusted[project.id] = project.trusted_digest
         trusted = as_if_trusted or project.trusted_digest == settings.digest
         own = (os.path.join(project.path, name) for name in SETTINGS_FILES)
-        protected = frozenset(
-            p
-            for path in (*settings.named, *own)
-            if os.path.isfile(path)
-            for p in (path, os.path.realpath(path))
-        )
+        paths = [path for path in (*settings.named, *own) if os.path.isfile(path)]
+        protected = frozenset([*paths, *map(os.path.realpath, paths)])
         hooks: list[Hook] = []
         if trusted and not any(file.all_disabled for file in settings.hook_files):
             hooks = [hook for file in settings.hook_files for hook in file.hooks]
@@ -114,23 +130,23 @@ class ProjectTrust:
         return ProjectScope(project.path, tuple(settings.files), trusted, protected, tuple(hooks))
 
     async def servers_of(self, project: Project) -> McpServers:
-        def wanted() -> dict[str, McpServer]:
-            """Looked at anew every second, so that an edit ends the servers before they restart."""
+        def configured() -> dict[str, McpServer]:
+            """Polled every second, so that an edit stops a server before it can restart with it."""
             if self._trusted.get(project.id) is None:
                 return {}
             settings = self.settings_of(project.path)
             servers = settings.servers if self._trusted[project.id] == settings.digest else {}
-            return {name: server for name, server in servers.items() if name not in self._taken()}
+            return {name: each for name, each in servers.items() if name not in self._reserved()}
 
         if (servers := self._servers.get(project.id)) is None:
-            servers = McpServers(wanted, self._database, self._environment, f"{project.id}/")
-            if self._stack and wanted():
+            servers = McpServers(configured, self._database, self._environment, f"{project.id}/")
+            if self._stack and configured():
                 self._servers[project.id] = servers
                 await self._stack.enter_async_context(servers.running())
         return servers
 
     def refresh_trusted(self, projects: Iterable[Project]) -> None:
-        """Another process may have ended the trust in a project whose servers run here."""
+        """Take the stored digests, since another process may have revoked a project's trust."""
         self._trusted = {project.id: project.trusted_digest for project in projects}
 
     def forget(self, project_id: str) -> None:
@@ -138,34 +154,18 @@ class ProjectTrust:
 
     async def report(self, project: Project) -> TrustReport:
         settings = await asyncio.to_thread(self.settings_of, project.path)
-        files = [
-            FileReport(
-                path=file.source,
-                allow=[rule.text for rule in file.rules if rule.policy is Policy.AUTO],
-                ask=[rule.text for rule in file.rules if rule.policy is Policy.ASK],
-                deny=[rule.text for rule in file.rules if rule.policy is Policy.DENY],
-                mode=file.mode,
-                additional_directories=file.additional,
-                allow_read_only_commands=file.switches.get("allowReadOnlyCommands", False),
-                warnings=[
-                    *file.warnings,
-                    *(f"`{r.text}`: {r.warning}" for r in file.rules if r.warning),
-                ],
-                errors=[str(error) for error in file.errors],
-            )
-            for file in settings.files
-        ]
         return TrustReport(
             trusted=project.trusted_digest == settings.digest,
             needs_trust=requires_trust(settings),
             digest=settings.digest,
-            files=files,
+            files=[_file_report(file) for file in settings.files],
             mcp_servers=settings.written_servers,
             hooks=settings.hooks,
             named_files=[os.path.relpath(path, project.path) for path in settings.named],
         )
 
     async def change(self, id: str, trusted: bool, digest: str | None, actor: str) -> Project:
+        """Grant or revoke trust. Granting fails if the files no longer match `digest`."""
         if trusted and not digest:
             raise Invalid("Trust needs the `digest` of the files that you saw.", "get it first")
 
