@@ -11,7 +11,7 @@ from sayso.http.api.responses import ResponseBody, ToolPolicy
 from sayso.http.forwarding import forward_to_worker
 from sayso.http.request import AppRequest
 from sayso.runtime import Runtime
-from sayso.tools.mcp.connection import ConnectionState
+from sayso.tools.mcp.connection import State
 
 
 class McpTool(ToolPolicy):
@@ -28,7 +28,7 @@ class McpServer(ResponseBody):
 
     name: str
     transport: str | None
-    state: ConnectionState
+    state: State
     last_error: str | None
     warnings: list[str]
     signed_in: bool

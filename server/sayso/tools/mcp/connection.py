@@ -38,7 +38,7 @@ _MAX_BACKOFF = 60
 _LOG_TAIL_CHARS = 600
 
 
-class ConnectionState(StrEnum):
+class State(StrEnum):
     """The state of the connection to an MCP server."""
 
     CONNECTING = "connecting"
@@ -62,7 +62,7 @@ class Connection:
         self.name = name
         self.launch = launch
         self.pins = Pins(database, scope + name)
-        self.state = ConnectionState.CONNECTING
+        self.state = State.CONNECTING
         self.last_error: str | None = None
         self.tools: list[ListedTool] = []
         """The last list. It is kept while the server is down, so that the prompt stays the same."""
@@ -95,7 +95,7 @@ class Connection:
 
     def reconnect(self) -> None:
         self._session = None
-        self.state = ConnectionState.CONNECTING
+        self.state = State.CONNECTING
         self._wake.set()
 
     async def refresh(self) -> None:
@@ -198,7 +198,7 @@ class Connection:
                 timeout.deadline = math.inf
                 self._session = session
                 self._abandoned_until = 0
-                self._end_attempt(ConnectionState.CONNECTED)
+                self._end_attempt(State.CONNECTED)
                 await self._monitor(session)
                 timeout.deadline = anyio.current_time() + 5  # A hung server would block the close.
 
@@ -257,17 +257,13 @@ class Connection:
         if (problem := self.explain(error)) != self.last_error:
             log.warning("MCP server %s: %s", self.name, problem)
         self.last_error = problem
-        state = (
-            ConnectionState.NEEDS_SIGN_IN
-            if isinstance(error, SignInNeeded)
-            else ConnectionState.FAILED
-        )
+        state = State.NEEDS_SIGN_IN if isinstance(error, SignInNeeded) else State.FAILED
         if was_up:
             self.state = state  # This attempt has ended, so waiters want the next one.
         else:
             self._end_attempt(state)
 
-    def _end_attempt(self, state: ConnectionState) -> None:
+    def _end_attempt(self, state: State) -> None:
         """End an attempt to connect, and wake the tasks that wait for it."""
         self.state = state
         self._wake.clear()

@@ -15,7 +15,7 @@ from sayso.domain.errors import NotFound, suggest
 from sayso.domain.shapes import quoted
 from sayso.domain.verdicts import Policy
 from sayso.store.database import Database
-from sayso.tools.mcp.connection import Connection, ConnectionState
+from sayso.tools.mcp.connection import Connection, State
 from sayso.tools.mcp.names import name_of, prefix_of
 from sayso.tools.mcp.tool import SOURCE, McpTool
 
@@ -33,7 +33,7 @@ class ServerReport:
 
     name: str
     transport: str | None
-    state: ConnectionState
+    state: State
     last_error: str | None
     warnings: list[str]
     signed_in: bool
@@ -174,7 +174,7 @@ def _tools_of(server: McpServer, connection: Connection) -> list[McpTool]:
 async def _report(server: McpServer, connection: Connection | None) -> ServerReport:
     entry = server.entry
     if connection is None:
-        return ServerReport(entry.name, None, ConnectionState.DISABLED, None, [], False, [])
+        return ServerReport(entry.name, None, State.DISABLED, None, [], False, [])
 
     # A misspelt name under `policies` or `deny` leaves the real tool unguarded.
     real = [tool.name for tool in connection.tools]
