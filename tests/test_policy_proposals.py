@@ -8,7 +8,7 @@ from sayso.domain.verdicts import Policy
 from sayso.policy.descriptions import describe_rule
 from support.forking import Forked
 from support.model import use
-from support.policy import PolicyBench
+from support.policy import TOOL_NAMES, PolicyBench
 
 
 @pytest.fixture(scope="module")
@@ -101,7 +101,7 @@ def test_there_is_no_proposal_for_force_or_for_what_a_rule_cannot_spell_out(benc
     ],
 )
 def test_a_rule_is_described_in_words(rule, words):
-    assert describe_rule(rule).startswith(words)
+    assert describe_rule(rule, TOOL_NAMES).startswith(words)
 
 
 def test_the_card_and_the_terminal_describe_each_proposal(sayso):
