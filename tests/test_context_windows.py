@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from sayso.model.protocol import MediaBlock
+from sayso.model.token_limits import estimate_block_tokens, estimate_tokens
 from support.local_servers import MODEL, LocalServer
 from support.model import text, use
 
@@ -155,3 +157,9 @@ def test_without_usage_the_set_window_still_holds(unstarted, local):
     local("gateway", 4096).usage = "none"
     run = say(unstarted, plain_chat(unstarted), SENTENCE * 300, "failed")
     assert "raise its `context_window`" in run["error"]
+
+
+def test_a_documents_text_counts_towards_its_size():
+    words = "marmot " * 10_000
+    document = MediaBlock({"type": "document", "source": {}}, words)
+    assert estimate_block_tokens(document) > estimate_tokens(words)
