@@ -166,6 +166,14 @@ def test_the_example_of_a_tool_asks_and_then_runs(unstarted):
     assert board.read_text() == "Lunch\n"
 
 
+def test_the_example_of_a_provider_answers(unstarted):
+    exec(code_blocks(doc("architecture.md"), "python")[1], names := {})
+    unstarted.runtime_options["providers"] = {"echo": names["Echo"]}
+    unstarted.configure({"model": {"api": "echo"}})
+    sayso = unstarted.start()
+    assert sayso.wait_for_run(sayso.send(sayso.chat(), text="Hello"))["text"] == "Hello"
+
+
 def anchors(page):
     headings = re.findall(r"^#+ (.+)", page.read_text(), re.M)
     return [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]

@@ -6,9 +6,11 @@ import pytest
 
 from sayso.cli import policy as policy_command
 from sayso.config.environment import Environment
+from sayso.domain.errors import ConfigError
 from sayso.domain.modes import Effect
 from sayso.domain.shapes import Shape
 from sayso.domain.verdicts import Policy
+from sayso.model.protocol import Model, Reply
 from sayso.policy.rules import parse_generated_rule, parse_rule
 from sayso.runtime import open_runtime
 from sayso.tools.base import Alias, BuiltIn, Result
@@ -91,3 +93,50 @@ def test_a_proposal_means_the_same_once_it_is_saved(text):
     assert proposed.tools
     assert (proposed.kind, proposed.tools) == (saved.kind, saved.tools)
     assert proposed.arguments == saved.arguments
+
+
+class Echo(Model):
+    def __init__(self, connection):
+        self.connection = connection
+
+    async def reply(self, request, listener):
+        words = request.messages[-1]["content"][-1]["text"]
+        answer = f"{request.model} at {self.connection.url} with {self.connection.key}: {words}"
+        return Reply([{"type": "text", "text": answer}], "end_turn")
+
+
+@pytest.mark.parametrize(
+    ("config", "expected"),
+    [
+        ({"model": {"name": "echo", "api": "echo"}}, "echo at None with None: Hello"),
+        (
+            {
+                "model": {"name": "echo"},
+                "models": {
+                    "echo": {
+                        "api": "echo",
+                        "id": "echo-1",
+                        "url": "http://127.0.0.1:1/v1",
+                        "key_env": "ECHO_KEY",
+                    }
+                },
+            },
+            "echo-1 at http://127.0.0.1:1/v1 with made-up: Hello",
+        ),
+    ],
+)
+def test_an_added_provider_answers_and_gets_only_its_own_key(unstarted, model, config, expected):
+    unstarted.runtime_options["providers"] = {"echo": Echo}
+    unstarted.env["ECHO_KEY"] = "made-up"
+    unstarted.configure(config)
+    sayso = unstarted.start()
+    assert sayso.wait_for_run(sayso.send(sayso.chat(), text="Hello"))["text"] == expected
+    assert model.requests == []
+
+
+@pytest.mark.parametrize("source", ["model:\n  api: mesages", "models:\n  a: {api: mesages}"])
+def test_an_unknown_api_stops_the_start_and_names_its_line(unstarted, source):
+    unstarted.configure(source)
+    with pytest.raises(ConfigError, match="line 2: `mesages` is not a model API") as raised:
+        unstarted.start()
+    assert raised.value.help == "did you mean `messages`?"

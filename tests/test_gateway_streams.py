@@ -4,9 +4,8 @@ import json
 
 import pytest
 
-from sayso.config.operator import ModelTraits
 from sayso.model.messages_api import MessagesApi
-from sayso.model.protocol import ModelBusy, Request, Usage
+from sayso.model.protocol import Connection, ModelBusy, Request, Usage
 from support.loopback import LoopbackServer
 from support.model import text
 
@@ -55,7 +54,7 @@ def framed(*events, named=True):
 
 async def read(body, content_type="text/event-stream"):
     server = LoopbackServer(lambda e: e.reply(200, body.encode(), {"content-type": content_type}))
-    api = MessagesApi(server.url, "made-up", ModelTraits)
+    api = MessagesApi(Connection(server.url, "made-up"))
     request = Request("any", "Be brief.", [], [{"role": "user", "content": [text("Hello.")]}])
     try:
         return await api.reply(request, lambda *_: None)

@@ -11,10 +11,9 @@ from contextlib import closing
 import httpx2
 import pytest
 
-from sayso.config.operator import ModelTraits
 from sayso.domain.errors import RunFailed
 from sayso.model.messages_api import MessagesApi
-from sayso.model.protocol import ModelBusy, Request
+from sayso.model.protocol import Connection, ModelBusy, Request
 from support.certificates import Certificate
 from support.loopback import LoopbackServer
 from support.model import text
@@ -73,7 +72,7 @@ def request(question):
 
 
 async def ask(url, listener=lambda *_: None, question="Hi"):
-    api = MessagesApi(url, KEY, ModelTraits)
+    api = MessagesApi(Connection(url, KEY))
     try:
         return (await asyncio.wait_for(api.reply(request(question), listener), 30)).text
     finally:
@@ -154,7 +153,7 @@ async def test_a_kept_connection_that_turns_out_closed_is_replaced():
             exchange.wfile.write(CHUNKED + chunk(events("Hello")) + chunk(b""))
 
     with closing(LoopbackServer(answer)) as server:
-        api = MessagesApi(server.url, KEY, ModelTraits)
+        api = MessagesApi(Connection(server.url, KEY))
         texts = [(await api.reply(request("Hi"), print)).text for _ in range(2)]
         await api.close()
     assert texts == ["Hello", "Hello"]
@@ -164,7 +163,7 @@ async def test_a_kept_connection_that_turns_out_closed_is_replaced():
 async def test_a_stopped_request_is_not_sent_to_its_end():
     size, connections = 20_000_000, asyncio.Queue()
     server = await asyncio.start_server(lambda *ends: connections.put(ends), "127.0.0.1", 0)
-    api = MessagesApi(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", KEY, ModelTraits)
+    api = MessagesApi(Connection(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", KEY))
     asking = asyncio.create_task(api.reply(request("a" * size), print))
     reader, writer = await connections.get()
     await reader.readexactly(100_000)
@@ -179,7 +178,7 @@ async def test_a_stopped_request_is_not_sent_to_its_end():
 
 async def test_closing_ends_a_reply_that_is_under_way(serve):
     server, heard = serve(CHUNKED + chunk(events("Hello")), threading.Event()), asyncio.Event()
-    api = MessagesApi(server.url, KEY, ModelTraits)
+    api = MessagesApi(Connection(server.url, KEY))
     asking = asyncio.create_task(api.reply(request("Hi"), lambda *_: heard.set()))
     await heard.wait()
     await api.close()

@@ -1,7 +1,7 @@
 """Builds the parts of a running Sayso, and owns their lifetime."""
 
 import logging
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -39,7 +39,8 @@ from sayso.domain.errors import ConfigError, SaysoError
 from sayso.events.feed import Feed
 from sayso.events.notifications import Notifications
 from sayso.metrics import Metrics
-from sayso.model.registry import ModelRegistry
+from sayso.model.protocol import Provider
+from sayso.model.registry import ModelRegistry, built_in_providers
 from sayso.permissions.loader import PermissionLoader
 from sayso.permissions.saved_rules import SavedRules
 from sayso.policy.tool_names import ToolNames
@@ -52,7 +53,7 @@ from sayso.runs.service import Runs
 from sayso.runs.titles import Titles
 from sayso.sandbox.command_folder import clean_up_after_crash, force_remove_tree
 from sayso.sandbox.sandbox import NoSandbox
-from sayso.store.claims import Claims, FileClaims, HeartbeatClaims
+from sayso.store.claims import FileClaims, HeartbeatClaims
 from sayso.store.connect import exclusive_server_lock, open_configured_database, shared_folder_lock
 from sayso.store.database import Database
 from sayso.tools.base import Tool
@@ -68,6 +69,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Runtime:
+    """The parts that the API, the pages and the commands call. `open_runtime` makes it."""
+
     environment: Environment
     config: WatchedFile[OperatorConfig]
     mcp_config: McpConfig
@@ -99,47 +102,6 @@ class Runtime:
     cluster: "ClusterNode | None"
 
 
-def _check_sandbox(
-    permission_loader: PermissionLoader, config: WatchedFile[OperatorConfig]
-) -> None:
-    if isinstance(chosen := permission_loader.backends.choose(config.current.sandbox), NoSandbox):
-        if chosen.is_required:
-            raise ConfigError(f"{config.path} sets a sandbox, but {chosen.why}", chosen.help)
-        log.warning("%s", SaysoError(f"Commands are not sandboxed: {chosen.why}.", chosen.help))
-
-
-async def _take_place(
-    stack: AsyncExitStack, environment: Environment, serving: bool, headless: bool
-) -> tuple[Database, Claims]:
-    """Opens the database, and clears away what a process that has ended left in the data folder."""
-    tidy, files = (
-        partial(force_remove_tree, environment.work_dir),
-        FileClaims(environment.database_file),
-    )
-    if environment.postgres_url and (serving or headless):
-        stack.enter_context(shared_folder_lock(environment.data_dir, tidy))
-    elif serving:
-        stack.enter_context(exclusive_server_lock(environment.database_file))
-        if not await files.any_held():
-            tidy()
-    clean_up_after_crash(environment)
-    database = open_configured_database(environment)
-    stack.callback(database.close)
-    claims = HeartbeatClaims(database) if database.is_shared else files
-    if headless:
-        await stack.enter_async_context(claims.hold())
-    return database, claims
-
-
-def _reach_of(
-    environment: Environment, serving: bool, runs_worker: bool, folders: Sequence[Path]
-) -> WorkerScope:
-    own = [*(str(folder.resolve()) for folder in folders), str(environment.clones_dir)]
-    return WorkerScope(
-        runs_worker, tuple(own) if folders else (), serving and bool(environment.postgres_url)
-    )
-
-
 @asynccontextmanager
 async def open_runtime(
     environment: Environment,
@@ -149,110 +111,177 @@ async def open_runtime(
     runs_worker: bool = True,
     folders: Sequence[Path] = (),
     tools: Sequence[Tool[Any]] = (),
+    providers: Mapping[str, Provider] | None = None,
 ) -> AsyncIterator[Runtime]:
-    """Nothing that was left running resumes until `runs.recover` is called.
+    """Start Sayso's parts, and stop them on exit. Runs resume only at `runs.recover`.
 
-    Without `serving` it takes no lock, so it can stand beside a server. Then it starts MCP servers
-    and runs only if it is `headless`, and only its own. On PostgreSQL, a server that `works` also
-    advances runs, of the projects within `folders` if there are any.
+    Without `serving` it takes no server's lock, so a command can run beside a server. It then
+    starts MCP servers and advances runs only if it is `headless`, and only its own runs.
+    On PostgreSQL, a server that `runs_worker` takes runs from the queue: all of them, or those of
+    the projects under `folders`. `tools` and `providers` are added to the built-in ones.
     """
-    file_locks = FileLocks()
-    built_in = built_in_tools(file_locks, lambda: config.current.jobs, tools)
-    tool_names = tool_names_of(built_in)
-    config: WatchedFile[OperatorConfig] = WatchedFile(
-        environment.config_dir / "sayso.yaml", lambda p: load_operator_config(p, tool_names)
-    )
-    scopes, metrics = Scopes(environment, config, tool_names), Metrics()
-    mcp_config = watch_mcp_config(environment)
-    scopes.watch(mcp_config)
-    models, worker_scope = (
-        ModelRegistry(environment, config, metrics),
-        _reach_of(environment, serving, runs_worker, folders),
-    )
-
     async with AsyncExitStack() as stack:
-        database, claims = await _take_place(stack, environment, serving, headless)
-        stack.push_async_callback(models.close)
+        builder = _Builder(environment, stack, serving, headless, runs_worker)
+        builder.load_config(tools, built_in_providers() | dict(providers or {}))
+        await builder.open_database()
+        await builder.start_permissions(folders)
+        await builder.start_ledger()
+        builder.start_dispatcher()
+        builder.build_loop()
+        yield builder.finish()
 
-        mcp = McpServers(lambda: mcp_config.current, database, environment)
-        trust = ProjectTrust(database, environment, lambda: mcp_config.current, tool_names)
-        permission_loader = PermissionLoader(
-            database, scopes, trust, Toolbox(built_in, (mcp,)), worker_scope
+
+@dataclass
+class _Builder:
+    """Makes the parts in the order of its methods. `stack` closes them in reverse order."""
+
+    environment: Environment
+    stack: AsyncExitStack
+    serving: bool
+    headless: bool
+    runs_worker: bool
+
+    def load_config(self, tools: Sequence[Tool[Any]], providers: Mapping[str, Provider]) -> None:
+        self.file_locks = FileLocks()
+        self.tools = built_in_tools(self.file_locks, lambda: self.config.current.jobs, tools)
+        self.tool_names = tool_names_of(self.tools)
+        self.config: WatchedFile[OperatorConfig] = WatchedFile(
+            self.environment.config_dir / "sayso.yaml",
+            partial(load_operator_config, tool_names=self.tool_names, apis=providers),
         )
-        feed = Feed(database)
-        title_of = partial(notification_title, permission_loader)
-        notifications = Notifications(database, config, environment, title_of)
-        if (serving and runs_worker) or headless:
-            _check_sandbox(permission_loader, config)
-            await stack.enter_async_context(mcp.running())
-            await stack.enter_async_context(trust.running())
-        if serving:
-            await stack.enter_async_context(notifications.delivering())
+        self.scopes = Scopes(self.environment, self.config, self.tool_names)
+        self.mcp_config = watch_mcp_config(self.environment)
+        self.scopes.watch(self.mcp_config)
+        self.metrics = Metrics()
+        self.models = ModelRegistry(self.environment, self.config, self.metrics, providers)
+        self.stack.push_async_callback(self.models.close)
 
-        ledger = Ledger(database, feed, notifications, metrics)
-        titles, hook_runner = Titles(ledger, models), HookRunner(ledger, permission_loader, models)
-        stack.push_async_callback(titles.close)
-        stack.push_async_callback(hook_runner.close, wait=headless)
+    async def open_database(self) -> None:
+        """Lock the data folder, clear what ended processes left in it, and open the database."""
+        environment, stack = self.environment, self.stack
+        clear_work_dir = partial(force_remove_tree, environment.work_dir)
+        file_claims = FileClaims(environment.database_file)
+        if environment.postgres_url and (self.serving or self.headless):
+            stack.enter_context(shared_folder_lock(environment.data_dir, clear_work_dir))
+        elif self.serving:
+            stack.enter_context(exclusive_server_lock(environment.database_file))
+            if not await file_claims.any_held():
+                clear_work_dir()
+        clean_up_after_crash(environment)
 
-        cluster = None
-        dispatcher: Dispatcher = NoDispatcher()
-        if url := environment.postgres_url:
-            from sayso.cluster.node import ClusterNode
+        self.database = open_configured_database(environment)
+        stack.callback(self.database.close)
+        self.claims = HeartbeatClaims(self.database) if self.database.is_shared else file_claims
+        if self.headless:
+            await stack.enter_async_context(self.claims.hold())
 
-            cluster = ClusterNode(url, database, feed)
-            stack.push_async_callback(cluster.close)
-            cluster.bus.on("mcp", mcp.reconnect)
-            dispatcher = cluster.dispatcher
-        if headless or (serving and not cluster):
-            dispatcher = LocalDispatcher(lambda id, stop: loop.advance(id, stop))
-            stack.push_async_callback(dispatcher.close, wait=headless)
-
-        runs, audit = Runs(ledger, dispatcher, claims.own), AuditLog(database)
-        advisers = Advisers(hook_runner, models, scopes)
-        loop: Loop = Loop(
-            RunStarter(ledger, permission_loader, models, hook_runner, claims),
-            ModelStep(models, Compactor(models, permission_loader, hook_runner), permission_loader),
-            Gate(permission_loader, advisers, hook_runner, Executor(hook_runner, dispatcher)),
-            RunFinisher(ledger, permission_loader, hook_runner, runs, dispatcher),
-            config,
+    async def start_permissions(self, folders: Sequence[Path]) -> None:
+        """Load permissions. If calls can run here, check the sandbox and start the MCP servers."""
+        environment, database, mcp_config = self.environment, self.database, self.mcp_config
+        paths = [str(folder.resolve()) for folder in folders]
+        self.worker_scope = WorkerScope(
+            self.runs_worker,
+            folders=(*paths, str(environment.clones_dir)) if paths else (),
+            is_clustered=self.serving and bool(environment.postgres_url),
         )
-        if cluster and serving and runs_worker:
-            cluster.add_worker(loop, worker_scope, trust)
+        self.mcp = McpServers(lambda: mcp_config.current, database, environment)
+        self.trust = ProjectTrust(
+            database, environment, lambda: mcp_config.current, self.tool_names
+        )
+        self.permission_loader = PermissionLoader(
+            database, self.scopes, self.trust, Toolbox(self.tools, (self.mcp,)), self.worker_scope
+        )
+        if (self.serving and self.runs_worker) or self.headless:
+            self._check_sandbox()
+            await self.stack.enter_async_context(self.mcp.running())
+            await self.stack.enter_async_context(self.trust.running())
 
-        yield Runtime(
-            environment=environment,
-            config=config,
-            mcp_config=mcp_config,
-            tool_names=tool_names,
+    def _check_sandbox(self) -> None:
+        backend = self.permission_loader.backends.choose(self.config.current.sandbox)
+        if not isinstance(backend, NoSandbox):
+            return
+        if backend.is_required:
+            raise ConfigError(f"{self.config.path} sets a sandbox, but {backend.why}", backend.help)
+        log.warning("%s", SaysoError(f"Commands are not sandboxed: {backend.why}.", backend.help))
+
+    async def start_ledger(self) -> None:
+        """Make the ledger, what it publishes to, and the background work that writes to it."""
+        self.feed = Feed(self.database)
+        title_of = partial(notification_title, self.permission_loader)
+        self.notifications = Notifications(self.database, self.config, self.environment, title_of)
+        if self.serving:
+            await self.stack.enter_async_context(self.notifications.delivering())
+        self.ledger = Ledger(self.database, self.feed, self.notifications, self.metrics)
+        self.titles = Titles(self.ledger, self.models)
+        self.stack.push_async_callback(self.titles.close)
+        self.hook_runner = HookRunner(self.ledger, self.permission_loader, self.models)
+        self.stack.push_async_callback(self.hook_runner.close, wait=self.headless)
+
+    def start_dispatcher(self) -> None:
+        """Choose what advances this process's runs: the cluster, this process, or nothing."""
+        self.cluster: ClusterNode | None = None
+        self.dispatcher: Dispatcher = NoDispatcher()
+        if url := self.environment.postgres_url:
+            from sayso.cluster import node  # Its libraries are slow to import.
+
+            self.cluster = node.ClusterNode(url, self.database, self.feed)
+            self.stack.push_async_callback(self.cluster.close)
+            self.cluster.bus.on("mcp", self.mcp.reconnect)
+            self.dispatcher = self.cluster.dispatcher
+        if self.headless or (self.serving and not self.cluster):
+            self.dispatcher = LocalDispatcher(lambda id, stop: self.loop.advance(id, stop))
+            self.stack.push_async_callback(self.dispatcher.close, wait=self.headless)
+        self.runs = Runs(self.ledger, self.dispatcher, self.claims.own)
+
+    def build_loop(self) -> None:
+        loader, hook_runner, models = self.permission_loader, self.hook_runner, self.models
+        advisers = Advisers(hook_runner, models, self.scopes)
+        self.loop: Loop = Loop(
+            RunStarter(self.ledger, loader, models, hook_runner, self.claims),
+            ModelStep(models, Compactor(models, loader, hook_runner), loader),
+            Gate(loader, advisers, hook_runner, Executor(hook_runner, self.dispatcher)),
+            RunFinisher(self.ledger, loader, hook_runner, self.runs, self.dispatcher),
+            self.config,
+        )
+        if self.cluster and self.serving and self.runs_worker:
+            self.cluster.add_worker(self.loop, self.worker_scope, self.trust)
+
+    def finish(self) -> Runtime:
+        database, ledger, loader = self.database, self.ledger, self.permission_loader
+        audit = AuditLog(database)
+        wake_workers = self.cluster.wake_workers if self.cluster else None
+        return Runtime(
+            environment=self.environment,
+            config=self.config,
+            mcp_config=self.mcp_config,
+            tool_names=self.tool_names,
             database=database,
-            feed=feed,
-            models=models,
-            mcp=mcp,
-            permission_loader=permission_loader,
-            saved_rules=SavedRules(database, scopes),
-            backtests=Backtests(audit, permission_loader),
+            feed=self.feed,
+            models=self.models,
+            mcp=self.mcp,
+            permission_loader=loader,
+            saved_rules=SavedRules(database, self.scopes),
+            backtests=Backtests(audit, loader),
             tokens=Tokens(
                 database,
-                None if headless else environment.secret("SAYSO_TOKEN"),
-                COMMAND_LINE if headless else None,
+                None if self.headless else self.environment.secret("SAYSO_TOKEN"),
+                COMMAND_LINE if self.headless else None,
             ),
             users=Users(database),
-            grants=UserGrants(database, lambda: mcp_config.current),
+            grants=UserGrants(database, lambda: self.mcp_config.current),
             members=Members(database),
-            projects=Projects(
-                database, environment, worker_scope, cluster.wake_workers if cluster else None
-            ),
-            trust=trust,
-            conversations=Conversations(ledger, runs, permission_loader, hook_runner),
-            runs=runs,
-            approvals=Approvals(ledger, dispatcher, permission_loader),
-            questions=Questions(ledger, dispatcher),
+            projects=Projects(database, self.environment, self.worker_scope, wake_workers),
+            trust=self.trust,
+            conversations=Conversations(ledger, self.runs, loader, self.hook_runner),
+            runs=self.runs,
+            approvals=Approvals(ledger, self.dispatcher, loader),
+            questions=Questions(ledger, self.dispatcher),
             outputs=Outputs(database),
             audit=audit,
-            notifications=notifications,
-            titles=titles,
-            attachment_check=AttachmentCheck(database, models),
-            edits=Reverter(ledger, permission_loader, file_locks),
-            metrics=metrics,
-            cluster=cluster,
+            notifications=self.notifications,
+            titles=self.titles,
+            attachment_check=AttachmentCheck(database, self.models),
+            edits=Reverter(ledger, loader, self.file_locks),
+            metrics=self.metrics,
+            cluster=self.cluster,
         )

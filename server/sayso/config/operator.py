@@ -1,22 +1,27 @@
 """sayso.yaml."""
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
 from pydantic import Field, field_validator
 
-from sayso.config.document import read_document
+from sayso.config.document import KeyPath, read_document
 from sayso.config.fields import CaseInsensitivePolicy, HostOrNetwork, Section, WebAddress
 from sayso.config.hooks import read_hooks
 from sayso.config.jobs import JobsConfig
 from sayso.config.sandbox import SandboxConfig
+from sayso.domain.errors import suggest
 from sayso.domain.settings import UntrustedContentSetting, tool_name_help
 from sayso.domain.shapes import NonBlankText, quoted, validation_error
 from sayso.policy.tool_names import ToolNames
 
+MESSAGES_API = "messages"
+
 
 class ModelTraits(Section):
+    api: NonBlankText = MESSAGES_API
     context_window: int | None = Field(default=None, ge=1_000)
     max_tokens: int | None = Field(default=None, ge=1)
     thinking: bool | None = None
@@ -98,12 +103,19 @@ class OperatorConfig(Section):
         return url and url.rstrip("/")
 
 
-def load_operator_config(path: Path, tool_names: ToolNames) -> OperatorConfig:
+def load_operator_config(
+    path: Path, tool_names: ToolNames, apis: Collection[str] = (MESSAGES_API,)
+) -> OperatorConfig:
     document = read_document(path)
     config = document.validate(OperatorConfig, document.value)
     for name in config.tool_policies:
         if help := tool_name_help(name, tool_names.tools):
             raise document.error(("tool_policies", name), f"{quoted(name)} is not a tool", help)
+    models: dict[KeyPath, ModelTraits] = {("models", n): m for n, m in config.models.items()}
+    for key_path, model in {("model",): config.model, **models}.items():
+        if model.api not in apis:
+            problem = f"{quoted(model.api)} is not a model API"
+            raise document.error((*key_path, "api"), problem, suggest(model.api, apis))
     if errors := read_hooks(document, "", tool_names).errors:
         raise errors[0]
     return config

@@ -1,1 +1,1 @@
-"""The Messages API client and the demo model."""
+"""Talks to language models. Start with protocol.py, and then registry.py."""

@@ -1,4 +1,4 @@
-"""What a model can take, from its name, the operator's settings and its server's report."""
+"""Works out a model's limits from its name, the operator's settings and its server's report."""
 
 from dataclasses import dataclass
 
@@ -20,11 +20,13 @@ class Capabilities:
     """The limits of one model on one server. Sizes are in tokens."""
 
     window: int | None = None
-    """As the server reports it or the operator sets it."""
+    """The context window, if the server reports it or the operator sets it."""
     assumed_window: int | None = None
+    """The usual window of a hosted Claude model, for when `window` is unknown."""
     reply_limit: int = 8_192
     images: bool = False
     tool_images: bool = False
+    """Whether it accepts images in a tool's result."""
     pdfs: bool = False
     server: LocalServer | None = None
     window_is_set: bool = False
@@ -33,11 +35,11 @@ class Capabilities:
 
     @classmethod
     def of(cls, model: str, traits: ModelTraits, report: ServerReport) -> "Capabilities":
-        # A local server answers to a Claude model's name too, with a model of its own.
+        # A local server may serve a model of its own under a Claude model's name.
         is_hosted = is_claude(model) and report.server is None
         window = traits.context_window or report.window
         if report.server and report.window and window:
-            window = min(window, report.window)  # no setting makes a loaded model's window larger
+            window = min(window, report.window)  # No setting can enlarge a loaded model's window.
         if is_hosted and not traits.context_window and window and window >= _CLAUDE_WINDOW:
             window = None
 
@@ -49,7 +51,7 @@ class Capabilities:
             assumed_window=_CLAUDE_WINDOW if is_hosted else None,
             reply_limit=traits.max_tokens or min(usual_limit, (window or 4 * usual_limit) // 4),
             images=images,
-            # Other servers may drop an image in a tool's result, or a PDF, without a word.
+            # Other servers may drop an image in a tool's result, or a PDF, silently.
             tool_images=images and (is_hosted or bool(traits.images)),
             pdfs=images and is_hosted if traits.pdfs is None else traits.pdfs,
             server=report.server,
@@ -59,12 +61,13 @@ class Capabilities:
 
     @property
     def room(self) -> int | None:
-        """The tokens that a request may hold, if that is known."""
+        """The most tokens that a prompt may have, leaving room for the reply, if that is known."""
         window = self.window or self.assumed_window
         return window and window - min(self.reply_limit, window // 2)
 
     @property
     def how_to_enlarge(self) -> str:
+        """Advice for the user on how to get a larger context window."""
         tokens = max(_ADVISED_WINDOW, 2 * (self.window or 0))
         if self.window and self.trained_window and self.window >= self.trained_window:
             return "choose a model that was trained for a larger context window"
@@ -80,7 +83,7 @@ class Capabilities:
         )
 
     def adapt(self, block: JsonObject) -> JsonObject:
-        """The block as this model can take it, with words in place of what it cannot see."""
+        """Return the block, with text in place of any image or PDF that this model cannot read."""
         if isinstance(block, MediaBlock):
             is_seen = self.images if block["type"] == "image" else self.pdfs
             return block if is_seen else {"type": "text", "text": block.fallback_text}

@@ -1,7 +1,7 @@
-"""A stand-in for trying Sayso with no model. It follows three fixed patterns."""
+"""The demo model, for trying Sayso without a language model."""
 
 from sayso.domain.values import JsonObject, new_id
-from sayso.model.protocol import Reply, Request, StreamListener
+from sayso.model.protocol import Model, Reply, Request, StreamListener
 
 NAME = "demo"
 
@@ -14,7 +14,9 @@ into real tool calls:
 - `push` calls `git_push`"""
 
 
-class DemoModel:
+class DemoModel(Model):
+    """Turns `run ...`, `read ...` and `push` into tool calls."""
+
     async def reply(self, request: Request, listener: StreamListener) -> Reply:
         last = request.messages[-1]["content"][-1]
         if last["type"] == "tool_result":

@@ -1,12 +1,12 @@
-"""One model on one server: fits each request to it, and checks that the whole prompt arrived."""
+"""Fits each request to a model's limits, and checks that the whole prompt reached the model."""
 
 import time
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from sayso.config.operator import ModelTraits
 from sayso.model.capabilities import Capabilities
 from sayso.model.protocol import (
+    Model,
     ModelBusy,
     PromptTooLong,
     PromptTruncated,
@@ -15,50 +15,47 @@ from sayso.model.protocol import (
     StreamListener,
     Usage,
 )
-from sayso.model.servers import ANSWER_SECONDS, LocalServer, ServerReport, ask_server
+from sayso.model.servers import QUERY_TIMEOUT_SECONDS, LocalServer, ServerReport
 from sayso.model.truncation import TruncationCheck
 
-if TYPE_CHECKING:
-    from sayso.model.messages_api import MessagesApi
-
-# A local server is often restarted with another window.
+# A report is cached for this long. A local server is often restarted with another window.
 _LOCAL_REPORT_SECONDS = 10
 _REPORT_SECONDS = 600
-_SILENCE_SECONDS = 120
-_FEWEST_REPLY_TOKENS = 16
+_BACKOFF_SECONDS = 120
+_MIN_REPLY_TOKENS = 16
 """Some gateways refuse a lower limit."""
 
 
 class Endpoint:
-    """A model, with what its server last reported about it."""
+    """One model on one server, with what the server last reported about it."""
 
-    def __init__(self, api: "MessagesApi", id: str, *, is_anthropics: bool) -> None:
-        self._api = api
+    def __init__(self, client: Model, id: str, *, is_anthropic: bool) -> None:
+        self._client = client
         self._id = id
-        self._is_anthropics = is_anthropics
+        self._is_anthropic = is_anthropic
         """Anthropic's own server refuses a prompt that is too long, so it needs no checks."""
         self._report = ServerReport()
         self._report_expires = 0.0
         self._was_too_long = False
-        """Until a conversation's request fits again, the user may be enlarging the window."""
+        """While this is set the report is not cached, as the user may be enlarging the window."""
         self._truncation = TruncationCheck()
 
     async def capabilities(self, traits: ModelTraits, *, load: bool = True) -> Capabilities:
         report = self._report
         is_stale = self._was_too_long or time.monotonic() >= self._report_expires
-        if is_stale and not self._is_anthropics:
-            report = await self._ask(load)
+        if is_stale and not self._is_anthropic:
+            report = await self._refresh_report(load)
         return Capabilities.of(self._id, traits, report)
 
     async def reply(self, request: Request, traits: ModelTraits, listener: StreamListener) -> Reply:
-        """Raises `PromptTooLong` in place of a reply to less than the whole prompt."""
+        """Get a reply. Raises `PromptTooLong` if the model did not get the whole prompt."""
         model = await self.capabilities(traits)
-        request = self._fitted(request, model)
+        request = self._fit(request, model)
         try:
-            self._truncation.before(request, model)
-            reply = await self._api.reply(request, listener)
-            if not self._is_anthropics:
-                await self._truncation.after(request, reply.usage, model, self._count)
+            self._truncation.check_request(request, model)
+            reply = await self._client.reply(request, listener)
+            if not self._is_anthropic:
+                await self._truncation.check_reply(request, reply.usage, model, self._count)
         except PromptTooLong as error:
             self._was_too_long = True
             if model.server and not isinstance(error, PromptTruncated):
@@ -67,27 +64,27 @@ class Endpoint:
         if not request.is_one_shot:
             self._was_too_long = False
 
-        # Some gateways report every ending as the model's own.
+        # Some gateways report `end_turn` even when the reply hit its limit.
         if reply.is_complete and reply.usage.output_tokens == request.max_tokens:
             return replace(reply, stop_reason="max_tokens")
         return reply
 
-    async def _ask(self, load: bool) -> ServerReport:
+    async def _refresh_report(self, load: bool) -> ServerReport:
         began = time.monotonic()
         try:
-            report = await ask_server(self._api.fetch, self._id, load=load)
+            report = await self._client.describe(self._id, load=load)
         except ModelBusy:
             # The request that follows will say what is wrong. A server that lets these questions
             # time out is left alone for a while, so that it does not slow every step.
-            if time.monotonic() - began >= ANSWER_SECONDS:
-                self._report_expires = time.monotonic() + _SILENCE_SECONDS
+            if time.monotonic() - began >= QUERY_TIMEOUT_SECONDS:
+                self._report_expires = time.monotonic() + _BACKOFF_SECONDS
             return self._report
         if load or report.server is not LocalServer.OLLAMA:
             seconds = _LOCAL_REPORT_SECONDS if report.server else _REPORT_SECONDS
             self._report, self._report_expires = report, time.monotonic() + seconds
         return report
 
-    def _fitted(self, request: Request, model: Capabilities) -> Request:
+    def _fit(self, request: Request, model: Capabilities) -> Request:
         messages = request.messages
         if not (model.images and model.tool_images and model.pdfs):
             messages = [{**m, "content": [*map(model.adapt, m["content"])]} for m in messages]
@@ -95,6 +92,6 @@ class Endpoint:
         return replace(request, model=self._id, messages=messages, max_tokens=limit)
 
     async def _count(self, request: Request) -> Usage:
-        """The usage of a real request. A server's counting route would not show what it cuts."""
-        brief = replace(request, max_tokens=_FEWEST_REPLY_TOKENS)
-        return (await self._api.reply(brief, lambda *_: None)).usage
+        """Count tokens with a real request, since a counting route would not show a cut."""
+        brief = replace(request, max_tokens=_MIN_REPLY_TOKENS)
+        return (await self._client.reply(brief, lambda *_: None)).usage

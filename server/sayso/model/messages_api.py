@@ -1,9 +1,9 @@
-"""A model behind the Messages API: Anthropic's, a gateway's or a local server's."""
+"""The provider for the Messages API, at Anthropic, a gateway or a local server."""
 
 import json
 import logging
 import re
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from enum import Enum
 from functools import partial
 from typing import Any
@@ -12,34 +12,34 @@ import anthropic
 import httpx2
 import pydantic_core
 
-from sayso.config.operator import ModelTraits
 from sayso.domain.errors import RunFailed
 from sayso.domain.values import JsonObject
 from sayso.model.capabilities import is_claude
-from sayso.model.errors import ADDRESS, explain, without_key
-from sayso.model.protocol import ModelBusy, Reply, Request, StreamListener
+from sayso.model.errors import ADDRESS_HELP, redact_key, translate_error
+from sayso.model.protocol import Connection, Model, ModelBusy, Reply, Request, StreamListener
+from sayso.model.servers import ServerReport, ask_server
 from sayso.model.stream_parser import StreamParser
 from sayso.model.transport import http_client
 
 log = logging.getLogger(__name__)
 
-HOSTED_URL = "https://api.anthropic.com"
+_HOSTED_URL = "https://api.anthropic.com"
 _CACHED = {"cache_control": {"type": "ephemeral"}}
 _BEFORE_ADAPTIVE_THINKING = re.compile(r"claude-3|-4-[0-5]\b|-4-2025")
 
 
 class Extra(Enum):
-    """An option that not every server accepts. The value matches a refusal that names it."""
+    """An option that not every server accepts. The value matches the server's refusal of it."""
 
     THINKING = r"adaptive|thinking(?![\s`]*(or|block))"
     CACHING = r"cache_control|caching"
 
 
 async def _events(response: httpx2.Response) -> AsyncIterator[JsonObject]:
-    """The reply's events. The SDK would skip those that a gateway sends without a name."""
+    """Yield the reply's events. The SDK would skip those that a gateway sends without a name."""
     if "application/json" in response.headers.get("content-type", ""):
         body = await response.aread()
-        if body.lstrip().startswith(b"{"):  # or else it is a stream under the wrong content type
+        if body.lstrip().startswith(b"{"):  # Otherwise it is a stream with the wrong content type.
             yield json.loads(body)
             return
     async for event in anthropic.AsyncStream.raw_events(response):
@@ -51,27 +51,24 @@ async def _events(response: httpx2.Response) -> AsyncIterator[JsonObject]:
             raise ValueError("an event is not a JSON object")
 
 
-class MessagesApi:
-    def __init__(
-        self,
-        url: str | None,
-        key: str | None,
-        config: Callable[[], ModelTraits],
-        key_name: str = "ANTHROPIC_API_KEY",
-    ) -> None:
-        self._key, self._key_name = key, key_name
-        self._config = config
+class MessagesApi(Model):
+    """A client for one server that speaks the Messages API."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
         self._refused: set[tuple[str, Extra]] = set()
-        # A stand-in key keeps the SDK from finding one on disk and sending it to another server.
-        # Retries are the run's to make, because it shows them to the user.
+        # The SDK adds /v1 itself, and many servers' docs print their address with it.
+        url = (connection.url or _HOSTED_URL).rstrip("/").removesuffix("/v1")
+        # A placeholder key keeps the SDK from finding one on disk and sending it to another server.
+        # The run makes the retries, because it shows them to the user.
         try:
             self._client = anthropic.AsyncAnthropic(
-                base_url=url or HOSTED_URL,
-                api_key=key or "no-key",
+                base_url=url,
+                api_key=connection.key or "no-key",
                 max_retries=0,
                 http_client=http_client(),
             )
-        except (ValueError, ImportError):  # its message could quote the proxy's password
+        except (ValueError, ImportError):  # The message could quote the proxy's password.
             help = "give ALL_PROXY, HTTP_PROXY and HTTPS_PROXY an http:// address, or unset them"
             problem = "The proxy that the server's variables name cannot be used."
             raise RunFailed(problem, help, code="model_refused") from None
@@ -82,16 +79,19 @@ class MessagesApi:
             try:
                 return await self._stream(request, extras, listener)
             except anthropic.APIStatusError as error:
-                if not self._learn_from(error, request.model, extras):
-                    raise explain(error, request.model, self._key, self._key_name) from None
+                if not self._note_refusals(error, request.model, extras):
+                    raise translate_error(error, request.model, self._connection) from None
             except (anthropic.APIConnectionError, httpx2.HTTPError) as error:
-                place = self._client.base_url.netloc.decode()
-                cause = without_key(repr(error.__cause__ or error), self._key)
-                help = f"check that it is up, and {ADDRESS}: {cause}"
-                raise ModelBusy(f"The connection to the model at {place} failed.", help) from None
+                host = self._client.base_url.netloc.decode()
+                cause = redact_key(repr(error.__cause__ or error), self._connection.key)
+                help = f"check that it is up, and {ADDRESS_HELP}: {cause}"
+                raise ModelBusy(f"The connection to the model at {host} failed.", help) from None
 
-    async def fetch(self, path: str, seconds: float, body: JsonObject | None = None) -> JsonObject:
-        """The answer from another route of the server, which is empty if it has no such route.
+    async def describe(self, model_id: str, *, load: bool) -> ServerReport:
+        return await ask_server(self._fetch, model_id, load=load)
+
+    async def _fetch(self, path: str, seconds: float, body: JsonObject | None = None) -> JsonObject:
+        """Request another route of the server. The result is empty if it has no such route.
 
         Raises `ModelBusy` if the server cannot answer now.
         """
@@ -113,20 +113,21 @@ class MessagesApi:
         await self._client.close()
 
     def _extras(self, model: str) -> set[Extra]:
-        """Claude gets them unless its server has refused them. The operator has the last word."""
-        config = self._config()
+        """Choose the options that sayso.yaml sets, or else Claude's, less any that were refused."""
+        traits = self._connection.traits()
         thinks = is_claude(model) and not _BEFORE_ADAPTIVE_THINKING.search(model)
         choices = (
-            (Extra.THINKING, config.thinking, thinks),
-            (Extra.CACHING, config.prompt_caching, is_claude(model)),
+            (Extra.THINKING, traits.thinking, thinks),
+            (Extra.CACHING, traits.prompt_caching, is_claude(model)),
         )
         return {
             extra
-            for extra, chosen, likely in choices
-            if (likely if chosen is None else chosen) and (model, extra) not in self._refused
+            for extra, setting, default in choices
+            if (default if setting is None else setting) and (model, extra) not in self._refused
         }
 
-    def _learn_from(self, error: anthropic.APIStatusError, model: str, sent: set[Extra]) -> bool:
+    def _note_refusals(self, error: anthropic.APIStatusError, model: str, sent: set[Extra]) -> bool:
+        """Remember the options that this error refuses. Return whether there were any."""
         if error.status_code not in (400, 422):
             return False
         refused = {extra for extra in sent if re.search(extra.value, error.message)}
@@ -138,7 +139,7 @@ class MessagesApi:
     async def _stream(
         self, request: Request, extras: set[Extra], listener: StreamListener
     ) -> Reply:
-        assembly = StreamParser(listener)
+        parser = StreamParser(listener)
         # `messages.create` would walk the whole history again, and make a model of each event.
         stream = await self._client.post(
             "/v1/messages",
@@ -151,15 +152,15 @@ class MessagesApi:
         async with stream:
             if "text/html" in stream.response.headers.get("content-type", ""):
                 problem = "The model's address answered with a web page, not the Messages API."
-                raise RunFailed(problem, f"check {ADDRESS}", code="model_refused")
+                raise RunFailed(problem, f"check {ADDRESS_HELP}", code="model_refused")
             try:
                 async for event in _events(stream.response):
                     if event.get("type") == "error" or event.get("error"):
                         raise anthropic.APIStatusError(
                             str(event), response=stream.response, body=event
                         )
-                    assembly.add(event)
-                return assembly.finish()
+                    parser.add(event)
+                return parser.finish()
             except (ValueError, KeyError, TypeError, AttributeError) as error:
                 problem = "The model's server sent a reply that could not be read."
                 raise ModelBusy(
@@ -179,7 +180,7 @@ class MessagesApi:
         if Extra.THINKING in extras:
             body["thinking"] = {"type": "adaptive", "display": "summarized"}
         if Extra.CACHING in extras:
-            # Marks on blocks pass through more gateways than the top-level switch does.
+            # More gateways accept `cache_control` on blocks than at the top level.
             *earlier, last = messages
             marked = [*last["content"][:-1], last["content"][-1] | _CACHED]
             body["messages"] = [*earlier, {**last, "content": marked}]

@@ -1,30 +1,38 @@
-"""What the run loop asks of a model, and what it gets back."""
+"""The `Model` protocol, with its requests, replies and errors.
+
+Messages, content blocks, tools and stop reasons have the form of the Messages API. A provider for
+another API translates to and from it.
+"""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
+from sayso.config.operator import ModelTraits
 from sayso.domain.errors import RunFailed
 from sayso.domain.values import JsonObject, parse_json
+from sayso.model.servers import ServerReport
 
 StreamListener = Callable[[Literal["text", "thinking"], str], None]
 
 
 @dataclass(frozen=True)
 class Request:
+    """The prompt for one reply."""
+
     model: str
     system: str
     tools: Sequence[JsonObject]
     messages: Sequence[JsonObject]
     is_one_shot: bool = False
-    """A short, single question of Sayso's own, which needs neither thinking nor a cache."""
+    """Whether this is a short question of Sayso's own, which needs no thinking or caching."""
     max_tokens: int = 1_000_000
     """The model's own limit on a reply applies if it is lower."""
 
 
 class MediaBlock(dict[str, Any]):
-    """An image or document block, with the text that stands in for it where a model cannot see."""
+    """An image or document block, with the text that replaces it for a text-only model."""
 
     def __init__(self, block: JsonObject, fallback_text: str) -> None:
         super().__init__(block)
@@ -33,6 +41,8 @@ class MediaBlock(dict[str, Any]):
 
 @dataclass(frozen=True)
 class Usage:
+    """The token counts of one reply."""
+
     input_tokens: int = 0
     output_tokens: int = 0
     cache_read_input_tokens: int = 0
@@ -45,6 +55,8 @@ class Usage:
 
 @dataclass(frozen=True)
 class Reply:
+    """A model's answer to one request."""
+
     content: list[JsonObject]
     stop_reason: str
     usage: Usage = field(default_factory=Usage)
@@ -53,7 +65,7 @@ class Reply:
 
     @property
     def is_complete(self) -> bool:
-        """Whether the model ended its answer itself."""
+        """Whether the model finished its answer, and was not cut off."""
         return self.stop_reason in ("end_turn", "stop_sequence")
 
     @property
@@ -62,7 +74,7 @@ class Reply:
 
 
 def parse_json_answer(answer: str) -> JsonObject:
-    """The JSON object that is all of a short answer, in a code fence or not. Else it is empty."""
+    """Parse an answer that is one JSON object, in a code fence or not. Anything else gives `{}`."""
     bare = re.sub(r"\A```(?:json)?\s*|\s*```\Z", "", answer.strip())
     try:
         value = parse_json(bare)
@@ -72,7 +84,7 @@ def parse_json_answer(answer: str) -> JsonObject:
 
 
 class ModelBusy(RunFailed):
-    """A failure that may pass, so the same request is worth sending again."""
+    """A temporary failure. The request can be retried, after `wait` seconds if that is set."""
 
     code = "model_unavailable"
 
@@ -94,5 +106,34 @@ class PromptTruncated(PromptTooLong):
 
 
 class Model(Protocol):
+    """A client for one model server. A subclass needs only `reply`."""
+
     async def reply(self, request: Request, listener: StreamListener) -> Reply:
-        """Make one attempt, passing text to `listener` as it arrives."""
+        """Make one attempt, and pass text to `listener` as it arrives.
+
+        Raises `ModelBusy` if a retry may help, `PromptTooLong`, or else `RunFailed`.
+        """
+
+    async def describe(self, model_id: str, *, load: bool) -> ServerReport:
+        """Ask the server about a model's limits. Only with `load` may it wait for it to load."""
+        return ServerReport()
+
+    async def close(self) -> None:
+        """Close any connections."""
+        return
+
+
+@dataclass(frozen=True)
+class Connection:
+    """The settings from which a provider makes a `Model`."""
+
+    url: str | None = None
+    key: str | None = field(default=None, repr=False)
+    key_name: str = "its key_env"
+    """The variable that holds the key, for error messages."""
+    traits: Callable[[], ModelTraits] = ModelTraits
+    """Returns the model's current settings, since sayso.yaml can change at any time."""
+
+
+Provider = Callable[[Connection], Model]
+"""Makes a `Model`. It is called in a thread, so it may import a slow library."""

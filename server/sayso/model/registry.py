@@ -1,12 +1,13 @@
-"""The models that this server can reach, by name."""
+"""Finds the model for a name, and sends it requests."""
 
 import asyncio
 import contextlib
 import sys
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 from sayso.config.environment import Environment
-from sayso.config.operator import ModelTraits, NamedModel, OperatorConfig
+from sayso.config.operator import MESSAGES_API, ModelTraits, NamedModel, OperatorConfig
 from sayso.config.watched import WatchedFile
 from sayso.domain.errors import ConfigError, RunFailed
 from sayso.domain.gc_tuning import gc_frozen_after
@@ -14,49 +15,71 @@ from sayso.metrics import Metrics
 from sayso.model import demo
 from sayso.model.capabilities import Capabilities
 from sayso.model.endpoint import Endpoint
-from sayso.model.protocol import Reply, Request, StreamListener
+from sayso.model.protocol import Connection, Model, Provider, Reply, Request, StreamListener
 from sayso.model.servers import ServerReport
 
-if TYPE_CHECKING:
-    from sayso.model.messages_api import MessagesApi
-
-
-_CLIENT = "sayso.model.messages_api"
-_KEY = "ANTHROPIC_API_KEY"
 ONE_SHOT_TOKENS = 2_048
+_ANTHROPIC_KEY = "ANTHROPIC_API_KEY"
 
 
-def _is_anthropics(url: str | None) -> bool:
-    return url is None or "//api.anthropic.com" in url
+def _messages_api(connection: Connection) -> Model:
+    # The SDK takes longer to import than everything else, so it is imported on first use.
+    is_imported = "sayso.model.messages_api" in sys.modules
+    with contextlib.nullcontext() if is_imported else gc_frozen_after():
+        from sayso.model.messages_api import MessagesApi
+
+    return MessagesApi(connection)
+
+
+def built_in_providers() -> dict[str, Provider]:
+    """Return the providers by their `api` in sayso.yaml. Register a new provider here."""
+    return {MESSAGES_API: _messages_api}
+
+
+@dataclass(frozen=True)
+class _Route:
+    """The way to a model's server. Models with the same route share a client."""
+
+    entry: str | None
+    """The model's name under `models`, if it is listed there."""
+    api: str
+    url: str | None
+    key_name: str | None
+    names_key: bool
+
+    @property
+    def is_anthropic(self) -> bool:
+        return self.api == MESSAGES_API and (not self.url or "//api.anthropic.com" in self.url)
 
 
 class ModelRegistry:
+    """The models that this server can reach, by name."""
+
     def __init__(
         self,
         environment: Environment,
         config: WatchedFile[OperatorConfig],
-        metrics: Metrics | None = None,
+        metrics: Metrics,
+        providers: Mapping[str, Provider],
     ) -> None:
-        self._metrics = metrics or Metrics()
         self._environment = environment
         self._config = config
-        self._url = environment.model_url
-        self._chosen = environment.get("SAYSO_MODEL")
-        self._apis: dict[tuple[str | None, ...], asyncio.Task[MessagesApi]] = {}
-        self._endpoints: dict[tuple[MessagesApi, str], Endpoint] = {}
-        environment.secret(_KEY)  # a key that cannot be sent stops the start
+        self._metrics = metrics
+        self._providers = providers
+        self._clients: dict[_Route, asyncio.Task[Model]] = {}
+        self._endpoints: dict[tuple[_Route, str], Endpoint] = {}
+        # A malformed address or key raises here, and stops the start.
+        self._default_url = environment.model_url
+        environment.secret(_ANTHROPIC_KEY)
 
     @property
     def connected(self) -> bool:
+        """Whether the default model has the key that it needs."""
         return self._is_connected(self.default)
 
     @property
     def default(self) -> str:
-        return self._chosen or self._config.current.model.name
-
-    def fast_model_for(self, model: str) -> str:
-        """Without a setting, a conversation's words go to no model but its own."""
-        return self._config.current.model.fast or model
+        return self._environment.get("SAYSO_MODEL") or self._config.current.model.name
 
     @property
     def names(self) -> list[str]:
@@ -66,16 +89,21 @@ class ModelRegistry:
     def retries(self) -> int:
         return self._config.current.model.retries
 
+    def fast_model_for(self, model: str) -> str:
+        """Return `model.fast`. If that is unset, a conversation goes only to its own model."""
+        return self._config.current.model.fast or model
+
     async def capabilities(self, model: str, *, load: bool = True) -> Capabilities:
-        """What the model can take. Without `load`, the answer is quick but may lack the window."""
+        """Return what the model accepts. Without `load` this is quick, but may lack the window."""
         if model == demo.NAME or not self._is_connected(model):
             return Capabilities.of(self._id(model), self._traits(model), ServerReport())
-        return await (await self._endpoint(model)).capabilities(self._traits(model), load=load)
+        endpoint = await self._endpoint(model)
+        return await endpoint.capabilities(self._traits(model), load=load)
 
     async def one_shot(
         self, model: str, system: str, question: str, max_tokens: int = ONE_SHOT_TOKENS
     ) -> Reply:
-        """One short exchange, outside any conversation."""
+        """Ask one short question outside any conversation."""
         if model == demo.NAME:
             raise RunFailed("The demo model is not a language model.", code="no_model")
         messages = [{"role": "user", "content": [{"type": "text", "text": question}]}]
@@ -83,7 +111,7 @@ class ModelRegistry:
         return await self.reply(request, lambda *_: None)
 
     async def ask(self, model: str, system: str, question: str) -> str:
-        """Empty unless the answer is whole."""
+        """Return the text of a one-shot answer, or an empty string if it was cut off."""
         reply = await self.one_shot(model, system, question)
         return reply.text if reply.is_complete else ""
 
@@ -100,40 +128,44 @@ class ModelRegistry:
         return reply
 
     def warm_up(self) -> None:
-        """Load the SDK in the background, so that the first message need not wait for it."""
+        """Make the default model's client in the background, ready for the first message."""
         if self.connected:
-            self._client(self.default)
+            self._client(self._route(self.default))
 
     async def close(self) -> None:
-        for api in self._apis.values():
-            with contextlib.suppress(RunFailed):  # it could not be made
-                await (await api).close()
+        for client in self._clients.values():
+            with contextlib.suppress(RunFailed):  # Its provider could not make it.
+                await (await client).close()
 
-    def _named(self, model: str) -> NamedModel | None:
-        return self._config.current.models.get(model)
+    def _entry(self, model: str) -> NamedModel:
+        return self._config.current.models.get(model) or NamedModel()
 
     def _id(self, model: str) -> str:
-        return named.id if (named := self._named(model)) and named.id else model
+        return self._entry(model).id or model
 
     def _traits(self, model: str | None) -> ModelTraits:
-        return self._named(model or "") or self._config.current.model
+        config = self._config.current
+        return config.models.get(model or "") or config.model
 
-    def _place(self, model: str) -> tuple[str | None, str | None]:
-        """Its address, and the variable with its key. The usual key goes to no other address."""
-        named = self._named(model) or NamedModel()
-        if named.url:
-            return named.url.rstrip("/").removesuffix("/v1"), named.key_env
-        return self._url, named.key_env or _KEY
+    def _route(self, model: str) -> _Route:
+        entry = self._entry(model)
+        api = self._traits(model).api
+        url, key_name = entry.url, entry.key_env
+        # The ANTHROPIC_ variables apply to no other API, and their key goes to no other address.
+        if api == MESSAGES_API and not url:
+            url, key_name = self._default_url, key_name or _ANTHROPIC_KEY
+        name = model if model in self._config.current.models else None
+        return _Route(name, api, url, key_name, names_key=bool(entry.key_env))
 
     def _is_connected(self, model: str) -> bool:
-        """Anthropic's own address needs a key. Any other is taken at its word."""
-        url, key_name = self._place(model)
-        may_go_without = not _is_anthropics(url)
-        has_key = key_name is not None and self._environment.get(key_name) is not None
-        return has_key or (may_go_without and not (self._named(model) or NamedModel()).key_env)
+        """Anthropic's server needs a key. Any other needs one only if `key_env` is set."""
+        route = self._route(model)
+        has_key = route.key_name is not None and self._environment.get(route.key_name) is not None
+        return has_key or not (route.is_anthropic or route.names_key)
 
     def _not_connected(self, model: str) -> RunFailed:
-        if (key_name := self._place(model)[1]) != _KEY:
+        key_name = self._route(model).key_name
+        if key_name != _ANTHROPIC_KEY:
             help = f"set {key_name or 'its key_env'}, restart Sayso and retry"
             return RunFailed(f"The model `{model}` has no key.", help, code="no_model")
         help = (
@@ -143,28 +175,21 @@ class ModelRegistry:
         return RunFailed("No model is connected.", help, code="no_model")
 
     async def _endpoint(self, model: str) -> Endpoint:
-        api, id = await asyncio.shield(self._client(model)), self._id(model)
-        if (api, id) not in self._endpoints:
-            is_anthropics = _is_anthropics(self._place(model)[0])
-            self._endpoints[api, id] = Endpoint(api, id, is_anthropics=is_anthropics)
-        return self._endpoints[api, id]
+        route, id = self._route(model), self._id(model)
+        client = await asyncio.shield(self._client(route))
+        if (route, id) not in self._endpoints:
+            self._endpoints[route, id] = Endpoint(client, id, is_anthropic=route.is_anthropic)
+        return self._endpoints[route, id]
 
-    def _client(self, model: str) -> "asyncio.Task[MessagesApi]":
-        (url, key_name), name = self._place(model), model if self._named(model) else None
-        if (name, url, key_name) not in self._apis:
+    def _client(self, route: _Route) -> asyncio.Task[Model]:
+        if route not in self._clients:
             try:
-                key = self._environment.secret(key_name) if key_name else None
+                key = self._environment.secret(route.key_name) if route.key_name else None
             except ConfigError as error:
                 raise RunFailed(error.problem, error.help, code="no_model") from None
-            loading = asyncio.to_thread(self._load, name, url, key, key_name or "its key_env")
-            self._apis[name, url, key_name] = asyncio.create_task(loading)
-        return self._apis[name, url, key_name]
-
-    def _load(
-        self, name: str | None, url: str | None, key: str | None, key_name: str
-    ) -> "MessagesApi":
-        # The SDK takes longer to import than all the rest, so the start does not wait for it.
-        with contextlib.nullcontext() if _CLIENT in sys.modules else gc_frozen_after():
-            from sayso.model.messages_api import MessagesApi
-
-        return MessagesApi(url, key, lambda: self._traits(name), key_name)
+            connection = Connection(
+                route.url, key, route.key_name or "its key_env", lambda: self._traits(route.entry)
+            )
+            making = asyncio.to_thread(self._providers[route.api], connection)
+            self._clients[route] = asyncio.create_task(making)
+        return self._clients[route]

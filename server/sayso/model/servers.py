@@ -1,4 +1,4 @@
-"""Asks a model's server for the context window that it runs the model with, and whether it can see.
+"""Asks a model's server for the model's context window, and whether it accepts images.
 
 The Messages API has no such request, so each server is asked in its own way. The window that counts
 is the one that the model was loaded with, which is often far below the one it was trained for.
@@ -11,9 +11,9 @@ from urllib.parse import urlencode
 
 from sayso.domain.values import JsonObject
 
-ANSWER_SECONDS = 5
-_LOAD_SECONDS = 300
-# As vLLM and SGLang, OpenRouter, and Anthropic's own Models API name it.
+QUERY_TIMEOUT_SECONDS = 5
+_LOAD_TIMEOUT_SECONDS = 300
+# The window's field in vLLM and SGLang, in OpenRouter, and in Anthropic's Models API.
 _WINDOW_FIELDS = ("max_model_len", "context_length", "max_input_tokens")
 
 
@@ -40,6 +40,8 @@ class ServerReport:
 
 
 class Fetch(Protocol):
+    """Makes a request to the model's server."""
+
     async def __call__(
         self, path: str, seconds: float, body: JsonObject | None = None
     ) -> JsonObject:
@@ -47,7 +49,7 @@ class Fetch(Protocol):
 
 
 async def ask_server(fetch: Fetch, model: str, *, load: bool) -> ServerReport:
-    """Ollama chooses a window only as it loads a model, so without `load` it reports none."""
+    """Try each kind of server in turn. Ollama reports a window only if it may `load` the model."""
     return (
         await _ask_ollama(fetch, model, load)
         or await _ask_llama_cpp(fetch, model)
@@ -57,54 +59,54 @@ async def ask_server(fetch: Fetch, model: str, *, load: bool) -> ServerReport:
 
 
 async def _ask_ollama(fetch: Fetch, model: str, load: bool) -> ServerReport | None:
-    if "models" not in await fetch("/api/ps", ANSWER_SECONDS):
+    if "models" not in await fetch("/api/ps", QUERY_TIMEOUT_SECONDS):
         return None
-    details = await fetch("/api/show", ANSWER_SECONDS, {"model": model})
+    details = await fetch("/api/show", QUERY_TIMEOUT_SECONDS, {"model": model})
     capabilities = details.get("capabilities")
     sees = "vision" in capabilities if isinstance(capabilities, list) else None
     if details.get("remote_host") or model.endswith((":cloud", "-cloud")):
-        return ServerReport(sees_images=sees)  # it runs elsewhere, with its full window
+        return ServerReport(sees_images=sees)  # A cloud model has its full window.
     if not load:
         return ServerReport(LocalServer.OLLAMA, None, sees)
 
     # A request without a prompt only loads the model. It is sent for a loaded model too, since
     # another program may have loaded that with a window which Sayso's requests will not get.
-    await fetch("/api/generate", _LOAD_SECONDS, {"model": model, "stream": False})
+    await fetch("/api/generate", _LOAD_TIMEOUT_SECONDS, {"model": model, "stream": False})
     names = (model.lower(), f"{model.lower()}:latest")
-    running = _objects(await fetch("/api/ps", ANSWER_SECONDS), "models")
+    running = _objects(await fetch("/api/ps", QUERY_TIMEOUT_SECONDS), "models")
     found = next((each for each in running if str(each.get("name")).lower() in names), {})
-    architecture = _within(details, "model_info", "general.architecture")
-    trained = _tokens(_within(details, "model_info", f"{architecture}.context_length"))
+    architecture = _nested(details, "model_info", "general.architecture")
+    trained = _tokens(_nested(details, "model_info", f"{architecture}.context_length"))
     return ServerReport(LocalServer.OLLAMA, _tokens(found.get("context_length")), sees, trained)
 
 
 async def _ask_llama_cpp(fetch: Fetch, model: str) -> ServerReport | None:
-    properties = await fetch(f"/props?{urlencode({'model': model})}", ANSWER_SECONDS)
+    properties = await fetch(f"/props?{urlencode({'model': model})}", QUERY_TIMEOUT_SECONDS)
     if "default_generation_settings" not in properties:
         return None
-    window = _tokens(_within(properties, "default_generation_settings", "n_ctx"))
-    sees = _flag(_within(properties, "modalities", "vision"))
+    window = _tokens(_nested(properties, "default_generation_settings", "n_ctx"))
+    sees = _flag(_nested(properties, "modalities", "vision"))
     return ServerReport(LocalServer.LLAMA_CPP, window, sees)
 
 
 async def _ask_lm_studio(fetch: Fetch, model: str) -> ServerReport | None:
-    for entry in _objects(await fetch("/api/v1/models", ANSWER_SECONDS), "models"):
+    for entry in _objects(await fetch("/api/v1/models", QUERY_TIMEOUT_SECONDS), "models"):
         instances = _objects(entry, "loaded_instances")
         named = [instance for instance in instances if instance.get("id") == model]
         if named or entry.get("key") == model:
-            windows = [_within(each, "config", "context_length") for each in named or instances]
+            windows = [_nested(each, "config", "context_length") for each in named or instances]
             window = min(filter(None, map(_tokens, windows)), default=None)
-            sees = _flag(_within(entry, "capabilities", "vision"))
+            sees = _flag(_nested(entry, "capabilities", "vision"))
             trained = _tokens(entry.get("max_context_length"))
             return ServerReport(LocalServer.LM_STUDIO, window, sees, trained)
     return None
 
 
 async def _ask_for_listing(fetch: Fetch, model: str) -> ServerReport:
-    listed = _objects(await fetch("/v1/models", ANSWER_SECONDS), "data")
+    listed = _objects(await fetch("/v1/models", QUERY_TIMEOUT_SECONDS), "data")
     entry = next((each for each in listed if each.get("id") == model), {})
     window = next(filter(None, (_tokens(entry.get(name)) for name in _WINDOW_FIELDS)), None)
-    inputs = _within(entry, "architecture", "input_modalities")
+    inputs = _nested(entry, "architecture", "input_modalities")
     return ServerReport(None, window, "image" in inputs if isinstance(inputs, list) else None)
 
 
@@ -113,7 +115,7 @@ def _objects(parent: JsonObject, key: str) -> list[JsonObject]:
     return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
 
 
-def _within(parent: JsonObject, outer: str, inner: str) -> object:
+def _nested(parent: JsonObject, outer: str, inner: str) -> object:
     child = parent.get(outer)
     return child.get(inner) if isinstance(child, dict) else None
 

@@ -39,12 +39,12 @@ class _Block:
 
 
 class StreamParser:
-    """One reply, while its events arrive."""
+    """Collects the events of one reply, and passes its text to a listener as it arrives."""
 
     def __init__(self, listener: StreamListener) -> None:
         self._listener = listener
         self._blocks: list[_Block] = []
-        self._at: dict[tuple[int | None, str], _Block] = {}
+        self._latest: dict[tuple[int | None, str], _Block] = {}
         """The latest block of each kind at each index."""
         self._stop_reason: str | None = None
         self._usage = Usage()
@@ -53,21 +53,21 @@ class StreamParser:
         index = event.get("index")
         match event.get("type"):
             case "message_start":
-                self._count((event.get("message") or {}).get("usage"))
+                self._update_usage((event.get("message") or {}).get("usage"))
             case "content_block_start":
                 self._open(index, event["content_block"])
             case "content_block_delta":
                 self._extend(index, event["delta"])
-            case "content_block_stop" if call := self._at.get((index, "tool_use")):
+            case "content_block_stop" if call := self._latest.get((index, "tool_use")):
                 call.is_closed = True
             case "message_delta":
                 reason = (event.get("delta") or {}).get("stop_reason")
                 self._stop_reason = reason or self._stop_reason
-                self._count(event.get("usage"))
-            case "message":  # the whole reply at once, from a server that does not stream
+                self._update_usage(event.get("usage"))
+            case "message":  # A server that does not stream sends the whole reply at once.
                 self._blocks = [_Block(block) for block in event["content"]]
                 self._stop_reason = event.get("stop_reason")
-                self._count(event.get("usage"))
+                self._update_usage(event.get("usage"))
 
     def finish(self) -> Reply:
         if self._stop_reason is None:
@@ -80,7 +80,9 @@ class StreamParser:
         for block in self._blocks:
             signature = block.signature or block.start.get("signature") or ""
             match block.kind:
-                case "text" if (text := block.joined("text")).strip():  # the API refuses blank text
+                case "text" if (
+                    text := block.joined("text")
+                ).strip():  # The API refuses blank text.
                     content.append({"type": "text", "text": text})
                 # Stray thinking has no signature, so the API would refuse to take it back.
                 case "thinking" if block.was_opened or signature:
@@ -94,7 +96,8 @@ class StreamParser:
                     try:
                         arguments = _arguments(block)
                     except ValueError as error:
-                        arguments, argument_errors[len(content)] = {}, str(error)
+                        arguments = {}
+                        argument_errors[len(content)] = str(error)
                     content.append(_call(block, arguments))
 
         stop_reason = _STOP_REASONS.get(self._stop_reason, self._stop_reason)
@@ -104,11 +107,11 @@ class StreamParser:
 
     def _open(self, index: int | None, start: JsonObject) -> None:
         block = _Block(start)
-        earlier = self._at.get((index, block.kind))
+        earlier = self._latest.get((index, block.kind))
         is_repeat = earlier and start.get("id") and earlier.start == start and not earlier.is_closed
         if not is_repeat:
             self._blocks.append(block)
-            self._at[index, block.kind] = block
+            self._latest[index, block.kind] = block
 
     def _extend(self, index: int | None, delta: JsonObject) -> None:
         match delta:
@@ -122,26 +125,27 @@ class StreamParser:
                 self._block_for(index, "thinking").signature = signature
             case {"type": "input_json_delta", "partial_json": piece} if piece:
                 # The server runs its own tools, so their arguments are of no use here.
-                if (index, "server_tool_use") not in self._at:
+                if (index, "server_tool_use") not in self._latest:
                     self._block_for(index, "tool_use").pieces.append(piece)
 
     def _block_for(self, index: int | None, kind: str) -> _Block:
-        """The block that a delta belongs to, which is made here if the server never opened it."""
-        if block := self._at.get((index, kind)):
+        """Find the block that a delta belongs to, or make one if the server never opened it."""
+        if block := self._latest.get((index, kind)):
             return block
         last = self._blocks[-1] if self._blocks else None
-        if last and last.kind == kind and not (kind == "tool_use" and _may_be_whole(last)):
+        if last and last.kind == kind and not (kind == "tool_use" and _may_be_complete(last)):
             block = last
         else:
             block = _Block({"type": kind}, was_opened=False)
-            # The API wants thinking before the text or call that it led to.
-            comes_first = kind == "thinking" and last is not None
-            self._blocks.insert(len(self._blocks) - comes_first, block)
-        self._at[index, kind] = block
+            if kind == "thinking":
+                self._blocks.insert(-1, block)  # It must precede the text or call that it led to.
+            else:
+                self._blocks.append(block)
+        self._latest[index, kind] = block
         return block
 
-    def _count(self, usage: JsonObject | None) -> None:
-        """Counts are running totals. A gateway leaves out those that it lacks, or sends zeros."""
+    def _update_usage(self, usage: JsonObject | None) -> None:
+        """Take the running totals. A gateway omits those that it lacks, or sends zeros."""
         given = {count.name: (usage or {}).get(count.name) for count in fields(Usage)}
         counts = {name: count for name, count in given.items() if isinstance(count, int)}
         if not any(count for name, count in counts.items() if name != "output_tokens"):
@@ -149,8 +153,8 @@ class StreamParser:
         self._usage = replace(self._usage, **counts)
 
 
-def _may_be_whole(call: _Block) -> bool:
-    """Whether arguments under another index could be those of a different call."""
+def _may_be_complete(call: _Block) -> bool:
+    """Whether the call may be complete, so that further arguments could be another call's."""
     return call.is_closed or bool(call.pieces) or bool(call.start.get("input"))
 
 

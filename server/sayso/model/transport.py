@@ -19,20 +19,26 @@ import httpx2
 from aiohttp.http import HttpProcessingError
 from yarl import URL
 
-_HEADERS, _HEADER_BYTES = 1_000, 100_000
+_MAX_HEADERS = 1_000
+_MAX_HEADER_BYTES = 100_000
 _WATCH_SECONDS = 0.5
-_HUNG_UP = (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, ConnectionResetError)
-_PROBES = {"TCP_KEEPIDLE": 60, "TCP_KEEPALIVE": 60, "TCP_KEEPINTVL": 60, "TCP_KEEPCNT": 5}
+_DISCONNECTED = (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, ConnectionResetError)
+_KEEPALIVE_OPTIONS = {
+    "TCP_KEEPIDLE": 60,
+    "TCP_KEEPALIVE": 60,
+    "TCP_KEEPINTVL": 60,
+    "TCP_KEEPCNT": 5,
+}
 
 
 def http_client() -> httpx2.AsyncClient:
-    """Proxies are left to the SDK, which knows their kinds and their exceptions."""
+    """Make the HTTP client. With a proxy it uses the SDK's transport, which supports proxies."""
     if getproxies().keys() & {"http", "https", "all"}:
         return anthropic.DefaultAsyncHttpxClient()
-    return anthropic.DefaultAsyncHttpxClient(transport=_Direct())
+    return anthropic.DefaultAsyncHttpxClient(transport=_AiohttpTransport())
 
 
-class _Direct(httpx2.AsyncBaseTransport):
+class _AiohttpTransport(httpx2.AsyncBaseTransport):
     def __init__(self) -> None:
         self._tls = httpx2.create_ssl_context()
         self._tls.set_alpn_protocols(["http/1.1"])
@@ -40,33 +46,35 @@ class _Direct(httpx2.AsyncBaseTransport):
 
     @cached_property
     def _session(self) -> aiohttp.ClientSession:
-        """It needs the event loop, and this transport is made in a thread."""
-        limits, trace = anthropic.DEFAULT_CONNECTION_LIMITS, aiohttp.TraceConfig()
+        """The session is made on first use, as it needs the event loop and `__init__` has none."""
+        limits = anthropic.DEFAULT_CONNECTION_LIMITS
+        trace = aiohttp.TraceConfig()
         trace.on_connection_reuseconn.append(_note_reuse)
         return aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(
                 ssl=self._tls,
                 limit=limits.max_connections or 0,
                 keepalive_timeout=limits.keepalive_expiry,
-                socket_factory=_probed_socket,
+                socket_factory=_keepalive_socket,
             ),
             trace_configs=[trace],
             response_class=_Response,
-            max_headers=_HEADERS,
-            max_field_size=_HEADER_BYTES,
-            # Cookies, compression and redirects are the client's work.
+            max_headers=_MAX_HEADERS,
+            max_field_size=_MAX_HEADER_BYTES,
+            # The httpx2 client handles cookies, compression and redirects.
             cookie_jar=aiohttp.DummyCookieJar(),
             auto_decompress=False,
         )
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         seconds = request.extensions["timeout"]
-        with _plain_errors():
-            # aiohttp has no limit for sending.
+        reuse = SimpleNamespace(happened=False)
+        with _as_httpx_errors():
+            # aiohttp has no write timeout.
             async with asyncio.timeout(seconds["write"] + seconds["read"]):
                 try:
-                    response = await self._send(request, reuse := SimpleNamespace(happened=False))
-                except _HUNG_UP:
+                    response = await self._send(request, reuse)
+                except _DISCONNECTED:
                     if self._session.closed or not reuse.happened:
                         raise
                     # llama.cpp closes a connection just after a reply, without saying that it will.
@@ -82,7 +90,7 @@ class _Direct(httpx2.AsyncBaseTransport):
         seconds = request.extensions["timeout"]
         return await self._session.request(
             request.method,
-            # A password is in a header by now.
+            # httpx2 has already copied any password into a header.
             URL(str(request.url.copy_with(userinfo=b"")), encoded=True),
             headers=request.headers.multi_items(),
             data=await request.aread(),
@@ -94,13 +102,13 @@ class _Direct(httpx2.AsyncBaseTransport):
     async def aclose(self) -> None:
         for response in list(self._responses):
             response.close()
-        with suppress(TimeoutError):  # it waits for a request that its server does not read
+        with suppress(TimeoutError):  # Closing would wait for any request that is still unread.
             await asyncio.wait_for(self._session.close(), 1)
 
 
 class _Response(aiohttp.ClientResponse):
     def close(self) -> None:
-        """A gentle close would send the rest of a stopped request, which would then be billed."""
+        """Abort the connection. A graceful close would send a stopped request, and be billed."""
         if self.connection and self.connection.transport:
             self.connection.transport.abort()
         super().close()
@@ -112,7 +120,7 @@ class _Body(httpx2.AsyncByteStream):
         self._watching = asyncio.create_task(self._watch())
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        with _plain_errors():
+        with _as_httpx_errors():
             async for chunk in self._response.content.iter_any():
                 yield chunk
 
@@ -121,7 +129,7 @@ class _Body(httpx2.AsyncByteStream):
         self._response.close()
 
     async def _watch(self) -> None:
-        """At a malformed chunk, aiohttp hangs up and drops its time-out, but wakes no reader."""
+        """Wake the reader at a malformed chunk, where aiohttp disconnects and drops its timeout."""
         while (connection := self._response.connection) and connection.protocol is not None:
             if isinstance(fault := connection.protocol.exception(), HttpProcessingError):
                 self._response.content.set_exception(fault)
@@ -134,8 +142,8 @@ async def _note_reuse(_session: object, context: SimpleNamespace, _details: obje
 
 
 @contextmanager
-def _plain_errors() -> Iterator[None]:
-    """Some of aiohttp's errors hold the request or quote the reply, and either may have the key."""
+def _as_httpx_errors() -> Iterator[None]:
+    """Translate aiohttp's errors, without the request or reply in them, which may hold the key."""
     try:
         yield
     except TimeoutError as error:
@@ -148,11 +156,11 @@ def _plain_errors() -> Iterator[None]:
         raise httpx2.NetworkError(str(error)) from None
 
 
-def _probed_socket(address: aiohttp.AddrInfoType) -> socket.socket:
-    """Probes keep a router from forgetting the connection while a model reads a long prompt."""
-    made = socket.socket(*address[:3])
-    made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    for name, value in _PROBES.items():
-        with suppress(AttributeError):  # each system has some of the names
-            made.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
-    return made
+def _keepalive_socket(address: aiohttp.AddrInfoType) -> socket.socket:
+    """Turn on keepalives, so that no router drops the connection during a long prompt."""
+    sock = socket.socket(*address[:3])
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for name, value in _KEEPALIVE_OPTIONS.items():
+        with suppress(AttributeError):  # Each system has only some of these options.
+            sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+    return sock

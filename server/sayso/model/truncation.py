@@ -24,37 +24,37 @@ from sayso.model.token_limits import (
 
 _PADDING_TOKENS = 64
 _PADDING = {"type": "text", "text": " ".join(["note"] * _PADDING_TOKENS)}
-# No window is so small that it would leave less, so a lower count is a gateway's placeholder.
-_LEAST_REAL_COUNT = 500
+# No context window is smaller than this, so a lower count is a gateway's placeholder.
+_MIN_REAL_COUNT = 500
 _MESSAGE_OVERHEAD = 12
-_MOST_IMAGE_TOKENS = 5_000
-_REMEMBERED_COUNTS = 1_000
+_MAX_IMAGE_TOKENS = 5_000
+_MAX_CACHED_COUNTS = 1_000
 
-Count = Callable[[Request], Awaitable[Usage]]
+CountTokens = Callable[[Request], Awaitable[Usage]]
 
 
 class TruncationCheck:
-    """Checks the requests to one model."""
+    """Checks that each prompt to one model fits, and that the model got all of it."""
 
     def __init__(self) -> None:
         self._omits_cached_tokens = False
         self._counts: dict[int, int] = {}
-        """The counts of recent whole prompts, by `_key`."""
+        """The token counts of recent prompts that were not cut, by `_key`."""
 
-    def before(self, request: Request, model: Capabilities) -> None:
+    def check_request(self, request: Request, model: Capabilities) -> None:
         """Refuse a request that cannot fit, which a slow machine would take minutes to read."""
         window = model.window
-        if window and _estimate(request) > window and _fewest(request) > window:
-            raise _too_large(request, model)
+        if window and _estimate(request) > window and _min_prompt_tokens(request) > window:
+            raise _too_large_error(request, model)
 
-    async def after(
-        self, request: Request, usage: Usage, model: Capabilities, count: Count
+    async def check_reply(
+        self, request: Request, usage: Usage, model: Capabilities, count: CountTokens
     ) -> None:
         """Raise `PromptTruncated` unless the model had the whole prompt."""
         counted = usage.prompt_tokens
-        if counted < (1 if model.server is LocalServer.OLLAMA else _LEAST_REAL_COUNT):
+        if counted < (1 if model.server is LocalServer.OLLAMA else _MIN_REAL_COUNT):
             if model.window and _estimate(request) > model.window:
-                raise _too_large(request, model)
+                raise _too_large_error(request, model)
             return
 
         if model.server and model.window and counted + usage.output_tokens > model.window:
@@ -66,29 +66,29 @@ class TruncationCheck:
             try:
                 recounted = (await count(_padded(request))).prompt_tokens
             except PromptTooLong:
-                return  # this server refuses what does not fit, so it has cut nothing
+                return  # This server refuses a prompt that is too long, so it cut nothing.
             growth = recounted - counted
             # A server that cuts the middle keeps the padding, but still counts far too little.
-            is_plausible = recounted >= _fewest_in(request.messages)
+            is_plausible = recounted >= _min_message_tokens(request.messages)
             if recounted and not (growth >= 0.75 * _PADDING_TOKENS and is_plausible):
-                raise _was_cut(counted, model)
+                raise _truncated_error(counted, model)
             self._omits_cached_tokens |= growth > 3 * _PADDING_TOKENS
 
         self._counts[_key(request.messages)] = counted
-        if len(self._counts) > _REMEMBERED_COUNTS:
+        if len(self._counts) > _MAX_CACHED_COUNTS:
             del self._counts[next(iter(self._counts))]
 
     def _is_suspect(self, request: Request, counted: int, model: Capabilities) -> bool:
         if model.assumed_window and _has_signed_thinking(request):
-            return False  # Claude itself answers here, and padding would void its signatures
+            return False  # This is really Claude, and padding would void its signatures.
         if model.window and _may_have_overflowed(request, counted, model.window):
             return True
         if _is_usual_window(counted) and not (model.window or model.assumed_window):
             return True
-        if self._omits_cached_tokens or counted < _LEAST_REAL_COUNT:
+        if self._omits_cached_tokens or counted < _MIN_REAL_COUNT:
             return False
         return self._grew_too_little(request, counted) or (
-            counted < _estimate(request) and counted < _fewest(request)
+            counted < _estimate(request) and counted < _min_prompt_tokens(request)
         )
 
     def _grew_too_little(self, request: Request, counted: int) -> bool:
@@ -101,14 +101,14 @@ class TruncationCheck:
         if added[-1]["content"][-1]["type"] != "tool_result":
             blocks = (block for message in earlier for block in message["content"])
             before -= sum(max_tokens_in(block.get("thinking", "")) for block in blocks)
-        return counted < before + _fewest_in(added)
+        return counted < before + _min_message_tokens(added)
 
 
 def _may_have_overflowed(request: Request, counted: int, window: int) -> bool:
-    """After a cut, what was counted and the last message to be dropped do not fit together."""
-    if 4 * _estimate(request) < window:  # no text has more tokens than bytes
+    """Whether the counted tokens and one more message would overflow, as is so after a cut."""
+    if 4 * _estimate(request) < window:  # No text has more tokens than bytes.
         return False
-    sizes = [_most_in(message) for message in request.messages]
+    sizes = [_max_message_tokens(message) for message in request.messages]
     fixed = max_tokens_in(request.system) + estimate_tokens(request.tools) * 3 // 2
     return fixed + sum(sizes) > window and max(counted, fixed) + max(sizes) > window
 
@@ -132,7 +132,7 @@ def _key(messages: Sequence[JsonObject]) -> int:
 
 
 def _texts(messages: Iterable[JsonObject]) -> Iterator[str]:
-    """The text that every chat template passes on, which leaves out thinking."""
+    """Yield the text that every chat template passes on. That excludes thinking."""
     for message in messages:
         for block in message["content"]:
             match block:
@@ -142,25 +142,27 @@ def _texts(messages: Iterable[JsonObject]) -> Iterator[str]:
                     yield from (value for value in arguments.values() if isinstance(value, str))
 
 
-def _fewest_in(messages: Iterable[JsonObject]) -> int:
+def _min_message_tokens(messages: Iterable[JsonObject]) -> int:
     return sum(map(min_tokens_in, _texts(messages)))
 
 
-def _fewest(request: Request) -> int:
-    """Templates write out a tool's schema in many ways, so only its description is counted."""
+def _min_prompt_tokens(request: Request) -> int:
+    """Return a lower bound. Only tools' descriptions count, as templates vary in the rest."""
     descriptions = (tool.get("description", "") for tool in request.tools)
-    return sum(map(min_tokens_in, (request.system, *descriptions))) + _fewest_in(request.messages)
+    return sum(map(min_tokens_in, (request.system, *descriptions))) + _min_message_tokens(
+        request.messages
+    )
 
 
-def _most_in(message: JsonObject) -> int:
-    return sum(_MESSAGE_OVERHEAD + _most_in_block(block) for block in message["content"])
+def _max_message_tokens(message: JsonObject) -> int:
+    return sum(_MESSAGE_OVERHEAD + _max_block_tokens(block) for block in message["content"])
 
 
-def _most_in_block(block: JsonObject) -> int:
+def _max_block_tokens(block: JsonObject) -> int:
     if "source" in block:
-        return _MOST_IMAGE_TOKENS
+        return _MAX_IMAGE_TOKENS
     if isinstance(inner := block.get("content"), list):
-        return sum(map(_most_in_block, inner))
+        return sum(map(_max_block_tokens, inner))
     return max_tokens_in(str(inner or block.get("text") or block.get("thinking") or block))
 
 
@@ -177,7 +179,7 @@ def _help(model: Capabilities) -> str:
     return f"{model.how_to_enlarge}, then retry; or send less in a new conversation"
 
 
-def _too_large(request: Request, model: Capabilities) -> PromptTruncated:
+def _too_large_error(request: Request, model: Capabilities) -> PromptTruncated:
     problem = (
         f"The prompt is about {_estimate(request):,} tokens, and does not fit in the model's "
         f"context window of {model.window:,}."
@@ -185,7 +187,7 @@ def _too_large(request: Request, model: Capabilities) -> PromptTruncated:
     return PromptTruncated(problem, _help(model))
 
 
-def _was_cut(counted: int, model: Capabilities) -> PromptTruncated:
+def _truncated_error(counted: int, model: Capabilities) -> PromptTruncated:
     window = f" of {model.window:,} tokens" if model.window and model.server else ""
     problem = (
         f"The model's server cut the prompt to {counted:,} tokens to fit its context "

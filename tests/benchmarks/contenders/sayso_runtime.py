@@ -1,6 +1,7 @@
 """Sayso, with its gate, its audit log and synchronous=FULL."""
 
 import asyncio
+import json
 
 from contenders.trial import KEY, MODEL, QUESTION
 from sayso.config.environment import Environment
@@ -9,7 +10,7 @@ from sayso.domain.actors import FIRST_ADMIN
 from sayso.domain.modes import Effect
 from sayso.domain.shapes import Shape
 from sayso.domain.verdicts import Policy
-from sayso.model.protocol import Reply
+from sayso.model.protocol import Model, Reply
 from sayso.runtime import open_runtime
 from sayso.tools.base import BuiltIn, Result
 
@@ -35,24 +36,29 @@ def tools_for(trial):
     return [Lookup(), Publish()]
 
 
-async def run(trial, in_project=False):
-    async def reply(request, listener):
-        if (call := trial.next_call()) is None:
+class InProcessModel(Model):
+    def __init__(self, trial):
+        self._trial = trial
+
+    async def reply(self, request, listener):
+        if (call := self._trial.next_call()) is None:
             return Reply([{"type": "text", "text": "Done."}], "end_turn")
         block = dict(zip(("id", "name", "input"), call, strict=True))
         return Reply([{"type": "tool_use", **block}], "tool_use")
 
+
+async def run(trial, in_project=False):
     config, project = trial.folder / "config", trial.folder / "project"
     for folder in (config, project):
         folder.mkdir()
-    # No peer summarises a long history, so Sayso must not get to.
-    (config / "sayso.yaml").write_text("limits: {steps: 5000}\nmodel: {context_window: 9000000}")
-    variables = {"ANTHROPIC_API_KEY": KEY, "ANTHROPIC_BASE_URL": trial.url or "http://127.0.0.1:1"}
+    # No peer summarises a long history, so the window is too large for Sayso to do so.
+    model = {"api": "messages" if trial.url else "in_process", "context_window": 9_000_000}
+    (config / "sayso.yaml").write_text(json.dumps({"limits": {"steps": 5000}, "model": model}))
+    variables = {"ANTHROPIC_API_KEY": KEY, "ANTHROPIC_BASE_URL": trial.url or ""}
     environment = Environment(trial.folder / "data", config, variables | {"HOME": str(config)})
 
-    async with open_runtime(environment, tools=tools_for(trial)) as runtime:
-        if trial.url is None:
-            runtime.models.reply = reply
+    providers = {"in_process": lambda connection: InProcessModel(trial)}
+    async with open_runtime(environment, tools=tools_for(trial), providers=providers) as runtime:
         place = (await runtime.projects.ensure_folder(project)).id if in_project else None
 
         async def converse():
