@@ -1,3 +1,5 @@
+"""The fixtures that all tests share: a scripted model, Sayso servers and databases."""
+
 import gc
 import os
 from functools import partial
@@ -18,7 +20,7 @@ GROUPS = {
 
 
 def pytest_configure():
-    """Libraries read these from the process, and tests must reach only their own servers."""
+    """Clear the variables that could send a library to any server but the tests' own."""
     for name in list(os.environ):
         if name.startswith(("ANTHROPIC_", "SAYSO_", "SSL_CERT_")) or name.lower().endswith(
             "_proxy"
@@ -29,7 +31,7 @@ def pytest_configure():
 
 @pytest.fixture(scope="session", autouse=True)
 def _cheap_password_hashes():
-    """For the servers in this process. One in a process of its own has the real cost."""
+    """Make hashing quick for servers in this process. A subprocess pays the real cost."""
     with pytest.MonkeyPatch.context() as patch:
         cheap = partial(PasswordHasher.from_parameters, profiles.CHEAPEST)
         patch.setattr("sayso.accounts.passwords.PasswordHasher", cheap)
@@ -37,14 +39,14 @@ def _cheap_password_hashes():
 
 
 def pytest_collection_finish():
-    """Or the collector goes through every library again and again."""
+    """Keep the garbage collector from scanning the imported libraries again and again."""
     gc.freeze()
     gc.set_threshold(50_000, 20, 20)
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Each group has one worker from the start, so that its waits overlap with the other tests."""
+    """Give each slow group one worker from the start, so that it overlaps with the other tests."""
     for item in items:
         if group := GROUPS.get(item.path.name) or GROUPS.get(item.path.parent.name):
             item.add_marker(pytest.mark.xdist_group(group))
@@ -59,6 +61,7 @@ def model():
 
 
 def pytest_generate_tests(metafunc):
+    """Run a test on the databases that its marks name. The default is SQLite."""
     if "database_url" not in metafunc.fixturenames:
         return
     marks = {mark.name for mark in metafunc.definition.iter_markers()}
@@ -79,7 +82,7 @@ def postgres():
 
 @pytest.fixture
 def database_url(request):
-    """None stands for SQLite."""
+    """The address of an empty PostgreSQL database, or None for SQLite."""
     if getattr(request, "param", "sqlite") == "sqlite":
         return None
     return request.getfixturevalue("postgres").migrated()
@@ -87,6 +90,7 @@ def database_url(request):
 
 @pytest.fixture
 def unstarted(tmp_path, model, database_url):
+    """A Sayso server in a thread, to configure and then `start`."""
     server = ThreadServer(tmp_path, model, database_url)
     yield server
     server.stop()
@@ -95,6 +99,7 @@ def unstarted(tmp_path, model, database_url):
 
 @pytest.fixture
 def sayso(unstarted):
+    """A running Sayso server in a thread."""
     return unstarted.start()
 
 

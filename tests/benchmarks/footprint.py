@@ -1,4 +1,4 @@
-"""Start-up time and memory, with no cards and with 100,000, and how quickly excess is refused."""
+"""Measures start-up time and memory, with no cards and with 100,000, and oversized requests."""
 
 import os
 import re

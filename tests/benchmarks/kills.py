@@ -1,4 +1,4 @@
-"""The long campaign: kills.py sqlite|postgres [KILLS] [SEED]"""
+"""Kills a server many times under load. Usage: kills.py sqlite|postgres [KILLS] [SEED]"""
 
 import sys
 import tempfile

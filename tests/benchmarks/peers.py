@@ -61,7 +61,7 @@ def in_a_process(*arguments):
 def main():
     found = defaultdict(list)
     with quick_model(200) as url:
-        for _ in range(ROUNDS):  # by turns, so that a slow minute falls on all alike
+        for _ in range(ROUNDS):  # Interleaved, so that a slow minute affects every system.
             for system, (module, _) in SYSTEMS.items():
                 found[system, "api"].append(in_a_process(system, 200, url)["step"])
                 for name, value in (
@@ -86,4 +86,7 @@ def main():
 
 
 if __name__ == "__main__":
-    print(json.dumps(one_trial(*sys.argv[1:]))) if sys.argv[1:] else main()
+    if sys.argv[1:]:
+        print(json.dumps(one_trial(*sys.argv[1:])))
+    else:
+        main()

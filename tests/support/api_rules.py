@@ -1,4 +1,4 @@
-"""What the hosted Messages API refuses. The scripted model refuses the same."""
+"""Checks a request as the hosted Messages API does, so that the scripted model refuses it too."""
 
 import functools
 import hashlib
@@ -15,7 +15,7 @@ def unmarked(blocks):
 
 
 def prefix_digest(request, length):
-    """A thinking block is valid only after the very prefix that it was made for."""
+    """Hash the start of a request. A thinking block is valid only after the same prefix."""
     messages = [(m["role"], unmarked(m["content"])) for m in request["messages"][:length]]
     prefix = [unmarked(request["system"]), request.get("tools"), messages]
     return hashlib.sha256(json.dumps(prefix, sort_keys=True).encode()).hexdigest()

@@ -23,19 +23,21 @@ SETTINGS = {"permissions": {"allow": ["Bash(./effect auto-*)"]}}
 
 
 class Campaign:
+    """One run of random clients and kills against a server."""
+
     def __init__(self, server, seed):
         self.server, self.seed = server, seed
         self.chance = random.Random(seed)
         self.sent, self.answered, self.titles, self.stopped = {}, {}, {}, set()
         """What the server has acknowledged."""
         self.allowed = set()
-        """Every call for which an Allow left a client, acknowledged or not."""
+        """Every call for which a client sent an Allow, whether or not it was acknowledged."""
         self.faults, self.cut_off, self.turns = [], 0, 0
         self._done = threading.Event()
-        server.model.default_turn = self._improvise
+        server.model.default_turn = self._random_turn
         script(server.folder / "effect", 'echo "$1" >> effects.txt; sleep "$2"')
 
-    def _improvise(self, request):
+    def _random_turn(self, request):
         self.server.model.requests.clear()
         self.server.model.headers.clear()
         self.turns += 1
@@ -54,7 +56,7 @@ class Campaign:
     def run(self, kills):
         server, spare = self.server, None
         self.project = server.start().api("POST", "/projects", {"path": str(server.folder)})["id"]
-        if server.database_url:  # one must live long enough to take back the dead one's jobs
+        if server.database_url:  # A worker must stay up to take over the killed server's runs.
             (root := server.root / "spare").mkdir()
             spare = Worker(root, server.model, server.database_url).start()
         clients = [threading.Thread(target=self._act, args=(n,)) for n in range(CLIENTS)]
@@ -65,9 +67,10 @@ class Campaign:
             for done in range(kills):
                 if done and done % 100 == 0:
                     print(f"{done} kills, {len(self.faults)} faults so far", flush=True)
-                self._until_moment(pauses)
+                self._wait_to_kill(pauses)
                 server.kill()
-                self.faults += [server.log] * ("Traceback" in server.log)
+                if "Traceback" in server.log:
+                    self.faults.append(server.log)
                 server.launch()
             server.wait_until_running()
             self._done.set()
@@ -80,20 +83,20 @@ class Campaign:
             if spare:
                 spare.stop()
 
-    def _until_moment(self, pauses):
-        """By its progress, since by the clock a slow machine would be killed before any work."""
+    def _wait_to_kill(self, pauses):
+        """Wait for a moment to kill. It goes by progress, so that a slow machine does work too."""
         roll, turns = pauses.random(), self.turns + pauses.randint(1, 4)
         effects = len(self.server.words_in("effects.txt"))
-        if roll > 0.1:  # else while it starts
+        if roll > 0.1:  # Otherwise it is killed while it starts.
             self.server.wait_until_running()
-        if roll > 0.2:  # else while it recovers from the last kill
+        if roll > 0.2:  # Otherwise it is killed while it recovers from the last kill.
             eventually(lambda: self.turns >= turns, 90)
-        if roll > 0.6:  # else a backlog of runs would do little but ask the model again
+        if roll > 0.6:  # Wait for a call, or a backlog of runs would only ever ask the model.
             eventually(lambda: len(self.server.words_in("effects.txt")) > effects, 90)
         time.sleep(pauses.uniform(0, 0.3))
 
     def _try(self, method, path, body=None, **options):
-        """None if there was no answer, or if another change came first."""
+        """Make a request. Return None if it got no response, or a conflict."""
         try:
             response = self.server.request(method, f"/api{path}", body, **options)
         except httpx2.TransportError as error:
@@ -124,7 +127,7 @@ class Campaign:
                 self._answer_one(chance)
 
     def _send(self, chat):
-        """As a careful client does: again, with the same key, until it is acknowledged."""
+        """Send a message, and retry with the same idempotency key until it is acknowledged."""
         words = f"Task {secrets.token_hex(8)}"
         for _ in range(10_000):
             path, headers = f"/conversations/{chat}/messages", {"idempotency-key": words}
@@ -134,7 +137,7 @@ class Campaign:
         raise AssertionError("a message was never taken")
 
     def _stop(self, run):
-        # With no patience, since on PostgreSQL it waits for a dead worker's job to come back.
+        # The timeout is short, since on PostgreSQL a cancel waits for a dead worker's lease.
         if (state := self._try("POST", f"/runs/{run}/cancel", timeout=1)) and state[
             "status"
         ] == "cancelled":
@@ -150,7 +153,7 @@ class Campaign:
             self.titles[chat] = title
 
     def _answer_one(self, chance):
-        """Any client's, so that two sometimes answer one card at once."""
+        """Answer any client's card or question, so that two answers sometimes race."""
         kind = chance.choice(["approvals", "approvals", "questions"])
         if waiting := (self._try("GET", f"/{kind}?status=pending&limit=3") or {}).get("items"):
             self._answer(kind, chance.choice(waiting), chance.random() < 0.7)
@@ -161,12 +164,13 @@ class Campaign:
         else:
             body = {"approved": agrees}
             self.allowed |= {card["call_id"]} if agrees else set()
-        if wait_for_run := self._try("POST", f"/{kind}/{card['id']}", body):
-            self.faults += [f"{card['id']} was answered twice"] * (card["id"] in self.answered)
-            self.answered[card["id"]] = wait_for_run["status"]
+        if answered := self._try("POST", f"/{kind}/{card['id']}", body):
+            if card["id"] in self.answered:
+                self.faults.append(f"{card['id']} was answered twice")
+            self.answered[card["id"]] = answered["status"]
 
     def _wind_down(self):
-        """Nothing is stopped here, so a run that is stuck stays open."""
+        """Decline whatever waits. No run is cancelled, so a stuck run stays open and shows."""
         self.server.model.default_turn = lambda request: Turn([text("Done.")])
         for kind in ("approvals", "questions"):
             for card in self.server.items(f"/{kind}?status=pending"):

@@ -7,6 +7,8 @@ from support.waiting import require_program
 
 
 class Certificate:
+    """A self-signed certificate and key for one host name."""
+
     def __init__(self, folder, name):
         self.file, self.key = folder / "certificate.pem", folder / "key.pem"
         make = [require_program("openssl"), "req", "-x509", "-nodes", "-subj", "/CN=Tests"]

@@ -9,6 +9,8 @@ from support.waiting import eventually
 
 
 class Worker(SubprocessServer):
+    """A real `sayso worker`."""
+
     def arguments(self):
         self.port = self.port or free_port()
         return [
@@ -35,6 +37,8 @@ class Worker(SubprocessServer):
 
 
 class Cluster:
+    """Starts web processes and workers that share a database and a project folder."""
+
     def __init__(self, root, model, database_url):
         self._root, self._model, self._url = root, model, database_url
         self.members = []
@@ -57,7 +61,7 @@ class Cluster:
         return [member.wait_until_running() for member in members]
 
     def busy(self, *workers):
-        """The one that has begun a call, and then the others."""
+        """Wait until one worker has begun a call. Return that one first, and then the others."""
         [one] = eventually(lambda: [worker for worker in workers if worker.calls_started])
         return one, *(worker for worker in workers if worker is not one)
 

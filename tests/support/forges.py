@@ -18,7 +18,7 @@ from support.waiting import eventually, require_program
 
 
 class FakeForge:
-    """`hold` names a moment, `before` or `after` the pull request is made, at which it hangs."""
+    """A forge's pull request API. With `hold`, it hangs `before` or `after` it makes one."""
 
     hold = None
 
@@ -46,7 +46,8 @@ class FakeForge:
         pull = json.loads(exchange.body)
         if pull in self.pulls or pull[self.head] not in branches(self.remote):
             return exchange.reply(*self.refusal)
-        self.pulls += [pull] * (self.hold != "before")
+        if self.hold != "before":
+            self.pulls.append(pull)
         if self.hold:
             self.held.set()
             self.released.wait()
@@ -57,6 +58,8 @@ class FakeForge:
 
 
 class GitHub(FakeForge):
+    """A fake of GitHub Enterprise's API."""
+
     project, collection, head = "/api/v3/repos/acme/app.js", "/pulls", "head"
     address = "git@127.0.0.1:acme/app.js.git"
     refusal = (
@@ -73,6 +76,8 @@ class GitHub(FakeForge):
 
 
 class GitLab(FakeForge):
+    """A fake of GitLab's API."""
+
     project, collection = "/api/v4/projects/acme%2Fweb%2Fapp.js", "/merge_requests"
     address, head = "ssh://git@example.com:2222/acme/web/app.js.git", "source_branch"
     refusal = (409, {"message": ["Another open merge request already exists: !7"]})
@@ -89,6 +94,8 @@ class GitLab(FakeForge):
 
 
 class Gitea:
+    """A real Gitea server with one user."""
+
     def __init__(self, folder):
         self.url = f"http://127.0.0.1:{(port := free_port())}"
         (folder / "app.ini").write_text(f"""

@@ -1,4 +1,4 @@
-"""Runs `sayso` in a real process that is forked from one that has the imports behind it."""
+"""Runs `sayso` in a real process, forked from a fork server that has already imported it."""
 
 import multiprocessing
 import os
@@ -17,7 +17,7 @@ _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(["support.prepared"])
 
 
-def _settle_in(target, arguments, env, cwd, streams):
+def _run_with(target, arguments, env, cwd, streams):
     os.environ.clear()
     os.environ.update(env)
     os.chdir(cwd)
@@ -29,7 +29,7 @@ def _settle_in(target, arguments, env, cwd, streams):
     target(*arguments)
 
 
-def _become_sayso(words, first=None):
+def _run_sayso(words, first=None):
     from sayso.cli import main
 
     if first:
@@ -38,7 +38,7 @@ def _become_sayso(words, first=None):
 
 
 def die_at_file_rename(after):
-    """A write is too quick to kill from outside."""
+    """Kill this process just before or after it renames a file. A write is too quick to catch."""
 
     def replace(*names, real=os.replace, **folders):
         if after or not folders:
@@ -49,9 +49,9 @@ def die_at_file_rename(after):
     os.replace = replace
 
 
-def _live(target, arguments):
+def _run_child(target, arguments):
     def end_with_caller():
-        """An orphan would keep the parent of them all alive, and that holds pytest's output."""
+        """Exit with the test. An orphan would keep the fork server, and pytest's output, open."""
         multiprocessing.parent_process().join()
         os.kill(os.getpid(), signal.SIGKILL)
 
@@ -60,10 +60,10 @@ def _live(target, arguments):
 
 
 def fork(target, *arguments):
-    # The first call makes the parent of them all, which does not inherit sys.path.
+    # The first call starts the fork server, which does not inherit sys.path.
     with patch.dict(os.environ, PYTHONPATH=os.pathsep.join(sys.path)):
         forkserver.ensure_running()
-    process = _CONTEXT.Process(target=_live, args=(target, arguments), daemon=True)
+    process = _CONTEXT.Process(target=_run_child, args=(target, arguments), daemon=True)
     process.start()
     return process
 
@@ -74,11 +74,11 @@ def run_script(*words):
 
 
 class Fork:
-    """As much of Popen as the tests use."""
+    """A forked process, with as much of Popen's interface as the tests use."""
 
     def __init__(self, target, arguments, env, cwd, descriptors):
-        streams = [Connection(each) for each in descriptors]  # these can be sent to a process
-        self._process = fork(_settle_in, target, arguments, env, cwd, streams)
+        streams = [Connection(each) for each in descriptors]  # These can be sent to a process.
+        self._process = fork(_run_with, target, arguments, env, cwd, streams)
         for stream in streams:
             stream.close()
         self.pid = self._process.pid
@@ -102,20 +102,22 @@ class Fork:
 
 
 class Forked(Fork):
-    """All that it prints goes to one file."""
+    """A `sayso` command whose output and errors go to one file."""
 
     def __init__(self, words, env, cwd, output, input=os.devnull, first=None):
         output.write_text("")
         writing = [os.open(output, os.O_WRONLY | os.O_APPEND) for _ in range(2)]
         reading = os.open(input, os.O_RDONLY)
-        super().__init__(_become_sayso, [words, first], env, cwd, [reading, *writing])
+        super().__init__(_run_sayso, [words, first], env, cwd, [reading, *writing])
 
 
 class Piped(Fork):
+    """A `sayso` command with pipes for its input, output and errors."""
+
     def __init__(self, words, env, cwd):
         (its_input, given), (output, its_output), (errors, its_errors) = (os.pipe() for _ in "012")
         self.stdin, self.stdout, self.stderr = map(os.fdopen, (given, output, errors), "wrr")
-        super().__init__(_become_sayso, [words], env, cwd, [its_input, its_output, its_errors])
+        super().__init__(_run_sayso, [words], env, cwd, [its_input, its_output, its_errors])
 
     def communicate(self, given="", timeout=None):
         with ThreadPoolExecutor(2) as threads:

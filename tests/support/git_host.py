@@ -8,6 +8,8 @@ from support.repositories import commit, git, init
 
 
 class GitHost:
+    """Serves repositories over HTTP, and can redirect requests."""
+
     def __init__(self, root):
         self.root = root
         self.requested = []

@@ -11,10 +11,12 @@ def prints_json(**output):
 
 
 def decides(decision=None, **more):
+    """Return a command that gives a PreToolUse decision."""
     return prints_json(hookSpecificOutput={"permissionDecision": decision, **more})
 
 
 def on(*actions, matcher=""):
+    """Return an event's `hooks` list, with one group of these commands or actions."""
     each = [{"command": action} if isinstance(action, str) else action for action in actions]
     return [{"matcher": matcher, "hooks": each}]
 
@@ -24,6 +26,7 @@ def last_messages_sent(model):
 
 
 def trusted_chat(sayso, name, hooks, **settings):
+    """Write the hooks to a project file, trust the project, and return a new conversation."""
     put(sayso.folder / name, json.dumps({"hooks": hooks}))
     chat = sayso.chat_with(**settings)
     path = f"/projects/{sayso.project}/trust"
@@ -32,7 +35,7 @@ def trusted_chat(sayso, name, hooks, **settings):
 
 
 class HookLog:
-    """`command` adds what a hook is given to `entries`."""
+    """Records hooks' input. Use `command` as the hook, and read `entries`."""
 
     def __init__(self, folder):
         self.path = folder / "heard.jsonl"

@@ -21,7 +21,7 @@ def tokens(value):
 
 
 class LocalServer:
-    """`kind` chooses the routes. A "gateway" has none, but cuts as Ollama behind it would."""
+    """A fake model server of some `kind`. A "gateway" has no routes, but cuts as Ollama does."""
 
     def __init__(self, kind, window):
         self.kind, self.window, self.sees = kind, window, False

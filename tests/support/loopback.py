@@ -7,6 +7,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 class Exchange(BaseHTTPRequestHandler):
+    """One request, and the means to reply to it."""
+
     def serve(self):
         length = int(self.headers.get("content-length", 0))
         with contextlib.suppress(ConnectionError):
@@ -36,7 +38,7 @@ class Exchange(BaseHTTPRequestHandler):
 
 
 class LoopbackServer:
-    """Calls `answer(exchange)` for each request."""
+    """An HTTP server that calls `answer(exchange)` for each request."""
 
     def __init__(self, answer, tls=None):
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), Exchange)

@@ -1,4 +1,4 @@
-"""MCP servers of the tests' own."""
+"""Starts and controls the MCP servers in programs/."""
 
 import json
 import sys
@@ -17,7 +17,7 @@ def tool(name, **more):
 
 
 class NotesServer:
-    """The folder through which programs/notes_server.py is steered and watched."""
+    """Controls programs/notes_server.py, and reads its log, through a folder."""
 
     def __init__(self, root):
         self.folder = root / "notes"
@@ -39,6 +39,8 @@ class NotesServer:
 
 
 class HttpServer:
+    """Runs programs/sdk_server.py on a loopback port."""
+
     def __init__(self, root):
         self.port, self._log, self._process = free_port(), root / "shop.log", None
         self.url = f"http://127.0.0.1:{self.port}"

@@ -17,6 +17,7 @@ def text(words):
 
 
 def use(tool, /, **arguments):
+    """Return a tool_use block."""
     return {"type": "tool_use", "id": f"toolu_{uuid.uuid4().hex}", "name": tool, "input": arguments}
 
 
@@ -26,7 +27,7 @@ def thought(words):
 
 @dataclass
 class Turn:
-    """`ending` may be a stop reason, "drop" (no ending at all), "reset" or "overloaded"."""
+    """One scripted reply. `ending` is a stop reason, "drop" (none), "reset" or "overloaded"."""
 
     blocks: list
     ending: str | None = None
@@ -36,6 +37,8 @@ class Turn:
 
 @dataclass
 class ErrorResponse:
+    """A scripted HTTP error."""
+
     status: int
     type: str = "api_error"
     message: str = "No."
@@ -43,11 +46,13 @@ class ErrorResponse:
 
 
 class ScriptedModel:
+    """A model that plays queued turns, records requests, and refuses invalid ones."""
+
     def __init__(self):
         self.script, self.requests, self.headers, self.violations = deque(), [], [], []
         self.checks = True
         self.default_turn = lambda request: Turn([text("Done.")])
-        """Makes up a turn when the script has none."""
+        """Gives the turn when the queue is empty."""
         self.one_shots, self.one_shot_script = [], deque()
         """Sayso's own short questions, such as for a title, and the texts that answer them."""
         self.refuses = ()
@@ -63,11 +68,12 @@ class ScriptedModel:
             self.script.append(Turn(turn) if isinstance(turn, list) else turn)
 
     def held(self, *blocks):
+        """Return a turn that pauses halfway through its first block, until its `hold` is set."""
         self._holds.append(threading.Event())
         return Turn(list(blocks), hold=self._holds[-1])
 
     def results(self):
-        """The tool_result blocks of the last request, in order."""
+        """Return the tool_result blocks of the last request, in order."""
         blocks = (
             block for message in self.requests[-1]["messages"] for block in message["content"]
         )
@@ -118,8 +124,8 @@ def _stream(exchange, turn):
         data = json.dumps({"type": type, **fields})
         exchange.wfile.write(f"event: {type}\ndata: {data}\n\n".encode())
 
-    unkept_promise = {"content-length": 10**8} if turn.ending == "reset" else {}
-    exchange.begin(200, {"content-type": "text/event-stream", **unkept_promise})
+    false_length = {"content-length": 10**8} if turn.ending == "reset" else {}
+    exchange.begin(200, {"content-type": "text/event-stream", **false_length})
     usage = {"input_tokens": 11, "cache_read_input_tokens": 5, "cache_creation_input_tokens": 3}
     send("message_start", message={"id": "msg", "role": "assistant", "content": [], "usage": usage})
 

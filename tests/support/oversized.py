@@ -1,4 +1,4 @@
-"""A request that goes past each stated limit, most of them by far."""
+"""Requests that go past each stated limit, most of them by far."""
 
 import io
 import resource
@@ -19,12 +19,12 @@ def _saved(save):
 
 
 def _endless():
-    """No length is declared, and it is more than the server may hold."""
+    """Yield a body with no declared length that is larger than the server's memory."""
     return (b" " * 2**20 for _ in range(1_000))
 
 
 def requests_past_limits(sayso):
-    """Each is a name, a method, a path and its options."""
+    """Return each request as a name, a method, a path and its options."""
     chat = sayso.chat()
     card = sayso.card(run := sayso.send(chat, tally("a")))["id"]
     question = sayso.question(sayso.send(sayso.chat(), use("ask_user", question="Which?")))["id"]

@@ -19,6 +19,8 @@ TOOL_NAMES = tool_names_of(TOOLS)
 
 
 class PolicyBench:
+    """A project folder with a few files and links, in which calls can be decided."""
+
     def __init__(self, root):
         self.home, self.folder = root / "home", root / "home/project"
         for name in ("app", "secrets", "docs/api"):
@@ -40,7 +42,7 @@ class PolicyBench:
         )
 
     def subject(self, call):
-        """A command line, or `read:path`, `edit:path`, `fetch:host` or an MCP tool's name."""
+        """Describe a command line, `read:path`, `edit:path`, `fetch:host` or an MCP tool's call."""
         kind, _, what = call.partition(":")
         if call.startswith("mcp__"):
             arguments = dict([what.split("=")]) if what else {}

@@ -38,6 +38,8 @@ def _run(url, statements):
 
 
 class Postgres:
+    """A running server, on which the tests make databases."""
+
     def __init__(self, url):
         self.url, self._migrated = url.rpartition("/")[0], None
 
@@ -47,7 +49,7 @@ class Postgres:
         return f"{self.url}/{name}"
 
     def migrated(self):
-        """Always the same one, emptied. A new copy would take longer than most tests."""
+        """Return an empty, migrated database. It is reused, since a new one is slow to make."""
         if self._migrated is None:
             self._migrated = self.create()
             open_postgres(self._migrated).close()
@@ -63,7 +65,7 @@ class Postgres:
 
 
 class OwnPostgres(Postgres):
-    """It can be stopped and started. It refuses to run as root."""
+    """A server that the tests start and stop. PostgreSQL refuses root, so root uses `postgres`."""
 
     def __init__(self, auth="scram-sha-256"):
         self._user = "postgres" if os.geteuid() == 0 else None

@@ -1,4 +1,4 @@
-"""What each forked `sayso` finds done. It takes seconds, and hundreds of tests start a process."""
+"""Warms up the fork server, which saves seconds in each test that starts a `sayso` process."""
 
 import tempfile
 from contextlib import closing
@@ -9,7 +9,7 @@ from sayso.domain.gc_tuning import gc_frozen_after
 
 
 def _rehearse():
-    """Libraries leave much of their loading until they are first used."""
+    """Run one conversation, since libraries load much of themselves on first use."""
     from support.model import ScriptedModel, use
     from support.servers import ThreadServer
 

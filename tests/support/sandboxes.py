@@ -1,4 +1,4 @@
-"""Real sandboxes, and things of the test's own for them to keep out."""
+"""Helpers for testing real sandboxes: files, servers and sockets for them to block."""
 
 import contextlib
 import os
@@ -40,7 +40,7 @@ def break_bubblewrap(sayso, body="echo 'bwrap: setting up uid map: Permission de
 
 
 class RecordingSite:
-    """A loopback web server that notes what it is asked for."""
+    """A loopback web server that records its requests."""
 
     def __init__(self, tls=None):
         self.asked, self.files = [], {}

@@ -1,11 +1,11 @@
-"""A project with one of everything in it. All of it speaks of marmots."""
+"""Seeds a project with one of each kind of record. Every record mentions marmots."""
 
 from support.calls import tally
 from support.model import use
 
 
 def seed_project(sayso, owner):
-    """The ids, by the word that comes before each in a path."""
+    """Return each record's id, by the segment that precedes it in a URL."""
     project = sayso.api("POST", "/projects", {"path": str(sayso.folder)})["id"]
     sayso.api("PUT", f"/projects/{project}/members", {"members": [owner.api("GET", "/me")["user"]]})
     chat, asking = (

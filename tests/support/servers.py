@@ -32,7 +32,7 @@ from support.waiting import eventually
 TOKEN = "token-made-up-for-tests"
 PASSWORD = "made up for tests"
 KEY = "key-made-up-for-tests"
-NO_CA_CERTIFICATES = "/nonexistent"  # the system's are slow to load, and no test has a use for them
+NO_CA_CERTIFICATES = "/nonexistent"  # The system's are slow to load, and no test needs them.
 COMMAND = str(Path(sys.executable).with_name("sayso"))
 
 
@@ -44,6 +44,8 @@ def _empty_database():
 
 
 class Sayso:
+    """A Sayso server with folders of its own, and an API client that is its administrator."""
+
     def __init__(self, root, model, database_url=None):
         self.root, self.model = root, model
         self.data, self.config = root / "data", root / "config"
@@ -72,12 +74,13 @@ class Sayso:
         return f"http://127.0.0.1:{self.port}"
 
     def configure(self, source, name="sayso.yaml"):
+        """Replace a config file atomically, with text or with data as JSON."""
         draft = self.config / "draft"
         draft.write_text(source if isinstance(source, str) else json.dumps(source))
         draft.replace(self.config / name)
 
     def copy_migrated_database(self):
-        """Migrating takes longer than most tests. A real `sayso` command still does it."""
+        """Start from a migrated database, since migrating takes longer than most tests."""
         file = self.data / "sayso.db"
         if "SAYSO_DATABASE_URL" not in self.env and not file.exists():
             self.data.mkdir(0o700, parents=True, exist_ok=True)
@@ -85,7 +88,7 @@ class Sayso:
             file.write_bytes(_empty_database())
 
     def sql(self, statement):
-        """The rows, straight from whichever database it has."""
+        """Run a statement directly on the database, and return its rows."""
         url = self.database_url
         connection = psycopg.connect(url) if url else sqlite3.connect(self.data / "sayso.db")
         with contextlib.closing(connection), connection:
@@ -100,16 +103,18 @@ class Sayso:
         return self.http.request(method, self.url + path, json=body, **options)
 
     def api(self, method, path, body=None, **options):
+        """Make an API request that must succeed, and return its JSON."""
         response = self.request(method, f"/api{path}", body, **options)
         assert response.is_success, response.text
         return response.json() if response.content else None
 
     def user(self, name, *, admin=False):
-        """The same server as a new user sees it."""
+        """Create a user, and return a client that is signed in as them."""
         self.api("POST", "/users", {"name": name, "password": PASSWORD, "is_admin": admin})
         return self.with_token(None).signed_in(name)
 
     def with_token(self, token):
+        """Return a client of the same server that has this token, or no token."""
         other = copy.copy(self)
         headers = {"authorization": f"Bearer {token}"} if token else {}
         other.http = session_client(headers=headers, timeout=60, verify=False)
@@ -121,6 +126,7 @@ class Sayso:
         return self
 
     def with_scopes(self, *scopes):
+        """Return a client that has a new token with these scopes."""
         form = {"name": "-".join(scopes), **dict.fromkeys(scopes, "on")}
         shown = self.request("POST", "/account/tokens", data=form).text
         return self.with_token(re.search(r"sayso_[\w-]+", shown)[0])
@@ -129,28 +135,29 @@ class Sayso:
         return self.api("GET", path)["items"]
 
     def chat(self, **policies):
-        """A conversation in the project folder, with these tool policies."""
+        """Create a conversation in the project folder with these tool policies. Return its id."""
         project = self.api("POST", "/projects", {"name": "Demo", "path": str(self.folder)})
         body = {"project_id": project["id"], "settings": {"tool_policies": policies}}
         return self.api("POST", "/conversations", body)["id"]
 
     def chat_with(self, **settings):
-        """Every such conversation is in the same project."""
-        known = [each for each in self.items("/projects") if each["path"] == str(self.folder)]
-        self.project = (known or [self.api("POST", "/projects", {"path": str(self.folder)})])[0][
-            "id"
-        ]
-        return self.api(
-            "POST", "/conversations", {"project_id": self.project, "settings": settings}
-        )["id"]
+        """Create a conversation with these settings. All of these share `self.project`."""
+        path = str(self.folder)
+        known = [each for each in self.items("/projects") if each["path"] == path]
+        project = known[0] if known else self.api("POST", "/projects", {"path": path})
+        self.project = project["id"]
+        body = {"project_id": self.project, "settings": settings}
+        return self.api("POST", "/conversations", body)["id"]
 
     def check(self, chat, command):
+        """Return the verdict that a bash command would get."""
         call = {"tool": "bash", "arguments": {"command": command}}
         return self.api("POST", f"/conversations/{chat}/check", call)
 
     def cli(self, *words, code=0, input=None):
-        folders = ["--data-dir", self.data] * (words[0] != "import")
-        folders += ["--config-dir", self.config] * (words[0] != "token")
+        """Run a `sayso` command, check its exit code, and return its output."""
+        folders = [] if words[0] == "import" else ["--data-dir", self.data]
+        folders += [] if words[0] == "token" else ["--config-dir", self.config]
         end = words.index("--") if "--" in words else len(words)
         (given := self.root / "input").write_text(input or "")
         words, output = [*words[:end], *folders, *words[end:]], self.root / "output"
@@ -159,18 +166,22 @@ class Sayso:
         return output.read_text()
 
     def send(self, chat, *turns, text="Go on."):
+        """Queue the model's turns, send a message, and return the run's id."""
         self.model.queue_replies(*turns)
         return self.api("POST", f"/conversations/{chat}/messages", {"text": text})["id"]
 
     def wait_for_run(self, run, status="completed"):
+        """Wait until the run ends or waits, check its status, and return it."""
         state = self.api("GET", f"/runs/{run}?wait=50")
         assert state["status"] == status, state
         return state
 
     def card(self, run):
+        """Wait for the run's approval card, and return it."""
         return self.wait_for_run(run, "waiting")["approval"]
 
     def answer(self, run, approved=True, **more):
+        """Wait for the run's card, and allow or decline it."""
         return self.api(
             "POST", f"/approvals/{self.card(run)['id']}", {"approved": approved, **more}
         )
@@ -179,9 +190,11 @@ class Sayso:
         return self.wait_for_run(run, "waiting")["question"]
 
     def reply(self, run, answer):
+        """Wait for the run's question, and answer it."""
         return self.api("POST", f"/questions/{self.question(run)['id']}", {"answer": answer})
 
     def statuses(self, run, status="completed"):
+        """Wait for the run, and return the statuses of its calls."""
         return [call["status"] for call in self.wait_for_run(run, status)["tool_calls"]]
 
     def call(self, block):
@@ -190,13 +203,14 @@ class Sayso:
         return self.wait_for_run(run)["tool_calls"][0]
 
     def sh(self, command, chat=None, **more):
-        """What a command gives the model, once any card has been allowed."""
+        """Run a command through the bash tool, allowing any card, and return its result."""
         run = self.send(chat or self.chat(bash="auto"), use("bash", command=command, **more))
         if self.api("GET", f"/runs/{run}?wait=50")["approval"]:
             self.answer(run)
         return self.wait_for_run(run)["tool_calls"][0]["result"]
 
     def decisions(self, chat):
+        """Return the audit log's decisions on the conversation's calls."""
         entries = self.items(f"/audit?conversation_id={chat}")
         return [entry["decision"] for entry in entries if entry["tool"]]
 
@@ -205,7 +219,7 @@ class Sayso:
         return self
 
     def mcp(self, name, state="connected"):
-        """The server's report, once it is in this state."""
+        """Wait until an MCP server is in this state, and return its report."""
 
         def report():
             return [
@@ -215,21 +229,22 @@ class Sayso:
         return eventually(report)[0]
 
     def words_in(self, name):
+        """Return the words in a project file, or none if it does not exist."""
         file = self.folder / name
         return file.read_text().split() if file.exists() else []
 
     @contextlib.contextmanager
     def events(self, chat, last=None):
-        url, headers = (
-            f"{self.url}/api/conversations/{chat}/events",
-            {"last-event-id": str(last or 0)},
-        )
+        url = f"{self.url}/api/conversations/{chat}/events"
+        headers = {"last-event-id": str(last or 0)}
         with self.http.stream("GET", url, headers=headers) as response:
             lines = response.iter_lines()
             yield (json.loads(line[6:]) for line in lines if line.startswith("data: "))
 
 
 class ThreadServer(Sayso):
+    """A server in a thread of the test's process, which starts quickly."""
+
     _thread = None
 
     def __init__(self, root, model, database_url=None):
@@ -270,11 +285,13 @@ class ThreadServer(Sayso):
 
 
 class SubprocessServer(Sayso):
+    """A real `sayso serve`, which can be killed."""
+
     process = None
     command = None
-    """A program to start anew, in place of a fork."""
+    """A program to start in place of a fork."""
     first = None
-    """What the fork calls before it becomes Sayso."""
+    """A function that the fork calls before it starts Sayso."""
 
     def arguments(self):
         self.port = self.port or free_port()
@@ -302,11 +319,11 @@ class SubprocessServer(Sayso):
         return self
 
     def refuses_to_start(self, *more):
-        code = Forked(
-            [*self.arguments(), *more], self.env, self.root, said := self.root / "refusal"
-        ).wait(90)
-        assert "Traceback" not in said.read_text()
-        return code, said.read_text()
+        """Start a server that must exit, and return its exit code and output."""
+        output = self.root / "refusal"
+        code = Forked([*self.arguments(), *more], self.env, self.root, output).wait(90)
+        assert "Traceback" not in output.read_text()
+        return code, output.read_text()
 
     @property
     def log(self):
@@ -317,6 +334,7 @@ class SubprocessServer(Sayso):
         self.process.wait()
 
     def crash(self):
+        """Kill the server, and start it again."""
         self.kill()
         return self.start()
 

@@ -10,16 +10,17 @@ import pytest
 
 
 def eventually(probe, seconds=40):
+    """Call `probe` until its result is true, and return that."""
     began = time.monotonic()
     while not (value := probe()):
         waited = time.monotonic() - began
         assert waited < seconds, f"still false after {seconds} s"
-        time.sleep(min(0.02 + waited / 10, 0.2))  # a probe takes from what it is waiting for
+        time.sleep(min(0.02 + waited / 10, 0.2))  # Probing slows what it waits for.
     return value
 
 
 def require_program(*names):
-    """The path of one of these programs. Its absence is a skip for a user, and a failure in CI."""
+    """Return the path of one of these programs. If there is none, skip, or fail in CI."""
     for name in names:
         if found := shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin"):
             return found
@@ -32,7 +33,7 @@ def skip_as_missing(what):
 
 
 def long_running_command():
-    """A command that waits, and a way to count its runs. A sandbox's process ids are its own."""
+    """Return a command that sleeps, and a function that counts its processes by name."""
     command = f"sleep 300.{secrets.randbelow(10**9)}"
     asked = [require_program("pgrep"), "--count", "--full", "--exact", command]
     return command, lambda: int(subprocess.run(asked, capture_output=True).stdout)

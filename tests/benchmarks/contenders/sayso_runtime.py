@@ -67,11 +67,11 @@ async def run(trial, in_project=False):
             card = (await runtime.runs.get(id, wait=600)).approval
             await trial.allow()
             await runtime.approvals.answer(card.id, ApprovalAnswer(approved=True), FIRST_ADMIN)
-            await asyncio.sleep(0.1)  # nothing watches a peer's run either
+            await asyncio.sleep(0.1)  # Polling would slow the call, and no peer is polled.
             assert (await runtime.runs.get(id, wait=600)).text == "Done."
             return chat.id
 
-        if trial.url is None:  # each process compiles a statement at its first use
+        if trial.url is None:  # Warm up, since SQL is compiled on first use.
             with trial.rehearsal():
                 await runtime.conversations.delete(await converse(), "benchmark")
         await converse()

@@ -12,13 +12,15 @@ QUESTION = "Look everything up, and then publish."
 
 
 def next_call(results, steps):
-    """The model's script: so many lookups, one call that needs approval, and then the end."""
+    """Return the model's next call: `steps` lookups, then one that needs approval, then None."""
     name = "lookup" if results < steps else "publish" if results == steps else None
     return name and (f"toolu_{results:024}", name, {"number": results})
 
 
 @dataclass
 class Trial:
+    """One system's run of the task, with the times of its calls."""
+
     steps: int
     folder: Path
     url: str | None
