@@ -1,4 +1,4 @@
-"""Calls under the names that Claude Code and Qwen Code give to tools and their arguments."""
+"""Translates calls to and from the tool and argument names of Claude Code and Qwen Code."""
 
 import os
 import shlex
@@ -28,14 +28,14 @@ def _alias(tool: Tool[Any], dialect: Dialect) -> Alias:
 
 @dataclass(frozen=True)
 class DialectCall:
-    """One call, in one dialect."""
+    """A call as a hook of one dialect sees it."""
 
     names: Sequence[str]
     arguments: JsonObject
     renamed: Mapping[str, str]
     """The dialect's name for each argument that it names differently."""
     stands_in: bool = False
-    """It is the command that would do the same. A hook can stop it, but not allow or change it."""
+    """It is shown as an equivalent command. A hook can stop it, but not allow or change it."""
 
     @classmethod
     def of(cls, tool: Tool[Any], call: PolicyInput, dialect: Dialect, root: str) -> "DialectCall":
@@ -56,7 +56,7 @@ class DialectCall:
         return cls(alias.names or call.names, arguments, renamed)
 
     def in_our_words(self, given: JsonObject, known: Collection[str]) -> JsonObject:
-        """`known` are the tool's own arguments. The other product's idle extras are dropped."""
+        """Translate a hook's arguments back. `known` lists the tool's own arguments."""
         back = {theirs: ours for ours, theirs in self.renamed.items()}
         ours = {back.get(key, key): value for key, value in given.items()}
         if "timeout" in back and isinstance(ours.get("timeout_s"), int | float):
@@ -64,8 +64,9 @@ class DialectCall:
         if "file_path" not in known and (path := ours.pop("file_path", None)) is not None:
             is_new = path != self.arguments.get("file_path")
             ours["path"] = path if is_new else ours.get("path", path)
-        # Left out, it would move the command to another folder.
+        # If the hook left `cwd` out, the command would run in another folder.
         if folder := self.arguments.get(self.renamed.get("cwd", "cwd")):
             ours.setdefault("cwd", folder)
+        # The other products have these arguments, which mean nothing here.
         extras = {"description", "run_in_background", "is_background", "prompt"} - set(known)
         return {key: value for key, value in ours.items() if key not in extras}

@@ -9,7 +9,7 @@ import shlex
 from collections.abc import Sequence
 
 from sayso.policy.footprint import Command, Part, Word, Words
-from sayso.policy.rules import MOST_SEGMENTS, READ_ONLY
+from sayso.policy.rules import MAX_SEGMENTS, READ_ONLY
 from sayso.policy.shell.aliases import module_command
 from sayso.policy.shell.wrappers import is_interpreter, program_of, unwrap
 
@@ -44,7 +44,7 @@ def rules_for_pipeline(stages: Sequence[Part]) -> list[str]:
     if length := _stem_length(words):
         candidates.append(f"Bash({_pattern(command, words[:length])} *)")
     has_heredoc = any("<<" in part.text for part in stages)
-    if not has_heredoc and len(stages) <= MOST_SEGMENTS and all(map(_can_be_spelt, commands)):
+    if not has_heredoc and len(stages) <= MAX_SEGMENTS and all(map(_can_be_spelt, commands)):
         candidates.append(f"Bash({' | '.join(_pattern(c, _words_of(c)) for c in commands)})")
     return candidates
 

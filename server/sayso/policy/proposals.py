@@ -13,7 +13,7 @@ from sayso.policy.decide import PolicyInput, decide
 from sayso.policy.deny_ask_rules import host_restrictions
 from sayso.policy.footprint import Command, Part, Target
 from sayso.policy.pushes import read_push
-from sayso.policy.rules import MOST_SEGMENTS, NETWORK, PUSH, parse_generated_rule
+from sayso.policy.rules import MAX_SEGMENTS, NETWORK, PUSH, parse_generated_rule
 from sayso.policy.ruleset import Rules
 
 
@@ -122,7 +122,7 @@ def _for_commands(call: PolicyInput, rules: Rules, asking: set[str]) -> list[str
 def _pipeline_to(part: Part, part_of: dict[int, Part]) -> list[Part]:
     """Return a pipeline's stages up to this part, and at most one more than a rule can hold."""
     stages = [part]
-    while len(stages) <= MOST_SEGMENTS:
+    while len(stages) <= MAX_SEGMENTS:
         link = stages[0].command.after if stages[0].command else None
         if not link or link[0] != "|":
             break

@@ -1,4 +1,4 @@
-"""The rule grammar, `Tool` or `Tool(specifier)`, with Claude Code's and Qwen Code's names."""
+"""Parses rules, which are written as `Tool` or `Tool(specifier)`."""
 
 import json
 import re
@@ -21,8 +21,8 @@ from sayso.policy.wildcards import STAR, fits
 READ_ONLY = "ReadOnlyCommands"
 NETWORK = "Network"
 PUSH = "git_push"
-MOST_RULE_CHARS = 2_000
-MOST_SEGMENTS = 20
+_MAX_RULE_CHARS = 2_000
+MAX_SEGMENTS = 20
 _PUSH_EXAMPLE = "git_push(remote:origin, branch:main)"
 
 READ_TOOLS = ("read_file", "list_files", "grep")
@@ -41,6 +41,8 @@ _GENERATED_NAMES = ToolNames(
 
 
 class RuleKind(Enum):
+    """What a rule matches on. `WHOLE` matches every call of its tool."""
+
     WHOLE = auto()
     COMMAND = auto()
     READ_ONLY = auto()
@@ -53,12 +55,13 @@ class RuleKind(Enum):
 
 @dataclass(frozen=True, eq=False)
 class Rule:
+    """One parsed rule. Its kind says which of the optional fields are set."""
+
     text: str
     policy: Policy
     source: str
     kind: RuleKind
-    tools: tuple[str, ...]
-    """Names, or patterns for MCP tools."""
+    tools: tuple[str, ...]  # Names or MCP patterns. It is empty if the rule can never match.
     segments: list[Segment] = field(default_factory=list)
     path: PathPattern | None = None
     negated: bool = False
@@ -88,21 +91,21 @@ class Rule:
         return all(key in unknown or has(key, pattern) for key, pattern in self.arguments)
 
 
-def _unreadable(text: object, why: str, help: str) -> Invalid:
+def _bad_rule(text: object, why: str, help: str) -> Invalid:
     return Invalid(f"{quoted(text)} {why}", help, code="bad_rule")
 
 
 def parse_rule(text: object, policy: Policy, source: str, tool_names: ToolNames) -> Rule:
-    """Raises Invalid for what cannot be read. A rule that can never match gets a `warning`."""
-    if not isinstance(text, str) or len(text) > MOST_RULE_CHARS or "\0" in text:
-        raise _unreadable(text, "is not a rule", "write it as text, like `Bash(pytest *)`")
+    """Parse a rule, or raise `Invalid`. A rule that can never match gets a `warning`."""
+    if not isinstance(text, str) or len(text) > _MAX_RULE_CHARS or "\0" in text:
+        raise _bad_rule(text, "is not a rule", "write it as text, like `Bash(pytest *)`")
     parts = re.fullmatch(r"([\w.*:-]+|mcp__[^()]+?)\s*(?:\((.*)\))?", text.strip(), re.S)
     if not parts:
-        raise _unreadable(text, "is not a rule", "write `Tool` or `Tool(specifier)`")
+        raise _bad_rule(text, "is not a rule", "write `Tool` or `Tool(specifier)`")
 
     name, specifier = parts[1], parts[2] and parts[2].strip()
     if specifier == "":
-        raise _unreadable(text, "has nothing in its brackets", f"write `{name}` for the whole tool")
+        raise _bad_rule(text, "has nothing in its brackets", f"write `{name}` for the whole tool")
     rule = Rule(text.strip(), policy, source, RuleKind.WHOLE, _tools(name, tool_names))
     if name == READ_ONLY and not specifier and policy is Policy.AUTO:
         return replace(rule, kind=RuleKind.READ_ONLY, tools=("bash",))
@@ -122,9 +125,8 @@ def parse_rule(text: object, policy: Policy, source: str, tool_names: ToolNames)
 def parse_generated_rule(text: str, source: str = "a proposal") -> Rule:
     """Parse an allow rule that Sayso wrote itself, so that its tool is known to exist."""
     name = text.partition("(")[0]
-    tool_names = (
-        _GENERATED_NAMES if _GENERATED_NAMES.resolve(name) else ToolNames([NamedTool(name)])
-    )
+    is_known = _GENERATED_NAMES.resolve(name)
+    tool_names = _GENERATED_NAMES if is_known else ToolNames([NamedTool(name)])
     return parse_rule(text, Policy.AUTO, source, tool_names)
 
 
@@ -135,25 +137,12 @@ def _tools(name: str, tool_names: ToolNames) -> tuple[str, ...]:
 
 
 def _with_specifier(rule: Rule, specifier: str, named: NamedTool | None) -> Rule:
-    tool, restricting = rule.tools[0], rule.policy is not Policy.AUTO
+    tool = rule.tools[0]
+    restricting = rule.policy is not Policy.AUTO
     if tool == "bash":
         return _command_rule(rule, specifier.removeprefix("command:") if restricting else specifier)
     if tool in READ_TOOLS + EDIT_TOOLS:
-        written = specifier.removeprefix("!")
-        if not written.strip() or written.count("/") > 64:
-            raise _unreadable(rule.text, "names no usable path", "write it like `Read(src/**)`")
-        negated, kind = (
-            specifier.startswith("!"),
-            RuleKind.READ if tool in READ_TOOLS else RuleKind.EDIT,
-        )
-        rule = replace(
-            rule, kind=kind, path=PathPattern(written, restricting != negated), negated=negated
-        )
-        if not restricting and re.match(r"/(tmp|etc|home|Users|var|usr|opt)/", written):
-            return replace(
-                rule, warning=f"`/` is the project; for the system's, write `/{written}`"
-            )
-        return rule
+        return _path_rule(rule, specifier, RuleKind.READ if tool in READ_TOOLS else RuleKind.EDIT)
     if tool == "web_fetch":
         return replace(rule, kind=RuleKind.HOST, host=_host(rule, specifier))
 
@@ -167,8 +156,22 @@ def _with_specifier(rule: Rule, specifier: str, named: NamedTool | None) -> Rule
     ]
     if not all(pairs):
         example = _PUSH_EXAMPLE if tool == PUSH else "tool(name:value)"
-        raise _unreadable(rule.text, "names no argument", f"write it like `{example}`")
+        raise _bad_rule(rule.text, "names no argument", f"write it like `{example}`")
     return replace(rule, kind=RuleKind.ARGUMENTS, arguments=tuple((p[1], p[2]) for p in pairs if p))
+
+
+def _path_rule(rule: Rule, specifier: str, kind: RuleKind) -> Rule:
+    written = specifier.removeprefix("!")
+    if not written.strip() or written.count("/") > 64:
+        raise _bad_rule(rule.text, "names no usable path", "write it like `Read(src/**)`")
+    negated = specifier.startswith("!")
+    restricting = rule.policy is not Policy.AUTO
+    # An exception to a deny lets calls through, so it is matched as narrowly as an allow.
+    path = PathPattern(written, restricting != negated)
+    rule = replace(rule, kind=kind, path=path, negated=negated)
+    if not restricting and re.match(r"/(tmp|etc|home|Users|var|usr|opt)/", written):
+        return replace(rule, warning=f"`/` is the project; for the system's, write `/{written}`")
+    return rule
 
 
 def _push_rule(rule: Rule) -> Rule:
@@ -181,11 +184,9 @@ def _push_rule(rule: Rule) -> Rule:
         written["branch"] = written["branch"].removeprefix("refs/heads/")
     if rule.policy is Policy.AUTO:
         written.setdefault("force", "false")
-    return (
-        replace(rule, kind=RuleKind.ARGUMENTS, arguments=tuple(written.items()))
-        if written
-        else rule
-    )
+    if not written:
+        return rule
+    return replace(rule, kind=RuleKind.ARGUMENTS, arguments=tuple(written.items()))
 
 
 def _is_push_argument(argument: tuple[str, str]) -> bool:
@@ -197,19 +198,18 @@ def _is_push_argument(argument: tuple[str, str]) -> bool:
 
 def _command_rule(rule: Rule, specifier: str) -> Rule:
     segments = parse_command_pattern(specifier)
-    if not segments or len(segments) > MOST_SEGMENTS:
-        raise _unreadable(rule.text, "names no usable command", "write it like `Bash(pytest *)`")
+    if not segments or len(segments) > MAX_SEGMENTS:
+        raise _bad_rule(rule.text, "names no usable command", "write it like `Bash(pytest *)`")
     if rule.policy is not Policy.AUTO:
         segments = [replace(each, words=without_python(each.words)) for each in segments]
     rule = replace(rule, kind=RuleKind.COMMAND, segments=segments)
     first = segments[0].words[0] if segments[0].words else ""
     if re.match(r"[\w-]+:.", first):
-        mend = f"Bash({specifier.replace(':', ' ', 1)})"
+        corrected = f"Bash({specifier.replace(':', ' ', 1)})"
         if rule.policy is not Policy.AUTO:
-            raise _unreadable(rule.text, "can never match", f"write `{mend}`")
-        return replace(
-            rule, warning=f"it can never match, since only a final `:*` is special; write `{mend}`"
-        )
+            raise _bad_rule(rule.text, "can never match", f"write `{corrected}`")
+        warning = f"it can never match, since only a final `:*` is special; write `{corrected}`"
+        return replace(rule, warning=warning)
     needless = first in ("timeout", "time", "nice", "nohup", "stdbuf")
     if rule.policy is Policy.AUTO and needless and segments[0].words[1:] == [STAR]:
         return replace(rule, warning=f"the command that `{first}` runs needs its own rule")
@@ -221,7 +221,7 @@ def _network_rule(rule: Rule, written: str) -> Rule:
         return replace(rule, warning="a host that no rule allows asks already")
     host = "*" if written == "*" and rule.policy is Policy.DENY else parse_host_pattern(written)
     if host is None:
-        raise _unreadable(rule.text, "names no host, or too many", HOST_HELP)
+        raise _bad_rule(rule.text, "names no host, or too many", HOST_HELP)
     return replace(rule, kind=RuleKind.NETWORK, tools=("bash",), host=host)
 
 
@@ -233,9 +233,8 @@ def _host(rule: Rule, specifier: str) -> str:
     except ValueError:
         host, narrower = "", False
     if not re.fullmatch(r"[\w.*:-]+", host) or (narrower and rule.policy is Policy.AUTO):
-        raise _unreadable(
-            rule.text, "names no host", "write it like `WebFetch(domain:example.com)`"
-        )
+        help = "write it like `WebFetch(domain:example.com)`"
+        raise _bad_rule(rule.text, "names no host", help)
     return normalize_host(host)
 
 
@@ -247,15 +246,9 @@ def apply_exceptions(rules: list[Rule]) -> list[Rule]:
             kept.append(rule)
             continue
         if not any(each.kind is rule.kind for each in kept):
-            kept.append(
-                replace(
-                    rule, tools=(), warning="there is no earlier rule in its list to carve out of"
-                )
-            )
-        kept = [
-            replace(each, exceptions=(*each.exceptions, rule.path))
-            if each.kind is rule.kind
-            else each
-            for each in kept
-        ]
+            warning = "there is no earlier rule in its list to carve out of"
+            kept.append(replace(rule, tools=(), warning=warning))
+        for index, earlier in enumerate(kept):
+            if earlier.kind is rule.kind:
+                kept[index] = replace(earlier, exceptions=(*earlier.exceptions, rule.path))
     return kept
