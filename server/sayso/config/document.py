@@ -82,7 +82,7 @@ def read_document(path: Path) -> Document:
         raise ConfigError(f"{path}: {error.strerror}", "make it a readable file") from None
 
 
-def text_of(data: bytes) -> str:
+def decode_config(data: bytes) -> str:
     """Decode a config file that was saved as UTF-8 or UTF-16. Raises UnicodeDecodeError."""
     is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     return data.decode("utf-16" if is_utf16 else "utf-8-sig")
@@ -95,7 +95,7 @@ def without_json_tabs(source: str) -> str:
 
 def parse_document(path: Path, data: bytes) -> Document:
     try:
-        source = text_of(data)
+        source = decode_config(data)
     except UnicodeDecodeError as error:
         line = data[: error.start].count(b"\n") + 1
         raise _error_at(path, line, "this is not UTF-8 text", "save it as UTF-8") from None

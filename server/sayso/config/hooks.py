@@ -1,4 +1,4 @@
-"""The `hooks` block of a settings file: Sayso's own, Claude Code's or Qwen Code's."""
+"""Reads the `hooks` block of a settings file: Sayso's own, Claude Code's or Qwen Code's."""
 
 import re
 from dataclasses import dataclass, field, replace
@@ -26,6 +26,8 @@ _FOLDER_DIALECTS: dict[str, Dialect] = {".claude": "claude", ".qwen": "qwen"}
 
 
 class HookEvent(StrEnum):
+    """The moments at which a hook can run."""
+
     SESSION_START = "SessionStart"
     SESSION_END = "SessionEnd"
     USER_PROMPT_SUBMIT = "UserPromptSubmit"
@@ -73,14 +75,13 @@ class HookAction(Section):
     once: bool = False
 
     @model_validator(mode="after")
-    def _is_whole(self) -> Self:
+    def _check_keys(self) -> Self:
         key = "url" if self.type == "http" else self.type
         if getattr(self, key) is None:
             raise validation_error(f"this {self.type} hook has no `{key}`", f"add `{key}`")
         if self.required and self.in_background:
-            raise validation_error(
-                "nothing waits for an async hook, so it cannot be required", key="required"
-            )
+            problem = "nothing waits for an async hook, so it cannot be required"
+            raise validation_error(problem, key="required")
         return self
 
     @property
@@ -105,17 +106,18 @@ class Hook:
     condition: Rule | None
     source: str
     dialect: Dialect | None
-    """None leaves it to the name that the matcher goes by."""
+    """The product whose format it speaks. With None, the tool name in the matcher decides."""
     from_project: bool
     broken_reason: str | None = None
     """Why it cannot run. Wherever it matches, it counts as having failed."""
 
     @property
     def seconds(self) -> float:
-        """Its time limit, by the rules of the product that it was written for."""
-        action, written = self.action, self.action.timeout
+        """Its timeout, by the rules of the product that it was written for."""
+        action = self.action
+        written = action.timeout
         if self.dialect == "claude" and action.is_async and not action.rewakes:
-            return max(written or 0, _BACKGROUND_SECONDS)  # Claude Code lets these run on
+            return max(written or 0, _BACKGROUND_SECONDS)  # Claude Code lets these keep running.
         if written is None:
             return self._default_seconds
         in_milliseconds = self.dialect == "qwen" and action.type == "command" and written >= 1000
@@ -134,10 +136,9 @@ class Hook:
     @property
     def runs_once(self) -> bool:
         """Claude Code ignores `once` in a settings file, and Qwen Code on all but HTTP hooks."""
-        is_ignored = self.dialect == "claude" or (
-            self.dialect == "qwen" and self.action.type != "http"
-        )
-        return self.action.once and not is_ignored
+        if self.dialect == "qwen":
+            return self.action.once and self.action.type == "http"
+        return self.action.once and self.dialect != "claude"
 
     @property
     def may_redact(self) -> bool:
@@ -147,13 +148,16 @@ class Hook:
 
     @property
     def blocks_on_failure(self) -> bool:
-        """`onFailure` does not keep a run going, since the model cannot mend a hook."""
-        asked = self.action.on_failure == "block" and self.event not in STOP_EVENTS
-        return self.action.required or (asked and not self.action.in_background)
+        """Whether it asks for a failure to block.
+
+        On a stop hook, `onFailure` would keep the run going, and the model cannot mend a hook.
+        """
+        blocks = self.action.on_failure == "block" and self.event not in STOP_EVENTS
+        return self.action.required or (blocks and not self.action.in_background)
 
     @property
     def fails_closed(self) -> bool:
-        """Whether its failure holds something back, and is more than a warning."""
+        """Whether its failure blocks something, instead of only giving a warning."""
         if self.blocks_on_failure:
             return True
         if self.action.on_failure == "continue" or self.action.in_background:
@@ -172,7 +176,7 @@ class Hook:
         if not re.fullmatch(r"[\w|, -]+", self.matcher):
             return is_found(self.matcher, name)
         listed = re.split(r"\s*[|,]\s*", self.matcher.strip())
-        if self.dialect == "qwen" and name.islower():  # its ids, and not their aliases
+        if self.dialect == "qwen" and name.islower():  # Only its tool ids match in part.
             return any(entry and entry in name for entry in listed)
         return name in listed
 
@@ -186,13 +190,10 @@ class HookFile:
     warnings: list[str] = field(default_factory=list)
     all_disabled: bool = False
 
-    def suspended(self, broken_reason: str = _TRUST_LAPSED) -> list[Hook]:
-        """The hooks whose failure holds something back, each marked as unable to run."""
-        return [
-            replace(h, broken_reason=h.broken_reason or broken_reason)
-            for h in self.hooks
-            if h.fails_closed
-        ]
+    def suspended(self, reason: str = _TRUST_LAPSED) -> list[Hook]:
+        """The hooks that fail closed, each marked as unable to run."""
+        closed = (hook for hook in self.hooks if hook.fails_closed)
+        return [replace(hook, broken_reason=hook.broken_reason or reason) for hook in closed]
 
     def redacting_hooks_outline(self) -> JsonObject:
         """A `hooks` block that says only which results may be redacted. It holds no credentials."""
@@ -208,16 +209,13 @@ class HookFile:
 def read_hooks(
     document: Document, source: str, tool_names: ToolNames, *, from_project: bool = False
 ) -> HookFile:
-    """A hook with a mistake in it never runs, and is named in `errors`.
+    """Read a file's hooks. One with a mistake never runs, and is named in `errors`.
 
-    If its failure would hold something back, it stays in `hooks` as one that always fails.
+    If it fails closed, it stays in `hooks` as one that always fails.
     """
-    top = document.value if isinstance(document.value, dict) else {}
-    folder = document.path.parent.name if from_project else ""
-    file = HookFile(all_disabled=top.get("disableAllHooks") is True)
-    _Reader(document, source, from_project, _FOLDER_DIALECTS.get(folder), file, tool_names).read(
-        top.get("hooks")
-    )
+    dialect = _FOLDER_DIALECTS.get(document.path.parent.name) if from_project else None
+    file = HookFile(all_disabled=document.at(("disableAllHooks",)) is True)
+    _Reader(document, source, from_project, dialect, file, tool_names).read(document.at(("hooks",)))
     return file
 
 
@@ -237,7 +235,7 @@ class _Reader:
             for name, groups in block.items():
                 self._read_event(str(name), groups)
         elif block:
-            error = self.document.error(("hooks",), "`hooks` is not a set of events", None)
+            error = self.document.error(("hooks",), "`hooks` is not a set of events")
             self._add_broken(HookEvent.PRE_TOOL_USE, error)
 
     def _read_event(self, name: str, groups: object) -> None:
@@ -268,7 +266,7 @@ class _Reader:
     def _read_hook(self, event: HookEvent, matcher: str, written: object, place: KeyPath) -> None:
         try:
             action = self._validate(HookAction, written, place)
-            condition = _condition(self.document, action, place, self.tool_names)
+            condition = _parse_condition(self.document, action, place, self.tool_names)
         except ConfigError as error:
             self._add_broken(event, error, matcher, written)
             return
@@ -297,13 +295,13 @@ class _Reader:
             known = {field.alias or name for name, field in shape.model_fields.items()}
             for key in (key for key in written if key not in known):
                 problem = f"{quoted(key)} is not a known key, so it is ignored"
-                self.file.warnings.append(self.document.error((*place, key), problem, None).problem)
+                self.file.warnings.append(self.document.error((*place, key), problem).problem)
             written = {key: value for key, value in written.items() if key in known}
         return self.document.validate(shape, written, place)
 
 
 def _placeholder(written: object) -> HookAction:
-    """As much of a broken hook as decides what its failure does."""
+    """A stand-in for a broken hook, with only the keys that decide what its failure does."""
     keys = written if isinstance(written, dict) else {}
     return HookAction.model_construct(
         type="prompt" if keys.get("type") in ("prompt", "agent") else "command",
@@ -314,7 +312,7 @@ def _placeholder(written: object) -> HookAction:
     )
 
 
-def _condition(
+def _parse_condition(
     document: Document, action: HookAction, place: KeyPath, tool_names: ToolNames
 ) -> Rule | None:
     if action.condition is None:
@@ -324,7 +322,7 @@ def _condition(
     except Invalid as error:
         raise document.error((*place, "if"), error.problem, error.help) from None
     if rule.warning:
-        raise document.error((*place, "if"), f"{quoted(rule.text)}: {rule.warning}", None)
+        raise document.error((*place, "if"), f"{quoted(rule.text)}: {rule.warning}")
     return rule
 
 

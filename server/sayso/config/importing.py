@@ -6,18 +6,19 @@ import shutil
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
 
-from sayso.config.document import Document, read_document, text_of, without_json_tabs
+from sayso.config.document import Document, decode_config, read_document, without_json_tabs
 from sayso.config.environment import Environment
 from sayso.config.mcp import load_mcp_config, read_server, server_entries_in_settings
 from sayso.config.mcp_filters import ServerFilter
 from sayso.config.permissions import (
-    FENCES,
-    LISTS,
+    RULE_LISTS,
+    SANDBOX_DENY_LISTS,
     PermissionFile,
     load_strict_permissions,
     read_permissions,
@@ -36,18 +37,20 @@ IMPORT_SOURCES = {
 
 @dataclass
 class Import:
+    """A planned import: what it copies, what it leaves out, and the new text of each file."""
+
     copied: list[str] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
     texts: dict[Path, str] = field(default_factory=dict)
 
     def write(self) -> None:
-        """Each file that changes is first copied to `.bak`."""
+        """Write the files. Each that exists is first copied to `.bak`."""
         for path, text in self.texts.items():
             path = path.resolve()
             path.parent.mkdir(parents=True, exist_ok=True)
             if path.exists():
                 shutil.copy2(path, f"{path}.bak")
-            # Private, since a server's entry may hold a key.
+            # Only its owner can read the new file, since a server's entry may hold a key.
             descriptor, draft = tempfile.mkstemp(dir=path.parent)
             with open(descriptor, "w", encoding="utf-8") as file:
                 file.write(text)
@@ -55,44 +58,44 @@ class Import:
 
 
 def plan_import(products: list[str], environment: Environment, tool_names: ToolNames) -> Import:
-    paths = [
-        Path(environment.home, name) for product in products for name in IMPORT_SOURCES[product]
-    ]
+    """Work out what importing these products' settings would change. It writes nothing."""
+    home = Path(environment.home)
+    paths = [home / name for product in products for name in IMPORT_SOURCES[product]]
     if not (found := [path for path in paths if path.is_file()]):
         raise NotFound(f"There is nothing to import: {', '.join(map(str, paths))} do not exist.")
 
     plan = Import()
-    settings, servers = environment.config_dir / "sayso.yaml", environment.config_dir / "mcp.yaml"
-    load_strict_permissions(
-        settings, "", tool_names
-    )  # a file with a mistake in it is not rewritten
+    settings = environment.config_dir / "sayso.yaml"
+    servers = environment.config_dir / "mcp.yaml"
+    load_strict_permissions(settings, "", tool_names)  # A file with a mistake is not rewritten.
     names = set(load_mcp_config(servers, environment.variables))
     for document in map(read_document, found):
         if document.path.name == "settings.json":
             file = read_permissions(document, str(document.path), tool_names)
-            _edit(plan, settings, lambda top, file=file: _add_permissions(top, file, plan))  # type: ignore[misc]
-            if isinstance(document.value, dict) and document.value.get("hooks"):
+            _edit(plan, settings, partial(_add_permissions, file=file, plan=plan))
+            if document.at(("hooks",)):
                 plan.left_out.append(f"{document.path}: `hooks`; paste them, each with a `dialect`")
-        elif isinstance(document.value, dict) and document.value.get("projects"):
+        elif document.at(("projects",)):
             plan.left_out.append(f"{document.path}: its settings for single projects")
-        if new := _servers_in(document, names, environment, plan):
-            _edit(plan, servers, lambda top, new=new: _add_servers(top, new))  # type: ignore[misc]
+        if new := _new_servers(document, names, environment, plan):
+            _edit(plan, servers, partial(_add_servers, servers=new))
     return plan
 
 
 def _edit(plan: Import, path: Path, change: Callable[[Any], None]) -> None:
     """Change a YAML file's content, and keep its comments."""
-    before = plan.texts.get(path) or without_json_tabs(
-        text_of(path.read_bytes() if path.exists() else b"")
-    )
-    yaml, output = YAML(), io.StringIO()
-    yaml.preserve_quotes, yaml.width = True, 4096
+    saved = path.read_bytes() if path.exists() else b""
+    before = plan.texts.get(path) or without_json_tabs(decode_config(saved))
+    yaml = YAML()
+    yaml.preserve_quotes = True
+    yaml.width = 4096
     yaml.indent(mapping=2, sequence=4, offset=2)
     loaded = yaml.load(before)
     top = {} if loaded is None else loaded
-    shape = repr(top)
+    original = repr(top)
     change(top)
-    if repr(top) != shape:
+    if repr(top) != original:
+        output = io.StringIO()
         yaml.dump(top, output)
         kept = f"{before.rstrip()}\n\n".lstrip() if loaded is None else ""
         plan.texts[path] = kept + output.getvalue()
@@ -106,62 +109,64 @@ def _spellings(rule: Rule) -> list[str]:
     return [f"{rule.text[:-1]} *)" if widened else rule.text, *exceptions]
 
 
-def _has_fence(top: Any, key: str, entry: str) -> bool:
+def _has_sandbox_deny(top: Any, key: str, entry: str) -> bool:
     found = top
-    for name in ("sandbox", FENCES[key], key):
+    for name in ("sandbox", SANDBOX_DENY_LISTS[key], key):
         found = found.get(name) if isinstance(found, dict) else None
     return isinstance(found, list) and entry in found
 
 
 def _add_permissions(top: Any, file: PermissionFile, plan: Import) -> None:
+    """Copy a file's permissions. If any of its limits cannot be copied, nothing that allows is."""
     plan.left_out += [*file.warnings, *(error.problem for error in file.errors)]
-    if file.only is not None:
-        plan.left_out.append(f"{file.source}: `tools.core`; deny the other tools by name")
-    sandbox_denies = [
-        (key, entry) for key, entry in file.sandbox_denies if not _has_fence(top, key, entry)
-    ]
-    for key, entry in sandbox_denies:
-        plan.left_out.append(
-            f"{file.source}: `{entry}` under `{key}`; paste the `sandbox` block, and import again"
-        )
-    loses_limits = bool(file.errors or sandbox_denies) or file.only is not None
-    if loses_limits:
-        plan.left_out.append(
-            f"{file.source}: all that it allows, since some of its limits are lost"
-        )
+    lost = [] if file.only is None else ["`tools.core`; deny the other tools by name"]
+    for key, entry in file.sandbox_denies:
+        if not _has_sandbox_deny(top, key, entry):
+            lost.append(f"`{entry}` under `{key}`; paste the `sandbox` block, and import again")
+    if loses_limits := bool(file.errors or lost):
+        lost.append("all that it allows, since some of its limits are lost")
+    plan.left_out += [f"{file.source}: {what}" for what in lost]
 
     block = top.get("permissions") or {}
-    for key, policy in LISTS.items():
-        had, new = list(block.get(key) or []), list[str]()
-        for rule in (rule for rule in file.rules if rule.policy is policy):
-            if rule.warning:
-                plan.left_out.append(f"{file.source}: `{rule.text}`: {rule.warning}")
-            elif (texts := _spellings(rule))[0] not in had + new and not (
-                loses_limits and policy is Policy.AUTO
-            ):
-                new += texts
-        if new:
-            # In front, so that a `!` among them cannot carve anything out of the operator's own.
-            block[key] = block.get(key) or []
-            block[key][:0] = new
-            plan.copied += [f"{key}: {text}" for text in new]
-
+    _add_rules(block, file, plan, may_allow=not loses_limits)
     if file.mode in (Mode.AUTO, Mode.BYPASS):
         plan.left_out.append(f"{file.source}: the {file.mode} mode, which you must choose yourself")
-    values = {"additionalDirectories": file.additional, **file.switches}
-    if file.mode and file.mode not in (Mode.AUTO, Mode.BYPASS):
-        values["defaultMode"] = file.mode.value
-    for key, value in values.items():
-        if value and not loses_limits and block.get(key) is None:
-            block[key] = value
-            plan.copied.append(f"{key}: {value}")
-        elif value and block.get(key) != value and not loses_limits:
-            plan.left_out.append(f"{file.source}: `{key}`, which sayso.yaml already sets")
+    if not loses_limits:
+        _add_single_values(block, file, plan)
     if block:
         top["permissions"] = block
 
 
-def _servers_in(
+def _add_rules(block: Any, file: PermissionFile, plan: Import, *, may_allow: bool) -> None:
+    for key, policy in RULE_LISTS.items():
+        existing = block.get(key) or []
+        new: list[str] = []
+        for rule in (rule for rule in file.rules if rule.policy is policy):
+            texts = _spellings(rule)
+            if rule.warning:
+                plan.left_out.append(f"{file.source}: `{rule.text}`: {rule.warning}")
+            elif texts[0] not in (*existing, *new) and (may_allow or policy is not Policy.AUTO):
+                new += texts
+        if new:
+            # They go first, so that a `!` among them cannot weaken the operator's own rules.
+            existing[:0] = new
+            block[key] = existing
+            plan.copied += [f"{key}: {text}" for text in new]
+
+
+def _add_single_values(block: Any, file: PermissionFile, plan: Import) -> None:
+    values = {"additionalDirectories": file.additional, **file.switches}
+    if file.mode and file.mode not in (Mode.AUTO, Mode.BYPASS):
+        values["defaultMode"] = file.mode.value
+    for key, value in values.items():
+        if value and block.get(key) is None:
+            block[key] = value
+            plan.copied.append(f"{key}: {value}")
+        elif value and block.get(key) != value:
+            plan.left_out.append(f"{file.source}: `{key}`, which sayso.yaml already sets")
+
+
+def _new_servers(
     document: Document, names: set[str], environment: Environment, plan: Import
 ) -> list[Any]:
     new = []

@@ -18,20 +18,20 @@ log = logging.getLogger(__name__)
 WILDCARD = re.compile(r"[*?\[]")
 
 
-def checked_host(text: str) -> str:
+def _host(text: str) -> str:
     if (plain := parse_host_pattern(text)) is None:
         raise validation_error(f"{quoted(text)} is not a host, or is too wide", HOST_HELP)
     return plain
 
 
-def _one_path(text: str) -> str:
+def _literal_path(text: str) -> str:
     if WILDCARD.search(path := text.removesuffix("/**")):
         raise validation_error(f"{quoted(text)} has a wildcard", "name one file or folder")
     return path
 
 
 def exclusion_rule(text: str) -> Rule:
-    """A bare program's name stands for it with any arguments."""
+    """The rule for an `excludedCommands` entry. A bare program name covers any arguments."""
     pattern = f"{text} *" if re.fullmatch(r"[^\s*]+", text) else text
     return parse_generated_rule(f"Bash({pattern})", "excludedCommands")
 
@@ -42,43 +42,47 @@ def _exclusion(text: str) -> str:
             return text
     except Invalid:
         pass
-    raise validation_error(
-        f"{quoted(text)} names no command", "write it like `docker` or `docker ps *`"
-    )
+    help = "write it like `docker` or `docker ps *`"
+    raise validation_error(f"{quoted(text)} names no command", help)
 
 
-Host = Annotated[str, AfterValidator(checked_host)]
-OnePath = Annotated[NonBlankText, AfterValidator(_one_path)]
+Host = Annotated[str, AfterValidator(_host)]
+LiteralPath = Annotated[NonBlankText, AfterValidator(_literal_path)]
 
 
 class _Block(Section):
     model_config = ConfigDict(alias_generator=to_camel)
 
-    passed_over: ClassVar[tuple[str, ...]] = ()
-    """Claude Code's keys that could only loosen this sandbox, so that leaving them out is safe."""
+    ignored_keys: ClassVar[tuple[str, ...]] = ()
+    """Claude Code's keys that are safe to ignore, because they could only loosen this sandbox."""
 
     @model_validator(mode="before")
     @classmethod
-    def _as_pasted(cls, value: Any) -> Any:
+    def _normalize(cls, value: Any) -> Any:
+        """Take a bare string as the mode, and drop the ignored keys."""
         if isinstance(value, str) and "mode" in cls.model_fields:
             return {"mode": value}
         if not isinstance(value, dict):
             return value
-        for key in value.keys() & set(cls.passed_over):
+        for key in value.keys() & set(cls.ignored_keys):
             log.warning("sayso.yaml: the sandbox has no use for `%s`, and leaves it out.", key)
-        return {key: item for key, item in value.items() if key not in cls.passed_over}
+        return {key: item for key, item in value.items() if key not in cls.ignored_keys}
 
 
 class FilesystemConfig(_Block):
+    """What commands may read and write."""
+
     mode: Literal["workspace-write", "read-only"] = "workspace-write"
-    allow_write: list[OnePath] = Field(default_factory=list)
+    allow_write: list[LiteralPath] = Field(default_factory=list)
     deny_write: list[NonBlankText] = Field(default_factory=list)
-    allow_read: list[OnePath] = Field(default_factory=list)
+    allow_read: list[LiteralPath] = Field(default_factory=list)
     deny_read: list[NonBlankText] = Field(default_factory=list)
 
 
 class NetworkConfig(_Block):
-    passed_over = (
+    """Which hosts commands may reach."""
+
+    ignored_keys = (
         *("allowUnixSockets", "allowAllUnixSockets", "allowLocalBinding", "allowMachLookup"),
         *("httpProxyPort", "socksProxyPort"),
     )
@@ -97,7 +101,9 @@ class NetworkConfig(_Block):
 
 
 class SandboxConfig(_Block):
-    passed_over = (
+    """Whether and how commands are confined."""
+
+    ignored_keys = (
         *("failIfUnavailable", "ignoreViolations", "ripgrep"),
         *("enableWeakerNestedSandbox", "enableWeakerNetworkIsolation"),
     )
@@ -114,5 +120,5 @@ class SandboxConfig(_Block):
 
     @property
     def is_required(self) -> bool:
-        """An operator who has set anything is counting on a sandbox."""
+        """Whether the operator has set any key, and so is counting on a sandbox."""
         return self.enabled and bool(self.model_fields_set)

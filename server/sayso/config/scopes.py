@@ -18,14 +18,14 @@ from sayso.domain.errors import ConfigError
 from sayso.domain.modes import Mode, find_mode
 from sayso.domain.settings import Permissions, Settings
 from sayso.domain.verdicts import Policy
-from sayso.policy.path_patterns import PathRoots, expand_home
+from sayso.policy.path_patterns import PathPattern, PathRoots, expand_home
 from sayso.policy.rules import Rule, RuleKind, apply_exceptions, parse_rule
 from sayso.policy.ruleset import BUILT_IN, CONVERSATION_SETTINGS, OPERATOR_CONFIG, Rules
 from sayso.policy.strictness import restrictions_only
 from sayso.policy.tool_names import ToolNames
 
 MANAGED = "the managed settings"
-_BARS = {Mode.AUTO: "disableAutoMode", Mode.BYPASS: "disableBypassPermissionsMode"}
+_DISABLED_BY = {Mode.AUTO: "disableAutoMode", Mode.BYPASS: "disableBypassPermissionsMode"}
 
 ScopedRule = tuple[str, Policy, str]
 """A rule's text, policy and source."""
@@ -33,25 +33,43 @@ ScopedRule = tuple[str, Policy, str]
 
 @dataclass(frozen=True)
 class ProjectScope:
+    """What one project's settings files contribute."""
+
     root: str
     files: tuple[PermissionFile, ...]
-    """Local files first."""
+    """The local files come first."""
     trusted: bool
     protected: frozenset[str]
+    """The files that the project's hooks or MCP servers run."""
     hooks: tuple[Hook, ...] = field(default=(), compare=False)
-    """Those that may run, and those that cannot and so count as failing."""
+    """The hooks that may run, and those that cannot and so count as failing."""
 
 
 def parse_permissions(permissions: Permissions, source: str, tool_names: ToolNames) -> list[Rule]:
-    lists = (
-        [parse_rule(t, policy, source, tool_names) for t in texts]
-        for policy, texts in permissions.lists().items()
-    )
-    return [rule for rules in lists for rule in apply_exceptions(rules)]
+    rules = []
+    for policy, texts in permissions.lists().items():
+        rules += apply_exceptions([parse_rule(text, policy, source, tool_names) for text in texts])
+    return rules
+
+
+def _disables(file: PermissionFile, mode: Mode) -> bool:
+    return mode in _DISABLED_BY and file.switches.get(_DISABLED_BY[mode], False)
 
 
 def _opens_network(rule: Rule) -> bool:
     return rule.kind is RuleKind.NETWORK and rule.policy is Policy.AUTO
+
+
+def _restricting(rules: list[Rule]) -> list[Rule]:
+    return [rule for rule in rules if rule.policy is not Policy.AUTO]
+
+
+def _source_of_read_only_commands(files: Sequence[PermissionFile]) -> str | None:
+    """The first file that sets the switch decides. None unless it switches it on."""
+    for file in files:
+        if "allowReadOnlyCommands" in file.switches:
+            return file.source if file.switches["allowReadOnlyCommands"] else None
+    return None
 
 
 def _load_hooks(path: Path, tool_names: ToolNames) -> HookFile:
@@ -61,34 +79,50 @@ def _load_hooks(path: Path, tool_names: ToolNames) -> HookFile:
     return file
 
 
+@dataclass(frozen=True)
+class _Sources:
+    """Everything that one merge reads. It is the key under which the result is cached."""
+
+    settings_json: str
+    project: ProjectScope | None
+    saved: tuple[ScopedRule, ...]
+    operator: tuple[PermissionFile, ...]
+    managed: PermissionFile
+    tool_policies: tuple[tuple[str, Policy], ...]
+    malformed_files: tuple[str, ...]
+    may_only_tighten: bool
+
+    @property
+    def trusted_files(self) -> tuple[PermissionFile, ...]:
+        return self.project.files if self.project and self.project.trusted else ()
+
+
 class Scopes:
+    """Watches sayso.yaml and the managed file, and merges them with a conversation's scopes."""
+
     def __init__(
         self, environment: Environment, config: WatchedFile[OperatorConfig], tool_names: ToolNames
     ) -> None:
         self.environment = environment
         self.config = config
         self.tool_names = tool_names
-        self.operator = config.also(
-            partial(load_strict_permissions, tool_names=tool_names, source=OPERATOR_CONFIG)
-        )
-        load_managed = partial(
-            load_strict_permissions, tool_names=tool_names, source=MANAGED, managed=True
-        )
+        load = partial(load_strict_permissions, tool_names=tool_names)
+        self.operator = config.also(partial(load, source=OPERATOR_CONFIG))
+        load_managed = partial(load, source=MANAGED, managed=True)
         self.managed = WatchedFile(environment.managed_file, load_managed)
         self.hooks = config.also(partial(_load_hooks, tool_names=tool_names))
         self._other_files: list[WatchedFile[Any]] = []
-        self._remembered = lru_cache(64)(self._merge)
+        self._merge_cached = lru_cache(64)(self._merge)
 
-        for mode, source in self._modes(None, (), (self.operator.current,), self.managed.current):
-            if why := self.why_unavailable(mode):
-                if source == OPERATOR_CONFIG and self.managed.current.switches.get(
-                    _BARS.get(mode, "")
-                ):
-                    continue  # overruled, which is no mistake of the operator's
+        managed = self.managed.current
+        for mode, source in self._modes(None, (), (self.operator.current,), managed):
+            # The managed file may overrule the operator's choice, and that is no mistake.
+            is_overruled = source == OPERATOR_CONFIG and _disables(managed, mode)
+            if (why := self.why_unavailable(mode)) and not is_overruled:
                 raise ConfigError(f"{source} chooses the {mode} mode", why)
 
     def watch(self, file: WatchedFile[Any]) -> None:
-        """Adds another file that holds limits, so that calls ask while it has a mistake."""
+        """Add another file that holds limits, so that calls ask while it has a mistake."""
         self._other_files.append(file)
 
     @property
@@ -103,13 +137,12 @@ class Scopes:
         return AutoMode.joined([file.auto_mode for file in files if file.auto_mode])
 
     def why_unavailable(self, mode: Mode) -> str | None:
-        switch = _BARS.get(mode, "")
         files = (self.managed.current, self.operator.current)
-        if barring := next((file for file in files if file.switches.get(switch)), None):
-            return f"it is switched off in {barring.source}"
-        if mode is Mode.BYPASS and not any(
-            f.switches.get("allowBypassPermissionsMode") for f in files
-        ):
+        for file in files:
+            if _disables(file, mode):
+                return f"it is switched off in {file.source}"
+        allows_bypass = any(file.switches.get("allowBypassPermissionsMode") for file in files)
+        if mode is Mode.BYPASS and not allows_bypass:
             return "the operator must set permissions.allowBypassPermissionsMode in sayso.yaml"
         return None
 
@@ -122,90 +155,83 @@ class Scopes:
         *,
         may_only_tighten: bool = False,
     ) -> Rules:
+        """The rules in force for a conversation. A backtest adds its file as `proposed`."""
         settings = restrictions_only(settings) if may_only_tighten else settings
-        own = settings.model_dump_json(exclude={"instructions"})
-        defaults = tuple(self.config.current.tool_policies.items())
-        operator = (proposed, self.operator.current) if proposed else (self.operator.current,)
-        managed = self.managed.current
-        broken = (*self.errors, *(file.path.name for file in self._other_files if file.error))
-        return self._remembered(
-            own, project, saved, operator, managed, defaults, broken, may_only_tighten
+        sources = _Sources(
+            settings.model_dump_json(exclude={"instructions"}),
+            project,
+            saved,
+            (proposed, self.operator.current) if proposed else (self.operator.current,),
+            self.managed.current,
+            tuple(self.config.current.tool_policies.items()),
+            (*self.errors, *(file.path.name for file in self._other_files if file.error)),
+            may_only_tighten,
         )
+        return self._merge_cached(sources)
 
-    def _merge(
-        self,
-        own: str,
-        project: ProjectScope | None,
-        saved: tuple[ScopedRule, ...],
-        operator: tuple[PermissionFile, ...],
-        managed: PermissionFile,
-        defaults: tuple[tuple[str, Policy], ...],
-        broken: tuple[str, ...],
-        may_only_tighten: bool,
-    ) -> Rules:
-        settings = Settings.model_validate_json(own)
-        theirs = project.files if project else ()
-        trusted = theirs if project and project.trusted else ()
+    def _merge(self, sources: _Sources) -> Rules:
+        settings = Settings.model_validate_json(sources.settings_json)
+        project, managed = sources.project, sources.managed
+        project_files = project.files if project else ()
+        rules, carve_outs = self._merge_rules(settings, sources)
+
+        configured_mode, _ = self._choose_mode(None, sources)
+        is_locked = sources.may_only_tighten and configured_mode in (Mode.PLAN, Mode.DONT_ASK)
+        mode, mode_source = self._choose_mode(None if is_locked else settings.mode, sources)
+
         only_managed = managed.switches.get(MANAGED_ONLY, False)
-
-        others = [
-            *parse_permissions(settings.permissions, CONVERSATION_SETTINGS, self.tool_names),
-            *(parse_rule(*rule, self.tool_names) for rule in saved),
-        ]
-        # Not even a trusted project opens the sandbox's network.
-        others += [rule for file in trusted for rule in file.rules if not _opens_network(rule)]
-        others += [rule for file in operator for rule in file.rules]
-        allowing = [] if only_managed else others
-        carve_outs = tuple(
-            pattern
-            for rule in (*managed.rules, *allowing)
-            if rule.kind is RuleKind.READ and rule.policy is not Policy.AUTO
-            if not (may_only_tighten and rule.source == CONVERSATION_SETTINGS)
-            for pattern in rule.exceptions
-        )
-        if not trusted:  # a stranger's file can only tighten
-            others += [
-                rule for file in theirs for rule in file.rules if rule.policy is not Policy.AUTO
-            ]
-        kept = [rule for rule in others if not (only_managed and rule.policy is Policy.AUTO)]
-
-        def mode_with(own_choice: str | None) -> tuple[Mode, str]:
-            modes = self._modes(own_choice, trusted, operator, managed)
-            usable = ((mode, source) for mode, source in modes if not self.why_unavailable(mode))
-            return next(usable, (Mode.STANDARD, BUILT_IN))
-
-        given = mode_with(None)[0]
-        may_choose = not (may_only_tighten and given in (Mode.PLAN, Mode.DONT_ASK))
-        mode, mode_source = mode_with(settings.mode if may_choose else None)
-        deciding = (managed,) if only_managed else (managed, *trusted, *operator)
-        reading = next(
-            (file for file in deciding if "allowReadOnlyCommands" in file.switches), None
-        )
-
+        files = (managed, *sources.trusted_files, *sources.operator)
+        with_core_tools = (*project_files, *sources.operator)
+        malformed = (file.source for file in project_files if file.errors)
         return Rules(
-            rules=(*managed.rules, *kept),
+            rules=rules,
             conversation=settings.tool_policies,
-            operator=dict(defaults),
+            operator=dict(sources.tool_policies),
             mode=mode,
             mode_source=mode_source,
-            configured_mode=given,
+            configured_mode=configured_mode,
             mode_is_fixed=mode_source in (MANAGED, "--mode", "SAYSO_MODE"),
-            read_only_commands=reading.source
-            if reading and reading.switches["allowReadOnlyCommands"]
-            else None,
-            places=self._places(project, (managed, *trusted, *operator)),
-            malformed_files=(*broken, *(file.source for file in theirs if file.errors)),
+            read_only_commands=_source_of_read_only_commands((managed,) if only_managed else files),
+            places=self._path_roots(project, files),
+            malformed_files=(*sources.malformed_files, *malformed),
             protected=project.protected if project else frozenset(),
-            only=tuple(
-                (f.source, tuple(f.only)) for f in (*theirs, *operator) if f.only is not None
-            ),
+            only=tuple((f.source, tuple(f.only)) for f in with_core_tools if f.only is not None),
             carve_outs=carve_outs,
             managed_allows_only=only_managed,
-            may_only_tighten=may_only_tighten,
-            mode_only_tightens=may_only_tighten and given is Mode.STANDARD,
-            operator_folders=self._places(project, (managed, *operator)).additional,
-            sandbox_denies=tuple(fence for file in theirs for fence in file.sandbox_denies),
+            may_only_tighten=sources.may_only_tighten,
+            mode_only_tightens=sources.may_only_tighten and configured_mode is Mode.STANDARD,
+            operator_folders=self._path_roots(project, (managed, *sources.operator)).additional,
+            sandbox_denies=tuple(deny for file in project_files for deny in file.sandbox_denies),
         )
+
+    def _merge_rules(
+        self, settings: Settings, sources: _Sources
+    ) -> tuple[tuple[Rule, ...], tuple[PathPattern, ...]]:
+        """All scopes' rules, and the `!` patterns of the `Read` rules in scopes that may allow."""
+        only_managed = sources.managed.switches.get(MANAGED_ONLY, False)
+        rules = parse_permissions(settings.permissions, CONVERSATION_SETTINGS, self.tool_names)
+        rules += [parse_rule(*rule, self.tool_names) for rule in sources.saved]
+        for file in sources.trusted_files:  # Not even these may open the sandbox's network.
+            rules += [rule for rule in file.rules if not _opens_network(rule)]
+        rules += [rule for file in sources.operator for rule in file.rules]
+
+        carve_outs = tuple(
+            pattern
+            for rule in _restricting([*sources.managed.rules, *([] if only_managed else rules)])
+            if rule.kind is RuleKind.READ
+            if not (sources.may_only_tighten and rule.source == CONVERSATION_SETTINGS)
+            for pattern in rule.exceptions
+        )
+        if sources.project and not sources.project.trusted:
+            rules += [rule for file in sources.project.files for rule in _restricting(file.rules)]
+        if only_managed:
+            rules = _restricting(rules)
+        return (*sources.managed.rules, *rules), carve_outs
+
+    def _choose_mode(self, conversation: str | None, sources: _Sources) -> tuple[Mode, str]:
+        modes = self._modes(conversation, sources.trusted_files, sources.operator, sources.managed)
+        available = ((mode, source) for mode, source in modes if not self.why_unavailable(mode))
+        return next(available, (Mode.STANDARD, BUILT_IN))
 
     def _modes(
         self,
@@ -214,6 +240,7 @@ class Scopes:
         operator: Sequence[PermissionFile],
         managed: PermissionFile,
     ) -> Iterator[tuple[Mode, str]]:
+        """Yield each mode that a scope chooses, with its source, from the highest scope down."""
         if managed.mode:
             yield managed.mode, MANAGED
         if chosen := self.environment.chosen_mode:
@@ -225,10 +252,12 @@ class Scopes:
                 yield file.mode, file.source
         yield from ((file.mode, file.source) for file in operator if file.mode)
 
-    def _places(self, project: ProjectScope | None, files: Sequence[PermissionFile]) -> PathRoots:
+    def _path_roots(
+        self, project: ProjectScope | None, files: Sequence[PermissionFile]
+    ) -> PathRoots:
         home = self.environment.home
         if project is None:
             return PathRoots(None, home)
-        written = (expand_home(f, home) for file in files for f in file.additional)
-        additional = (os.path.realpath(os.path.join(project.root, folder)) for folder in written)
+        folders = (expand_home(f, home) for file in files for f in file.additional)
+        additional = (os.path.realpath(os.path.join(project.root, folder)) for folder in folders)
         return PathRoots(project.root, home, tuple(additional))
