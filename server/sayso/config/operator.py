@@ -1,4 +1,4 @@
-"""sayso.yaml."""
+"""Reads sayso.yaml, the operator's settings file."""
 
 from collections.abc import Collection
 from pathlib import Path
@@ -21,6 +21,8 @@ MESSAGES_API = "messages"
 
 
 class ModelTraits(Section):
+    """A model's API and abilities. Sayso works out those that are None."""
+
     api: NonBlankText = MESSAGES_API
     context_window: int | None = Field(default=None, ge=1_000)
     max_tokens: int | None = Field(default=None, ge=1)
@@ -31,12 +33,16 @@ class ModelTraits(Section):
 
 
 class NamedModel(ModelTraits):
+    """One entry under `models`."""
+
     id: NonBlankText | None = None
     url: WebAddress | None = None
     key_env: NonBlankText | None = None
 
 
 class ModelConfig(ModelTraits):
+    """The default model, and how Sayso uses it."""
+
     name: NonBlankText = "claude-sonnet-5-6"
     fast: NonBlankText | None = None
     titles: bool = True
@@ -44,23 +50,33 @@ class ModelConfig(ModelTraits):
 
 
 class LimitsConfig(Section):
+    """The limits on a run's steps and on the content that is kept for undoing."""
+
     steps: int = Field(default=200, ge=1)
     undo_megabytes: int = Field(default=1024, ge=1)
 
 
 class ShellConfig(Section):
+    """The extra environment variables that commands get."""
+
     pass_env: list[NonBlankText] = Field(default_factory=list)
 
 
 class WebFetchConfig(Section):
+    """The private hosts that `web_fetch` may reach."""
+
     allow_private: list[HostOrNetwork] = Field(default_factory=list)
 
 
 class GitHubConfig(Section):
+    """The address of GitHub's API, if it is not the usual one."""
+
     api_url: WebAddress | None = None
 
 
 class ForgeConfig(Section):
+    """A git hosting service on which `open_pr` can open pull requests."""
+
     url: WebAddress
     kind: Literal["github", "gitlab", "gitea", "forgejo"]
     token_env: NonBlankText | None = None
@@ -68,6 +84,8 @@ class ForgeConfig(Section):
 
 
 class WebhookConfig(Section):
+    """Where notifications are sent, and for which events."""
+
     url: WebAddress | None = None
     format: Literal["json", "ntfy"] = "json"
     events: list[Literal["waiting", "completed", "failed"]] = Field(
@@ -76,6 +94,8 @@ class WebhookConfig(Section):
 
 
 class OperatorConfig(Section):
+    """The whole of sayso.yaml."""
+
     model: ModelConfig = Field(default_factory=ModelConfig)
     models: dict[str, NamedModel] = Field(default_factory=dict)
     tool_policies: dict[str, CaseInsensitivePolicy] = Field(default_factory=dict)
