@@ -366,8 +366,8 @@ def test_a_name_that_only_looks_the_same_is_spelled_out(sayso, real, typed):
 
 
 def test_a_denied_name_is_not_offered_as_a_lookalike(sayso):
-    (sayso.folder / "pay\u202froll.txt").write_text("text")
-    chat = sayso.chat_with(permissions={"deny": ["Read(pay\u202froll.txt)"]})
+    (sayso.folder / "pay\u2009roll.txt").write_text("text")
+    chat = sayso.chat_with(permissions={"deny": ["Read(pay\u2009roll.txt)"]})
     result = last_result(sayso, chat, use("read_file", path="pay roll.txt"))
     assert result == "No such file: pay roll.txt"
 

@@ -97,7 +97,7 @@ class Runtime:
     notifications: Notifications
     titles: Titles
     attachment_check: AttachmentCheck
-    edits: Reverter
+    reverter: Reverter
     metrics: Metrics
     cluster: "ClusterNode | None"
 
@@ -281,7 +281,7 @@ class _Builder:
             notifications=self.notifications,
             titles=self.titles,
             attachment_check=AttachmentCheck(database, self.models),
-            edits=Reverter(ledger, loader, self.file_locks),
+            reverter=Reverter(ledger, loader, self.file_locks),
             metrics=self.metrics,
             cluster=self.cluster,
         )

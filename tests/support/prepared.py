@@ -29,7 +29,4 @@ with gc_frozen_after():
         *("sayso.cli.run", "sayso.cli.local_runtime", "sayso.store.postgres", "support.forking"),
     ):
         import_module(name)
-    jinja = import_module("sayso.http.app").shared_app().state.templates._jinja
-    for name in jinja.list_templates():
-        jinja.get_template(name)
     _rehearse()

@@ -32,9 +32,9 @@ def fold_name(text: str) -> str:
     """Normalize a name, so that names that look alike compare equal.
 
     Some file systems ignore case, or store an accent apart from its letter. A rule that was pasted
-    from a page may hold no-break spaces.
+    from a page may hold no-break spaces, and so does the name of a macOS screenshot.
     """
-    return unicodedata.normalize("NFD", text).lower().replace("\xa0", " ")
+    return re.sub("[\xa0\u202f]", " ", unicodedata.normalize("NFD", text).lower())
 
 
 def path_below(folder: str, path: str) -> str | None:

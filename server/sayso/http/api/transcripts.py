@@ -94,7 +94,7 @@ async def search_conversations(request: AppRequest, q: FromQuery[str]) -> Listin
 @post("/calls/{id:str}/revert", status_code=200, summary="Take back one edit to a file", needs=CHAT)
 async def revert_edit(request: AppRequest, id: FromPath[str]) -> responses.Call:
     await forward_to_worker(request, await request.require(Call, id))
-    return responses.Call.model_validate(await request.runtime.edits.revert(id, request.user))
+    return responses.Call.model_validate(await request.runtime.reverter.revert(id, request.user))
 
 
 router = Router(

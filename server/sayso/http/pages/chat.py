@@ -240,7 +240,7 @@ async def branch(
 @action("/calls/{id:str}/revert", needs=CHAT)
 async def revert(request: AppRequest, id: FromPath[str]) -> str:
     await forward_to_worker(request, await request.require(Call, id))
-    await request.runtime.edits.revert(id, request.user)
+    await request.runtime.reverter.revert(id, request.user)
     return ""
 
 

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+import bracex
 import regex
 from pathspec import GitIgnoreSpec
 
@@ -13,6 +14,7 @@ from sayso.tools.base import ToolFailed
 
 SEARCH_SECONDS = 30
 # A match cannot be interrupted, so this is also how long a stopped search can keep its thread.
+_MAX_GLOBS = 200
 MATCH_SECONDS = 1
 
 _MAX_UNROLLED = 100_000
@@ -103,10 +105,14 @@ class Glob:
 
     @classmethod
     def parse(cls, glob: str) -> "Glob":
-        if glob.count(",") > 20 or glob.count("{") > 2:
-            raise ToolFailed("The glob is too intricate.", "use at most 2 pairs of braces")
         text = glob.removeprefix("!").removeprefix("./")
-        lines = (re.sub(r"^[#!]", r"\\\g<0>", line) for line in _expand_braces(text))
+        try:
+            # The shell leaves `${a,b}` alone, but in a file's name a `$` is only a character.
+            globs = bracex.expand(text.replace("${", "\\${"), keep_escapes=True, limit=_MAX_GLOBS)
+        except bracex.ExpansionLimitException:
+            help = f"its braces may give at most {_MAX_GLOBS} alternatives"
+            raise ToolFailed("The glob is too intricate.", help) from None
+        lines = (re.sub(r"^[#!]", r"\\\g<0>", line) for line in globs)
         try:
             spec = GitIgnoreSpec.from_lines(lines)
         except (ValueError, re.error) as error:
@@ -128,10 +134,3 @@ class Glob:
         return selects
 
 
-def _expand_braces(glob: str) -> Iterator[str]:
-    """Expand only lists. bracex would also expand `{1..3}`, and would skip `${id,slug}.tsx`."""
-    if not (group := re.search(r"\{([^{}]*,[^{}]*)\}", glob)):
-        yield glob
-        return
-    for choice in group[1].split(","):
-        yield from _expand_braces(glob[: group.start()] + choice + glob[group.end() :])
