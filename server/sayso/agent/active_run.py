@@ -105,7 +105,7 @@ class ActiveRun:
 
         while True:
             try:
-                self.row = await database.write(transact, alone=False)
+                self.row = await database.write(transact, exclusive=False)
                 result, tx = results[-1]
                 self.history.follow(tx)
                 if self.row.stopped_by:

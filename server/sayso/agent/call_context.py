@@ -104,7 +104,7 @@ class CallContext:
 
     async def intend(self, intent: JsonObject) -> None:
         saving = update(Call).where(col(Call.id) == self.call.id).values(intent=intent)
-        await self.database.write(lambda session: session.exec(saving), alone=False)
+        await self.database.write(lambda session: session.exec(saving), exclusive=False)
 
     async def ask_and_wait(self, ask: Ask, seconds: float) -> Answer | None:
         if self.run.has_nobody_to_ask:

@@ -193,7 +193,7 @@ async def _keep_saving_output(context: CallContext, output: Callable[[], str | N
         printed = output()
         if printed != saved:
             with contextlib.suppress(StorageFailed):
-                await context.database.write(partial(save, printed), alone=False)
+                await context.database.write(partial(save, printed), exclusive=False)
                 saved = printed
 
 

@@ -133,7 +133,7 @@ class Gate:
             "notification_type": kind,
         }
         event = HookEvent.NOTIFICATION
-        self._hook_runner.announce(context.run.row, context.permissions, event, kind, fields)
+        self._hook_runner.start_hooks(context.run.row, context.permissions, event, kind, fields)
 
 
 async def _load_answers(context: CallContext) -> Approval | None:

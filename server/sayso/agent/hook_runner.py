@@ -87,7 +87,7 @@ class HookRunner:
             await run.commit(partial(record_outcome, outcome))
         return outcome
 
-    def announce(
+    def start_hooks(
         self,
         run: Run,
         permissions: PermissionContext,

@@ -82,7 +82,7 @@ class WorkerRpc:
 
         answered = self._answered[id] = asyncio.Event()
         try:
-            await self._database.write(add, alone=False)
+            await self._database.write(add, exclusive=False)
             while not answered.is_set():
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(answered.wait(), _POLL_SECONDS)
@@ -93,7 +93,7 @@ class WorkerRpc:
                     break
         finally:
             del self._answered[id]
-            row = await asyncio.shield(self._database.write(withdraw, alone=False))
+            row = await asyncio.shield(self._database.write(withdraw, exclusive=False))
         if row is None or (row.is_taken and row.reply is None):
             problem = "The worker fell silent while it did this, so it may or may not be done."
             raise NoWorker(problem, "look, and then try again")
@@ -103,7 +103,9 @@ class WorkerRpc:
     async def run(self, id: str) -> None:
         """Handle a request on the worker. It is marked taken first, so it runs at most once."""
         take = "UPDATE errand SET is_taken = true WHERE id = :id AND NOT is_taken RETURNING request"
-        row = await self._database.write(lambda session: _execute(session, take, id), alone=False)
+        row = await self._database.write(
+            lambda session: _execute(session, take, id), exclusive=False
+        )
         if not (row and self.handler):
             return
         reply = await self.handler(row.request)
@@ -112,7 +114,7 @@ class WorkerRpc:
         for _ in range(_REPLY_TRIES):
             with contextlib.suppress(StorageFailed):
                 await self._database.write(
-                    lambda s: _execute(s, save, id, reply=reply), alone=False
+                    lambda s: _execute(s, save, id, reply=reply), exclusive=False
                 )
                 break
             await asyncio.sleep(1)

@@ -151,7 +151,7 @@ class Notifications:
             soonest = session.exec(select(func.min(Notification.due_at))).one()
             return (soonest - now()).total_seconds() if soonest else _RETRY_SECONDS[-1]
 
-        return await self._database.write(delete_old_and_find_next, alone=False)
+        return await self._database.write(delete_old_and_find_next, exclusive=False)
 
     async def _deliver(self, row: Notification, title: str) -> None:
         # Only one web process wins the claim. If that one dies, the notification falls due again.

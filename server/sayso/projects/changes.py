@@ -21,7 +21,7 @@ from sayso.tools.masking.mask import Secrets
 async def current_branch(root: str, environment: Environment) -> str | None:
     """Return the branch's name for display, or None if the folder is not in a repository."""
     with contextlib.suppress(ToolFailed, OSError):
-        name = await Git.at(Path(root), environment).ask("branch", "--show-current")
+        name = await Git.at(Path(root), environment).try_read("branch", "--show-current")
         return name if name is None else storable(name) or "no branch"
     return None
 
@@ -37,7 +37,7 @@ async def uncommitted_changes(
         top, git_dir = output.splitlines()[:2]
         if is_restricted and top != root:
             raise ToolFailed("Its git config puts the work tree somewhere else.")
-        head = await project.ask("rev-parse", "--verify", "--quiet", "HEAD")
+        head = await project.try_read("rev-parse", "--verify", "--quiet", "HEAD")
         async with isolated_repo(project, environment.work_dir) as repo:
             git = repo.git
             await asyncio.to_thread(_copy_index, Path(git_dir), repo.folder)

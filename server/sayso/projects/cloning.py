@@ -27,7 +27,7 @@ async def clone_into(folder: Path, url: str, grants: Grants, environment: Enviro
     await _clone(folder, url, grants, environment, *options)
     git = Git.at(folder, environment)
     await git.read("config", "--unset", "http.followRedirects")  # `git clone -c` saves it.
-    if await git.ask("rev-parse", "--verify", "HEAD") is None:
+    if await git.try_read("rev-parse", "--verify", "HEAD") is None:
         return  # The repository is empty.
 
     # During the checkout, Git LFS downloads from whatever address the repository names.
@@ -56,7 +56,7 @@ async def _lfs_addresses(git: Git) -> list[str]:
         if name.casefold() != ".lfsconfig":
             continue
         mode, _, blob = metadata.split()
-        output = await git.ask("config", "--no-includes", "--blob", blob, "--list", "-z")
+        output = await git.try_read("config", "--no-includes", "--blob", blob, "--list", "-z")
         settings = [setting.partition("\n") for setting in (output or "").split("\0")]
         has_include = any(key.startswith("include") for key, _, _ in settings)
         if output is None or has_include or not mode.startswith("100"):

@@ -88,7 +88,7 @@ class Ledger:
             conversation = require(session, Conversation, conversation_id, lock=True)
             return self.within(session, conversation, work)
 
-        return await self.database.write(transact, alone=False)
+        return await self.database.write(transact, exclusive=False)
 
     def within(
         self, session: Session, locked: Conversation, work: Callable[["Transaction"], T]

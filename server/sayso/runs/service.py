@@ -228,7 +228,7 @@ class Runs:
                     await self.stop(run.id, run.stopped_by)
                 else:
                     wake = partial(self.wake, conversation_id=run.conversation_id)
-                    await self._database.write(wake, alone=False)
+                    await self._database.write(wake, exclusive=False)
 
     async def poll_own_runs(self) -> None:
         """In `sayso run`, act on any Stop or answer that a server has stored for its runs."""

@@ -65,7 +65,9 @@ class HeartbeatClaims:
     @contextlib.asynccontextmanager
     async def hold(self) -> AsyncIterator[None]:
         self.own = new_id("claim")
-        beat = partial(self._database.write, partial(record_heartbeat, id=self.own), alone=False)
+        beat = partial(
+            self._database.write, partial(record_heartbeat, id=self.own), exclusive=False
+        )
 
         async def keep_beating() -> None:
             while True:

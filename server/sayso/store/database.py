@@ -71,7 +71,7 @@ class Database:
         """Run `work` on one consistent snapshot."""
         return await self._submit(work, writes=False)
 
-    async def write(self, work: Callable[[Session], T], *, alone: bool = True) -> T:
+    async def write(self, work: Callable[[Session], T], *, exclusive: bool = True) -> T:
         """Commit all of `work`, or none of it.
 
         Writes run one at a time. One that is not `alone` may overlap with others on PostgreSQL, and

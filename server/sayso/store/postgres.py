@@ -93,11 +93,11 @@ class PostgresDatabase(Database):
         writer = postgres_engine(url, writes=True, idle_seconds=_IDLE_WRITE_SECONDS)
         super().__init__(reader, writer, _WRITERS)
 
-    async def write(self, work: Callable[[Session], T], *, alone: bool = True) -> T:
+    async def write(self, work: Callable[[Session], T], *, exclusive: bool = True) -> T:
         fence = FENCE.get()
 
         def guarded(session: Session) -> T:
-            if alone:
+            if exclusive:
                 take_write_lock(session.connection())
             if fence:
                 fence(session)

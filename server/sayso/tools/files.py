@@ -116,7 +116,7 @@ class ReadFile(BuiltIn[ReadArguments]):
             return f"{page}\n[{file.note} {advice}]" if file.note else page
 
         text = await asyncio.to_thread(read)
-        await context.database.write(partial(save_seen, seen=seen), alone=False)
+        await context.database.write(partial(save_seen, seen=seen), exclusive=False)
         return Result(text)
 
 
@@ -262,7 +262,7 @@ class _Writer(BuiltIn[F]):
 
         async def write() -> Result:
             await context.intend(intent)
-            await context.database.write(save, alone=False)
+            await context.database.write(save, exclusive=False)
             try:
                 await asyncio.to_thread(
                     write_atomically, path, plan.data, replacing=content, token=context.call_id

@@ -36,10 +36,10 @@ async def plan_push(arguments: PushArguments, context: InspectContext) -> PushPl
     if result.code:
         raise ToolFailed(f"git cannot use the project: {result.errors}")
 
-    branch = arguments.branch or await git.ask("branch", "--show-current")
+    branch = arguments.branch or await git.try_read("branch", "--show-current")
     if not branch:
         raise ToolFailed("No branch is checked out.", "create one, or name a branch")
-    commit = await git.ask("show-ref", "--verify", "--hash", f"refs/heads/{branch}")
+    commit = await git.try_read("show-ref", "--verify", "--hash", f"refs/heads/{branch}")
     if not commit:
         raise ToolFailed(f"There is no local branch {quoted(branch)} with a commit on it.")
 
@@ -51,13 +51,13 @@ async def plan_push(arguments: PushArguments, context: InspectContext) -> PushPl
     if remote not in remotes:
         raise ToolFailed(f"There is no remote {quoted(remote)}.", suggest(remote, remotes))
 
-    seen = await git.ask("show-ref", "--verify", "--hash", f"refs/remotes/{remote}/{branch}")
+    seen = await git.try_read("show-ref", "--verify", "--hash", f"refs/remotes/{remote}/{branch}")
     return PushPlan(git, remote, branch, commit, seen, arguments.force)
 
 
 async def _default_remote(git: Git, branch: str, remotes: list[str]) -> str:
     for key in (f"branch.{branch}.pushRemote", "remote.pushDefault", f"branch.{branch}.remote"):
-        if (remote := await git.ask("config", "--get", key)) and remote in remotes:
+        if (remote := await git.try_read("config", "--get", key)) and remote in remotes:
             return remote
     return remotes[0] if len(remotes) == 1 else "origin"
 

@@ -37,13 +37,13 @@ class PullArguments(Shape):
 async def _resolve(branch: str | None, context: InspectContext) -> tuple[PushPlan, Forge]:
     """Plan the push, and find the forge from the remote's push address, or else its own address."""
     plan = await plan_push(PushArguments(branch=branch), context)
-    push_address = await plan.git.ask("remote", "get-url", "--push", "--", plan.remote) or ""
+    push_address = await plan.git.try_read("remote", "get-url", "--push", "--", plan.remote) or ""
     if is_on_network(push_address):
         require_grants([push_address], [], context)
         with contextlib.suppress(ToolFailed):  # It may be rewritten to a mirror or an SSH alias.
             return plan, resolve_forge(push_address, context)
 
-    address = await plan.git.ask("config", f"remote.{plan.remote}.url") or ""
+    address = await plan.git.try_read("config", f"remote.{plan.remote}.url") or ""
     forge = resolve_forge(address, context)
     if not (context.grants.is_admin or is_on_network(address)):
         raise ToolFailed(f"The remote {address} is a folder, not a repository on a forge.")
@@ -55,7 +55,7 @@ async def _resolve(branch: str | None, context: InspectContext) -> tuple[PushPla
 async def _cached_default_branch(plan: PushPlan) -> str | None:
     """Return the remote's default branch as of the clone, without contacting the remote."""
     prefix = f"refs/remotes/{plan.remote}/"
-    head = await plan.git.ask("symbolic-ref", "--quiet", f"{prefix}HEAD")
+    head = await plan.git.try_read("symbolic-ref", "--quiet", f"{prefix}HEAD")
     return head.removeprefix(prefix) if head and head.startswith(prefix) else None
 
 

@@ -59,10 +59,10 @@ async def _repository_options(git: Git, root: Path, temp_dir: str) -> tuple[str,
     """Choose the options with which git can list the folder. `temp_dir` must be empty."""
 
     async def covers_folder(*options: str) -> bool:
-        prefix = await git.ask(*options, "rev-parse", "--show-prefix")
+        prefix = await git.try_read(*options, "rev-parse", "--show-prefix")
         if not prefix:  # It is empty at a repository's root, and None outside a repository.
             return prefix is not None
-        return await git.ask(*options, "check-ignore", "-q", ".") is None
+        return await git.try_read(*options, "check-ignore", "-q", ".") is None
 
     if await covers_folder():
         return ()

@@ -3,7 +3,7 @@
 import re
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import bracex
@@ -132,5 +132,3 @@ class Glob:
             return any(timer.search(p, start + name) for p in self.patterns) != self.is_negated
 
         return selects
-
-

@@ -66,7 +66,7 @@ def save_edits(session: Session, context: Context, changes: Sequence[FileChange]
 async def forget_edits(context: Context) -> None:
     """Delete the record of changes that the call turned out not to make."""
     statement = delete(Edit).where(col(Edit.call_id) == context.call_id)
-    await context.database.write(lambda session: session.exec(statement), alone=False)
+    await context.database.write(lambda session: session.exec(statement), exclusive=False)
 
 
 def load_edit_contents(session: Session, edit: Edit) -> dict[str, Content]:

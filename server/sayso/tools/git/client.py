@@ -148,7 +148,7 @@ class Git:
         await asyncio.shield(reading)
         return result
 
-    async def ask(self, *args: str) -> str | None:
+    async def try_read(self, *args: str) -> str | None:
         """Return git's stripped output, or None if git fails."""
         result = await self.run(*args)
         return result.output.strip() if result.code == 0 else None
@@ -163,7 +163,7 @@ class Git:
 
     async def is_hook_or_include(self, file: Path) -> bool:
         """Whether git's config names this file as a hook, or includes it."""
-        listing = await self.ask(*CONFIG_QUERY_ARGS, HOOK_AND_INCLUDE_KEYS) or ""
+        listing = await self.try_read(*CONFIG_QUERY_ARGS, HOOK_AND_INCLUDE_KEYS) or ""
         paths = parse_config_paths(listing, str(self.folder))
         return any(file.is_relative_to(os.path.realpath(path)) for path in paths)
 

@@ -97,7 +97,7 @@ async def _lfs_address(push: PushPlan, remote: Remote) -> str | None:
         if values := remote.config_values(key):
             return values[-1]
     query = ("config", "--no-includes", "--blob", f"{push.commit}:.lfsconfig", "--get", "lfs.url")
-    return await remote.git.ask(*query) or ""
+    return await remote.git.try_read(*query) or ""
 
 
 @dataclass(frozen=True)

@@ -95,7 +95,7 @@ async def _rev_list(git: Git, ids: list[str], *options: str) -> set[str]:
     for start in range(0, len(ids), _IDS_PER_COMMAND):
         batch = ids[start : start + _IDS_PER_COMMAND]
         found.update(
-            (await git.ask("rev-list", "--ignore-missing", *batch, *options) or "").split()
+            (await git.try_read("rev-list", "--ignore-missing", *batch, *options) or "").split()
         )
     return found
 
