@@ -445,4 +445,4 @@
 - name: a deny on a path holds however its accents and spaces are stored
   rules: {deny: ["Read(/caf\u00e9/**)", "Read(re\u0301sume\u0301.*)", "Read(my\u00a0diary)", "Read(shot 1 PM.png)", "Read(th?)"]}
   auto: ["read:cafe/a", "read:resume.txt", "read:mydiary"]
-  deny: ["read:cafe\u0301/a", "read:CAF\u00c9/a", "read:r\u00e9sum\u00e9.txt", "read:my diary", "read:th\u00e9"]
+  deny: ["read:cafe\u0301/a", "read:CAF\u00c9/a", "read:r\u00e9sum\u00e9.txt", "read:my diary", "read:shot 1\u202fPM.png", "read:th\u00e9"]

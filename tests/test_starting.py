@@ -105,14 +105,16 @@ def test_no_part_of_a_broken_edit_applies(sayso, good, broken):
         assert sayso.statuses(sayso.send(chat, use("read_file", path="key"))) == [status]
 
 
-def test_a_mistyped_deny_makes_changes_ask(sayso):
+def test_a_mistyped_deny_makes_reads_and_changes_ask(sayso):
     sayso.configure("tool_policies: {bash: auto}")
     chat = sayso.chat()
     assert sayso.statuses(sayso.send(chat, tally("a"))) == ["succeeded"]
     sayso.configure("tool_policies: {bash: denied}")
-    card = sayso.card(sayso.send(chat, [use("list_files"), tally("b")]))
-    assert card["tool"] == "bash"
-    assert "sayso.yaml has a mistake" in card["reason"]
+    run = sayso.send(chat, [use("list_files"), tally("b")])
+    for tool in ("list_files", "bash"):
+        card = sayso.card(run)
+        assert (card["tool"], "sayso.yaml has a mistake" in card["reason"]) == (tool, True)
+        sayso.answer(run)
 
 
 def test_a_taken_port_is_a_clear_error(process):
