@@ -54,6 +54,13 @@ class ApprovalStatus(StrEnum):
     STALE = "stale"
 
 
+class ApprovalKind(StrEnum):
+    """What a card asks about: a call that is yet to run, or the changes of one that has run."""
+
+    CALL = "call"
+    REVIEW = "review"
+
+
 class QuestionStatus(StrEnum):
     """The state of a question that a tool asked the user."""
 

@@ -7,7 +7,9 @@ from typing import Any
 from sqlalchemy import JSON, Enum, Index, UniqueConstraint, text
 from sqlmodel import Field, SQLModel
 
+from sayso.domain.changes import PathKind
 from sayso.domain.statuses import (
+    ApprovalKind,
     ApprovalStatus,
     CallStatus,
     ConversationStatus,
@@ -225,6 +227,7 @@ class Approval(SQLModel, table=True):
     position: int
     tool: str
     arguments: JsonObject = Field(sa_type=JSON)
+    kind: ApprovalKind = _enum(ApprovalKind, default=ApprovalKind.CALL)
     status: ApprovalStatus = _enum(ApprovalStatus)
     reason: str
     preview: JsonObject | None = Field(default=None, sa_type=JSON)
@@ -302,6 +305,16 @@ class Edit(SQLModel, table=True):
     """None if the call created the file."""
     after: str | None = None
     """None if the call deleted the file."""
+    before_kind: PathKind | None = _enum(PathKind, default=None, nullable=True)
+    """What stood at the path before the call. None if nothing did."""
+    after_kind: PathKind | None = _enum(PathKind, default=None, nullable=True)
+    before_mode: int | None = None
+    after_mode: int | None = None
+    lines_added: int | None = None
+    """None where lines are not counted, as in a binary file."""
+    lines_removed: int | None = None
+    is_uncertain: bool = False
+    """The change was found after a crash, so someone else may have made it."""
     diff: str
     reverted_from: str | None = None
     """What the file held when it was reverted. It is saved before the revert writes."""

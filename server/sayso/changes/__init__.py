@@ -1,0 +1,1 @@
+"""Records what calls changed, judges whether that did harm, and undoes it."""

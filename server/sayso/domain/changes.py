@@ -1,0 +1,55 @@
+"""What a call changed: the state of a path, or of a part of git, before and after it."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class PathKind(StrEnum):
+    """What stands at a path. The last four are parts of a git repository."""
+
+    FILE = "file"
+    LINK = "link"
+    FOLDER = "folder"
+    REF = "ref"
+    INDEX = "index"
+    STASH = "stash"
+    OBJECTS = "objects"
+
+    @property
+    def is_git(self) -> bool:
+        return self not in (PathKind.FILE, PathKind.LINK, PathKind.FOLDER)
+
+
+class ChangeKind(StrEnum):
+    """What a call did to a path."""
+
+    DELETED = "deleted"
+    MODIFIED = "modified"
+    CREATED = "created"
+
+
+@dataclass(frozen=True, slots=True)
+class PathState:
+    """One path at one moment."""
+
+    kind: PathKind
+    digest: str | None = None
+    """The digest of a file's content, or of a link's target. A folder has none."""
+    mode: int | None = None
+    """The permission bits of a file or a folder."""
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """A path whose state changed. `before` or `after` is None where nothing stood there."""
+
+    path: str
+    """The absolute path."""
+    before: PathState | None
+    after: PathState | None
+
+    @property
+    def kind(self) -> ChangeKind:
+        if self.before is None:
+            return ChangeKind.CREATED
+        return ChangeKind.DELETED if self.after is None else ChangeKind.MODIFIED
