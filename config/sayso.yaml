@@ -40,6 +40,12 @@
 # limits:
 #   steps: 200                  # model replies in one run
 #   undo_megabytes: 1024        # saved file contents; the oldest are dropped first
+#   undo_file_megabytes: 100    # a larger file is not saved before a command
+
+# Build output that git ignores, such as node_modules, is not saved before a command.
+# checkpoints:
+#   skip: [out/, "*.parquet"]   # more of it
+#   keep: [logs/]               # save these all the same
 
 # Commands get only ordinary variables such as PATH and HOME. Name any more that they need.
 # shell:

@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, field_validator
 
+from sayso.config.checkpoints import CheckpointsConfig
 from sayso.config.document import KeyPath, read_document
 from sayso.config.fields import CaseInsensitivePolicy, HostOrNetwork, Section, WebAddress
 from sayso.config.hooks import read_hooks
@@ -54,6 +55,7 @@ class LimitsConfig(Section):
 
     steps: int = Field(default=200, ge=1)
     undo_megabytes: int = Field(default=1024, ge=1)
+    undo_file_megabytes: int = Field(default=100, ge=1)
 
 
 class ShellConfig(Section):
@@ -107,6 +109,7 @@ class OperatorConfig(Section):
     jobs: JobsConfig = Field(default_factory=JobsConfig)
     untrusted_content: UntrustedContentSetting = "off"
     limits: LimitsConfig = Field(default_factory=LimitsConfig)
+    checkpoints: CheckpointsConfig = Field(default_factory=CheckpointsConfig)
     shell: ShellConfig = Field(default_factory=ShellConfig)
     sandbox: SandboxConfig = Field(default_factory=SandboxConfig)
     web_fetch: WebFetchConfig = Field(default_factory=WebFetchConfig)

@@ -13,6 +13,16 @@ from sayso.domain.errors import SandboxFailed
 
 # This modification time marks a placeholder, so that any process can tell it from a user's file.
 _MARK_SECONDS = 315_532_802
+# These hold a line of text. Every other placeholder is empty.
+_FILLED = ("commondir", ".bash_profile", ".bash_login")
+
+
+def has_placeholder_mark(path: str, status: os.stat_result) -> bool:
+    """Whether a path has the mark, and no content that a placeholder would not have."""
+    if status.st_mtime != _MARK_SECONDS:
+        return False
+    is_filled = os.path.basename(path) in _FILLED and status.st_size < 20
+    return stat.S_ISDIR(status.st_mode) or status.st_size == 0 or is_filled
 
 
 def is_placeholder(path: str) -> bool:
