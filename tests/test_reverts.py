@@ -10,7 +10,6 @@ from functools import partial
 import httpx2
 import pytest
 
-from sayso.domain.values import fingerprint
 from sayso.tools import files
 from sayso.tools.fs import undo
 from sayso.tools.fs.atomic_write import ConcurrentChange
@@ -123,15 +122,6 @@ def test_a_file_that_is_gone_changed_or_a_link_is_refused_with_the_reason(sayso)
 
     moved.replace(file)
     assert (revert(sayso, edited).status_code, file.read_text()) == (200, "old")
-
-
-def test_what_a_revert_replaces_is_saved(sayso):
-    (file := sayso.folder / "a.txt").write_text(NUMBERS)
-    call = made(sayso, sayso.chat(), edit("line 5", "five"))
-    file.write_text(mine := file.read_text() + "mine\n")
-    revert(sayso, call)
-    saved = sayso.sql("SELECT digest FROM saved_content JOIN edit ON digest = reverted_from")
-    assert saved == [(fingerprint(mine),)]
 
 
 def test_a_write_that_fails_leaves_nothing_to_revert(sayso, monkeypatch):

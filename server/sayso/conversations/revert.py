@@ -100,8 +100,7 @@ class Reverter:
             save_contents(tx.session, tx.conversation.id, contents, limit)
             for row in _edits_of(tx.session, edits[0].call_id):
                 if row.path in packed:
-                    content, row.reverted_to = packed[row.path]
-                    row.reverted_from = content.digest if content else None
+                    row.reverted_to = packed[row.path][1]
 
         await self._ledger.commit(edits[0].conversation_id, save)
 

@@ -1,7 +1,12 @@
 """What a call changed: the state of a path, or of a part of git, before and after it."""
 
+import os
+import re
 from dataclasses import dataclass
 from enum import StrEnum
+
+_UNSTORABLE = re.compile("[\udc80-\udcff\ufffd]")
+_ESCAPED_BYTES = re.compile("(?:\ufffd[89a-f][0-9a-f])+")
 
 
 class PathKind(StrEnum):
@@ -53,3 +58,21 @@ class Change:
         if self.before is None:
             return ChangeKind.CREATED
         return ChangeKind.DELETED if self.after is None else ChangeKind.MODIFIED
+
+
+def stored_path(path: str) -> str:
+    """Make a path safe to store and show. A byte that is not UTF-8 becomes U+FFFD and its hex."""
+
+    def escape(found: re.Match[str]) -> str:
+        return "".join(f"\ufffd{byte:02x}" for byte in os.fsencode(found[0]))
+
+    return _UNSTORABLE.sub(escape, path)
+
+
+def real_path(stored: str) -> str:
+    """Reverse `stored_path`."""
+
+    def unescape(found: re.Match[str]) -> str:
+        return os.fsdecode(bytes.fromhex(found[0].replace("\ufffd", "")))
+
+    return _ESCAPED_BYTES.sub(unescape, stored)

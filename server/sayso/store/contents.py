@@ -1,22 +1,28 @@
 """Stores whole file contents by their digest, so that a change to a file can be undone.
 
 A content is stored once, compressed. It is deleted with the last conversation that uses it, or
-when the store is over its size limit and it is the oldest.
+when the store is over its size limit and it is the oldest. What a waiting card needs is kept.
 """
 
+import asyncio
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
 
 from sqlalchemy import CompoundSelect, DateTime, LargeBinary, bindparam, text, union
-from sqlmodel import Session, col, delete, func, select
+from sqlmodel import Session, col, delete, func, select, update
 
 from sayso.domain.errors import TooLarge
+from sayso.domain.statuses import OPEN_CALL_STATUSES
 from sayso.domain.values import fingerprint, now
-from sayso.store.tables import ContentUse, Edit, SavedContent
+from sayso.store.database import Database
+from sayso.store.tables import Call, ContentTotal, ContentUse, Edit, SavedContent, Undo
 
 _MEGABYTE = 1024 * 1024
-_DROP_BATCH = 500
+_BATCH_ROWS = 500
+_BATCH_BYTES = 8 * _MEGABYTE
 
 # SQLite and PostgreSQL share this syntax. The update also locks the row, so that another
 # transaction cannot delete it before its use is committed.
@@ -27,6 +33,10 @@ _SAVE = text(
 _USE = text(
     "INSERT INTO content_use (conversation_id, digest) VALUES (:conversation, :digest) "
     "ON CONFLICT DO NOTHING"
+)
+_ADD_TO_TOTAL = text(
+    "INSERT INTO content_total (name, size) VALUES ('saved', :size) "
+    "ON CONFLICT (name) DO UPDATE SET size = content_total.size + excluded.size RETURNING size"
 )
 
 
@@ -51,38 +61,113 @@ def digest_of(data: bytes | None) -> str | None:
 
 
 def save_contents(
-    session: Session, conversation_id: str, contents: Iterable[Content], max_megabytes: int
+    session: Session,
+    conversation_id: str,
+    contents: Iterable[Content],
+    max_megabytes: int,
+    *,
+    keep_since: datetime | None = None,
 ) -> None:
     """Save contents for a conversation, and drop the oldest others to stay within the limit."""
     saved = {content.digest: content.compressed for content in contents}
-    if sum(map(len, saved.values())) > max_megabytes * _MEGABYTE:
+    size = sum(map(len, saved.values()))
+    _check_size(size, max_megabytes)
+    if not saved:
+        return
+
+    saved_at = now()
+    connection = session.connection()
+    # This locks the total's row, so saves take turns and cannot deadlock with each other.
+    at_most = connection.execute(_ADD_TO_TOTAL, {"size": size}).scalar_one()
+    rows = [
+        {"digest": digest, "size": len(data), "now": saved_at, "data": data}
+        for digest, data in sorted(saved.items())
+    ]
+    connection.execute(_SAVE, rows)
+    connection.execute(_USE, [{"conversation": conversation_id, "digest": each} for each in saved])
+    if at_most > max_megabytes * _MEGABYTE:
+        _drop_oldest(session, max_megabytes * _MEGABYTE, keep_since or saved_at)
+
+
+async def save_in_batches(
+    database: Database, conversation_id: str, contents: Iterable[Content], max_megabytes: int
+) -> None:
+    """Save any number of contents, in transactions of bounded size.
+
+    `contents` is consumed in a thread, so it may read and pack each file as it goes. Raises
+    TooLarge once they exceed the limit together.
+    """
+    started_at = now()
+    batches = _batches(contents, max_megabytes)
+    while batch := await asyncio.to_thread(next, batches, None):
+        save = partial(
+            save_contents,
+            conversation_id=conversation_id,
+            contents=batch,
+            max_megabytes=max_megabytes,
+            keep_since=started_at,
+        )
+        await database.write(save, exclusive=False)
+
+
+def _batches(contents: Iterable[Content], max_megabytes: int) -> Iterator[list[Content]]:
+    seen: set[str] = set()
+    batch: list[Content] = []
+    total = sent = 0
+    for content in contents:
+        if content.digest in seen:
+            continue
+        seen.add(content.digest)
+        batch.append(content)
+        total += len(content.compressed)
+        _check_size(total, max_megabytes)
+        if len(batch) == _BATCH_ROWS or total - sent >= _BATCH_BYTES:
+            yield batch
+            batch, sent = [], total
+    if batch:
+        yield batch
+
+
+def _check_size(size: int, max_megabytes: int) -> None:
+    if size > max_megabytes * _MEGABYTE:
         raise TooLarge(
             f"Nothing was changed, because a copy for undoing it needs over {max_megabytes:,} MB.",
             "the operator can raise `limits.undo_megabytes`",
         )
 
-    connection = session.connection()
-    for digest, data in sorted(saved.items()):  # A fixed order of locks avoids deadlocks.
-        connection.execute(_SAVE, {"digest": digest, "size": len(data), "now": now(), "data": data})
-        connection.execute(_USE, {"conversation": conversation_id, "digest": digest})
-    _drop_oldest(session, max_megabytes * _MEGABYTE, keep=set(saved))
+
+def _drop_oldest(session: Session, max_bytes: int, keep_since: datetime) -> None:
+    """Measure the store, and leave a tenth of it free, so that the next saves need not measure."""
+    size = session.exec(select(func.sum(SavedContent.size))).one() or 0
+    target = max_bytes * 9 // 10
+    if size > target:
+        oldest = (
+            select(SavedContent.digest, SavedContent.size)
+            .where(SavedContent.saved_at < keep_since, col(SavedContent.digest).not_in(_needed()))
+            .order_by(col(SavedContent.saved_at))
+            .limit(_BATCH_ROWS)
+        )
+        while size > target and (candidates := session.exec(oldest).all()):
+            dropped = []
+            for digest, freed in candidates:
+                if size > target:
+                    dropped.append(digest)
+                    size -= freed
+            session.exec(delete(SavedContent).where(col(SavedContent.digest).in_(dropped)))
+    session.exec(update(ContentTotal).values(size=size))
 
 
-def _drop_oldest(session: Session, max_bytes: int, keep: set[str]) -> None:
-    excess = (session.exec(select(func.sum(SavedContent.size))).one() or 0) - max_bytes
-    oldest = (
-        select(SavedContent.digest, SavedContent.size)
-        .where(col(SavedContent.digest).not_in(keep))
-        .order_by(col(SavedContent.saved_at))
-        .limit(_DROP_BATCH)
+def _needed() -> "CompoundSelect[str | None]":
+    """Select the digests that an open call, such as one under review, or an open undo needs."""
+    of_open_calls = (
+        select(column)
+        .join(Call)
+        .where(col(Call.status).in_(OPEN_CALL_STATUSES), col(column).is_not(None))
+        for column in (Edit.before, Edit.after)
     )
-    while excess > 0 and (candidates := session.exec(oldest).all()):
-        dropped = []
-        for digest, size in candidates:
-            if excess > 0:
-                dropped.append(digest)
-                excess -= size
-        session.exec(delete(SavedContent).where(col(SavedContent.digest).in_(dropped)))
+    undoing = select(Undo.conversation_id).where(~col(Undo.is_done))
+    of_open_undos = select(ContentUse.digest).where(col(ContentUse.conversation_id).in_(undoing))
+    return union(*of_open_calls, of_open_undos)
 
 
 def load_content(session: Session, digest: str) -> Content | None:
@@ -94,7 +179,7 @@ def load_content(session: Session, digest: str) -> Content | None:
 def share_contents(session: Session, conversation_id: str) -> None:
     """Keep the contents that a new branch's edits refer to for as long as the branch exists."""
     is_own = Edit.conversation_id == conversation_id
-    columns = (Edit.before, Edit.after, Edit.reverted_from)
+    columns = (Edit.before, Edit.after)
     wanted: CompoundSelect[str | None] = union(
         *(select(column).where(is_own) for column in columns)
     )

@@ -4,10 +4,10 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
-from sqlalchemy import JSON, Enum, Index, UniqueConstraint, text
+from sqlalchemy import JSON, BigInteger, Enum, Index, UniqueConstraint, text
 from sqlmodel import Field, SQLModel
 
-from sayso.domain.changes import PathKind
+from sayso.domain.changes import Change, PathKind, PathState, real_path, stored_path
 from sayso.domain.statuses import (
     ApprovalKind,
     ApprovalStatus,
@@ -293,18 +293,17 @@ class Summary(SQLModel, table=True):
 
 
 class Edit(SQLModel, table=True):
-    """One file that a call changed. A call can have several.
+    """One path that a call changed. A call can have several.
 
-    `before`, `after` and `reverted_from` are digests of whole contents in `SavedContent`.
+    `before` and `after` are digests of whole contents in `SavedContent`.
     """
 
     call_id: str = _parent("call", primary_key=True)
     path: str = Field(primary_key=True)
+    """The absolute path, as `stored_path` writes it."""
     conversation_id: str = _parent("conversation", index=True)
     before: str | None = None
-    """None if the call created the file."""
     after: str | None = None
-    """None if the call deleted the file."""
     before_kind: PathKind | None = _enum(PathKind, default=None, nullable=True)
     """What stood at the path before the call. None if nothing did."""
     after_kind: PathKind | None = _enum(PathKind, default=None, nullable=True)
@@ -316,18 +315,63 @@ class Edit(SQLModel, table=True):
     is_uncertain: bool = False
     """The change was found after a crash, so someone else may have made it."""
     diff: str
-    reverted_from: str | None = None
-    """What the file held when it was reverted. It is saved before the revert writes."""
-    reverted_to: str | None = None
-    """The digest of what the revert wrote. It identifies a revert that a crash interrupted."""
+    kept_by: str | None = None
+    """Who chose Keep for it on a review card. The model cannot undo it then."""
     reverted_by: str | None = None
+    undo_id: str | None = None
+    """The undo that reverted it. Undoing that one brings the change back."""
+    reverted_to: str | None = None
+    """The digest of what a merge left in the file, so that the merge is never made twice."""
     is_untold: bool = False
-    """The edit was reverted, and the model has not been told yet."""
+    """The edit was undone or redone, and the model has not been told yet."""
+    told_at: int | None = None
+    """The conversation's last event when the model was last told."""
     start: int | None = None
     """Set in rows from before migration 0007, which hold no whole contents: the call put the bytes
     `new` in place of `old` at this offset. There, `old` is None if the call created the file."""
     old: bytes | None = None
     new: bytes | None = None
+
+    @classmethod
+    def from_change(cls, change: Change, diff: str = "", **values: Any) -> "Edit":
+        """Make the row for a change. `values` must include `call_id` and `conversation_id`."""
+        for side, state in (("before", change.before), ("after", change.after)):
+            if state:
+                values[side] = state.digest
+                values[f"{side}_kind"] = state.kind
+                values[f"{side}_mode"] = state.mode
+        return cls(path=stored_path(change.path), diff=diff, **values)
+
+    @property
+    def change(self) -> Change:
+        before = after = None
+        if self.before_kind:
+            before = PathState(self.before_kind, self.before, self.before_mode)
+        if self.after_kind:
+            after = PathState(self.after_kind, self.after, self.after_mode)
+        return Change(real_path(self.path), before, after)
+
+
+class Undo(SQLModel, table=True):
+    """One undo. The row is committed before any file changes, so it is also the journal."""
+
+    id: str = Field(primary_key=True)
+    conversation_id: str = _parent("conversation", index=True)
+    folder: str
+    """The project's folder."""
+    actor: str
+    edits: list[list[str]] = Field(sa_type=JSON)
+    """The call's id and the path of each edit that it covers."""
+    steps: list[JsonObject] = Field(sa_type=JSON)
+    """Its own changes to the project, from which it is rolled back or undone."""
+    is_redo: bool = False
+    """It brings the edits back, because it undoes an undo."""
+    tells_model: bool = True
+    is_done: bool = Field(default=False, index=True)
+    reverts_id: str | None = None
+    """The earlier undo that this one undoes."""
+    reverted_by: str | None = None
+    created_at: datetime = Field(default_factory=now)
 
 
 class SavedContent(SQLModel, table=True):
@@ -342,6 +386,15 @@ class SavedContent(SQLModel, table=True):
     saved_at: datetime
     """When it was last saved. The oldest contents are dropped first."""
     data: bytes
+
+
+class ContentTotal(SQLModel, table=True):
+    """The one row that holds an upper bound on the size of all saved contents."""
+
+    __tablename__ = "content_total"
+
+    name: str = Field(primary_key=True)
+    size: int = Field(sa_type=BigInteger)
 
 
 class ContentUse(SQLModel, table=True):

@@ -15,6 +15,7 @@ from pathlib import Path
 from sqlmodel import Session, col, delete
 
 from sayso.config.environment import Environment
+from sayso.domain.changes import PathKind
 from sayso.domain.values import storable
 from sayso.store.contents import Content, digest_of, load_content, save_contents
 from sayso.store.tables import Edit
@@ -52,6 +53,8 @@ def save_edits(session: Session, context: Context, changes: Sequence[FileChange]
     save_contents(session, context.conversation_id, contents, context.config.limits.undo_megabytes)
     session.add_all(
         Edit(
+            before_kind=PathKind.FILE if change.before else None,
+            after_kind=PathKind.FILE if change.after else None,
             call_id=context.call_id,
             conversation_id=context.conversation_id,
             path=str(change.path),
