@@ -8,11 +8,13 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TypeVar
 
+from sqlalchemy import bindparam
 from sqlmodel import Session, func, select
 
 from sayso.agent.history import History
-from sayso.domain.errors import RunFailed, SaysoError, StorageFailed
+from sayso.domain.errors import NotFound, RunFailed, SaysoError, StorageFailed
 from sayso.domain.settings import Headless
+from sayso.domain.shapes import quoted
 from sayso.domain.statuses import RunStatus
 from sayso.domain.values import new_id, pluralize, storable
 from sayso.runs.ledger import Ledger, Transaction
@@ -24,6 +26,7 @@ log = logging.getLogger(__name__)
 
 NOBODY_TO_ASK = "This run has nobody to ask, so what would ask is denied."
 _STORAGE_PAUSE_SECONDS = 2
+_RUN = select(Run, Conversation).join(Conversation).where(Run.id == bindparam("id"))
 
 
 @dataclass
@@ -98,8 +101,12 @@ class ActiveRun:
                 tx.is_mid_run = row.status is status
 
         def transact(session: Session) -> Run:
-            conversation = require(session, Conversation, self.row.conversation_id, lock=True)
-            row = require(session, Run, self.row.id)
+            if database.is_shared:  # On SQLite a writer has already locked everything.
+                require(session, Conversation, self.row.conversation_id, lock=True)
+            found = session.exec(_RUN, params={"id": self.row.id}).first()
+            if found is None:
+                raise NotFound(f"There is no run {quoted(self.row.id)}.")
+            row, conversation = found
             self.ledger.within(session, conversation, partial(apply, row))
             return row
 

@@ -3,6 +3,7 @@
 import re
 from functools import partial
 
+from sqlalchemy import bindparam
 from sqlmodel import col, select
 
 from sayso.agent.active_run import ActiveRun, fail_run
@@ -28,6 +29,9 @@ _CROWDED = (
 )
 _MAX_CUT_OFFS = 3
 _VALID_ID = re.compile(r"[A-Za-z0-9_-]{1,128}")
+_TAKEN_IDS = select(Call.tool_use_id).where(
+    Call.conversation_id == bindparam("conversation"), col(Call.tool_use_id).in_(bindparam("ids"))
+)
 
 
 class ModelStep:
@@ -99,7 +103,13 @@ class ModelStep:
     async def _request_reply(self, run: ActiveRun) -> None:
         id = new_id("msg")
         prompt = run.prompt
-        request = Request(prompt.model, prompt.system, prompt.tools, run.history.messages)
+        request = Request(
+            prompt.model,
+            prompt.system,
+            prompt.tools,
+            run.history.messages,
+            estimated_tokens=run.history.tokens,
+        )
         with run.ledger.feed.live_output(run.row.conversation_id, run.row.id, id) as live_output:
             try:
                 reply = await unless_stopped(self._models.reply(request, live_output.add), run.stop)
@@ -205,11 +215,9 @@ def _why_invalid(ending: Ending, json_error: str | None) -> str | None:
 def _with_unique_ids(tx: Transaction, content: list[JsonObject]) -> list[JsonObject]:
     """Replace invalid and repeated call ids, as local servers send, so results cannot mix."""
     ids = [block["id"] for block in content if block["type"] == "tool_use"]
-    stored = select(Call.tool_use_id).where(
-        Call.conversation_id == tx.conversation.id,
-        col(Call.tool_use_id).in_([id for id in ids if _VALID_ID.fullmatch(id)]),
-    )
-    taken = set(tx.session.exec(stored))
+    valid = [id for id in ids if _VALID_ID.fullmatch(id)]
+    parameters = {"conversation": tx.conversation.id, "ids": valid}
+    taken = set(tx.session.connection().scalars(_TAKEN_IDS, parameters))
 
     blocks = []
     for block in content:

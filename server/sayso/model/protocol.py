@@ -29,6 +29,8 @@ class Request:
     """Whether this is a short question of Sayso's own, which needs no thinking or caching."""
     max_tokens: int = 1_000_000
     """The model's own limit on a reply applies if it is lower."""
+    estimated_tokens: int | None = None
+    """The caller's running estimate of the prompt's size, which may err on the high side."""
 
 
 class MediaBlock(dict[str, Any]):

@@ -44,7 +44,7 @@ class TruncationCheck:
     def check_request(self, request: Request, model: Capabilities) -> None:
         """Refuse a request that cannot fit, which a slow machine would take minutes to read."""
         window = model.window
-        if window and _estimate(request) > window and _min_prompt_tokens(request) > window:
+        if window and _exceeds(request, window) and _min_prompt_tokens(request) > window:
             raise _too_large_error(request, model)
 
     async def check_reply(
@@ -53,7 +53,7 @@ class TruncationCheck:
         """Raise `PromptTruncated` unless the model had the whole prompt."""
         counted = usage.prompt_tokens
         if counted < (1 if model.server is LocalServer.OLLAMA else _MIN_REAL_COUNT):
-            if model.window and _estimate(request) > model.window:
+            if model.window and _exceeds(request, model.window):
                 raise _too_large_error(request, model)
             return
 
@@ -88,7 +88,7 @@ class TruncationCheck:
         if self._omits_cached_tokens or counted < _MIN_REAL_COUNT:
             return False
         return self._grew_too_little(request, counted) or (
-            counted < _estimate(request) and counted < _min_prompt_tokens(request)
+            _exceeds(request, counted) and counted < _min_prompt_tokens(request)
         )
 
     def _grew_too_little(self, request: Request, counted: int) -> bool:
@@ -106,7 +106,7 @@ class TruncationCheck:
 
 def _may_have_overflowed(request: Request, counted: int, window: int) -> bool:
     """Whether the counted tokens and one more message would overflow, as is so after a cut."""
-    if 4 * _estimate(request) < window:  # No text has more tokens than bytes.
+    if not _exceeds(request, window // 4):  # No text has more tokens than bytes.
         return False
     sizes = [_max_message_tokens(message) for message in request.messages]
     fixed = max_tokens_in(request.system) + estimate_tokens(request.tools) * 3 // 2
@@ -164,6 +164,13 @@ def _max_block_tokens(block: JsonObject) -> int:
     if isinstance(inner := block.get("content"), list):
         return sum(map(_max_block_tokens, inner))
     return max_tokens_in(str(inner or block.get("text") or block.get("thinking") or block))
+
+
+def _exceeds(request: Request, tokens: int) -> bool:
+    """Whether the prompt seems larger than this. A running estimate can spare the walk over it."""
+    if request.estimated_tokens is not None and request.estimated_tokens <= tokens:
+        return False
+    return _estimate(request) > tokens
 
 
 def _estimate(request: Request) -> int:

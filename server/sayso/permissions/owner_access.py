@@ -18,6 +18,8 @@ from sayso.store.visibility import (
     user_as_actor,
 )
 
+_FOLDERS = select(Project.path)
+
 
 @dataclass(frozen=True)
 class OwnerAccess:
@@ -49,14 +51,13 @@ class OwnerAccess:
         if not is_member(session, project.id, owner):
             return replace(access, has_left_project=True)
 
-        others = session.exec(select(Project.path).where(Project.path != project.path))
-        return replace(access, project=project, other_projects=tuple(sorted(set(others))))
+        others = set(session.exec(_FOLDERS)) - {project.path}
+        return replace(access, project=project, other_projects=tuple(sorted(others)))
 
 
 def _folders_hidden_from(session: Session, user: Actor) -> tuple[str, ...]:
-    paths = select(Project.path)
-    own = set(session.exec(paths.where(projects_visible_to(user))))
-    return tuple(sorted(set(session.exec(paths)) - own))
+    own = set(session.exec(_FOLDERS.where(projects_visible_to(user))))
+    return tuple(sorted(set(session.exec(_FOLDERS)) - own))
 
 
 def load_owner_access(session: Session, conversation_id: str) -> tuple[Conversation, OwnerAccess]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
 
-from sqlalchemy import ColumnElement
+from sqlalchemy import ColumnElement, bindparam
 from sqlmodel import Session, col, or_, select
 
 from sayso.config.permissions import MANAGED_ONLY
@@ -61,7 +61,7 @@ class ListedRule:
     can_revoke: bool
 
 
-def _applies_in(conversation_id: str, project_id: str) -> ColumnElement[bool]:
+def _applies_in(conversation_id: object, project_id: object) -> ColumnElement[bool]:
     return or_(
         col(SavedRule.scope) == Scope.EVERYWHERE,
         col(SavedRule.conversation_id) == conversation_id,
@@ -69,13 +69,20 @@ def _applies_in(conversation_id: str, project_id: str) -> ColumnElement[bool]:
     )
 
 
+_APPLICABLE = (
+    select(SavedRule)
+    .where(_applies_in(bindparam("conversation"), bindparam("project")))
+    .order_by(col(SavedRule.id))
+)
+
+
 def load_saved_rules(
     session: Session, conversation_id: str | None, project: Project | None, owner_id: str
 ) -> tuple[ScopedRule, ...]:
     """Return the saved rules that count in a conversation of `owner_id`."""
     root = conversation_id and root_id_of(session, conversation_id)
-    query = select(SavedRule).where(_applies_in(root or "", project.id if project else ""))
-    rows = session.exec(query.order_by(col(SavedRule.id))).all()
+    parameters = {"conversation": root or "", "project": project.id if project else ""}
+    rows = session.exec(_APPLICABLE, params=parameters).all()
 
     @cache
     def allow_counts(author_id: str, scope: Scope) -> bool:

@@ -14,6 +14,7 @@ from sayso.store.tables import AuditEntry, Event, Message
 
 Appendable = type[Message] | type[Event] | type[AuditEntry]
 
+_INSERTS = {table: insert(table) for table in (Message, Event, AuditEntry)}
 _EMPTY_ENTRY = dict.fromkeys(AuditEntry.model_fields.keys() - {"id"})
 
 
@@ -27,4 +28,4 @@ def add_audit_entry(session: Session, **values: Any) -> None:
 
 def write_appended(session: Session) -> None:
     for table, rows in session.info.pop("appended", {}).items():
-        session.connection().execute(insert(table), rows)
+        session.connection().execute(_INSERTS[table], rows)
