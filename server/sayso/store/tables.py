@@ -49,6 +49,8 @@ class Project(SQLModel, table=True):
     """If set, nobody may answer the cards of their own runs."""
     names_approvers: bool = False
     """If set, only approvers answer cards. Removing the last approver does not clear it."""
+    contained: bool = False
+    """If set, conversations that choose no mode are in the contained mode."""
     created_at: datetime = Field(default_factory=now)
 
 
@@ -233,6 +235,8 @@ class Approval(SQLModel, table=True):
     preview: JsonObject | None = Field(default=None, sa_type=JSON)
     parts: list[JsonObject] = Field(default=[], sa_type=JSON)
     proposals: list[str] = Field(default=[], sa_type=JSON)
+    contained_scopes: list[str] = Field(default=[], sa_type=JSON)
+    """The scopes for which an answer to this card can turn the contained mode on."""
     provenance: JsonObject | None = Field(default=None, sa_type=JSON)
     edited_arguments: JsonObject | None = Field(default=None, sa_type=JSON)
     note: str | None = None

@@ -11,6 +11,12 @@ def upgrade() -> None:
     op.add_column(
         "approval", sa.Column("kind", sa.String(24), nullable=False, server_default="call")
     )
+    op.add_column(
+        "approval", sa.Column("contained_scopes", sa.JSON(), nullable=False, server_default="[]")
+    )
+    op.add_column(
+        "project", sa.Column("contained", sa.Boolean(), nullable=False, server_default=sa.false())
+    )
     for name in ("before_kind", "after_kind"):
         op.add_column("edit", sa.Column(name, sa.String(24)))
     for name in ("before_mode", "after_mode", "lines_added", "lines_removed"):
