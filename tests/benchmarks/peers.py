@@ -48,7 +48,6 @@ def one_trial(system, steps, url=None):
             assert len(trial.lookups) == count
     return {
         "step": (trial.lookups[-1] - trial.lookups[0]) * 1000 / (count - 1),
-        "allow": trial.published_at and (trial.published_at - trial.allowed_at) * 1000,
         "stored": stored / 1e6,
     }
 
@@ -59,30 +58,20 @@ def in_a_process(*arguments):
 
 
 def main():
-    found = defaultdict(list)
+    trials = defaultdict(list)
     with quick_model(200) as url:
         for _ in range(ROUNDS):  # Interleaved, so that a slow minute affects every system.
-            for system, (module, _) in SYSTEMS.items():
-                found[system, "api"].append(in_a_process(system, 200, url)["step"])
-                for name, value in (
-                    in_a_process(system, 200).items() if module != "bare_sdk" else ()
-                ):
-                    found[system, name].append(value)
-            found["long"].append(in_a_process("Sayso", 2_000)["step"])
+            for system in SYSTEMS:
+                trials[system].append(in_a_process(system, 200, url))
 
-    print(
-        "| | ms a step | through the API | Allow to start, ms | MB stored |\n|---|---|---|---|---|"
-    )
-    for system in SYSTEMS:
-        cells = (found[system, name] for name in ("step", "api", "allow", "stored"))
-        print(
-            "|",
-            system,
-            "|",
-            " | ".join(f"{statistics.median(c):.2f}" if c else "" for c in cells),
-            "|",
-        )
-    print(f"Sayso at 2,000 steps: {statistics.median(found['long']):.2f} ms a step")
+    print("| | A step, ms | Stored, MB |\n|---|---|---|")
+    for system, results in trials.items():
+        step, stored = (statistics.median(r[name] for r in results) for name in ("step", "stored"))
+        print(f"| {system} | {step:.1f} | {stored:.2f} |")
+
+    # Without a server, since a request's size grows with the history in every system.
+    for steps in (200, 2_000):
+        print(f"Sayso alone, at {steps:,} steps: {in_a_process('Sayso', steps)['step']:.1f} ms")
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 from typing import Annotated, TypedDict
 
 from langchain_anthropic import ChatAnthropic
-from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langchain_core.messages import HumanMessage, ToolMessage
 from langchain_core.tools import tool
 from langgraph.channels.delta import DeltaChannel
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
@@ -31,17 +31,11 @@ async def run(trial, delta=False):
         return trial.publish()
 
     tools = {"lookup": lookup, "publish": publish}
-    if trial.url:
-        remote = ChatAnthropic(model=MODEL, base_url=trial.url, api_key=KEY, max_tokens=1_000)
-        remote = remote.bind_tools(list(tools.values()))
+    model = ChatAnthropic(model=MODEL, base_url=trial.url, api_key=KEY, max_tokens=1_000)
+    model = model.bind_tools(list(tools.values()))
 
     async def think(state):
-        if trial.url:
-            return {"messages": [await remote.ainvoke(state["messages"])]}
-        if (call := trial.next_call()) is None:
-            return {"messages": [AIMessage("Done.")]}
-        wanted = dict(zip(("id", "name", "args"), call, strict=True))
-        return {"messages": [AIMessage("", tool_calls=[wanted])]}
+        return {"messages": [await model.ainvoke(state["messages"])]}
 
     async def act(state):
         [call] = state["messages"][-1].tool_calls

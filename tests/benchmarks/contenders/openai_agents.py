@@ -1,7 +1,5 @@
 """The OpenAI Agents SDK with SQLiteSession. A waiting run is a RunState, kept in a file."""
 
-import json
-
 from agents import (
     Agent,
     ModelSettings,
@@ -12,38 +10,10 @@ from agents import (
     set_tracing_disabled,
 )
 from agents.extensions.models.any_llm_model import AnyLLMModel
-from agents.items import ModelResponse
-from agents.models.interface import Model
-from agents.usage import Usage
-from openai.types.responses import (
-    ResponseFunctionToolCall,
-    ResponseOutputMessage,
-    ResponseOutputText,
-)
 
 from contenders.trial import KEY, MODEL, QUESTION
 
 set_tracing_disabled(True)
-
-
-class Instant(Model):
-    def __init__(self, trial):
-        self._trial = trial
-
-    async def get_response(self, *_, **__):
-        if call := self._trial.next_call():
-            item = ResponseFunctionToolCall(
-                type="function_call", call_id=call[0], name=call[1], arguments=json.dumps(call[2])
-            )
-        else:
-            said = [ResponseOutputText(type="output_text", text="Done.", annotations=[])]
-            item = ResponseOutputMessage(
-                id="end", type="message", role="assistant", status="completed", content=said
-            )
-        return ModelResponse(output=[item], usage=Usage(), response_id=None)
-
-    def stream_response(self, *_, **__):
-        raise NotImplementedError
 
 
 async def run(trial):
@@ -57,11 +27,7 @@ async def run(trial):
         """Publish a number."""
         return trial.publish()
 
-    model = (
-        AnyLLMModel(f"anthropic/{MODEL}", base_url=trial.url, api_key=KEY)
-        if trial.url
-        else Instant(trial)
-    )
+    model = AnyLLMModel(f"anthropic/{MODEL}", base_url=trial.url, api_key=KEY)
     agent = Agent(
         "agent",
         model=model,

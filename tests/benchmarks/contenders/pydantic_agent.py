@@ -4,9 +4,8 @@ import sqlite3
 from contextlib import closing
 
 from pydantic_ai import Agent, DeferredToolRequests, DeferredToolResults, UsageLimits
-from pydantic_ai.messages import ModelMessagesTypeAdapter, ModelResponse, TextPart, ToolCallPart
+from pydantic_ai.messages import ModelMessagesTypeAdapter
 from pydantic_ai.models.anthropic import AnthropicModel
-from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.providers.anthropic import AnthropicProvider
 
 from contenders.trial import KEY, MODEL, QUESTION
@@ -15,15 +14,7 @@ UNLIMITED = UsageLimits(request_limit=None)
 
 
 async def run(trial):
-    async def instant(messages, info):
-        call = trial.next_call()
-        return ModelResponse(
-            [ToolCallPart(call[1], call[2], call[0]) if call else TextPart("Done.")]
-        )
-
-    model = FunctionModel(instant)
-    if trial.url:
-        model = AnthropicModel(MODEL, provider=AnthropicProvider(api_key=KEY, base_url=trial.url))
+    model = AnthropicModel(MODEL, provider=AnthropicProvider(api_key=KEY, base_url=trial.url))
     agent = Agent(
         model, output_type=[str, DeferredToolRequests], model_settings={"max_tokens": 1_000}
     )

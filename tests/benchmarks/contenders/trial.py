@@ -24,30 +24,28 @@ class Trial:
     steps: int
     folder: Path
     url: str | None
-    """The Messages server. Without it, the model is in the process."""
+    """The Messages server. Without it, Sayso has its model in the process."""
     lookups: list[float] = field(default_factory=list)
-    allowed_at: float | None = None
-    published_at: float | None = None
+    has_published: bool = False
 
     @contextmanager
     def rehearsal(self):
         steps, self.steps = self.steps, 1
         yield
-        self.steps, self.lookups, self.published_at = steps, [], None
+        self.steps, self.lookups, self.has_published = steps, [], False
 
     def next_call(self):
-        return next_call(len(self.lookups) + bool(self.published_at), self.steps)
+        return next_call(len(self.lookups) + self.has_published, self.steps)
 
     def lookup(self, number):
         self.lookups.append(time.perf_counter())
         return hashlib.shake_128(str(number).encode()).hexdigest(512)
 
     async def allow(self):
-        await asyncio.sleep(0.2)  # a person is slower than any tidying up
-        assert self.published_at is None, "it ran before it was allowed"
-        self.allowed_at = time.perf_counter()
+        await asyncio.sleep(0.2)  # This gives a call that did not wait the time to run.
+        assert not self.has_published, "it ran before it was allowed"
 
     def publish(self):
-        assert self.published_at is None, "it ran twice"
-        self.published_at = time.perf_counter()
+        assert not self.has_published, "it ran twice"
+        self.has_published = True
         return "Published."
