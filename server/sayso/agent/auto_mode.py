@@ -107,7 +107,10 @@ async def classify(
     def card(why: str, after: Streaks) -> tuple[Verdict, dict[str, float]]:
         return Verdict(Policy.ASK, f"In the auto mode, {why}", BUILT_IN, RULE), asdict(after)
 
-    call = {"tool": policy_input.names[0], "arguments": policy_input.arguments}
+    arguments = dict(policy_input.arguments)
+    if policy_input.effect is Effect.SHELL:
+        arguments.pop("description", None)  # The command is judged, and not the claim about it.
+    call = {"tool": policy_input.names[0], "arguments": arguments}
     if len(json.dumps(call, ensure_ascii=False)) > _MAX_CALL_CHARS:
         return card("a call this long is not judged by a model.", streaks)
     if streaks.errors >= _MAX_ERRORS and time.time() - streaks.at < _COOLDOWN_SECONDS:

@@ -1,11 +1,12 @@
 """The context in which one call is evaluated and run. It is what a tool gets as `Context`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from sqlmodel import col, update
 
 from sayso.agent.active_run import ActiveRun
+from sayso.checkpoints.checkpoints import Checkpoint
 from sayso.config.environment import Environment
 from sayso.config.operator import OperatorConfig
 from sayso.domain.grants import Grants
@@ -21,7 +22,7 @@ from sayso.runs.questions import hold_question
 from sayso.sandbox.sandbox import NoSandbox, Sandbox
 from sayso.store.database import Database
 from sayso.store.tables import Call
-from sayso.tools.base import ToolFailed
+from sayso.tools.base import ToolFailed, UndoGaps
 from sayso.tools.fs.workspace import Workspace
 from sayso.tools.masking.mask import MaskedStream, Secrets
 
@@ -97,6 +98,17 @@ class CallContext:
 
     def with_untrusted_content_guard(self, policy_input: PolicyInput) -> PolicyInput:
         return self.permissions.with_untrusted_content_guard(policy_input)
+
+    async def undo_gaps(self) -> UndoGaps:
+        return await self.permissions.undo_gaps()
+
+    def protect_unsaved(self, checkpoint: Checkpoint) -> None:
+        """Make what the checkpoint has no copy of read-only to this call's command."""
+        permissions = self.permissions
+        if isinstance(permissions.sandbox, Sandbox):
+            paths = [*checkpoint.not_saved, *permissions.writable_outside(checkpoint.roots)]
+            sandbox = permissions.sandbox.with_unsaved(list(dict.fromkeys(paths)))
+            self.permissions = replace(permissions, sandbox=sandbox)
 
     @property
     def approved_pins(self) -> Mapping[str, str] | None:

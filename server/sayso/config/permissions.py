@@ -22,6 +22,7 @@ SWITCHES = (
     "allowBypassPermissionsMode",
     "disableBypassPermissionsMode",
     "disableAutoMode",
+    "disableContainedMode",
 )
 PERMISSION_KEYS = (*RULE_LISTS, "defaultMode", "additionalDirectories", "autoMode", *SWITCHES)
 MANAGED_ONLY = "allowManagedPermissionRulesOnly"

@@ -15,7 +15,7 @@ from sayso.config.operator import OperatorConfig
 from sayso.config.permissions import MANAGED_ONLY, PermissionFile, load_strict_permissions
 from sayso.config.watched import WatchedFile
 from sayso.domain.errors import ConfigError
-from sayso.domain.modes import Mode, find_mode
+from sayso.domain.modes import KEEP_TOOL_DEFAULTS, Mode, find_mode
 from sayso.domain.settings import Permissions, Settings
 from sayso.domain.verdicts import Policy
 from sayso.policy.path_patterns import PathPattern, PathRoots, expand_home
@@ -25,7 +25,12 @@ from sayso.policy.strictness import restrictions_only
 from sayso.policy.tool_names import ToolNames
 
 MANAGED = "the managed settings"
-_DISABLED_BY = {Mode.AUTO: "disableAutoMode", Mode.BYPASS: "disableBypassPermissionsMode"}
+PROJECT_CHOICE = "this project's settings"
+_DISABLED_BY = {
+    Mode.CONTAINED: "disableContainedMode",
+    Mode.AUTO: "disableAutoMode",
+    Mode.BYPASS: "disableBypassPermissionsMode",
+}
 
 ScopedRule = tuple[str, Policy, str]
 """A rule's text, policy and source."""
@@ -53,6 +58,9 @@ def parse_permissions(permissions: Permissions, source: str, tool_names: ToolNam
 
 
 def _disables(file: PermissionFile, mode: Mode) -> bool:
+    # The contained mode allows commands, so a file that keeps allowing to itself must choose it.
+    if mode is Mode.CONTAINED and file.switches.get(MANAGED_ONLY) and file.mode is not mode:
+        return True
     return mode in _DISABLED_BY and file.switches.get(_DISABLED_BY[mode], False)
 
 
@@ -91,6 +99,8 @@ class _Sources:
     tool_policies: tuple[tuple[str, Policy], ...]
     malformed_files: tuple[str, ...]
     may_only_tighten: bool
+    auto_allows_sandboxed: bool
+    project_is_contained: bool
 
     @property
     def trusted_files(self) -> tuple[PermissionFile, ...]:
@@ -115,7 +125,7 @@ class Scopes:
         self._merge_cached = lru_cache(64)(self._merge)
 
         managed = self.managed.current
-        for mode, source in self._modes(None, (), (self.operator.current,), managed):
+        for mode, source in self._modes(None, False, (), (self.operator.current,), managed):
             # The managed file may overrule the operator's choice, and that is no mistake.
             is_overruled = source == OPERATOR_CONFIG and _disables(managed, mode)
             if (why := self.why_unavailable(mode)) and not is_overruled:
@@ -154,6 +164,7 @@ class Scopes:
         proposed: PermissionFile | None = None,
         *,
         may_only_tighten: bool = False,
+        project_is_contained: bool = False,
     ) -> Rules:
         """The rules in force for a conversation. A backtest adds its file as `proposed`."""
         settings = restrictions_only(settings) if may_only_tighten else settings
@@ -166,6 +177,8 @@ class Scopes:
             tuple(self.config.current.tool_policies.items()),
             (*self.errors, *(file.path.name for file in self._other_files if file.error)),
             may_only_tighten,
+            self.config.current.sandbox.auto_allow_bash_if_sandboxed,
+            project_is_contained,
         )
         return self._merge_cached(sources)
 
@@ -192,6 +205,7 @@ class Scopes:
             configured_mode=configured_mode,
             mode_is_fixed=mode_source in (MANAGED, "--mode", "SAYSO_MODE"),
             read_only_commands=_source_of_read_only_commands((managed,) if only_managed else files),
+            auto_allows_sandboxed=sources.auto_allows_sandboxed and not only_managed,
             places=self._path_roots(project, files),
             malformed_files=(*sources.malformed_files, *malformed),
             protected=project.protected if project else frozenset(),
@@ -199,7 +213,7 @@ class Scopes:
             carve_outs=carve_outs,
             managed_allows_only=only_managed,
             may_only_tighten=sources.may_only_tighten,
-            mode_only_tightens=sources.may_only_tighten and configured_mode is Mode.STANDARD,
+            mode_only_tightens=sources.may_only_tighten and configured_mode in KEEP_TOOL_DEFAULTS,
             operator_folders=self._path_roots(project, (managed, *sources.operator)).additional,
             sandbox_denies=tuple(deny for file in project_files for deny in file.sandbox_denies),
         )
@@ -229,13 +243,20 @@ class Scopes:
         return (*sources.managed.rules, *rules), carve_outs
 
     def _choose_mode(self, conversation: str | None, sources: _Sources) -> tuple[Mode, str]:
-        modes = self._modes(conversation, sources.trusted_files, sources.operator, sources.managed)
+        modes = self._modes(
+            conversation,
+            sources.project_is_contained,
+            sources.trusted_files,
+            sources.operator,
+            sources.managed,
+        )
         available = ((mode, source) for mode, source in modes if not self.why_unavailable(mode))
         return next(available, (Mode.STANDARD, BUILT_IN))
 
     def _modes(
         self,
         conversation: str | None,
+        project_is_contained: bool,
         project: Sequence[PermissionFile],
         operator: Sequence[PermissionFile],
         managed: PermissionFile,
@@ -247,6 +268,8 @@ class Scopes:
             yield chosen
         if mode := find_mode(conversation):
             yield mode, CONVERSATION_SETTINGS
+        if project_is_contained:
+            yield Mode.CONTAINED, PROJECT_CHOICE
         for file in project:
             if file.mode and file.mode not in (Mode.AUTO, Mode.BYPASS):
                 yield file.mode, file.source

@@ -10,12 +10,17 @@ class Mode(StrEnum):
     """A permission mode. It mainly decides the calls that no rule or tool policy decides."""
 
     STANDARD = "standard"
+    CONTAINED = "contained"
     MANUAL = "manual"
     ACCEPT_EDITS = "acceptEdits"
     PLAN = "plan"
     DONT_ASK = "dontAsk"
     AUTO = "auto"
     BYPASS = "bypassPermissions"
+
+
+KEEP_TOOL_DEFAULTS = (Mode.STANDARD, Mode.CONTAINED)
+"""The modes that start from each tool's own default. The others let read-only commands run."""
 
 
 class Effect(Enum):

@@ -17,7 +17,7 @@ DIALECTS: tuple[Dialect, ...] = ("sayso", "claude", "qwen")
 
 
 def mode_in(dialect: Dialect, mode: Mode) -> str:
-    names = {Mode.STANDARD: "default", Mode.MANUAL: "default"}
+    names = dict.fromkeys((Mode.STANDARD, Mode.CONTAINED, Mode.MANUAL), "default")
     names |= {Mode.ACCEPT_EDITS: "auto_edit", Mode.BYPASS: "yolo"} if dialect == "qwen" else {}
     return mode if dialect == "sayso" else names.get(mode, mode)
 

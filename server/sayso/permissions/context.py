@@ -1,11 +1,12 @@
 """The permission context, by which the gate, policy checks and backtests decide calls."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
+from sayso.checkpoints.checkpoints import Checkpoints
 from sayso.config.environment import Environment
 from sayso.config.hooks import Hook, HookEvent
 from sayso.config.operator import OperatorConfig
@@ -16,11 +17,13 @@ from sayso.domain.settings import Settings, tool_name_help
 from sayso.domain.shapes import quoted
 from sayso.domain.values import JsonObject
 from sayso.domain.verdicts import Verdict
+from sayso.policy.containment import reviews_commands
 from sayso.policy.decide import PolicyInput, decide, is_tool_denied
 from sayso.policy.proposals import propose_rules
 from sayso.policy.ruleset import Rules
+from sayso.sandbox.profile import is_under
 from sayso.sandbox.sandbox import NoSandbox, Sandbox
-from sayso.tools.base import Tool, ToolFailed
+from sayso.tools.base import Tool, ToolFailed, UndoGaps
 from sayso.tools.fs.text_files import read_resolved
 from sayso.tools.fs.workspace import Workspace
 from sayso.tools.masking.finder import SecretFinder
@@ -49,6 +52,7 @@ class PermissionContext:
     config: OperatorConfig
     environment: Environment
     secret_finder: SecretFinder
+    checkpoints: Checkpoints
     grants: Grants
     """What the conversation's owner may use of the server's credentials."""
     sandbox: Sandbox | NoSandbox = _NO_PROJECT
@@ -72,6 +76,29 @@ class PermissionContext:
         if self.folder is None:
             raise ToolFailed("This conversation has no project.")
         return self.folder
+
+    @property
+    def saved_folders(self) -> Sequence[str]:
+        """The folders outside the project that are saved with it before a command.
+
+        `allowWrite` often names large caches, so it is saved only where a review depends on that.
+        """
+        if isinstance(self.sandbox, Sandbox) and reviews_commands(self.rules):
+            return self.sandbox.profile.writable
+        return self.rules.operator_folders
+
+    def writable_outside(self, saved: Sequence[str]) -> list[str]:
+        """List the sandbox's writable paths that are in none of the `saved` folders."""
+        writable = self.sandbox.profile.writable if isinstance(self.sandbox, Sandbox) else []
+        return [path for path in writable if not is_under(path, *saved)]
+
+    async def undo_gaps(self) -> UndoGaps:
+        root = str(self.workspace.root)
+        coverage = await self.checkpoints.coverage(root, self.saved_folders)
+        if coverage.problem:
+            return UndoGaps(coverage.problem.problem)
+        outside = self.writable_outside([root, *self.saved_folders])
+        return UndoGaps(paths=[*coverage.not_saved, *outside])
 
     async def find_secrets(self) -> Secrets:
         """Find the credentials that the project holds now, and those that commands are given."""

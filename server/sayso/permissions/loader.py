@@ -8,12 +8,13 @@ from typing import Any
 
 from sqlmodel import Session
 
+from sayso.checkpoints.checkpoints import Checkpoints
 from sayso.config.permissions import PermissionFile, is_misspelt
 from sayso.config.scopes import ProjectScope, Scopes, parse_permissions
 from sayso.domain.actors import Actor
 from sayso.domain.errors import Invalid
 from sayso.domain.grants import UNRESTRICTED
-from sayso.domain.modes import Mode, find_mode
+from sayso.domain.modes import KEEP_TOOL_DEFAULTS, find_mode
 from sayso.domain.settings import Settings, tool_name_help
 from sayso.domain.shapes import quoted
 from sayso.domain.verdicts import Policy
@@ -68,6 +69,7 @@ class PermissionLoader:
         self._trust = trust
         self._toolbox = toolbox
         self.secret_finder = SecretFinder()
+        self.checkpoints = Checkpoints(scopes.environment, scopes.config)
         self.backends = Backends(scopes.environment)
 
     def _sandbox(
@@ -162,7 +164,7 @@ class PermissionLoader:
         if settings == permissions.settings:
             return permissions
         stricter = await self._load(conversation_id, settings, access)
-        if permissions.rules.mode is Mode.STANDARD:
+        if permissions.rules.mode in KEEP_TOOL_DEFAULTS:
             # The other modes let read-only commands run, and that must wait for the next run.
             return replace(stricter, rules=replace(stricter.rules, mode_only_tightens=True))
         return stricter
@@ -221,6 +223,7 @@ class PermissionLoader:
             config=scopes.config.current,
             environment=scopes.environment,
             secret_finder=self.secret_finder,
+            checkpoints=self.checkpoints,
             grants=access.grants,
             hooks=hooks,
             warnings=(_LEFT_PROJECT,) if access.has_left_project else (),

@@ -10,11 +10,11 @@ Each part of the call is decided in three steps, and the strictest part decides 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from sayso.domain.modes import Effect, Mode
+from sayso.domain.modes import KEEP_TOOL_DEFAULTS, Effect, Mode
 from sayso.domain.shapes import as_code, quoted
 from sayso.domain.values import JsonObject, shorten
 from sayso.domain.verdicts import PartVerdict, Policy, Verdict
-from sayso.policy import allow_rules
+from sayso.policy import allow_rules, containment
 from sayso.policy.deny_ask_rules import (
     command_restrictions,
     host_restrictions,
@@ -143,6 +143,8 @@ def _call_restrictions(call: PolicyInput, rules: Rules) -> Iterator[Verdict]:
             yield replace(verdict, reason=f"It does the work of `{other}`. {verdict.reason}")
 
     yield from (Verdict(Policy.ASK, reason, BUILT_IN) for reason in footprint.ask_reasons)
+    if footprint.why_unchecked and not containment.is_contained(footprint, rules):
+        yield Verdict(Policy.ASK, footprint.why_unchecked, BUILT_IN)
     if call.effect is not Effect.NONE:
         for file in rules.malformed_files:
             reason = f"{file} has a mistake in it, so reads and changes ask until that is mended."
@@ -155,7 +157,8 @@ def _call_of(tool: str, default: Policy, arguments: JsonObject) -> PolicyInput:
 
 
 def _part_restrictions(part: Part, call: PolicyInput, rules: Rules) -> Iterator[Verdict]:
-    yield from part_restrictions(part, rules)
+    is_contained = containment.is_contained(call.footprint, rules)
+    yield from part_restrictions(part, rules, is_contained=is_contained)
     if part.acts_as:
         for verdict in _tool_restrictions(_call_of(part.acts_as, Policy.ASK, {}), rules):
             yield replace(verdict, reason=f"It counts as `{part.acts_as}`. {verdict.reason}")
@@ -203,14 +206,14 @@ def _permission(
         if other.policy is not Policy.AUTO:
             return replace(other, reason=f"It counts as `{part.acts_as}`. {other.reason}")
     if verdict.policy is Policy.ASK:
-        return replace(verdict, reason=verdict.reason + allow_rules.why_uncovered(part, rules))
+        reason = verdict.reason + containment.why_not_auto_allowed(call.footprint, rules)
+        return replace(verdict, reason=reason + allow_rules.why_uncovered(part, rules))
     return verdict
 
 
 def _for_whole_tool(call: PolicyInput, rules: Rules) -> Verdict | None:
-    if call.footprint.contained and not rules.managed_allows_only:
-        reason = f"It is sandboxed, and {OPERATOR_CONFIG} lets sandboxed commands through."
-        return Verdict(Policy.AUTO, reason, OPERATOR_CONFIG, "autoAllowBashIfSandboxed")
+    if auto_allowed := containment.auto_allow_verdict(call.footprint, rules):
+        return auto_allowed
 
     names = call.names
     allowed = [*rules.named(RuleKind.WHOLE, names, restricting=False)]
@@ -233,10 +236,12 @@ def _by_mode(part: Part, call: PolicyInput, rules: Rules, reads_inside: bool) ->
     mode, effect = rules.mode, call.effect
     if (reason := call.footprint.ask_unless_allowed) and mode is not Mode.BYPASS:
         return Verdict(Policy.ASK, reason, BUILT_IN)
-    if mode is Mode.STANDARD:
+    if mode in KEEP_TOOL_DEFAULTS:
         if reads_inside and (source := rules.read_only_commands):
             reason = f"It only reads, and {source} lets read-only commands through."
             return Verdict(Policy.AUTO, reason, source, "allowReadOnlyCommands")
+        if verdict := containment.contained_verdict(call.footprint, rules):
+            return verdict
         if call.default.source == BUILT_IN:
             return call.default
         return built_in_default(call.names[0], Policy.ASK)

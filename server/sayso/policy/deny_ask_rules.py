@@ -26,7 +26,7 @@ def _might_apply(rule: Rule, why: str) -> Verdict:
     return Verdict(Policy.ASK, reason, rule.source, rule.text)
 
 
-def part_restrictions(part: Part, rules: Rules) -> Iterator[Verdict]:
+def part_restrictions(part: Part, rules: Rules, *, is_contained: bool = False) -> Iterator[Verdict]:
     if part.command:
         yield from command_restrictions(part.command, rules)
         yield from _bare_file_rules(part, rules)
@@ -47,7 +47,7 @@ def part_restrictions(part: Part, rules: Rules) -> Iterator[Verdict]:
                 yield rule_verdict(rule, as_code(host) if host else "it")
             elif not host:
                 yield _might_apply(rule, "the host cannot be known")
-    yield from _guards(part, rules)
+    yield from _guards(part, rules, is_contained)
 
 
 def host_restrictions(host: str, rules: Rules) -> Iterator[Verdict]:
@@ -120,9 +120,11 @@ def _on_contents(folder: Target, rules: Rules) -> Iterator[Verdict]:
                 return
 
 
-def _guards(part: Part, rules: Rules) -> Iterator[Verdict]:
-    reasons = [why_critical(target, rules.places) for target in part.removes]
-    if rules.mode is not Mode.BYPASS:
+def _guards(part: Part, rules: Rules, is_contained: bool) -> Iterator[Verdict]:
+    # The review of a contained command sees what it removed, and any protected file that it wrote.
+    removes = (each for each in part.removes if not (is_contained and each == UNKNOWN_TARGET))
+    reasons = [why_critical(target, rules.places) for target in removes]
+    if rules.mode is not Mode.BYPASS and not is_contained:
         reasons += [why_protected(target, rules) for target in part.writes]
     if any(target.own for target in (*part.reads, *part.writes)):
         reasons.append("It names Sayso's own data, config or code.")

@@ -109,7 +109,12 @@ class Footprint:
     agent: str | None = None  # The lane of the outside agent that it runs.
     sends_data: bool = False  # It can send data to its parts' hosts or, with none, anywhere.
     outside_source: str | None = None  # Where its result comes from, if not from the project.
-    contained: bool = False  # It runs in a sandbox that the operator trusts in place of a card.
+    reviewed: bool = False
+    """Its changes are judged after it has run, whether a mode, a rule or a card allowed it."""
+    why_not_contained: str | None = None  # Why a review cannot stand in for this command's card.
+    has_open_network: bool = False  # Its sandbox lets it reach any host.
+    why_unchecked: str | None = None
+    """Why its text could not be analysed. It asks, unless the contained mode will review it."""
 
 
 def words_of(*texts: str) -> Words:

@@ -28,7 +28,7 @@ def propose_rules(call: PolicyInput, rules: Rules) -> list[str]:
         )
         inside = replace(call, footprint=replace(call.footprint, requested_hosts=()))
         return [*(f"{NETWORK}({host})" for host in unknown), *propose_rules(inside, rules)]
-    if call.footprint.ask_reasons or rules.malformed_files:
+    if call.footprint.ask_reasons or call.footprint.why_unchecked or rules.malformed_files:
         return []  # No rule overrides these.
     if call.names[0] in (PUSH, "open_pr"):
         return _for_remote(call, rules)

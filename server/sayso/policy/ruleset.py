@@ -38,6 +38,7 @@ class Rules:
     mode_is_fixed: bool = False  # It comes from a scope that a conversation cannot override.
     read_only_commands: str | None = None
     """The file that lets read-only commands through in the standard mode."""
+    auto_allows_sandboxed: bool = False  # The operator has set `autoAllowBashIfSandboxed`.
     places: PathRoots = field(default_factory=PathRoots)
     malformed_files: tuple[str, ...] = ()  # A mistake in one may be a mistyped deny, so calls ask.
     protected: frozenset[str] = frozenset()  # Files that the project's hooks or MCP servers run.

@@ -6,15 +6,16 @@ from sayso.domain.modes import Mode, find_mode
 from sayso.domain.settings import Permissions, Settings
 from sayso.domain.verdicts import Policy
 
-# Every mode but `standard` lets read-only commands run, so few are stricter in every way.
+# Most modes but `standard` let read-only commands run, so few are stricter in every way.
 _STRICTER = {
     Mode.MANUAL: {Mode.PLAN, Mode.DONT_ASK},
     Mode.ACCEPT_EDITS: {Mode.PLAN, Mode.MANUAL, Mode.DONT_ASK},
+    Mode.CONTAINED: {Mode.PLAN, Mode.MANUAL, Mode.DONT_ASK, Mode.STANDARD},
     Mode.BYPASS: set(Mode),
 }
 _FROM_STRICTEST = (
     *(Mode.PLAN, Mode.DONT_ASK, Mode.MANUAL, Mode.STANDARD),
-    *(Mode.ACCEPT_EDITS, Mode.AUTO, Mode.BYPASS),
+    *(Mode.CONTAINED, Mode.ACCEPT_EDITS, Mode.AUTO, Mode.BYPASS),
 )
 _STRICTNESS = {Policy.AUTO: 0, None: 1, Policy.ASK: 2, Policy.DENY: 3}
 
@@ -70,18 +71,24 @@ def apply_tightening(run: Settings, latest: Settings, configured_mode: Mode) -> 
         deny=_merge_restrictions(old_rules.deny, new_rules.deny),
     )
 
-    def rank(settings: Settings) -> int:
-        return _FROM_STRICTEST.index(find_mode(settings.mode) or configured_mode)
-
     is_guarded = "ask" in (run.untrusted_content, latest.untrusted_content)
     return run.model_copy(
         update={
             "tool_policies": policies,
             "permissions": permissions,
-            "mode": min(run, latest, key=rank).mode,
+            "mode": _stricter_mode(run.mode, latest.mode, configured_mode),
             "untrusted_content": "ask" if is_guarded else "off",
         }
     )
+
+
+def _stricter_mode(first: str | None, second: str | None, configured: Mode) -> str | None:
+    """Choose between two conversations' modes, where None stands for the configured one."""
+    modes = {name: find_mode(name) or configured for name in (first, second)}
+    chosen = set(modes.values())
+    if Mode.CONTAINED in chosen and chosen & {Mode.ACCEPT_EDITS, Mode.AUTO}:
+        return Mode.STANDARD.value  # Each of the two runs commands that the other stops for.
+    return min(modes, key=lambda name: _FROM_STRICTEST.index(modes[name]))
 
 
 def _merge_restrictions(old: list[str], new: list[str]) -> list[str]:

@@ -42,6 +42,16 @@ class Hints:
                 f"The sandbox hides the home folder and other projects, so a command sees little "
                 f"or nothing of {', '.join(hidden[:_MAX_NAMED])}. {self._how_to_open('allowRead')}"
             )
+        unsaved = self.sandbox.profile.unsaved
+        # SQLite has its own words for it, and a later command in the line may hide the exit code.
+        if unsaved and (_READ_ONLY.search(tail) or "readonly database" in tail):
+            named = sorted(unsaved, key=lambda path: os.path.basename(path) not in tail)
+            yield (
+                "Undo has no copy of these, so they are read-only to a command that runs without "
+                f"a card: {', '.join(named[:_MAX_NAMED])}"
+                f"{' and more' if len(named) > _MAX_NAMED else ''}. "
+                "To change one, call again with without_undo, which asks the user."
+            )
         if code and _READ_ONLY.search(tail):
             yield (
                 "The sandbox may be the cause: it keeps git's hooks, settings files and all that "

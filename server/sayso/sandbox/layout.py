@@ -81,6 +81,7 @@ def build_layout(profile: Profile, *, guards: bool = True) -> Layout:
     builder = _LayoutBuilder(profile)
     builder.apply_denies()
     builder.grant_access()
+    builder.protect_unsaved()
     builder.protect_sayso()
     builder.hide_credentials()
     builder.hide_home_and_other_projects()
@@ -187,6 +188,10 @@ class _LayoutBuilder:
             self._granted[profile.root] = Access.WRITE if writes else Access.READ
         self._granted |= dict.fromkeys(profile.readable_files, Access.READ)
         self._granted |= dict.fromkeys((profile.scratch, profile.cache), Access.WRITE)
+
+    def protect_unsaved(self) -> None:
+        """This follows the grants, so that a project inside an unsaved folder stays writable."""
+        self._limit(Access.READ, self._profile.unsaved)
 
     def protect_sayso(self) -> None:
         environment = self._profile.environment

@@ -82,6 +82,8 @@ class Profile:
     """The extra hosts that this one command may reach."""
     readable_files: tuple[str, ...] = ()
     """Files in Sayso's own folders that this one command may read."""
+    unsaved: tuple[str, ...] = ()
+    """Paths that this one command may not write, because undo could not put them back."""
     hidden_projects: tuple[str, ...] | None = ()
     """The folders of other people's projects. None for an administrator."""
     other_projects: tuple[str, ...] = ()

@@ -85,6 +85,9 @@ class Sandbox:
     def with_allowed_hosts(self, hosts: Sequence[str]) -> "Sandbox":
         return replace(self, profile=replace(self.profile, hosts=tuple(hosts))) if hosts else self
 
+    def with_unsaved(self, paths: Sequence[str]) -> "Sandbox":
+        return replace(self, profile=replace(self.profile, unsaved=tuple(paths)))
+
     @contextlib.asynccontextmanager
     async def confine(
         self, argv: Sequence[str], folder: str, env: Mapping[str, str]

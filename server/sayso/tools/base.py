@@ -81,6 +81,16 @@ class Job:
     lane: Lane
 
 
+@dataclass(frozen=True)
+class UndoGaps:
+    """What a command could change that undo could not put back."""
+
+    problem: str | None = None
+    """Why the project's state cannot be saved at all."""
+    paths: Sequence[str] = ()
+    """The files that are too large or unreadable, and writable folders that are not saved."""
+
+
 class InspectContext(Protocol):
     """The part of the context that a tool may use before its call is allowed."""
 
@@ -104,6 +114,9 @@ class InspectContext(Protocol):
 
     def with_untrusted_content_guard(self, policy_input: PolicyInput) -> PolicyInput:
         """Add any reason to ask that comes from outside content in this conversation."""
+
+    async def undo_gaps(self) -> UndoGaps:
+        """Find out what the save before a command would leave out."""
 
 
 class Context(InspectContext, Protocol):

@@ -11,16 +11,17 @@ from sayso.config.sandbox import Host, SandboxConfig, exclusion_rule
 from sayso.domain import limits
 from sayso.domain.errors import Forbidden, SandboxFailed
 from sayso.domain.modes import Effect
-from sayso.domain.shapes import NonBlankText, Shape, quoted
-from sayso.domain.values import shorten
+from sayso.domain.shapes import NonBlankText, Shape, Text, quoted
+from sayso.domain.values import pluralize, shorten
 from sayso.domain.verdicts import Policy, Preview
+from sayso.policy.containment import reviews_commands
 from sayso.policy.footprint import Command, Footprint, Part
 from sayso.policy.hosts import pattern_covers
 from sayso.policy.shell.line import analyse_command_line
 from sayso.sandbox.hints import Hints
 from sayso.sandbox.profile import summary_pins
 from sayso.sandbox.sandbox import NoSandbox, Sandbox
-from sayso.tools.base import Alias, BuiltIn, Context, InspectContext, Result, ToolFailed
+from sayso.tools.base import Alias, BuiltIn, Context, InspectContext, Result, ToolFailed, UndoGaps
 from sayso.tools.fs.workspace import Workspace
 from sayso.tools.output import OutputCapture
 from sayso.tools.process.env import command_environment
@@ -28,11 +29,15 @@ from sayso.tools.process.sandboxed import ProcessOutcome, run_sandboxed
 from sayso.tools.process.script_pins import script_pins
 
 _MAX_COMMAND_BYTES = 100_000  # Linux refuses a longer argument
+_MAX_LISTED = 20
 _MAX_OUTPUT_BYTES = limits.BLOB_CHARS - 10_000  # room for the notes after it
 
 
 class BashArguments(Shape):
     command: NonBlankText
+    description: Text = Field(
+        default="", description="What the command is for, in a few plain words for the user."
+    )
     timeout_s: float = Field(default=120, gt=0, le=3600)
     cwd: NonBlankText = Field(default=".", max_length=4096, description="A folder in the project.")
     allow_hosts: list[Host] = Field(
@@ -42,6 +47,9 @@ class BashArguments(Shape):
     )
     unsandboxed: bool = Field(
         default=False, description="Run outside the sandbox, as a last resort. Asks the user."
+    )
+    without_undo: bool = Field(
+        default=False, description="Only if a result tells you to set it. Asks the user."
     )
 
 
@@ -118,6 +126,37 @@ def _can_send_data(sandbox: Sandbox | NoSandbox) -> bool:
     )
 
 
+async def _with_containment(
+    footprint: Footprint, sandbox: Sandbox | NoSandbox, context: InspectContext
+) -> Footprint:
+    """Add whether the command's changes will be reviewed, and whether that can replace a card."""
+    if not reviews_commands(context.rules):
+        return footprint
+    if isinstance(sandbox, NoSandbox):
+        return replace(footprint, why_not_contained=f"it is not sandboxed, since {sandbox.why}")
+    if problem := (await context.undo_gaps()).problem:
+        return replace(
+            footprint, why_not_contained=f"it could not be undone. {problem.rstrip('.')}"
+        )
+
+    why = None
+    if not sandbox.backend.guards_project(context.config.sandbox):
+        why = f"{sandbox.backend.name} cannot keep git's hooks and the project's settings read-only"
+    is_open = sandbox.profile.network == "open"
+    return replace(footprint, reviewed=True, why_not_contained=why, has_open_network=is_open)
+
+
+def _describe_undo(gaps: UndoGaps, sandbox: Sandbox | NoSandbox) -> str | None:
+    """Say what undo does not cover, or return None if it covers all that the command can write."""
+    if gaps.problem:
+        return f"Its changes cannot be undone. {gaps.problem}"
+    if isinstance(sandbox, NoSandbox):
+        return "Changes outside the project cannot be undone."
+    if gaps.paths:
+        return f"Undo has no copy of {pluralize(len(gaps.paths), 'path')} that it can change."
+    return None
+
+
 class Bash(BuiltIn[BashArguments]):
     """Runs one command line in a new shell."""
 
@@ -146,9 +185,10 @@ class Bash(BuiltIn[BashArguments]):
         ask_reasons = footprint.ask_reasons
         if arguments.unsandboxed:
             ask_reasons += ("It asks to run outside the sandbox.",)
-        sandbox, config = plan.sandbox, context.config.sandbox
-        guards_project = isinstance(sandbox, Sandbox) and sandbox.backend.guards_project(config)
-        sends_data = _can_send_data(sandbox)
+        footprint = await _with_containment(footprint, plan.sandbox, context)
+        if arguments.without_undo and footprint.reviewed:
+            ask_reasons += ("It asks to change files that undo has no copy of.",)
+        sends_data = _can_send_data(plan.sandbox)
         hosts = [host or "a host" for part in footprint.parts for host in part.hosts]
         hosts += arguments.allow_hosts
         return replace(
@@ -157,7 +197,6 @@ class Bash(BuiltIn[BashArguments]):
             outside_source=f"a command that reached {hosts[0]}" if sends_data and hosts else None,
             ask_reasons=ask_reasons,
             requested_hosts=tuple(arguments.allow_hosts),
-            contained=guards_project and config.auto_allow_bash_if_sandboxed,
         )
 
     async def preview(self, arguments: BashArguments, context: Context) -> Preview:
@@ -181,9 +220,17 @@ class Bash(BuiltIn[BashArguments]):
             warnings = [] if backend.guards_project(config) else backend.gaps(config)[:1]
             warnings += sandbox.profile.warnings
 
+        gaps = await context.undo_gaps()
+        if undo := _describe_undo(gaps, sandbox):
+            facts["Undo"] = undo
+        uncovered = [context.rules.places.from_root(path) or path for path in gaps.paths]
+        if (more := len(uncovered) - _MAX_LISTED) > 0:
+            uncovered[_MAX_LISTED:] = [f"and {more:,} more"]
+
         lists = {
             "Commands": [shorten(part.text, 300) for part in parts],
             "Held as they are now": [name.removeprefix("Script ") for name in scripts],
+            "Not covered by undo": uncovered,
         }
         return Preview(facts, pins=pins, lists=lists, warnings=warnings)
 

@@ -47,7 +47,7 @@ def analyse_command_line(line: str, folder: str, files: FileSystem) -> Footprint
         walk.text(line, _State(frozenset({folder})))
     except (TooComplex, RecursionError):
         unchecked = Part(line, Command(opaque="it is too large"))
-        return Footprint((*walk.parts, unchecked), ask_reasons=(_TOO_BIG,))
+        return Footprint((*walk.parts, unchecked), why_unchecked=_TOO_BIG)
     return Footprint(tuple(walk.parts or [Part(line, Command())]))
 
 
