@@ -58,6 +58,7 @@ class PermissionContext:
     sandbox: Sandbox | NoSandbox = _NO_PROJECT
     hooks: tuple[Hook, ...] = ()
     """The project's hooks come first, so that the operator's see what they have rewritten."""
+    conversation_id: str | None = None
     lane: str | None = None
     """The job's lane, if the conversation is a job."""
     fetched_hosts: frozenset[str] | None = None
@@ -113,7 +114,7 @@ class PermissionContext:
         """Return the first secret's mask in the arguments that the edited file does not hold."""
         masks = masks_in(arguments)
         file_text = ""
-        if masks and tool.effect is Effect.EDIT:
+        if masks and tool.effect is Effect.EDIT and "path" in arguments:
             with suppress(OSError, SaysoError):
                 path = self.workspace.resolve(arguments["path"])
                 content = await asyncio.to_thread(read_resolved, path)

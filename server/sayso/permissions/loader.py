@@ -211,7 +211,12 @@ class PermissionLoader:
         if project:
             scope = await self._trust.scope_of(project, as_if_trusted=as_if_trusted)
         rules = scopes.rules(
-            settings, scope, access.saved_rules, proposed, may_only_tighten=access.may_only_tighten
+            settings,
+            scope,
+            access.saved_rules,
+            proposed,
+            may_only_tighten=access.may_only_tighten,
+            project_is_contained=bool(project and project.contained),
         )
         operator = scopes.hooks.current
         hooks = () if operator.all_disabled else (*(scope.hooks if scope else ()), *operator.hooks)
@@ -226,6 +231,7 @@ class PermissionLoader:
             checkpoints=self.checkpoints,
             grants=access.grants,
             hooks=hooks,
+            conversation_id=conversation_id,
             warnings=(_LEFT_PROJECT,) if access.has_left_project else (),
         )
         if project is None or scope is None:

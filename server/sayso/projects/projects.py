@@ -14,6 +14,7 @@ from sayso.domain.errors import Conflict, Forbidden, Invalid
 from sayso.domain.shapes import quoted
 from sayso.domain.values import new_id
 from sayso.projects.cloning import clone_into
+from sayso.projects.contained import set_contained
 from sayso.projects.worker_scope import WorkerScope
 from sayso.sandbox.command_folder import force_remove_tree
 from sayso.sandbox.profile import project_cache_dir
@@ -56,11 +57,13 @@ class Projects:
         self._database = database
         self._environment = environment
 
-    async def add_folder(self, name: str | None, path: str, actor: Actor) -> Project:
+    async def add_folder(
+        self, name: str | None, path: str, actor: Actor, *, contained: bool = False
+    ) -> Project:
         actor.require_admin("add a folder on the host")
         folder = self._check_folder(path)
         project = Project(id=new_id("proj"), name=name or folder.name, path=str(folder))
-        return await self._save(project, actor)
+        return await self._save(project, actor, contained)
 
     async def at(self, folder: Path) -> Project | None:
         return await self._database.read(lambda session: _project_at(session, folder))
@@ -76,7 +79,9 @@ class Projects:
 
         return await self._database.write(ensure)
 
-    async def clone(self, name: str | None, url: str, actor: Actor) -> Project:
+    async def clone(
+        self, name: str | None, url: str, actor: Actor, *, contained: bool = False
+    ) -> Project:
         id = new_id("proj")
         folder = self._environment.clones_dir / id
         grants = await self._database.read(lambda session: grants_of(session, actor))
@@ -89,9 +94,9 @@ class Projects:
             problem = f"The repository could not be cloned: {error.problem}"
             raise Invalid(problem, error.help, code="clone_failed") from None
         name = name or url.rstrip("/").rpartition("/")[2].removesuffix(".git")
-        return await self._save(Project(id=id, name=name, path=str(folder)), actor)
+        return await self._save(Project(id=id, name=name, path=str(folder)), actor, contained)
 
-    async def sample(self, actor: Actor) -> Project:
+    async def sample(self, actor: Actor, *, contained: bool = False) -> Project:
         """Create a small repository to try things in, with a bare remote beside it."""
         id = new_id("proj")
         folder = self._environment.clones_dir / id
@@ -112,10 +117,20 @@ class Projects:
                 await git.read(*args)
         except ToolFailed as error:
             raise Invalid(f"The sample could not be made: {error.problem}", error.help) from None
-        return await self._save(Project(id=id, name="Sample", path=str(folder)), actor)
+        return await self._save(Project(id=id, name="Sample", path=str(folder)), actor, contained)
 
     async def get(self, id: str) -> Project:
         return await self._database.read(lambda session: require(session, Project, id))
+
+    async def set_contained(self, id: str, on: bool, actor: Actor) -> Project:
+        """Turn the contained mode on or off for the conversations that choose no mode."""
+
+        def change(session: Session) -> Project:
+            project = require(session, Project, id, lock=True)
+            set_contained(session, project, on, actor)
+            return project
+
+        return await self._database.write(change)
 
     async def page(self, request: PageRequest, actor: Actor) -> Page[Project]:
         query = select(Project).where(projects_visible_to(actor)).order_by(col(Project.id))
@@ -145,12 +160,15 @@ class Projects:
         if await self.at(Path(path)) is None:
             await asyncio.to_thread(force_remove_tree, project_cache_dir(self._environment, path))
 
-    async def _save(self, project: Project, actor: Actor) -> Project:
+    async def _save(self, project: Project, actor: Actor, contained: bool) -> Project:
         def save(session: Session) -> None:
             session.add(project)
             if not actor.is_admin:
                 session.flush()
                 session.add(Member(project_id=project.id, user_id=actor.user_id))
+            if contained:
+                session.flush()
+                set_contained(session, project, True, actor)
 
         await self._database.write(save)
         if self._wake_workers:

@@ -1,13 +1,14 @@
 """API routes for projects, their trust and their members."""
 
-from litestar import Router, delete, get, post, put
+from litestar import Router, delete, get, patch, post, put
 from litestar.params import FromPath, JSONBody
 
 from sayso.accounts.members import Team
 from sayso.domain.errors import Invalid
+from sayso.domain.modes import Mode
 from sayso.http.access import MANAGE_MEMBERS, SETTINGS, TRUST
 from sayso.http.api.paging import Paging
-from sayso.http.api.requests import NewProject, NewTeam, TrustChange
+from sayso.http.api.requests import NewProject, NewTeam, ProjectChanges, TrustChange
 from sayso.http.api.responses import Listing, Project, listing
 from sayso.http.forwarding import forward_to_each_worker, forward_to_worker
 from sayso.http.request import AppRequest
@@ -15,16 +16,23 @@ from sayso.projects.trust import TrustReport
 from sayso.store import tables
 
 
+def _check_contained_is_available(request: AppRequest) -> None:
+    if why := request.runtime.permission_loader.scopes.why_unavailable(Mode.CONTAINED):
+        raise Invalid("The contained mode is not available.", why, code="mode_unavailable")
+
+
 async def add_on_worker(request: AppRequest, new: NewProject) -> tables.Project:
     """Add a folder or clone a repository. With workers, one of them does it."""
     projects = request.runtime.projects
+    if new.contained:
+        _check_contained_is_available(request)
     if new.path and not new.repo_url:
         request.user.require_admin("add a folder on the host")
         await forward_to_each_worker(request)
-        return await projects.add_folder(new.name, new.path, request.user)
+        return await projects.add_folder(new.name, new.path, request.user, contained=new.contained)
     if new.repo_url and not new.path:
         await forward_to_worker(request, None)
-        return await projects.clone(new.name, new.repo_url, request.user)
+        return await projects.clone(new.name, new.repo_url, request.user, contained=new.contained)
     raise Invalid("A project needs a folder or a repository.", "give one of `path` and `repo_url`")
 
 
@@ -47,6 +55,16 @@ async def list_projects(request: AppRequest, paging: Paging) -> Listing[Project]
 @get("/{id:str}", summary="Get a project")
 async def get_project(request: AppRequest, id: FromPath[str]) -> Project:
     return Project.model_validate(await request.runtime.projects.get(id))
+
+
+@patch("/{id:str}", summary="Turn the contained mode on or off for a project", needs=SETTINGS)
+async def change_project(
+    request: AppRequest, id: FromPath[str], data: JSONBody[ProjectChanges]
+) -> Project:
+    if data.contained:
+        _check_contained_is_available(request)
+    row = await request.runtime.projects.set_contained(id, data.contained, request.user)
+    return Project.model_validate(row)
 
 
 @delete("/{id:str}", summary="Forget a project, and leave its files", needs=SETTINGS)
@@ -87,7 +105,7 @@ async def set_members(request: AppRequest, id: FromPath[str], data: JSONBody[New
 router = Router(
     "/projects",
     route_handlers=[
-        *(create_project, list_projects, get_project, delete_project),
+        *(create_project, list_projects, get_project, change_project, delete_project),
         *(get_trust, set_trust, get_members, set_members),
     ],
     tags=["Projects"],

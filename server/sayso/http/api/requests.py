@@ -42,6 +42,13 @@ class NewProject(RequestBody):
     name: Name | None = Field(default=None, description="The folder's name if left out.")
     path: Location | None = Field(default=None, description="A folder on the server.")
     repo_url: Location | None = Field(default=None, description="A repository to clone.")
+    contained: bool = Field(default=False, description="Start it in the contained mode.")
+
+
+class ProjectChanges(RequestBody):
+    """The fields of a project that a client can change."""
+
+    contained: bool = Field(description="Conversations that choose no mode are contained.")
 
 
 class ConversationChanges(RequestBody):

@@ -1,7 +1,7 @@
 """The API's response bodies. They are a public contract, so they are not the table classes."""
 
 from datetime import datetime
-from typing import Generic, Self, TypeVar
+from typing import Generic, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
@@ -51,6 +51,7 @@ class Project(ResponseBody):
     id: str
     name: str
     path: str
+    contained: bool = Field(description="Conversations that choose no mode are contained.")
 
 
 class Conversation(ResponseBody):
@@ -220,6 +221,9 @@ class Approval(WithProposals):
     preview: Preview | None
     parts: list[PartVerdict]
     provenance: Provenance | None
+    contained_scopes: list[Literal["conversation", "project"]] = Field(
+        description="Where an answer can turn the contained mode on. Empty if it is not offered."
+    )
     edited_arguments: JsonObject | None
     note: str | None
     answered_by: str | None
