@@ -210,6 +210,8 @@ class Call(SQLModel, table=True):
     blob_id: str | None = None
     """The whole result, if `result` holds only its head and tail."""
     image_ids: list[str] = Field(default=[], sa_type=JSON)
+    change_notes: list[str] = Field(default=[], sa_type=JSON)
+    """What the record of its changes leaves out, and why."""
 
     @property
     def has_changed_arguments(self) -> bool:
@@ -238,6 +240,8 @@ class Approval(SQLModel, table=True):
     contained_scopes: list[str] = Field(default=[], sa_type=JSON)
     """The scopes for which an answer to this card can turn the contained mode on."""
     provenance: JsonObject | None = Field(default=None, sa_type=JSON)
+    review: JsonObject | None = Field(default=None, sa_type=JSON)
+    """On a review card: what the command harmed."""
     edited_arguments: JsonObject | None = Field(default=None, sa_type=JSON)
     note: str | None = None
     answered_by: str | None = None
@@ -318,6 +322,8 @@ class Edit(SQLModel, table=True):
     lines_removed: int | None = None
     is_uncertain: bool = False
     """The change was found after a crash, so someone else may have made it."""
+    started_at: datetime | None = Field(default_factory=now, index=True)
+    """When the state before the change was saved."""
     diff: str
     kept_by: str | None = None
     """Who chose Keep for it on a review card. The model cannot undo it then."""

@@ -27,6 +27,10 @@ def upgrade() -> None:
     for name in ("kept_by", "undo_id"):
         op.add_column("edit", sa.Column(name, sa.String()))
     op.add_column("edit", sa.Column("told_at", sa.Integer()))
+    op.add_column("edit", sa.Column("started_at", sa.DateTime(timezone=True)))
+    op.create_index("ix_edit_started_at", "edit", ["started_at"])
+    op.add_column("call", sa.Column("change_notes", sa.JSON(), nullable=False, server_default="[]"))
+    op.add_column("approval", sa.Column("review", sa.JSON()))
     _describe_released_edits()
     _create_undo()
     op.create_table(
