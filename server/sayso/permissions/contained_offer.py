@@ -1,28 +1,24 @@
 """A command's card can offer to turn the contained mode on. This makes the offer, and takes it."""
 
 import asyncio
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from sqlmodel import Session
-
 from sayso.config.scopes import Scopes
-from sayso.domain.actors import Actor, Right
-from sayso.domain.errors import Conflict, Forbidden, Invalid
+from sayso.domain.actors import Actor
+from sayso.domain.errors import Conflict, Invalid
 from sayso.domain.modes import Effect, Mode, find_mode
 from sayso.domain.statuses import Scope
 from sayso.domain.values import JsonObject
 from sayso.domain.verdicts import Policy, Verdict
 from sayso.permissions.context import PermissionContext
 from sayso.policy.decide import decide
-from sayso.projects.contained import check_may_change, set_contained
-from sayso.runs.authorization import project_of
+from sayso.projects.contained import set_contained
+from sayso.runs.authorization import check_may_contain
 from sayso.runs.conversation_updates import update_conversation
 from sayso.runs.ledger import Transaction
 from sayso.store.queries import require
-from sayso.store.tables import Approval, Conversation, Project, Run
-from sayso.store.visibility import may_only_tighten, user_as_actor
+from sayso.store.tables import Approval, Project, Run
 from sayso.tools.base import Tool
 
 # From any other mode, the change would also loosen or tighten tools other than the shell.
@@ -53,30 +49,6 @@ async def offered_scopes(
     return [Scope.PROJECT] if rules.may_only_tighten else [Scope.CONVERSATION, Scope.PROJECT]
 
 
-def _check_may_choose(
-    session: Session, conversation: Conversation, scope: Scope, who: Actor
-) -> None:
-    who.needs(Right.SETTINGS, to="turn the contained mode on")
-    project = project_of(session, conversation)
-    if project and scope is Scope.PROJECT:
-        check_may_change(session, project, who)
-    elif may_only_tighten(session, project, user_as_actor(session, conversation.owner_id)):
-        problem = "Someone else answers this conversation's cards, so it has no mode of its own."
-        raise Forbidden(problem, "turn it on for the project", code="needs_approver")
-
-
-def scopes_for(session: Session, card: Approval, who: Actor) -> list[Scope]:
-    """List those of the card's scopes that `who` has the right to choose."""
-    allowed = []
-    for scope in map(Scope, card.contained_scopes):
-        with suppress(Forbidden):
-            _check_may_choose(
-                session, require(session, Conversation, card.conversation_id), scope, who
-            )
-            allowed.append(scope)
-    return allowed
-
-
 def accept_offer(tx: Transaction, card: Approval, scope: Scope, who: Actor, scopes: Scopes) -> None:
     """Turn the mode on as part of a card's answer. It takes effect in the card's own run."""
     conversation = tx.conversation
@@ -85,7 +57,7 @@ def accept_offer(tx: Transaction, card: Approval, scope: Scope, who: Actor, scop
         raise Invalid(problem, "see its `contained_scopes`", code="not_offered")
     if why := scopes.why_unavailable(Mode.CONTAINED):
         raise Invalid("The contained mode is not available.", why, code="mode_unavailable")
-    _check_may_choose(tx.session, conversation, scope, who)
+    check_may_contain(tx.session, conversation, scope, who)
     chosen = find_mode(conversation.settings.get("mode"))
     if chosen not in (None, Mode.CONTAINED, *_OFFERED_IN):
         problem = f"The conversation was put in the {chosen} mode after this card was shown."

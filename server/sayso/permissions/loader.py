@@ -93,6 +93,16 @@ class PermissionLoader:
             return backend
         return NoSandbox(_NO_SANDBOX.format(why=backend.why), backend.help, is_required=True)
 
+    def why_contained_asks(self) -> str | None:
+        """Say why every command on this machine would ask even in the contained mode, if so."""
+        config = self.scopes.config.current.sandbox
+        backend = self.backends.choose(config)
+        if isinstance(backend, NoSandbox):
+            return f"commands are not sandboxed, since {backend.why}"
+        if not backend.guards_project(config):
+            return f"{backend.name} cannot keep git's hooks read-only"
+        return "the sandbox's network is open" if config.network.mode == "open" else None
+
     def find_cached(self, name: str) -> Tool[Any] | None:
         """Find a tool without reading any project's files, which this process may not have."""
         return replace(self._toolbox, in_project=True, grants=UNRESTRICTED).find_cached(name)

@@ -1,11 +1,16 @@
 """Checks who may answer a card, and who may make Sayso ask less."""
 
+from contextlib import suppress
+
 from sqlmodel import Session
 
 from sayso.accounts.members import load_team
 from sayso.domain.actors import Actor, Right
 from sayso.domain.errors import Forbidden, join_with_or
-from sayso.store.tables import Conversation, Project
+from sayso.domain.statuses import Scope
+from sayso.projects.contained import check_may_change
+from sayso.store.queries import require
+from sayso.store.tables import Approval, Conversation, Project
 from sayso.store.visibility import may_answer, may_only_tighten, user_as_actor
 
 
@@ -36,3 +41,27 @@ def check_loosening(session: Session, project: Project | None, who: Actor, how: 
         problem = f"Someone else answers your cards in this project, so you cannot {how}."
         help = "an approver can choose Always allow on a card"
         raise Forbidden(problem, help, code="needs_approver")
+
+
+def check_may_contain(
+    session: Session, conversation: Conversation, scope: Scope, who: Actor
+) -> None:
+    """Raise unless `who`, answering a card there, may turn the contained mode on for `scope`."""
+    who.needs(Right.SETTINGS, to="turn the contained mode on")
+    project = project_of(session, conversation)
+    if project and scope is Scope.PROJECT:
+        check_may_change(session, project, who)
+    elif may_only_tighten(session, project, user_as_actor(session, conversation.owner_id)):
+        problem = "Someone else answers this conversation's cards, so it has no mode of its own."
+        raise Forbidden(problem, "turn it on for the project", code="needs_approver")
+
+
+def contained_scopes_for(session: Session, card: Approval, who: Actor) -> list[Scope]:
+    """List those of the card's scopes that `who` has the right to choose."""
+    conversation = require(session, Conversation, card.conversation_id)
+    allowed = []
+    for scope in map(Scope, card.contained_scopes):
+        with suppress(Forbidden):
+            check_may_contain(session, conversation, scope, who)
+            allowed.append(scope)
+    return allowed
