@@ -15,6 +15,7 @@ from sayso.domain.shapes import quoted
 from sayso.domain.values import new_id
 from sayso.projects.cloning import clone_into
 from sayso.projects.contained import set_contained
+from sayso.projects.sample import create_sample
 from sayso.projects.worker_scope import WorkerScope
 from sayso.sandbox.command_folder import force_remove_tree
 from sayso.sandbox.profile import project_cache_dir
@@ -25,7 +26,6 @@ from sayso.store.tables import Conversation, Project
 from sayso.store.visibility import grants_of, projects_visible_to
 from sayso.tools.base import ToolFailed
 from sayso.tools.fs.workspace import Workspace
-from sayso.tools.git.client import Git
 
 
 def is_clone(project: Project) -> bool:
@@ -100,23 +100,7 @@ class Projects:
         """Create a small repository to try things in, with a bare remote beside it."""
         id = new_id("proj")
         folder = self._environment.clones_dir / id
-        folder.mkdir(mode=0o700, parents=True)
-        (folder / "README.md").write_text("# Sample\n\nA repository in which to try Sayso.\n")
-        git = Git.at(folder, self._environment)
-        remote = f"{folder}.git"
-        try:
-            for args in (
-                ("init", "--initial-branch=main"),
-                ("init", "--initial-branch=main", "--bare", remote),
-                ("config", "user.name", "Sample"),
-                ("config", "user.email", "sample@example.com"),
-                ("remote", "add", "origin", remote),
-                ("add", "README.md"),
-                ("commit", "--no-gpg-sign", "--message", "Add a README"),
-            ):
-                await git.read(*args)
-        except ToolFailed as error:
-            raise Invalid(f"The sample could not be made: {error.problem}", error.help) from None
+        await create_sample(folder, self._environment)
         return await self._save(Project(id=id, name="Sample", path=str(folder)), actor, contained)
 
     async def get(self, id: str) -> Project:
