@@ -36,6 +36,12 @@ async def add_on_worker(request: AppRequest, new: NewProject) -> tables.Project:
     raise Invalid("A project needs a folder or a repository.", "give one of `path` and `repo_url`")
 
 
+async def change_contained(request: AppRequest, id: str, is_on: bool) -> tables.Project:
+    if is_on:
+        _check_contained_is_available(request)
+    return await request.runtime.projects.set_contained(id, is_on, request.user)
+
+
 async def remove_on_worker(request: AppRequest, id: str) -> None:
     await forward_to_worker(request, id, or_run_here=True)
     await request.runtime.projects.remove(id, request.user)
@@ -61,10 +67,7 @@ async def get_project(request: AppRequest, id: FromPath[str]) -> Project:
 async def change_project(
     request: AppRequest, id: FromPath[str], data: JSONBody[ProjectChanges]
 ) -> Project:
-    if data.contained:
-        _check_contained_is_available(request)
-    row = await request.runtime.projects.set_contained(id, data.contained, request.user)
-    return Project.model_validate(row)
+    return Project.model_validate(await change_contained(request, id, data.contained))
 
 
 @delete("/{id:str}", summary="Forget a project, and leave its files", needs=SETTINGS)

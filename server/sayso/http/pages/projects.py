@@ -8,8 +8,9 @@ from litestar.params import FromPath
 from sayso.accounts.members import Team
 from sayso.domain.actors import OPERATOR
 from sayso.domain.errors import NoWorker
+from sayso.domain.modes import Mode
 from sayso.http.access import MANAGE_MEMBERS, SETTINGS, TRUST
-from sayso.http.api.projects import add_on_worker, remove_on_worker
+from sayso.http.api.projects import add_on_worker, change_contained, remove_on_worker
 from sayso.http.api.requests import NewProject
 from sayso.http.forwarding import forward_to_worker
 from sayso.http.pages.layout import ALL_PROJECTS, action, page, redirect_to, render_page
@@ -22,7 +23,13 @@ _GIT_URL = re.compile(r"\w+://|[\w.-]+@[\w.-]+:")
 async def show_projects(request: AppRequest) -> str:
     projects = await request.runtime.projects.page(ALL_PROJECTS, request.user)
     removable = await request.runtime.projects.removable(projects.items, request.user)
-    return await render_page(request, "projects.html", projects=projects.items, removable=removable)
+    return await render_page(
+        request,
+        "projects.html",
+        projects=projects.items,
+        removable=removable,
+        can_contain=not request.runtime.permission_loader.scopes.why_unavailable(Mode.CONTAINED),
+    )
 
 
 @page("/{id:str}/state")
@@ -60,9 +67,17 @@ async def add_project(request: AppRequest) -> Response[str]:
     # Only an administrator adds a folder as it is. A user clones it, if they have been granted it.
     is_clone = _GIT_URL.match(location) or not request.user.is_admin
     source = {"repo_url" if is_clone else "path": location}
-    new = validate_form(NewProject, name=form.get("name", "").strip() or None, **source)
+    name = form.get("name", "").strip() or None
+    new = validate_form(NewProject, name=name, contained="contained" in form, **source)
     project = await add_on_worker(request, new)
     return redirect_to(f"/?project={project.id}")
+
+
+@action("/{id:str}/contained", needs=SETTINGS)
+async def set_contained(request: AppRequest, id: FromPath[str]) -> str:
+    is_on = "contained" in await request.text_fields()
+    project = await change_contained(request, id, is_on)
+    return request.templates.macro("project_mode", project, file="contained.html")
 
 
 @delete("/{id:str}", status_code=200, needs=SETTINGS)
@@ -99,7 +114,7 @@ async def set_members(request: AppRequest, id: FromPath[str]) -> str:
 router = Router(
     "/projects",
     route_handlers=[
-        *(show_projects, show_state, add_project, remove_project),
+        *(show_projects, show_state, add_project, set_contained, remove_project),
         *(show_trust, change_trust, show_members, set_members),
     ],
 )
