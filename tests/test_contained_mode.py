@@ -261,7 +261,7 @@ def test_the_command_line_checks_replays_and_runs_in_the_mode(sayso):
     proposed.write_text(json.dumps({"permissions": {"defaultMode": "contained"}}))
     assert "would have run 1 call that asked" in sayso.cli("policy", "test", "--settings", proposed)
     sayso.model.queue_replies(bash("touch b"))
-    sayso.cli("run", "--mode", "contained", "Go on.")
+    sayso.cli("run", "--mode", "contained", "-p", "Go on.")
     assert (sayso.folder / "b").exists()
 
 
