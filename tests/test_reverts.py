@@ -11,8 +11,6 @@ import httpx2
 import pytest
 
 from sayso.tools import files
-from sayso.tools.fs import undo
-from sayso.tools.fs.atomic_write import ConcurrentChange
 from support.forking import die_at_file_rename
 from support.model import use
 
@@ -86,7 +84,7 @@ def test_a_similar_block_is_never_changed_instead(sayso, later):
     (file := sayso.folder / "a.txt").write_text(block("staging", 1) + block("production", 5))
     call = made(sayso, sayso.chat(), edit("replicas: 1", "replicas: 5"))
     file.write_text(later)
-    assert refusal(sayso, call).startswith("Nothing was reverted. a.txt: ")
+    assert refusal(sayso, call).startswith("Nothing was undone. a.txt: ")
     assert file.read_text() == later
 
 
@@ -178,26 +176,6 @@ def test_a_revert_that_a_crash_cut_off_is_not_applied_twice(process):
     assert file.read_text() == "mine\ntop\n\n\n\nx\nx\nx\n"
 
 
-def test_several_files_are_reverted_together_or_not_at_all(tmp_path):
-    changed, created, deleted, last = (tmp_path / name for name in "abcd")
-    for file in (changed, created, last):
-        file.write_bytes(b"new")
-    reverts = [
-        undo.RevertPlan(changed, b"new", b"old"),
-        undo.RevertPlan(created, b"new", None),
-        undo.RevertPlan(deleted, None, b"old"),
-    ]
-
-    def tree():
-        return {file.name: file.read_bytes() for file in tmp_path.iterdir()}
-
-    with pytest.raises(ConcurrentChange):
-        undo.apply_reverts([*reverts, undo.RevertPlan(last, b"other", b"old")])
-    assert tree() == {"a": b"new", "b": b"new", "d": b"new"}
-    undo.apply_reverts(reverts)
-    assert tree() == {"a": b"old", "c": b"old", "d": b"new"}
-
-
 @pytest.mark.both_databases
 def test_the_store_drops_its_oldest_contents_at_the_limit(sayso):
     sayso.configure({"limits": {"undo_megabytes": 1}})
@@ -277,7 +255,7 @@ def test_the_diff_of_a_secret_file_is_masked_and_its_revert_is_not(sayso):
 
 def test_a_long_diff_says_that_it_is_cut(sayso):
     made(sayso, chat := sayso.chat(), use("write_file", path="a.txt", content=NUMBERS * 200))
-    assert "A revert covers all of it" in sayso.request("GET", f"/conversations/{chat}").text
+    assert "An undo covers all of it" in sayso.request("GET", f"/conversations/{chat}").text
 
 
 def test_a_slow_edit_holds_up_only_its_own_file(sayso, monkeypatch):

@@ -23,6 +23,7 @@ from sayso.agent.loop import Loop
 from sayso.agent.model_step import ModelStep
 from sayso.agent.start import RunStarter
 from sayso.audit.log import AuditLog
+from sayso.changes.undo import Undoer
 from sayso.config.environment import Environment
 from sayso.config.operator import OperatorConfig, load_operator_config
 from sayso.config.scopes import Scopes
@@ -32,7 +33,6 @@ from sayso.conversations.artifacts import Outputs
 from sayso.conversations.backtests import Backtests
 from sayso.conversations.notification_titles import notification_title
 from sayso.conversations.questions import Questions
-from sayso.conversations.revert import Reverter
 from sayso.conversations.service import Conversations
 from sayso.domain.actors import COMMAND_LINE
 from sayso.domain.errors import ConfigError, SaysoError
@@ -97,7 +97,7 @@ class Runtime:
     notifications: Notifications
     titles: Titles
     attachment_check: AttachmentCheck
-    reverter: Reverter
+    undoer: Undoer
     metrics: Metrics
     cluster: "ClusterNode | None"
 
@@ -212,6 +212,7 @@ class _Builder:
         if self.serving:
             await self.stack.enter_async_context(self.notifications.delivering())
         self.ledger = Ledger(self.database, self.feed, self.notifications, self.metrics)
+        self.undoer = Undoer(self.ledger, self.permission_loader, self.file_locks)
         self.titles = Titles(self.ledger, self.models)
         self.stack.push_async_callback(self.titles.close)
         self.hook_runner = HookRunner(self.ledger, self.permission_loader, self.models)
@@ -281,7 +282,7 @@ class _Builder:
             notifications=self.notifications,
             titles=self.titles,
             attachment_check=AttachmentCheck(database, self.models),
-            reverter=Reverter(ledger, loader, self.file_locks),
+            undoer=self.undoer,
             metrics=self.metrics,
             cluster=self.cluster,
         )

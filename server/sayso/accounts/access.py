@@ -16,10 +16,11 @@ from sayso.store.tables import (
     Question,
     Run,
     SavedRule,
+    Undo,
 )
 from sayso.store.visibility import cards_visible_to, owned_by, projects_visible_to, rules_visible_to
 
-Resource = Project | Conversation | Run | Call | Approval | Question | Artifact | SavedRule
+Resource = Project | Conversation | Run | Call | Approval | Question | Artifact | SavedRule | Undo
 
 
 def require_visible(session: Session, table: type[Resource], id: str, actor: Actor) -> str | None:

@@ -87,6 +87,11 @@ class History:
         """The larger of our estimate and the server's count, which omits what the server cut."""
         return max(self._estimated_tokens, self._reported_tokens + self._tokens_since_reply)
 
+    @property
+    def is_behind(self) -> bool:
+        """Whether the conversation may have events that the run itself did not store."""
+        return self._last_event is None
+
     def follow(self, tx: Transaction) -> None:
         """Cache what the run itself has stored, so that it need not be read back."""
         has_images = any(call.image_ids for call in tx.ended_calls)

@@ -20,6 +20,7 @@ from sayso.model.protocol import PromptTooLong, Reply, Request
 from sayso.model.registry import ModelRegistry
 from sayso.permissions.loader import PermissionLoader
 from sayso.runs.ledger import Transaction
+from sayso.runs.revert_notes import take_revert_notes, untold_edits
 from sayso.store.tables import Call, Run
 
 _CROWDED = (
@@ -46,6 +47,8 @@ class ModelStep:
 
     async def add_reply(self, run: ActiveRun) -> None:
         """Store the next reply, and add its calls to `run.open_calls` for the gate."""
+        if run.history.is_behind:
+            await _tell_of_undos(run)
         await run.history.refresh(run.ledger.database)
         model = await unless_stopped(self._models.capabilities(run.prompt.model), run.stop)
         if not run.row.steps:
@@ -127,6 +130,16 @@ class ModelStep:
                 awaits_hooks = (await self._permission_loader.for_run(run.row)).has_stop_hooks
             record = partial(_record_reply, id, reply, run.cut_offs, awaits_hooks)
             run.open_calls += await run.commit(record)
+
+
+async def _tell_of_undos(run: ActiveRun) -> None:
+    def tell(tx: Transaction, row: Run) -> None:
+        if notes := take_revert_notes(tx):
+            tx.tell_model(row, notes)
+
+    untold = partial(untold_edits, conversation_id=run.row.conversation_id)
+    if await run.ledger.database.read(untold):
+        await run.commit(tell)
 
 
 async def _warn_of_omissions(run: ActiveRun, model: Capabilities) -> None:

@@ -8,12 +8,11 @@ from sqlmodel import Session, SQLModel, col, select
 from sayso.domain import limits
 from sayso.domain.errors import Conflict, NotFound
 from sayso.domain.shapes import quoted
-from sayso.domain.statuses import EventType, Role
+from sayso.domain.statuses import EventType
 from sayso.domain.values import new_id, shorten
 from sayso.domain.verdicts import Policy
 from sayso.permissions.provenance import hosts_read
 from sayso.runs.conversation_updates import audit_settings
-from sayso.runs.revert_notes import revert_note
 from sayso.store.contents import share_contents
 from sayso.store.queries import require
 from sayso.store.tables import (
@@ -54,12 +53,11 @@ class _Copier:
         return [*map(self._with_new_ids, value)] if isinstance(value, list) else value
 
 
-def _is_revert_untold(session: Session, edit: Edit, messages: list[Message]) -> bool:
-    """Whether the edit was reverted, and none of the branch's messages tells the model so."""
-    if not edit.reverted_by:
-        return False
-    note = revert_note(edit, require(session, Call, edit.call_id))
-    return not any(message.role is Role.USER and note in message.text for message in messages)
+def _is_undo_untold(edit: Edit, last_event: int) -> bool:
+    """Whether a branch that ends at this event lacks the latest note on the edit's undo."""
+    if edit.told_at is None:
+        return edit.reverted_by is not None
+    return edit.is_untold or edit.told_at > last_event
 
 
 def _runs_before(session: Session, conversation_id: str, before: str | None) -> list[Run]:
@@ -110,8 +108,9 @@ def branch(session: Session, id: str, before: str | None, actor: str) -> Convers
     tainted = hosts_read(session, id) is not None
     outside = {call.id: "a job" if call.job_id and tainted else call.outside for call in calls}
 
+    last_event = max((message.position for message in messages), default=0)
     edits = [
-        copy(edit, is_untold=_is_revert_untold(session, edit, messages))
+        copy(edit, is_untold=_is_undo_untold(edit, last_event), undo_id=None)
         for edit in rows(Edit)
         if edit.call_id in kept
     ]

@@ -51,6 +51,7 @@ _TABLES: dict[str, type[Resource]] = {
     "approvals": tables.Approval,
     "questions": tables.Question,
     "artifacts": tables.Artifact,
+    "undos": tables.Undo,
     "rules": tables.SavedRule,
 }
 

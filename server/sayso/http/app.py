@@ -26,6 +26,7 @@ from sayso.http.api import (
     questions,
     runs,
     transcripts,
+    undos,
     users,
 )
 from sayso.http.errors import error_response
@@ -64,7 +65,7 @@ def shared_app() -> Litestar:
     """Build the app without a runtime. It is cached because routes and templates compile slowly."""
     api_modules = (
         *(projects, conversations, transcripts, runs, approvals, questions),
-        *(outputs, mcp, policy, audit, users),
+        *(outputs, mcp, policy, audit, users, undos),
     )
     page_modules = (
         *(chat, cards, settings, changes, search, audit_pages, project_pages, rules),

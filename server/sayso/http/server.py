@@ -69,6 +69,7 @@ class Server(uvicorn.Server):
         if self.runs_background_work:
             if self._has_pages and sockets:
                 self._runtime.notifications.begin(local_url(*sockets[0].getsockname()[:2]))
+            await self._runtime.undoer.recover()
             await self._runtime.runs.recover()
             if cluster := self._runtime.cluster:
                 await cluster.start_worker(partial(serve_forwarded, self._app.app))

@@ -1,20 +1,53 @@
-"""Tells the model which of its edits a user has reverted."""
+"""Tells the model which of its changes a user has undone, or has brought back."""
 
-from sqlmodel import col, select
+from collections.abc import Sequence
+
+from sqlmodel import Session, col, or_, select
 
 from sayso.runs.ledger import Transaction
-from sayso.store.tables import Call, Edit
+from sayso.store.tables import Call, Conversation, Edit
+
+_PATHS_PER_CALL = 20
+_CALLS_PER_NOTE = 50
 
 
-def revert_note(edit: Edit, call: Call) -> str:
-    return f"[The user reverted your edit to {edit.path}, the call {call.tool_use_id}.]"
+def list_paths(edits: Sequence[Edit]) -> str:
+    """Name the edits' paths on one line. A command chose the names, so odd ones are quoted."""
+    paths = [edit.path for edit in edits[:_PATHS_PER_CALL]]
+    listed = ", ".join(path if path.isprintable() else repr(path) for path in paths)
+    more = len(edits) - len(paths)
+    return f"{listed} and {more:,} more" if more else listed
+
+
+def untold_edits(session: Session, conversation_id: str) -> Sequence[Edit]:
+    """Find the edits, of the conversation or its jobs, whose undo the model does not know of."""
+    jobs = select(Conversation.id).where(Conversation.root_id == conversation_id)
+    is_own = or_(Edit.conversation_id == conversation_id, col(Edit.conversation_id).in_(jobs))
+    untold = select(Edit).where(is_own, col(Edit.is_untold))
+    return session.exec(untold.order_by(Edit.call_id, Edit.path)).all()
 
 
 def take_revert_notes(tx: Transaction) -> str | None:
-    """Return notes on the reverts that the model does not know of, and mark them as told."""
-    lines = []
-    untold = select(Edit).where(Edit.conversation_id == tx.conversation.id, col(Edit.is_untold))
-    for edit in tx.session.exec(untold).all():
+    """Return notes on the undos that the model does not know of, and mark them as told."""
+    groups: dict[tuple[str, bool], list[Edit]] = {}
+    for edit in untold_edits(tx.session, tx.conversation.id):
         edit.is_untold = False
-        lines.append(revert_note(edit, tx.call(edit.call_id)))
+        is_reverted = edit.reverted_by is not None
+        if is_reverted or edit.told_at is not None:  # Otherwise it never heard of the undo.
+            edit.told_at = tx.conversation.last_event + 1
+            groups.setdefault((edit.call_id, is_reverted), []).append(edit)
+
+    lines = [
+        _note(tx, tx.call(call_id), edits)
+        for (call_id, _), edits in list(groups.items())[:_CALLS_PER_NOTE]
+    ]
+    if more := len(groups) - len(lines):
+        lines.append(f"[The user did likewise with {more:,} later calls. Read files afresh.]")
     return "\n".join(lines) or None
+
+
+def _note(tx: Transaction, call: Call, edits: Sequence[Edit]) -> str:
+    did = "reverted" if edits[0].reverted_by else "brought back"
+    if call.conversation_id != tx.conversation.id:
+        return f"[The user {did} a job's edit to {list_paths(edits)}.]"
+    return f"[The user {did} your edit to {list_paths(edits)}, the call {call.tool_use_id}.]"

@@ -6,7 +6,7 @@ when the store is over its size limit and it is the oldest. What a waiting card 
 
 import asyncio
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
@@ -174,6 +174,24 @@ def load_content(session: Session, digest: str) -> Content | None:
     """Return the content with this digest, or None if it has been dropped."""
     data = session.exec(select(SavedContent.data).where(SavedContent.digest == digest)).first()
     return None if data is None else Content(digest, data)
+
+
+def load_contents(session: Session, digests: Collection[str]) -> list[Content]:
+    """Return those of a few hundred contents that have not been dropped."""
+    query = select(SavedContent.digest, SavedContent.data)
+    return [
+        Content(*row) for row in session.exec(query.where(col(SavedContent.digest).in_(digests)))
+    ]
+
+
+def stored_sizes(session: Session, digests: Collection[str]) -> dict[str, int]:
+    """Return the compressed size of each of these contents that the store still has."""
+    sizes: dict[str, int] = {}
+    query, wanted = select(SavedContent.digest, SavedContent.size), list(digests)
+    for start in range(0, len(wanted), _BATCH_ROWS):
+        is_wanted = col(SavedContent.digest).in_(wanted[start : start + _BATCH_ROWS])
+        sizes.update(session.exec(query.where(is_wanted)).all())
+    return sizes
 
 
 def share_contents(session: Session, conversation_id: str) -> None:

@@ -330,12 +330,10 @@ class Edit(SQLModel, table=True):
     reverted_by: str | None = None
     undo_id: str | None = None
     """The undo that reverted it. Undoing that one brings the change back."""
-    reverted_to: str | None = None
-    """The digest of what a merge left in the file, so that the merge is never made twice."""
     is_untold: bool = False
     """The edit was undone or redone, and the model has not been told yet."""
     told_at: int | None = None
-    """The conversation's last event when the model was last told."""
+    """The number of the event at which the model was last told."""
     start: int | None = None
     """Set in rows from before migration 0007, which hold no whole contents: the call put the bytes
     `new` in place of `old` at this offset. There, `old` is None if the call created the file."""

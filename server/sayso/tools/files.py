@@ -44,7 +44,7 @@ from sayso.tools.fs.text_files import (
     with_lf,
 )
 from sayso.tools.fs.threads import run_to_completion
-from sayso.tools.fs.undo import FileChange, forget_edits, save_edits
+from sayso.tools.fs.undo import FileChange, forget_edits, missing_folders, save_edit
 from sayso.tools.git.client import Git
 
 _NOTE_CHARS = 400
@@ -174,10 +174,15 @@ def _diff(path: Path, plan: _WritePlan, context: Context) -> str:
     return storable(file_diff(name, old, with_lf(plan.new.text)))
 
 
-def _diff_to_store(path: Path, plan: _WritePlan, context: Context) -> str:
+def _change_to_record(
+    path: Path, before: Content | None, after: Content, plan: _WritePlan, context: Context
+) -> FileChange:
     """The diff is masked before it is cut, since the cut could split a credential."""
-    diff = context.secrets.mask(_diff(path, plan, context))
-    return cut_diff(diff, _STORED_DIFF_CHARS, "A revert covers all of it.")
+    diff = _diff(path, plan, context)
+    shown = cut_diff(context.secrets.mask(diff), _STORED_DIFF_CHARS, "An undo covers all of it.")
+    hunks = diff[diff.find("\n@@") :]
+    added, removed = hunks.count("\n+"), hunks.count("\n-")
+    return FileChange(path, before, after, shown, added, removed, missing_folders(path))
 
 
 class _Writer(BuiltIn[F]):
@@ -252,12 +257,12 @@ class _Writer(BuiltIn[F]):
                 seen.digest = after.digest
             remember_encoding(seen, plan.new, plan.data)
 
-            change = FileChange(path, before, after, _diff_to_store(path, plan, context))
+            change = _change_to_record(path, before, after, plan, context)
             states = {"before": _digest_or_missing(content), "after": after.digest}
             return content, plan, change, {"path": str(path), "result": plan.result, **states}
 
         def save(session: Session) -> None:
-            save_edits(session, context, [change])
+            save_edit(session, context, change)
             save_seen(session, seen)
 
         async def write() -> Result:

@@ -1,4 +1,4 @@
-"""API routes for attachments, branches, exports, search and reverting an edit."""
+"""API routes for attachments, branches, exports and search."""
 
 import asyncio
 import json
@@ -17,11 +17,9 @@ from sayso.http.api import responses
 from sayso.http.api.requests import NewBranch
 from sayso.http.api.responses import Conversation, Hit, Listing, Upload
 from sayso.http.downloads import download_headers
-from sayso.http.forwarding import forward_to_worker
 from sayso.http.request import AppRequest
 from sayso.runs.attachments import read_attachment
 from sayso.runs.views import Transcript
-from sayso.store.tables import Call
 
 
 @post(
@@ -91,17 +89,13 @@ async def search_conversations(request: AppRequest, q: FromQuery[str]) -> Listin
     return Listing(items=[Hit.model_validate(hit) for hit in hits], next=None)
 
 
-@post("/calls/{id:str}/revert", status_code=200, summary="Take back one edit to a file", needs=CHAT)
-async def revert_edit(request: AppRequest, id: FromPath[str]) -> responses.Call:
-    await forward_to_worker(request, await request.require(Call, id))
-    return responses.Call.model_validate(await request.runtime.reverter.revert(id, request.user))
-
-
 router = Router(
     "/",
     route_handlers=[
-        *(upload_attachment, branch_conversation, export_conversation),
-        *(search_conversations, revert_edit),
+        upload_attachment,
+        branch_conversation,
+        export_conversation,
+        search_conversations,
     ],
     tags=["Conversations"],
 )

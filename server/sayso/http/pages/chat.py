@@ -13,6 +13,7 @@ from litestar import Response, Router, delete, get
 from litestar.params import FromPath, FromQuery, QueryParameter
 from litestar.response import ServerSentEvent
 
+from sayso.changes.undo_targets import OfCall
 from sayso.domain import limits
 from sayso.domain.actors import Right
 from sayso.domain.errors import Invalid, NotFound
@@ -240,7 +241,7 @@ async def branch(
 @action("/calls/{id:str}/revert", needs=CHAT)
 async def revert(request: AppRequest, id: FromPath[str]) -> str:
     await forward_to_worker(request, await request.require(Call, id))
-    await request.runtime.reverter.revert(id, request.user)
+    await request.runtime.undoer.apply(OfCall(id), request.user)
     return ""
 
 

@@ -42,9 +42,9 @@ def write_atomically(
         mode = 0o666 if replacing is None else 0o600
         descriptor = os.open(temp_name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder)
         try:
-            _write_and_sync(descriptor, data)
+            write_and_sync(descriptor, data)
             if replacing is None:
-                _create(folder, temp_name, path.name)
+                create_from(folder, temp_name, path.name)
             else:
                 _replace(folder, temp_name, descriptor, path.name, data, replacing)
         finally:
@@ -53,14 +53,7 @@ def write_atomically(
                 os.unlink(temp_name, dir_fd=folder)
 
 
-def remove(path: Path, *, holding: bytes) -> None:
-    """Delete a file, if it still has this content."""
-    with open_parent_folder(path) as folder:
-        _check_unchanged(folder, path.name, holding)
-        os.unlink(path.name, dir_fd=folder)
-
-
-def _write_and_sync(descriptor: int, data: bytes) -> None:
+def write_and_sync(descriptor: int, data: bytes) -> None:
     with open(descriptor, "wb", closefd=False) as file:
         file.seek(0)
         file.write(data)
@@ -73,7 +66,7 @@ def _check_unchanged(folder: int, name: str, expected: bytes) -> None:
         raise ConcurrentChange(name)
 
 
-def _create(folder: int, temp_name: str, name: str) -> None:
+def create_from(folder: int, temp_name: str, name: str) -> None:
     """Create the file by a hard link, which unlike a rename never replaces a newer file."""
     try:
         os.link(temp_name, name, src_dir_fd=folder, dst_dir_fd=folder, follow_symlinks=False)
@@ -90,7 +83,7 @@ def _replace(folder: int, temp: str, new: int, name: str, data: bytes, replacing
         raise ToolFailed("The file is read-only.")
     old = os.open(name, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW, dir_fd=folder)
     try:
-        has_same_metadata = _copy_metadata(old, new)
+        has_same_metadata = copy_metadata(old, new)
     finally:
         os.close(old)
 
@@ -99,10 +92,10 @@ def _replace(folder: int, temp: str, new: int, name: str, data: bytes, replacing
         os.replace(temp, name, src_dir_fd=folder, dst_dir_fd=folder)
     else:
         os.ftruncate(new, 0)  # Free the temporary file's space, which the write may need.
-        _write_in_place(folder, name, data, replacing)
+        write_in_place(folder, name, data, replacing)
 
 
-def _write_in_place(folder: int, name: str, data: bytes, replacing: bytes) -> None:
+def write_in_place(folder: int, name: str, data: bytes, replacing: bytes) -> None:
     descriptor = os.open(name, os.O_WRONLY | os.O_NONBLOCK | os.O_NOFOLLOW, dir_fd=folder)
     try:
         if os.fstat(descriptor).st_nlink > 1:  # another link may be outside the project
@@ -112,15 +105,15 @@ def _write_in_place(folder: int, name: str, data: bytes, replacing: bytes) -> No
                 "ask the user to make this change",
             )
         try:
-            _write_and_sync(descriptor, data)
+            write_and_sync(descriptor, data)
         except OSError:
-            _write_and_sync(descriptor, replacing)
+            write_and_sync(descriptor, replacing)
             raise
     finally:
         os.close(descriptor)
 
 
-def _copy_metadata(old: int, new: int) -> bool:
+def copy_metadata(old: int, new: int) -> bool:
     """Give `new` the owner, mode, ACL and extended attributes of `old`. False if not permitted."""
     wanted, actual = os.fstat(old), os.fstat(new)
     try:

@@ -14,7 +14,7 @@ from sayso.sandbox.profile import env_with_safe_path
 from sayso.tools.base import ToolFailed
 from sayso.tools.fs.text_files import NotText, decode
 
-LATER_EDITS_FIRST = "revert the later edits first, or change it back by hand"
+LATER_EDITS_FIRST = "undo the later changes first, or change it back by hand"
 
 _TIMEOUT_SECONDS = 60
 _POSITION_LABEL = re.compile(rb"^\d+\.\d+:", re.MULTILINE)

@@ -61,7 +61,6 @@ def _rebuild_edits() -> None:
         sa.Column("before", sa.String()),
         sa.Column("after", sa.String()),
         sa.Column("diff", sa.String(), nullable=False),
-        sa.Column("reverted_to", sa.String()),
         sa.Column("reverted_by", sa.String()),
         sa.Column("is_untold", sa.Boolean(), nullable=False),
         sa.Column("start", sa.Integer()),

@@ -1,0 +1,136 @@
+"""Plans an undo: what it would do to files and to git, and what stands in the way."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import partial
+from pathlib import Path
+
+from sayso.changes.undo_contents import UndoContents
+from sayso.changes.undo_files import FilePlan, FilePlanner
+from sayso.changes.undo_targets import Selection, is_git
+from sayso.checkpoints.checkpoint import is_inside
+from sayso.checkpoints.restore import has_same_content, is_folder
+from sayso.domain.changes import Change, stored_path
+from sayso.domain.errors import Conflict, Forbidden, SaysoError
+from sayso.domain.values import pluralize
+from sayso.permissions.context import PermissionContext
+from sayso.sandbox.sandbox import Sandbox
+
+_OBSTACLES_IN_ERROR = 20
+
+
+class UndoAction(StrEnum):
+    """What an undo does to one path. A folder that it would delete is kept if it is not empty."""
+
+    RESTORE = "restore"
+    MERGE = "merge"
+    DELETE = "delete"
+    KEEP = "keep"
+    GIT = "git"
+
+
+@dataclass(frozen=True)
+class UndoStep:
+    """One line of an undo's preview."""
+
+    path: str
+    """The path from the project's root, as `stored_path` writes it."""
+    action: UndoAction
+    description: str
+    is_folder: bool = False
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    """A path that prevents an undo."""
+
+    path: str
+    problem: str
+    help: str | None
+
+
+@dataclass(frozen=True)
+class UndoPlan:
+    """What an undo would do. It can be applied only if it has no obstacles."""
+
+    steps: list[UndoStep]
+    obstacles: list[Obstacle]
+    calls: int
+    """How many calls' changes it covers."""
+    changes: list[Change] = field(repr=False)
+    """The steps in the form that is journalled and applied."""
+
+    def raise_for_obstacles(self) -> None:
+        if not self.obstacles:
+            return
+        named = [f"{each.path}: {each.problem}" for each in self.obstacles[:_OBSTACLES_IN_ERROR]]
+        if more := len(self.obstacles) - len(named):
+            named.append(f"A dry run lists {pluralize(more, 'more path')}.")
+        help = next((each.help for each in self.obstacles if each.help), None)
+        raise Conflict(" ".join(["Nothing was undone.", *named]), help, code="files_changed")
+
+
+def plan_undo(
+    selection: Selection, permissions: PermissionContext, contents: UndoContents
+) -> UndoPlan:
+    """Compare the selected changes with the project as it is now. This blocks, so use a thread."""
+    changes = selection.changes
+    patches = {edit.change: edit for edit in selection.edits if edit.old is not None}
+    files = FilePlanner(
+        contents,
+        permissions.environment,
+        partial(_check_path, permissions, _writable_folders(permissions)),
+        patches,
+        permissions.config.limits.undo_file_megabytes << 20,
+    ).plan([change for change in changes if not is_git(change)])
+
+    def name(path: str) -> str:
+        return stored_path(str(permissions.workspace.relative(Path(path))))
+
+    steps = [
+        UndoStep(name(step.path), *_describe(step, files), is_folder(step.after or step.before))
+        for step in files.steps
+        if step.before != step.after
+    ]
+    steps += [
+        UndoStep(name(path), UndoAction.KEEP, "Keep this folder, since it holds other files.", True)
+        for path in sorted(files.kept_folders)
+    ]
+    errors = dict(files.obstacles)
+    for change in filter(is_git, changes):
+        errors[change.path] = SaysoError("Changes to git cannot be undone.")
+    obstacles = [
+        Obstacle(name(path), error.problem, error.help) for path, error in sorted(errors.items())
+    ]
+    return UndoPlan(steps, obstacles, len({edit.call_id for edit in selection.edits}), files.steps)
+
+
+def _writable_folders(permissions: PermissionContext) -> list[str]:
+    workspace, sandbox = permissions.workspace, permissions.sandbox
+    of_commands = sandbox.profile.writable if isinstance(sandbox, Sandbox) else []
+    return [str(workspace.root), *map(str, workspace.additional), *of_commands]
+
+
+def _check_path(permissions: PermissionContext, folders: list[str], path: str) -> None:
+    """The conversation may have lost the use of a folder since its call changed it."""
+    workspace = permissions.workspace
+    if not is_inside(path, *folders):
+        raise Forbidden("It is outside the folders that this conversation may change now.")
+    if workspace.is_off_limits(path):
+        raise Forbidden("It is part of Sayso's own data, config or code, or of another project.")
+
+
+def _describe(step: Change, files: FilePlan) -> tuple[UndoAction, str]:
+    now, wanted = step.before, step.after
+    if wanted is None:
+        assert now
+        return UndoAction.DELETE, f"Delete this {now.kind}."
+    if now is None:
+        return UndoAction.RESTORE, f"Bring this {wanted.kind} back."
+    if now.kind is not wanted.kind:
+        return UndoAction.RESTORE, f"Put the {wanted.kind} back in place of this {now.kind}."
+    if has_same_content(now, wanted):
+        return UndoAction.RESTORE, f"Set its permissions back to {wanted.mode or 0:03o}."
+    if step.path in files.merged:
+        return UndoAction.MERGE, "Take the change out, and keep the later edits."
+    return UndoAction.RESTORE, f"Put this {wanted.kind} back as it was."

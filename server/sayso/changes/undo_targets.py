@@ -1,0 +1,214 @@
+"""Says what can be undone, and finds the recorded changes that each target covers."""
+
+import os
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import TypeAlias
+
+from sqlmodel import Session, col, select
+
+from sayso.domain.changes import Change, PathKind, PathState, real_path, stored_path
+from sayso.domain.errors import Conflict, Invalid, NotFound
+from sayso.domain.shapes import quoted
+from sayso.domain.values import JsonObject
+from sayso.store.queries import open_runs, require
+from sayso.store.tables import Call, Edit, Run, Undo
+
+
+@dataclass(frozen=True)
+class OfCall:
+    """A call's changes, or those to some paths. A folder stands for everything in it."""
+
+    call_id: str
+    paths: Sequence[str] | None = None
+
+
+@dataclass(frozen=True)
+class FromRun:
+    """The changes of a run and of all later ones, except those to the paths in `skip`."""
+
+    run_id: str
+    skip: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class OfUndo:
+    """What an earlier undo did."""
+
+    undo_id: str
+
+
+Target: TypeAlias = OfCall | FromRun | OfUndo
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The changes that a target covers."""
+
+    layers: list[list[Change]]
+    """One list for each call, newest first."""
+    edits: list[Edit]
+    open_calls: list[str]
+    """The calls among them that have no result yet."""
+    reverts: Undo | None = None
+
+    @property
+    def changes(self) -> list[Change]:
+        return [change for layer in self.layers for change in layer]
+
+
+def conversation_of(session: Session, target: Target) -> str:
+    match target:
+        case OfCall():
+            return require(session, Call, target.call_id).conversation_id
+        case FromRun():
+            return require(session, Run, target.run_id).conversation_id
+        case OfUndo():
+            return require(session, Undo, target.undo_id).conversation_id
+
+
+def select_changes(session: Session, target: Target, root: str) -> Selection:
+    """Find what is still to be undone. Raises a SaysoError if the target cannot be undone now."""
+    match target:
+        case OfCall():
+            return _of_call(session, target, root)
+        case FromRun():
+            return _from_run(session, target, root)
+        case OfUndo():
+            return _of_undo(session, require(session, Undo, target.undo_id))
+
+
+def edits_of_call(
+    session: Session, call: Call, paths: Sequence[str] | None, root: str
+) -> list[Edit]:
+    """Return the call's edits to these paths, newest first, whether or not they are undone."""
+    edits = list(_with_jobs(session, [call]))
+    if not edits:
+        raise NotFound(f"The call {quoted(call.id)} changed nothing in the project.")
+    return edits if paths is None else _chosen(edits, paths, root)
+
+
+def _of_call(session: Session, target: OfCall, root: str) -> Selection:
+    call = require(session, Call, target.call_id)
+    edits = edits_of_call(session, call, target.paths, root)
+    if not (edits := [edit for edit in edits if not edit.reverted_by]):
+        raise Conflict("This is already undone.", code="already_settled")
+    return Selection(_layers(edits), edits, [] if call.status.ended else [call.id])
+
+
+def _from_run(session: Session, target: FromRun, root: str) -> Selection:
+    run = require(session, Run, target.run_id)
+    if open_runs(session, run.conversation_id):
+        raise Conflict("The conversation is still running.", "wait, or stop it first", code="busy")
+
+    is_later = (Run.conversation_id == run.conversation_id, Run.position >= run.position)
+    calls = select(Call).join(Run).where(*is_later).order_by(col(Call.position).desc())
+    skipped = {_absolute(path, root) for path in target.skip}
+    edits = [
+        edit
+        for edit in _with_jobs(session, session.exec(calls).all())
+        if not edit.reverted_by and not _is_within(edit.path, skipped)
+    ]
+    return Selection(_layers(edits), edits, [])
+
+
+def _of_undo(session: Session, undo: Undo) -> Selection:
+    if not undo.is_done:
+        raise Conflict("This undo has not finished.", "try again", code="busy")
+    edits = edits_of_undo(session, undo)
+    if undo.reverted_by or (undo.is_redo and any(edit.reverted_by for edit in edits)):
+        raise Conflict("This is already undone.", code="already_settled")
+    return Selection([steps_of(undo)], edits, [], undo)
+
+
+def edits_of_undo(session: Session, undo: Undo) -> list[Edit]:
+    """Load the edits that an undo covers. Those of a job that has been deleted are gone."""
+    keys = {(call_id, path) for call_id, path in undo.edits}
+    call_ids = dict.fromkeys(call_id for call_id, _ in undo.edits)
+    edits = (edit for call_id in call_ids for edit in _own_edits(session, call_id))
+    return [edit for edit in edits if (edit.call_id, edit.path) in keys]
+
+
+def _own_edits(session: Session, call_id: str) -> Sequence[Edit]:
+    return session.exec(select(Edit).where(Edit.call_id == call_id).order_by(Edit.path)).all()
+
+
+def _with_jobs(session: Session, newest_first: Sequence[Call]) -> Iterator[Edit]:
+    """Yield the calls' edits. A job's calls all ran while the call that started it was open."""
+    for call in newest_first:
+        yield from _own_edits(session, call.id)
+        if call.job_id:
+            of_job = select(Call).where(Call.conversation_id == call.job_id)
+            newest = of_job.order_by(col(Call.position).desc())
+            yield from _with_jobs(session, session.exec(newest).all())
+
+
+def _layers(edits: Sequence[Edit]) -> list[list[Change]]:
+    by_call: dict[str, list[Change]] = {}
+    for edit in edits:
+        by_call.setdefault(edit.call_id, []).append(edit.change)
+    return list(by_call.values())
+
+
+def _absolute(path: str, root: str) -> str:
+    return os.path.normpath(os.path.join(stored_path(root), path))
+
+
+def _with_parents(path: str) -> list[str]:
+    return [path, *map(str, PurePosixPath(path).parents)]
+
+
+def _is_within(path: str, places: Collection[str]) -> bool:
+    return any(each in places for each in _with_parents(path))
+
+
+def _chosen(edits: list[Edit], paths: Sequence[str], root: str) -> list[Edit]:
+    """Pick the edits to these paths, with the deleted folders and git objects that they need."""
+    if not paths:
+        raise Invalid("`paths` is empty.", "name a path, or leave it out to undo the whole call")
+    changed = {each for edit in edits for each in _with_parents(edit.path)}
+    for path in paths:
+        if not path or _absolute(path, root) not in changed:
+            raise Invalid(f"The call did not change {quoted(path)}.", "name one of its `changes`")
+
+    places = {_absolute(path, root) for path in paths}
+    above = {each for place in places for each in _with_parents(place)}
+    named = {edit.path for edit in edits if _is_within(edit.path, places)}
+    has_git = any(edit.path in named and is_git(edit.change) for edit in edits)
+
+    def is_needed(edit: Edit) -> bool:
+        if PathKind.OBJECTS in (edit.before_kind, edit.after_kind):
+            return has_git
+        is_gone = edit.before_kind is PathKind.FOLDER and edit.after_kind is None
+        return is_gone and edit.path in above
+
+    return [edit for edit in edits if edit.path in named or is_needed(edit)]
+
+
+def is_git(change: Change) -> bool:
+    return any(state and state.kind.is_git for state in (change.before, change.after))
+
+
+def stored_step(step: Change) -> JsonObject:
+    def stored(state: PathState | None) -> list[object] | None:
+        return [state.kind, state.digest, state.mode] if state else None
+
+    return {
+        "path": stored_path(step.path),
+        "before": stored(step.before),
+        "after": stored(step.after),
+    }
+
+
+def steps_of(undo: Undo) -> list[Change]:
+    def state(step: JsonObject, side: str) -> PathState | None:
+        if step[side] is None:
+            return None
+        kind, digest, mode = step[side]
+        return PathState(PathKind(kind), digest, mode)
+
+    return [
+        Change(real_path(step["path"]), state(step, "before"), state(step, "after"))
+        for step in undo.steps
+    ]
