@@ -1,18 +1,14 @@
 """A tool or a model provider that is passed to `open_runtime` works like Sayso's own."""
 
-import asyncio
-
 import pytest
 
-from sayso.cli import policy as policy_command
-from sayso.config.environment import Environment
+from sayso.conversations.shorthand import parse_shorthand
 from sayso.domain.errors import ConfigError
 from sayso.domain.modes import Effect
 from sayso.domain.shapes import Shape
 from sayso.domain.verdicts import Policy
 from sayso.model.protocol import Model, Reply
 from sayso.policy.rules import parse_generated_rule, parse_rule
-from sayso.runtime import open_runtime
 from sayso.tools.base import Alias, BuiltIn, Result
 from support.hooks import HookLog, on
 from support.model import use
@@ -72,16 +68,11 @@ def test_a_hook_matches_an_added_tool_and_gets_the_other_products_names(with_too
 
 
 @pytest.mark.parametrize(("channel", "verdict"), [("team-a", "auto"), ("everyone", "ask")])
-def test_policy_check_takes_an_added_tools_shorthand(with_tool, capsys, channel, verdict):
-    async def check():
-        environment = Environment.find(with_tool.data, with_tool.config, with_tool.env)
-        async with open_runtime(environment, serving=False, tools=[Announce()]) as runtime:
-            folder = with_tool.folder
-            await policy_command.check(runtime, "PostNotice", channel, folder, None, False, False)
-
-    with_tool.copy_migrated_database()
-    asyncio.run(check())
-    assert capsys.readouterr().out.splitlines()[0] == verdict
+def test_the_shorthand_of_policy_check_takes_an_added_tool(with_tool, channel, verdict):
+    sayso = with_tool.start()
+    tool, arguments = parse_shorthand("PostNotice", channel, sayso.runtime.tool_names)
+    call = {"tool": tool, "arguments": arguments}
+    assert sayso.api("POST", f"/conversations/{sayso.chat()}/check", call)["policy"] == verdict
 
 
 @pytest.mark.parametrize(
