@@ -10,7 +10,7 @@ _ESCAPED_BYTES = re.compile("(?:\ufffd[89a-f][0-9a-f])+")
 
 
 class PathKind(StrEnum):
-    """What stands at a path. The last four are parts of a git repository."""
+    """What stands at a path. All but the first three are parts of a git repository."""
 
     FILE = "file"
     LINK = "link"
@@ -19,6 +19,9 @@ class PathKind(StrEnum):
     INDEX = "index"
     STASH = "stash"
     OBJECTS = "objects"
+    OPERATION = "operation"
+    REPOSITORY = "repository"
+    GIT_FILE = "git_file"
 
     @property
     def is_git(self) -> bool:

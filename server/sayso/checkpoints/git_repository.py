@@ -1,0 +1,104 @@
+"""One repository before and after a call: the facts from which its harm is judged."""
+
+import asyncio
+import stat
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from sayso.checkpoints.checkpoint import Checkpoint
+from sayso.checkpoints.git_files import SavedFiles
+from sayso.checkpoints.git_folder import GitFolder, GitState, common_dir_of
+from sayso.checkpoints.git_index import read_index, staged_blobs
+from sayso.checkpoints.git_scratch import OBJECT_FILE, ScratchRepo
+from sayso.config.environment import Environment
+from sayso.tools.fs.threads import run_to_completion
+from sayso.tools.git.client import Git
+
+
+class SavedObjects:
+    """A repository's objects from before and after a call, until the checkpoint is released."""
+
+    def __init__(self, checkpoint: Checkpoint, git_dir: str, environment: Environment) -> None:
+        self.before = SavedFiles(checkpoint, after=False)
+        self.after = SavedFiles(checkpoint, after=True)
+        self._checkpoint = checkpoint
+        self._common_dir = common_dir_of(git_dir)
+        self._folder = f"{self._common_dir}/objects"
+        self._environment = environment
+
+    @cached_property
+    def _on_disk(self) -> dict[str, int]:
+        return self.after.under(self._folder)
+
+    @cached_property
+    def gone(self) -> set[str]:
+        """The files of objects that the call deleted or overwrote."""
+        old = self._checkpoint.files_under(self._folder)
+        new = self._checkpoint.files_under(self._folder, after=True)
+        gone: set[str] = set()
+        for path, state in old.items():
+            is_same = path in new and new[path].digest == state.digest
+            if not is_same and OBJECT_FILE.fullmatch(path.removeprefix(f"{self._folder}/")):
+                stem, _, suffix = path.rpartition(".")
+                is_pack = suffix in ("pack", "idx")
+                gone.update((f"{stem}.pack", f"{stem}.idx") if is_pack else (path,))
+        return {path for path in gone if stat.S_ISREG(self.before.mode(path) or 0)}
+
+    def empty_repo(self) -> ScratchRepo:
+        existed = self.before.mode(f"{self._common_dir}/config") is not None
+        files = self.before if existed else self.after
+        return ScratchRepo(self._environment, files, self._common_dir)
+
+    def lend(self, repo: ScratchRepo, *, old: bool = True, new: bool = True) -> None:
+        """Give a scratch repository the objects that are gone, the ones on disk, or both."""
+        repo.mark_shallow(self.before, self.after)
+        if old:
+            repo.copy_objects(self.before, self.gone)
+        if new:
+            repo.borrow_objects(self._on_disk, without=self.gone & self._on_disk.keys())
+
+    @contextmanager
+    def repo(self, *, old: bool = True, new: bool = True) -> Iterator[ScratchRepo]:
+        with self.empty_repo() as repo:
+            self.lend(repo, old=old, new=new)
+            yield repo
+
+
+@dataclass(frozen=True)
+class RepositoryChange:
+    """What a call did to the repository of one work tree."""
+
+    git_dir: str
+    worktree: str | None
+    before: GitState
+    after: GitState
+    objects: SavedObjects
+    unstaged: dict[str, str] = field(default_factory=dict)
+    """The blob that the index had for each absolute path, where it no longer has it."""
+    other_branches: list[str] = field(default_factory=list)
+    """The branches that were moved or deleted, although they are not this worktree's own."""
+
+    @classmethod
+    def of(cls, git_dir: str, objects: SavedObjects) -> "RepositoryChange":
+        old, new = GitFolder(objects.before, git_dir), GitFolder(objects.after, git_dir)
+        return cls(git_dir, old.top or new.top, old.state, new.state, objects)
+
+    @asynccontextmanager
+    async def open(self) -> AsyncIterator[Git]:
+        """A bare repository with no refs, which can read the objects of both states."""
+        with self.objects.empty_repo() as repo:
+            await run_to_completion(asyncio.to_thread(self.objects.lend, repo))
+            yield repo.git
+
+    async def staged(self, *, after: bool = False) -> dict[str, str]:
+        """The blob of every absolute path in the index, from before the call or after it."""
+
+        def read() -> dict[str, str]:
+            files = self.objects.after if after else self.objects.before
+            with self.objects.repo() as repo:
+                blobs = staged_blobs(read_index(repo, files, self.git_dir))
+            return {f"{self.worktree}/{path}": blob for path, blob in blobs.items()}
+
+        return await asyncio.to_thread(read)

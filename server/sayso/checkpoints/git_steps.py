@@ -1,0 +1,132 @@
+"""Carries out the steps of a planned undo in git's folders."""
+
+import hashlib
+import os
+import stat
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from sayso.checkpoints.git_archive import extract, read_summary, summarize
+from sayso.checkpoints.git_files import DiskFiles, Files, is_file, is_folder
+from sayso.checkpoints.git_folder import common_dir_of, move_refs, revert_stash, write_operation
+from sayso.checkpoints.git_index import revert_index
+from sayso.checkpoints.git_records import Read, RefRecord, git_dir_of, kind_of, load_json
+from sayso.checkpoints.git_scratch import ScratchRepo
+from sayso.config.environment import Environment
+from sayso.domain.changes import Change, PathKind, PathState
+from sayso.domain.errors import Conflict
+from sayso.domain.values import storable
+
+_ORDER = (PathKind.REPOSITORY, PathKind.GIT_FILE, PathKind.OBJECTS)
+
+
+def apply_git_undo(
+    steps: Sequence[Change], read: Read, environment: Environment, *, before_files: bool
+) -> None:
+    """Carry out steps, or what is left of them after a crash. Raises Conflict if git has moved on.
+
+    Call it before the project's files are restored, to remove git folders, and again afterwards.
+    """
+    disk = DiskFiles()
+    if before_files:
+        for step in steps:
+            if step.before and step.before.kind is PathKind.REPOSITORY:
+                _remove_folder(disk, step, read, environment)
+        return
+
+    def place(step: Change) -> int:
+        return _ORDER.index(kind_of(step)) if kind_of(step) in _ORDER else len(_ORDER)
+
+    moves: dict[str, dict[str, tuple[str | None, str | None]]] = defaultdict(dict)
+    for step in sorted(steps, key=place):
+        if kind_of(step) is PathKind.REF:
+            now, wanted = (RefRecord.load(each, read) for each in (step.before, step.after))
+            git_dir = git_dir_of(step, read)
+            name = step.path.removeprefix(f"{git_dir}/")
+            moves[git_dir][name] = now.target if now else None, wanted.target if wanted else None
+        else:
+            _apply(disk, step, read, environment)
+    for git_dir, refs in moves.items():
+        move_refs(disk, git_dir, refs)
+
+
+def _apply(disk: DiskFiles, step: Change, read: Read, environment: Environment) -> None:
+    kind, after = kind_of(step), step.after
+    git_dir = git_dir_of(step, read)
+    if kind is PathKind.REPOSITORY:
+        _restore_folder(disk, step, read)
+    elif kind is PathKind.GIT_FILE:
+        if after:
+            disk.write(step.path, read(digest_of(after)), after.mode or stat.S_IFREG)
+        elif not is_folder(disk, step.path):
+            disk.remove(step.path)
+    elif kind is PathKind.OBJECTS:
+        if after and is_folder(disk, git_dir):  # Deleting objects is left to `git gc`.
+            with ScratchRepo(environment, disk, git_dir) as repo:
+                _restore_pack(disk, repo, step.path, read(digest_of(after)))
+    elif kind is PathKind.STASH:
+        stacks = (load_json(each, read).get("entries", []) for each in (after, step.before))
+        revert_stash(disk, git_dir, *stacks)
+    elif kind is PathKind.OPERATION:
+        write_operation(disk, git_dir, load_json(after, read))
+    elif kind is PathKind.INDEX:
+        with repo_on_disk(environment, disk, common_dir_of(git_dir)) as repo:
+            revert_index(repo, disk, git_dir, load_json(after, read), load_json(step.before, read))
+
+
+def _remove_folder(disk: DiskFiles, step: Change, read: Read, environment: Environment) -> None:
+    # The folder is moved aside first, so that a crash never leaves half a repository.
+    disk.remove(_aside(step.path))
+    if not (step.before and is_folder(disk, step.path)):
+        return
+    current = summarize(disk, step.path, environment)
+    if step.after and current == read_summary(read(digest_of(step.after)))[0]:
+        if current != read_summary(read(digest_of(step.before)))[0]:
+            return
+    elif current != read_summary(read(digest_of(step.before)))[0]:
+        raise Conflict(f"{storable(step.path)} has changed since the undo was planned.")
+    disk.rename(step.path, _aside(step.path))
+    disk.remove(_aside(step.path))
+
+
+def _restore_folder(disk: DiskFiles, step: Change, read: Read) -> None:
+    if step.after and not is_folder(disk, step.path):
+        disk.remove(_aside(step.path))
+        extract(read(digest_of(step.after)), disk, _aside(step.path))
+        disk.rename(_aside(step.path), step.path)
+
+
+def _aside(git_dir: str) -> str:
+    return f"{git_dir}.sayso-undo"
+
+
+def _restore_pack(disk: DiskFiles, repo: ScratchRepo, path: str, pack: bytes) -> None:
+    index_path = f"{path.removesuffix('.pack')}.idx"
+    if not (is_file(disk, path) and is_file(disk, index_path)):
+        index = add_pack(repo, pack)
+        disk.write(path, pack, stat.S_IFREG | 0o444)
+        disk.write(index_path, index, stat.S_IFREG | 0o444)
+
+
+def add_pack(repo: ScratchRepo, pack: bytes) -> bytes:
+    """Put a pack in the scratch repository, and return its index."""
+    repo.run("index-pack", "--stdin", stdin=pack)
+    checksum = pack[-hashlib.new(repo.object_format).digest_size :].hex()
+    return (repo.folder / f"objects/pack/pack-{checksum}.idx").read_bytes()
+
+
+@contextmanager
+def repo_on_disk(environment: Environment, files: Files, common_dir: str) -> Iterator[ScratchRepo]:
+    """A scratch repository with the objects that are on disk now."""
+    disk = DiskFiles()
+    with ScratchRepo(environment, files, common_dir) as repo:
+        repo.mark_shallow(files, disk)
+        repo.borrow_objects(disk.under(os.path.join(common_dir, "objects")))
+        yield repo
+
+
+def digest_of(state: PathState) -> str:
+    if state.digest is None:
+        raise Conflict("It was too large to save.")
+    return state.digest

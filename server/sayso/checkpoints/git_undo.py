@@ -1,0 +1,311 @@
+"""Undoes changes to git.
+
+Planning takes the changes back in memory, and compares the result with the disk. The differences
+are the steps. They are `Change`s too, so swapping their sides rolls an undo back, and planning with
+them redoes it. Both functions block.
+"""
+
+import os
+import stat
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+
+from sayso.checkpoints.checkpoint import is_inside
+from sayso.checkpoints.git_archive import extract, read_summary, summarize, whole_archive
+from sayso.checkpoints.git_files import (
+    DiskFiles,
+    GitUnreadable,
+    PlannedFiles,
+    is_file,
+    is_folder,
+    lock_problem,
+)
+from sayso.checkpoints.git_folder import (
+    GitFolder,
+    common_dir_of,
+    move_refs,
+    revert_stash,
+    write_operation,
+)
+from sayso.checkpoints.git_index import blobs_in, compare_indexes, revert_index
+from sayso.checkpoints.git_records import (
+    Read,
+    Records,
+    RefRecord,
+    git_dir_of,
+    kind_of,
+    list_objects,
+    load_json,
+    moved_refs,
+    tips_of,
+)
+from sayso.checkpoints.git_scratch import ScratchRepo
+from sayso.checkpoints.git_steps import add_pack, apply_git_undo, digest_of, repo_on_disk
+from sayso.checkpoints.git_words import name_paths, name_ref, name_target
+from sayso.config.environment import Environment
+from sayso.domain.changes import Change, PathKind, PathState
+from sayso.domain.errors import Conflict, SaysoError
+from sayso.store.contents import Content
+
+__all__ = ["GitPlan", "apply_git_undo", "plan_git_undo"]
+
+
+@dataclass(frozen=True)
+class GitPlan:
+    """What an undo would do to git."""
+
+    steps: list[Change] = field(default_factory=list)
+    """Each goes from the state now to the one that is wanted."""
+    contents: list[Content] = field(default_factory=list)
+    """The contents that the steps name and the undone changes do not."""
+    obstacles: dict[str, str] = field(default_factory=dict)
+    """Why each path cannot be undone."""
+    notes: list[str] = field(default_factory=list)
+    """What the undo leaves as it is, and why."""
+
+    @property
+    def removed(self) -> list[str]:
+        """The git folders that will be gone."""
+        whole = (step for step in self.steps if kind_of(step) is PathKind.REPOSITORY)
+        return [step.path for step in whole if step.after is None]
+
+
+def plan_git_undo(
+    layers: Sequence[Sequence[Change]], read: Read, environment: Environment
+) -> GitPlan:
+    """Plan to undo the git changes of some calls. Give one layer a call, newest first."""
+    with ExitStack() as stack:
+        planner = _Planner(read, environment, stack)
+        for layer in layers:
+            planner.take_back(layer)
+        return planner.finish()
+
+
+class _Planner:
+    def __init__(self, read: Read, environment: Environment, stack: ExitStack) -> None:
+        self._read = read
+        self._environment = environment
+        self._stack = stack
+        self._disk = DiskFiles()
+        self._planned = PlannedFiles()
+        self._records = Records()
+        self._obstacles: dict[str, str] = {}
+        self._notes: list[str] = []
+        self._repos: dict[str, ScratchRepo] = {}
+        self._whole: set[str] = set()
+        """The git folders that are removed or brought back as a whole."""
+        self._folders: set[str] = set()
+        self._files: set[str] = set()
+        self._packs: dict[str, Change] = {}
+        self._may_be_unborn: set[str] = set()
+        """The paths of branches that were checked out before their first commit."""
+
+    @contextmanager
+    def _blaming(self, path: str) -> Iterator[None]:
+        try:
+            yield
+        except SaysoError as error:
+            self._obstacles.setdefault(path, error.problem)
+        except OSError as error:
+            self._obstacles.setdefault(path, f"It cannot be read: {error.strerror}.")
+
+    def _repo(self, git_dir: str) -> ScratchRepo:
+        common_dir = common_dir_of(git_dir)
+        if common_dir not in self._repos:
+            repo = repo_on_disk(self._environment, self._planned, common_dir)
+            self._repos[common_dir] = self._stack.enter_context(repo)
+        return self._repos[common_dir]
+
+    def take_back(self, layer: Sequence[Change]) -> None:
+        refs: dict[str, list[Change]] = defaultdict(list)
+        for change in sorted(layer, key=lambda each: kind_of(each) is not PathKind.REPOSITORY):
+            with self._blaming(change.path):
+                match kind_of(change):
+                    case PathKind.REPOSITORY:
+                        self._take_back_whole(change)
+                    case PathKind.GIT_FILE:
+                        self._take_back_file(change)
+                    case PathKind.OBJECTS:
+                        if change.before:
+                            self._packs[change.path] = Change(change.path, None, change.before)
+                    case PathKind.REF:
+                        refs[self._existing_folder(change)].append(change)
+                    case _:
+                        self._take_back_part(change, self._existing_folder(change))
+        for git_dir, changes in refs.items():
+            with self._blaming(git_dir):
+                self._take_back_refs(git_dir, changes)
+
+    def _existing_folder(self, change: Change) -> str:
+        git_dir = git_dir_of(change, self._read)
+        if not is_folder(self._planned, git_dir):
+            raise Conflict("Its git repository has been moved or deleted since.")
+        self._folders.add(git_dir)
+        return git_dir
+
+    def _take_back_whole(self, change: Change) -> None:
+        path, planned = change.path, self._planned
+        if is_folder(planned, path):
+            if change.after is None:
+                raise Conflict("Another git repository has been made there since.")
+            left, _ = read_summary(self._read(digest_of(change.after)))
+            if summarize(planned, path, self._environment) != left:
+                raise Conflict("The repository has commits, stashes or staged work from later on.")
+            planned.remove(path)
+            self._packs = {p: step for p, step in self._packs.items() if not is_inside(p, path)}
+        if change.before:
+            extract(self._read(digest_of(change.before)), planned, path)
+        self._whole.add(path)
+
+    def _take_back_file(self, change: Change) -> None:
+        current = Records().file_state(self._planned, change.path)
+        if current not in (change.before, change.after) or is_folder(self._planned, change.path):
+            raise Conflict("It has changed since.")
+        self._files.add(change.path)
+        if change.before:
+            data = self._read(digest_of(change.before))
+            self._planned.write(change.path, data, change.before.mode or stat.S_IFREG)
+        else:
+            self._planned.remove(change.path)
+
+    def _take_back_part(self, change: Change, git_dir: str) -> None:
+        wanted, left = (load_json(state, self._read) for state in (change.before, change.after))
+        match kind_of(change):
+            case PathKind.STASH:
+                stacks = (each.get("entries", []) for each in (wanted, left))
+                revert_stash(self._planned, git_dir, *stacks)
+            case PathKind.INDEX:
+                if kept := revert_index(self._repo(git_dir), self._planned, git_dir, wanted, left):
+                    self._notes.append(f"What was staged later stays for {name_paths(kept)}.")
+            case PathKind.OPERATION:
+                if GitFolder(self._planned, git_dir).operation not in (wanted, left):
+                    raise Conflict("A merge or rebase has begun, gone on or ended since.")
+                write_operation(self._planned, git_dir, wanted)
+
+    def _take_back_refs(self, git_dir: str, changes: list[Change]) -> None:
+        folder = GitFolder(self._planned, git_dir)
+        moves: dict[str, tuple[str | None, str | None]] = {}
+        for change in changes:
+            old, new = (RefRecord.load(each, self._read) for each in (change.before, change.after))
+            record = next(each for each in (new, old) if each)
+            wanted, left = old.target if old else None, new.target if new else None
+            current = folder.target(record.name)
+            if current == wanted:
+                continue
+            if record.is_foreign and not (current is None and left is None):
+                was = f" It was at {name_target(wanted)}." if wanted else ""
+                name = name_ref(record.name)
+                self._notes.append(f"The {name} stays, as it is not this worktree's own.{was}")
+            elif current == left:
+                moves[record.name] = current, wanted
+                if record.is_checked_out:
+                    self._may_be_unborn.add(change.path)
+            elif record.name.startswith("refs/remotes/"):
+                self._notes.append(f"The {name_ref(record.name)} stays, as it was fetched since.")
+            else:
+                now = f"is at {name_target(current)}" if current else "is gone"
+                self._obstacles.setdefault(
+                    change.path, f"It has changed since: {name_ref(record.name)} {now}."
+                )
+        move_refs(self._planned, git_dir, moves)
+
+    def finish(self) -> GitPlan:
+        whole = sorted(path for path in self._whole if not is_inside(path, *self._whole - {path}))
+        for path in whole:
+            with self._blaming(path):
+                self._add_step(
+                    path, self._archive(self._disk, path), self._archive(self._planned, path)
+                )
+        for path in sorted(self._files):
+            if not is_inside(path, *whole):
+                with self._blaming(path):
+                    sides = (self._disk, self._planned)
+                    self._add_step(path, *(self._records.file_state(each, path) for each in sides))
+
+        self._records.changes += self._packs.values()
+        folders = [path for path in self._folders if not is_inside(path, *whole)]
+        for common_dir in sorted(set(map(common_dir_of, folders))):
+            with self._blaming(common_dir):
+                self._compare(common_dir, [p for p in folders if common_dir_of(p) == common_dir])
+
+        for path in self._planned.locks:
+            if self._disk.is_locked(path):
+                self._obstacles.setdefault(path, lock_problem(path))
+        contents = list(self._records.contents.values())
+        notes = list(dict.fromkeys(self._notes))
+        return GitPlan(self._records.changes, contents, self._obstacles, notes)
+
+    def _add_step(self, path: str, now: PathState | None, wanted: PathState | None) -> None:
+        if now != wanted:
+            self._records.changes.append(Change(path, now, wanted))
+
+    def _archive(self, files: DiskFiles | PlannedFiles, git_dir: str) -> PathState | None:
+        if not is_folder(files, git_dir):
+            return None
+        archive = whole_archive(files, git_dir, self._environment)
+        return PathState(PathKind.REPOSITORY, self._records.keep(archive))
+
+    def _compare(self, common_dir: str, git_dirs: list[str]) -> None:
+        """Add one repository's steps, and a pack of what a redo would need."""
+        repo = self._repo(common_dir)
+        for path, step in self._packs.items():
+            if step.after and os.path.dirname(path) == f"{common_dir}/objects/pack":
+                with self._blaming(path):
+                    add_pack(repo, self._read(digest_of(step.after)))
+
+        blobs_now: set[str] = set()
+        blobs_wanted: set[str] = set()
+        for git_dir in sorted(git_dirs):
+            now, wanted = GitFolder(self._disk, git_dir), GitFolder(self._planned, git_dir)
+            moved = moved_refs(now, wanted)
+            self._check_refs(wanted, moved)
+            self._records.add_refs(now, wanted, moved)
+            self._records.add_stash(git_dir, now.stash, wanted.stash)
+            self._records.add_operation(now, wanted)
+            if f"{git_dir}/index" in self._planned.locks - self._files:
+                staged, restored = compare_indexes(repo, self._disk, self._planned, git_dir)
+                self._records.add_index(git_dir, staged, restored)
+                blobs_now |= blobs_in(staged)
+                blobs_wanted |= blobs_in(restored)
+
+        tips_now = tips_of(GitFolder(self._disk, common_dir))
+        tips_wanted = tips_of(GitFolder(self._planned, common_dir))
+        if not self._obstacles:
+            self._check_objects(repo, common_dir, (tips_wanted - tips_now) | blobs_wanted, tips_now)
+            roots = (tips_now - tips_wanted) | (blobs_now - blobs_wanted)
+            head = GitFolder(self._planned, git_dirs[0]).head
+            reached = [*tips_wanted, *blobs_wanted, *([f"{head}^{{tree}}"] if head else [])]
+            self._records.add_pack(repo, common_dir, list_objects(repo, roots, reached))
+
+    def _check_refs(self, wanted: GitFolder, moved: set[str]) -> None:
+        """Find the refs that would leave the repository in a state that git does not allow."""
+        checked_out = {each.branch for each in wanted.work_trees}
+        for name in moved & checked_out - wanted.refs.keys():
+            path = f"{wanted.path}/{name}"
+            if path not in self._may_be_unborn:
+                self._obstacles.setdefault(path, "It is checked out now. Switch to another branch.")
+
+        for name in wanted.refs:
+            parent = name
+            while parent := parent.rpartition("/")[0]:
+                if parent in wanted.refs and (name in moved or parent in moved):
+                    restored, later = (name, parent) if name in moved else (parent, name)
+                    problem = f"The later {name_ref(later)} is in the way of its name."
+                    self._obstacles.setdefault(f"{wanted.path}/{restored}", problem)
+
+    def _check_objects(
+        self, repo: ScratchRepo, common_dir: str, roots: set[str], present: set[str]
+    ) -> None:
+        """Raise unless every object that the restored state needs is at hand."""
+        packs = self._disk.under(f"{common_dir}/objects/pack")
+        is_partial = any(path.endswith(".promisor") for path in packs)
+        if not roots or is_partial or is_file(self._disk, f"{common_dir}/objects/info/alternates"):
+            return
+        lines = repo.lines("cat-file", "--batch-check=%(objectname)", given=present)
+        given = [*roots, *(f"^{line}" for line in lines if " " not in line)]
+        try:
+            repo.lines("rev-list", "--objects", "--quiet", "--stdin", given=given)
+        except GitUnreadable as error:
+            raise Conflict(f"Commits or files that it needs are gone from git. {error}") from None
