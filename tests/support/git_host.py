@@ -1,5 +1,6 @@
 """A git host on loopback: the real `git http-backend`, with a log of the paths requested."""
 
+import gzip
 import os
 import subprocess
 
@@ -13,6 +14,10 @@ class GitHost:
     def __init__(self, root):
         self.root = root
         self.requested = []
+        self.received = b""
+        """The bodies of all requests."""
+        self.login = None
+        """An Authorization header that requests must have."""
         self.redirects = {}
         """From the start of a path to the address that replaces it."""
         self._server = LoopbackServer(self._answer)
@@ -38,6 +43,11 @@ class GitHost:
 
     def _answer(self, exchange):
         self.requested.append(exchange.path)
+        is_gzipped = exchange.headers.get("content-encoding") == "gzip"
+        sent = gzip.decompress(exchange.body) if is_gzipped else exchange.body
+        self.received += sent
+        if self.login and exchange.headers.get("authorization") != self.login:
+            return exchange.reply(401, b"", {"www-authenticate": "Basic"})
         for start, target in self.redirects.items():
             if exchange.path.startswith(start):
                 location = target + exchange.path.removeprefix(start)
@@ -52,10 +62,11 @@ class GitHost:
             "REQUEST_METHOD": exchange.command,
             "PATH_INFO": path,
             "QUERY_STRING": query,
+            "GIT_PROTOCOL": exchange.headers.get("git-protocol", ""),
             "CONTENT_TYPE": exchange.headers.get("content-type", ""),
         }
         done = subprocess.run(
-            ["git", "http-backend"], env=variables, input=exchange.body, capture_output=True
+            ["git", "http-backend"], env=variables, input=sent, capture_output=True
         )
         head, _, body = done.stdout.partition(b"\r\n\r\n")
         headers = dict(line.split(": ", 1) for line in head.decode().splitlines())

@@ -17,6 +17,7 @@ from sayso.tools.blobs import ReadBlob
 from sayso.tools.exit_plan import ExitPlan
 from sayso.tools.files import EditFile, ReadFile, WriteFile
 from sayso.tools.fs.locks import FileLocks
+from sayso.tools.git_fetch import GitFetch
 from sayso.tools.git_push import GitPush
 from sayso.tools.mcp.servers import McpServers
 from sayso.tools.mcp.tool import unlisted_policy_input
@@ -49,6 +50,7 @@ def built_in_tools(
         ListFiles(),
         Grep(),
         Bash(),
+        GitFetch(),
         GitPush(),
         OpenPullRequest(),
     ]

@@ -81,6 +81,7 @@ class Git:
         show: Callable[[str], None] | None = None,
         max_bytes: int = MAX_OUTPUT_BYTES,
         stdout_fd: int | None = None,
+        stdin: Path | None = None,
     ) -> GitResult:
         """Run git, and end it once it has printed `max_bytes`.
 
@@ -89,6 +90,8 @@ class Git:
         argv = ["git", *_NO_PROGRAMS, *args]
         if stdout_fd is not None:
             argv = ["/bin/sh", "-c", 'exec "$@" >"$0"', f"/dev/fd/{stdout_fd}", *argv]
+        if stdin is not None:
+            argv = ["/bin/sh", "-c", 'exec "$@" <"$0"', str(stdin), *argv]
         output = bytearray()
         errors = OutputCapture(20_000, show and (lambda text: show(strip_credentials(text))))
 
@@ -171,8 +174,8 @@ class Git:
 def help_for(errors: str) -> str | None:
     """Return a help line for git's error output, if the error is a common one."""
     hints = {
-        r"stale info": "the remote has moved since the last fetch; fetch and look before forcing",
-        r"fetch first|non-fast-forward": "the remote is ahead; fetch, then merge or rebase",
+        r"stale info": "the remote has moved since the last fetch; use git_fetch and look first",
+        r"fetch first|non-fast-forward": "the remote is ahead; use git_fetch, then merge or rebase",
         r"protected branch|hook declined": "the remote forbids this; push another branch",
         r"Could not resolve host|Connection refused|Failed to connect|timed out": (
             "the remote cannot be reached from the machine that Sayso runs on"

@@ -75,6 +75,11 @@ class IsolatedRepo:
     common_dir: Path
     settings: list[ConfigEntry]
 
+    @property
+    def shallow_commits(self) -> set[str]:
+        """The commits at which a shallow clone's history is cut off."""
+        return set(read_small_file(str(self.folder / "shallow")).decode().split())
+
     def configure(self, pairs: Iterable[tuple[str, str]]) -> None:
         with (self.folder / "config").open("ab") as file:
             file.write(_config_text(pairs))

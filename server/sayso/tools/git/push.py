@@ -53,7 +53,7 @@ class PushPlan:
         """Set up the isolated repository, and check every address that the push would use."""
         async with Remote.open(self.git, self.remote, context.environment.work_dir) as remote:
             for address in remote.addresses:
-                _refuse_if_writable(address, remote, context)
+                refuse_if_writable(address, remote, context, "git push")
             lfs_address = await _lfs_address(self, remote)
             addresses = filter(None, (*remote.addresses, lfs_address))
             require_grants(addresses, remote.repo.settings, context)
@@ -71,8 +71,8 @@ def require_grants(
         raise ToolFailed(refusal.problem, refusal.help) from None
 
 
-def _refuse_if_writable(address: str, remote: Remote, context: Context) -> None:
-    """Refuse a folder that commands can write, since a push runs its hooks on the host."""
+def refuse_if_writable(address: str, remote: Remote, context: InspectContext, command: str) -> None:
+    """Refuse a folder that commands can write, since git would obey what is in it on the host."""
     if (local := local_folder_of(address)) is None:
         return
     workspace = context.workspace
@@ -84,7 +84,7 @@ def _refuse_if_writable(address: str, remote: Remote, context: Context) -> None:
     spellings = (os.path.realpath(path), os.path.realpath(f"{path}.git"), os.path.normpath(path))
     if re.match("~[^/]", local) or any(is_under(each, "/proc", *writable) for each in spellings):
         problem = f"The remote {address} is a folder that commands can write, hooks and all."
-        raise ToolFailed(problem, "it needs no credentials, so run `git push` with bash")
+        raise ToolFailed(problem, f"it needs no credentials, so run `{command}` with bash")
 
 
 async def _lfs_address(push: PushPlan, remote: Remote) -> str | None:
@@ -235,7 +235,7 @@ class PreparedPush:
         """Do the work of Git LFS's pre-push hook, since hooks do not run here."""
         args = ["lfs", "push", "--", REMOTE_ALIAS, self.plan.ref]
         if address:
-            _refuse_if_writable(address, self.remote, context)
+            refuse_if_writable(address, self.remote, context, "git push")
             args = ["-c", f"lfs.url={address}", *args]
         self.remote.link_lfs_objects()
         await self.remote.git.read("update-ref", self.plan.ref, self.plan.commit)

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import re
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -18,11 +18,13 @@ TRACKING_REFS = f"refs/remotes/{REMOTE_ALIAS}"
 LIVE_REFS = "refs/found"
 """Holds the remote's branches as the remote itself has just listed them."""
 
+_OFFERED_REFS = "refs/offered"
 _TRANSFER_SECONDS = 600
 _MAX_FETCHED = 100
-_PUSH_KEYS = re.compile(
+_CONNECTION_KEYS = re.compile(
     r"core\.(sshcommand|gitproxy|askpass)|(credential|http|ssh|hook)\..*"
-    r"|remote\..*\.(receivepack|vcs|proxy)|lfs\.(customtransfer\..*|standalonetransferagent)"
+    r"|remote\..*\.(receivepack|uploadpack|vcs|proxy)"
+    r"|lfs\.(customtransfer\..*|standalonetransferagent)"
 )
 
 
@@ -49,7 +51,9 @@ class Remote:
 
     @classmethod
     @contextlib.asynccontextmanager
-    async def open(cls, project: Git, name: str, work_dir: Path) -> AsyncIterator["Remote"]:
+    async def open(
+        cls, project: Git, name: str, work_dir: Path, *, to_fetch: bool = False
+    ) -> AsyncIterator["Remote"]:
         async with isolated_repo(project, work_dir) as repo:
             prefix = f"refs/remotes/{name}/"
             refs = await project.read("for-each-ref", "--format=%(objectname) %(refname)", prefix)
@@ -62,7 +66,8 @@ class Remote:
                 urls = remote.config_values(f"remote.{name}.{key}")
                 repo.configure((f"remote.{REMOTE_ALIAS}.{key}", url) for url in urls)
             remote._write_refs({})
-            output = await git.read("remote", "get-url", "--push", "--all", REMOTE_ALIAS)
+            which = () if to_fetch else ("--push", "--all")
+            output = await git.read("remote", "get-url", *which, REMOTE_ALIAS)
             remote.addresses = output.splitlines()
             yield remote
 
@@ -70,6 +75,17 @@ class Remote:
         lines = [f"{id} {TRACKING_REFS}/{branch}\n" for branch, id in self.tracking.items()]
         lines += [f"{id} {LIVE_REFS}/{index}\n" for index, id in enumerate(set(live.values()))]
         (self.repo.folder / "packed-refs").write_bytes(os.fsencode("".join(lines)))
+
+    def offer_only(self, commits: Iterable[str]) -> None:
+        """Keep a fetch from naming any other commit to the remote, when it says what it has."""
+        offered = set(commits)
+        lines = (f"{id} {_OFFERED_REFS}/{id}\n" for id in offered)
+        (self.repo.folder / "packed-refs").write_text("".join(lines))
+        # Git would name their ancestors too, and a command can forge a commit's parents. A graft
+        # with no parents ends the history there.
+        grafts = (f"{id}\n" for id in offered - self.repo.shallow_commits)
+        (self.repo.folder / "info/grafts").write_text("".join(grafts))
+        self.repo.configure([("advice.graftFileDeprecated", "false")])
 
     def link_lfs_objects(self) -> None:
         (self.repo.folder / "lfs").mkdir()
@@ -84,9 +100,11 @@ class Remote:
 
     @property
     def ignored_keys(self) -> list[str]:
-        """The repository's own config keys that a plain `git push` would have used."""
+        """The repository's own config keys that plain git would have used to connect."""
         dropped = (s.key for s in self.repo.settings if s.is_local and not s.is_harmless)
-        return sorted({strip_credentials(key) for key in dropped if _PUSH_KEYS.fullmatch(key)})
+        return sorted(
+            {strip_credentials(key) for key in dropped if _CONNECTION_KEYS.fullmatch(key)}
+        )
 
     async def refs_at(self, address: str) -> dict[str, str]:
         args = (*_no_rewrite(address), "ls-remote", "--heads", "--", address)
