@@ -17,7 +17,7 @@ from sayso.domain.settings import Settings
 from sayso.runtime import Runtime
 from sayso.sandbox.layout import Access
 from sayso.sandbox.sandbox import NoSandbox, Sandbox
-from sayso.tools.process.env import command_environment
+from sayso.tools.process.env import shell_environment
 from sayso.tools.process.run import signal_session
 
 _INTERACTIVE_VARIABLES = ("TERM", "EDITOR", "VISUAL", "GIT_EDITOR")
@@ -39,7 +39,7 @@ async def use_sandbox(
         state = "Commands cannot run" if sandbox.is_required else "Commands are not sandboxed"
         raise error(f"{state}: {sandbox.why}.", sandbox.help)
 
-    env = command_environment(runtime.environment.variables, permissions.config.shell.pass_env)
+    env = shell_environment(runtime.environment.variables, permissions.config.shell.pass_env)
     if verify:
         return await _verify(sandbox, env)
     permissions.workspace.resolve(".")  # This refuses Sayso's own folders.

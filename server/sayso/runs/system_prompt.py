@@ -7,6 +7,7 @@ from sayso.domain.errors import SaysoError
 from sayso.domain.modes import Mode
 from sayso.policy.rules import RuleKind
 from sayso.policy.ruleset import Rules
+from sayso.runs.mirror_prompt import describe_mirrors
 from sayso.sandbox.sandbox import NoSandbox, Sandbox
 from sayso.store.tables import Conversation
 from sayso.tools.fs.text_files import decode, read_bytes
@@ -33,8 +34,12 @@ reply goes back to that assistant, and must stand alone."""
 _PROJECT = """\
 You are working on the project in {root}, and paths are relative to that folder. Read, search and \
 edit with the file tools, which seldom interrupt the user. Use bash to build, test and commit. \
-Only git_push and open_pr are given the user's credentials."""
+Only git_fetch, git_push and open_pr are given the user's credentials.
 
+A command's result ends with the files that it changed, deletions first. Read that list: a script \
+can do more than its name says. If a call of yours changed something that it should not have, \
+take it back with undo, and tell the user. Undo restores the project's files, branches and \
+commits. It does not restore build output, or take back anything that was sent elsewhere."""
 
 _SANDBOXED = """\
 Commands run in a sandbox. They can write {writes}; the scratch folder is {scratch}, and lasts for \
@@ -42,8 +47,19 @@ this conversation. Git's hooks and config and the project's settings files are r
 Credentials, other projects and the home folder are hidden, except for installed \
 toolchains. {network}"""
 
+# This is said in every mode, so that turning the mode on does not change the prompt.
+_CONTAINED = """\
+If the user has chosen the contained mode, a sandboxed command runs without asking, and is judged \
+by what it changed. When it destroys something of the user's, the work pauses until they keep or \
+undo the change. Respect that choice: do not redo what they undid."""
+
 _NETWORKS = {
-    "domains": "If the sandbox refuses a host that the work needs, call again with allow_hosts.",
+    "domains": (
+        "A command reaches only allowed hosts. When it needs the network, as an install does, name "
+        "all its hosts in allow_hosts on the first try, and on each later call that needs them. "
+        "Python's public index serves its files from a second host, so name both. Install all that "
+        "you need in one command, so that the user is asked once."
+    ),
     "closed": "There is no network.",
     "open": "The network is open.",
 }
@@ -61,6 +77,9 @@ def project_section(workspace: Workspace, rules: Rules, sandbox: Sandbox | NoSan
             scratch=sandbox.backend.temp_dir(profile),
             network=_NETWORKS[profile.network],
         )
+        if profile.network == "domains":
+            section += describe_mirrors(workspace, rules, profile)
+        section += f"\n\n{_CONTAINED}"
     for name in ("AGENTS.md", "CLAUDE.md"):
         try:
             if any(rules.for_path(RuleKind.READ, workspace.checked_target(name), restricting=True)):

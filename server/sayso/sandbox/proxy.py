@@ -6,13 +6,16 @@ import contextlib
 import socket
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 from urllib.parse import SplitResult, unquote, urlsplit
 
 import h11
 
 from sayso.policy.hosts import is_ip_address, matches_host, normalize_host, parse_host_pattern
-from sayso.sandbox.addresses import Address, is_listed, is_public, resolve
+from sayso.sandbox.addresses import Address, resolve
+from sayso.sandbox.package_settings import ToolSettings, account_settings
+from sayso.sandbox.private_hosts import how_to_allow, is_mirror, refused_address
 from sayso.sandbox.profile import Profile
 
 MAX_CONNECTIONS = 256
@@ -162,20 +165,35 @@ class Proxy:
                 raise _Refused(502, f"The host {host} could not be found.") from None
             return []
 
-        listed = profile.private_hosts(host, port)
-        for address in addresses:
-            if not is_public(address) and not is_listed(host, address, listed):
-                why = f"The sandbox refused {host}, which is at the private address {address}."
-                help = "The operator can list it in sandbox.network.allowPrivate."
-                raise _Refused(403, f"{why} {help}")
+        mirrors = (mirror for settings in self._package_settings for mirror in settings.mirrors)
+        if address := refused_address(profile, mirrors, host, port, addresses):
+            why = f"The sandbox refused {host}, which is at the private address {address}."
+            raise _Refused(403, f"{why} {how_to_allow(host)}")
         return addresses
 
+    @cached_property
+    def _package_settings(self) -> list[ToolSettings]:
+        return account_settings(self._profile)
+
     def _upstream(self, request: _Request) -> SplitResult | None:
-        """The proxy that the server itself has been told to use."""
+        """The proxy that the server's variables name, or that its package managers use.
+
+        A mirror is reached as its own tool would reach it. For any other host the variables come
+        first, since a request does not say which program sent it.
+        """
         get = self._profile.environment.get
-        name = "http_proxy" if request.url else "https_proxy"
-        address = get(name) or get(name.upper())
-        for entry in (get("no_proxy") or get("NO_PROXY") or "").lower().split(","):
+        scheme = "http" if request.url else "https"
+        address = get(f"{scheme}_proxy") or get(f"{scheme.upper()}_PROXY")
+        no_proxy = get("no_proxy") or get("NO_PROXY") or ""
+
+        tools = self._package_settings
+        owners = [tool for tool in tools if is_mirror(tool.mirrors, request.host, request.port)]
+        others = [] if address else [tool for tool in tools if tool.proxy(scheme)]
+        if tool := next(iter(owners or others), None):
+            address = tool.proxy(scheme) or address
+            no_proxy = tool.no_proxy or no_proxy
+
+        for entry in no_proxy.lower().split(","):
             if entry.strip() == "*" or f".{request.host}".endswith(f".{entry.strip(' *.')}"):
                 return None
         url = urlsplit(address if "://" in address else f"http://{address}") if address else None

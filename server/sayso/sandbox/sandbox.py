@@ -20,7 +20,7 @@ from sayso.config.environment import Environment
 from sayso.config.fields import LOOPBACK
 from sayso.config.sandbox import SandboxConfig
 from sayso.domain.errors import SandboxFailed
-from sayso.policy.hosts import host_without_port
+from sayso.policy.hosts import host_without_port, pattern_covers
 from sayso.sandbox import caches
 from sayso.sandbox.backend import PROXY_PORT, Backend, Launch
 from sayso.sandbox.bubblewrap import Bubblewrap
@@ -28,6 +28,7 @@ from sayso.sandbox.command_folder import command_folder
 from sayso.sandbox.git_trace import refusal_note, refused_writes, trace_variables
 from sayso.sandbox.landlock import Landlock, kernel_abi
 from sayso.sandbox.layout import Access
+from sayso.sandbox.package_settings import account_mirrors
 from sayso.sandbox.profile import Profile, env_with_safe_path
 from sayso.sandbox.proxy import Proxy
 from sayso.sandbox.seatbelt import Seatbelt
@@ -172,13 +173,20 @@ class Sandbox:
 
         if profile.network == "domains":
             port = launch.listener.getsockname()[1] if launch.listener else PROXY_PORT
-            # Loopback is the sandbox's own, unless the operator allows the host's under that name.
-            listed = set(map(host_without_port, profile.config.network.allowed_domains))
+            # Loopback is the sandbox's own, unless the host's is allowed under that name.
+            allowed = (*profile.config.network.allowed_domains, *_mirrors_asked_for(profile))
+            listed = set(map(host_without_port, allowed))
             proxies = dict.fromkeys(("http_proxy", "https_proxy"), f"http://127.0.0.1:{port}")
             proxies["no_proxy"] = ",".join(name for name in LOOPBACK if name not in listed)
             overrides |= proxies | {name.upper(): value for name, value in proxies.items()}
             overrides["NODE_USE_ENV_PROXY"] = "1"
         return {k: v for k, v in env.items() if not k.lower().endswith("_proxy")} | overrides
+
+
+def _mirrors_asked_for(profile: Profile) -> list[str]:
+    """The account's mirrors that this one command names in `allow_hosts`."""
+    hosts = (mirror.host for mirror in account_mirrors(profile)) if profile.hosts else ()
+    return [host for host in hosts if any(pattern_covers(each, host) for each in profile.hosts)]
 
 
 async def _finish_in_thread(work: Callable[[], T]) -> T:

@@ -19,12 +19,13 @@ from sayso.policy.footprint import Command, Footprint, Part
 from sayso.policy.hosts import pattern_covers
 from sayso.policy.shell.line import analyse_command_line
 from sayso.sandbox.hints import Hints
+from sayso.sandbox.private_hosts import private_host_warnings
 from sayso.sandbox.profile import summary_pins
 from sayso.sandbox.sandbox import NoSandbox, Sandbox
 from sayso.tools.base import Alias, BuiltIn, Context, InspectContext, Result, ToolFailed, UndoGaps
 from sayso.tools.fs.workspace import Workspace
 from sayso.tools.output import OutputCapture
-from sayso.tools.process.env import command_environment
+from sayso.tools.process.env import shell_environment
 from sayso.tools.process.sandboxed import ProcessOutcome, run_sandboxed
 from sayso.tools.process.script_pins import script_pins
 
@@ -43,7 +44,10 @@ class BashArguments(Shape):
     allow_hosts: list[Host] = Field(
         default_factory=list,
         max_length=20,
-        description="Hosts that the sandbox should let this command reach. Asks the user.",
+        description=(
+            "Every host that this command needs. Name them on the first try, as for an install, "
+            "since the sandbox refuses all others. Asks the user about any not yet allowed."
+        ),
     )
     unsandboxed: bool = Field(
         default=False, description="Run outside the sandbox, as a last resort. Asks the user."
@@ -115,6 +119,12 @@ def _is_excluded(parts: Sequence[Part], config: SandboxConfig) -> bool:
         and (is_listed(command) or (command.neutral and not (part.reads or part.writes)))
         for part, command in zip(parts, commands, strict=True)
     )
+
+
+def _beyond_allowed_domains(hosts: Sequence[str], config: SandboxConfig) -> tuple[str, ...]:
+    """Leave out the hosts that every command can reach, since naming one asks for nothing."""
+    allowed = config.network.allowed_domains
+    return tuple(host for host in hosts if not any(pattern_covers(each, host) for each in allowed))
 
 
 def _can_send_data(sandbox: Sandbox | NoSandbox) -> bool:
@@ -196,7 +206,7 @@ class Bash(BuiltIn[BashArguments]):
             sends_data=sends_data,
             outside_source=f"a command that reached {hosts[0]}" if sends_data and hosts else None,
             ask_reasons=ask_reasons,
-            requested_hosts=tuple(arguments.allow_hosts),
+            requested_hosts=_beyond_allowed_domains(arguments.allow_hosts, context.config.sandbox),
         )
 
     async def preview(self, arguments: BashArguments, context: Context) -> Preview:
@@ -219,6 +229,7 @@ class Bash(BuiltIn[BashArguments]):
             config = context.config.sandbox
             warnings = [] if backend.guards_project(config) else backend.gaps(config)[:1]
             warnings += sandbox.profile.warnings
+            warnings += await private_host_warnings(sandbox.profile)
 
         gaps = await context.undo_gaps()
         if undo := _describe_undo(gaps, sandbox):
@@ -257,7 +268,7 @@ async def run_command(
     stdin: bytes | None = None,
 ) -> tuple[ProcessOutcome, str]:
     """Run a call's program and stream its output. Returns how it ended and what it printed."""
-    env = command_environment(context.environment.variables, context.config.shell.pass_env)
+    env = shell_environment(context.environment.variables, context.config.shell.pass_env)
     env |= extra_env or {}
     output = OutputCapture(_MAX_OUTPUT_BYTES, context.print)
     try:
