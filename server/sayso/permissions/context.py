@@ -3,10 +3,10 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
-from sayso.checkpoints.checkpoints import Checkpoints
+from sayso.checkpoints.checkpoints import Checkpoints, Coverage
 from sayso.config.environment import Environment
 from sayso.config.hooks import Hook, HookEvent
 from sayso.config.operator import OperatorConfig
@@ -71,6 +71,8 @@ class PermissionContext:
     """Notices to show at the start of every run."""
     one_time_notices: tuple[str, ...] = ()
     """Notices to show only in a conversation's first run."""
+    coverages: dict[tuple[str, ...], Coverage] = field(default_factory=dict, compare=False)
+    """A cache by saved folders. Until a project's first save, finding its coverage takes a scan."""
 
     @property
     def workspace(self) -> Workspace:
@@ -95,10 +97,13 @@ class PermissionContext:
 
     async def undo_gaps(self) -> UndoGaps:
         root = str(self.workspace.root)
-        coverage = await self.checkpoints.coverage(root, self.saved_folders)
+        folders = tuple(self.saved_folders)
+        if folders not in self.coverages:
+            self.coverages[folders] = await self.checkpoints.coverage(root, folders)
+        coverage = self.coverages[folders]
         if coverage.problem:
             return UndoGaps(coverage.problem.problem)
-        outside = self.writable_outside([root, *self.saved_folders])
+        outside = self.writable_outside([root, *folders])
         return UndoGaps(paths=[*coverage.not_saved, *outside])
 
     async def find_secrets(self) -> Secrets:
