@@ -1,9 +1,13 @@
 """A project folder and its checkpoints, with no server around them."""
 
+import json
 import os
 import subprocess
+import sys
+import textwrap
 from functools import partial
 from itertools import count
+from pathlib import Path
 
 from sayso.checkpoints.checkpoints import Checkpoints
 from sayso.config.environment import Environment
@@ -16,6 +20,16 @@ AUTHOR = {
     for role in ("AUTHOR", "COMMITTER")
     for part, value in (("NAME", "Test"), ("EMAIL", "test@example.com"))
 }
+
+_PROGRAM = """
+import asyncio, json, os, pathlib, sys
+from support.checkpoints import Project, listed
+
+async def main(project):
+{}
+
+print(json.dumps(asyncio.run(main(Project(pathlib.Path(sys.argv[1]))))))
+"""
 
 
 class Project:
@@ -36,6 +50,18 @@ class Project:
         config = WatchedFile(self.base / "config/sayso.yaml", load)
         self._processes.append(Checkpoints(self.environment, config))
         return self._processes[-1]
+
+    def start_process(self, body, prefix=()):
+        """Run the body of an async function of `project` in a real process of its own."""
+        program = _PROGRAM.format(textwrap.indent(textwrap.dedent(body), "    "))
+        variables = self.variables | {"PYTHONPATH": str(Path(__file__).parents[1])}
+        argv = [*prefix, sys.executable, "-c", program, self.base]
+        return subprocess.Popen(argv, env=variables, stdout=subprocess.PIPE)
+
+    def in_unprivileged_process(self, body):
+        """Return the body's result, from a process that file modes apply to even under root."""
+        prefix = ["setpriv", "--bounding-set=-all"] if os.geteuid() == 0 else []
+        return json.loads(self.start_process(body, prefix).communicate()[0])
 
     async def close(self):
         for checkpoints in self._processes:
