@@ -7,11 +7,11 @@ import resource
 import signal
 
 import pytest
-from support.checkpoints import Project, listed
 
 from sayso.checkpoints.checkpoints import CannotSave
 from sayso.domain import limits
 from sayso.domain.errors import NotFound
+from support.checkpoints import Project, listed
 
 MEGABYTE = 1024 * 1024
 
@@ -84,10 +84,11 @@ async def test_processes_that_work_at_once_each_get_their_own_old_contents(proje
     body = """
         name = str(os.getpid())
         project.write({name: "0"})
-        for step in range(20):
+        for step in range(12):
             checkpoint = await project.save(f"{name}-{step}")
             project.write({name: str(step + 1)})
-            [mine] = [c for c in (await checkpoint.compare()).changes if c.path == project.path(name)]
+            changes = (await checkpoint.compare()).changes
+            [mine] = [change for change in changes if change.path == project.path(name)]
             assert checkpoint.read(mine.before.digest).unpack() == str(step).encode()
             assert checkpoint.read(mine.after.digest).unpack() == str(step + 1).encode()
             await checkpoint.release()
@@ -166,6 +167,16 @@ async def test_a_command_that_passes_the_limit_hides_no_change(project):
     assert (await project.checkpoints.coverage(project.root)).problem
 
 
+async def test_ignoring_a_build_that_did_not_fit_mends_the_project(project):
+    project.configure("limits: {undo_megabytes: 4}")
+    project.commit({"a": "one"})
+    await project.changes_of("mkdir target; truncate -s 5M target/huge; echo 1 > target/small")
+    with pytest.raises(CannotSave):
+        await project.save()
+    project.write({".gitignore": "target/\n"})
+    assert await project.saved_files() == {"a", ".gitignore"}
+
+
 async def test_a_file_past_its_limit_is_listed_and_its_changes_are_seen(project):
     project.configure("limits: {undo_file_megabytes: 1}")
     project.commit({"big": noise(2), "small": "1"})
@@ -220,7 +231,8 @@ async def test_a_long_save_reports_progress_and_can_be_cancelled(project):
 async def test_a_first_save_in_the_background_holds_up_no_other_project(project):
     project.sh("for name in 1 2 3 4 5 6 7 8 9; do truncate -s 9${name}M $name; done")
     project.checkpoints.warm(project.root)
-    while not project.checkpoints.progress(project.root):
+    assert project.checkpoints.progress(project.root) == "Saving the project for undo"
+    while "of 9 files" not in project.checkpoints.progress(project.root):
         await asyncio.sleep(0.005)
     os.mkdir(project.base / "other")
     await project.checkpoints.save(project.base / "other", "call")

@@ -4,10 +4,10 @@ import os
 import subprocess
 
 import pytest
-from support.checkpoints import Project, listed
 
 from sayso.checkpoints.ignores import Patterns
 from sayso.domain.errors import ConfigError
+from support.checkpoints import Project, listed
 
 
 @pytest.fixture

@@ -111,6 +111,16 @@ async def test_git_folders_are_reported_apart_and_outlive_their_removal(project,
     assert subprocess.check_output(["git", "--git-dir", copy, "show", "HEAD:a.txt"]) == b"one"
 
 
+async def test_damage_to_a_loose_object_is_found(project):
+    project.commit({"a.txt": "one"})
+    name = ".git/objects/" + project.sh("git rev-parse HEAD:a.txt | sed 's|..|&/|'").strip()
+    time.sleep(0.1)
+    await project.changes_of("true")
+    checkpoint = await project.save()
+    project.sh(f"chmod u+w {name}; : > {name}")
+    assert listed(project, (await checkpoint.compare()).git) == {name: "modified"}
+
+
 async def test_a_change_that_keeps_the_size_and_mtime_is_found(project):
     project.write({"a": "one"})
     time.sleep(0.1)

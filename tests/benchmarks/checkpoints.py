@@ -1,7 +1,8 @@
 """Times what saving and comparing add to a command, beside `git status` of the same tree.
 
 Each tree is a repository with 10 files a folder, and an ignored node_modules of 30,000 more.
-Arguments choose other numbers of files than 5,000 and 50,000.
+Git's objects are loose at 5,000 files and packed at 50,000, as git leaves them by itself.
+Arguments choose other numbers of files.
 """
 
 import asyncio
@@ -38,7 +39,9 @@ def fill(project, count):
     for number in range(30_000):
         project.write({f"node_modules/package_{number // 20}/{number}.js": "exports.a = 1;\n"})
     project.write({".gitignore": "node_modules/\n"})
-    project.sh("git init -q; git config gc.auto 0; git add -A; git commit -qm Start; git gc -q")
+    project.sh("git init -q; git config gc.auto 0; git add -A; git commit -qm Start")
+    if count > 6_700:  # This is git's own threshold, at which it would pack in the background.
+        project.sh("git gc -q")
 
 
 def clocks():
@@ -90,10 +93,11 @@ async def measure(project, count):
     os.sync()
     time.sleep(1.1)  # Git reads a file again if it is as new as the index.
     git_status(project)
-    first = await around(project, "true")
+    wall, processor = (await around(project, "true")).milliseconds
     stored = project.stored_bytes()
-    print(f"\n{count:,} files. The first save takes {first.milliseconds[0] / 1000:.1f} s.")
-    print(f"The baseline is {stored / 2**20:.1f} MB. Times are in ms, as elapsed / processor.")
+    print(f"\n{count:,} files. Times are elapsed / processor.")
+    print(f"The first save takes {wall / 1000:.1f} / {processor / 1000:.1f} s.")
+    print(f"The baseline is {stored / 2**20:.1f} MB. The other times are in ms.")
 
     statuses = [git_status(project) for _ in range(ROUNDS)]
     wall, processor = medians(statuses)

@@ -18,7 +18,7 @@ from pathlib import Path
 from sayso.checkpoints.ignores import GitFactsCache
 from sayso.checkpoints.reading import Reader
 from sayso.checkpoints.scan import Cancelled, Scan, ScanSettings
-from sayso.checkpoints.snapshot import Snapshot
+from sayso.checkpoints.snapshot import SELF, Note, Snapshot
 from sayso.checkpoints.storage import Storage
 from sayso.config.environment import Environment
 from sayso.domain import limits
@@ -28,8 +28,8 @@ from sayso.domain.values import fingerprint, storable
 MEGABYTE = 1024 * 1024
 
 _ROOT_FILE = "root"
-_SLOW_SECONDS = 1
-_RETRY_SECONDS = 60
+_SLOW_PATHS = 10_000
+_RETRY_SECONDS = 30
 _DAMAGED = ("SQLITE_CORRUPT", "SQLITE_NOTADB")
 
 
@@ -124,14 +124,11 @@ class Baseline:
         outcome = self._outcome
         if outcome and outcome.settings == settings and isinstance(outcome.result, Snapshot):
             return outcome.result
-        if outcome or (self.file.exists() and self.progress is None):
+        if outcome or (self.file.exists() and not self._in_use.locked()):
             return self.save(settings, caller, None)
         with self._remembering_failure(settings):  # This does not wait for a first save.
             scan = Scan(self.root, Snapshot(), settings, self._git, caller.cancelled)
-            try:
-                _check(scan.run(has_new_settings=True, stops_past_limit=True))
-            except OSError as error:
-                raise self._failure(error) from None
+            _run(scan, has_new_settings=True, is_after=False)
             return scan.snapshot()
 
     def reopen(self, key: str, caller: Caller) -> tuple[Snapshot, str] | None:
@@ -164,7 +161,8 @@ class Baseline:
     def remove_user(self, project: str) -> None:
         """Delete the baseline, unless another project needs it."""
         if project == self.root or self._user_file(project).exists():
-            with self._locked():
+            # The file is not opened, so that this works on a full disk.
+            with self._folder_lock(Caller(threading.Event())), self._in_use:
                 self._user_file(project).unlink(missing_ok=True)
                 if not any(self.folder.glob("user-*")):
                     self._delete()
@@ -208,9 +206,7 @@ class Baseline:
         described = fingerprint(_describe(settings))
         has_new_settings = storage.get("settings") != described
         scan = Scan(self.root, previous, settings, self._git, caller.cancelled)
-        scan.run(has_new_settings=has_new_settings, stops_past_limit=not is_after)
-        if not is_after:
-            _check(scan)
+        _run(scan, has_new_settings=has_new_settings, is_after=is_after)
 
         try:
             with storage.transaction(durable=not is_after):
@@ -233,12 +229,12 @@ class Baseline:
 
     @contextmanager
     def _remembering_failure(self, settings: ScanSettings) -> Iterator[None]:
-        started = time.monotonic()
         try:
             yield
         except CannotSave as error:
-            is_slow = time.monotonic() - started > _SLOW_SECONDS and isinstance(error, _TooLarge)
-            self._outcome = _Outcome(settings, error, started + _RETRY_SECONDS * is_slow)
+            seconds = _RETRY_SECONDS if isinstance(error, _SlowRefusal) else 0
+            plain = CannotSave(error.problem, error.help)  # The traceback holds the whole scan.
+            self._outcome = _Outcome(settings, plain, time.monotonic() + seconds)
             raise
 
     def _repeat_slow_refusal(self, settings: ScanSettings) -> None:
@@ -306,8 +302,8 @@ class _Damaged(CannotSave):
     """The baseline's file was damaged, and has been removed."""
 
 
-class _TooLarge(CannotSave):
-    """The folder holds more than a baseline may."""
+class _SlowRefusal(CannotSave):
+    """The folder is too large, and it took a long walk to find that out."""
 
 
 def _try_lock(folder: Path) -> int | None:
@@ -335,13 +331,23 @@ def _describe(settings: ScanSettings) -> str:
     return repr((settings.lists, settings.max_file_bytes, paths))
 
 
-def _check(scan: Scan) -> None:
-    """Raise unless the scan found a folder that can be saved."""
-    root = storable(scan.root)
+def _run(scan: Scan, *, has_new_settings: bool, is_after: bool) -> None:
+    """Run a scan. Before a command, raise unless it finds a folder that can be saved."""
+    problem = f"The state of {storable(scan.root)} cannot be saved"
+    if scan.root == "/":
+        raise CannotSave(f"{problem}: it is the whole file system.")
+    try:
+        scan.run(has_new_settings=has_new_settings, is_after=is_after)
+    except OSError as error:
+        raise CannotSave(f"{problem}: reading it failed ({error.strerror}).") from None
+    if is_after:
+        return
     if scan.is_past_limit:
         raise _too_large(scan)
     if scan.root not in scan.unchanged and scan.root not in scan.drafts:
-        raise CannotSave(f"The state of {root} cannot be saved: it is not a folder.")
+        raise CannotSave(f"{problem}: it is not a folder.")
+    if scan.root in scan.drafts and scan.drafts[scan.root][SELF].note is Note.UNREADABLE:
+        raise CannotSave(f"{problem}: Sayso may not read it.")
 
 
 def _too_large(scan: Scan) -> CannotSave:
@@ -356,4 +362,5 @@ def _too_large(scan: Scan) -> CannotSave:
         largest = [f"{name} ({count:,} files)" for name, count in scan.largest(by_count=True)]
     found = "The largest found so far" if scan.is_partial else "The largest"
     problem = f"{scan.root} is too large to save: it holds over {limit}. "
-    return _TooLarge(storable(f"{problem}{found}: {', '.join(largest)}."), mend)
+    refusal = _SlowRefusal if scan.paths > _SLOW_PATHS else CannotSave
+    return refusal(storable(f"{problem}{found}: {', '.join(largest)}."), mend)

@@ -193,8 +193,11 @@ class Checkpoints:
 
     def progress(self, root: AnyPath) -> str | None:
         """How far a long save of this project has come, if this process is making one."""
-        baseline = self._baselines.get(os.path.realpath(root))
-        return baseline.progress if baseline else None
+        path = os.path.realpath(root)
+        baseline = self._baselines.get(path)
+        if baseline and baseline.progress:
+            return baseline.progress
+        return "Saving the project for undo" if path in self._warming else None
 
     async def forget(self, root: AnyPath) -> None:
         """Delete a project's baseline, and those of other folders that only it used."""
@@ -204,7 +207,7 @@ class Checkpoints:
 
         def work() -> None:
             for stored in stored_roots(self._environment):
-                with suppress(CannotSave):
+                with suppress(OSError):
                     self._peek(stored).remove_user(path)
 
         await asyncio.to_thread(work)

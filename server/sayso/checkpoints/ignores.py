@@ -97,7 +97,8 @@ def patterns_in(text: str) -> Patterns:
 class GitFacts:
     """What a repository tracks under one folder, and the rules that come from outside it.
 
-    `data` holds pairs of a prefix and rules, an empty pair, and the tracked paths, split by NULs.
+    `data` holds pairs of a prefix and rules, then three NULs, then the tracked paths. One NUL
+    separates the items of each part.
     """
 
     data: bytes

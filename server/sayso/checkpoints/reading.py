@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from sayso.checkpoints.scan import OPEN_FILE, Cancelled, Scan, is_settled, open_folder
 from sayso.checkpoints.snapshot import SELF, Entry, Kind, Note, stamp_of
 from sayso.checkpoints.storage import CHUNK_BYTES, Storage, digest_of_chunks
-from sayso.domain.values import fingerprint, pluralize
+from sayso.domain.values import pluralize
 
 _GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EINVAL, errno.ENXIO)
 _UNREADABLE = (errno.EACCES, errno.EPERM, errno.EIO)
@@ -37,8 +37,9 @@ class Reader:
     def read_all(self) -> None:
         scan = self._scan
         for facts in scan.facts.values():
-            self._store(facts.data)
-        if scan.bytes > scan.settings.max_bytes:
+            self._storage.add_content(facts.data)
+        if scan.is_past_limit:
+            self._note_new_folders()
             self._leave_out_largest()
 
         sizes = [
@@ -52,6 +53,16 @@ class Reader:
                 total = pluralize(len(sizes), "file")
                 self._report(f"Saving the project for undo: {done:,} of {total}")
 
+    def _note_new_folders(self) -> None:
+        """Have the next scan judge them afresh, so that ignoring a huge build mends the project."""
+        for path, entries in self._scan.drafts.items():
+            old = self._scan.previous.folders.get(path)
+            is_new = old is None or old.own.note is Note.PAST_LIMIT
+            note = entries[SELF].note
+            if is_new and note is not Note.UNREADABLE:
+                note = Note.PAST_LIMIT
+            entries[SELF] = entries[SELF]._replace(is_settled=False, note=note)
+
     def _leave_out_largest(self) -> None:
         """Stay within the limit after a command has written more than fits.
 
@@ -64,11 +75,10 @@ class Reader:
         while unread and size > scan.settings.max_bytes:
             path, name = unread.pop()
             entry = scan.drafts[path][name]
-            size -= entry.stamp[0]
             old = scan.previous.entry(f"{path}/{name}")
             if old and old.digest and old.stamp[0] >= entry.stamp[0]:
-                size += entry.stamp[0]  # It takes no more room than it did.
-                continue
+                continue  # It takes no more room than it did.
+            size -= entry.stamp[0]
             scan.drafts[path][name] = entry._replace(is_settled=False, note=Note.TOO_LARGE)
         for path, names in scan.unread.items():
             names[:] = [name for name in names if scan.drafts[path][name].note is Note.NONE]
@@ -94,7 +104,7 @@ class Reader:
         entries = self._scan.drafts[path]
         if entries[name].kind is Kind.LINK:
             target = os.fsencode(os.readlink(name, dir_fd=folder))
-            entries[name] = entries[name]._replace(digest=self._store(target))
+            entries[name] = entries[name]._replace(digest=self._storage.add_content(target))
             return
 
         descriptor = os.open(name, OPEN_FILE, dir_fd=folder)
@@ -104,26 +114,26 @@ class Reader:
             status = os.fstat(descriptor)
             if not stat.S_ISREG(status.st_mode):
                 raise FileNotFoundError(errno.ENOENT, "It is no longer a file")
-            digest = self._store_file(descriptor, status.st_size, compress="/objects/" not in path)
+            stamp = stamp_of(status)
+            entry = Entry(Kind.FILE, stat.S_IMODE(status.st_mode), None, stamp, False)
+            if status.st_size > entries[name].stamp[0] + self._scan.settings.max_file_bytes:
+                entries[name] = entry._replace(note=Note.TOO_LARGE)  # It has grown since the walk.
+                return
+            is_compressed = ".git/objects/" in path
+            digest = self._store_file(descriptor, status.st_size, compress=not is_compressed)
+            entries[name] = entry._replace(digest=digest, is_settled=is_settled(stamp, now))
         finally:
             os.close(descriptor)
-        stamp = stamp_of(status)
-        mode = stat.S_IMODE(status.st_mode)
-        entries[name] = Entry(Kind.FILE, mode, digest, stamp, is_settled(stamp, now))
 
     def _store_file(self, descriptor: int, size: int, *, compress: bool) -> str:
         if size <= CHUNK_BYTES:
-            return self._store(b"".join(self._chunks(descriptor, size)), compress=compress)
+            return self._storage.add_content(
+                b"".join(self._chunks(descriptor, size)), compress=compress
+            )
         digest = digest_of_chunks(self._chunks(descriptor, size))
         if self._storage.has_content(digest):
             return digest
-        return self._storage.add_content(self._chunks(descriptor, size), compress=compress)
-
-    def _store(self, data: bytes, *, compress: bool = True) -> str:
-        digest = fingerprint(data)
-        if not self._storage.has_content(digest):
-            self._storage.add_content([data], compress=compress)
-        return digest
+        return self._storage.add_stream(self._chunks(descriptor, size), compress=compress)
 
     def _chunks(self, descriptor: int, size: int) -> Iterator[bytes]:
         """Read up to `size` bytes, so that a file that keeps growing does not hold up the save."""

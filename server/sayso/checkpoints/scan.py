@@ -105,17 +105,17 @@ class Scan:
         self._git = git
         self._cancelled = cancelled
         self._has_new_settings = False
-        self._stops_past_limit = False
+        self._is_after = False
         self._deadline: float | None = None
         self._ignores = Ignores(root, self.facts.get, self._gitignore_in)
         self._output = BuildOutput(root, settings.lists, self._ignores, self._is_marked)
         self.started = time.time_ns()
 
-    def run(self, *, has_new_settings: bool, stops_past_limit: bool) -> "Scan":
+    def run(self, *, has_new_settings: bool, is_after: bool) -> None:
+        """Walk the root. A limit ends the walk early, unless it `is_after` a command."""
         self._has_new_settings = has_new_settings
-        self._stops_past_limit = stops_past_limit
+        self._is_after = is_after
         self._enter(None, self.root, self.root, in_git=False, recheck=False)
-        return self
 
     @property
     def is_past_limit(self) -> bool:
@@ -143,8 +143,7 @@ class Scan:
         for path, entries in listings.items():
             top = path[len(self.root) + 1 :].partition("/")[0]
             for name, entry in entries.items():
-                is_saved = entry.kind is Kind.FILE and entry.note is Note.NONE
-                if is_saved:
+                if entry.kind is Kind.FILE and entry.note is Note.NONE:
                     totals[f"{top}/" if top else name] += 1 if by_count else entry.stamp[0]
         return totals.most_common(3)
 
@@ -180,7 +179,7 @@ class Scan:
         """Whether a folder is too deep to scan, or comes after a limit has been passed."""
         if path.count("/") > limits.CHECKPOINT_DEPTH:
             return True
-        if not self._stops_past_limit:
+        if self._is_after:
             return self.paths > limits.CHECKPOINT_PATHS and path not in self.previous.folders
         # The walk goes on a little past a limit, so that the error can name the largest folders.
         if self._deadline is None and self.is_past_limit:
@@ -219,7 +218,7 @@ class Scan:
         """Returns the subfolders, and whether git may now see the output in them differently."""
         status = os.fstat(descriptor)
         old = self.previous.folders.get(path)
-        if old and not self._has_new_settings and _is_unchanged(old, descriptor, status):
+        if old and self._is_unchanged(old, path, descriptor, status):
             names: list[str] | None = None
             is_top = ".git" in old.entries
         else:
@@ -249,6 +248,20 @@ class Scan:
         self.paths += len(entries)
         recheck = recheck or entries.get(".gitignore") != known.get(".gitignore")
         return [name for name, entry in entries.items() if entry is SUBFOLDER], recheck
+
+    def _is_unchanged(
+        self, old: Folder, path: str, descriptor: int, status: os.stat_result
+    ) -> bool:
+        """Whether a folder has the same names, each with the same stamp. Most of a scan is this."""
+        if self._has_new_settings or not old.is_settled or old.own.stamp != stamp_of(status):
+            return False
+        # Git never rewrites a loose object, so only a command can have damaged one.
+        if not self._is_after and path[:-2].endswith("/.git/objects/"):
+            return True
+        try:
+            return [stamp_of(os.lstat(n, dir_fd=descriptor)) for n in old.watched] == old.stamps
+        except FileNotFoundError:
+            return False
 
     def _facts_entry(self, path: str) -> Entry | None:
         if facts := self._git.at(path):
@@ -291,8 +304,8 @@ class Scan:
             return SUBFOLDER
 
         mode = stat.S_IMODE(status.st_mode) if kind is Kind.FILE else None
-        # A pack of git's objects holds many files, and is saved whatever its size.
-        if status.st_size > self.settings.max_file_bytes and not (in_git and ".pack" in name):
+        # One of git's packs can hold the whole history, so git's files are saved at any size.
+        if status.st_size > self.settings.max_file_bytes and not in_git:
             return Entry(kind, mode, None, stamp, settled, Note.TOO_LARGE)
         if old and is_known and old.note is Note.UNREADABLE:
             return old
@@ -304,7 +317,8 @@ class Scan:
         if kind is not Kind.FOLDER:
             return old is not None and old.kind in (Kind.FILE, Kind.LINK)
         folder = self.previous.folders.get(path)
-        return folder is not None and len(folder.entries) > 1  # An empty one has nothing to lose.
+        is_empty = folder is not None and len(folder.entries) == 1
+        return folder is not None and not is_empty and folder.own.note is not Note.PAST_LIMIT
 
     def _is_exempt(self, path: str, kind: Kind, was_saved: bool) -> bool:
         """A path that has been saved stays saved, unless the operator has listed it."""
@@ -315,9 +329,8 @@ class Scan:
 
     def _is_marked(self, path: str) -> bool:
         """Whether a folder holds a marker. One that was put in a saved folder does not count."""
-        old = self.previous.folders.get(path)
-        if old and len(old.entries) > 1:
-            return old.own.note is Note.CACHE
+        if self._was_saved(path, Kind.FOLDER, None):
+            return self.previous.folders[path].own.note is Note.CACHE
         return any(os.access(f"{path}/{marker}", os.F_OK) for marker in MARKERS)
 
     def _children_of(self, path: str) -> list[tuple[str, bool]]:
@@ -337,17 +350,6 @@ class Scan:
 
 
 _KINDS = {stat.S_IFREG: Kind.FILE, stat.S_IFLNK: Kind.LINK, stat.S_IFDIR: Kind.FOLDER}
-
-
-def _is_unchanged(folder: Folder, descriptor: int, status: os.stat_result) -> bool:
-    """Whether a folder has the same names, and each the same stamp. Most of a scan is this."""
-    if not folder.is_settled or folder.own.stamp != stamp_of(status):
-        return False
-    lstat = os.lstat
-    try:
-        return [stamp_of(lstat(n, dir_fd=descriptor)) for n in folder.watched] == folder.stamps
-    except FileNotFoundError:
-        return False
 
 
 def _is_placeholder(path: str, status: os.stat_result, old: Entry | None, was_saved: bool) -> bool:

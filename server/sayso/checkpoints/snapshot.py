@@ -43,6 +43,8 @@ class Note(IntEnum):
     UNREADABLE = 2
     CACHE = 3
     """A folder that held a marker such as CACHEDIR.TAG when it was first seen."""
+    PAST_LIMIT = 4
+    """A new folder in a tree that had grown too large. It does not yet count as saved."""
 
 
 class Entry(NamedTuple):

@@ -12,10 +12,11 @@ import sqlite3
 import time
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from sayso.checkpoints.snapshot import Entry, Folder, Kind, Note, Snapshot, changed_entries
+from sayso.domain.values import fingerprint
 
 CHUNK_BYTES = 1024 * 1024
 
@@ -45,6 +46,7 @@ CREATE INDEX IF NOT EXISTS chunk_content ON chunk (content);
 COMMIT;
 PRAGMA foreign_keys = ON;
 """
+_ADD_CHUNK = "INSERT INTO chunk (content, data) VALUES (?, ?)"
 _IS_UNHELD = """died IS NOT NULL
     AND NOT EXISTS (SELECT 1 FROM hold WHERE generation >= born AND generation < died)"""
 
@@ -143,10 +145,17 @@ class Storage:
     def has_content(self, digest: str) -> bool:
         return bool(self._execute("SELECT 1 FROM content WHERE digest = ?", (digest,)).fetchone())
 
-    def add_content(self, chunks: Iterable[bytes], *, compress: bool = True) -> str:
+    def add_content(self, data: bytes, *, compress: bool = True) -> str:
+        """Store a content unless it is there already, and return its digest."""
+        digest = fingerprint(data)
+        added = self._execute("INSERT OR IGNORE INTO content (digest) VALUES (?)", (digest,))
+        if added.rowcount:
+            self._execute(_ADD_CHUNK, (added.lastrowid, zlib.compress(data, level=int(compress))))
+        return digest
+
+    def add_stream(self, chunks: Iterable[bytes], *, compress: bool) -> str:
         """Store a content without holding it in memory, and return its digest."""
         id = self._execute("INSERT INTO content DEFAULT VALUES").lastrowid
-        insert = "INSERT INTO chunk (content, data) VALUES (?, ?)"
 
         def stored() -> Iterator[bytes]:
             compressor = zlib.compressobj(level=int(compress))
@@ -155,9 +164,9 @@ class Storage:
                 yield chunk
                 pending += compressor.compress(chunk)
                 if len(pending) >= CHUNK_BYTES:
-                    self._execute(insert, (id, pending))
+                    self._execute(_ADD_CHUNK, (id, pending))
                     pending = b""
-            self._execute(insert, (id, pending + compressor.flush()))
+            self._execute(_ADD_CHUNK, (id, pending + compressor.flush()))
 
         try:
             digest = digest_of_chunks(stored())
@@ -195,5 +204,6 @@ class Storage:
 
     def shrink_log(self) -> None:
         """Give back the space that a large transaction took in SQLite's write-ahead log."""
-        if os.path.getsize(f"{self._file}-wal") > 8 * CHUNK_BYTES:
-            self._execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        with suppress(OSError, sqlite3.OperationalError):  # The next transaction tries again.
+            if os.path.getsize(f"{self._file}-wal") > 8 * CHUNK_BYTES:
+                self._execute("PRAGMA wal_checkpoint(TRUNCATE)")
