@@ -13,6 +13,9 @@ def seed_project(sayso, owner):
     )
     made = use("create_artifact", kind="code", title="Marmots", content="marmots")
     edit = use("write_file", path="a.txt", content="marmots")
+    undone = owner.send(asking, use("write_file", path="b.txt", content="marmots"))
+    owner.wait_for_run(undone)
+    undo = owner.api("POST", f"/runs/{undone}/rewind")["id"]
     run = owner.send(chat, [made, edit, tally("marmots")], text="Count the marmots")
     card = owner.card(run)
     file = owner.request(
@@ -28,6 +31,7 @@ def seed_project(sayso, owner):
         "questions": owner.question(owner.send(asking, use("ask_user", question="Marmots?")))["id"],
         "artifacts": owner.items(f"/conversations/{chat}/artifacts")[0]["id"],
         "rules": owner.api("POST", "/rules", rule)["id"],
+        "undos": undo,
         "blobs": file.json()["id"],
         "sources": file.json()["id"],
     }

@@ -24,11 +24,14 @@ from sayso.changes.undo_targets import (
     Target,
     conversation_of,
     is_git,
+    keys_of,
     select_changes,
     steps_of,
     stored_step,
 )
+from sayso.checkpoints.git_undo import apply_git_undo
 from sayso.checkpoints.restore import apply_steps, read_content, roll_back
+from sayso.config.environment import Environment
 from sayso.domain.actors import Actor
 from sayso.domain.changes import Change, stored_path
 from sayso.domain.errors import Conflict, NotFound, SaysoError, StorageFailed
@@ -67,11 +70,19 @@ class Undoer:
         async with self._contents(selection.changes) as contents:
             return await asyncio.to_thread(plan_undo, selection, permissions, contents)
 
-    async def apply(self, target: Target, who: Actor | str, *, tell_model: bool = True) -> Undo:
+    async def apply(
+        self,
+        target: Target,
+        who: Actor | str,
+        *,
+        tell_model: bool = True,
+        by_call: str | None = None,
+    ) -> Undo:
         """Undo all of the target, or raise Conflict and change nothing.
 
         A `who` that is only a name has already been allowed to, by the gate or on a review card.
-        Its rights are not checked, and it can undo a call that has no result yet.
+        Its rights are not checked, and it can undo a call that has no result yet. `by_call` is
+        the model's `undo` call, whose result tells the model.
         """
         conversation_id, permissions = await self._load(target)
         folder = str(permissions.workspace.root)
@@ -90,17 +101,19 @@ class Undoer:
                     conversation_id=conversation_id,
                     folder=folder,
                     actor=who.name if isinstance(who, Actor) else who,
-                    edits=[[edit.call_id, edit.path] for edit in selection.edits],
+                    edits=keys_of(selection.edits),
+                    opposite_edits=keys_of(selection.opposite_edits),
+                    call_id=by_call,
                     steps=[*map(stored_step, plan.changes)],
                     is_redo=earlier is not None and not earlier.is_redo,
-                    tells_model=tell_model,
+                    tells_model=tell_model and not by_call,
                     reverts_id=earlier.id if earlier else None,
                 )
                 limit = permissions.config.limits.undo_megabytes
                 with _as_conflict():
                     needed = _contents_for(plan.changes, contents)
                     await save_in_batches(self._database, conversation_id, needed, limit)
-                    return await run_to_completion(self._carry_out(undo, plan.changes, contents))
+                    return await run_to_completion(self._carry_out(undo, contents))
 
     async def history(self, conversation_id: str) -> list[Undo]:
         """List a conversation's undos, newest first."""
@@ -137,7 +150,7 @@ class Undoer:
     ) -> Selection:
         def select(session: Session) -> Selection:
             selection = select_changes(session, target, str(permissions.workspace.root))
-            if who and selection.open_calls:
+            if who and selection.is_of_open_call:
                 help = "answer its card, or stop the run"
                 raise Conflict("This call has not ended.", help, code="busy")
             if who and any(_is_setting(change.path, permissions) for change in selection.changes):
@@ -150,7 +163,7 @@ class Undoer:
     def _contents(self, changes: Sequence[Change]) -> AbstractAsyncContextManager[UndoContents]:
         return UndoContents.open(self._database, self._environment, changes)
 
-    async def _carry_out(self, undo: Undo, steps: list[Change], contents: UndoContents) -> Undo:
+    async def _carry_out(self, undo: Undo, contents: UndoContents) -> Undo:
         await self._database.write(lambda session: session.add(undo), exclusive=False)
         try:
             # A command that starts from now on waits in `settle`. This finds any earlier one.
@@ -160,7 +173,7 @@ class Undoer:
             raise
 
         try:
-            await asyncio.to_thread(_take_steps, steps, contents, undo.id)
+            await asyncio.to_thread(_take_steps, undo, contents, self._environment)
             complete = partial(journal.complete, self._ledger, undo.id)
             return await self._database.write(complete, exclusive=False)
         except Exception:
@@ -182,7 +195,7 @@ class Undoer:
                 await run_to_completion(self._roll_back(undo, contents))
 
     async def _roll_back(self, undo: Undo, contents: UndoContents) -> None:
-        await asyncio.to_thread(_take_steps_back, steps_of(undo), contents, undo.id)
+        await asyncio.to_thread(_take_steps_back, undo, contents, self._environment)
         with suppress(StorageFailed):  # Rolling it back again later changes nothing.
             await self._database.write(partial(journal.discard, undo.id), exclusive=False)
 
@@ -204,13 +217,32 @@ def _contents_for(steps: Sequence[Change], contents: UndoContents) -> Iterator[C
     yield from map(contents.packed, digests)
 
 
-def _take_steps(steps: Sequence[Change], contents: UndoContents, token: str) -> None:
-    apply_steps([step for step in steps if not is_git(step)], contents.read, token)
+def _take_steps(undo: Undo, contents: UndoContents, environment: Environment) -> None:
+    files, git = _split(steps_of(undo))
+    apply_git_undo(git, contents.read, environment, before_files=True)
+    apply_steps(files, contents.read, undo.id)
+    apply_git_undo(git, contents.read, environment, before_files=False)
 
 
-def _take_steps_back(steps: Sequence[Change], contents: UndoContents, token: str) -> None:
+def _take_steps_back(undo: Undo, contents: UndoContents, environment: Environment) -> None:
+    steps = steps_of(undo)
     contents.fetch(digests_in(steps))
-    roll_back([step for step in steps if not is_git(step)], contents.read, token)
+    files, git = _split(steps)
+    backwards = [Change(step.path, step.after, step.before) for step in git]
+
+    def roll_back_git(*, before_files: bool) -> None:
+        try:
+            apply_git_undo(backwards, contents.read, environment, before_files=before_files)
+        except (OSError, SaysoError) as error:
+            log.error("Git in %s was not put back after a failed undo: %s", undo.folder, error)
+
+    roll_back_git(before_files=True)
+    roll_back(files, contents.read, undo.id)
+    roll_back_git(before_files=False)
+
+
+def _split(steps: Sequence[Change]) -> tuple[list[Change], list[Change]]:
+    return [step for step in steps if not is_git(step)], [*filter(is_git, steps)]
 
 
 @contextmanager
@@ -221,6 +253,8 @@ def _as_conflict() -> Iterator[None]:
         where = f"{stored_path(str(error.filename))}: " if error.filename else ""
         problem = f"Nothing was undone. {where}{error.strerror}."
         raise Conflict(problem, code="files_changed") from None
-    except ToolFailed as error:
+    except (ToolFailed, Conflict) as error:
+        if error.code == "busy":
+            raise
         problem = f"Nothing was undone. {error.problem}"
         raise Conflict(problem, error.help, code="files_changed") from None

@@ -29,6 +29,7 @@ from sayso.store.tables import Edit
 from sayso.tools.base import ToolFailed
 from sayso.tools.fs.merge import LATER_EDITS_FIRST, merge_back
 
+_NEW_FOLDER = PathState(PathKind.FOLDER)
 _MOVE_IT = "move that first"
 _LEAVE_IT_OUT = "leave this path out of the undo"
 _LINK_IN_THE_WAY = "A link has taken its place, or that of a folder above it."
@@ -64,10 +65,12 @@ class FilePlanner:
         self._max_file_bytes = max_file_bytes
         self._names_in = cache(names_in)
         self._plan = FilePlan()
+        self._removed_git_folders: set[str] = set()
         self._now: dict[str, PathState | None] = {}
         self._wanted: dict[str, PathState | None] = {}
 
-    def plan(self, newest_first: Sequence[Change]) -> FilePlan:
+    def plan(self, newest_first: Sequence[Change], removed_git_folders: Sequence[str]) -> FilePlan:
+        self._removed_git_folders = set(removed_git_folders)
         histories: dict[str, list[Change]] = {}
         for change in newest_first:
             histories.setdefault(change.path, []).append(change)
@@ -211,7 +214,9 @@ class FilePlanner:
 
     def _is_going(self, path: str) -> bool:
         """A path with an obstacle counts, so that its folder is not reported as well."""
-        return path in self._plan.obstacles or (path in self._wanted and not self._wanted[path])
+        if path in self._plan.obstacles or path in self._removed_git_folders:
+            return True
+        return path in self._wanted and self._wanted[path] is None
 
     def _provide_folder(self, path: str) -> None:
         """Make sure that what is wanted at `path` has a folder to be in."""
@@ -239,9 +244,6 @@ class FilePlanner:
             if state and is_folder(state) and not (state.mode or 0) & stat.S_IWUSR:
                 steps[folder] = Change(folder, state, state)
         return [steps[path] for path in sorted(steps)]
-
-
-_NEW_FOLDER = PathState(PathKind.FOLDER)
 
 
 def _folded(path: str) -> str:

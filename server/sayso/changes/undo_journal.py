@@ -5,7 +5,7 @@ from functools import partial
 
 from sqlmodel import Session, col, delete, select
 
-from sayso.changes.undo_targets import edits_of_undo
+from sayso.changes.undo_targets import load_edits
 from sayso.checkpoints.checkpoint import is_inside
 from sayso.domain.errors import Conflict
 from sayso.domain.statuses import CallStatus, ConversationStatus, Decision, EventType
@@ -52,7 +52,7 @@ def check_no_command_runs(folder: str, session: Session) -> None:
 def complete(ledger: Ledger, undo_id: str, session: Session) -> Undo:
     """Mark the undo and its edits as done, with their audit entries and events."""
     undo = require(session, Undo, undo_id, lock=True)
-    edits = edits_of_undo(session, undo)
+    edits = load_edits(session, undo.edits + undo.opposite_edits)
     by_call: dict[str, list[Edit]] = {}
     for edit in edits:
         by_call.setdefault(edit.call_id, []).append(edit)
@@ -86,16 +86,20 @@ def _with_parent_calls(session: Session, call_ids: Sequence[str]) -> list[Call]:
 
 
 def _record(undo: Undo, calls: list[Call], by_call: dict[str, list[Edit]], tx: Transaction) -> None:
+    opposite_calls = {call_id for call_id, _ in undo.opposite_edits}
     for call in calls:
         position = tx.emit(EventType.CALL, call.id, call.status)
         edits = by_call.get(call.id, [])
+        comes_back = undo.is_redo != (call.id in opposite_calls)
         for edit in edits:
-            edit.reverted_by = None if undo.is_redo else undo.actor
-            edit.undo_id = None if undo.is_redo else undo.id
+            edit.reverted_by = None if comes_back else undo.actor
+            edit.undo_id = None if comes_back else undo.id
+            if comes_back and undo.reverts_id:  # Bringing a change back is a Keep.
+                edit.kept_by = undo.actor
             edit.is_untold = undo.tells_model
             if not undo.tells_model:
                 edit.told_at = position
         if edits:
-            done = "brought back" if undo.is_redo else "reverted"
+            done = "brought back" if comes_back else "reverted"
             reason = f"The edit to {list_paths(edits)} was {done}."
             tx.audit(call, Decision.REVERTED, reason, actor=undo.actor, source=undo.id)

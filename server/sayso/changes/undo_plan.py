@@ -1,5 +1,6 @@
 """Plans an undo: what it would do to files and to git, and what stands in the way."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import partial
@@ -9,14 +10,30 @@ from sayso.changes.undo_contents import UndoContents
 from sayso.changes.undo_files import FilePlan, FilePlanner
 from sayso.changes.undo_targets import Selection, is_git
 from sayso.checkpoints.checkpoint import is_inside
+from sayso.checkpoints.git_undo import GitPlan, plan_git_undo
+from sayso.checkpoints.git_words import describe_git_change, describe_in_detail
 from sayso.checkpoints.restore import has_same_content, is_folder
 from sayso.domain.changes import Change, stored_path
 from sayso.domain.errors import Conflict, Forbidden, SaysoError
 from sayso.domain.values import pluralize
 from sayso.permissions.context import PermissionContext
+from sayso.sandbox.repositories import Repository
 from sayso.sandbox.sandbox import Sandbox
 
 _OBSTACLES_IN_ERROR = 20
+_IMPERATIVES = {
+    "added": "add",
+    "began": "resume",
+    "changed": "change",
+    "continued": "go back in",
+    "created": "create",
+    "deleted": "delete",
+    "emptied": "empty",
+    "ended": "end",
+    "moved": "move",
+    "removed": "remove",
+    "replaced": "replace",
+}
 
 
 class UndoAction(StrEnum):
@@ -55,6 +72,8 @@ class UndoPlan:
 
     steps: list[UndoStep]
     obstacles: list[Obstacle]
+    notes: list[str]
+    """What it leaves as it is in git, and why."""
     calls: int
     """How many calls' changes it covers."""
     changes: list[Change] = field(repr=False)
@@ -74,15 +93,16 @@ def plan_undo(
     selection: Selection, permissions: PermissionContext, contents: UndoContents
 ) -> UndoPlan:
     """Compare the selected changes with the project as it is now. This blocks, so use a thread."""
-    changes = selection.changes
-    patches = {edit.change: edit for edit in selection.edits if edit.old is not None}
-    files = FilePlanner(
+    check_path = partial(_check_path, permissions, _writable_folders(permissions))
+    git = _plan_git(selection, permissions, contents, check_path)
+    planner = FilePlanner(
         contents,
         permissions.environment,
-        partial(_check_path, permissions, _writable_folders(permissions)),
-        patches,
-        permissions.config.limits.undo_file_megabytes << 20,
-    ).plan([change for change in changes if not is_git(change)])
+        check_path,
+        patches={edit.change: edit for edit in selection.edits if edit.old is not None},
+        max_file_bytes=permissions.config.limits.undo_file_megabytes << 20,
+    )
+    files = planner.plan([each for each in selection.changes if not is_git(each)], git.removed)
 
     def name(path: str) -> str:
         return stored_path(str(permissions.workspace.relative(Path(path))))
@@ -96,19 +116,53 @@ def plan_undo(
         UndoStep(name(path), UndoAction.KEEP, "Keep this folder, since it holds other files.", True)
         for path in sorted(files.kept_folders)
     ]
-    errors = dict(files.obstacles)
-    for change in filter(is_git, changes):
-        errors[change.path] = SaysoError("Changes to git cannot be undone.")
+    steps += [
+        UndoStep(name(step.path), UndoAction.GIT, _describe_git(step, contents))
+        for step in git.steps
+        if describe_git_change(step) and not git.obstacles
+    ]
+    errors = files.obstacles | {path: SaysoError(why) for path, why in git.obstacles.items()}
     obstacles = [
         Obstacle(name(path), error.problem, error.help) for path, error in sorted(errors.items())
     ]
-    return UndoPlan(steps, obstacles, len({edit.call_id for edit in selection.edits}), files.steps)
+    calls = {edit.call_id for edit in (*selection.edits, *selection.opposite_edits)}
+    return UndoPlan(steps, obstacles, git.notes, len(calls), files.steps + git.steps)
+
+
+def _plan_git(
+    selection: Selection,
+    permissions: PermissionContext,
+    contents: UndoContents,
+    check_path: Callable[[str], None],
+) -> GitPlan:
+    for change in filter(is_git, selection.changes):
+        try:
+            check_path(change.path)
+        except Forbidden as error:
+            return GitPlan(obstacles={change.path: error.problem})
+    layers = [[*filter(is_git, layer)] for layer in selection.layers]
+    plan = plan_git_undo(layers, contents.read, permissions.environment)
+    for content in plan.contents:
+        contents.add(content)
+    return plan
+
+
+def _describe_git(step: Change, contents: UndoContents) -> str:
+    """Git's changes are described in the past tense, and a plan's steps are yet to be taken."""
+    words = describe_in_detail(step, contents.read)
+    verb, _, rest = words.partition(" ")
+    rest = rest.replace(" and added ", " and add ", 1).replace(
+        ", which was at ", ", which is at ", 1
+    )
+    return f"{_IMPERATIVES.get(verb, verb).capitalize()} {rest}."
 
 
 def _writable_folders(permissions: PermissionContext) -> list[str]:
     workspace, sandbox = permissions.workspace, permissions.sandbox
     of_commands = sandbox.profile.writable if isinstance(sandbox, Sandbox) else []
-    return [str(workspace.root), *map(str, workspace.additional), *of_commands]
+    repository = Repository.around(str(workspace.root), workspace.home)
+    of_git = repository.writable() if repository else []
+    return [str(workspace.root), *map(str, workspace.additional), *of_commands, *of_git]
 
 
 def _check_path(permissions: PermissionContext, folders: list[str], path: str) -> None:

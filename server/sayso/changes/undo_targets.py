@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import TypeAlias
 
@@ -14,6 +14,7 @@ from sayso.domain.shapes import quoted
 from sayso.domain.values import JsonObject
 from sayso.store.queries import open_runs, require
 from sayso.store.tables import Call, Edit, Run, Undo
+from sayso.tools.undo import UndoCall
 
 
 @dataclass(frozen=True)
@@ -49,9 +50,11 @@ class Selection:
     layers: list[list[Change]]
     """One list for each call, newest first."""
     edits: list[Edit]
-    open_calls: list[str]
-    """The calls among them that have no result yet."""
+    opposite_edits: list[Edit] = field(default_factory=list)
+    """The edits that come back, because the model's undo of them is among the changes."""
+    is_of_open_call: bool = False
     reverts: Undo | None = None
+    """The earlier undo that is the target."""
 
     @property
     def changes(self) -> list[Change]:
@@ -83,7 +86,7 @@ def edits_of_call(
     session: Session, call: Call, paths: Sequence[str] | None, root: str
 ) -> list[Edit]:
     """Return the call's edits to these paths, newest first, whether or not they are undone."""
-    edits = list(_with_jobs(session, [call]))
+    edits = [edit for each in _with_jobs(session, [call]) for edit in _own_edits(session, each.id)]
     if not edits:
         raise NotFound(f"The call {quoted(call.id)} changed nothing in the project.")
     return edits if paths is None else _chosen(edits, paths, root)
@@ -91,10 +94,12 @@ def edits_of_call(
 
 def _of_call(session: Session, target: OfCall, root: str) -> Selection:
     call = require(session, Call, target.call_id)
+    if target.paths is None and (undo := _undo_made_by(session, call)):
+        return _of_undo(session, undo)
     edits = edits_of_call(session, call, target.paths, root)
     if not (edits := [edit for edit in edits if not edit.reverted_by]):
         raise Conflict("This is already undone.", code="already_settled")
-    return Selection(_layers(edits), edits, [] if call.status.ended else [call.id])
+    return Selection(_layers(edits), edits, is_of_open_call=not call.status.ended)
 
 
 def _from_run(session: Session, target: FromRun, root: str) -> Selection:
@@ -103,41 +108,68 @@ def _from_run(session: Session, target: FromRun, root: str) -> Selection:
         raise Conflict("The conversation is still running.", "wait, or stop it first", code="busy")
 
     is_later = (Run.conversation_id == run.conversation_id, Run.position >= run.position)
-    calls = select(Call).join(Run).where(*is_later).order_by(col(Call.position).desc())
+    later = select(Call).join(Run).where(*is_later).order_by(col(Call.position).desc())
+    calls = list(_with_jobs(session, session.exec(later).all()))
+    call_ids = {call.id for call in calls}
     skipped = {_absolute(path, root) for path in target.skip}
-    edits = [
-        edit
-        for edit in _with_jobs(session, session.exec(calls).all())
-        if not edit.reverted_by and not _is_within(edit.path, skipped)
-    ]
-    return Selection(_layers(edits), edits, [])
+
+    def is_included(path: str) -> bool:
+        return not _is_within(path, skipped)
+
+    selection = Selection([], [])
+    for call in calls:
+        edits = [
+            e for e in _own_edits(session, call.id) if not e.reverted_by and is_included(e.path)
+        ]
+        selection.edits.extend(edits)
+        selection.layers.extend(_layers(edits))
+
+        # The model's undo of a call that is rewound as well cancels out. Any other is taken back.
+        undo = _undo_made_by(session, call)
+        undone = load_edits(session, undo.edits) if undo else []
+        if undo and all(edit.reverted_by and edit.call_id not in call_ids for edit in undone):
+            selection.opposite_edits.extend(edit for edit in undone if is_included(edit.path))
+            selection.layers.append([s for s in steps_of(undo) if is_included(stored_path(s.path))])
+    return selection
+
+
+def _undo_made_by(session: Session, call: Call) -> Undo | None:
+    if call.tool != UndoCall.name:
+        return None
+    return session.exec(select(Undo).where(Undo.call_id == call.id, col(Undo.is_done))).first()
 
 
 def _of_undo(session: Session, undo: Undo) -> Selection:
     if not undo.is_done:
         raise Conflict("This undo has not finished.", "try again", code="busy")
-    edits = edits_of_undo(session, undo)
-    if undo.reverted_by or (undo.is_redo and any(edit.reverted_by for edit in edits)):
+    edits, opposite = load_edits(session, undo.edits), load_edits(session, undo.opposite_edits)
+    undone, redone = (opposite, edits) if undo.is_redo else (edits, opposite)
+    is_in_effect = all(e.reverted_by for e in undone) and not any(e.reverted_by for e in redone)
+    if undo.reverted_by or not is_in_effect:
         raise Conflict("This is already undone.", code="already_settled")
-    return Selection([steps_of(undo)], edits, [], undo)
+    return Selection([steps_of(undo)], edits, opposite, reverts=undo)
 
 
-def edits_of_undo(session: Session, undo: Undo) -> list[Edit]:
-    """Load the edits that an undo covers. Those of a job that has been deleted are gone."""
-    keys = {(call_id, path) for call_id, path in undo.edits}
-    call_ids = dict.fromkeys(call_id for call_id, _ in undo.edits)
+def keys_of(edits: Sequence[Edit]) -> list[list[str]]:
+    return [[edit.call_id, edit.path] for edit in edits]
+
+
+def load_edits(session: Session, keys: list[list[str]]) -> list[Edit]:
+    """Load the edits that an undo names. Those of a job that has been deleted are gone."""
+    wanted = {(call_id, path) for call_id, path in keys}
+    call_ids = dict.fromkeys(call_id for call_id, _ in keys)
     edits = (edit for call_id in call_ids for edit in _own_edits(session, call_id))
-    return [edit for edit in edits if (edit.call_id, edit.path) in keys]
+    return [edit for edit in edits if (edit.call_id, edit.path) in wanted]
 
 
 def _own_edits(session: Session, call_id: str) -> Sequence[Edit]:
     return session.exec(select(Edit).where(Edit.call_id == call_id).order_by(Edit.path)).all()
 
 
-def _with_jobs(session: Session, newest_first: Sequence[Call]) -> Iterator[Edit]:
-    """Yield the calls' edits. A job's calls all ran while the call that started it was open."""
+def _with_jobs(session: Session, newest_first: Sequence[Call]) -> Iterator[Call]:
+    """Yield the calls and those of their jobs, which ran while the starting call was open."""
     for call in newest_first:
-        yield from _own_edits(session, call.id)
+        yield call
         if call.job_id:
             of_job = select(Call).where(Call.conversation_id == call.job_id)
             newest = of_job.order_by(col(Call.position).desc())

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from sayso.cli.options import accounts, automation, diagnostics, permissions, server
+from sayso.cli.options import accounts, automation, diagnostics, permissions, server, undo
 from sayso.domain.errors import ConfigError, SaysoError
 
 _EXIT_BAD_CONFIG = 52
@@ -24,7 +24,7 @@ class _ErrorReportingGroup(click.Group):
     commands=[
         *(server.serve, server.worker, server.db),
         *(accounts.token, accounts.users),
-        *(automation.run, automation.approvals),
+        *(automation.run, automation.approvals, undo.undo),
         *(permissions.policy, permissions.trust, permissions.import_settings),
         *(diagnostics.doctor, diagnostics.sandbox, diagnostics.mcp, diagnostics.audit),
     ],

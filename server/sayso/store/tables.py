@@ -370,6 +370,10 @@ class Undo(SQLModel, table=True):
     actor: str
     edits: list[list[str]] = Field(sa_type=JSON)
     """The call's id and the path of each edit that it covers."""
+    opposite_edits: list[list[str]] = Field(sa_type=JSON)
+    """Edits that go the other way. A rewind past the model's `undo` call brings them back."""
+    call_id: str | None = Field(default=None, index=True)
+    """The model's `undo` call that made it."""
     steps: list[JsonObject] = Field(sa_type=JSON)
     """Its own changes to the project, from which it is rolled back or undone."""
     is_redo: bool = False

@@ -112,6 +112,10 @@ class InspectContext(Protocol):
     @property
     def grants(self) -> Grants: ...
 
+    @property
+    def conversation_id(self) -> str | None:
+        """None when a call is only being checked, outside any conversation."""
+
     def with_untrusted_content_guard(self, policy_input: PolicyInput) -> PolicyInput:
         """Add any reason to ask that comes from outside content in this conversation."""
 

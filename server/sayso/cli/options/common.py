@@ -23,6 +23,15 @@ config_dir_option = click.option(
     type=_ANY_FOLDER,
     help="Where the YAML files are.  [default: your config folder]",
 )
+server_option = click.option(
+    "--server",
+    metavar="URL",
+    envvar="SAYSO_SERVER",
+    default="http://127.0.0.1:8420",
+    show_default=True,
+    help="Its token is read from SAYSO_TOKEN.",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 def find_environment(data_dir: Path | None, config_dir: Path | None) -> "Environment":

@@ -62,6 +62,7 @@ class UndoPlan(ResponseBody):
 
     steps: list[UndoStep]
     obstacles: list[Obstacle]
+    notes: list[str] = Field(description="What it leaves as it is in git, and why.")
     calls: int = Field(description="How many calls' changes it covers.")
 
 

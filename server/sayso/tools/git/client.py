@@ -166,9 +166,12 @@ class Git:
 
     async def is_hook_or_include(self, file: Path) -> bool:
         """Whether git's config names this file as a hook, or includes it."""
+        return any(map(file.is_relative_to, await self.hooks_and_includes()))
+
+    async def hooks_and_includes(self) -> list[str]:
+        """The real paths that git's config names as hooks, or includes."""
         listing = await self.try_read(*CONFIG_QUERY_ARGS, HOOK_AND_INCLUDE_KEYS) or ""
-        paths = parse_config_paths(listing, str(self.folder))
-        return any(file.is_relative_to(os.path.realpath(path)) for path in paths)
+        return [*map(os.path.realpath, parse_config_paths(listing, str(self.folder)))]
 
 
 def help_for(errors: str) -> str | None:

@@ -58,6 +58,8 @@ def _create_undo() -> None:
         sa.Column("folder", sa.String(), nullable=False),
         sa.Column("actor", sa.String(), nullable=False),
         sa.Column("edits", sa.JSON(), nullable=False),
+        sa.Column("opposite_edits", sa.JSON(), nullable=False),
+        sa.Column("call_id", sa.String()),
         sa.Column("steps", sa.JSON(), nullable=False),
         sa.Column("is_redo", sa.Boolean(), nullable=False),
         sa.Column("tells_model", sa.Boolean(), nullable=False),
@@ -67,4 +69,5 @@ def _create_undo() -> None:
         sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
     )
     op.create_index("ix_undo_conversation_id", "undo", ["conversation_id"])
+    op.create_index("ix_undo_call_id", "undo", ["call_id"])
     op.create_index("ix_undo_is_done", "undo", ["is_done"])
