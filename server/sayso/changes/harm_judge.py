@@ -1,0 +1,249 @@
+"""Decides whether what a command changed needs a review, and says why. It changes nothing.
+
+1. harm_owners.py replays the conversation's earlier changes, to learn what is the user's.
+2. harm_files.py finds the files and uncommitted lines of theirs that were lost.
+3. harm_commits.py finds their commits, stashes and staged work that git no longer reaches.
+4. harm_rules.py adds the guarded paths, and leaves out those that an allow rule names.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from functools import cache, cached_property, lru_cache
+
+from sayso.changes.harm_commits import CommitJudge
+from sayso.changes.harm_files import FileJudge
+from sayso.changes.harm_findings import Finding, HarmKind, summarize
+from sayso.changes.harm_git import Commit, WorkTree
+from sayso.changes.harm_owners import Ownership, Step, digest_in
+from sayso.changes.harm_rules import is_allowed, over_limit, propose_edit_rules, why_guarded
+from sayso.checkpoints.checkpoint import Checkpoint, Comparison, is_inside
+from sayso.checkpoints.git_changes import GitChanges, commits_made, repository_at
+from sayso.checkpoints.git_files import GitUnreadable
+from sayso.checkpoints.git_records import kind_of
+from sayso.config.environment import Environment
+from sayso.domain.changes import Change, PathKind
+from sayso.domain.errors import NotFound
+from sayso.domain.values import storable
+from sayso.policy.ruleset import Rules
+
+_GIT_RUNS = re.compile(r".*/\.git/(.*/)?(hooks/[^/]+(?<!\.sample)|config|config\.worktree)", re.S)
+# These are the lines that `git init`, `git clone` and setting an author write. None runs a program.
+_PLAIN_SETTING = re.compile(
+    rb"(?i)\[(core|user|(remote|branch)[\w./-]+)\]|(repositoryformatversion|filemode|bare|symlinks"
+    rb"|logallrefupdates|ignorecase|precomposeunicode|name|email|fetch|merge)=.*"
+    rb"|remote=[\w.-]+|url=(?!.*::).*"
+)
+
+
+@dataclass(frozen=True)
+class Harm:
+    """Why a command's changes need a review. The text can be stored, but is not masked."""
+
+    summary: str
+    paths: dict[str, str]
+    """The reason for each harmed path. A key is the `path` of a `Change`."""
+    proposals: list[str]
+    """Allow rules that together would have let the command go on."""
+
+
+@dataclass(frozen=True)
+class History:
+    """What a conversation and its jobs changed before one call."""
+
+    steps: Sequence[Step] = ()
+    read: Callable[[str], bytes | None] = lambda _: None
+    """Returns a content that the steps name, or None if it is no longer stored."""
+    started_at: float = 0
+
+
+@dataclass(frozen=True)
+class Effects:
+    """What one command changed."""
+
+    checkpoint: Checkpoint
+    comparison: Comparison
+    git: GitChanges
+
+
+def judge(
+    command: str,
+    effects: Effects,
+    history: History,
+    rules: Rules,
+    file_limit: int,
+    environment: Environment,
+) -> Harm | None:
+    """Apply the rules of harm to what a command changed. This blocks."""
+    checkpoint = effects.checkpoint
+    with ExitStack() as scratch:
+        case = _Case(effects, history, rules, environment, scratch)
+        findings = case.findings()
+        counted = case.counted(file_limit)
+    findings += over_limit(counted, file_limit)
+    if not findings:
+        return None
+
+    paths: dict[str, str] = {}
+    for finding in findings:
+        paths.setdefault(finding.path, storable(finding.reason))
+    summary = summarize(command, findings, checkpoint.root, len(counted))
+    return Harm(summary, paths, propose_edit_rules(findings, rules, checkpoint.is_ignored))
+
+
+class _Case:
+    """Gathers the facts about one command as the judges ask for them."""
+
+    def __init__(
+        self,
+        effects: Effects,
+        history: History,
+        rules: Rules,
+        environment: Environment,
+        scratch: ExitStack,
+    ) -> None:
+        self._checkpoint = effects.checkpoint
+        self._comparison = effects.comparison
+        self._git = effects.git
+        self._history = history
+        self._rules = rules
+        self._environment = environment
+        self._scratch = scratch
+        self._trees: dict[str, WorkTree | None] = {}
+        self._problems = list(effects.git.problems)
+        self._top_of = cache(self._find_top)
+        self._added_by_own_commits = cache(self._find_added)
+
+        self._owners = Ownership(lru_cache(maxsize=16)(self._read))
+        self._owners.replay(history.steps)
+        changes = [change for change in self._comparison.changes if not self._was_kept(change)]
+        self._files = FileJudge(
+            changes, self._owners, self._checkpoint, self._tree_of, self._is_committed_by_others
+        )
+
+    def findings(self) -> list[Finding]:
+        unreadable = "It can no longer be read, so changes in it cannot be seen."
+        lost = [
+            *self._files.findings(),
+            *(
+                Finding(path, HarmKind.UNREADABLE, unreadable)
+                for path in self._comparison.unreadable
+                if not self._checkpoint.is_build_output(path)
+            ),
+        ]
+        found = {each.path: each for each in lost if not is_allowed(each.path, self._rules)}
+        guarded = []
+        for change in (*self._files.files, *self._git_files()):
+            if reason := why_guarded(change.path, self._rules):
+                guarded.append(Finding(change.path, HarmKind.GUARDED, reason))
+        in_git = [each for each in self._in_git() if not self._was_kept_at(each.path)]
+        unknown = [
+            Finding(self._checkpoint.root, HarmKind.UNCHECKED, problem, "a repository")
+            for problem in self._problems
+        ]
+        return [*found.values(), *in_git, *guarded, *unknown]
+
+    def counted(self, limit: int) -> list[str]:
+        if len(self._files.files) <= limit:
+            return []
+        return [path for path in self._files.counted() if not is_allowed(path, self._rules)]
+
+    def _was_kept(self, change: Change) -> bool:
+        return change in self._owners.kept_at(change.path)
+
+    def _was_kept_at(self, path: str) -> bool:
+        return any(self._was_kept(change) for change in self._git.changes if change.path == path)
+
+    def _read(self, digest: str) -> bytes | None:
+        try:
+            return self._checkpoint.read(digest).unpack()
+        except NotFound:
+            return self._history.read(digest)
+
+    def _git_files(self) -> Iterator[Change]:
+        """The changes in git folders that git obeys, with a new repository's hooks and config."""
+        recorded = {c.path for c in self._git.changes if kind_of(c) is PathKind.GIT_FILE}
+        moved = {digest_in(c.before) for c in self._comparison.git if _GIT_RUNS.fullmatch(c.path)}
+        for change in self._comparison.git:
+            is_new = change.before is None and digest_in(change.after) not in (None, *moved)
+            is_obeyed = change.path in recorded or (is_new and _GIT_RUNS.fullmatch(change.path))
+            if is_obeyed and not (self._is_plain_config(change) or self._was_kept_at(change.path)):
+                yield change
+
+    def _is_plain_config(self, change: Change) -> bool:
+        after = change.after
+        if not (change.path.endswith("/config") and after and after.kind is PathKind.FILE):
+            return False
+        old, new = map(self._owners.lines, (digest_in(change.before), after.digest))
+        return bool(new) and all(map(_PLAIN_SETTING.fullmatch, old.keys() ^ new.keys()))
+
+    def _in_git(self) -> Iterator[Finding]:
+        for facts in self._git.repositories:
+            if tree := self._tree_at(facts.worktree or facts.git_dir):
+                judge = CommitJudge(tree, self._owners, self._checkpoint, self._is_own)
+                yield from judge.findings()
+                self._problems += tree.problems
+
+    @cached_property
+    def _own_commits(self) -> dict[str, bool]:
+        """The commits that earlier calls made, each with whether it was kept or only cloned."""
+
+        def read(digest: str) -> bytes:
+            content = self._history.read(digest)
+            if content is None:
+                raise NotFound("The content is no longer stored.")
+            return content
+
+        own: dict[str, bool] = {}
+        for step in self._history.steps:
+            for change in step.changes:
+                with suppress(NotFound):  # Its commits then count as the user's.
+                    is_clone = kind_of(change) is PathKind.REPOSITORY
+                    own |= dict.fromkeys(commits_made(change, read), is_clone or bool(step.kept))
+        return own
+
+    def _is_own(self, commit: Commit) -> bool:
+        """A commit that a call only rebased keeps its date, and is still the user's."""
+        is_settled = self._own_commits.get(commit.id)
+        is_new = commit.authored_at >= int(self._history.started_at)
+        return is_settled is not None and (is_settled or is_new)
+
+    def _is_committed_by_others(self, path: str) -> bool:
+        tree = self._tree_of(path)
+        if tree is None or tree.blob_at(tree.before.head, path) is None:
+            return False
+        return path not in self._added_by_own_commits(tree)
+
+    def _find_added(self, tree: WorkTree) -> set[str]:
+        own = (c for c in tree.log(self._own_commits) if self._is_own(c) and len(c.parents) < 2)
+        return {path for c in own for path, (old, _) in c.files.items() if old is None}
+
+    def _find_top(self, folder: str) -> str | None:
+        if not folder or self._checkpoint.state_of(f"{folder}/.git"):
+            return folder or None
+        return self._top_of(folder.rpartition("/")[0])
+
+    def _tree_of(self, path: str) -> WorkTree | None:
+        top = self._top_of(path.rpartition("/")[0])
+        return self._tree_at(top) if top else None
+
+    def _tree_at(self, top: str) -> WorkTree | None:
+        if top not in self._trees:
+            try:
+                self._trees[top] = self._open_tree(top)
+            except GitUnreadable as error:
+                self._trees[top] = None
+                self._problems.append(str(error))
+        return self._trees[top]
+
+    def _open_tree(self, top: str) -> WorkTree | None:
+        changed = {each.worktree or each.git_dir: each for each in self._git.repositories}
+        facts = changed.get(top) or repository_at(self._checkpoint, f"{top}/", self._environment)
+        if facts is None:
+            return None
+        paths = [each.path for each in self._comparison.changes if is_inside(each.path, top)]
+        moved = {
+            tip for each in changed.values() if not each.before.tips for tip in each.after.tips
+        }
+        return WorkTree(facts, self._scratch.enter_context(facts.objects.repo()), paths, moved)
