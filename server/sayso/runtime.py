@@ -21,6 +21,8 @@ from sayso.agent.gate import Gate
 from sayso.agent.hook_runner import HookRunner
 from sayso.agent.loop import Loop
 from sayso.agent.model_step import ModelStep
+from sayso.agent.recording import Recordings
+from sayso.agent.review import Reviews
 from sayso.agent.start import RunStarter
 from sayso.audit.log import AuditLog
 from sayso.changes.undo import Undoer
@@ -31,6 +33,7 @@ from sayso.config.watched import WatchedFile
 from sayso.conversations.approvals import Approvals
 from sayso.conversations.artifacts import Outputs
 from sayso.conversations.backtests import Backtests
+from sayso.conversations.changes import Changes
 from sayso.conversations.notification_titles import notification_title
 from sayso.conversations.questions import Questions
 from sayso.conversations.service import Conversations
@@ -97,6 +100,7 @@ class Runtime:
     notifications: Notifications
     titles: Titles
     attachment_check: AttachmentCheck
+    changes: Changes
     undoer: Undoer
     metrics: Metrics
     cluster: "ClusterNode | None"
@@ -191,6 +195,7 @@ class _Builder:
         self.permission_loader = PermissionLoader(
             database, self.scopes, self.trust, Toolbox(self.tools, (self.mcp,)), self.worker_scope
         )
+        self.stack.push_async_callback(self.permission_loader.checkpoints.close)
         if (self.serving and self.runs_worker) or self.headless:
             self._check_sandbox()
             await self.stack.enter_async_context(self.mcp.running())
@@ -213,6 +218,9 @@ class _Builder:
             await self.stack.enter_async_context(self.notifications.delivering())
         self.ledger = Ledger(self.database, self.feed, self.notifications, self.metrics)
         self.undoer = Undoer(self.ledger, self.permission_loader, self.file_locks)
+        self.recordings = Recordings(self.ledger, self.permission_loader, self.undoer)
+        if (self.serving and self.runs_worker) or self.headless:
+            await self.recordings.clear_leftovers()
         self.titles = Titles(self.ledger, self.models)
         self.stack.push_async_callback(self.titles.close)
         self.hook_runner = HookRunner(self.ledger, self.permission_loader, self.models)
@@ -237,10 +245,11 @@ class _Builder:
     def build_loop(self) -> None:
         loader, hook_runner, models = self.permission_loader, self.hook_runner, self.models
         advisers = Advisers(hook_runner, models, self.scopes)
+        executor = Executor(hook_runner, self.dispatcher, self.recordings, Reviews(self.undoer))
         self.loop: Loop = Loop(
-            RunStarter(self.ledger, loader, models, hook_runner, self.claims),
+            RunStarter(self.ledger, loader, models, hook_runner, self.claims, self.recordings),
             ModelStep(models, Compactor(models, loader, hook_runner), loader),
-            Gate(loader, advisers, hook_runner, Executor(hook_runner, self.dispatcher)),
+            Gate(loader, advisers, hook_runner, executor),
             RunFinisher(self.ledger, loader, hook_runner, self.runs, self.dispatcher),
             self.config,
         )
@@ -271,7 +280,9 @@ class _Builder:
             users=Users(database),
             grants=UserGrants(database, lambda: self.mcp_config.current),
             members=Members(database),
-            projects=Projects(database, self.environment, self.worker_scope, wake_workers),
+            projects=Projects(
+                database, self.environment, self.worker_scope, wake_workers, loader.checkpoints
+            ),
             trust=self.trust,
             conversations=Conversations(ledger, self.runs, loader, self.hook_runner),
             runs=self.runs,
@@ -282,6 +293,7 @@ class _Builder:
             notifications=self.notifications,
             titles=self.titles,
             attachment_check=AttachmentCheck(database, self.models),
+            changes=Changes(database, loader),
             undoer=self.undoer,
             metrics=self.metrics,
             cluster=self.cluster,

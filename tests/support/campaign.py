@@ -12,6 +12,7 @@ from collections import Counter
 
 import httpx2
 
+from support.campaign_reviews import MESSAGE, ReviewLoad
 from support.clusters import Worker
 from support.model import Turn, text, thought, use
 from support.repositories import script
@@ -34,6 +35,7 @@ class Campaign:
         """Every call for which a client sent an Allow, whether or not it was acknowledged."""
         self.faults, self.cut_off, self.turns = [], 0, 0
         self._done = threading.Event()
+        self.reviews = ReviewLoad(server)
         server.model.default_turn = self._random_turn
         script(server.folder / "effect", 'echo "$1" >> effects.txt; sleep "$2"')
 
@@ -41,6 +43,8 @@ class Campaign:
         self.server.model.requests.clear()
         self.server.model.headers.clear()
         self.turns += 1
+        if self.reviews.is_asking(request):
+            return self.reviews.turn(self.chance)
         chance, word = self.chance, secrets.token_hex(8)
         if chance.random() < 0.3:
             return Turn([text("Done.")])
@@ -56,10 +60,12 @@ class Campaign:
     def run(self, kills):
         server, spare = self.server, None
         self.project = server.start().api("POST", "/projects", {"path": str(server.folder)})["id"]
+        self.reviews.start()
         if server.database_url:  # A worker must stay up to take over the killed server's runs.
             (root := server.root / "spare").mkdir()
             spare = Worker(root, server.model, server.database_url).start()
         clients = [threading.Thread(target=self._act, args=(n,)) for n in range(CLIENTS)]
+        clients.append(threading.Thread(target=self._review))
         pauses = random.Random(self.seed)
         try:
             for client in clients:
@@ -126,9 +132,25 @@ class Campaign:
             else:
                 self._answer_one(chance)
 
-    def _send(self, chat):
+    def _review(self):
+        """Keep one run going in the contained conversation, and undo or stop some of its work."""
+        chance, chat = random.Random(f"{self.seed}-reviews"), self.reviews.chat
+        run = self._send(chat, MESSAGE)
+        while not self._done.is_set():
+            time.sleep(chance.uniform(0, 0.15))
+            roll, state = chance.random(), self._try("GET", f"/runs/{run}") or {}
+            if state.get("ended_at"):
+                run = self._send(chat, MESSAGE)
+            elif roll < 0.03:
+                self._stop(run)
+            elif roll < 0.2:
+                self.reviews.undo_one(chance, self._try)
+            elif state.get("approval"):
+                self._answer("approvals", state["approval"], chance.random() < 0.5)
+
+    def _send(self, chat, subject="Task"):
         """Send a message, and retry with the same idempotency key until it is acknowledged."""
-        words = f"Task {secrets.token_hex(8)}"
+        words = f"{subject} {secrets.token_hex(8)}"
         for _ in range(10_000):
             path, headers = f"/conversations/{chat}/messages", {"idempotency-key": words}
             if run := self._try("POST", path, {"text": words}, headers=headers):
@@ -198,6 +220,7 @@ class Campaign:
         effects, statuses = Counter(self.server.words_in("effects.txt")), Counter()
         asked = {call for (call,) in sql("SELECT call_id FROM approval")}
         query = "SELECT id, tool, status, CAST(arguments AS text), result FROM call"
+        query += f" WHERE conversation_id != '{self.reviews.chat}'"
         for id, tool, status, arguments, result in sql(query):
             statuses[status] += 1
             assert result is not None, id
@@ -222,4 +245,5 @@ class Campaign:
             "calls": statuses.total(),
             "interrupted": statuses["interrupted"],
             "requests cut off": self.cut_off,
+            **self.reviews.check(),
         }

@@ -10,6 +10,7 @@ from sayso.checkpoints.checkpoints import Checkpoint
 from sayso.config.environment import Environment
 from sayso.config.operator import OperatorConfig
 from sayso.domain.grants import Grants
+from sayso.domain.modes import Mode
 from sayso.domain.questions import Answer, Ask
 from sayso.domain.statuses import CallStatus
 from sayso.domain.values import JsonObject, storable
@@ -41,6 +42,8 @@ class CallContext:
     """Where a running call's output goes."""
     approved_preview: JsonObject | None = None
     """The preview that a person has allowed. Once the call is running, it is the latest one."""
+    first_intent: JsonObject = field(default_factory=dict)
+    """The `intent` with which the gate has marked the call `running`."""
     answer: Answer | None = None
     has_held_question: bool = False
     """Whether the tool has asked a question while it was running."""
@@ -56,9 +59,13 @@ class CallContext:
         self.permissions = await self.permission_loader.for_run(self.run.row)
 
     @property
-    def is_new(self) -> bool:
+    def is_first_pass(self) -> bool:
         """Whether the call reaches the gate for the first time, and not after a card or a crash."""
         return self.call.status is CallStatus.PENDING
+
+    @property
+    def has_nobody_to_ask(self) -> bool:
+        return self.run.has_nobody_to_ask or self.rules.mode is Mode.DONT_ASK
 
     @property
     def workspace(self) -> Workspace:

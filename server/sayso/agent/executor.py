@@ -14,8 +14,10 @@ from sayso.agent.call_context import CallContext
 from sayso.agent.cancellation import Stopped, unless_stopped
 from sayso.agent.hook_runner import HookRunner
 from sayso.agent.prepared_call import PreparedCall
+from sayso.agent.recording import Recording, Recordings
 from sayso.agent.result_hooks import UNCHECKED_OUTPUT, ResultHooks
 from sayso.agent.results import record_stopped
+from sayso.agent.review import HeldCall, Reviews, open_review
 from sayso.config.hooks import HookEvent
 from sayso.domain.errors import SaysoError, StorageFailed
 from sayso.domain.modes import Effect
@@ -53,13 +55,35 @@ def describe_error(error: Exception) -> str:
 class Executor:
     """Runs tools, and finishes the calls that a job or a crash has left open."""
 
-    def __init__(self, hook_runner: HookRunner, dispatcher: Dispatcher) -> None:
+    def __init__(
+        self,
+        hook_runner: HookRunner,
+        dispatcher: Dispatcher,
+        recordings: Recordings,
+        reviews: Reviews,
+    ) -> None:
         self._hook_runner = hook_runner
         self._dispatcher = dispatcher
+        self._recordings = recordings
+        self._reviews = reviews
         self._result_hooks = ResultHooks(hook_runner)
 
     async def execute(self, prepared: PreparedCall, context: CallContext) -> None:
-        """Run a call that the gate has committed as `running`."""
+        """Run a call that the gate has committed as `running`.
+
+        Raises CannotSave, with nothing run, if the call needs a card after all.
+        """
+        try:
+            recording = await unless_stopped(self._recordings.start(context), context.run.stop)
+        except Stopped:
+            await context.run.commit(partial(record_stopped, context.call_id, None, ""))
+            return
+        async with recording.held():
+            await self._run_and_record(prepared, recording, context)
+
+    async def _run_and_record(
+        self, prepared: PreparedCall, recording: Recording, context: CallContext
+    ) -> None:
         run = context.run
         # Partial output reaches the model after a Stop or a crash, and no hook has seen that.
         may_redact = await self._result_hooks.may_redact(prepared, context.permissions)
@@ -72,40 +96,79 @@ class Executor:
                 output = live.parts.get("output")
                 return UNCHECKED_OUTPUT if output and may_redact else output
 
-            saving = asyncio.create_task(_keep_saving_output(context, output_so_far))
-            try:
-                await self._run_agent_hooks(HookEvent.SUBAGENT_START, prepared, context)
-                with run.ledger.metrics.calls.time():
-                    outcome = await unless_stopped(_run_tool(prepared, context, live), run.stop)
-            except Stopped:
-                await run.commit(partial(record_stopped, context.call_id, output_so_far()))
-                return
-            except Exception as error:
-                outcome = Result(context.secrets.mask(describe_error(error)), is_error=True)
-            finally:
-                saving.cancel()
-
-            if not isinstance(outcome, Result):
+            outcome = await self._run_unless_stopped(prepared, context, live, output_so_far)
+            if isinstance(outcome, Ask | Job):
                 await run.commit(partial(self._defer, context, outcome))
+                return
+
+            record = await recording.finish(context.secrets, may_review=outcome is not None)
+            note = record.note_without_names if may_redact else record.note
+            if outcome is None:
+                await run.commit(partial(record_stopped, context.call_id, output_so_far(), note))
+                return
+            if record.note:
+                outcome = replace(outcome, text=f"{outcome.text.rstrip()}\n{record.note}")
+            held = HeldCall(outcome, output_so_far(), note)
+            if record.harm and await open_review(context, record.harm, held):
                 return
             await self._result_hooks.deliver(prepared, outcome, context)
 
         with contextlib.suppress(ToolFailed):  # The call has ended, so there is nothing to block.
             await self._run_agent_hooks(HookEvent.SUBAGENT_STOP, prepared, context)
 
+    async def _run_unless_stopped(
+        self,
+        prepared: PreparedCall,
+        context: CallContext,
+        live: LiveOutput,
+        output_so_far: Callable[[], str | None],
+    ) -> Result | Ask | Job | None:
+        """Run the tool, and turn any error into a result. Return None if a person stopped it."""
+        saving = asyncio.create_task(_keep_saving_output(context, output_so_far))
+        try:
+            await self._run_agent_hooks(HookEvent.SUBAGENT_START, prepared, context)
+            with context.run.ledger.metrics.calls.time():
+                return await unless_stopped(_run_tool(prepared, context, live), context.run.stop)
+        except Stopped:
+            return None
+        except Exception as error:
+            return Result(context.secrets.mask(describe_error(error)), is_error=True)
+        finally:
+            saving.cancel()
+
     async def finish_started_call(self, context: CallContext) -> bool:
         """Finish a call that has already run. Return False if it must go through the gate."""
+        if context.is_first_pass:
+            return False
         call = context.call
         was_running = call.status is CallStatus.RUNNING
+        if not was_running and await self._reviews.finish(context):
+            await self._result_hooks.resume(context)
+            return True
         if was_running and await self._result_hooks.resume(context):
             return True
         if call.job_id:
             await self._collect_job(context)
             return True
+        if was_running and "checkpoint" in (call.intent or {}):
+            await self._recover_command(context)
+            return True
         if was_running and not context.permissions.toolbox.may_repeat(call.tool):
             await _recover(context)
             return True
         return False
+
+    async def _recover_command(self, context: CallContext) -> None:
+        """Record what a command changed before a crash cut it off, and end or review its call."""
+        recording = await self._recordings.reopen(context.call, context.permissions)
+        async with recording.held():
+            record = await recording.finish(context.secrets)
+            may_redact = any(hook.may_redact for hook in context.permissions.hooks)
+            note = record.note_without_names if may_redact else record.note
+            held = HeldCall(None, context.call.printed, note)
+            if record.harm and await open_review(context, record.harm, held):
+                return
+            await context.run.commit(lambda tx, _: tx.interrupt(tx.call(context.call_id), note))
 
     async def _collect_job(self, context: CallContext) -> None:
         """Give a call the result of its job, which has ended."""
@@ -135,7 +198,7 @@ class Executor:
             tx.close_questions(call, QuestionStatus.CANCELLED)
 
         if run.stopped_by:
-            record_stopped(call.id, None, tx, run)
+            record_stopped(call.id, None, "", tx, run)
         elif isinstance(outcome, Job):
             start_job(outcome, call, self._dispatcher, tx, run)
             context.run.waits_for_job = True
@@ -176,7 +239,7 @@ def _reads_allowed_secret(footprint: Footprint, context: CallContext) -> bool:
         return False
     [file] = footprint.parts[0].reads
     if is_guarded_secret(file, context.rules):
-        return not context.is_new  # It has been on a card.
+        return not context.is_first_pass  # It has been on a card.
     return is_shared_by_rule(file, context.rules)
 
 

@@ -9,6 +9,7 @@ import asyncio
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 
+from sqlalchemy import bindparam
 from sqlmodel import col, update
 
 from sayso.agent import auto_mode
@@ -19,14 +20,17 @@ from sayso.agent.cancellation import Stopped, unless_stopped
 from sayso.agent.executor import Executor, describe_error
 from sayso.agent.hook_runner import HookRunner
 from sayso.agent.prepared_call import PreparedCall
+from sayso.agent.recording import intent_of
+from sayso.checkpoints.checkpoints import CannotSave
 from sayso.config.hooks import HookEvent
 from sayso.domain import limits
 from sayso.domain.errors import StorageFailed, suggest
 from sayso.domain.modes import Effect
 from sayso.domain.shapes import quoted
-from sayso.domain.statuses import ApprovalStatus, CallStatus, Decision, EventType, RunStatus
+from sayso.domain.statuses import ApprovalStatus, CallStatus, Decision, EventType, RunStatus, Scope
 from sayso.domain.values import JsonObject, new_id
 from sayso.domain.verdicts import Policy, Preview, Verdict, preview_changes
+from sayso.permissions.contained_offer import offered_scopes
 from sayso.permissions.loader import PermissionLoader
 from sayso.permissions.provenance import trace
 from sayso.policy.proposals import propose_rules
@@ -38,6 +42,13 @@ from sayso.store.tables import Approval, Call, Run
 from sayso.tools.base import StaleApproval, ToolFailed
 from sayso.tools.output import truncate_middle
 
+_CANNOT_UNDO = "This command could therefore not be undone."
+_CLAIM = (
+    update(Call)
+    .where(col(Call.id) == bindparam("call_id"), col(Call.status) == bindparam("old_status"))
+    .values(status=CallStatus.RUNNING)
+)
+
 
 @dataclass(frozen=True)
 class Evaluation:
@@ -47,6 +58,7 @@ class Evaluation:
     preview: JsonObject | None = None
     proposals: list[str] = field(default_factory=list)
     provenance: JsonObject | None = None
+    contained_scopes: list[Scope] = field(default_factory=list)
 
 
 class _SettingsChanged(Exception):
@@ -71,19 +83,20 @@ class Gate:
     async def process_call(self, run: ActiveRun, call: Call) -> None:
         """Give the call a result, or leave the run waiting for a card or a job."""
         context = await CallContext.load(run, call, self._permission_loader)
+        # A call has already started only if it comes back after a crash, a job or a review.
         if not await self._executor.finish_started_call(context):
             await self._decide_and_act(context)
         if run.row.status is RunStatus.WAITING:
             self._announce_wait(context)
 
-    async def _decide_and_act(self, context: CallContext) -> None:
+    async def _decide_and_act(self, context: CallContext, cannot_save: str | None = None) -> None:
         run = context.run
         try:
             allowed_card = await _load_answers(context)
             prepared = await unless_stopped(_prepare(context), run.stop)
-            verdict = await self._decide(prepared, context)
+            verdict = await self._decide(prepared, context, cannot_save)
             evaluation = await unless_stopped(
-                _evaluate(prepared, verdict, allowed_card, context), run.stop
+                _add_card_details(prepared, verdict, allowed_card, context), run.stop
             )
         except (Stopped, StorageFailed):
             raise
@@ -99,29 +112,37 @@ class Gate:
 
         if is_running:
             context.approved_preview = evaluation.preview
-            await self._executor.execute(prepared, context)
+            try:
+                await self._executor.execute(prepared, context)
+            except CannotSave as error:  # Nothing has run, and the call now needs a card.
+                context.call = await run.commit(partial(_mark_pending, context.call_id))
+                await self._decide_and_act(context, error.problem)
         elif verdict.policy is Policy.DENY:
             fields = {"reason": verdict.reason}
             event = HookEvent.PERMISSION_DENIED
             await self._hook_runner.run_hooks(run, context.permissions, event, prepared, fields)
 
-    async def _decide(self, prepared: PreparedCall, context: CallContext) -> Verdict:
+    async def _decide(
+        self, prepared: PreparedCall, context: CallContext, cannot_save: str | None
+    ) -> Verdict:
         """Combine the rules with what the hooks and the auto mode's model say."""
         ask_hooks = partial(self._advisers.ask_hooks, prepared=prepared, context=context)
-        if context.is_new or context.call.edited:
+        if context.is_first_pass or context.call.edited:
             await ask_hooks(HookEvent.PRE_TOOL_USE, fields={})
         verdict = await prepared.verdict(context.rules)
 
-        if context.is_new and await self._advisers.ask_model(verdict, prepared, context):
+        if context.is_first_pass and await self._advisers.ask_model(verdict, prepared, context):
             verdict = await prepared.verdict(context.rules)
 
-        if context.is_new and verdict.policy is Policy.ASK:
+        if context.is_first_pass and verdict.policy is Policy.ASK:
             fields = {"reason": verdict.reason, "permission_suggestions": []}
             if await ask_hooks(HookEvent.PERMISSION_REQUEST, fields=fields):
                 await ask_hooks(HookEvent.PRE_TOOL_USE, fields={})  # It runs again after a rewrite.
                 verdict = await prepared.verdict(context.rules)
 
-        if verdict.policy is Policy.ASK and context.run.has_nobody_to_ask:
+        if cannot_save and verdict.policy is Policy.AUTO:
+            verdict = Verdict(Policy.ASK, f"{cannot_save} {_CANNOT_UNDO}", BUILT_IN)
+        if verdict.policy is Policy.ASK and context.has_nobody_to_ask:
             return replace(verdict, policy=Policy.DENY, reason=f"{verdict.reason} {NOBODY_TO_ASK}")
         return verdict
 
@@ -138,7 +159,7 @@ class Gate:
 
 async def _load_answers(context: CallContext) -> Approval | None:
     """Give the context what people have said to this call. Return its card, if that is allowed."""
-    if context.is_new:
+    if context.is_first_pass:
         return None
     cards, context.answer = await context.database.read(
         lambda session: (
@@ -163,7 +184,7 @@ async def _prepare(context: CallContext) -> PreparedCall:
         await context.reload_permissions()
         context.permissions.toolbox.check_granted(call.tool)
 
-    repaired = tool.repair(call.arguments) if context.is_new else call.arguments
+    repaired = tool.repair(call.arguments) if context.is_first_pass else call.arguments
     if repaired != call.arguments:  # The model's own arguments stay in its message.
 
         def save(tx: Transaction, _: Run) -> None:
@@ -174,11 +195,11 @@ async def _prepare(context: CallContext) -> PreparedCall:
     return await PreparedCall.prepare(tool, call, context.permissions)
 
 
-async def _evaluate(
+async def _add_card_details(
     prepared: PreparedCall, verdict: Verdict, allowed_card: Approval | None, context: CallContext
 ) -> Evaluation:
     """Add what a card shows, if the call needs a card or must be compared with its earlier one."""
-    if verdict.policy is Policy.DENY or (verdict.policy is Policy.AUTO and context.is_new):
+    if verdict.policy is Policy.DENY or (verdict.policy is Policy.AUTO and context.is_first_pass):
         return Evaluation(verdict)
 
     stored_preview = None
@@ -196,7 +217,14 @@ async def _evaluate(
     provenance = await context.database.read(
         lambda session: trace(session, context.conversation_id, policy_input, context.run.prompt)
     )
-    return Evaluation(verdict, stored_preview, proposals, provenance)
+    scopes = await offered_scopes(
+        prepared.tool,
+        prepared.arguments,
+        from_hooks,
+        context.permissions,
+        context.permission_loader.scopes,
+    )
+    return Evaluation(verdict, stored_preview, proposals, provenance, scopes)
 
 
 def _changes_since(card: Approval, prepared: PreparedCall, preview: JsonObject | None) -> list[str]:
@@ -218,7 +246,7 @@ def _apply_verdict(
         raise _SettingsChanged
     call = tx.call(context.call_id)
     verdict = evaluation.verdict
-    cards = [] if context.is_new else approvals_of(tx.session, call.id)
+    cards = [] if context.is_first_pass else approvals_of(tx.session, call.id)
 
     if verdict.policy is Policy.DENY:
         tx.audit_verdict(call, verdict, context.permissions.settings)
@@ -241,6 +269,7 @@ def _apply_verdict(
         _add_card(again, call, context, tx, run)
         return False
 
+    # The call is auto, or it is allowed and has not changed since its card.
     _mark_running(prepared, context, tx)
     return True
 
@@ -251,12 +280,24 @@ def _mark_running(prepared: PreparedCall, context: CallContext, tx: Transaction)
     The claim succeeds only from the status in which the call was evaluated.
     """
     call = context.call
-    claim = update(Call).where(col(Call.id) == call.id, col(Call.status) == call.status)
-    outside = prepared.footprint.outside_source
-    claim = claim.values(status=CallStatus.RUNNING, intent={}, outside=outside)
-    if tx.session.exec(claim).rowcount != 1:
+    context.first_intent = intent_of(prepared)
+    values = {
+        "call_id": call.id,
+        "old_status": call.status,
+        "intent": context.first_intent,
+        "outside": prepared.footprint.outside_source,
+    }
+    if tx.session.connection().execute(_CLAIM, values).rowcount != 1:
         raise RuntimeError(f"{call.id} was started by someone else")
     tx.emit(EventType.CALL, call.id, CallStatus.RUNNING)
+
+
+def _mark_pending(call_id: str, tx: Transaction, _: Run) -> Call:
+    """Take back the claim on a call that has not started."""
+    call = tx.call(call_id)
+    call.intent = call.outside = None
+    tx.set_call(call, CallStatus.PENDING)
+    return call
 
 
 def _add_card(
@@ -286,6 +327,7 @@ def _add_card(
             parts=[asdict(part) for part in verdict.parts],
             proposals=evaluation.proposals,
             provenance=evaluation.provenance,
+            contained_scopes=[scope.value for scope in evaluation.contained_scopes],
         )
     )
     tx.set_run(run, RunStatus.WAITING)

@@ -4,7 +4,6 @@ The result is first stored in a blob that `read_blob` cannot read, while the cal
 After a crash the hooks run again on that copy, so the result is neither lost nor left unredacted.
 """
 
-import asyncio
 import base64
 import json
 import logging
@@ -67,21 +66,17 @@ class ResultHooks:
         if not await self._hook_runner.matching(context.permissions, _event_for(result), prepared):
             await context.run.commit(partial(record_result, context, result))
             return
-        result = replace(result, text=storable(truncate_middle(result.text, limits.BLOB_CHARS)))
-        content = await asyncio.to_thread(_encode, result)
-        await context.run.commit(partial(_hold, context.call_id, content))
-        await self._run_hooks(prepared, result, context)
+        held = await context.run.commit(partial(hold_result, context.call_id, result))
+        await self._run_hooks(prepared, held, context)
 
     async def resume(self, context: CallContext) -> bool:
-        """Deliver any result that a crash left waiting for its hooks. Return False if none was."""
-
-        def read(session: Session) -> Result | None:
-            blob = session.get(Blob, _blob_id(context.call_id))
-            return _decode(blob.content) if blob else None
-
-        if (result := await context.database.read(read)) is None:
+        """Deliver any result that a crash or a review has left held. Return False if none was."""
+        result = await context.database.read(partial(load_held_result, context.call_id))
+        if result is None:
             return False
-        if prepared := await unless_stopped(_prepare_again(context), context.run.stop):
+        if not context.permissions.has_hooks(_event_for(result)):
+            await context.run.commit(partial(_release, context, result))
+        elif prepared := await unless_stopped(_prepare_again(context), context.run.stop):
             await self._run_hooks(prepared, result, context)
         else:
             why = f"`{context.call.tool}` is no longer available, so its hooks could not run."
@@ -151,16 +146,24 @@ def _decode(content: str) -> Result:
     return _Stored.model_validate(json.loads(base64.b64decode(content))).result
 
 
-def _hold(call_id: str, content: str, tx: Transaction, _: Run) -> None:
+def load_held_result(call_id: str, session: Session) -> Result | None:
+    blob = session.get(Blob, _blob_id(call_id))
+    return _decode(blob.content) if blob else None
+
+
+def hold_result(call_id: str, result: Result, tx: Transaction, _: Run) -> Result:
+    """Store a result where the model cannot read it, and return it as it is stored."""
+    result = replace(result, text=storable(truncate_middle(result.text, limits.BLOB_CHARS)))
     blob = Blob(
         id=_blob_id(call_id),
         conversation_id=tx.conversation.id,
         media_type="application/json",
-        content=content,
+        content=_encode(result),
     )
     tx.session.merge(blob)
     # This is what the model gets if the run is stopped while no server is advancing it.
     tx.call(call_id).printed = UNCHECKED_OUTPUT
+    return result
 
 
 def _release(context: CallContext, result: Result, tx: Transaction, run: Run) -> None:

@@ -3,12 +3,13 @@
 from sayso.agent.call_context import CallContext
 from sayso.domain import limits
 from sayso.domain.modes import Mode, find_mode
-from sayso.domain.statuses import CallStatus, Decision, QuestionStatus
+from sayso.domain.reviews import Review
+from sayso.domain.statuses import ApprovalKind, ApprovalStatus, CallStatus, Decision, QuestionStatus
 from sayso.domain.values import JsonObject, new_id, storable
 from sayso.runs.conversation_updates import update_conversation
-from sayso.runs.ledger import LAST_OUTPUT_HEADING, Transaction
+from sayso.runs.ledger import Transaction, with_last_output
 from sayso.store.queries import approvals_of
-from sayso.store.tables import Blob, Run
+from sayso.store.tables import Approval, Blob, Run
 from sayso.tools.base import Result
 from sayso.tools.blobs import TEXT_MEDIA_TYPE, blob_excerpt
 from sayso.tools.output import truncate_middle
@@ -17,14 +18,14 @@ _STOPPED = "The user stopped this call while it was running. It may have done pa
 
 
 def record_result(context: CallContext, result: Result, tx: Transaction, run: Run) -> None:
-    """End the call with this result, after any note that came with its Allow."""
+    """End the call with this result, after what the model must know of the answers to its cards."""
     call = tx.call(context.call_id)
     if context.has_held_question:
         tx.close_questions(call, QuestionStatus.CANCELLED)
-    cards = [] if context.is_new else approvals_of(tx.session, call.id)
+    cards = [] if context.is_first_pass else approvals_of(tx.session, call.id)
     card = cards[-1] if cards else None
 
-    note = f"The user allowed this call, with a note: {card.note}\n\n" if card and card.note else ""
+    note = _answers_for_model(cards)
     room = limits.RESULT_CHARS - len(note)
     if call.has_changed_arguments:  # The ledger puts the new arguments in front.
         room -= limits.NOTE_CHARS
@@ -44,14 +45,50 @@ def record_result(context: CallContext, result: Result, tx: Transaction, run: Ru
         _end_plan_mode(context.rules.configured_mode, card.answered_by if card else None, tx, run)
 
 
-def record_stopped(call_id: str, output: str | None, tx: Transaction, run: Run) -> None:
-    """End a call that a person stopped, with what it had printed."""
+def _answers_for_model(cards: list[Approval]) -> str:
+    lines = []
+    for card in cards:
+        if card.kind is ApprovalKind.REVIEW:
+            lines.append(describe_review(card))
+        elif card.note and card.status is ApprovalStatus.ALLOWED:
+            lines.append(f"The user allowed this call, with a note: {card.note}")
+    return "".join(f"{line}\n\n" for line in lines)
+
+
+def describe_review(card: Approval) -> str:
+    """Tell the model what came of a review. This names no file, since no hook checks it."""
+    review = Review.model_validate(card.review)
+    if card.status is ApprovalStatus.ALLOWED:
+        text = "The user reviewed this command's changes, and kept them."
+    elif review.undo_problem:
+        text = (
+            "This command's changes were declined, but they could not be undone and are still in "
+            "place. Tell the user, and do not build on them."
+        )
+    elif card.answered_by is None:
+        text = (
+            "This command ran, but its changes needed a review and this run has nobody to ask, so "
+            "they were all undone. Do not make them again."
+        )
+    elif review.undo_paths:
+        text = (
+            "The user reviewed this command's changes, undid some and kept the rest. Do not make "
+            "the undone ones again without asking."
+        )
+    else:
+        text = (
+            "The user reviewed this command's changes, and undid them all. Do not make them again "
+            "without asking."
+        )
+    return f"{text} Their note: {card.note}" if card.note else text
+
+
+def record_stopped(call_id: str, output: str | None, note: str, tx: Transaction, run: Run) -> None:
+    """End a call that a person stopped, with what it had printed and a note on its changes."""
     call = tx.call(call_id)
     tx.close_questions(call, QuestionStatus.CANCELLED, run.stopped_by)
     tx.audit(call, Decision.CANCELLED, _STOPPED, actor=run.stopped_by)
-    tx.end_call(
-        call, CallStatus.CANCELLED, _STOPPED + (LAST_OUTPUT_HEADING + output if output else "")
-    )
+    tx.end_call(call, CallStatus.CANCELLED, with_last_output(_STOPPED, output, note))
 
 
 def _add_blob(tx: Transaction, media_type: str, content: str) -> str:

@@ -13,6 +13,7 @@ from sayso.agent.active_run import ActiveRun, fail_run
 from sayso.agent.cancellation import Stopped, unless_stopped
 from sayso.agent.history import History
 from sayso.agent.hook_runner import HookRunner, record_outcome
+from sayso.agent.recording import Recordings, unrecorded_command
 from sayso.config.hooks import HookEvent
 from sayso.domain.errors import NotFound, NoWorker, RunFailed, SaysoError, StorageFailed
 from sayso.domain.settings import Settings
@@ -30,7 +31,7 @@ from sayso.runs.revert_notes import take_revert_notes
 from sayso.runs.system_prompt import project_section, system_prompt
 from sayso.store.claims import Claims
 from sayso.store.queries import last_prompt, open_calls, open_runs, require
-from sayso.store.tables import Prompt, Run
+from sayso.store.tables import Call, Prompt, Run
 from sayso.tools.mcp.instructions import server_instructions
 
 log = logging.getLogger(__name__)
@@ -48,7 +49,9 @@ class RunStarter:
         models: ModelRegistry,
         hook_runner: HookRunner,
         claims: Claims,
+        recordings: Recordings,
     ) -> None:
+        self._recordings = recordings
         self._ledger = ledger
         self._permission_loader = permission_loader
         self._models = models
@@ -64,6 +67,8 @@ class RunStarter:
         while True:
             stop.clear()  # An earlier Stop shows in the rows that are read below.
             match await self._ledger.database.read(partial(self._load_next, conversation_id, stop)):
+                case Call() as cut_off:
+                    await self._recordings.record_late(cut_off)
                 case Run() as claimed if claimed.owner != self._claims.own:
                     if self._claims.own:
                         return None
@@ -79,9 +84,16 @@ class RunStarter:
 
     def _load_next(
         self, conversation_id: str, stop: asyncio.Event, session: Session
-    ) -> ActiveRun | Run | None:
-        """Load the first open run. One that is queued, or is another process's, is a bare row."""
-        if not (runs := open_runs(session, conversation_id)):
+    ) -> ActiveRun | Run | Call | None:
+        """Load the first open run. One that is queued, or is another process's, is a bare row.
+
+        Between runs, a command whose changes are not on record yet comes first.
+        """
+        runs = open_runs(session, conversation_id)
+        is_between_runs = not runs or runs[0].prompt_id is None
+        if is_between_runs and (cut_off := unrecorded_command(session, conversation_id)):
+            return cut_off
+        if not runs:
             return None
         run = runs[0]
         if run.prompt_id is None or run.owner != self._claims.own:
@@ -175,6 +187,8 @@ class RunStarter:
 
     async def _start(self, queued: Run) -> None:
         permissions = await self._permission_loader.for_conversation(queued.conversation_id)
+        if permissions.folder:
+            permissions.checkpoints.warm(permissions.folder.root)
         outcome = Outcome()
         if permissions.hooks:
             outcome = await self._while_queued(queued, self._run_start_hooks(queued, permissions))

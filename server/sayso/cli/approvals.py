@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import aclosing
 from typing import TypeVar
 from urllib.parse import quote
@@ -26,10 +26,18 @@ def _block(label: str, text: str) -> str:
 
 
 def _lines(card: JsonObject) -> Iterator[str]:
-    yield f"The assistant wants to run {card['tool']}  ({card['id']}, {card['status']})"
+    review = card["review"]
+    title = f"The assistant wants to run {card['tool']}"
+    if review:
+        title = "This command has run, and its changes need a review"
+    yield f"{title}  ({card['id']}, {card['status']})"
     for name, value in card["arguments"].items():
         text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
         yield _block(name, text)
+    if review and review["harmed"]:
+        harmed = [f"{each['path']}: {each['reason']}" for each in review["harmed"]]
+        more = [f"and {review['more_harmed']:,} more"] if review["more_harmed"] else []
+        yield _block("Harmed", "\n".join([*harmed, *more]))
     if preview := card["preview"]:
         for label, fact in preview["facts"].items():
             yield _block(label, fact) if "\n" in fact else f"  {label}: {fact}"
@@ -60,7 +68,8 @@ def list_cards(server: str, as_json: bool) -> None:
         return
     for card in cards:
         arguments = shorten(json.dumps(card["arguments"], ensure_ascii=False), 100)
-        click.echo(escape_invisible(f"{card['id']}  {card['tool']}  {arguments}"))
+        line = f"review  {card['reason']}" if card["review"] else f"{card['tool']}  {arguments}"
+        click.echo(escape_invisible(f"{card['id']}  {line}"))
     if not cards:
         click.echo("No card is waiting.", err=True)
 
@@ -70,8 +79,12 @@ def show_card(server: str, id: str, as_json: bool) -> None:
     click.echo(json.dumps(card) if as_json else card_text(card))
 
 
-def answer_card(server: str, id: str, note: str | None, *, approved: bool) -> None:
-    body = {"approved": approved, "note": note}
+def answer_card(
+    server: str, id: str, note: str | None, *, approved: bool, paths: Sequence[str] = ()
+) -> None:
+    body = {"approved": approved, "note": note, "paths": list(paths) or None}
     path = f"/approvals/{quote(id, safe='')}"
     card = _request(server, lambda client: client.call("POST", path, body))
     click.echo(f"{card['id']} is {card['status']}.")
+    if card["review"]:
+        click.echo("The changes are kept." if approved else "The run will now make the undo.")

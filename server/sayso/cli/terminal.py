@@ -24,7 +24,10 @@ class Terminal:
 
     async def answer_to_card(self, card: JsonObject) -> JsonObject:
         click.echo(f"\n{card_text(card)}", err=True)
-        line = await self._read_line("Allow? y, or n with any note: ")
+        question = "Allow? y, or n with any note: "
+        if card["review"]:
+            question = "Keep its changes? y, or n to undo them, with any note: "
+        line = await self._read_line(question)
         word, _, note = line.partition(" ")
         if line.lower() in ("y", "yes"):
             return {"approved": True, "note": None}

@@ -5,7 +5,7 @@ from functools import partial
 from sqlmodel import Session, col, select
 
 from sayso.domain.errors import Invalid, NoWorker
-from sayso.domain.statuses import ApprovalStatus, Decision, RunStatus
+from sayso.domain.statuses import ApprovalKind, ApprovalStatus, Decision, RunStatus
 from sayso.domain.verdicts import Policy
 from sayso.permissions.loader import PermissionLoader
 from sayso.runs.ledger import Ledger, Transaction
@@ -28,6 +28,8 @@ async def close_denied_cards(
     def waiting(session: Session) -> list[tuple[Approval, Run]]:
         in_family = col(Approval.conversation_id).in_(root_and_job_ids(session, conversation_id))
         query = select(Approval, Run).join(Run, col(Run.id) == Approval.run_id)
+        # A command under review has already run, so a deny comes too late for it.
+        query = query.where(Approval.kind == ApprovalKind.CALL)
         return list(session.exec(query.where(in_family, Approval.status == ApprovalStatus.PENDING)))
 
     def close(approval_id: str, tx: Transaction) -> None:

@@ -1,11 +1,12 @@
 """Reads numbered events back, each with the row that it is about."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from sqlmodel import Session, col, select
 
 from sayso.domain.statuses import CallStatus, EventType
+from sayso.store.call_changes import CallChanges, changes_of_calls
 from sayso.store.queries import require
 from sayso.store.tables import Approval, Call, Conversation, Event, Message, Question, Run
 
@@ -30,6 +31,8 @@ class StoredEvent:
     event: Event
     subject: Subject
     """The row's current state, which may be newer than the event."""
+    changes: CallChanges = field(default_factory=CallChanges)
+    """What the subject changed, if it is a call that has run."""
 
     @property
     def finished_id(self) -> str | None:
@@ -42,4 +45,17 @@ def events_after(session: Session, conversation_id: str, number: int) -> list[St
     require(session, Conversation, conversation_id)
     query = select(Event).where(Event.conversation_id == conversation_id, Event.number > number)
     events = session.exec(query.order_by(col(Event.number)).limit(BATCH_SIZE)).all()
-    return [StoredEvent(e, require(session, _TABLES[e.type], e.subject_id)) for e in events]
+
+    changes: dict[str, CallChanges] = {}
+    if call_ids := [event.subject_id for event in events if _may_have_changes(event)]:
+        changes = changes_of_calls(session, conversation_id, col(Call.id).in_(call_ids))
+    stored = []
+    for event in events:
+        subject = require(session, _TABLES[event.type], event.subject_id)
+        found = changes.get(event.subject_id) if _may_have_changes(event) else None
+        stored.append(StoredEvent(event, subject, found or CallChanges()))
+    return stored
+
+
+def _may_have_changes(event: Event) -> bool:
+    return event.type is EventType.CALL and CallStatus(event.detail).ended

@@ -17,6 +17,7 @@ from sayso.http.access import check_access
 from sayso.http.api import (
     approvals,
     audit,
+    calls,
     conversations,
     mcp,
     outputs,
@@ -64,7 +65,7 @@ def create_app(runtime: Runtime, *, has_pages: bool = True) -> SecurityMiddlewar
 def shared_app() -> Litestar:
     """Build the app without a runtime. It is cached because routes and templates compile slowly."""
     api_modules = (
-        *(projects, conversations, transcripts, runs, approvals, questions),
+        *(projects, conversations, transcripts, runs, calls, approvals, questions),
         *(outputs, mcp, policy, audit, users, undos),
     )
     page_modules = (

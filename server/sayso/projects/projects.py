@@ -5,6 +5,7 @@ import os
 import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Protocol
 
 from sqlmodel import Session, col, select
 
@@ -42,6 +43,14 @@ def _project_at(session: Session, folder: Path) -> Project | None:
     return session.exec(query).first()
 
 
+class Baselines(Protocol):
+    """The saved states of projects' folders, against which commands are compared."""
+
+    def warm(self, root: str) -> None: ...
+
+    async def forget(self, root: str) -> None: ...
+
+
 class Projects:
     """The stored projects. Each is a folder on the host, or a clone in the data folder."""
 
@@ -51,7 +60,9 @@ class Projects:
         environment: Environment,
         worker_scope: WorkerScope,
         wake_workers: Callable[[], None] | None,
+        baselines: Baselines,
     ) -> None:
+        self._baselines = baselines
         self._wake_workers = wake_workers
         self._worker_scope = worker_scope
         self._database = database
@@ -103,6 +114,11 @@ class Projects:
         await create_sample(folder, self._environment)
         return await self._save(Project(id=id, name="Sample", path=str(folder)), actor, contained)
 
+    def warm(self, project: Project) -> None:
+        """Start the project's first save, so that its first command need not wait for it."""
+        if self._worker_scope.has_folder(project.path):
+            self._baselines.warm(project.path)
+
     async def get(self, id: str) -> Project:
         return await self._database.read(lambda session: require(session, Project, id))
 
@@ -143,6 +159,7 @@ class Projects:
         path = await self._database.write(forget)
         if await self.at(Path(path)) is None:
             await asyncio.to_thread(force_remove_tree, project_cache_dir(self._environment, path))
+            await self._baselines.forget(path)
 
     async def _save(self, project: Project, actor: Actor, contained: bool) -> Project:
         def save(session: Session) -> None:
@@ -157,6 +174,7 @@ class Projects:
         await self._database.write(save)
         if self._wake_workers:
             self._wake_workers()
+        self.warm(project)
         return project
 
     def _check_folder(self, path: str) -> Path:

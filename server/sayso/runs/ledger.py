@@ -13,8 +13,10 @@ from sqlmodel import Session
 
 from sayso.domain import limits
 from sayso.domain.errors import StorageFailed
+from sayso.domain.reviews import Review
 from sayso.domain.settings import Settings
 from sayso.domain.statuses import (
+    ApprovalKind,
     ApprovalStatus,
     CallStatus,
     ConversationStatus,
@@ -48,6 +50,16 @@ trail = logging.getLogger("sayso.trail")
 
 _JOB_STOPPED = "The job was stopped. It may have done part of its work."
 LAST_OUTPUT_HEADING = "\n\nIts last output was:\n"
+_REVIEW_STOPPED = (
+    "This command ran, but the run ended during the review of its changes. Any that the user has "
+    "not undone are still in place."
+)
+
+
+def with_last_output(reason: str, output: str | None, note: str = "") -> str:
+    """Build the result of a call that did not end by itself. `note` lists what it changed."""
+    text = reason + LAST_OUTPUT_HEADING + output if output else reason
+    return f"{text.rstrip()}\n{note}" if note else text
 
 
 class StoredMessage(NamedTuple):
@@ -123,6 +135,9 @@ class Transaction:
     def call(self, id: str) -> Call:
         """Load a call as it stands in this transaction."""
         return require(self.session, Call, id)
+
+    def approval(self, id: str) -> Approval:
+        return require(self.session, Approval, id)
 
     def emit(self, type: EventType, subject_id: str, detail: str = "") -> int:
         """Add an event, and return its number. Rows use that number as their position."""
@@ -209,16 +224,16 @@ class Transaction:
         self.ended_calls.append(call)
         self.set_call(call, status)
 
-    def interrupt(self, call: Call) -> None:
+    def interrupt(self, call: Call, note: str = "") -> None:
         """End a call that is marked `running` though nothing runs it, as after a crash."""
         reason = (
             "Sayso was interrupted while this call was running, so its outcome is unknown: it may "
             "have done all, part or none of its work. It was not run again."
         )
-        printed = LAST_OUTPUT_HEADING + call.printed if call.printed else ""
+        result = with_last_output(f"{reason} Check before repeating it.", call.printed, note)
         self.close_questions(call, QuestionStatus.INTERRUPTED)
         self.audit(call, Decision.INTERRUPTED, reason)
-        self.end_call(call, CallStatus.INTERRUPTED, f"{reason} Check before repeating it.{printed}")
+        self.end_call(call, CallStatus.INTERRUPTED, result)
 
     def retitle(self, title: str) -> None:
         self.conversation.title = title
@@ -266,20 +281,38 @@ class Transaction:
         reason = "The user stopped the run" if status is RunStatus.CANCELLED else "The run failed"
         reason += " while this call was waiting, so it did not run."
         for call in open_calls(self.session, run.id):
+            cards = approvals_of(self.session, call.id)
+            if cards and cards[-1].kind is ApprovalKind.REVIEW:
+                self._abandon_review(call, cards[-1], run)
+                continue
             if call.status is CallStatus.RUNNING:
+                intent = call.intent or {}
                 self.interrupt(call)
+                if "checkpoint" in intent and status is RunStatus.CANCELLED:
+                    call.intent = intent  # `Recordings.record_late` finds what it changed.
                 continue
             if call.job_id:
                 self.audit(call, Decision.CANCELLED, _JOB_STOPPED, actor=run.stopped_by)
                 self.end_call(call, CallStatus.CANCELLED, _JOB_STOPPED)
                 continue
-            for approval in approvals_of(self.session, call.id):
+            for approval in cards:
                 if approval.status is ApprovalStatus.PENDING:
                     self.set_approval(approval, ApprovalStatus.CANCELLED, run.stopped_by)
             self.close_questions(call, QuestionStatus.CANCELLED, run.stopped_by)
             self.audit(call, Decision.CANCELLED, reason, actor=run.stopped_by)
             self.end_call(call, CallStatus.CANCELLED, reason)
         self.set_run(run, status)
+
+    def _abandon_review(self, call: Call, card: Approval, run: Run) -> None:
+        """End a call that is under review. Its files stay as they are, and can still be undone."""
+        if card.status is ApprovalStatus.PENDING:
+            self.set_approval(card, ApprovalStatus.CANCELLED, run.stopped_by)
+        elif card.status is ApprovalStatus.DECLINED and call.status is CallStatus.WAITING:
+            self.notify(run, "The run ended before the undo was made. You can still undo the call.")
+        note = Review.model_validate(card.review).changes_note
+        self.audit(call, Decision.CANCELLED, _REVIEW_STOPPED, actor=run.stopped_by)
+        result = with_last_output(_REVIEW_STOPPED, call.printed, note)
+        self.end_call(call, CallStatus.CANCELLED, result)
 
     def _refresh_status(self) -> None:
         runs = open_runs(self.session, self.conversation.id)

@@ -1,7 +1,7 @@
 """Gathers rows into the views of calls, runs and transcripts that the API and the pages show."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from sqlalchemy import ColumnElement
@@ -11,6 +11,7 @@ from sqlmodel import Session, col, func, select
 from sayso.domain.actors import Actor
 from sayso.domain.statuses import ApprovalStatus, EventType, QuestionStatus, Role
 from sayso.runs.authorization import project_of, why_cannot_answer
+from sayso.store.call_changes import CallChanges, changes_of_calls
 from sayso.store.queries import approvals_of, open_runs, questions_of, require
 from sayso.store.tables import (
     Approval,
@@ -77,6 +78,7 @@ class CallView:
     questions: list[Question] = field(default_factory=list)
     artifacts: list[ArtifactVersion] = field(default_factory=list)
     edits: list[EditView] = field(default_factory=list)
+    changes: CallChanges = field(default_factory=CallChanges)
     viewer: Viewer = Viewer()
 
     @property
@@ -147,13 +149,17 @@ class TranscriptPage:
     """The id of an earlier run that the page must reach back to."""
 
 
-def _add_outputs(session: Session, views: dict[str, CallView], calls: ColumnElement[bool]) -> None:
+def _add_outputs(
+    session: Session, conversation_id: str, views: dict[str, CallView], calls: ColumnElement[bool]
+) -> None:
     """Add the edits and artifacts of these calls to their views, less the artifacts' content."""
     artifacts = select(Artifact).join(Call).where(calls)
     for row in session.exec(artifacts.options(defer(Artifact.content))):  # type: ignore[arg-type]
         views[row.call_id].artifacts.append(
             ArtifactVersion(row.id, row.version, row.kind, row.title)
         )
+    for call_id, changes in changes_of_calls(session, conversation_id, calls).items():
+        views[call_id] = replace(views[call_id], changes=changes)
     edits = select(Edit.call_id, Edit.diff, Edit.reverted_by).join(Call).where(calls)
     for call_id, diff, reverted_by in session.exec(edits):
         views[call_id].edits.append(EditView(diff, reverted_by))
@@ -162,9 +168,9 @@ def _add_outputs(session: Session, views: dict[str, CallView], calls: ColumnElem
 def view_call(session: Session, id: str) -> CallView:
     call = require(session, Call, id)
     cards = approvals_of(session, id), questions_of(session, id)
-    view = CallView(call, *cards, viewer=Viewer.of(session, call.conversation_id))
-    _add_outputs(session, {id: view}, col(Call.id) == id)
-    return view
+    views = {id: CallView(call, *cards, viewer=Viewer.of(session, call.conversation_id))}
+    _add_outputs(session, call.conversation_id, views, col(Call.id) == id)
+    return views[id]
 
 
 def view_runs(session: Session, runs: list[Run]) -> list[RunView]:
@@ -193,7 +199,7 @@ def view_runs(session: Session, runs: list[Run]) -> list[RunView]:
         calls[approval.call_id].approvals.append(approval)
     for question in rows_of(Question):
         calls[question.call_id].questions.append(question)
-    _add_outputs(session, calls, col(Call.run_id).in_(run_ids))
+    _add_outputs(session, conversation, calls, col(Call.run_id).in_(run_ids))
     for view in calls.values():
         views[view.call.run_id].calls.append(view)
 

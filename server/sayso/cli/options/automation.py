@@ -113,7 +113,7 @@ def show(id: str, server: str, as_json: bool) -> None:
 @_server
 @_note
 def allow(id: str, server: str, note: str | None) -> None:
-    """Allow a card's call."""
+    """Allow a card's call, or keep the changes on a review card."""
     from sayso.cli.approvals import answer_card
 
     answer_card(server, id, note, approved=True)
@@ -123,8 +123,11 @@ def allow(id: str, server: str, note: str | None) -> None:
 @click.argument("id")
 @_server
 @_note
-def decline(id: str, server: str, note: str | None) -> None:
-    """Decline a card's call."""
+@click.option(
+    "--path", "paths", multiple=True, help="On a review card, undo only this. Can be repeated."
+)
+def decline(id: str, server: str, note: str | None, paths: tuple[str, ...]) -> None:
+    """Decline a card's call, or undo the changes on a review card."""
     from sayso.cli.approvals import answer_card
 
-    answer_card(server, id, note, approved=False)
+    answer_card(server, id, note, approved=False, paths=paths)

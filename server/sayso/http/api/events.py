@@ -45,8 +45,10 @@ def _row_json(stored: StoredEvent, status: str) -> JsonObject:
             error = run.error if RunStatus(status).ended else None
             return {"id": run.id, "input": run.input, "status": status, "error": error}
         case tables.Call() as call:
-            body = responses.Call.model_validate(call).model_dump(mode="json") | {"status": status}
-            no_result: JsonObject = {"result": None, "blob_id": None, "image_ids": []}
+            body = responses.Call.from_row(call, stored.changes).model_dump(mode="json")
+            body["status"] = status
+            no_result: JsonObject = {"result": None, "blob_id": None}
+            no_result |= {"image_ids": [], "change_notes": []}
             return body if CallStatus(status).ended else body | no_result
         case tables.Approval() as approval:
             card = responses.Approval.model_validate(approval)
@@ -59,7 +61,9 @@ def _row_json(stored: StoredEvent, status: str) -> JsonObject:
 
 def _card_json(card: responses.ResponseBody, status: str, *answer_fields: str) -> JsonObject:
     """Dump a card. The event that opened it shows no answer, even if it has one by now."""
-    body = card.model_dump(mode="json") | {"status": status}
+    body: JsonObject = card.model_dump(mode="json") | {"status": status}
     if status == ApprovalStatus.PENDING:
         body |= dict.fromkeys((*answer_fields, "answered_by", "answered_at"))
+        if body.get("review"):
+            body["review"] |= {"undo_paths": None, "undo_problem": None}
     return body

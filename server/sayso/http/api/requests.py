@@ -1,5 +1,6 @@
 """The API's request bodies. The pages validate their forms with the same models."""
 
+from dataclasses import replace
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -109,15 +110,28 @@ class Answer(RequestBody):
     )
     arguments: JsonObject | None = Field(default=None, description="Replace the call's own, whole.")
     remember: Remember | None = Field(default=None, description="Allow rules; deny if declined.")
+    paths: list[Location] | None = Field(
+        default=None,
+        max_length=10_000,
+        description="With a declined review: undo only these, and keep the rest.",
+    )
+    contained: Literal["conversation", "project"] | None = Field(
+        default=None, description="Turn the contained mode on for one of `contained_scopes`."
+    )
 
     def to_answer(self) -> ApprovalAnswer:
+        answer = ApprovalAnswer(
+            self.approved,
+            self.note,
+            self.arguments,
+            paths=None if self.paths is None else tuple(self.paths),
+            contained=Scope(self.contained) if self.contained else None,
+        )
         if self.remember is None:
-            return ApprovalAnswer(self.approved, self.note, self.arguments)
+            return answer
         rule = self.remember.rule
         rules = (rule,) if isinstance(rule, str) else tuple(rule)
-        return ApprovalAnswer(
-            self.approved, self.note, self.arguments, rules, Scope(self.remember.scope)
-        )
+        return replace(answer, remember=rules, scope=Scope(self.remember.scope))
 
 
 class CallToCheck(RequestBody):

@@ -5,8 +5,11 @@ from typing import Generic, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from sayso.domain.changes import ChangeKind, PathKind
 from sayso.domain.modes import Mode
+from sayso.domain.reviews import Review
 from sayso.domain.statuses import (
+    ApprovalKind,
     ApprovalStatus,
     CallStatus,
     ConversationStatus,
@@ -20,6 +23,7 @@ from sayso.domain.verdicts import Policy
 from sayso.policy.descriptions import describe_rule
 from sayso.runs.views import RunView
 from sayso.store import tables
+from sayso.store.call_changes import CallChanges
 from sayso.store.queries import Page
 
 T = TypeVar("T")
@@ -130,6 +134,28 @@ class Verdict(WithProposals):
     parts: list[PartVerdict]
 
 
+class Change(ResponseBody):
+    """One path that a call changed."""
+
+    path: str = Field(description="From the project's root. A path outside it is absolute.")
+    change: ChangeKind
+    kind: PathKind
+    lines_added: int | None = Field(description="Null where lines are not counted.")
+    lines_removed: int | None
+    is_uncertain: bool = Field(description="It was found after a crash.")
+    reverted_by: str | None
+    kept_by: str | None = Field(description="Who kept it on a review card.")
+    undo_id: str | None
+    description: str | None = Field(description="A change to git, in words.")
+
+
+class Diff(ResponseBody):
+    """The diff of one changed path, with secrets masked."""
+
+    path: str
+    diff: str = Field(description="Empty for a folder, or a binary or very large file.")
+
+
 class Call(ResponseBody):
     """A tool call and its result."""
 
@@ -144,6 +170,14 @@ class Call(ResponseBody):
     job_id: str | None = Field(description="The conversation that does its work.")
     blob_id: str | None = Field(description="The whole result, if `result` is only a part of it.")
     image_ids: list[str] = Field(description="Blobs.")
+    changes: list[Change] = Field(description="The first 100, deletions first.")
+    more_changes: int = Field(description="How many more `/calls/{id}/changes` lists.")
+    change_notes: list[str] = Field(description="What could not be saved, or is uncertain.")
+
+    @classmethod
+    def from_row(cls, row: tables.Call, changes: CallChanges) -> Self:
+        listed = {"changes": changes.items, "more_changes": changes.count - len(changes.items)}
+        return cls.model_validate(row.model_dump() | listed)
 
 
 class Preview(ResponseBody):
@@ -216,11 +250,13 @@ class Approval(WithProposals):
     call_id: str
     tool: str
     arguments: JsonObject
+    kind: ApprovalKind = Field(description="A `review` is for a command that has already run.")
     status: ApprovalStatus
     reason: str
     preview: Preview | None
     parts: list[PartVerdict]
     provenance: Provenance | None
+    review: Review | None
     contained_scopes: list[Literal["conversation", "project"]] = Field(
         description="Where an answer can turn the contained mode on. Empty if it is not offered."
     )
@@ -300,6 +336,6 @@ class Run(ResponseBody):
             "usage": view.run,
             "approval": view.approval,
             "question": view.question,
-            "tool_calls": [each.call for each in view.calls],
+            "tool_calls": [Call.from_row(each.call, each.changes) for each in view.calls],
         }
         return cls.model_validate(view.run.model_dump() | parts)
