@@ -124,6 +124,7 @@ git collects garbage: {steps: [git gc -q --prune=now]}
 
 # Guarded paths, the limit, and rules
 a protected file is created: {steps: [echo x > .envrc], card: changed .envrc, proposals: []}
+a protected file is deleted: {steps: [user: echo A=1 > .env, rm .env], card: deleted .env, proposals: []}
 a hook is added: {steps: [mkdir -p .git/hooks; echo x > .git/hooks/pre-commit], card: changed .git/hooks/pre-commit}
 a new repository names a program: {steps: [git init -q sub; git -C sub config core.fsmonitor x], card: changed sub/.git/config}
 a new repository is plain: {steps: [git init -q sub; git -C sub config user.name Test]}

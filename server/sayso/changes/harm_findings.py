@@ -56,8 +56,11 @@ def shown_name(text: str, length: int = 60) -> str:
 def summarize(command: str, findings: Sequence[Finding], root: str, file_count: int) -> str:
     """Say in one short sentence what a command did. `file_count` is what the limit counted."""
     by_kind: dict[HarmKind, list[Finding]] = defaultdict(list)
+    named = set()
     for finding in findings:
-        by_kind[finding.kind].append(finding)
+        if finding.kind is not HarmKind.GUARDED or finding.path not in named:
+            by_kind[finding.kind].append(finding)
+            named.add(finding.path)
     kinds = [kind for kind in HarmKind if kind in by_kind]
 
     clauses = []
