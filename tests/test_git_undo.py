@@ -99,6 +99,11 @@ CASES = {
         "echo n > n; git add -N n; git update-index --skip-worktree b",
         "rm .git/index",
     ),
+    "sparse index": (
+        "mkdir d; echo x > d/x; git add d; git commit -m D; git sparse-checkout set --sparse-index",
+        STAGED,
+    ),
+    "first commit": ("rm -rf .git; git init -q", "git add -A; git commit -qm First"),
     "split index": ("git update-index --split-index", STAGED),
     "odd names": ("", "echo x > 'caf\udce9\n*'; git add -A; git branch b\udce9"),
     "objects deleted": (STAGED, "rm -rf .git/objects/??"),
@@ -225,7 +230,26 @@ async def test_later_staging_and_stashes_stay(repo):
     plan = repo.undo(call)
     assert repo.sh("git stash list --format=%gs") == "On main: later\nOn main: first\n"
     assert repo.sh("git diff --cached --name-only; git show :b") == "b\nm\nmine\n"
-    assert plan.notes == ["What was staged later stays for b."]
+    assert plan.notes == ["What was staged or committed later stays for b."]
+
+
+async def test_undoing_an_add_does_not_stage_the_reversal_of_a_later_commit(repo):
+    call = await repo.call("echo x | tee a > b; git add a b")
+    repo.sh("git commit -qm Later b")
+    repo.undo(call)
+    assert repo.sh("git status --short") == " M a\n"
+
+
+async def test_a_git_folder_that_became_a_file_comes_back(repo):
+    repo.sh("git clone -q . sub; git submodule -q add ./ sub")
+    before = repo.state("sub")
+    plan = repo.undo(await repo.call("git submodule absorbgitdirs"))
+    assert (repo.root / "sub/.git").is_dir()
+    assert not (repo.root / ".git/modules/sub").exists()
+    assert repo.state("sub") == before
+    repo.undo(plan.steps)
+    assert (repo.root / "sub/.git").is_file()
+    assert repo.state("sub") == before
 
 
 async def test_a_clone_is_stored_small_removed_and_brought_back(repo):

@@ -115,8 +115,7 @@ class _Finder:
     def __init__(self, checkpoint: Checkpoint, environment: Environment) -> None:
         self.checkpoint = checkpoint
         self.environment = environment
-        self.before = SavedFiles(checkpoint, after=False)
-        self.after = SavedFiles(checkpoint, after=True)
+        self.before, self.after = SavedFiles.both(checkpoint)
         self.records = Records()
         self.repositories: list[RepositoryChange] = []
         self.problems: list[str] = []
@@ -221,18 +220,23 @@ class _Repository:
         for path in self.own.union([self.path]).difference(whole):
             self._record_files(path)
 
-        names = (name for path in {self.path, *self.own} for name in self._changed(path))
-        if not (whole or any(map(_STATE.fullmatch, names)) or self.objects.gone):
+        names = {name for path in {self.path, *self.own} for name in self._changed(path)}
+        state = set(filter(_STATE.fullmatch, names))
+        if not (whole or state or self.objects.gone):
             return
         first = len(self.records.changes)
         with self.objects.repo(old=self.new.exists) as repo:
+            unstaged = {path: self._record_index(repo, path) for path in sorted(self.own)}
+            is_recorded = len(self.records.changes) > first
+            if not (whole or state - {"index"} or self.objects.gone or is_recorded):
+                return  # `git status` has only refreshed the index.
             with self.finder.reporting(self.path):
                 self._find_made(repo)
             for path in whole:
                 with self.finder.reporting(path):
                     self._record_whole(path)
 
-            facts = [self._record_tree(repo, path) for path in sorted(self.own)]
+            facts = [self._record_tree(path, unstaged[path]) for path in sorted(self.own)]
             other_branches = []
             if self.path not in whole:
                 other_branches = self._record_shared()
@@ -268,53 +272,54 @@ class _Repository:
 
     def _record_whole(self, git_dir: str) -> None:
         finder = self.finder
-        if not finder.is_outermost(git_dir):
+        # Only the main work tree answers for the removal of another one.
+        is_removal = is_folder(finder.before, git_dir) and self.path in self.own
+        if not (finder.is_outermost(git_dir) and (git_dir in self.own or is_removal)):
             return
+        before, after = (self.records.file_state(f, git_dir) for f in (finder.before, finder.after))
         if is_folder(finder.before, git_dir):
-            digest = None
+            before = PathState(PathKind.REPOSITORY)
             with finder.reporting(git_dir):
-                digest = self.records.keep(
-                    whole_archive(finder.before, git_dir, finder.environment)
-                )
-            self.records.changes.append(
-                Change(git_dir, PathState(PathKind.REPOSITORY, digest), None)
-            )
-        elif git_dir in self.own:
-            summary = summarize(finder.after, git_dir, finder.environment)
-            digest = self.records.keep(summary_only(summary, self.made))
-            self.records.changes.append(
-                Change(git_dir, None, PathState(PathKind.REPOSITORY, digest))
-            )
+                archive = whole_archive(finder.before, git_dir, finder.environment)
+                before = PathState(PathKind.REPOSITORY, self.records.keep(archive))
+        else:
+            summary = summary_only(summarize(finder.after, git_dir, finder.environment), self.made)
+            after = PathState(PathKind.REPOSITORY, self.records.keep(summary))
+        self.records.changes.append(Change(git_dir, before, after))
 
-    def _record_tree(self, repo: ScratchRepo, git_dir: str) -> RepositoryChange:
-        """Record what one work tree has of its own: HEAD, the index and a merge in progress."""
-        before, after = self.finder.before, self.finder.after
-        old = self.old_trees.get(git_dir) or GitFolder(before, git_dir)
-        new = self.new_trees.get(git_dir) or GitFolder(after, git_dir)
-        facts = RepositoryChange(git_dir, old.top or new.top, old.state, new.state, self.objects)
-        if not (old.exists and new.exists):
-            if old.exists and self.new.exists:
-                with self.finder.reporting(git_dir):
-                    self.old_blobs |= blobs_in(read_index(repo, before, git_dir))
-            return facts
-
-        if git_dir != self.path:
-            self.records.add_refs(old, new, moved_refs(old, new), made=self.made)
-        self.records.add_operation(old, new)
-        if "index" not in self._changed(git_dir):
-            return facts
+    def _record_index(self, repo: ScratchRepo, git_dir: str) -> dict[str, str]:
+        """Record one work tree's index. Returns the blobs that left it, by relative path."""
+        old, new = self._sides(git_dir)
         with self.finder.reporting(git_dir):
+            if old.exists and not new.exists and self.new.exists:
+                self.old_blobs |= blobs_in(read_index(repo, old.files, git_dir))
+            if not (old.exists and new.exists and "index" in self._changed(git_dir)):
+                return {}
             try:
-                was, now = compare_indexes(repo, before, after, git_dir)
+                was, now = compare_indexes(repo, old.files, new.files, git_dir)
             except GitUnreadable:
                 self._record_file(f"{git_dir}/index")
                 raise
-            self.records.add_index(git_dir, was, now)
+            self.records.add_index(old, new, was, now)
             self.old_blobs |= blobs_in(was)
             self.new_blobs |= blobs_in(now)
-            for path, blob in staged_blobs(was).items() - staged_blobs(now).items():
-                facts.unstaged[f"{facts.worktree}/{path}"] = blob
-        return facts
+            return dict(staged_blobs(was).items() - staged_blobs(now).items())
+        return {}
+
+    def _record_tree(self, git_dir: str, unstaged: dict[str, str]) -> RepositoryChange:
+        """Record what else one work tree has of its own: HEAD and a merge in progress."""
+        old, new = self._sides(git_dir)
+        if old.exists and new.exists:
+            if git_dir != self.path:
+                self.records.add_refs(old, new, moved_refs(old, new), made=self.made)
+            self.records.add_operation(old, new)
+        top = old.top or new.top
+        unstaged = {f"{top}/{path}": blob for path, blob in unstaged.items()}
+        return RepositoryChange(git_dir, top, old.state, new.state, self.objects, unstaged)
+
+    def _sides(self, git_dir: str) -> tuple[GitFolder, GitFolder]:
+        old = self.old_trees.get(git_dir) or GitFolder(self.finder.before, git_dir)
+        return old, self.new_trees.get(git_dir) or GitFolder(self.finder.after, git_dir)
 
     @cached_property
     def _branches(self) -> tuple[set[str | None], set[str | None]]:

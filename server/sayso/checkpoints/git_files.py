@@ -28,6 +28,7 @@ _PASS_THROUGH = _FOLDER | getattr(os, "O_PATH", 0)
 _MISSING = (FileNotFoundError, NotADirectoryError)
 _OWN_LOCK = "held-by-sayso"
 _LOCK_SECONDS = 2
+_SMALL_BYTES = 1024
 
 
 class GitUnreadable(SaysoError):
@@ -82,6 +83,14 @@ class SavedFiles:
     def __init__(self, checkpoint: Checkpoint, *, after: bool) -> None:
         self._checkpoint = checkpoint
         self._after = after
+        self._small: dict[str, bytes] = {}
+
+    @classmethod
+    def both(cls, checkpoint: Checkpoint) -> tuple["SavedFiles", "SavedFiles"]:
+        """The files from before and after the call. A ref that they share is read only once."""
+        before, after = cls(checkpoint, after=False), cls(checkpoint, after=True)
+        after._small = before._small
+        return before, after
 
     def mode(self, path: str) -> int | None:
         state = self._checkpoint.state_of(path, after=self._after)
@@ -94,7 +103,11 @@ class SavedFiles:
         return {path: _mode_of(state) for path, state in states.items() if path != folder}
 
     def read(self, path: str) -> bytes:
-        return self._checkpoint.read(self._digest(path)).unpack()
+        digest = self._digest(path)
+        data = self._small.get(digest) or self._checkpoint.read(digest).unpack()
+        if len(data) <= _SMALL_BYTES:
+            self._small[digest] = data
+        return data
 
     def copy(self, path: str, destination: Path) -> None:
         self._checkpoint.copy_to(self._digest(path), destination)

@@ -191,9 +191,9 @@ def move_refs(
     # Deletions come first, because a branch `a` cannot stand beside a branch `a/b`.
     for name in sorted(moves, key=lambda name: moves[name][1] is not None):
         old, new = moves[name]
-        if folder.target(name) == new:
-            continue
         path, log = f"{git_dir}/{name}", f"{git_dir}/logs/{name}"
+        if folder.target(name) == new and not _has_lock(files, path):
+            continue
         with files.locked(path):
             _check_target(folder, name, old, new)
             if new is None:
@@ -206,6 +206,11 @@ def move_refs(
     if "HEAD" in moves and moves["HEAD"][0] is None and common_dir_of(git_dir) == git_dir:
         for name in ("objects", "refs"):  # Without these, git does not see a repository.
             files.write(f"{git_dir}/{name}", b"", stat.S_IFDIR | 0o755)
+
+
+def _has_lock(files: Files, path: str) -> bool:
+    """Whether a file is locked. A crash may have left the lock, and taking it again clears it."""
+    return files.mode(f"{path}.lock") is not None
 
 
 def _check_target(folder: GitFolder, name: str, *allowed: str | None) -> None:
@@ -231,9 +236,10 @@ def _log_move(files: WritableFiles, log: str, old: str | None, new: str) -> None
 def _unpack_refs(files: WritableFiles, git_dir: str, names: list[str]) -> None:
     """Take refs out of `packed-refs`, where they would outlive their own files."""
     unwanted = set(names)
-    if unwanted.isdisjoint(GitFolder(files, git_dir).packed_refs):
-        return
     path = f"{git_dir}/packed-refs"
+    is_packed = not unwanted.isdisjoint(GitFolder(files, git_dir).packed_refs)
+    if not (is_packed or (unwanted and _has_lock(files, path))):
+        return
     with files.locked(path):
         text = read_text(files, path)
         kept = _PACKED_REF.sub(lambda line: "" if line[2] in unwanted else line[0], text)

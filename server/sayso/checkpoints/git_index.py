@@ -92,6 +92,16 @@ def compare_indexes(
     return changed(before, old_lines), changed(after, new_lines)
 
 
+def paths_between(repo: ScratchRepo, old: str | None, new: str | None) -> set[str]:
+    """The paths that differ between two commits. None stands for a branch with no commit yet."""
+    if old == new:
+        return set()
+    trees = (
+        each or hashlib.new(repo.object_format, b"tree 0\0").hexdigest() for each in (old, new)
+    )
+    return set(os.fsdecode(repo.run("diff-tree", "-r", "--name-only", "-z", *trees)).split("\0"))
+
+
 def blobs_in(entries: Mapping[str, list[str]]) -> set[str]:
     """The objects that these entries need. A submodule's commit is in another repository."""
     fields = (entry.split(" ") for found in entries.values() for entry in found)

@@ -9,7 +9,7 @@ import os
 import stat
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import asdict, dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeGuard
 
 from sayso.checkpoints.git_files import Files
 from sayso.checkpoints.git_folder import STASH, GitFolder
@@ -41,7 +41,13 @@ class RefRecord:
 
 
 def kind_of(change: Change) -> PathKind:
-    return next(state.kind for state in (change.before, change.after) if state)
+    """The kind of a change. A git folder may have taken the place of a `.git` file, or left it."""
+    kinds = [state.kind for state in (change.before, change.after) if state]
+    return PathKind.REPOSITORY if PathKind.REPOSITORY in kinds else kinds[0]
+
+
+def is_archive(state: PathState | None) -> TypeGuard[PathState]:
+    return state is not None and state.kind is PathKind.REPOSITORY
 
 
 def load_json(state: PathState | None, read: Read) -> dict[str, Any]:
@@ -114,9 +120,10 @@ class Records:
             after = {"entries": new, "made": _take(made)} if new else None
             self._add(f"{git_dir}/{STASH}", PathKind.STASH, before, after)
 
-    def add_index(self, git_dir: str, old: Entries, new: Entries) -> None:
-        if old != new:
-            self._add(f"{git_dir}/index", PathKind.INDEX, old, new)
+    def add_index(self, old: GitFolder, new: GitFolder, was: Entries, now: Entries) -> None:
+        if was != now:
+            before, after = {"head": old.head, "entries": was}, {"head": new.head, "entries": now}
+            self._add(f"{old.path}/index", PathKind.INDEX, before, after)
 
     def add_operation(self, old: GitFolder, new: GitFolder) -> None:
         if old.operation != new.operation:

@@ -21,8 +21,7 @@ class SavedObjects:
     """A repository's objects from before and after a call, until the checkpoint is released."""
 
     def __init__(self, checkpoint: Checkpoint, git_dir: str, environment: Environment) -> None:
-        self.before = SavedFiles(checkpoint, after=False)
-        self.after = SavedFiles(checkpoint, after=True)
+        self.before, self.after = SavedFiles.both(checkpoint)
         self._checkpoint = checkpoint
         self._common_dir = common_dir_of(git_dir)
         self._folder = f"{self._common_dir}/objects"

@@ -8,10 +8,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from sayso.checkpoints.git_archive import extract, read_summary, summarize
-from sayso.checkpoints.git_files import DiskFiles, Files, is_file, is_folder
+from sayso.checkpoints.git_files import DiskFiles, Files, WritableFiles, is_file, is_folder
 from sayso.checkpoints.git_folder import common_dir_of, move_refs, revert_stash, write_operation
 from sayso.checkpoints.git_index import revert_index
-from sayso.checkpoints.git_records import Read, RefRecord, git_dir_of, kind_of, load_json
+from sayso.checkpoints.git_records import (
+    Read,
+    RefRecord,
+    git_dir_of,
+    is_archive,
+    kind_of,
+    load_json,
+)
 from sayso.checkpoints.git_scratch import ScratchRepo
 from sayso.config.environment import Environment
 from sayso.domain.changes import Change, PathKind, PathState
@@ -31,7 +38,7 @@ def apply_git_undo(
     disk = DiskFiles()
     if before_files:
         for step in steps:
-            if step.before and step.before.kind is PathKind.REPOSITORY:
+            if is_archive(step.before):
                 _remove_folder(disk, step, read, environment)
         return
 
@@ -57,10 +64,7 @@ def _apply(disk: DiskFiles, step: Change, read: Read, environment: Environment) 
     if kind is PathKind.REPOSITORY:
         _restore_folder(disk, step, read)
     elif kind is PathKind.GIT_FILE:
-        if after:
-            disk.write(step.path, read(digest_of(after)), after.mode or stat.S_IFREG)
-        elif not is_folder(disk, step.path):
-            disk.remove(step.path)
+        write_file(disk, step.path, after, read)
     elif kind is PathKind.OBJECTS:
         if after and is_folder(disk, git_dir):  # Deleting objects is left to `git gc`.
             with ScratchRepo(environment, disk, git_dir) as repo:
@@ -72,7 +76,8 @@ def _apply(disk: DiskFiles, step: Change, read: Read, environment: Environment) 
         write_operation(disk, git_dir, load_json(after, read))
     elif kind is PathKind.INDEX:
         with repo_on_disk(environment, disk, common_dir_of(git_dir)) as repo:
-            revert_index(repo, disk, git_dir, load_json(after, read), load_json(step.before, read))
+            wanted, left = (load_json(each, read)["entries"] for each in (after, step.before))
+            revert_index(repo, disk, git_dir, wanted, left)
 
 
 def _remove_folder(disk: DiskFiles, step: Change, read: Read, environment: Environment) -> None:
@@ -81,20 +86,29 @@ def _remove_folder(disk: DiskFiles, step: Change, read: Read, environment: Envir
     if not (step.before and is_folder(disk, step.path)):
         return
     current = summarize(disk, step.path, environment)
-    if step.after and current == read_summary(read(digest_of(step.after)))[0]:
-        if current != read_summary(read(digest_of(step.before)))[0]:
-            return
-    elif current != read_summary(read(digest_of(step.before)))[0]:
+    if current == read_summary(read(digest_of(step.before)))[0]:
+        disk.rename(step.path, _aside(step.path))
+        disk.remove(_aside(step.path))
+    elif not is_archive(step.after) or current != read_summary(read(digest_of(step.after)))[0]:
         raise Conflict(f"{storable(step.path)} has changed since the undo was planned.")
-    disk.rename(step.path, _aside(step.path))
-    disk.remove(_aside(step.path))
 
 
 def _restore_folder(disk: DiskFiles, step: Change, read: Read) -> None:
-    if step.after and not is_folder(disk, step.path):
+    if not is_archive(step.after):
+        write_file(disk, step.path, step.after, read)
+    elif not is_folder(disk, step.path):
         disk.remove(_aside(step.path))
         extract(read(digest_of(step.after)), disk, _aside(step.path))
+        disk.remove(step.path)
         disk.rename(_aside(step.path), step.path)
+
+
+def write_file(files: WritableFiles, path: str, state: PathState | None, read: Read) -> None:
+    """Give a file or link in a git folder this state."""
+    if state:
+        files.write(path, read(digest_of(state)), state.mode or stat.S_IFREG)
+    elif not is_folder(files, path):
+        files.remove(path)
 
 
 def _aside(git_dir: str) -> str:

@@ -5,11 +5,9 @@ are the steps. They are `Change`s too, so swapping their sides rolls an undo bac
 them redoes it. Both functions block.
 """
 
-import os
-import stat
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 
 from sayso.checkpoints.checkpoint import is_inside
@@ -29,12 +27,13 @@ from sayso.checkpoints.git_folder import (
     revert_stash,
     write_operation,
 )
-from sayso.checkpoints.git_index import blobs_in, compare_indexes, revert_index
+from sayso.checkpoints.git_index import blobs_in, compare_indexes, paths_between, revert_index
 from sayso.checkpoints.git_records import (
     Read,
     Records,
     RefRecord,
     git_dir_of,
+    is_archive,
     kind_of,
     list_objects,
     load_json,
@@ -42,7 +41,13 @@ from sayso.checkpoints.git_records import (
     tips_of,
 )
 from sayso.checkpoints.git_scratch import ScratchRepo
-from sayso.checkpoints.git_steps import add_pack, apply_git_undo, digest_of, repo_on_disk
+from sayso.checkpoints.git_steps import (
+    add_pack,
+    apply_git_undo,
+    digest_of,
+    repo_on_disk,
+    write_file,
+)
 from sayso.checkpoints.git_words import name_paths, name_ref, name_target
 from sayso.config.environment import Environment
 from sayso.domain.changes import Change, PathKind, PathState
@@ -69,7 +74,7 @@ class GitPlan:
     def removed(self) -> list[str]:
         """The git folders that will be gone."""
         whole = (step for step in self.steps if kind_of(step) is PathKind.REPOSITORY)
-        return [step.path for step in whole if step.after is None]
+        return [step.path for step in whole if not is_archive(step.after)]
 
 
 def plan_git_undo(
@@ -120,6 +125,7 @@ class _Planner:
 
     def take_back(self, layer: Sequence[Change]) -> None:
         refs: dict[str, list[Change]] = defaultdict(list)
+        indexes = []
         for change in sorted(layer, key=lambda each: kind_of(each) is not PathKind.REPOSITORY):
             with self._blaming(change.path):
                 match kind_of(change):
@@ -128,15 +134,21 @@ class _Planner:
                     case PathKind.GIT_FILE:
                         self._take_back_file(change)
                     case PathKind.OBJECTS:
-                        if change.before:
-                            self._packs[change.path] = Change(change.path, None, change.before)
+                        self._take_back_pack(change)
+                    case PathKind.STASH:
+                        self._take_back_stash(change)
+                    case PathKind.OPERATION:
+                        self._take_back_operation(change)
                     case PathKind.REF:
                         refs[self._existing_folder(change)].append(change)
-                    case _:
-                        self._take_back_part(change, self._existing_folder(change))
+                    case PathKind.INDEX:
+                        indexes.append(change)
         for git_dir, changes in refs.items():
             with self._blaming(git_dir):
                 self._take_back_refs(git_dir, changes)
+        for change in indexes:
+            with self._blaming(change.path):
+                self._take_back_index(change)
 
     def _existing_folder(self, change: Change) -> str:
         git_dir = git_dir_of(change, self._read)
@@ -148,15 +160,20 @@ class _Planner:
     def _take_back_whole(self, change: Change) -> None:
         path, planned = change.path, self._planned
         if is_folder(planned, path):
-            if change.after is None:
+            if not is_archive(change.after):
                 raise Conflict("Another git repository has been made there since.")
             left, _ = read_summary(self._read(digest_of(change.after)))
             if summarize(planned, path, self._environment) != left:
                 raise Conflict("The repository has commits, stashes or staged work from later on.")
-            planned.remove(path)
             self._packs = {p: step for p, step in self._packs.items() if not is_inside(p, path)}
-        if change.before:
+        elif Records().file_state(planned, path) not in (None, change.before, change.after):
+            raise Conflict("It has changed since.")
+
+        planned.remove(path)
+        if is_archive(change.before):
             extract(self._read(digest_of(change.before)), planned, path)
+        elif change.before:
+            write_file(planned, path, change.before, self._read)
         self._whole.add(path)
 
     def _take_back_file(self, change: Change) -> None:
@@ -164,25 +181,40 @@ class _Planner:
         if current not in (change.before, change.after) or is_folder(self._planned, change.path):
             raise Conflict("It has changed since.")
         self._files.add(change.path)
-        if change.before:
-            data = self._read(digest_of(change.before))
-            self._planned.write(change.path, data, change.before.mode or stat.S_IFREG)
-        else:
-            self._planned.remove(change.path)
+        write_file(self._planned, change.path, change.before, self._read)
 
-    def _take_back_part(self, change: Change, git_dir: str) -> None:
+    def _take_back_pack(self, change: Change) -> None:
+        if change.before:
+            add_pack(
+                self._repo(git_dir_of(change, self._read)), self._read(digest_of(change.before))
+            )
+            self._packs[change.path] = Change(change.path, None, change.before)
+
+    def _take_back_stash(self, change: Change) -> None:
+        records = (load_json(state, self._read) for state in (change.before, change.after))
+        wanted, left = (each.get("entries", []) for each in records)
+        revert_stash(self._planned, self._existing_folder(change), wanted, left)
+
+    def _take_back_operation(self, change: Change) -> None:
+        git_dir = self._existing_folder(change)
         wanted, left = (load_json(state, self._read) for state in (change.before, change.after))
-        match kind_of(change):
-            case PathKind.STASH:
-                stacks = (each.get("entries", []) for each in (wanted, left))
-                revert_stash(self._planned, git_dir, *stacks)
-            case PathKind.INDEX:
-                if kept := revert_index(self._repo(git_dir), self._planned, git_dir, wanted, left):
-                    self._notes.append(f"What was staged later stays for {name_paths(kept)}.")
-            case PathKind.OPERATION:
-                if GitFolder(self._planned, git_dir).operation not in (wanted, left):
-                    raise Conflict("A merge or rebase has begun, gone on or ended since.")
-                write_operation(self._planned, git_dir, wanted)
+        if GitFolder(self._planned, git_dir).operation not in (wanted, left):
+            raise Conflict("A merge or rebase has begun, gone on or ended since.")
+        write_operation(self._planned, git_dir, wanted)
+
+    def _take_back_index(self, change: Change) -> None:
+        git_dir = self._existing_folder(change)
+        repo = self._repo(git_dir)
+        before, after = (load_json(state, self._read) for state in (change.before, change.after))
+
+        # The old entry of a path that was committed since would stage that commit's reversal.
+        committed: set[str] = set()
+        with suppress(GitUnreadable):  # The old commit may be gone.
+            committed = paths_between(repo, before["head"], GitFolder(self._planned, git_dir).head)
+        wanted = {path: each for path, each in before["entries"].items() if path not in committed}
+        kept = revert_index(repo, self._planned, git_dir, wanted, after["entries"])
+        if kept := sorted(committed.intersection(before["entries"]).union(kept)):
+            self._notes.append(f"What was staged or committed later stays for {name_paths(kept)}.")
 
     def _take_back_refs(self, git_dir: str, changes: list[Change]) -> None:
         folder = GitFolder(self._planned, git_dir)
@@ -243,18 +275,13 @@ class _Planner:
 
     def _archive(self, files: DiskFiles | PlannedFiles, git_dir: str) -> PathState | None:
         if not is_folder(files, git_dir):
-            return None
+            return self._records.file_state(files, git_dir)
         archive = whole_archive(files, git_dir, self._environment)
         return PathState(PathKind.REPOSITORY, self._records.keep(archive))
 
     def _compare(self, common_dir: str, git_dirs: list[str]) -> None:
         """Add one repository's steps, and a pack of what a redo would need."""
         repo = self._repo(common_dir)
-        for path, step in self._packs.items():
-            if step.after and os.path.dirname(path) == f"{common_dir}/objects/pack":
-                with self._blaming(path):
-                    add_pack(repo, self._read(digest_of(step.after)))
-
         blobs_now: set[str] = set()
         blobs_wanted: set[str] = set()
         for git_dir in sorted(git_dirs):
@@ -266,7 +293,7 @@ class _Planner:
             self._records.add_operation(now, wanted)
             if f"{git_dir}/index" in self._planned.locks - self._files:
                 staged, restored = compare_indexes(repo, self._disk, self._planned, git_dir)
-                self._records.add_index(git_dir, staged, restored)
+                self._records.add_index(now, wanted, staged, restored)
                 blobs_now |= blobs_in(staged)
                 blobs_wanted |= blobs_in(restored)
 

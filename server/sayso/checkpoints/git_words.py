@@ -75,7 +75,7 @@ def describe_in_detail(change: Change, read: Read) -> str:
                 return f"{words}, which was at {name_target(old.target)}"
             return f"{words} at {name_target(new.target)}" if new else words
         case PathKind.INDEX:
-            return f"{words} for {name_paths(list(load_json(change.before, read)))}"
+            return f"{words} for {name_paths(list(load_json(change.before, read)['entries']))}"
         case PathKind.STASH:
             return _describe_stash(change, read) or words
         case PathKind.OPERATION:
