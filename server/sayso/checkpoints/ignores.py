@@ -6,7 +6,7 @@ Git cannot be asked about a tree that a command has since changed, so the rules 
 import asyncio
 import os
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -20,7 +20,7 @@ from sayso.sandbox.repositories import Repository, read_small_file
 from sayso.tools.base import ToolFailed
 from sayso.tools.git.client import Git
 
-_MATCH_SECONDS = 0.1
+_MATCH_SECONDS = 0.5
 _MAX_NAME_BYTES = 200 * 1024 * 1024
 _TOKEN = regex.compile(
     r"(?<=^|/)\*\*+(?:/|$)|\*+|\[[!^]?+(?:\[:[a-z]+:\]|\\.|.)(?:\[:[a-z]+:\]|\\.|[^\]])*+\]|\\?."
@@ -37,21 +37,34 @@ class Patterns:
     def __init__(self, text: str) -> None:
         lines = (line.removesuffix("\r") for line in text.removeprefix("\ufeff").split("\n"))
         lines = (_TRAILING_SPACES.sub("", line) for line in lines if not line.startswith("#"))
-        self._is_negated: list[bool] = []
-        sources = []
-        for line in reversed(list(lines)):  # The last line that matches decides.
-            if source := _as_expression(line.removeprefix("!")):
-                sources.append(f"({source})")
-                self._is_negated.append(line.startswith("!"))
-        self._expression = regex.compile("|".join(sources) or "(?!)", regex.DOTALL)
+        self._lines = list(lines)[::-1]  # The last line that matches decides.
+        has_folder = ["/" in line.removesuffix("/") for line in self._lines]
+        self._names = self._compile(n for n, is_path in enumerate(has_folder) if not is_path)
+        self._paths = self._compile(n for n, is_path in enumerate(has_folder) if is_path)
+        self._is_too_slow = False
+
+    def _compile(self, numbers: Iterable[int]) -> "regex.Pattern[str]":
+        """Join some lines into one expression, with a group that is named after each line."""
+        sources = ((n, _as_expression(self._lines[n].removeprefix("!"))) for n in numbers)
+        groups = (f"(?P<line{number}>{source})" for number, source in sources if source)
+        return regex.compile("|".join(groups) or "(?!)", regex.DOTALL, cache_pattern=False)
 
     def match(self, path: str, is_folder: bool) -> bool | None:
         """True if a line names the path, False if a `!` line does, and None if no line does."""
-        try:
-            found = self._expression.fullmatch(path + "/" * is_folder, timeout=_MATCH_SECONDS)
-        except TimeoutError:
+        if self._is_too_slow:
             return None
-        return not self._is_negated[found.lastindex - 1] if found and found.lastindex else None
+        numbers = []
+        for expression, text in ((self._names, path.rpartition("/")[2]), (self._paths, path)):
+            try:
+                found = expression.fullmatch(
+                    text + "/" * is_folder, concurrent=False, timeout=_MATCH_SECONDS
+                )
+            except TimeoutError:
+                self._is_too_slow = True
+                return None
+            if found and found.lastgroup:
+                numbers.append(int(found.lastgroup.removeprefix("line")))
+        return not self._lines[min(numbers)].startswith("!") if numbers else None
 
 
 def _as_expression(pattern: str) -> str | None:
@@ -62,9 +75,8 @@ def _as_expression(pattern: str) -> str | None:
         return None  # To git, an open bracket or a dangling backslash matches nothing.
     if body.endswith("/**"):
         tokens[-1:] = ["**/", "*"]
-    start = "" if "/" in body else "(?:.*/)?"
     end = "/" if pattern.endswith("/") else "/?"
-    return f"{start}{''.join(map(_translate, tokens))}(?<=[^/]){end}"
+    return f"{''.join(map(_translate, tokens))}(?<=[^/]){end}"
 
 
 def _translate(token: str) -> str:
