@@ -2,10 +2,12 @@
 
 import os
 import subprocess
+from pathlib import Path
 
 import pytest
 
 from sayso.checkpoints.ignores import Patterns
+from sayso.config.checkpoints import BUILD_OUTPUT, CACHES, MARKERS
 from sayso.domain.errors import ConfigError
 from support.checkpoints import Project, listed
 
@@ -153,3 +155,8 @@ async def test_ignore_rules_mean_what_they_mean_to_git(project):
 
 def test_a_rule_that_would_take_for_ever_ignores_nothing():
     assert Patterns("*a" * 40 + "*[b]").match("a" * 250, False) is None
+
+
+def test_the_manual_lists_all_build_output():
+    manual = (Path(__file__).parents[1] / "docs/undo.md").read_text()
+    assert [name for name in (*CACHES, *BUILD_OUTPUT, *MARKERS) if f"`{name}`" not in manual] == []
