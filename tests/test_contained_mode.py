@@ -9,7 +9,7 @@ from sayso.domain.modes import Mode
 from sayso.domain.settings import Settings
 from sayso.policy.strictness import apply_tightening, find_loosening
 from support.model import text, use
-from support.sandboxes import LANDLOCK, require_backend
+from support.sandboxes import LANDLOCK, put, require_backend
 from support.teams import chat_in, project_for, refusal
 from support.waiting import eventually
 
@@ -62,6 +62,31 @@ def test_guards_on_a_commands_text_give_way_only_to_a_review(sayso):
     assert sayso.check(with_a_deny, lines[2])["policy"] == "ask"
     sayso.configure({"sandbox": {"enabled": False}})
     assert set(policies(sayso, chat, lines).values()) == {"ask"}
+
+
+@pytest.mark.parametrize(
+    "command", ['rm -r "$(echo notes)"', "echo x > .envrc", "mkdir .vscode; echo x > .vscode/a"]
+)
+def test_the_review_catches_what_a_guard_let_through(sayso, command):
+    put(sayso.folder / "notes/a.txt", "Mine.\n")
+    run = sayso.send(sayso.chat_with(mode="contained"), bash(command))
+    assert sayso.answer(run, False)["kind"] == "review"
+    sayso.wait_for_run(run)
+    assert sorted(path.name for path in sayso.folder.rglob("*")) == ["a.txt", "notes"]
+
+
+def test_a_command_is_reviewed_whatever_allowed_it(sayso):
+    for name in "abcd":
+        put(sayso.folder / name, f"My {name}.\n")
+    allowed = {"permissions": {"allow": ["Bash(rm *)"]}}
+    assert sayso.statuses(sayso.send(sayso.chat_with(**allowed), bash("rm a"))) == ["succeeded"]
+
+    run = sayso.send(sayso.chat_with(mode="contained", **allowed), bash("rm b"))
+    assert sayso.card(run)["kind"] == "review"
+    run = sayso.send(sayso.chat_with(mode="contained"), bash("rm c", allow_hosts=["example.com"]))
+    assert [sayso.answer(run)["kind"], sayso.card(run)["kind"]] == ["call", "review"]
+    sayso.configure({"sandbox": {"autoAllowBashIfSandboxed": True}})
+    assert sayso.card(sayso.send(sayso.chat_with(), bash("rm d")))["kind"] == "review"
 
 
 def test_a_remembered_host_asks_no_more(sayso):
@@ -261,7 +286,14 @@ def test_the_command_line_checks_replays_and_runs_in_the_mode(sayso):
     proposed.write_text(json.dumps({"permissions": {"defaultMode": "contained"}}))
     assert "would have run 1 call that asked" in sayso.cli("policy", "test", "--settings", proposed)
     sayso.model.queue_replies(bash("touch b"))
-    sayso.cli("run", "--mode", "contained", "-p", "Go on.")
+    sayso.cli("run", "--mode", "contained", "--project", ".", "-p", "Go on.")
+    assert (sayso.folder / "b").exists()
+
+
+def test_a_card_in_the_terminal_turns_the_mode_on(sayso):
+    sayso.model.queue_replies(bash("touch a"), bash("touch b"))
+    said = sayso.cli("run", "--project", ".", "--on-ask", "prompt", "-p", "Go on.", input="c\n")
+    assert said.count("stop asking about commands that can be undone") == 1
     assert (sayso.folder / "b").exists()
 
 

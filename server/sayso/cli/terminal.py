@@ -25,12 +25,20 @@ class Terminal:
     async def answer_to_card(self, card: JsonObject) -> JsonObject:
         click.echo(f"\n{card_text(card)}", err=True)
         question = "Allow? y, or n with any note: "
+        offers_contained = "conversation" in card["contained_scopes"]
+        if offers_contained:
+            question = (
+                "Allow? y, c to also stop asking about commands that can be undone, "
+                "or n with any note: "
+            )
         if card["review"]:
             question = "Keep its changes? y, or n to undo them, with any note: "
         line = await self._read_line(question)
         word, _, note = line.partition(" ")
         if line.lower() in ("y", "yes"):
             return {"approved": True, "note": None}
+        if offers_contained and line.lower() == "c":
+            return {"approved": True, "note": None, "contained": "conversation"}
         starts_with_no = word.lower().rstrip(",") in ("n", "no")
         return {"approved": False, "note": (note if starts_with_no else line) or None}
 
