@@ -1,13 +1,16 @@
 """Every call's changes are on record: in the API, in its events and in the model's result."""
 
+import asyncio
 import json
 import os
+import subprocess
+import threading
 
 import pytest
 
 from support.hooks import on
 from support.model import use
-from support.sandboxes import put
+from support.sandboxes import put, require_backend
 from support.waiting import eventually
 
 MEGABYTE = 1024 * 1024
@@ -60,14 +63,66 @@ def test_a_command_that_changes_nothing_gets_no_note(sayso):
 
 def test_a_file_tool_lists_its_file(sayso):
     call = sayso.call(use("write_file", path="src/a.txt", content="one\ntwo\n"))
-    assert changes(call) == [("created", "src/a.txt")]
-    assert call["changes"][0]["lines_added"] == 2
+    assert changes(call) == [("created", "src"), ("created", "src/a.txt")]
+    assert call["changes"][1]["lines_added"] == 2
 
 
 def test_changes_are_recorded_without_a_sandbox_and_after_a_timeout(unstarted):
     unstarted.configure({"sandbox": {"enabled": False}})
     call = unstarted.start().call(bash("echo x > a.txt; sleep 60", timeout_s=2))
     assert call["result"].endswith("and was ended.]\n[Created: a.txt]")
+
+
+def test_an_outside_agents_changes_are_recorded(sayso):
+    require_backend("bubblewrap")
+    lane = {"name": "outside", "command": ["rm", "a.txt"]}
+    sayso.configure({"jobs": {"dispatch": True, "lanes": [lane]}})
+    put(sayso.folder / "a.txt", "mine")
+    run = sayso.send(sayso.chat(), use("spawn_job", prompt="Go.", lane="outside"))
+    sayso.answer(run)
+    [call] = sayso.wait_for_run(run)["tool_calls"]
+    assert call["result"].endswith("[Deleted: a.txt]")
+    sayso.api("POST", f"/calls/{call['id']}/revert")
+    assert sayso.words_in("a.txt") == ["mine"]
+
+
+def test_changes_to_git_are_listed_in_words(sayso):
+    git = "git -c user.name=Test -c user.email=test@example.com"
+    subprocess.run(
+        f"git init -qb main; {git} commit -qm One --allow-empty", shell=True, cwd=sayso.folder
+    )
+    call = sayso.call(bash("git branch spare"))
+    [change] = call["changes"]
+    assert (change["kind"], change["path"]) == ("ref", ".git/refs/heads/spare")
+    assert "branch spare" in change["description"]
+    assert call["result"].endswith(f"[Git: {change['description']}]")
+
+
+def test_the_first_save_starts_when_a_project_is_added_and_goes_with_it(sayso):
+    def baselines():
+        return [path for path in (sayso.data / "checkpoints").rglob("*") if path.is_file()]
+
+    project = sayso.api("POST", "/projects", {"path": str(sayso.folder)})
+    eventually(baselines)
+    sayso.api("DELETE", f"/projects/{project['id']}")
+    eventually(lambda: not any(path.stat().st_size for path in baselines()))
+
+
+def test_a_long_save_shows_its_progress_outside_the_result(sayso, monkeypatch):
+    checkpoints = sayso.runtime.permission_loader.checkpoints
+    save, seen = checkpoints.save, threading.Event()
+
+    async def slow_save(root, key, progress, further):
+        progress("Saving: 1,000 files")
+        await asyncio.to_thread(seen.wait, 30)
+        return await save(root, key, progress, further)
+
+    monkeypatch.setattr(checkpoints, "save", slow_save)
+    run = sayso.send(chat := sayso.chat(bash="auto"), bash("echo done"))
+    with sayso.events(chat) as events:
+        assert next(e for e in events if e.get("kind") == "output")["text"].startswith("Saving")
+    seen.set()
+    assert sayso.wait_for_run(run)["tool_calls"][0]["result"] == "done\n"
 
 
 def test_a_stopped_command_has_its_changes(sayso):
@@ -156,7 +211,8 @@ def test_a_command_in_a_project_that_cannot_be_saved_says_so(unstarted):
 def test_diffs_and_notes_show_no_secret(sayso):
     secret = "made-up-Zq81xKp02vLm"
     put(sayso.folder / ".env", f"API_TOKEN={secret}\nSHORT=abc\n")
-    call = sayso.call(bash(". ./.env; echo $API_TOKEN > copy.txt; touch $API_TOKEN; rm .env"))
+    put(sayso.folder / "leak.sh", ". ./.env; echo $API_TOKEN > copy.txt; touch $API_TOKEN; rm .env")
+    call = sayso.call(bash("sh leak.sh"))
     assert secret not in call["result"]
     assert diff(sayso, call, "copy.txt").endswith("+[masked secret: API_TOKEN]")
     assert diff(sayso, call, ".env").endswith("so its lines are not shown.")

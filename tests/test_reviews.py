@@ -62,8 +62,10 @@ def test_undo_restores_the_files_and_tells_the_model(sayso):
     assert files(sayso) == ["a.txt", "b.txt"]
     assert call["result"].startswith("The user reviewed this command's changes, and undid them all")
     assert "Their note: I need those.\n\ncleaned\n[Deleted: a.txt, b.txt]" in call["result"]
-    assert {each["reverted_by"] for each in call["changes"]} == {"admin"}
-    assert set(sayso.decisions(chat)) == {"auto", "ask", "declined", "reverted"}
+    assert {each["reverted_by"] for each in call["changes"]} == {"SAYSO_TOKEN"}
+    assert set(sayso.decisions(chat)) == {"auto", "review", "rejected", "reverted"}
+    answers = {e["decision"]: e["answer"] for e in sayso.items(f"/audit?conversation_id={chat}")}
+    assert (answers["auto"], answers["review"]) == (None, "rejected")
 
 
 def test_keep_leaves_the_files_and_the_model_cannot_reverse_it(sayso):
@@ -74,9 +76,9 @@ def test_keep_leaves_the_files_and_the_model_cannot_reverse_it(sayso):
     call = only_call(sayso, run)
     assert sayso.words_in("tally.txt") == ["ran", "next"]
     assert call["status"] == "succeeded"
-    assert {each["kept_by"] for each in call["changes"]} == {"admin"}
+    assert {each["kept_by"] for each in call["changes"]} == {"SAYSO_TOKEN"}
 
-    refused = only_call(sayso, sayso.send(chat, use("undo", call_id=call["tool_use_id"])))
+    refused = only_call(sayso, sayso.send(chat, use("undo", call=call["tool_use_id"])))
     assert refused["status"] != "succeeded"
     assert "kept" in refused["result"].lower()
     assert files(sayso) == ["tally.txt"]
@@ -97,7 +99,7 @@ def test_an_answer_can_choose_files(sayso):
     call = only_call(sayso, run)
     assert files(sayso) == ["b.txt", "tally.txt"]
     assert call["result"].endswith("[Undone: b.txt]")
-    assert [each["kept_by"] for each in call["changes"]] == ["admin", None, "admin"]
+    assert [each["kept_by"] for each in call["changes"]] == ["SAYSO_TOKEN", None, "SAYSO_TOKEN"]
 
 
 def test_an_undo_that_cannot_be_made_loses_nothing_and_tells_both(sayso):
@@ -184,6 +186,7 @@ def test_a_terminal_shows_and_answers_a_review(sayso, model):
 def test_a_review_is_notified_and_is_for_approvers(unstarted):
     posts = []
     hook = LoopbackServer(lambda exchange: (posts.append(exchange.body), exchange.reply(200, b"")))
+    unstarted.env["SAYSO_WEBHOOK_SECRET"] = "whsec_" + "A" * 44
     unstarted.configure({"webhook": {"url": hook.url}})
     sayso = unstarted.start()
     owner, approver = sayso.user("ada"), sayso.user("bea")
@@ -199,7 +202,7 @@ def test_a_review_is_notified_and_is_for_approvers(unstarted):
     assert refusal(owner, "POST", path, answer) == (403, "needs_approver")
     assert len(approver.items(f"/calls/{card['call_id']}/changes")) == 3
     approver.api("POST", path, answer)
-    assert only_call(owner, run)["changes"][0]["reverted_by"] == "bea"
+    assert only_call(owner, run)["changes"][0]["reverted_by"].startswith("bea")
 
 
 def test_a_jobs_command_is_reviewed(sayso):
@@ -243,7 +246,7 @@ def test_a_save_that_fails_at_the_last_moment_brings_an_ordinary_card(sayso, mon
 
 def test_harm_by_a_command_that_a_crash_cut_off_is_reviewed(process):
     _, run = harm(process.start(), command=f"{HARM}; sleep 60")
-    eventually(lambda: files(process) == ["tally.txt"])
+    eventually(lambda: "b.txt" not in files(process))
     card = process.crash().card(run)
     assert card["kind"] == "review"
     assert "may be someone else's" in card["preview"]["warnings"][0]

@@ -87,7 +87,7 @@ def _add_card(
         changes_note=storable(held.note),
     )
     id = new_id("appr")
-    tx.audit(call, Decision.ASK, summary)
+    tx.audit(call, Decision.REVIEW, summary)
     tx.set_call(call, CallStatus.WAITING)
     card = Approval(
         id=id,
@@ -108,7 +108,7 @@ def _add_card(
 
     if context.has_nobody_to_ask:
         tx.set_approval(card, ApprovalStatus.DECLINED, None)
-        tx.audit(call, Decision.DENY, _NOBODY_TO_ASK)
+        tx.audit(call, Decision.REJECTED, _NOBODY_TO_ASK)
         tx.notify(run, f"{summary} {_NOBODY_TO_ASK}")
     else:
         tx.set_run(run, RunStatus.WAITING)

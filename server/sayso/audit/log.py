@@ -1,6 +1,5 @@
 """Reads the audit log. Entries are written by the transaction that makes each decision."""
 
-from collections import defaultdict
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
@@ -24,6 +23,7 @@ from sayso.store.visibility import Condition, audit_entries_visible_to
 
 _VERDICTS = (Decision.AUTO, Decision.ASK, Decision.DENY)
 _ANSWERS = (Decision.ALLOWED, Decision.EDITED, Decision.DECLINED)
+_REVIEW_ANSWERS = (Decision.KEPT, Decision.REJECTED)
 
 
 class Record(BaseModel):
@@ -139,17 +139,25 @@ def _records(session: Session, entries: list[AuditEntry]) -> list[Record]:
     """Join each entry with its call's answer and outcome, which are in later entries."""
     later = select(AuditEntry).where(
         col(AuditEntry.call_id).in_({entry.call_id for entry in entries if entry.call_id}),
-        col(AuditEntry.decision).in_((*_ANSWERS, Decision.ENDED)),
+        col(AuditEntry.decision).in_((*_ANSWERS, *_REVIEW_ANSWERS, Decision.ENDED)),
     )
-    by_call: defaultdict[str | None, JsonObject] = defaultdict(dict)
+    outcomes: dict[str | None, JsonObject] = {}
+    answers: dict[tuple[str | None, bool], JsonObject] = {}
     for row in session.exec(later.order_by(col(AuditEntry.id))):
         if row.decision is Decision.ENDED:
-            by_call[row.call_id].update(outcome=row.outcome)
+            outcomes[row.call_id] = {"outcome": row.outcome}
         else:
-            by_call[row.call_id].update(
-                answer=row.decision, answered_by=row.actor, answered_at=row.at
-            )
+            answer = {"answer": row.decision, "answered_by": row.actor, "answered_at": row.at}
+            answers[_card_of(row)] = answer
     unanswered = dict.fromkeys(("answer", "answered_by", "answered_at"))
     return [
-        Record.model_validate(e.model_dump() | unanswered | by_call[e.call_id]) for e in entries
+        Record.model_validate(
+            e.model_dump() | answers.get(_card_of(e), unanswered) | outcomes.get(e.call_id, {})
+        )
+        for e in entries
     ]
+
+
+def _card_of(entry: AuditEntry) -> tuple[str | None, bool]:
+    """Tell a call's review from the card that it may have had before it ran."""
+    return entry.call_id, entry.decision in (Decision.REVIEW, *_REVIEW_ANSWERS)

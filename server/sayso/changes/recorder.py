@@ -18,6 +18,7 @@ from sayso.changes.harm import Harm, assess
 from sayso.changes.notes import PathNames, as_note, count_changes, describe_changes, describe_git
 from sayso.checkpoints.checkpoints import Checkpoint, Comparison
 from sayso.checkpoints.git_changes import GitChanges, git_changes
+from sayso.checkpoints.git_words import describe_git_change
 from sayso.domain.changes import Change, PathKind, PathState
 from sayso.domain.errors import NotFound, TooLarge
 from sayso.domain.values import JsonObject, storable
@@ -104,7 +105,11 @@ class Recorder:
         names = PathNames(self.checkpoint.root, self.permissions.rules)
         in_git = {change.path for change in git.changes}
         files = [change for change in changes if change.path not in in_git]
-        git_details = [git.details[each.path] for each in changes if each.path in git.details]
+        git_details = [
+            git.details[each.path]
+            for each in changes
+            if each.path in in_git and describe_git_change(each)
+        ]
         listed = [*describe_changes(files, names), *describe_git(git_details)]
         gaps = [*_describe_gaps(files, found, names), *git.problems]
         return Record(

@@ -169,7 +169,7 @@ def _record_review(tx: Transaction, card: Approval, answer: ApprovalAnswer, who:
     keep = update(Edit).where(of_call).values(kept_by=who.name)
     if answer.approved:
         tx.session.exec(keep)
-        tx.audit(call, Decision.ALLOWED, f"The user kept its changes.{note}", actor=who.name)
+        tx.audit(call, Decision.KEPT, f"The user kept its changes.{note}", actor=who.name)
         return
 
     what = "its changes"
@@ -180,7 +180,7 @@ def _record_review(tx: Transaction, card: Approval, answer: ApprovalAnswer, who:
         tx.session.exec(keep.where(col(Edit.path).not_in(chosen), kind != PathKind.OBJECTS))
         card.review = {**(card.review or {}), "undo_paths": list(answer.paths)}
         what = f"its changes to {shorten(', '.join(answer.paths), limits.NOTE_CHARS)}"
-    tx.audit(call, Decision.DECLINED, f"The user chose to undo {what}.{note}", actor=who.name)
+    tx.audit(call, Decision.REJECTED, f"The user chose to undo {what}.{note}", actor=who.name)
 
 
 def _chosen_paths(tx: Transaction, call_id: str, paths: Sequence[str]) -> set[str]:

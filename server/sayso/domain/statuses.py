@@ -108,6 +108,9 @@ class Decision(StrEnum):
     TRUST_CHANGED = "trust_changed"
     ACCESS_CHANGED = "access_changed"
     REWRITTEN = "rewritten"
+    REVIEW = "review"
+    KEPT = "kept"
+    REJECTED = "rejected"
     REVERTED = "reverted"
     ENDED = "ended"  # It holds a call's outcome, which is shown on the call's other entries.
 
