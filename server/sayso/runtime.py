@@ -26,6 +26,7 @@ from sayso.agent.review import Reviews
 from sayso.agent.start import RunStarter
 from sayso.audit.log import AuditLog
 from sayso.changes.undo import Undoer
+from sayso.changes.undo_for_model import ModelUndos
 from sayso.config.environment import Environment
 from sayso.config.operator import OperatorConfig, load_operator_config
 from sayso.config.scopes import Scopes
@@ -147,7 +148,9 @@ class _Builder:
 
     def load_config(self, tools: Sequence[Tool[Any]], providers: Mapping[str, Provider]) -> None:
         self.file_locks = FileLocks()
-        self.tools = built_in_tools(self.file_locks, lambda: self.config.current.jobs, tools)
+        self.tools = built_in_tools(
+            self.file_locks, lambda: self.config.current.jobs, tools, lambda: self.model_undos
+        )
         self.tool_names = tool_names_of(self.tools)
         self.config: WatchedFile[OperatorConfig] = WatchedFile(
             self.environment.config_dir / "sayso.yaml",
@@ -218,6 +221,7 @@ class _Builder:
             await self.stack.enter_async_context(self.notifications.delivering())
         self.ledger = Ledger(self.database, self.feed, self.notifications, self.metrics)
         self.undoer = Undoer(self.ledger, self.permission_loader, self.file_locks)
+        self.model_undos: ModelUndos = ModelUndos(self.undoer, self.database)
         self.recordings = Recordings(self.ledger, self.permission_loader, self.undoer)
         if (self.serving and self.runs_worker) or self.headless:
             await self.recordings.clear_leftovers()

@@ -24,6 +24,7 @@ from sayso.tools.mcp.tool import unlisted_policy_input
 from sayso.tools.open_pr import OpenPullRequest
 from sayso.tools.search import Grep, ListFiles
 from sayso.tools.spawn_job import SpawnJob
+from sayso.tools.undo import UndoBackend, UndoCall
 from sayso.tools.web_fetch import WebFetch
 
 _SERVER_WAIT_SECONDS = 8
@@ -33,6 +34,7 @@ def built_in_tools(
     locks: FileLocks | None = None,
     jobs: Callable[[], JobsConfig] = JobsConfig,
     extra: Iterable[Tool[Any]] = (),
+    undo_backend: Callable[[], UndoBackend] | None = None,
 ) -> dict[str, Tool[Any]]:
     """Return the tools that run in this process, by name. Register a new tool in this list."""
     locks = locks or FileLocks()
@@ -47,6 +49,7 @@ def built_in_tools(
         ReadFile(),
         WriteFile(locks),
         EditFile(locks),
+        UndoCall(undo_backend),
         ListFiles(),
         Grep(),
         Bash(),

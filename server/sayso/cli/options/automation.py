@@ -5,7 +5,13 @@ from typing import Any
 
 import click
 
-from sayso.cli.options.common import FOLDER, config_dir_option, data_dir_option
+from sayso.cli.options.common import (
+    FOLDER,
+    config_dir_option,
+    data_dir_option,
+    json_option,
+    server_option,
+)
 
 _UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3_600}
 
@@ -70,15 +76,6 @@ def run(**options: Any) -> None:
     raise SystemExit(run_prompt(RunOptions(**options)))
 
 
-_server = click.option(
-    "--server",
-    metavar="URL",
-    envvar="SAYSO_SERVER",
-    default="http://127.0.0.1:8420",
-    show_default=True,
-    help="Its token is read from SAYSO_TOKEN.",
-)
-_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 _note = click.option("--note", help="For the model.")
 
 
@@ -88,8 +85,8 @@ def approvals() -> None:
 
 
 @approvals.command("list")
-@_server
-@_json
+@server_option
+@json_option
 def list_approvals(server: str, as_json: bool) -> None:
     """List the waiting cards, the oldest first."""
     from sayso.cli.approvals import list_cards
@@ -99,8 +96,8 @@ def list_approvals(server: str, as_json: bool) -> None:
 
 @approvals.command()
 @click.argument("id")
-@_server
-@_json
+@server_option
+@json_option
 def show(id: str, server: str, as_json: bool) -> None:
     """Show one card whole."""
     from sayso.cli.approvals import show_card
@@ -110,7 +107,7 @@ def show(id: str, server: str, as_json: bool) -> None:
 
 @approvals.command()
 @click.argument("id")
-@_server
+@server_option
 @_note
 def allow(id: str, server: str, note: str | None) -> None:
     """Allow a card's call, or keep the changes on a review card."""
@@ -121,7 +118,7 @@ def allow(id: str, server: str, note: str | None) -> None:
 
 @approvals.command()
 @click.argument("id")
-@_server
+@server_option
 @_note
 @click.option(
     "--path", "paths", multiple=True, help="On a review card, undo only this. Can be repeated."
