@@ -8,6 +8,7 @@ import pytest
 from sayso.domain.modes import Mode
 from sayso.domain.settings import Settings
 from sayso.policy.strictness import apply_tightening, find_loosening
+from support.forking import Forked
 from support.model import text, use
 from support.sandboxes import LANDLOCK, put, require_backend
 from support.teams import chat_in, project_for, refusal
@@ -288,6 +289,14 @@ def test_the_command_line_checks_replays_and_runs_in_the_mode(sayso):
     sayso.model.queue_replies(bash("touch b"))
     sayso.cli("run", "--mode", "contained", "--project", ".", "-p", "Go on.")
     assert (sayso.folder / "b").exists()
+
+
+def test_sayso_approvals_turns_the_mode_on(sayso):
+    run = sayso.send(sayso.chat_with(), bash("touch a"), bash("touch b"))
+    words = ["approvals", "allow", sayso.card(run)["id"], "--contained", "project"]
+    command = Forked([*words, "--server", sayso.url], sayso.env, sayso.root, sayso.root / "said")
+    assert command.wait(60) == 0
+    assert sayso.statuses(run) == ["succeeded"] * 2
 
 
 def test_a_card_in_the_terminal_turns_the_mode_on(sayso):

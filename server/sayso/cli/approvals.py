@@ -80,9 +80,20 @@ def show_card(server: str, id: str, as_json: bool) -> None:
 
 
 def answer_card(
-    server: str, id: str, note: str | None, *, approved: bool, paths: Sequence[str] = ()
+    server: str,
+    id: str,
+    note: str | None,
+    *,
+    approved: bool,
+    paths: Sequence[str] = (),
+    contained: str | None = None,
 ) -> None:
-    body = {"approved": approved, "note": note, "paths": list(paths) or None}
+    body = {
+        "approved": approved,
+        "note": note,
+        "paths": list(paths) or None,
+        "contained": contained,
+    }
     path = f"/approvals/{quote(id, safe='')}"
     card = _request(server, lambda client: client.call("POST", path, body))
     click.echo(f"{card['id']} is {card['status']}.")

@@ -109,11 +109,16 @@ def show(id: str, server: str, as_json: bool) -> None:
 @click.argument("id")
 @server_option
 @_note
-def allow(id: str, server: str, note: str | None) -> None:
+@click.option(
+    "--contained",
+    type=click.Choice(["conversation", "project"]),
+    help="Also stop asking about commands that can be undone.",
+)
+def allow(id: str, server: str, note: str | None, contained: str | None) -> None:
     """Allow a card's call, or keep the changes on a review card."""
     from sayso.cli.approvals import answer_card
 
-    answer_card(server, id, note, approved=True)
+    answer_card(server, id, note, approved=True, contained=contained)
 
 
 @approvals.command()
