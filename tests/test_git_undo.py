@@ -1,6 +1,7 @@
 """Recording what a command did to git, and undoing it. The project's own files stay as they are."""
 
 import os
+import random
 import shutil
 import subprocess
 
@@ -183,6 +184,33 @@ async def test_a_rewind_crosses_calls_that_prune_delete_and_start_again(repo):
     assert repo.state() == before
     repo.undo(plan.steps)
     assert repo.state() == after
+
+
+MOVES = [
+    *("echo $N >> a; git add a", "echo $N > f$N; git add -A", "echo $N >> b", "git rm -f b"),
+    *("git commit -am $N", "git commit --amend -m $N", "git reset --hard HEAD~", "git reset"),
+    *("git checkout -b x$N", "git checkout side", "git checkout --detach", "git branch -D side"),
+    *("git stash -u", "git stash pop", "git stash drop", "git tag -am $N t$N", "git merge side"),
+    *("git rebase side", "git rebase --abort", "git cherry-pick side", "git clone . c$N", PRUNE),
+]
+
+
+@pytest.mark.parametrize("seed", range(3))
+async def test_random_commands_are_rewound_and_redone(repo, seed):
+    chance = random.Random(seed)
+    states, calls = [], []
+    for turn in range(6):
+        states.append(repo.state())
+        moves = (f"N={turn}{n}; {chance.choice(MOVES)} || :" for n in range(3))
+        calls.insert(0, await repo.call("; ".join(moves)))
+        assert calls[0].problems == []
+    last = repo.state()
+    count = chance.randint(1, 6)
+    plan = repo.undo(*calls[:count])
+    assert repo.state() == states[-count]
+    repo.sh("git gc -q --prune=now")
+    repo.undo(plan.steps)
+    assert repo.state() == last
 
 
 async def test_a_ref_that_moved_since_stands_in_the_way(repo):

@@ -179,12 +179,11 @@ def move_refs(
 ) -> None:
     """Move each ref from its first target to its second. None stands for no ref.
 
-    Raises Conflict for a ref that is at neither.
+    A ref that is at neither stays, and raises Conflict once the others have moved.
     """
-    deleted = [name for name, (_, new) in moves.items() if new is None]
     folder = GitFolder(files, git_dir)
-    for name in deleted:
-        _check_target(folder, name, *moves[name])
+    strayed = {name for name in moves if folder.target(name) not in moves[name]}
+    deleted = [name for name, (_, new) in moves.items() if new is None and name not in strayed]
     _unpack_refs(files, git_dir, deleted)
 
     folder = GitFolder(files, git_dir)
@@ -195,8 +194,9 @@ def move_refs(
         if folder.target(name) == new and not _has_lock(files, path):
             continue
         with files.locked(path):
-            _check_target(folder, name, old, new)
-            if new is None:
+            if folder.target(name) not in (old, new):
+                strayed.add(name)
+            elif new is None:
                 files.remove(log)
                 files.remove(path)
             else:
@@ -206,16 +206,13 @@ def move_refs(
     if "HEAD" in moves and moves["HEAD"][0] is None and common_dir_of(git_dir) == git_dir:
         for name in ("objects", "refs"):  # Without these, git does not see a repository.
             files.write(f"{git_dir}/{name}", b"", stat.S_IFDIR | 0o755)
+    if strayed:
+        raise Conflict(f"{storable(min(strayed))} has moved since the undo was planned.")
 
 
 def _has_lock(files: Files, path: str) -> bool:
     """Whether a file is locked. A crash may have left the lock, and taking it again clears it."""
     return files.mode(f"{path}.lock") is not None
-
-
-def _check_target(folder: GitFolder, name: str, *allowed: str | None) -> None:
-    if folder.target(name) not in allowed:
-        raise Conflict(f"{storable(name)} has moved since the undo was planned.")
 
 
 def _write_ref(files: WritableFiles, path: str, target: str) -> None:

@@ -1,20 +1,16 @@
 """One repository before and after a call: the facts from which its harm is judged."""
 
-import asyncio
 import stat
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from sayso.checkpoints.checkpoint import Checkpoint
 from sayso.checkpoints.git_files import SavedFiles
 from sayso.checkpoints.git_folder import GitFolder, GitState, common_dir_of
-from sayso.checkpoints.git_index import read_index, staged_blobs
 from sayso.checkpoints.git_scratch import OBJECT_FILE, ScratchRepo
 from sayso.config.environment import Environment
-from sayso.tools.fs.threads import run_to_completion
-from sayso.tools.git.client import Git
 
 
 class SavedObjects:
@@ -45,23 +41,17 @@ class SavedObjects:
                 gone.update((f"{stem}.pack", f"{stem}.idx") if is_pack else (path,))
         return {path for path in gone if stat.S_ISREG(self.before.mode(path) or 0)}
 
-    def empty_repo(self) -> ScratchRepo:
-        existed = self.before.mode(f"{self._common_dir}/config") is not None
-        files = self.before if existed else self.after
-        return ScratchRepo(self._environment, files, self._common_dir)
-
-    def lend(self, repo: ScratchRepo, *, old: bool = True, new: bool = True) -> None:
-        """Give a scratch repository the objects that are gone, the ones on disk, or both."""
-        repo.mark_shallow(self.before, self.after)
-        if old:
-            repo.copy_objects(self.before, self.gone)
-        if new:
-            repo.borrow_objects(self._on_disk, without=self.gone & self._on_disk.keys())
-
     @contextmanager
     def repo(self, *, old: bool = True, new: bool = True) -> Iterator[ScratchRepo]:
-        with self.empty_repo() as repo:
-            self.lend(repo, old=old, new=new)
+        """A scratch repository with the objects that are gone, the ones on disk, or both."""
+        existed = self.before.mode(f"{self._common_dir}/config") is not None
+        files = self.before if existed else self.after
+        with ScratchRepo(self._environment, files, self._common_dir) as repo:
+            repo.mark_shallow(self.before, self.after)
+            if old:
+                repo.copy_objects(self.before, self.gone)
+            if new:
+                repo.borrow_objects(self._on_disk, without=self.gone & self._on_disk.keys())
             yield repo
 
 
@@ -83,21 +73,3 @@ class RepositoryChange:
     def of(cls, git_dir: str, objects: SavedObjects) -> "RepositoryChange":
         old, new = GitFolder(objects.before, git_dir), GitFolder(objects.after, git_dir)
         return cls(git_dir, old.top or new.top, old.state, new.state, objects)
-
-    @asynccontextmanager
-    async def open(self) -> AsyncIterator[Git]:
-        """A bare repository with no refs, which can read the objects of both states."""
-        with self.objects.empty_repo() as repo:
-            await run_to_completion(asyncio.to_thread(self.objects.lend, repo))
-            yield repo.git
-
-    async def staged(self, *, after: bool = False) -> dict[str, str]:
-        """The blob of every absolute path in the index, from before the call or after it."""
-
-        def read() -> dict[str, str]:
-            files = self.objects.after if after else self.objects.before
-            with self.objects.repo() as repo:
-                blobs = staged_blobs(read_index(repo, files, self.git_dir))
-            return {f"{self.worktree}/{path}": blob for path, blob in blobs.items()}
-
-        return await asyncio.to_thread(read)

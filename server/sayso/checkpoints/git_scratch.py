@@ -20,7 +20,7 @@ from sayso.checkpoints.git_files import Files, GitUnreadable, read_text
 from sayso.config.environment import Environment
 from sayso.domain import limits
 from sayso.domain.values import shorten, storable
-from sayso.tools.git.client import Git
+from sayso.sandbox.profile import env_with_safe_path
 
 OBJECT_FILE = re.compile(r"[0-9a-f]{2}/[0-9a-f]{38,62}|pack/[^/]+\.(pack|idx)")
 """The name of a file that holds objects, from the `objects` folder."""
@@ -71,16 +71,17 @@ class ScratchRepo:
         return folder
 
     @cached_property
-    def git(self) -> Git:
-        """A client for the repository, for callers that are not in a thread."""
-        variables = {
-            "PATH": Git.at(Path(self._common_dir).parent, self._environment).variables["PATH"],
+    def _variables(self) -> dict[str, str]:
+        project = os.path.dirname(self._common_dir)
+        return {
+            "PATH": env_with_safe_path(self._environment, project)["PATH"],
             "HOME": str(self.folder),
+            "LC_ALL": "C",
+            "GIT_DIR": str(self.folder),
             "GIT_CONFIG_GLOBAL": os.devnull,
             "GIT_CONFIG_NOSYSTEM": "1",
             "GIT_ALLOW_PROTOCOL": "",
         }
-        return Git(self.folder, variables, git_dir=self.folder)
 
     def borrow_objects(self, listing: dict[str, int], without: Collection[str] = ()) -> None:
         """Let git read the objects on disk. `listing` has the modes of the files in `objects`."""
@@ -135,7 +136,7 @@ class ScratchRepo:
             with subprocess.Popen(
                 [*_WITH_MEMORY_LIMIT, *args],
                 cwd=self.folder,
-                env={**self.git.variables, "GIT_DIR": str(self.folder), "LC_ALL": "C"},
+                env=self._variables,
                 stdin=given,
                 stdout=subprocess.PIPE,
                 stderr=errors,

@@ -9,10 +9,17 @@ from contextlib import contextmanager
 
 from sayso.checkpoints.git_archive import extract, read_summary, summarize
 from sayso.checkpoints.git_files import DiskFiles, Files, WritableFiles, is_file, is_folder
-from sayso.checkpoints.git_folder import common_dir_of, move_refs, revert_stash, write_operation
+from sayso.checkpoints.git_folder import (
+    GitFolder,
+    common_dir_of,
+    move_refs,
+    revert_stash,
+    write_operation,
+)
 from sayso.checkpoints.git_index import revert_index
 from sayso.checkpoints.git_records import (
     Read,
+    Records,
     RefRecord,
     git_dir_of,
     is_archive,
@@ -64,7 +71,8 @@ def _apply(disk: DiskFiles, step: Change, read: Read, environment: Environment) 
     if kind is PathKind.REPOSITORY:
         _restore_folder(disk, step, read)
     elif kind is PathKind.GIT_FILE:
-        write_file(disk, step.path, after, read)
+        if Records().file_state(disk, step.path) == step.before:
+            write_file(disk, step.path, after, read)
     elif kind is PathKind.OBJECTS:
         if after and is_folder(disk, git_dir):  # Deleting objects is left to `git gc`.
             with ScratchRepo(environment, disk, git_dir) as repo:
@@ -73,7 +81,10 @@ def _apply(disk: DiskFiles, step: Change, read: Read, environment: Environment) 
         stacks = (load_json(each, read).get("entries", []) for each in (after, step.before))
         revert_stash(disk, git_dir, *stacks)
     elif kind is PathKind.OPERATION:
-        write_operation(disk, git_dir, load_json(after, read))
+        wanted, left = load_json(after, read), load_json(step.before, read)
+        # A crash can leave a part of either side. Anything else is someone's later work.
+        if GitFolder(disk, git_dir).operation.items() <= wanted.items() | left.items():
+            write_operation(disk, git_dir, wanted)
     elif kind is PathKind.INDEX:
         with repo_on_disk(environment, disk, common_dir_of(git_dir)) as repo:
             wanted, left = (load_json(each, read)["entries"] for each in (after, step.before))
