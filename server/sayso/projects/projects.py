@@ -27,6 +27,7 @@ from sayso.store.tables import Conversation, Project
 from sayso.store.visibility import grants_of, projects_visible_to
 from sayso.tools.base import ToolFailed
 from sayso.tools.fs.workspace import Workspace
+from sayso.tools.git.known_remotes import KnownRemotes
 
 
 def is_clone(project: Project) -> bool:
@@ -88,6 +89,8 @@ class Projects:
             session.add(project)
             return project
 
+        if await self.at(folder) is None:
+            await KnownRemotes(folder, self._environment).remember_all()
         return await self._database.write(ensure)
 
     async def clone(
@@ -160,6 +163,7 @@ class Projects:
         if await self.at(Path(path)) is None:
             await asyncio.to_thread(force_remove_tree, project_cache_dir(self._environment, path))
             await self._baselines.forget(path)
+            await asyncio.to_thread(KnownRemotes(Path(path), self._environment).forget_all)
 
     async def _save(self, project: Project, actor: Actor, contained: bool) -> Project:
         def save(session: Session) -> None:
@@ -171,6 +175,7 @@ class Projects:
                 session.flush()
                 set_contained(session, project, True, actor)
 
+        await KnownRemotes(Path(project.path), self._environment).remember_all()
         await self._database.write(save)
         if self._wake_workers:
             self._wake_workers()
