@@ -18,7 +18,6 @@ from sayso.sandbox.git_ignores import empty_repository, exclude_guarded_paths
 from sayso.sandbox.landlock import ABI_SCOPES, ABI_SOCKETS, socket_ruleset
 from sayso.sandbox.layout import Access, Layout
 from sayso.sandbox.memfd import create_memfd
-from sayso.sandbox.package_settings import paths_in_settings
 from sayso.sandbox.placeholders import is_placeholder, missing_folders, placeholder_at, restore_link
 from sayso.sandbox.profile import Profile, is_under
 from sayso.sandbox.repositories import read_small_file
@@ -178,7 +177,7 @@ class Bubblewrap(Backend):
         """Give the command its own /run and /tmp, since the host's hold sockets and secrets."""
         yield from ("--tmpfs", "/run")
         resolver = os.path.realpath("/etc/resolv.conf")
-        for path in dict.fromkeys((*_needed_paths(profile), resolver)):
+        for path in dict.fromkeys((*profile.needed_paths, resolver)):
             if path.startswith("/run/"):
                 yield from ("--ro-bind-try", path, path)
 
@@ -195,7 +194,6 @@ class Bubblewrap(Backend):
         if self._abi >= ABI_SOCKETS:
             return []
         table = os.fsdecode(Path("/proc/net/unix").read_bytes())
-        needed = _needed_paths(profile)
         listed = map(os.path.realpath, set(re.findall(r"^(?:\S+ +){7}(/.*)$", table, re.M)))
         return [
             path
@@ -203,18 +201,14 @@ class Bubblewrap(Backend):
             if Path(path).is_socket()
             and layout.access(path) is not Access.HIDDEN
             and not self.scratch_path_on_host(profile, path)
-            and (not is_under(path, "/run", "/dev") or is_under(path, *needed))
+            and (not is_under(path, "/run", "/dev") or is_under(path, *profile.needed_paths))
         ]
-
-
-def _needed_paths(profile: Profile) -> list[str]:
-    return [*profile.needed_paths, *filter(os.path.exists, paths_in_settings(profile))]
 
 
 def _kept_in_tmp(profile: Profile) -> list[str]:
     """The entries of the host's /tmp that stay visible, because commands need something in them."""
     return sorted(
-        {"/".join(p.split("/")[:3]) for p in _needed_paths(profile) if p.startswith("/tmp/")}
+        {"/".join(p.split("/")[:3]) for p in profile.needed_paths if p.startswith("/tmp/")}
     )
 
 

@@ -14,7 +14,7 @@ from sayso.policy.protected import AGENT_SETTINGS, SHELL_STARTUP_FILES
 from sayso.policy.rules import Rule, RuleKind
 from sayso.sandbox import credentials
 from sayso.sandbox.glob_paths import is_closed, matching_paths, nested_repositories
-from sayso.sandbox.package_settings import account_files, paths_in_settings, without_proxies
+from sayso.sandbox.package_settings import account_files, without_proxies
 from sayso.sandbox.profile import Profile, is_under
 from sayso.sandbox.repositories import (
     Repository,
@@ -114,7 +114,6 @@ class _LayoutBuilder:
         self._private = [str(path) for path in profile.environment.private_paths()]
         self._private += profile.hidden_projects or ()
         self._allow_read = profile.resolve_grants(profile.config.filesystem.allow_read)
-        self._package_files = [path for _, path in account_files(profile)]
         configs = profile.environment.get("XDG_CONFIG_HOME") or f"{profile.home}/.config"
         self._config_home = os.path.normpath(configs)
         named = profile.environment.get("GIT_CONFIG_GLOBAL")
@@ -237,7 +236,7 @@ class _LayoutBuilder:
             layout.shown_links |= symlinks_in_path(profile.absolute(entry))
         for path in opened:
             self._show(path)
-        packages = (*self._package_files, *paths_in_settings(profile))
+        packages = profile.package_paths
         for path in (*toolchain_paths(profile), *packages, *self._users_git_files(), *_OWN_PYTHON):
             if not path.startswith("/") or not os.path.exists(path):
                 continue
@@ -338,7 +337,7 @@ class _LayoutBuilder:
         layout = self._layout
         layout.git_configs = [os.path.realpath(p) for p in layout.git_configs if os.path.isfile(p)]
         others = [os.path.realpath(p) for p in settings_files(self._profile) if os.path.isfile(p)]
-        packages = set(map(os.path.realpath, self._package_files))
+        packages = {os.path.realpath(path) for _, path in account_files(self._profile)}
         for path in {*layout.git_configs, *others, *packages}:
             if layout.access(path) is Access.HIDDEN:
                 continue

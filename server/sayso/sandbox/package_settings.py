@@ -10,7 +10,7 @@ import re
 import shutil
 import tomllib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import starmap
 from urllib.parse import urlsplit
@@ -34,7 +34,7 @@ _PREFIXES = {"pip": "pip_", "uv": "uv_", "npm": "npm_config_"}
 _SOURCE_KEY = re.compile(r"(extra-)?index(-url)?|default-index|find-links|(@.*:)?registry")
 _MAIN_INDEX_KEYS = ("index-url", "default-index", "registry")
 # A client's certificate holds a private key, so it is not among these.
-_FILE_KEYS = ("cert", "cafile", "constraint")
+_FILE_KEYS = ("cert", "cafile")
 _REQUIREMENTS_OPTIONS = {
     "index-url": "--index-url|-i",
     "extra-index-url": "--extra-index-url",
@@ -133,30 +133,46 @@ def account_files(profile: Profile) -> list[tuple[str, str]]:
 
 def account_settings(profile: Profile, *, with_untrusted: bool = False) -> list[ToolSettings]:
     """Read the server's variables and its account's files, less those that a command can write."""
-    merged: dict[str, Values] = {tool: {} for tool in _PREFIXES}
-    for tool, path in account_files(profile):
-        places = (*symlinks_in_path(path), os.path.realpath(path))
-        if with_untrusted or not any(map(profile.is_command_writable, places)):
-            merged[tool] |= parse_settings(tool, path, read_small_file(path)).values
-    variables = profile.environment.variables.items()
-    return [
-        ToolSettings(tool, each | _from_variables(tool, variables)) for tool, each in merged.items()
-    ]
+    files = account_files(profile)
+    return _read_all(files if with_untrusted else _trusted(files, profile), profile)
 
 
 def account_mirrors(profile: Profile) -> list[Mirror]:
     return [mirror for settings in account_settings(profile) for mirror in settings.mirrors]
 
 
-def paths_in_settings(profile: Profile) -> Iterator[str]:
-    """Yield the certificates, constraints and package folders in the account's settings."""
-    for settings in account_settings(profile):
-        whole = [settings.values.get(key, "") for key in _FILE_KEYS]
-        constraints = settings.values.get("constraint", "").split()
-        for text in (*whole, *constraints, *(source for _, source in settings.sources)):
-            path = expand_home(text.removeprefix("file://"), profile.home)
-            if path.startswith("/") and not is_under(profile.home, os.path.realpath(path)):
-                yield os.path.normpath(path)
+def package_paths(profile: Profile) -> tuple[str, ...]:
+    """List the account's settings files, and the certificates and other paths in them."""
+    files = _trusted(account_files(profile), profile)
+    named = [path for _, path in files]
+    for settings in _read_all(files, profile):
+        named += (settings.values.get(key, "") for key in _FILE_KEYS)
+        named += settings.values.get("constraint", "").split()
+        named += (source.removeprefix("file://") for _, source in settings.sources)
+
+    def can_show(path: str) -> bool:
+        is_present = path.startswith("/") and os.path.exists(path)
+        return is_present and not is_under(profile.home, os.path.realpath(path))
+
+    paths = dict.fromkeys(expand_home(text, profile.home) for text in named)
+    return tuple(map(os.path.normpath, filter(can_show, paths)))
+
+
+def _trusted(files: list[tuple[str, str]], profile: Profile) -> list[tuple[str, str]]:
+    def is_writable(path: str) -> bool:
+        places = (*symlinks_in_path(path), os.path.realpath(path))
+        return any(map(profile.is_command_writable, places))
+
+    return [(tool, path) for tool, path in files if not is_writable(path)]
+
+
+def _read_all(files: list[tuple[str, str]], profile: Profile) -> list[ToolSettings]:
+    merged: dict[str, Values] = {tool: {} for tool in _PREFIXES}
+    for tool, path in files:
+        merged[tool] |= parse_settings(tool, path, read_small_file(path)).values
+    for tool, values in merged.items():
+        values |= _from_variables(tool, profile.environment.variables.items())
+    return list(starmap(ToolSettings, merged.items()))
 
 
 def without_proxies(settings: bytes) -> bytes:

@@ -84,6 +84,8 @@ class Profile:
     """Files in Sayso's own folders that this one command may read."""
     unsaved: tuple[str, ...] = ()
     """Paths that this one command may not write, because undo could not put them back."""
+    package_paths: tuple[str, ...] = ()
+    """What the account's package managers need to read. It is filled in as a command starts."""
     hidden_projects: tuple[str, ...] | None = ()
     """The folders of other people's projects. None for an administrator."""
     other_projects: tuple[str, ...] = ()
@@ -196,7 +198,7 @@ class Profile:
         named = (value for name, value in variables.items() if "CERT" in name or "_CA" in name)
         paths = (
             *(self.root, self.home, self.cache, sys.base_prefix, sys.prefix),
-            *(*self.writable, *self.rules.places.additional),
+            *(*self.writable, *self.rules.places.additional, *self.package_paths),
             *(*variables.get("PATH", "").split(":"), *named),
         )
         return [os.path.normpath(path) for path in paths if path.startswith("/")]

@@ -28,7 +28,7 @@ from sayso.sandbox.command_folder import command_folder
 from sayso.sandbox.git_trace import refusal_note, refused_writes, trace_variables
 from sayso.sandbox.landlock import Landlock, kernel_abi
 from sayso.sandbox.layout import Access
-from sayso.sandbox.package_settings import account_mirrors
+from sayso.sandbox.package_settings import account_mirrors, package_paths
 from sayso.sandbox.profile import Profile, env_with_safe_path
 from sayso.sandbox.proxy import Proxy
 from sayso.sandbox.seatbelt import Seatbelt
@@ -114,7 +114,8 @@ class Sandbox:
     def _prepare(
         self, argv: Sequence[str], folder: str, env: Mapping[str, str], stack: contextlib.ExitStack
     ) -> Launch:
-        profile, backend = self.profile, self.backend
+        profile = replace(self.profile, package_paths=package_paths(self.profile))
+        backend = self.backend
         for path in (profile.scratch, profile.cache):
             os.makedirs(path, mode=0o700, exist_ok=True)
         caches.link_installed(profile)
