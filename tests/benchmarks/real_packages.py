@@ -49,7 +49,7 @@ def edit(path, old, new):
 
 
 def python_work(downloads):
-    """Download the package's source. Return the hosts that pip uses, what git ignores, and calls."""
+    """Download the source. Return the hosts that pip uses, what git ignores, and the calls."""
     source_only = f"--no-binary={PYTHON_PACKAGE.partition('=')[0]}"
     output_of(*PIP, "download", "--no-deps", source_only, "--dest", downloads, PYTHON_PACKAGE)
     # A model knows the public hosts by heart. This script has to ask pip for them.
@@ -77,7 +77,7 @@ def python_work(downloads):
 
 
 def npm_work(downloads):
-    """Download the package's source. Return the hosts that npm uses, what git ignores, and calls."""
+    """Download the source. Return the hosts that npm uses, what git ignores, and the calls."""
     output_of("npm", "pack", NPM_PACKAGE, folder=downloads)
     hosts = hosts_of(output_of("npm", "config", "get", "registry", folder=downloads).strip())
     test = "'use strict';\n\nvar parse = require('../');\nvar test = require('tape');\n\n"
