@@ -74,7 +74,7 @@ class Executor:
         Raises CannotSave, with nothing run, if the call needs a card after all.
         """
         try:
-            recording = await unless_stopped(self._recordings.start(context), context.run.stop)
+            recording = await self._recordings.start(context)
         except Stopped:
             await context.run.commit(partial(record_stopped, context.call_id, None, ""))
             return

@@ -6,7 +6,7 @@ which it started, under "checkpoint", and whether its changes are to be judged, 
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -17,11 +17,12 @@ from sqlalchemy import bindparam
 from sqlmodel import Session, col, select, update
 
 from sayso.agent.call_context import CallContext
+from sayso.agent.cancellation import unless_stopped
 from sayso.agent.prepared_call import PreparedCall
 from sayso.changes.recorder import Record, Recorder
 from sayso.changes.undo import Undoer
 from sayso.checkpoints.checkpoints import CannotSave, Checkpoint
-from sayso.domain.errors import SaysoError, StorageFailed
+from sayso.domain.errors import NoWorker, SaysoError, StorageFailed
 from sayso.domain.modes import Effect
 from sayso.domain.statuses import CallStatus, EventType, RunStatus
 from sayso.domain.values import JsonObject, now, storable
@@ -151,7 +152,7 @@ class Recordings:
 
         relies_on_undo = intent["reviewed"] and context.approved_preview is None
         try:
-            recording.checkpoint = await self._save(context)
+            recording.checkpoint = await unless_stopped(self._save(context), context.run.stop)
         except CannotSave as error:
             if relies_on_undo:
                 raise
@@ -185,11 +186,20 @@ class Recordings:
     async def record_late(self, call: Call) -> None:
         """Record a cut-off command whose run was stopped before any loop could recover it."""
 
-        def mark_recorded(tx: Transaction) -> None:
-            tx.call(call.id).intent = None
+        def mark_recorded(tx: Transaction, notes: Sequence[str] = ()) -> None:
+            row = tx.call(call.id)
+            row.intent = None
+            row.change_notes = [*row.change_notes, *notes]
             tx.emit(EventType.CALL, call.id, call.status)
 
-        permissions = await self._permission_loader.for_conversation(call.conversation_id)
+        try:
+            permissions = await self._permission_loader.for_conversation(call.conversation_id)
+        except (StorageFailed, NoWorker):
+            raise
+        except SaysoError as error:  # This must not hold up the conversation's next run.
+            notes = [storable(f"{error.problem} {_NOT_ON_RECORD}")]
+            await self._ledger.commit(call.conversation_id, partial(mark_recorded, notes=notes))
+            return
         async with (await self.reopen(call, permissions)).held() as recording:
             await recording.finish(Secrets(), may_review=False)
             await self._ledger.commit(call.conversation_id, mark_recorded)

@@ -19,6 +19,7 @@ from sayso.agent.call_context import CallContext
 from sayso.agent.result_hooks import hold_result, load_held_result
 from sayso.agent.results import describe_review
 from sayso.changes.harm import Harm
+from sayso.changes.notes import as_note
 from sayso.changes.undo import Undoer
 from sayso.changes.undo_targets import OfCall
 from sayso.domain import limits
@@ -149,6 +150,10 @@ class Reviews:
         if card.status is ApprovalStatus.DECLINED:
             review.undo_problem = await self._undo(card, review, context)
         result = await context.database.read(partial(load_held_result, context.call_id))
+        if result:
+            # The details name files, so they go where the hooks that may redact will see them.
+            secrets = await context.permissions.find_secrets()
+            result = replace(result, text=f"{result.text}\n{secrets.mask(_details(card, review))}")
         await context.run.commit(partial(_close, card.id, review, result))
         return True
 
@@ -173,24 +178,28 @@ class Reviews:
                 await asyncio.wait_for(context.run.stop.wait(), _BUSY_PAUSE_SECONDS)
 
 
+def _details(card: Approval, review: Review) -> str:
+    lines = [f"Why it was reviewed: {card.reason}"]
+    if review.undo_problem:
+        lines.append(f"Why the undo failed: {review.undo_problem}")
+    elif review.undo_paths:
+        lines.append(f"Undone: {shorten(', '.join(review.undo_paths), limits.NOTE_CHARS)}")
+    return as_note(lines)
+
+
 def _close(card_id: str, review: Review, result: Result | None, tx: Transaction, run: Run) -> None:
     """Store the outcome. A result goes on to its hooks, and a call that was cut off ends here."""
     card = tx.approval(card_id)
     card.review = review.model_dump()
     call = tx.call(card.call_id)
-    details = [f"[Why it was reviewed: {card.reason}]"]
     if review.undo_problem:
-        details.append(f"[Why the undo failed: {review.undo_problem}]")
         tx.notify(run, f"The command's changes could not be undone. {review.undo_problem}")
         tx.emit(EventType.APPROVAL, card.id, card.status)
-    elif review.undo_paths:
-        details.append(f"[Undone: {shorten(', '.join(review.undo_paths), limits.NOTE_CHARS)}]")
 
     if result is None:
         tx.interrupt(call, f"{review.changes_note}\n{describe_review(card)}")
         return
-    # The details name files, so they go where the hooks that may redact will see them.
     output = call.printed
-    hold_result(call.id, replace(result, text="\n".join([result.text, *details])), tx, run)
+    hold_result(call.id, result, tx, run)
     call.printed = output
     tx.set_call(call, CallStatus.RUNNING)

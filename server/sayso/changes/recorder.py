@@ -137,7 +137,12 @@ class Recorder:
             self.permissions.config,
             self.permissions.environment,
         )
-        return harm and replace(harm, summary=self.secrets.mask(harm.summary))
+        if harm is None:
+            return None
+        mask = self.secrets.mask
+        reasons = {reason: mask(reason) for reason in set(harm.paths.values())}
+        paths = {path: reasons[reason] for path, reason in harm.paths.items()}
+        return replace(harm, summary=mask(harm.summary), paths=paths)
 
     def _find_own(self, found: Sequence[Change], session: Session) -> tuple[list[Change], bool]:
         """Return the command's own changes, and whether another command may have made some."""
