@@ -49,7 +49,7 @@ def routes(sayso):
 def visit(user, method, path, things):
     """A stream's own text is not waited for."""
     path = re.sub(r"(\w+)/\{\w+\}", lambda m: f"{m[1]}/{things.get(m[1], 'x')}", path)
-    query = {"q": "count", "after": "0", "before": "9", "name": "a"}
+    query = {"q": "count", "after": "0", "before": "9", "name": "a", "path": "a.txt"}
     with user.http.stream(method, user.url + path, params=query) as response:
         is_stream = "event-stream" in response.headers.get("content-type", "")
         return response.status_code, "" if is_stream else response.read().decode()

@@ -80,7 +80,7 @@ def test_keep_leaves_the_files_and_the_model_cannot_reverse_it(sayso):
 
     refused = only_call(sayso, sayso.send(chat, use("undo", call=call["tool_use_id"])))
     assert refused["status"] != "succeeded"
-    assert "kept" in refused["result"].lower()
+    assert "chose to keep" in refused["result"]
     assert files(sayso) == ["tally.txt"]
 
 
@@ -200,7 +200,7 @@ def test_a_review_is_notified_and_is_for_approvers(unstarted):
 
     path, answer = f"/approvals/{card['id']}", {"approved": False}
     assert refusal(owner, "POST", path, answer) == (403, "needs_approver")
-    assert len(approver.items(f"/calls/{card['call_id']}/changes")) == 3
+    assert len(approver.items(f"{path}/changes")) == 3
     approver.api("POST", path, answer)
     assert only_call(owner, run)["changes"][0]["reverted_by"].startswith("bea")
 
