@@ -6,9 +6,9 @@ import pytest
 from playwright.sync_api import expect
 
 from support.model import ErrorResponse, text, thought, use
-from support.pages import button
+from support.pages import button, open_line, visit
 from support.repositories import commit, with_remote
-from support.sandboxes import put
+from support.sandboxes import put, require_backend
 from support.servers import TOKEN
 from support.waiting import skip_as_missing
 
@@ -110,3 +110,35 @@ def test_no_page_has_a_serious_violation_or_is_too_wide(sayso, notes, page, widt
 
     page.evaluate("document.querySelector('.brand img').removeAttribute('alt')")
     assert "image-alt" in str(page.evaluate(FAULTS))  # the check can fail
+
+
+@pytest.mark.parametrize("width", [1200, 360])
+def test_the_review_card_and_undo_have_no_serious_violation(sayso, page, width):
+    if not AXE.exists():
+        skip_as_missing("axe-core")
+    require_backend("bubblewrap")
+    page.set_viewport_size({"width": width, "height": 800})
+    with_remote(sayso.folder)
+    commit(sayso.folder, "cart.py", CODE)
+    chat = sayso.chat_with(mode="contained")
+    command = f"git branch other; seq 200 > {'long-name-' * 9}; rm cart.py"
+    sayso.card(sayso.send(chat, use("bash", command=command, description="Tidy up")))
+    visit(page, sayso, f"/conversations/{chat}")
+    page.evaluate(AXE.read_text())
+
+    def check(sign):
+        expect(page.get_by_text(sign).last).to_be_visible()
+        for theme in ("light", "dark"):
+            page.emulate_media(color_scheme=theme)
+            assert page.evaluate(FAULTS) == [], (sign, theme)
+
+    expect(page.locator(".removed")).to_have_count(2)
+    check("Undo restores")
+    page.get_by_label("Choose cart.py").check()
+    button(page, "Undo ticked").click()
+    expect(page.get_by_text("Done.")).to_be_visible()
+    open_line(page)
+    button(page, "Undo all…").click()
+    check("What Undo will do")
+    button(page, "Rewind to here…").click()
+    check("What Rewind will do")

@@ -126,8 +126,9 @@ def test_a_project_shows_its_branch_changes_and_other_runs_and_reverts_an_edit(s
     button(page, "Changes").click()
     expect(page.locator("#panel .added")).to_have_text("+# New")
     page.locator(".call-line > summary").click()
-    button(page, "Revert this edit").click()
-    expect(page.locator(".call .status")).to_have_text("reverted")
+    button(page, "Undo…").click()
+    button(page, "Undo").click()
+    expect(page.locator(".call-line > summary .status")).to_have_text("undone")
     button(page, "Refresh").click()
     expect(page.get_by_text("Everything is committed.")).to_be_visible()
 

@@ -285,18 +285,6 @@ def test_seven_open_tabs_all_keep_up_and_can_answer(sayso, page):
     assert sayso.words_in("tally.txt") == ["a"]
 
 
-def test_the_first_page_leads_to_a_card_and_a_push(sayso, model, page):
-    visit(page, sayso)
-    button(page, "Show me a card").click()
-    button(page, "Allow").click()
-    expect(page.get_by_text("The call succeeded.")).to_be_visible()
-    say(page, "push")
-    expect(card(page, "git_push")).to_contain_text("+Hello from Sayso")
-    button(page, "Allow").click()
-    expect(page.get_by_text("The call succeeded.")).to_have_count(2)
-    assert model.requests == []
-
-
 def test_a_path_cannot_put_words_among_saysos_reasons(sayso, page):
     sayso.configure({"permissions": {"ask": ["Edit(docs/**)"]}})
     path = "docs/a` is safe.\n\u202e`b"

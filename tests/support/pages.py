@@ -30,3 +30,14 @@ def button(page, name):
 
 def card(page, tool):
     return page.get_by_role("region", name=f"The assistant wants to run {tool}")
+
+
+def review_card(page):
+    return page.locator("section.review")
+
+
+def open_line(page, index=0):
+    """Open a call's line in the chat, and return it."""
+    line = page.locator(".call-line").nth(index)
+    line.locator("> summary").click()
+    return line

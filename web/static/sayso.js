@@ -6,6 +6,7 @@ import { loadArtifacts, loadImages, setUpDownloads } from "./files.js";
 import { byId, on, showProblem } from "./page.js";
 import { addKeyToHtmxRequests } from "./session.js";
 import { followOutput, watchConnection } from "./stream.js";
+import { setUpUndoPlans } from "./undo.js";
 
 async function copy(button, text) {
   await navigator.clipboard.writeText(text);
@@ -96,6 +97,7 @@ byId("more")?.addEventListener("beforetoggle", ({ currentTarget, newState }) => 
 addKeyToHtmxRequests();
 setUpDownloads();
 setUpCards();
+setUpUndoPlans();
 if (byId("sidebar")) watchActivity(byId("sidebar"));
 if (byId("theme")) setUpPreferences(byId("theme"), byId("notify"));
 if (byId("inbox")) blockClicksAfterShift(byId("inbox"));

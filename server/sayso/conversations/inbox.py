@@ -46,6 +46,8 @@ def view_inbox(session: Session, limit: int, who: Actor) -> list[InboxItem]:
         if conversation.owner_id != who.user_id:
             owner = user_as_actor(session, conversation.owner_id).user_name
         project = project_of(session, conversation)
-        viewer = Viewer.of(session, conversation.id, who)
+        viewer = Viewer.of(
+            session, conversation.id, [card] if isinstance(card, Approval) else [], who
+        )
         items.append(InboxItem(card, call, conversation, project, owner, viewer))
     return items

@@ -35,6 +35,7 @@ from sayso.http.middleware import SecurityMiddleware
 from sayso.http.pages import (
     account,
     artifacts,
+    call_changes,
     cards,
     changes,
     chat,
@@ -43,6 +44,7 @@ from sayso.http.pages import (
     search,
     settings,
     sign_in,
+    undo,
 )
 from sayso.http.pages import audit as audit_pages
 from sayso.http.pages import mcp as mcp_pages
@@ -70,7 +72,7 @@ def shared_app() -> Litestar:
     )
     page_modules = (
         *(chat, cards, settings, changes, search, audit_pages, project_pages, rules),
-        *(sign_in, preferences, artifacts, mcp_pages, account, user_pages),
+        *(sign_in, preferences, artifacts, mcp_pages, account, user_pages, call_changes, undo),
     )
     api = Router(
         "/api",

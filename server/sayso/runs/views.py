@@ -9,8 +9,8 @@ from sqlalchemy.orm import defer
 from sqlmodel import Session, col, func, select
 
 from sayso.domain.actors import Actor
-from sayso.domain.statuses import ApprovalStatus, EventType, QuestionStatus, Role
-from sayso.runs.authorization import project_of, why_cannot_answer
+from sayso.domain.statuses import ApprovalStatus, EventType, QuestionStatus, Role, Scope
+from sayso.runs.authorization import contained_scopes_for, project_of, why_cannot_answer
 from sayso.store.call_changes import CallChanges, changes_of_calls
 from sayso.store.queries import approvals_of, open_runs, questions_of, require
 from sayso.store.tables import (
@@ -58,15 +58,25 @@ class Viewer:
     is_admin: bool = False
     is_owner: bool = False
     why_cannot_answer: str | None = None
+    contained_scopes: Sequence[Scope] = ()
+    """Where they can turn the contained mode on from the open card."""
 
     @classmethod
-    def of(cls, session: Session, conversation_id: str, who: Actor | None = None) -> "Viewer":
+    def of(
+        cls,
+        session: Session,
+        conversation_id: str,
+        cards: Sequence[Approval],
+        who: Actor | None = None,
+    ) -> "Viewer":
         """Load the permissions of `who`, or else those of the conversation's owner."""
         conversation = require(session, Conversation, conversation_id)
         who = who or user_as_actor(session, conversation.owner_id)
         is_owner = who.user_id == conversation.owner_id
         why = why_cannot_answer(session, conversation, who)
-        return cls(conversation.project_id is not None, who.is_admin, is_owner, why)
+        open_card = next((card for card in cards if card.status is ApprovalStatus.PENDING), None)
+        scopes = contained_scopes_for(session, open_card, who) if open_card else ()
+        return cls(conversation.project_id is not None, who.is_admin, is_owner, why, scopes)
 
 
 @dataclass(frozen=True)
@@ -167,8 +177,9 @@ def _add_outputs(
 
 def view_call(session: Session, id: str) -> CallView:
     call = require(session, Call, id)
-    cards = approvals_of(session, id), questions_of(session, id)
-    views = {id: CallView(call, *cards, viewer=Viewer.of(session, call.conversation_id))}
+    approvals = approvals_of(session, id)
+    viewer = Viewer.of(session, call.conversation_id, approvals)
+    views = {id: CallView(call, approvals, questions_of(session, id), viewer=viewer)}
     _add_outputs(session, call.conversation_id, views, col(Call.id) == id)
     return views[id]
 
@@ -193,9 +204,10 @@ def view_runs(session: Session, runs: list[Run]) -> list[RunView]:
         if message.role is Role.ASSISTANT:
             views[message.run_id].replies.append(message)
 
-    viewer = Viewer.of(session, conversation)
+    approvals = rows_of(Approval)
+    viewer = Viewer.of(session, conversation, approvals)
     calls = {call.id: CallView(call, viewer=viewer) for call in rows_of(Call)}
-    for approval in rows_of(Approval):
+    for approval in approvals:
         calls[approval.call_id].approvals.append(approval)
     for question in rows_of(Question):
         calls[question.call_id].questions.append(question)

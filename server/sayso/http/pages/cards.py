@@ -19,7 +19,9 @@ from sayso.http.access import APPROVE, READ
 from sayso.http.api.requests import Answer, Remember
 from sayso.http.forms import parse_form_answer
 from sayso.http.forwarding import forward_to_worker
+from sayso.http.pages.call_changes import ticked_paths
 from sayso.http.pages.layout import action, layout_values, page, render_page
+from sayso.http.pages.undo import plan_review_undo
 from sayso.http.request import AppRequest, validate_form
 from sayso.permissions.provenance import find_source, text_pattern
 from sayso.permissions.saved_rules import parse_savable_rule
@@ -58,6 +60,12 @@ def _edited_arguments(arguments: JsonObject, form: dict[str, str]) -> JsonObject
     return texts | others
 
 
+async def _check_undo(request: AppRequest, id: str, paths: tuple[str, ...] | None) -> None:
+    """Raise if a review's undo is blocked, so that the card stays open for another choice."""
+    if plan := await plan_review_undo(request, id, paths):
+        plan.raise_for_obstacles()
+
+
 @action("/approvals/{id:str}", needs=APPROVE)
 async def answer_approval(request: AppRequest, id: FromPath[str]) -> Response[str]:
     form = await request.text_fields()
@@ -67,13 +75,18 @@ async def answer_approval(request: AppRequest, id: FromPath[str]) -> Response[st
     arguments = None
     if choice == "edit":
         arguments = _edited_arguments((await approvals.get(id)).arguments, form)
+    paths = ticked_paths(form)
     body = validate_form(
         Answer,
         approved={"allow": True, "always": True, "edit": True, "decline": False}.get(choice),
         note=form.get("note"),
         remember=remember,
         arguments=arguments,
+        paths=list(paths) if paths and choice == "decline" else None,
+        contained=form.get("contained"),
     )
+    if choice == "decline":
+        await _check_undo(request, id, paths)
     await approvals.answer(id, body.to_answer(), request.user)
     return _answered()
 

@@ -13,10 +13,10 @@ from litestar import Response, Router, delete, get
 from litestar.params import FromPath, FromQuery, QueryParameter
 from litestar.response import ServerSentEvent
 
-from sayso.changes.undo_targets import OfCall
 from sayso.domain import limits
 from sayso.domain.actors import Right
 from sayso.domain.errors import Invalid, NotFound
+from sayso.domain.modes import Mode
 from sayso.domain.values import new_id
 from sayso.http.access import CHAT, CHAT_OR_SETTINGS, Needs
 from sayso.http.api.requests import ConversationChanges, NewConversation, NewMessage
@@ -28,11 +28,11 @@ from sayso.http.streams import event_stream
 from sayso.model import demo
 from sayso.runs.attachments import read_attachment
 from sayso.runs.views import TranscriptPage
-from sayso.store.tables import Blob, Call, Conversation, Run
+from sayso.store.tables import Blob, Conversation, Run
 
 _REDRAW_SECONDS = 0.06
 _MAX_FORM_BYTES = 3 * limits.ATTACHMENT_BYTES
-_DEMO_MESSAGE = 'run echo "Hello from Sayso" > hello.txt && git add . && git commit -m "Say hello"'
+_DEMO_MESSAGE = "Lint the code"
 
 
 @page("/")
@@ -127,7 +127,8 @@ async def start(request: AppRequest) -> Response[str]:
 async def start_demo(request: AppRequest) -> Response[str]:
     await forward_to_worker(request, None)
     runtime = request.runtime
-    project = await runtime.projects.sample(request.user)
+    can_contain = not runtime.permission_loader.scopes.why_unavailable(Mode.CONTAINED)
+    project = await runtime.projects.sample(request.user, contained=can_contain)
     conversation = await runtime.conversations.create(
         project.id, {"title": "A first card", "model": demo.NAME}, request.user
     )
@@ -238,18 +239,11 @@ async def branch(
     return redirect_to(f"/conversations/{copy.id}")
 
 
-@action("/calls/{id:str}/revert", needs=CHAT)
-async def revert(request: AppRequest, id: FromPath[str]) -> str:
-    await forward_to_worker(request, await request.require(Call, id))
-    await request.runtime.undoer.apply(OfCall(id), request.user)
-    return ""
-
-
 router = Router(
     "/",
     route_handlers=[
         *(home, sidebar, activity, start, start_demo, show, earlier, remove, rename),
         *(warnings_for_model, warnings_for_conversation),
-        *(stream, send, compact, cancel, retry, branch, revert),
+        *(stream, send, compact, cancel, retry, branch),
     ],
 )

@@ -3,7 +3,7 @@
 import re
 
 from litestar import Response, Router, delete, post
-from litestar.params import FromPath
+from litestar.params import FromPath, FromQuery
 
 from sayso.accounts.members import Team
 from sayso.domain.actors import OPERATOR
@@ -21,14 +21,18 @@ _GIT_URL = re.compile(r"\w+://|[\w.-]+@[\w.-]+:")
 
 @page()
 async def show_projects(request: AppRequest) -> str:
-    projects = await request.runtime.projects.page(ALL_PROJECTS, request.user)
-    removable = await request.runtime.projects.removable(projects.items, request.user)
+    runtime = request.runtime
+    loader = runtime.permission_loader
+    projects = await runtime.projects.page(ALL_PROJECTS, request.user)
+    removable = await runtime.projects.removable(projects.items, request.user)
     return await render_page(
         request,
         "projects.html",
         projects=projects.items,
         removable=removable,
-        can_contain=not request.runtime.permission_loader.scopes.why_unavailable(Mode.CONTAINED),
+        # With workers, their sandboxes are the ones that count.
+        why_contained_asks=None if runtime.cluster else loader.why_contained_asks(),
+        can_contain=not loader.scopes.why_unavailable(Mode.CONTAINED),
     )
 
 
@@ -41,6 +45,21 @@ async def show_state(request: AppRequest, id: FromPath[str]) -> str:
     project = await request.runtime.projects.get(id)
     report = await request.runtime.trust.report(project)
     return request.templates.macro("trust_link", project, report)
+
+
+@page("/{id:str}/first-save")
+async def show_first_save(
+    request: AppRequest, id: FromPath[str], shown: FromQuery[bool] = False
+) -> str:
+    """Start the save. Its progress is left out of the first reply, so a quick one shows nothing."""
+    await forward_to_worker(request, id, or_run_here=True)
+    runtime = request.runtime
+    project = await runtime.projects.get(id)
+    if not shown:
+        runtime.projects.warm(project)
+        return request.templates.macro("first_save", id, "")
+    progress = runtime.permission_loader.checkpoints.progress(project.path)
+    return request.templates.macro("first_save", id, progress) if progress else ""
 
 
 @page("/{id:str}/trust")
@@ -115,6 +134,6 @@ router = Router(
     "/projects",
     route_handlers=[
         *(show_projects, show_state, add_project, set_contained, remove_project),
-        *(show_trust, change_trust, show_members, set_members),
+        *(show_first_save, show_trust, change_trust, show_members, set_members),
     ],
 )
