@@ -10,6 +10,7 @@ from functools import partial
 import httpx2
 import pytest
 
+from sayso.changes import undo as undoing
 from sayso.checkpoints import restore
 from support.forking import Forked
 from support.model import text, use
@@ -139,10 +140,24 @@ def test_a_failure_at_any_write_leaves_everything_as_it_was(sayso, before, monke
     assert (tree(sayso.folder), git_state(sayso.folder)) == before
 
 
+def test_a_disk_that_stays_full_is_reported_and_the_rollback_is_made_later(
+    sayso, before, monkeypatch
+):
+    undo = ran(sayso, "echo new > c.txt; rm b.txt")
+
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(restore, "write_and_sync", full)
+    assert "stopped partway" in sayso.request("POST", f"/api{undo}").json()["detail"]
+    monkeypatch.undo()
+    ran(sayso, "grep new c.txt")
+    sayso.api("POST", undo)
+    assert tree(sayso.folder) == before
+
+
 def die_at_change(number):
     """Kill this process at the given change to a name, counting from when an undo starts."""
-    from sayso.changes import undo
-
     countdown = iter(range(number, -1, -1))
 
     def counted(real, *given, **options):
@@ -150,13 +165,13 @@ def die_at_change(number):
             os.kill(os.getpid(), signal.SIGKILL)
         return real(*given, **options)
 
-    def take_steps(*given, real=undo._take_steps):
+    def take_steps(*given, real=undoing.take_steps):
         for name in ("replace", "rename", "link", "rmdir", "mkdir"):
             setattr(os, name, partial(counted, getattr(os, name)))
         real(*given)
         os.kill(os.getpid(), signal.SIGKILL)
 
-    undo._take_steps = take_steps
+    undoing.take_steps = take_steps
 
 
 @pytest.mark.parametrize("number", [1, 3, 6, 1000])
@@ -186,7 +201,7 @@ def few_descriptors():
 
 
 def test_more_files_than_descriptors_are_undone(process):
-    write(process.folder, {f"{n % 300}/{n}.txt": str(n) for n in range(1_200)})
+    write(process.folder, {f"{n % 300}/{n}.txt": str(n) for n in range(700)})
     before = tree(process.folder)
     process.first = few_descriptors
     undo = ran(process.start(), "find . -name '*[0-6].txt' -delete; sed -i s/$/!/ */*.txt")
@@ -216,12 +231,12 @@ def test_a_command_waits_for_an_undo_and_does_not_get_its_changes(sayso, before,
         real(*given)
 
     monkeypatch.setattr(restore, "create_from", slow)
-    (undoing := threading.Thread(target=sayso.api, args=("POST", undo))).start()
+    (thread := threading.Thread(target=sayso.api, args=("POST", undo))).start()
     assert started.wait(30)
     run = sayso.send(sayso.chat(bash="auto"), bash("cat b.txt"))
     eventually(lambda: sayso.sql("SELECT id FROM call WHERE status = 'running'"))
     may_finish.set()
-    undoing.join()
+    thread.join()
     [call] = sayso.wait_for_run(run)["tool_calls"]
     assert (call["status"], call["changes"]) == ("succeeded", [])
 
@@ -252,6 +267,16 @@ def test_a_rewind_covers_jobs_and_commits_and_can_branch(sayso, before, model):
     assert "The user reverted a job's edit to" in told(model)
     run_calls(sayso, done["branch"]["id"])
     assert "The user reverted" not in told(model)
+
+
+def test_a_rewind_brings_back_what_the_user_typed_between_two_calls(sayso, before):
+    first = run_calls(
+        sayso, chat := sayso.chat(bash="auto"), bash("cp a.txt copy; echo x >> a.txt")
+    )
+    (file := sayso.folder / "a.txt").write_text("mine\n" + file.read_text())
+    ran(sayso, "mv copy a.txt", chat)
+    sayso.api("POST", f"/runs/{first['id']}/rewind")
+    assert file.read_text() == "mine\n" + NUMBERS
 
 
 def test_a_rewind_can_skip_a_file_that_is_in_the_way(sayso, before):

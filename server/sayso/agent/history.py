@@ -61,6 +61,8 @@ class History:
     def __init__(self, prompt: Prompt) -> None:
         self._prompt = prompt
         self.fixed_tokens = estimate_tokens(prompt.system) + estimate_tokens(prompt.tools)
+        self.may_hide_undos = False
+        """Set when rows are read back, which passes over others' events, such as an undo's."""
         self.reset()
 
     def reset(self) -> None:
@@ -86,11 +88,6 @@ class History:
     def tokens(self) -> int:
         """The larger of our estimate and the server's count, which omits what the server cut."""
         return max(self._estimated_tokens, self._reported_tokens + self._tokens_since_reply)
-
-    @property
-    def is_behind(self) -> bool:
-        """Whether the conversation may have events that the run itself did not store."""
-        return self._last_event is None
 
     def follow(self, tx: Transaction) -> None:
         """Cache what the run itself has stored, so that it need not be read back."""
@@ -124,6 +121,7 @@ class History:
         calls = session.exec(select(Call).where(Call.conversation_id == id, Call.position > after))
         self._add_messages(session, messages, {call.tool_use_id: call for call in calls})
         self._last_event = conversation.last_event
+        self.may_hide_undos = True
 
     def _add_messages(
         self,

@@ -47,9 +47,9 @@ class ModelStep:
 
     async def add_reply(self, run: ActiveRun) -> None:
         """Store the next reply, and add its calls to `run.open_calls` for the gate."""
-        if run.history.is_behind:
-            await _tell_of_undos(run)
         await run.history.refresh(run.ledger.database)
+        if run.history.may_hide_undos:
+            await _tell_of_undos(run)
         model = await unless_stopped(self._models.capabilities(run.prompt.model), run.stop)
         if not run.row.steps:
             await _warn_of_omissions(run, model)
@@ -137,9 +137,11 @@ async def _tell_of_undos(run: ActiveRun) -> None:
         if notes := take_revert_notes(tx):
             tx.tell_model(row, notes)
 
+    run.history.may_hide_undos = False
     untold = partial(untold_edits, conversation_id=run.row.conversation_id)
     if await run.ledger.database.read(untold):
         await run.commit(tell)
+        await run.history.refresh(run.ledger.database)
 
 
 async def _warn_of_omissions(run: ActiveRun, model: Capabilities) -> None:

@@ -2,7 +2,7 @@
 
 1. `undo_targets.py` finds the recorded changes, and `undo_plan.py` turns them into steps.
 2. What the steps replace is saved, and they are committed as an `Undo` row.
-3. `checkpoints/restore.py` takes the steps.
+3. `undo_steps.py` takes them on disk.
 4. `undo_journal.py` marks the row as done. One that an error or a crash leaves open is rolled back.
 """
 
@@ -17,31 +17,29 @@ from pathlib import Path
 from sqlmodel import Session
 
 from sayso.changes import undo_journal as journal
-from sayso.changes.undo_contents import UndoContents, digests_in
+from sayso.changes.undo_contents import UndoContents
 from sayso.changes.undo_plan import UndoPlan, plan_undo
+from sayso.changes.undo_steps import contents_for, take_steps, take_steps_back
 from sayso.changes.undo_targets import (
     Selection,
     Target,
     conversation_of,
-    is_git,
     keys_of,
     select_changes,
     steps_of,
     stored_step,
 )
-from sayso.checkpoints.git_undo import apply_git_undo
-from sayso.checkpoints.restore import apply_steps, read_content, roll_back
-from sayso.config.environment import Environment
 from sayso.domain.actors import Actor
-from sayso.domain.changes import Change, stored_path
+from sayso.domain.changes import Change, PathKind, stored_path
 from sayso.domain.errors import Conflict, NotFound, SaysoError, StorageFailed
 from sayso.domain.values import new_id
 from sayso.permissions.context import PermissionContext
 from sayso.permissions.loader import PermissionLoader
+from sayso.policy.protected import AGENT_SETTINGS
 from sayso.projects.settings import SETTINGS_FILES
 from sayso.runs.authorization import check_loosening, project_of
 from sayso.runs.ledger import Ledger
-from sayso.store.contents import Content, save_in_batches
+from sayso.store.contents import save_in_batches
 from sayso.store.queries import require
 from sayso.store.tables import Conversation, Undo
 from sayso.tools.base import ToolFailed
@@ -111,7 +109,7 @@ class Undoer:
                 )
                 limit = permissions.config.limits.undo_megabytes
                 with _as_conflict():
-                    needed = _contents_for(plan.changes, contents)
+                    needed = contents_for(plan.changes, contents)
                     await save_in_batches(self._database, conversation_id, needed, limit)
                     return await run_to_completion(self._carry_out(undo, contents))
 
@@ -121,16 +119,20 @@ class Undoer:
 
     async def settle(self, folder: Path | str) -> None:
         """Wait for an undo that is under way in the folder, or roll back one that was cut off."""
-        if await self._database.read(partial(journal.open_undos, folder=str(folder))):
-            async with self._locks.hold_folder(str(folder)):
-                await self._roll_back_open_undos(str(folder))
+        for undo in await self._database.read(partial(journal.open_undos, folder=str(folder))):
+            if os.path.isdir(undo.folder):
+                async with self._locks.hold_folder(undo.folder):
+                    await self._roll_back_open_undos(undo.folder)
 
     async def recover(self) -> None:
         """Roll back the undos that a crash cut off, in the folders that this process reaches."""
         scope = self._permission_loader.worker_scope
         for folder in {undo.folder for undo in await self._database.read(journal.open_undos)}:
-            if scope.has_folder(folder) and os.path.isdir(folder):
-                await self.settle(folder)
+            try:
+                if scope.has_folder(folder):
+                    await self.settle(folder)
+            except (OSError, SaysoError) as error:
+                log.error("An undo in %s is still open. %s", folder, error)
 
     async def _load(self, target: Target) -> tuple[str, PermissionContext]:
         id = await self._database.read(partial(conversation_of, target=target))
@@ -153,7 +155,7 @@ class Undoer:
             if who and selection.is_of_open_call:
                 help = "answer its card, or stop the run"
                 raise Conflict("This call has not ended.", help, code="busy")
-            if who and any(_is_setting(change.path, permissions) for change in selection.changes):
+            if who and any(_is_setting(change, permissions) for change in selection.changes):
                 project = project_of(session, require(session, Conversation, conversation_id))
                 check_loosening(session, project, who, "change a settings file")
             return selection
@@ -173,76 +175,43 @@ class Undoer:
             raise
 
         try:
-            await asyncio.to_thread(_take_steps, undo, contents, self._environment)
-            complete = partial(journal.complete, self._ledger, undo.id)
-            return await self._database.write(complete, exclusive=False)
+            await asyncio.to_thread(take_steps, undo, contents, self._environment)
         except Exception:
-            if done := await self._committed_after_all(undo.id):
-                return done
             await self._roll_back(undo, contents)
             raise
 
-    async def _committed_after_all(self, undo_id: str) -> Undo | None:
-        """Over a network, a commit can succeed though its response is lost."""
-        undo = await self._database.read(lambda session: session.get(Undo, undo_id))
-        return undo if undo and undo.is_done else None
+        try:
+            complete = partial(journal.complete, self._ledger, undo.id)
+            return await self._database.write(complete, exclusive=False)
+        except Exception:
+            # Over a network, a commit can succeed though its response is lost.
+            stored = await self._database.read(lambda session: session.get(Undo, undo.id))
+            if stored and stored.is_done:
+                return stored
+            await self._roll_back(undo, contents)
+            raise
 
     async def _roll_back_open_undos(self, folder: str) -> None:
         """The caller holds the folder's lock, so no process is working on these."""
-        for undo in await self._database.read(partial(journal.open_undos, folder=folder)):
-            log.warning("An undo in %s was cut off, and is being rolled back.", folder)
-            async with self._contents(steps_of(undo)) as contents:
-                await run_to_completion(self._roll_back(undo, contents))
+        for undo in await self._database.read(journal.open_undos):
+            if undo.folder == folder:
+                log.warning("An undo in %s was cut off, and is being rolled back.", folder)
+                async with self._contents(steps_of(undo)) as contents:
+                    await run_to_completion(self._roll_back(undo, contents))
 
     async def _roll_back(self, undo: Undo, contents: UndoContents) -> None:
-        await asyncio.to_thread(_take_steps_back, undo, contents, self._environment)
+        """The row stays open if this raises, so that it is tried again."""
+        await asyncio.to_thread(take_steps_back, undo, contents, self._environment)
         with suppress(StorageFailed):  # Rolling it back again later changes nothing.
             await self._database.write(partial(journal.discard, undo.id), exclusive=False)
 
 
-def _is_setting(path: str, permissions: PermissionContext) -> bool:
+def _is_setting(change: Change, permissions: PermissionContext) -> bool:
     """Whether the path holds rules or hooks. A link in place of their folder would, too."""
-    folders = tuple(f"/{os.path.dirname(file)}" for file in SETTINGS_FILES if "/" in file)
-    return path in permissions.rules.protected or path.endswith((*SETTINGS_FILES, *folders))
-
-
-def _contents_for(steps: Sequence[Change], contents: UndoContents) -> Iterator[Content]:
-    """Yield all that it takes to apply the steps, and to reverse them."""
-    digests = digests_in(steps)
-    contents.fetch(digests)
-    for step in steps:
-        now = step.before
-        if now and now.digest and not contents.has(now.digest) and not is_git(step):
-            contents.add(Content.pack(read_content(step.path, now)))
-    yield from map(contents.packed, digests)
-
-
-def _take_steps(undo: Undo, contents: UndoContents, environment: Environment) -> None:
-    files, git = _split(steps_of(undo))
-    apply_git_undo(git, contents.read, environment, before_files=True)
-    apply_steps(files, contents.read, undo.id)
-    apply_git_undo(git, contents.read, environment, before_files=False)
-
-
-def _take_steps_back(undo: Undo, contents: UndoContents, environment: Environment) -> None:
-    steps = steps_of(undo)
-    contents.fetch(digests_in(steps))
-    files, git = _split(steps)
-    backwards = [Change(step.path, step.after, step.before) for step in git]
-
-    def roll_back_git(*, before_files: bool) -> None:
-        try:
-            apply_git_undo(backwards, contents.read, environment, before_files=before_files)
-        except (OSError, SaysoError) as error:
-            log.error("Git in %s was not put back after a failed undo: %s", undo.folder, error)
-
-    roll_back_git(before_files=True)
-    roll_back(files, contents.read, undo.id)
-    roll_back_git(before_files=False)
-
-
-def _split(steps: Sequence[Change]) -> tuple[list[Change], list[Change]]:
-    return [step for step in steps if not is_git(step)], [*filter(is_git, steps)]
+    if change.path in permissions.rules.protected or change.path.endswith(SETTINGS_FILES):
+        return True
+    is_link = any(state and state.kind is PathKind.LINK for state in (change.before, change.after))
+    return is_link and os.path.basename(change.path) in AGENT_SETTINGS
 
 
 @contextmanager

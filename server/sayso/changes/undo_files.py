@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache
+from itertools import pairwise
 
 from sayso.changes.undo_contents import UndoContents
 from sayso.checkpoints.restore import (
@@ -125,7 +126,8 @@ class FilePlanner:
     def _take_back(self, path: str, history: Sequence[Change]) -> PathState | None:
         current = state = self._now[path]
         first = history[-1].before
-        if has_same_content(current, first):
+        is_unbroken = all(has_same_content(new.before, old.after) for new, old in pairwise(history))
+        if is_unbroken and has_same_content(current, first):
             # A branch or the user has already put it back, so only its mode may be left.
             return _with_mode_undone(current, Change(path, first, history[0].after))
         for change in history:

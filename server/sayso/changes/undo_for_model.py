@@ -16,7 +16,7 @@ from sayso.domain.values import fingerprint, storable
 from sayso.domain.verdicts import Preview
 from sayso.runs.revert_notes import list_paths
 from sayso.store.database import Database
-from sayso.store.tables import Call, Edit, Undo
+from sayso.store.tables import Call, Edit
 from sayso.tools.base import Context, ToolFailed
 from sayso.tools.undo import UndoRequest
 
@@ -46,9 +46,6 @@ class ModelUndos:
         return _preview(call, plan)
 
     async def apply(self, request: UndoRequest, context: Context) -> str:
-        earlier = select(Undo.id).where(Undo.call_id == context.call_id, col(Undo.is_done))
-        if await self._database.read(lambda session: session.exec(earlier).first()):
-            return "It was undone, just before Sayso was interrupted."
         with _as_tool_failure():
             await self._undoer.settle(request.root)
             call, plan = await self._plan(request)

@@ -17,8 +17,12 @@ from sayso.store.tables import Call, Conversation, Edit, Project, Run, Undo
 
 def open_undos(session: Session, folder: str | None = None) -> list[Undo]:
     """Return the undos that are under way, or that a crash cut off."""
-    query = select(Undo).where(~col(Undo.is_done))
-    return list(session.exec(query.where(Undo.folder == folder) if folder else query))
+    undos = session.exec(select(Undo).where(~col(Undo.is_done)))
+    return [undo for undo in undos if folder is None or _overlap(undo.folder, folder)]
+
+
+def _overlap(folder: str, other: str) -> bool:
+    return is_inside(folder, other) or is_inside(other, folder)
 
 
 def done_undos(conversation_id: str, session: Session) -> list[Undo]:
@@ -42,9 +46,7 @@ def check_no_command_runs(folder: str, session: Session) -> None:
         .where(Call.status == CallStatus.RUNNING)
     )
     for _, intent, path in session.exec(running):
-        if (intent or {}).get("checkpoint") and (
-            is_inside(path, folder) or is_inside(folder, path)
-        ):
+        if (intent or {}).get("checkpoint") and _overlap(path, folder):
             problem = "Nothing was undone, because a command is running in this project."
             raise Conflict(problem, "wait for it, or stop it", code="busy")
 

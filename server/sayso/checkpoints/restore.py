@@ -7,7 +7,6 @@ function here blocks, and holds only a few descriptors at a time.
 import contextlib
 import errno
 import hashlib
-import logging
 import os
 import stat
 from collections.abc import Callable, Iterator, Sequence
@@ -26,8 +25,6 @@ from sayso.tools.fs.atomic_write import (
     write_in_place,
 )
 from sayso.tools.fs.text_files import open_parent_folder
-
-log = logging.getLogger(__name__)
 
 ReadContent: TypeAlias = Callable[[str], bytes]
 
@@ -123,8 +120,7 @@ def apply_steps(steps: Sequence[Change], read: ReadContent, token: str) -> None:
         _put(step, read, temp_file_name(token))
     _sync_folders(steps)
     for step in reversed(steps):
-        if step.after and is_folder(step.after) and step.after.mode is not None:
-            _set_mode(step.path, step.after.mode)
+        _set_folder_mode(step)
 
 
 def _removes_first(step: Change) -> bool:
@@ -203,6 +199,11 @@ def _make_writable(path: str) -> None:
     _set_mode(path, state.mode | stat.S_IRWXU)
 
 
+def _set_folder_mode(step: Change) -> None:
+    if step.after and is_folder(step.after) and step.after.mode is not None:
+        _set_mode(step.path, step.after.mode)
+
+
 def _set_mode(path: str, mode: int) -> None:
     name = os.path.basename(path)
     with open_parent_folder(Path(path)) as parent:
@@ -221,32 +222,41 @@ def _sync_folders(steps: Sequence[Change]) -> None:
             os.fsync(folder)
 
 
-def roll_back(steps: Sequence[Change], read: ReadContent, token: str) -> None:
-    """Reverse those of the steps that were taken. A path that has changed since is left alone."""
+def roll_back(steps: Sequence[Change], read: ReadContent, token: str) -> list[Exception]:
+    """Reverse those of the steps that were taken. A path that has changed since is left alone.
+
+    Unlike `apply_steps`, this goes on after an error, and returns the errors.
+    """
+    errors: list[Exception] = []
+
+    @contextlib.contextmanager
+    def noting_errors() -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ToolFailed) as error:
+            errors.append(error)
+
     backwards = []
     for step in sorted(steps, key=lambda step: step.path):
-        with contextlib.suppress(OSError, ToolFailed):
-            if is_folder(read_state(step.path)):
-                _make_writable(step.path)
         with contextlib.suppress(OSError), open_parent_folder(Path(step.path)) as folder:
             os.unlink(temp_file_name(token), dir_fd=folder)
-        with _logging_failure(step):
+        with noting_errors():
             if back := _step_back(step):
                 backwards.append(back)
+                if is_folder(back.before):
+                    _make_writable(step.path)
 
-    # Unlike `apply_steps`, this goes on after a failure, to put back as much as it can.
-    for step in reversed(backwards):
-        with _logging_failure(step):
-            if _removes_first(step):
-                _remove(step)
+    for step in filter(_removes_first, reversed(backwards)):
+        with noting_errors():
+            _remove(step)
     for step in backwards:
-        with _logging_failure(step):
+        with noting_errors():
             _put(step, read, temp_file_name(token))
     _sync_folders(backwards)
     for step in reversed(backwards):
-        with _logging_failure(step):
-            if step.after and is_folder(step.after) and step.after.mode is not None:
-                _set_mode(step.path, step.after.mode)
+        with noting_errors():
+            _set_folder_mode(step)
+    return errors
 
 
 def _step_back(step: Change) -> Change | None:
@@ -258,11 +268,3 @@ def _step_back(step: Change) -> Change | None:
     if is_half_taken or needs_its_mode or has_same_content(current, step.after):
         return Change(step.path, current, step.before)
     return None
-
-
-@contextlib.contextmanager
-def _logging_failure(step: Change) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, ToolFailed) as error:
-        log.error("%s was not put back after a failed undo: %s", stored_path(step.path), error)
