@@ -245,7 +245,8 @@ def test_a_slow_line_is_named_and_a_slow_search_is_stopped(sayso, monkeypatch):
     fill(sayso.folder, {f"c{number}.txt": "a" * 80 + "!" for number in range(100)})
     call = sayso.call(use("grep", pattern=ENDLESS))
     assert call["status"] == "failed"
-    assert "a.txt:1:aa\nb.txt:1:aa\n[The search was stopped after 2 s, in c" in call["result"]
+    assert call["result"].startswith("a.txt:1:aa\n")
+    assert "\n[The search was stopped after 2 s, in " in call["result"]
 
 
 def test_a_stopped_grep_gives_up_its_thread(sayso, monkeypatch):

@@ -54,7 +54,7 @@ class Conversation(RuleBasedStateMachine):
 
     def go_on(self):
         for run in self.open_runs:
-            run.policy = run.policy or self.policy  # a PATCH holds from the next run
+            run.policy = run.policy or self.policy  # A run starts with the latest policy.
             while len(run.calls) < len(run.words):
                 if run.policy == "ask":
                     run.status = "waiting"
@@ -93,6 +93,10 @@ class Conversation(RuleBasedStateMachine):
     @rule(policy=st.sampled_from(["ask", "auto", "deny"]))
     def patch(self, policy):
         changes = {"settings": {"tool_policies": {"bash": policy}}}
+        for run in self.open_runs[:1]:  # The active run is at a card, so only a deny is stricter.
+            if policy == "deny":
+                self.closed_cards.append(self.sayso.card(run.id)["id"])
+                run.policy = policy
         self.sayso.api("PATCH", f"/conversations/{self.chat}", changes)
         self.policy = policy
 

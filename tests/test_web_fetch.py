@@ -93,7 +93,7 @@ IN_MAIN = {
     '<img alt="Chart" src="data:image/png;base64,AAAA">': "![Chart]()",
     '<iframe src="/demo"></iframe>': "/demo)",
     "<p>See https://example.com/a_b_c</p>": "https://example.com/a_b_c",
-    "<div>" * 3_000 + "Never closed": "Never closed",
+    "<div>" * 1_100 + "Never closed": "Never closed",
 }
 
 

@@ -14,9 +14,9 @@ from sayso.tools.base import ToolFailed
 
 SEARCH_SECONDS = 30
 # A match cannot be interrupted, so this is also how long a stopped search can keep its thread.
-_MAX_GLOBS = 200
 MATCH_SECONDS = 1
 
+_MAX_GLOBS = 200
 _MAX_UNROLLED = 100_000
 _TOKEN = re.compile(
     r"\\[NpP]\{[^{}()]*\}|\\.|\[\^?\]?(?:\[:\^?[a-z]+:\]|\\.|[^\]\\])*+\]|\{(\d+)(,\d*)?\}|.",
