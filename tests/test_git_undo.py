@@ -14,10 +14,10 @@ from sayso.domain import limits
 from sayso.domain.changes import Change
 from sayso.domain.errors import Conflict
 from support.checkpoints import Project
+from support.repositories import commit, git, init
+from support.undoing import bash, git_state, run_calls
 
-PRUNE = (
-    "git reflog expire --expire=now HEAD $(git branch --format='%(refname)'); git gc -q --prune=now"
-)
+PRUNE = "(cd $(git rev-parse --git-dir); rm -rf logs/HEAD logs/refs/heads); git gc -q --prune=now"
 STATE = """
     git symbolic-ref -q HEAD || true; git rev-parse -q --verify HEAD || true
     git for-each-ref; git stash list --format='%H %gs'; git ls-files -v --stage
@@ -227,6 +227,7 @@ async def test_a_ref_that_moved_since_stands_in_the_way(repo):
 
 OBSTACLES = {
     "checked out": ("git branch new", "git checkout -q new", "checked out now"),
+    "moved under a work tree": ("git branch -f side", "git checkout -q side", "checked out now"),
     "name taken": ("git branch -qD side", "git branch side/x", "later branch side/x"),
     "lock": (STAGED, "touch .git/index.lock", "delete .*index.lock"),
     "later merge": ("git merge side || :", "git merge --abort; git rebase side || :", "merge or"),
@@ -447,3 +448,14 @@ async def test_an_undo_that_crashes_at_any_write_is_finished_by_a_second_try(rep
         assert repo.sh("find .git -name '*.lock'") == ""
         repo.sh("rm -rf .git; cp -a ../copy .git")
     assert crash_at > 4
+
+
+def test_a_sandboxed_command_that_deletes_the_git_folder_is_undone(sayso):
+    init(sayso.folder)
+    commit(sayso.folder)
+    git(sayso.folder, "branch", "side")
+    before = git_state(sayso.folder)
+    [call] = run_calls(sayso, sayso.chat(bash="auto"), bash("rm -rf .git"))["tool_calls"]
+    assert not (sayso.folder / ".git/objects").exists()
+    sayso.api("POST", f"/calls/{call['id']}/revert")
+    assert git_state(sayso.folder) == before

@@ -104,8 +104,8 @@ class _Planner:
         self._folders: set[str] = set()
         self._files: set[str] = set()
         self._packs: dict[str, Change] = {}
-        self._may_be_unborn: set[str] = set()
-        """The paths of branches that were checked out before their first commit."""
+        self._was_checked_out: set[str] = set()
+        """The paths of the branches that were checked out when the calls moved them."""
 
     @contextmanager
     def _blaming(self, path: str) -> Iterator[None]:
@@ -232,8 +232,8 @@ class _Planner:
                 self._notes.append(f"The {name} stays, as it is not this worktree's own.{was}")
             elif current == left:
                 moves[record.name] = current, wanted
-                if record.is_checked_out:
-                    self._may_be_unborn.add(change.path)
+                if any(each.is_checked_out for each in (old, new) if each):
+                    self._was_checked_out.add(change.path)
             elif record.name.startswith("refs/remotes/"):
                 self._notes.append(f"The {name_ref(record.name)} stays, as it was fetched since.")
             else:
@@ -307,11 +307,11 @@ class _Planner:
             self._records.add_pack(repo, common_dir, list_objects(repo, roots, reached))
 
     def _check_refs(self, wanted: GitFolder, moved: set[str]) -> None:
-        """Find the refs that would leave the repository in a state that git does not allow."""
+        """Find the refs that would move under a work tree, or clash with a later name."""
         checked_out = {each.branch for each in wanted.work_trees}
-        for name in moved & checked_out - wanted.refs.keys():
+        for name in moved & checked_out:
             path = f"{wanted.path}/{name}"
-            if path not in self._may_be_unborn:
+            if path not in self._was_checked_out:
                 self._obstacles.setdefault(path, "It is checked out now. Switch to another branch.")
 
         for name in wanted.refs:
