@@ -8,6 +8,7 @@ from contextlib import closing
 import pytest
 
 from support.git_host import GitHost
+from support.hooks import on
 from support.model import use
 from support.repositories import branches, commit, git, init, script
 from support.sandboxes import put, require_backend
@@ -283,3 +284,20 @@ def test_rules_for_the_tool_and_for_the_command_apply(sayso, upstream, rule, sta
     chat = sayso.chat_with(permissions={"deny": [rule]})
     assert sayso.statuses(sayso.send(chat, use("git_fetch"))) == [status]
     assert bool(upstream.requested) == (status == "succeeded")
+
+
+def test_a_hook_that_guards_fetches_in_bash_guards_git_fetch(sayso, upstream):
+    guard = "! grep -q 'git fetch origin' || exit 2"
+    sayso.configure({"hooks": {"PreToolUse": on(guard, matcher="Bash")}})
+    assert sayso.call(use("git_fetch"))["status"] == "denied"
+    assert upstream.requested == []
+
+
+def test_a_restart_records_no_remote_that_came_after_the_project(process, upstream):
+    process.start("--project", process.folder)
+    chat = process.chat_with()
+    assert "Nothing is new" in fetch(process, chat)
+    git(process.folder, "remote", "add", "later", upstream.add("other/app"))
+    process.stop()
+    process.start("--project", process.folder)
+    assert process.card(process.send(chat, use("git_fetch", remote="later")))["tool"] == "git_fetch"
