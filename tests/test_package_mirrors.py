@@ -261,3 +261,12 @@ def test_naming_a_host_that_every_command_can_reach_needs_no_card(sayso):
         chat, use("bash", command="true", allow_hosts=["a.example.com", "example.org"])
     )
     assert sayso.card(run)["proposals"] == ["Network(example.org)"]
+
+
+def test_a_tool_that_writes_in_the_home_folder_is_told_of_a_way_round(sayso):
+    require_program("node")
+    command = """node -e 'fs.mkdirSync(os.homedir() + "/.shim")'"""
+    assert "run it with HOME=/tmp." in sayso.sh(command)
+    assert sayso.sh(f"HOME=/tmp {command}") == "[No output. Exit code 0.]"
+    assert "HOME=" not in sayso.sh("touch /usr/shim")
+    assert not (sayso.home / ".shim").exists()

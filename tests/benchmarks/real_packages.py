@@ -91,7 +91,8 @@ def npm_work(downloads):
             "index.js", last_line, f"\tif ((/^0b[01]+$/i).test(x)) {{ return true; }}\n{last_line}"
         ),
         use("write_file", path="test/binary.js", content=test),
-        bash("npm run tests-only"),
+        # nyc writes in the home folder, which is read-only. A failed try's result suggests this.
+        bash("HOME=/tmp npm run tests-only"),
         bash("npm run lint"),
         bash("npm pack && ls *.tgz"),
     ]

@@ -14,7 +14,6 @@ from sayso.sandbox.profile import Profile
 _FOLDERS = {
     "XDG_CACHE_HOME": "",
     "npm_config_cache": "/npm",
-    "SPAWN_WRAP_SHIM_ROOT": "",  # nyc fails if it cannot write there, or else in the home folder.
     "UV_TOOL_DIR": "/uv-tools",
     "GOPATH": "/go",
     "GOMODCACHE": "/go/pkg/mod",

@@ -22,7 +22,7 @@ _HOME = re.compile(r"^(~|\$HOME|\$\{HOME\})")
 _MISSING = re.compile(
     r"no such file|not found|not exist|cannot find|ENOENT|permission denied|not permitted", re.I
 )
-_READ_ONLY = re.compile(r"Read-only file system|Device or resource busy")
+_READ_ONLY = re.compile(r"Read-only file system|Device or resource busy", re.I)
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,14 @@ class Hints:
                 f"a card: {', '.join(named[:_MAX_NAMED])}"
                 f"{' and more' if len(named) > _MAX_NAMED else ''}. "
                 "To change one, call again with without_undo, which asks the user."
+            )
+        profile = self.sandbox.profile
+        refused = _PATH.findall("\n".join(filter(_READ_ONLY.search, tail.splitlines())))
+        in_home = (path for path in refused if is_under(path, profile.home))
+        if code and any(map(self._is_hidden_by_default, in_home)):
+            yield (
+                "The home folder is read-only. If the program only needs somewhere for temporary "
+                f"files, run it with HOME={self.sandbox.backend.temp_dir(profile)}."
             )
         if code and _READ_ONLY.search(tail):
             yield (
