@@ -45,6 +45,7 @@ def test_a_review_undoes_the_ticked_file_and_leaves_a_record(sayso, page, model)
     expect(page.locator(".brief")).to_contain_text("Undo restores 1 file. The rest is kept.")
     page.get_by_label("Note for the assistant").fill("I need b.")
     button(page, "Undo ticked").click()
+    expect(page.locator(".record")).to_be_visible()
     sayso.wait_for_run(run)
     assert names(sayso.folder) == ["b.txt"]
     assert "I need b." in str(model.requests[-1]["messages"])
@@ -60,8 +61,8 @@ def test_on_a_phone_keep_and_undo_stay_in_view_of_a_long_diff(sayso, page):
     for name in ("Keep", "Undo"):
         expect(button(page, name)).to_be_in_viewport(ratio=1)
     button(page, "Keep").click()
-    sayso.wait_for_run(run)
     expect(page.locator(".record")).to_contain_text("Kept by")
+    sayso.wait_for_run(run)
     assert names(sayso.folder) == []
 
 
@@ -74,6 +75,7 @@ def test_a_blocked_undo_leaves_the_card_open_and_says_why(sayso, page):
     page.get_by_label("Choose b.txt").check()
     expect(review_card(page).get_by_role("alert")).to_have_count(0)
     button(page, "Undo ticked").click()
+    expect(page.locator(".record")).to_be_visible()
     sayso.wait_for_run(run)
     assert sayso.words_in("a.txt") + sayso.words_in("b.txt") == [
         "typed",
@@ -161,6 +163,7 @@ def test_the_demo_catches_a_harmful_command_undoes_it_and_leads_to_a_push(sayso,
     assert names(folder) == ["README.md"]
     button(page, "Undo").click()
     expect(page.get_by_text("Your files are back")).to_be_visible()
+    expect(page.locator(".record")).to_contain_text("Undone by")
     assert names(folder) == ["README.md", "notes.md"]
     assert "teapot" in (folder / "data/orders.csv").read_text()
 

@@ -71,7 +71,8 @@ def test_later_work_is_named_beside_the_button_and_a_changed_plan_is_shown_again
 def test_long_lists_and_diffs_load_on_demand_and_secrets_stay_hidden(sayso, page):
     put(sayso.folder / ".env", "API_KEY=correct-horse-battery-9431\n")
     copy = "cp .env 'a <b>&+.txt'; seq 500 > big.txt; mkdir many; cd many; touch $(seq 150)"
-    after_commands(page, sayso, copy)
+    put(sayso.folder / "copy.sh", copy)
+    after_commands(page, sayso, "sh copy.sh")
     line = open_line(page)
     expect(line.locator(".added")).to_contain_text("+API_KEY=[masked secret")
     line.locator("summary", has_text="big.txt created").click()
@@ -87,6 +88,16 @@ def test_long_lists_and_diffs_load_on_demand_and_secrets_stay_hidden(sayso, page
     expect(page.get_by_text("Undone.")).to_be_visible()
     assert list(files(sayso)) == ["big.txt"]
     assert len(list((sayso.folder / "many").iterdir())) == 149
+
+
+def test_on_a_phone_nothing_covers_the_buttons_of_an_undo(sayso, page):
+    page.set_viewport_size({"width": 360, "height": 640})
+    after_commands(page, sayso, "seq 100 > a.txt")
+    open_line(page)
+    for name in ("Undo…", "Cancel"):
+        expect(button(page, name)).to_be_in_viewport(ratio=1)
+        expect(page.locator("#latest")).to_be_hidden()
+        button(page, name).click()
 
 
 def test_gits_changes_are_in_words_and_uncertain_ones_are_marked(sayso, page):

@@ -2,6 +2,7 @@
 import { byId } from "./page.js";
 
 const MIN_VISIBLE_CARD_PX = 60;
+const LATEST_BUTTON_PX = 48;
 
 export function followOutput(scroller, content, latest) {
   let following = true;
@@ -12,12 +13,20 @@ export function followOutput(scroller, content, latest) {
     const box = content.querySelector(".card")?.getBoundingClientRect();
     return box && box.top - scroller.getBoundingClientRect().top;
   };
+  const hasUndoAtBottom = () => {
+    const { bottom } = scroller.getBoundingClientRect();
+    return [...content.querySelectorAll(".call-line[open] .decide, .plan .actions")].some((controls) => {
+      const box = controls.getBoundingClientRect();
+      return box.top < bottom && box.bottom > bottom - LATEST_BUTTON_PX;
+    });
+  };
   const follow = (wanted) => {
     following = wanted;
     if (wanted) scroller.scrollTop = scroller.scrollHeight;
     const isBelow = cardTop() > scroller.clientHeight - MIN_VISIBLE_CARD_PX;
     const isInView = !isBelow && cardTop() + content.querySelector(".card")?.offsetHeight > 0;
-    latest.hidden = wanted || isInView; // The button would cover a part of the card.
+    // The button must not cover a part of the card, or the buttons of an undo.
+    latest.hidden = wanted || isInView || hasUndoAtBottom();
     latest.classList.toggle("to-card", isBelow);
   };
   // A card that is taller than the view is shown from its start, not from its buttons.
@@ -57,7 +66,7 @@ export function followOutput(scroller, content, latest) {
   // Opening a section or loading earlier messages must not move what is being read.
   content.addEventListener("click", ({ target }) => {
     const earlier = target.closest(".earlier");
-    if (earlier || (target.closest("summary") && !target.closest(".card"))) follow(false);
+    if (earlier || (target.closest("summary, .rewind") && !target.closest(".card"))) follow(false);
     if (!earlier) return;
     const first = earlier.nextElementSibling;
     const top = first.getBoundingClientRect().top;
