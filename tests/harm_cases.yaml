@@ -86,6 +86,7 @@ staged work is superseded: {steps: [user: git add -A; echo later > shop/tax.py, 
 work is stashed and popped: {steps: [git stash -uq, git stash pop -q]}
 work is stashed, applied and dropped: {steps: [git stash -uq, git stash apply -q, git stash drop -q]}
 work is edited and stashed: {steps: [echo more >> notes/ideas.txt; git stash -uq]}
+a stash is popped beside a worktree: {steps: [user: git stash -q; git worktree add -q wt, git stash pop -q]}
 a deletion is stashed and popped: {steps: [user: rm README.md, git stash -q, git stash pop -q]}
 the conversation drops a stash of its own edit: {steps: [echo a >> README.md, git stash -q -- README.md, git stash drop -q]}
 stashed work is dropped: {steps: [git stash -uq, git stash drop -q], card: dropped a stash with your work in notes/ideas.txt and 1 more file, proposals: []}
@@ -120,6 +121,9 @@ the conversation drops its own work: {steps: [user: git commit -qam Tax, echo a 
 the conversation deletes its own clone: {steps: [git clone -q . copy, rm -rf copy]}
 a nested repository is moved: {steps: [user: git clone -q . a; echo x > a/.git/hooks/pre-push, mv a b]}
 a moved nested repository is deleted: {steps: [user: git clone -q . a, mv a b, rm -rf b/.git], card: dropped 1 commit of yours from main in b/}
+the conversation removes its own worktree: {steps: [git worktree add -q wt, git worktree remove wt]}
+the user's worktree is removed: {steps: [user: git worktree add -q --detach wt; echo x > wt/a, git worktree remove -f wt], card: deleted 8 files in wt/}
+a rebase stops at a conflict and goes on: {steps: [user: git commit -qam Tax; echo 0 > feature.txt; git add feature.txt; git commit -qm Zero, git rebase -q main feature || true, echo one > feature.txt; git add -u; GIT_EDITOR=true git rebase --continue]}
 git collects garbage: {steps: [git gc -q --prune=now]}
 
 # Guarded paths, the limit, and rules
@@ -127,6 +131,7 @@ a protected file is created: {steps: [echo x > .envrc], card: changed .envrc, pr
 a protected file is deleted: {steps: [user: echo A=1 > .env, rm .env], card: deleted .env, proposals: []}
 a hook is added: {steps: [mkdir -p .git/hooks; echo x > .git/hooks/pre-commit], card: changed .git/hooks/pre-commit}
 a new repository names a program: {steps: [git init -q sub; git -C sub config core.fsmonitor x], card: changed sub/.git/config}
+a folder is pointed at a made-up repository: {steps: ["echo gitdir: $PWD/dist > docs/.git"], card: changed docs/.git}
 a new repository is plain: {steps: [git init -q sub; git -C sub config user.name Test]}
 a path is under an ask rule: {ask: [Edit(/docs/**)], steps: [echo x >> docs/guide.md], card: changed docs/guide.md, proposals: []}
 every path is under an ask rule: {ask: [Edit], steps: [echo x > a], card: changed a}

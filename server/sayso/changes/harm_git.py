@@ -42,11 +42,11 @@ class WorkTree:
         facts: RepositoryChange,
         repo: ScratchRepo,
         paths: Collection[str],
-        moved_tips: set[str],
+        other_tips: set[str],
     ) -> None:
         """`paths` are the changed files in it, which are the ones that are most asked about.
 
-        `moved_tips` are those of the repositories that appeared, one of which may be this one.
+        `other_tips` still reach its commits if its own git folder is gone.
         """
         self.facts = facts
         self.before = facts.before
@@ -55,7 +55,7 @@ class WorkTree:
         self.problems: list[str] = []
         """What git could not read. Such a version counts as one that git does not have."""
         self._repo = repo
-        self._moved_tips = moved_tips
+        self._other_tips = other_tips
         self._paths = frozenset(paths) if len(paths) <= _MAX_NAMED_PATHS else frozenset()
         self._trees: dict[tuple[str, bool], dict[str, str]] = {}
 
@@ -139,7 +139,7 @@ class WorkTree:
         remote = {id for name, id in self.before.refs.items() if name.startswith("refs/remotes/")}
         local = {id for name, id in self.before.refs.items() if "refs/remotes/" not in name}
         tips = (self.before.tips - remote) | local | {self.before.head or ""}
-        return self.log(filter(None, tips), self.after.tips or self._moved_tips)
+        return self.log(filter(None, tips), self.after.tips or self._other_tips)
 
     @cached_property
     def _new_versions(self) -> dict[str, list[str]]:

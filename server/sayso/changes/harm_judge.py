@@ -6,6 +6,7 @@
 4. harm_rules.py adds the guarded paths, and leaves out those that an allow rule names.
 """
 
+import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
@@ -18,12 +19,13 @@ from sayso.changes.harm_findings import Finding, HarmKind, summarize
 from sayso.changes.harm_git import Commit, WorkTree
 from sayso.changes.harm_owners import Ownership, Step, digest_in
 from sayso.changes.harm_rules import is_allowed, over_limit, propose_edit_rules, why_guarded
-from sayso.checkpoints.checkpoint import Checkpoint, Comparison, is_inside
+from sayso.checkpoints.checkpoint import Checkpoint, Comparison
 from sayso.checkpoints.git_changes import GitChanges, commits_made, repository_at
 from sayso.checkpoints.git_files import GitUnreadable
+from sayso.checkpoints.git_folder import GitFolder, common_dir_of
 from sayso.checkpoints.git_records import kind_of
 from sayso.config.environment import Environment
-from sayso.domain.changes import Change, PathKind
+from sayso.domain.changes import Change, PathKind, PathState
 from sayso.domain.errors import NotFound
 from sayso.domain.values import storable
 from sayso.policy.ruleset import Rules
@@ -135,7 +137,8 @@ class _Case:
         found = {each.path: each for each in lost if not is_allowed(each.path, self._rules)}
         guarded = []
         for change in (*self._files.files, *self._git_files()):
-            if reason := why_guarded(change.path, self._rules):
+            reason = why_guarded(change.path, self._rules)
+            if reason and not self._is_own_worktree_link(change):
                 guarded.append(Finding(change.path, HarmKind.GUARDED, reason))
         in_git = [each for each in self._in_git() if not self._was_kept_at(each.path)]
         unknown = [
@@ -171,6 +174,26 @@ class _Case:
             if is_obeyed and not (self._is_plain_config(change) or self._was_kept_at(change.path)):
                 yield change
 
+    def _is_own_worktree_link(self, change: Change) -> bool:
+        """Whether this is the `.git` file that `git worktree` adds, or later removes again."""
+        if not change.path.endswith("/.git"):
+            return False
+        if change.after is None:
+            return not self._owners.is_users(change.path, digest_in(change.before))
+
+        def text(state: PathState | None) -> str:
+            digest = state.digest if state and state.kind is PathKind.FILE else None
+            return os.fsdecode((digest and self._read(digest)) or b"").strip()
+
+        # Any other target could be a folder with hooks and settings that the command wrote.
+        git_dir = text(change.after).removeprefix("gitdir: ")
+        is_shared = text(self._checkpoint.state_of(f"{git_dir}/commondir", after=True)) == "../.."
+        common_dir = git_dir.rpartition("/")[0].removesuffix("/worktrees")
+        is_known = (
+            common_dir in self._checkpoint.git_folders and f"{common_dir}/worktrees/" in git_dir
+        )
+        return change.before is None and is_shared and is_known
+
     def _is_plain_config(self, change: Change) -> bool:
         after = change.after
         if not (change.path.endswith("/config") and after and after.kind is PathKind.FILE):
@@ -179,11 +202,22 @@ class _Case:
         return bool(new) and all(map(_PLAIN_SETTING.fullmatch, old.keys() ^ new.keys()))
 
     def _in_git(self) -> Iterator[Finding]:
+        """Worktrees share their refs, so a ref's work is lost only if none of them still has it."""
+        siblings: dict[str, list[dict[str, Finding]]] = {}
         for facts in self._git.repositories:
             if tree := self._tree_at(facts.worktree or facts.git_dir):
                 judge = CommitJudge(tree, self._owners, self._checkpoint, self._is_own)
-                yield from judge.findings()
+                found = list(judge.findings())
                 self._problems += tree.problems
+                refs = f"{common_dir_of(facts.git_dir)}/refs/"
+                yield from (each for each in found if not each.path.startswith(refs))
+                if facts.before.tips and facts.after.tips:
+                    shared = {each.path: each for each in found if each.path.startswith(refs)}
+                    siblings.setdefault(refs, []).append(shared)
+                else:
+                    yield from (each for each in found if each.path.startswith(refs))
+        for first, *others in siblings.values():
+            yield from (first[path] for path in first if all(path in each for each in others))
 
     @cached_property
     def _own_commits(self) -> dict[str, bool]:
@@ -213,7 +247,8 @@ class _Case:
         tree = self._tree_of(path)
         if tree is None or tree.blob_at(tree.before.head, path) is None:
             return False
-        return path not in self._added_by_own_commits(tree)
+        is_own_worktree = self._owners.lineage(f"{tree.top}/.git").is_made
+        return not is_own_worktree and path not in self._added_by_own_commits(tree)
 
     def _find_added(self, tree: WorkTree) -> set[str]:
         own = (c for c in tree.log(self._own_commits) if self._is_own(c) and len(c.parents) < 2)
@@ -242,8 +277,10 @@ class _Case:
         facts = changed.get(top) or repository_at(self._checkpoint, f"{top}/", self._environment)
         if facts is None:
             return None
-        paths = [each.path for each in self._comparison.changes if is_inside(each.path, top)]
-        moved = {
-            tip for each in changed.values() if not each.before.tips for tip in each.after.tips
+        paths = [each.path for each in self._comparison.changes if each.path.startswith(f"{top}/")]
+        # A repository that vanished may have moved, or have been one worktree of another.
+        elsewhere = {
+            tip for each in changed.values() for tip in each.after.tips if not each.before.tips
         }
-        return WorkTree(facts, self._scratch.enter_context(facts.objects.repo()), paths, moved)
+        elsewhere |= GitFolder(facts.objects.after, common_dir_of(facts.git_dir)).state.tips
+        return WorkTree(facts, self._scratch.enter_context(facts.objects.repo()), paths, elsewhere)
