@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.model import say, use
+from support.model import text, use
 from support.sandboxes import put, require_backend
 
 
@@ -41,7 +41,7 @@ def test_a_jobs_files_are_the_conversations(sayso):
     sayso.configure({"jobs": {"dispatch": True, "lanes": [{"name": "helper"}]}})
     chat = sayso.chat_with(mode="contained", tool_policies={"spawn_job": "auto"})
     job = use("spawn_job", prompt="Write it.", lane="helper")
-    run = sayso.send(chat, job, bash("echo x > made.txt"), say("Done."), bash("rm made.txt"))
+    run = sayso.send(chat, job, bash("echo x > made.txt"), text("Done."), bash("rm made.txt"))
     assert sayso.statuses(run) == ["succeeded", "succeeded"]
     assert not (sayso.folder / "made.txt").exists()
 
