@@ -260,6 +260,18 @@ def test_harm_by_a_command_that_a_crash_cut_off_is_reviewed(process):
     )
 
 
+def test_with_nobody_to_ask_changes_found_after_a_crash_stay(process):
+    process.configure({"sandbox": {"autoAllowBashIfSandboxed": True}})
+    put_files(process)
+    run = process.start().send(process.chat_with(mode="dontAsk"), bash(f"{HARM}; sleep 60"))
+    eventually(lambda: "b.txt" not in files(process))
+    process.kill()
+    put(process.folder / "typed.txt", "while Sayso was down")
+    done = process.start().wait_for_run(run)
+    assert "nothing was undone" in done["notices"][-1]
+    assert files(process) == ["tally.txt", "typed.txt"]
+
+
 def test_another_worker_undoes_what_a_dead_one_recorded(tmp_path, model, postgres):
     cluster = Cluster(tmp_path, model, postgres.migrated())
     try:

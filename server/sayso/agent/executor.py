@@ -39,6 +39,10 @@ log = logging.getLogger(__name__)
 
 _SAVE_OUTPUT_SECONDS = 1
 _RECONCILE_SECONDS = 120
+_LEFT_IN_PLACE = (
+    "That was found after an interruption, and may include your own work, so nothing was undone. "
+    "You can still undo the call."
+)
 _RECONCILED = "Sayso was interrupted while this call was running, and looked afterwards."
 
 
@@ -166,7 +170,10 @@ class Executor:
             may_redact = any(hook.may_redact for hook in context.permissions.hooks)
             note = record.note_without_names if may_redact else record.note
             held = HeldCall(None, context.call.printed, note)
-            if record.harm and await open_review(context, record.harm, held):
+            if record.harm and context.has_nobody_to_ask:
+                # The user may have worked here since the crash, so only they can choose to undo.
+                await context.run.notify(f"{record.harm.summary} {_LEFT_IN_PLACE}")
+            elif record.harm and await open_review(context, record.harm, held):
                 return
             await context.run.commit(lambda tx, _: tx.interrupt(tx.call(context.call_id), note))
 

@@ -105,5 +105,5 @@ def _call_paragraphs(view: CallView) -> Iterator[str]:
             )
     if call.result is not None:
         yield _fenced(call.result)
-    for name in sorted({edit.reverted_by for edit in view.edits if edit.reverted_by}):
+    for name in sorted({each.reverted_by for each in view.changes.items if each.reverted_by}):
         yield f"Reverted by {_escape_text(name)}."

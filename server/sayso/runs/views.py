@@ -18,7 +18,6 @@ from sayso.store.tables import (
     Artifact,
     Call,
     Conversation,
-    Edit,
     Event,
     Message,
     Project,
@@ -40,14 +39,6 @@ class ArtifactVersion:
     version: int
     kind: str
     title: str
-
-
-@dataclass(frozen=True)
-class EditView:
-    """A call's change to one file."""
-
-    diff: str
-    reverted_by: str | None
 
 
 @dataclass(frozen=True)
@@ -87,7 +78,6 @@ class CallView:
     approvals: list[Approval] = field(default_factory=list)
     questions: list[Question] = field(default_factory=list)
     artifacts: list[ArtifactVersion] = field(default_factory=list)
-    edits: list[EditView] = field(default_factory=list)
     changes: CallChanges = field(default_factory=CallChanges)
     viewer: Viewer = Viewer()
 
@@ -162,7 +152,7 @@ class TranscriptPage:
 def _add_outputs(
     session: Session, conversation_id: str, views: dict[str, CallView], calls: ColumnElement[bool]
 ) -> None:
-    """Add the edits and artifacts of these calls to their views, less the artifacts' content."""
+    """Add the changes and artifacts of these calls to their views, less the artifacts' content."""
     artifacts = select(Artifact).join(Call).where(calls)
     for row in session.exec(artifacts.options(defer(Artifact.content))):  # type: ignore[arg-type]
         views[row.call_id].artifacts.append(
@@ -170,9 +160,6 @@ def _add_outputs(
         )
     for call_id, changes in changes_of_calls(session, conversation_id, calls).items():
         views[call_id] = replace(views[call_id], changes=changes)
-    edits = select(Edit.call_id, Edit.diff, Edit.reverted_by).join(Call).where(calls)
-    for call_id, diff, reverted_by in session.exec(edits):
-        views[call_id].edits.append(EditView(diff, reverted_by))
 
 
 def view_call(session: Session, id: str) -> CallView:
