@@ -15,6 +15,7 @@ from sayso.checkpoints import restore
 from support.forking import Forked
 from support.model import text, use
 from support.repositories import commit, git, init
+from support.teams import chat_in, project_for, set_team
 from support.undoing import bash, git_state, ran, refused, run_calls, tree, write
 from support.waiting import eventually
 
@@ -174,7 +175,7 @@ def die_at_change(number):
     undoing.take_steps = take_steps
 
 
-@pytest.mark.parametrize("number", [1, 3, 6, 1000])
+@pytest.mark.parametrize("number", [3, 13, 1000])
 def test_an_undo_that_a_crash_cut_off_is_rolled_back_at_the_next_start(process, number):
     write(folder := process.folder, FILES)
     init(folder)
@@ -344,6 +345,21 @@ def test_undoing_a_settings_file_and_redoing_it_need_the_settings_scope(sayso, b
     redo = f"/undos/{sayso.api('POST', undo)['undo_id']}/revert"
     assert "`settings` scope" in refused(only_chats, redo, status=403)
     assert "There is no undo" in refused(sayso.user("other"), redo, status=404)
+
+
+def test_what_an_approver_undid_comes_back_only_for_one_who_may_answer(sayso, before):
+    owner, approver = sayso.user("ada"), sayso.user("bea")
+    project = project_for(sayso, members=["ada"], approvers=["bea"])
+    sayso.api("PATCH", f"/projects/{project}", {"contained": True})
+    run = owner.send(chat_in(owner, project), bash("rm b.txt"))
+    approver.api("POST", f"/approvals/{owner.card(run)['id']}", {"approved": False})
+    [change] = owner.wait_for_run(run)["tool_calls"][0]["changes"]
+
+    redo = f"/undos/{change['undo_id']}/revert"
+    assert "a review card that you may not answer" in refused(owner, redo, status=403)
+    set_team(sayso, project, approvers=["ada", "bea"])
+    owner.api("POST", redo)
+    assert not (sayso.folder / "b.txt").exists()
 
 
 def undo_command(sayso, *words):

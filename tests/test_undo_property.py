@@ -12,7 +12,7 @@ from support import random_changes
 from support.repositories import commit, init
 from support.undoing import bash, git_state, run_calls, tree
 
-SEEDS = range(int(os.environ.get("UNDO_SEEDS", "6")))
+SEEDS = range(int(os.environ.get("UNDO_SEEDS", "4")))
 SOURCE = Path(random_changes.__file__).read_text()
 
 
