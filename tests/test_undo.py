@@ -280,6 +280,14 @@ def test_a_rewind_brings_back_what_the_user_typed_between_two_calls(sayso, befor
     assert file.read_text() == "mine\n" + NUMBERS
 
 
+def test_a_rewind_says_what_it_has_no_copy_of(sayso):
+    write(sayso.folder, {"node_modules/left-pad/index.js": "", ".gitignore": "node_modules\n"})
+    run = run_calls(sayso, sayso.chat(bash="auto"), bash("rm -r node_modules"))
+    [note] = sayso.api("POST", f"/runs/{run['id']}/rewind", {"dry_run": True})["notes"]
+    assert run["tool_calls"][0]["id"] in note
+    assert "node_modules" in note
+
+
 def test_a_rewind_can_skip_a_file_that_is_in_the_way(sayso, before):
     run = run_calls(sayso, sayso.chat(bash="auto"), bash("echo new > b.txt; rm a.txt"))["id"]
     (sayso.folder / "b.txt").write_text("mine\n")

@@ -78,6 +78,13 @@ def test_the_model_cannot_undo_what_a_person_kept_or_brought_back(sayso, before)
     assert (sayso.folder / "a.txt").exists()
 
 
+def test_changes_that_were_found_after_a_crash_are_left_to_the_user(sayso, before):
+    run_calls(sayso, chat := sayso.chat(bash="auto"), bash("rm a.txt"))
+    sayso.sql("UPDATE edit SET is_uncertain = true")
+    assert "found after a crash" in run_calls(sayso, chat, undo())["tool_calls"][0]["result"]
+    assert not (sayso.folder / "a.txt").exists()
+
+
 def test_a_rewind_takes_the_models_undo_back_too(sayso, before):
     first = run_calls(sayso, chat := sayso.chat(bash="auto"), bash("rm a.txt"))["id"]
     between = tree(sayso.folder)

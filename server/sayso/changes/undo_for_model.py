@@ -97,6 +97,9 @@ def _find(request: UndoRequest, session: Session) -> tuple[Call, list[Edit]]:
                 f"Nothing was undone. The user chose to keep the change to {list_paths(kept)}."
             )
             raise ToolFailed(problem, "only they can undo that; name other `paths`, or ask them")
+        if any(edit.is_uncertain and not edit.reverted_by for edit in edits):
+            problem = "These changes were found after a crash, and some may be the user's own."
+            raise ToolFailed(problem, "ask the user to undo them")
         if all(edit.reverted_by for edit in edits):
             problem = f"The {call.tool} call {call.tool_use_id} is already undone."
             raise ToolFailed(problem, _suggest([each for each in calls if each is not call]))

@@ -73,7 +73,7 @@ class UndoPlan:
     steps: list[UndoStep]
     obstacles: list[Obstacle]
     notes: list[str]
-    """What it leaves as it is in git, and why."""
+    """What the record of the calls leaves out, and what stays as it is in git."""
     calls: int
     """How many calls' changes it covers."""
     changes: list[Change] = field(repr=False)
@@ -126,7 +126,9 @@ def plan_undo(
         Obstacle(name(path), error.problem, error.help) for path, error in sorted(errors.items())
     ]
     calls = {edit.call_id for edit in (*selection.edits, *selection.opposite_edits)}
-    return UndoPlan(steps, obstacles, git.notes, len(calls), files.steps + git.steps)
+    return UndoPlan(
+        steps, obstacles, selection.notes + git.notes, len(calls), files.steps + git.steps
+    )
 
 
 def _plan_git(

@@ -1,7 +1,7 @@
 """Says what can be undone, and finds the recorded changes that each target covers."""
 
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import TypeAlias
@@ -52,6 +52,8 @@ class Selection:
     edits: list[Edit]
     opposite_edits: list[Edit] = field(default_factory=list)
     """The edits that come back, because the model's undo of them is among the changes."""
+    notes: list[str] = field(default_factory=list)
+    """What the record of these calls leaves out, or is unsure of."""
     is_of_open_call: bool = False
     reverts: Undo | None = None
     """The earlier undo that is the target."""
@@ -99,7 +101,8 @@ def _of_call(session: Session, target: OfCall, root: str) -> Selection:
     edits = edits_of_call(session, call, target.paths, root)
     if not (edits := [edit for edit in edits if not edit.reverted_by]):
         raise Conflict("This is already undone.", code="already_settled")
-    return Selection(_layers(edits), edits, is_of_open_call=not call.status.ended)
+    notes = _notes_of(_with_jobs(session, [call]))
+    return Selection(_layers(edits), edits, notes=notes, is_of_open_call=not call.status.ended)
 
 
 def _from_run(session: Session, target: FromRun, root: str) -> Selection:
@@ -116,7 +119,7 @@ def _from_run(session: Session, target: FromRun, root: str) -> Selection:
     def is_included(path: str) -> bool:
         return not _is_within(path, skipped)
 
-    selection = Selection([], [])
+    selection = Selection([], [], notes=_notes_of(calls))
     for call in calls:
         edits = [
             e for e in _own_edits(session, call.id) if not e.reverted_by and is_included(e.path)
@@ -131,6 +134,10 @@ def _from_run(session: Session, target: FromRun, root: str) -> Selection:
             selection.opposite_edits.extend(edit for edit in undone if is_included(edit.path))
             selection.layers.append([s for s in steps_of(undo) if is_included(stored_path(s.path))])
     return selection
+
+
+def _notes_of(calls: Iterable[Call]) -> list[str]:
+    return [f"Of the call {call.id}: {note}" for call in calls for note in call.change_notes]
 
 
 def _undo_made_by(session: Session, call: Call) -> Undo | None:

@@ -62,7 +62,7 @@ class UndoPlan(ResponseBody):
 
     steps: list[UndoStep]
     obstacles: list[Obstacle]
-    notes: list[str] = Field(description="What it leaves as it is in git, and why.")
+    notes: list[str] = Field(description="Gaps in the record, and what stays as it is in git.")
     calls: int = Field(description="How many calls' changes it covers.")
 
 
