@@ -44,6 +44,7 @@ the conversation's file was only formatted: {steps: [echo a=1 > a.py, user: echo
 the user has added to the conversation's file: {steps: [echo a > a.txt, user: echo mine >> a.txt, echo b >> a.txt, rm a.txt], card: deleted a.txt}
 a moved file is deleted: {steps: [mv notes/ideas.txt a, mv a b, rm b], card: deleted b}
 a moved and edited file is deleted: {steps: [mv shop/cart.py a; echo more >> a, rm a], card: deleted a}
+a moved and edited folder is deleted: {steps: [mv shop store; sed -i s/round/abs/ store/cart.py, rm -r store], card: deleted 3 files in store/}
 a file that a tool rewrote is deleted: {steps: [tool: echo new > notes/ideas.txt, rm notes/ideas.txt], card: deleted notes/ideas.txt}
 a file that was copied over is deleted: {steps: [echo a > a, mv a README.md, rm README.md], card: deleted README.md}
 the last copy is deleted: {steps: [cp notes/ideas.txt b, rm notes/ideas.txt, rm b], card: deleted b}
@@ -136,6 +137,7 @@ a new repository is plain: {steps: [git init -q sub; git -C sub config user.name
 a path is under an ask rule: {ask: [Edit(/docs/**)], steps: [echo x >> docs/guide.md], card: changed docs/guide.md, proposals: []}
 every path is under an ask rule: {ask: [Edit], steps: [echo x > a], card: changed a}
 too many files are changed: {steps: [mkdir out; touch $(seq -f out/%g 21)], card: changed 21 files, proposals: [Edit(/out/**)]}
+too many files are deleted: {steps: [user: mkdir a; touch $(seq -f a/%g 21), rm -r a], card: deleted 21 files in a/}
 as many files as the limit are changed: {steps: [touch $(seq 20)]}
 many files are moved: {steps: [user: mkdir a; for n in $(seq 30); do echo $n > a/$n; done, mv a b]}
 many files are checked out: {steps: [user: git switch -qc x; touch $(seq 30); git add $(seq 30); git commit -qm X, git switch -q main]}

@@ -61,6 +61,8 @@ def summarize(command: str, findings: Sequence[Finding], root: str, file_count: 
         if finding.kind is not HarmKind.GUARDED or finding.path not in named:
             by_kind[finding.kind].append(finding)
             named.add(finding.path)
+    if len(findings) - file_count >= file_count:  # The other clauses already count these files.
+        by_kind.pop(HarmKind.TOO_MANY, None)
     kinds = [kind for kind in HarmKind if kind in by_kind]
 
     clauses = []

@@ -64,6 +64,26 @@ def _name_key(change: Change, state: PathState | None) -> tuple[str | None, str]
     return digest_in(state), posixpath.basename(change.path)
 
 
+def _moves_by_name(gone: Sequence[Change], files: Sequence[Change]) -> dict[str, str]:
+    """Pair deleted and created files whose paths end alike, if only one of each ends that way.
+
+    This reads no content, so replaying the move of a large folder stays cheap at every later call.
+    """
+    deleted = {change.path for change in gone if not is_file(change.after)}
+    created = {change.path for change in files if not is_file(change.before)}
+    moves = {}
+    for depth in (3, 2, 1):
+        by_ending: dict[tuple[str, ...], list[str]] = defaultdict(list)
+        for path in (*deleted, *created):
+            by_ending[tuple(path.split("/")[-depth:])].append(path)
+        for paths in by_ending.values():
+            if len(paths) == 2 and paths[0] in deleted and paths[1] in created:
+                moves[paths[0]] = paths[1]
+        deleted.difference_update(moves)
+        created.difference_update(moves.values())
+    return moves
+
+
 @dataclass
 class Ownership:
     """The lineage of each path that a conversation has changed."""
@@ -200,7 +220,10 @@ class Ownership:
             self._copies[digest_in(change.before) or ""].pop(change.path, None)
 
         gone = [c for c in files if is_file(c.before) and self._may_be_users(c)]
-        moves = self.find_moves(gone, [c for c in files if is_file(c.after)], lambda _: True)
+        moves = _moves_by_name(gone, files)
+        taken = set(moves.values())
+        arrived = [c for c in files if is_file(c.after) and c.path not in taken]
+        moves |= self.find_moves([c for c in gone if c.path not in moves], arrived, lambda _: True)
         earlier = {change.path: self.lineage(change.path) for change in gone}
         for change in files:
             self._lineages[change.path] = self._after(change, kinds)
