@@ -149,6 +149,18 @@ def test_a_file_too_large_to_save_is_read_only_until_a_card_says_so(sayso):
     assert large.stat().st_size == 2 * MEGABYTE + 1
 
 
+def test_build_output_under_an_ask_rule_is_read_only(sayso):
+    for name in ("node_modules/patched/a.js", "node_modules/other.js", "src/b.js"):
+        put(sayso.folder / name, "old")
+    put(sayso.folder / "build.sh", "for f in node_modules/*/*.js */*r.js; do echo new > $f; done")
+    rules = {"ask": ["Edit(/node_modules/patched/**)", "Edit(/src/**)", "Edit(*.lock)"]}
+    run = sayso.send(sayso.chat_with(mode="contained", permissions=rules), bash("sh build.sh"))
+    result = sayso.wait_for_run(run)["tool_calls"][0]["result"]
+    assert f"without a card: {sayso.folder}/node_modules/patched. To change one" in result
+    assert sayso.words_in("node_modules/patched/a.js") == ["old"]
+    assert sayso.words_in("node_modules/other.js") == ["new"]
+
+
 def test_a_writable_folder_outside_is_saved_or_else_read_only(sayso):
     small, large = sayso.root / "small", sayso.root / "large"
     for folder in (small, large):

@@ -1,5 +1,6 @@
 """The context in which one call is evaluated and run. It is what a tool gets as `Context`."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
@@ -18,8 +19,10 @@ from sayso.domain.verdicts import Preview, preview_changes
 from sayso.permissions.context import PermissionContext
 from sayso.permissions.loader import PermissionLoader
 from sayso.policy.decide import PolicyInput
+from sayso.policy.rules import RuleKind
 from sayso.policy.ruleset import Rules
 from sayso.runs.questions import hold_question
+from sayso.sandbox.profile import is_under
 from sayso.sandbox.sandbox import NoSandbox, Sandbox
 from sayso.store.database import Database
 from sayso.store.tables import Call
@@ -114,6 +117,7 @@ class CallContext:
         permissions = self.permissions
         if isinstance(permissions.sandbox, Sandbox):
             paths = [*checkpoint.not_saved, *permissions.writable_outside(checkpoint.roots)]
+            paths += _output_under_edit_rules(checkpoint, self.rules)
             sandbox = permissions.sandbox.with_unsaved(list(dict.fromkeys(paths)))
             self.permissions = replace(permissions, sandbox=sandbox)
 
@@ -141,3 +145,15 @@ class CallContext:
         ):
             problem = "What this call would do changed just as it was allowed, so nothing was done."
             raise ToolFailed(problem, "make the call again")
+
+
+def _output_under_edit_rules(checkpoint: Checkpoint, rules: Rules) -> list[str]:
+    """List the unsaved build output that an `Edit` ask or deny rule names. No review sees it."""
+    patterns = (rule.path for rule in rules.of(RuleKind.EDIT, restricting=True) if rule.path)
+    named = (start for pattern in patterns for start, _ in pattern.starts(rules.places))
+    in_project = (path for path in named if is_under(path, checkpoint.root))
+    return [
+        path
+        for path in in_project
+        if os.path.exists(path) and checkpoint.state_of(os.path.realpath(path)) is None
+    ]
