@@ -345,6 +345,18 @@ def test_an_undo_while_the_model_is_replying_is_told_with_the_next_request(sayso
     assert told(model).count("The user reverted your edit") == 1
 
 
+def test_the_model_is_not_told_names_that_a_rule_hides(sayso, before, model):
+    undo = ran(sayso, "rm -r b.txt d*", chat := sayso.chat(bash="auto"))
+    settings = {"permissions": {"deny": ["Read(/data/**)"]}}
+    sayso.api("PATCH", f"/conversations/{chat}", {"settings": settings})
+    run = run_calls(sayso, chat, use("undo"))
+    assert "one.csv" not in run["tool_calls"][0]["result"]
+    sayso.api("POST", undo)
+    run_calls(sayso, chat)
+    note = str(model.requests[-1]["messages"][-1])
+    assert ("b.txt" in note, "one.csv" in note) == (True, False)
+
+
 def test_undoing_a_settings_file_and_redoing_it_need_the_settings_scope(sayso, before):
     edit = use("write_file", path=".sayso/settings.yaml", content="permissions: {deny: [Bash]}")
     [call] = run_calls(sayso, sayso.chat(), edit)["tool_calls"]

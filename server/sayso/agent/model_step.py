@@ -12,6 +12,7 @@ from sayso.agent.cancellation import Stopped, unless_stopped
 from sayso.agent.compaction import NEARLY_FULL, Compactor, is_crowded
 from sayso.agent.history import THINKING_TYPES
 from sayso.agent.retry import with_retries
+from sayso.changes.diffs import is_read_denied
 from sayso.domain.errors import RunFailed
 from sayso.domain.statuses import CallStatus, Decision, Ending, EventType, Role, RunStatus
 from sayso.domain.values import JsonObject, new_id
@@ -49,7 +50,7 @@ class ModelStep:
         """Store the next reply, and add its calls to `run.open_calls` for the gate."""
         await run.history.refresh(run.ledger.database)
         if run.history.may_hide_undos:
-            await _tell_of_undos(run)
+            await _tell_of_undos(run, self._permission_loader)
         model = await unless_stopped(self._models.capabilities(run.prompt.model), run.stop)
         if not run.row.steps:
             await _warn_of_omissions(run, model)
@@ -132,14 +133,15 @@ class ModelStep:
             run.open_calls += await run.commit(record)
 
 
-async def _tell_of_undos(run: ActiveRun) -> None:
+async def _tell_of_undos(run: ActiveRun, loader: PermissionLoader) -> None:
     def tell(tx: Transaction, row: Run) -> None:
-        if notes := take_revert_notes(tx):
+        if notes := take_revert_notes(tx, partial(is_read_denied, rules=rules)):
             tx.tell_model(row, notes)
 
     run.history.may_hide_undos = False
     untold = partial(untold_edits, conversation_id=run.row.conversation_id)
     if await run.ledger.database.read(untold):
+        rules = (await loader.for_run(run.row)).rules
         await run.commit(tell)
         await run.history.refresh(run.ledger.database)
 

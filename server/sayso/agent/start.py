@@ -14,6 +14,7 @@ from sayso.agent.cancellation import Stopped, unless_stopped
 from sayso.agent.history import History
 from sayso.agent.hook_runner import HookRunner, record_outcome
 from sayso.agent.recording import Recordings, unrecorded_command
+from sayso.changes.diffs import is_read_denied
 from sayso.config.hooks import HookEvent
 from sayso.domain.errors import NotFound, NoWorker, RunFailed, SaysoError, StorageFailed
 from sayso.domain.settings import Settings
@@ -225,7 +226,7 @@ class RunStarter:
             tx.set_run(run, RunStatus.RUNNING)
             record_outcome(outcome, tx, run)
             if run.input is not None:
-                _add_user_message(tx, run)
+                _add_user_message(tx, run, permissions)
             for notice in notices:
                 tx.notify(run, notice)
 
@@ -241,8 +242,8 @@ async def _describe_project(permissions: PermissionContext) -> str | None:
     return (await permissions.find_secrets()).mask(section)
 
 
-def _add_user_message(tx: Transaction, run: Run) -> None:
-    if notes := take_revert_notes(tx):
+def _add_user_message(tx: Transaction, run: Run, permissions: PermissionContext) -> None:
+    if notes := take_revert_notes(tx, partial(is_read_denied, rules=permissions.rules)):
         tx.tell_model(run, notes)
     content = [*map(attachment_block, run.attachments or ()), {"type": "text", "text": run.input}]
     tx.add_message(new_id("msg"), run, Role.USER, content, Ending.WHOLE)

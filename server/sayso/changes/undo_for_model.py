@@ -12,9 +12,8 @@ from sayso.changes.undo_targets import OfCall, edits_of_call
 from sayso.domain.changes import PathKind, real_path
 from sayso.domain.errors import Conflict, Invalid, NotFound, TooLarge
 from sayso.domain.shapes import quoted
-from sayso.domain.values import fingerprint, storable
+from sayso.domain.values import fingerprint, pluralize, storable
 from sayso.domain.verdicts import Preview
-from sayso.runs.revert_notes import list_paths
 from sayso.store.database import Database
 from sayso.store.tables import Call, Edit
 from sayso.tools.base import Context, ToolFailed
@@ -93,9 +92,7 @@ def _find(request: UndoRequest, session: Session) -> tuple[Call, list[Edit]]:
         except (Invalid, NotFound):
             continue
         if kept := [edit for edit in edits if edit.kept_by and not edit.reverted_by]:
-            problem = (
-                f"Nothing was undone. The user chose to keep the change to {list_paths(kept)}."
-            )
+            problem = f"The user chose to keep the change to {pluralize(len(kept), 'path')}."
             raise ToolFailed(problem, "only they can undo that; name other `paths`, or ask them")
         if any(edit.is_uncertain and not edit.reverted_by for edit in edits):
             problem = "These changes were found after a crash, and some may be the user's own."

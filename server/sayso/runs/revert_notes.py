@@ -1,9 +1,11 @@
 """Tells the model which of its changes a user has undone, or has brought back."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from sqlmodel import Session, col, or_, select
 
+from sayso.domain.changes import real_path
+from sayso.domain.values import pluralize
 from sayso.runs.ledger import Transaction
 from sayso.store.tables import Call, Conversation, Edit
 
@@ -11,9 +13,11 @@ _PATHS_PER_CALL = 20
 _CALLS_PER_NOTE = 50
 
 
-def list_paths(edits: Sequence[Edit]) -> str:
+def list_paths(edits: Sequence[Edit], is_hidden: Callable[[str], bool] = lambda _: False) -> str:
     """Name the edits' paths on one line. A command chose the names, so odd ones are quoted."""
-    paths = [edit.path for edit in edits[:_PATHS_PER_CALL]]
+    paths = [edit.path for edit in edits[:_PATHS_PER_CALL] if not is_hidden(real_path(edit.path))]
+    if not paths:
+        return pluralize(len(edits), "path")
     listed = ", ".join(path if path.isprintable() else repr(path) for path in paths)
     more = len(edits) - len(paths)
     return f"{listed} and {more:,} more" if more else listed
@@ -27,8 +31,11 @@ def untold_edits(session: Session, conversation_id: str) -> Sequence[Edit]:
     return session.exec(untold.order_by(Edit.call_id, Edit.path)).all()
 
 
-def take_revert_notes(tx: Transaction) -> str | None:
-    """Return notes on the undos that the model does not know of, and mark them as told."""
+def take_revert_notes(tx: Transaction, is_hidden: Callable[[str], bool]) -> str | None:
+    """Return notes on the undos that the model does not know of, and mark them as told.
+
+    `is_hidden` picks the paths that the model may not read, which are counted and not named.
+    """
     groups: dict[tuple[str, bool], list[Edit]] = {}
     for edit in untold_edits(tx.session, tx.conversation.id):
         edit.is_untold = False
@@ -38,7 +45,7 @@ def take_revert_notes(tx: Transaction) -> str | None:
             groups.setdefault((edit.call_id, is_reverted), []).append(edit)
 
     lines = [
-        _note(tx, tx.call(call_id), edits)
+        _note(tx, tx.call(call_id), edits, list_paths(edits, is_hidden))
         for (call_id, _), edits in list(groups.items())[:_CALLS_PER_NOTE]
     ]
     if more := len(groups) - len(lines):
@@ -46,8 +53,8 @@ def take_revert_notes(tx: Transaction) -> str | None:
     return "\n".join(lines) or None
 
 
-def _note(tx: Transaction, call: Call, edits: Sequence[Edit]) -> str:
+def _note(tx: Transaction, call: Call, edits: Sequence[Edit], paths: str) -> str:
     did = "reverted" if edits[0].reverted_by else "brought back"
     if call.conversation_id != tx.conversation.id:
-        return f"[The user {did} a job's edit to {list_paths(edits)}.]"
-    return f"[The user {did} your edit to {list_paths(edits)}, the call {call.tool_use_id}.]"
+        return f"[The user {did} a job's edit to {paths}.]"
+    return f"[The user {did} your edit to {paths}, the call {call.tool_use_id}.]"

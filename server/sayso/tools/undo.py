@@ -9,12 +9,13 @@ from typing import Protocol
 from pydantic import Field
 
 from sayso.domain.changes import stored_path
+from sayso.domain.errors import Forbidden
 from sayso.domain.modes import Effect
 from sayso.domain.shapes import NonBlankText, Shape
 from sayso.domain.verdicts import Policy, Preview
 from sayso.policy.decide import PolicyInput
 from sayso.policy.footprint import Footprint, Part
-from sayso.policy.rules import EDIT_TOOLS
+from sayso.policy.rules import EDIT_TOOLS, RuleKind
 from sayso.sandbox.profile import is_under
 from sayso.tools.base import BuiltIn, Context, InspectContext, Result, ToolFailed
 from sayso.tools.git.client import Git
@@ -84,6 +85,11 @@ class UndoCall(BuiltIn[UndoArguments]):
 
         def part(path: str) -> Part:
             target = workspace.target(path)
+            reading = context.rules.for_path(RuleKind.READ, target, restricting=True)
+            if any(rule.policy is Policy.DENY for rule in reading):
+                # The policy would deny it too, but its reason would name the hidden file.
+                problem = "The call changed files that a rule keeps you from reading."
+                raise Forbidden(problem, "name other `paths`, or ask the user to undo it")
             if is_under(path, *hooks):
                 why = "This file is protected, because git takes settings or hooks from it."
                 target = replace(target, protected_reason=why)
