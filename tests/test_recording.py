@@ -11,6 +11,7 @@ import pytest
 from support.hooks import on
 from support.model import use
 from support.sandboxes import put, require_backend
+from support.teams import chat_in, project_for
 from support.waiting import eventually
 
 MEGABYTE = 1024 * 1024
@@ -225,6 +226,19 @@ def test_the_model_learns_no_name_that_a_rule_hides(unstarted):
     put(unstarted.folder / "a.txt")
     chat = unstarted.start().chat_with(permissions={"deny": ["Read(private/**)"]})
     assert unstarted.sh("sh clean.sh", chat).endswith("[Deleted: a.txt and 1 more]")
+
+
+def test_another_users_project_inside_this_one_stays_out_of_the_record(sayso):
+    require_backend("bubblewrap")
+    plan = put(sayso.folder / "theirs/plan.txt", "one\n")
+    ada, _ = sayso.user("ada"), sayso.user("bea")
+    project_for(sayso, plan.parent, members=["bea"])
+    chat = chat_in(ada, project_for(sayso, members=["ada"]), tool_policies={"bash": "auto"})
+    run = ada.send(chat, bash(f"touch began; {WAIT_FOR_GO}; rm go"))
+    eventually((sayso.folder / "began").exists)
+    plan.write_text("two\n")
+    put(sayso.folder / "go")
+    assert changes(ada.wait_for_run(run)["tool_calls"][0]) == [("created", "began")]
 
 
 def test_names_that_are_not_text_survive(sayso):

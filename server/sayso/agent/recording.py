@@ -72,6 +72,7 @@ class Recording:
     """Why a command has no checkpoint."""
     is_after_crash: bool = False
     intent: JsonObject = field(default_factory=dict)
+    stop: asyncio.Event = field(default_factory=asyncio.Event)
 
     async def finish(self, secrets: Secrets, *, may_review: bool = True) -> Record:
         """Store the call's changes. If it is under review, also judge whether they did harm."""
@@ -114,7 +115,10 @@ class Recording:
             try:
                 return await work()
             except StorageFailed as error:
-                self.ledger.warn_unsaved(self.call.conversation_id, self.call.run_id, error)
+                call, is_stopped = self.call, self.stop.is_set()
+                self.ledger.warn_unsaved(
+                    call.conversation_id, call.run_id, error, is_stopped=is_stopped
+                )
                 await asyncio.sleep(_STORAGE_PAUSE_SECONDS)
 
     @asynccontextmanager
@@ -146,7 +150,9 @@ class Recordings:
         Raises CannotSave if that fails, and the call has no card only because it could be undone.
         """
         permissions, intent = context.permissions, context.first_intent
-        recording = Recording(self._ledger, context.call, permissions, intent=intent)
+        recording = Recording(
+            self._ledger, context.call, permissions, intent=intent, stop=context.run.stop
+        )
         if "checkpoint" not in intent:
             return recording
 

@@ -26,6 +26,7 @@ from sayso.permissions.context import PermissionContext
 from sayso.store.contents import Content, load_content, save_in_batches
 from sayso.store.database import Database
 from sayso.store.tables import Call, Edit
+from sayso.tools.fs.workspace import Workspace
 from sayso.tools.masking.mask import Secrets
 
 _ROWS_IN_A_TRANSACTION = 1000
@@ -73,7 +74,7 @@ class Recorder:
     _git_details: Mapping[str, str] = field(default_factory=dict)
 
     async def record(self, *, is_reviewed: bool) -> Record:
-        found = await self.checkpoint.compare()
+        found = _within_reach(await self.checkpoint.compare(), self.permissions.workspace)
         if self.is_uncertain:
             await self._delete_rows()
         if found == Comparison():
@@ -218,6 +219,17 @@ class Recorder:
                 excess = f"The {side} contents exceed `limits.undo_megabytes` ({limit:,} MB)"
                 return [f"{excess}, so {consequence}."]
         return []
+
+
+def _within_reach(found: Comparison, workspace: Workspace) -> Comparison:
+    """Leave out what is off limits to the conversation, such as another user's nested project."""
+    is_off_limits = workspace.is_off_limits
+    return Comparison(
+        changes=[change for change in found.changes if not is_off_limits(change.path)],
+        git=[change for change in found.git if not is_off_limits(change.path)],
+        vanished=[path for path in found.vanished if not is_off_limits(path)],
+        unreadable=[path for path in found.unreadable if not is_off_limits(path)],
+    )
 
 
 def _digests(change: Change) -> list[str]:

@@ -84,9 +84,11 @@ class Ledger:
         self.unsaved_stops: dict[str, str] = {}
         """Who stopped each run whose Stop could not be saved yet, by the run's id."""
 
-    def warn_unsaved(self, conversation_id: str, run_id: str, error: StorageFailed) -> None:
+    def warn_unsaved(
+        self, conversation_id: str, run_id: str, error: StorageFailed, *, is_stopped: bool = False
+    ) -> None:
         """Tell those who follow the conversation that its run waits for the database."""
-        if run_id in self.unsaved_stops:
+        if is_stopped or run_id in self.unsaved_stops:
             state = "This run has been stopped, but that cannot be saved yet."
         else:
             state = "This run is paused, since its work cannot be saved."
