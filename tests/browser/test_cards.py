@@ -77,8 +77,8 @@ def test_a_card_shows_in_a_new_tab_and_closes_in_both(sayso, model, page):
     expect(page.locator(".record")).to_contain_text("it succeeded")
     page.locator(".record summary").click()
     expect(page.locator(".record")).to_contain_text("Why Sayso asks")
-    page.locator(".call-line summary").click()
-    expect(page.locator(".result")).to_have_text("counted a")
+    page.locator(".call-line > summary").click()
+    expect(page.locator(".result")).to_have_text("counted a [Created: tally.txt]")
 
 
 def test_a_card_names_the_parts_that_ask(sayso, page):

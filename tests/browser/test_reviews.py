@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
+from support.clusters import Cluster
 from support.model import use
 from support.pages import button, card, open_line, review_card, say, visit
 from support.sandboxes import break_bubblewrap, put, require_backend
@@ -33,7 +34,6 @@ def start_review(page, sayso, command="rm a.txt b.txt", lines=1):
     return run
 
 
-@pytest.mark.both_databases
 def test_a_review_undoes_the_ticked_file_and_leaves_a_record(sayso, page, model):
     run = start_review(page, sayso)
     heading = review_card(page).get_by_role("heading", level=2)
@@ -51,6 +51,41 @@ def test_a_review_undoes_the_ticked_file_and_leaves_a_record(sayso, page, model)
     assert "I need b." in str(model.requests[-1]["messages"])
     expect(page.locator(".record")).to_contain_text("1 change undone, and the rest kept, by")
     expect(page.locator(".call-line > summary .status")).to_have_text("partly undone")
+
+
+@pytest.fixture
+def cluster(tmp_path, model, postgres):
+    cluster = Cluster(tmp_path, model, postgres.migrated())
+    yield cluster
+    cluster.close()
+
+
+def test_on_postgres_a_worker_serves_the_review_and_a_redo(cluster, page):
+    web, _ = cluster.ready(cluster.web(), cluster.worker())
+    start_review(page, web)
+    expect(review_card(page).locator(".removed")).to_have_count(2)
+    expect(page.locator(".brief")).to_contain_text("Undo restores 2 files.")
+    button(page, "Undo").click()
+    expect(page.get_by_text("Done.")).to_be_visible()
+    assert names(web.folder) == ["a.txt", "b.txt"]
+
+    open_line(page)
+    button(page, "Redo…").click()
+    button(page, "Redo").click()
+    expect(page.get_by_text("The changes are back.")).to_be_visible()
+    assert names(web.folder) == []
+
+
+def test_stop_leaves_the_files_and_the_line_still_offers_undo(sayso, page):
+    start_review(page, sayso)
+    button(page, "Stop").click()
+    expect(page.locator(".record")).to_contain_text("Stopped without a choice")
+    assert names(sayso.folder) == []
+    open_line(page)
+    button(page, "Undo all…").click()
+    button(page, "Undo").click()
+    expect(page.get_by_text("Undone.")).to_be_visible()
+    assert names(sayso.folder) == ["a.txt", "b.txt"]
 
 
 def test_on_a_phone_keep_and_undo_stay_in_view_of_a_long_diff(sayso, page):
