@@ -19,7 +19,7 @@ run: .venv/.run
 # Cached bytecode spares each worker the compiling of every test.
 test: export PYTHONDONTWRITEBYTECODE :=
 test: .venv/.dev
-	$(BIN)/pytest -n 6 --dist loadgroup $(ARGS)
+	$(BIN)/pytest -n 4 --dist loadgroup $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

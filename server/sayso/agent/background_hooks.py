@@ -43,7 +43,7 @@ def _add_context(outcome: Outcome, dispatcher: Dispatcher, tx: Transaction) -> N
     if outcome.wakes and run.status is RunStatus.COMPLETED and not run.headless:
         if run.stops_blocked < MAX_BLOCKED_STOPS:
             run = tx.queue(stops_blocked=run.stops_blocked + 1)
-            dispatcher.advance(tx.session, tx.conversation.id)
+            dispatcher.wake(tx.session, tx.conversation.id)
         else:
             notice = f"The model is not woken, since hooks have done so {MAX_BLOCKED_STOPS} times."
             tx.notify(run, notice)

@@ -76,7 +76,7 @@ class RunFinisher:
         """If the conversation is a job that has ended, advance the one that waits for it."""
         row = await self._database.read(lambda session: session.get(Conversation, conversation_id))
         if row and (parent := row.parent_id) and row.status is ConversationStatus.IDLE:
-            await self._database.write(lambda session: self._dispatcher.advance(session, parent))
+            await self._database.write(lambda session: self._dispatcher.wake(session, parent))
 
 
 def _end_or_continue(block: str | None, halt: str | None, tx: Transaction, run: Run) -> None:

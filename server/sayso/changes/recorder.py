@@ -19,7 +19,7 @@ from sayso.changes.notes import PathNames, as_note, count_changes, describe_chan
 from sayso.checkpoints.checkpoints import Checkpoint, Comparison
 from sayso.checkpoints.git_changes import GitChanges, git_changes
 from sayso.checkpoints.git_words import describe_git_change
-from sayso.domain.changes import Change, PathKind, PathState
+from sayso.domain.changes import Change, is_unsaved
 from sayso.domain.errors import NotFound, TooLarge
 from sayso.domain.values import JsonObject, storable
 from sayso.permissions.context import PermissionContext
@@ -236,8 +236,6 @@ def _digests(change: Change) -> list[str]:
     return [state.digest for state in (change.before, change.after) if state and state.digest]
 
 
-def _is_unsaved(state: PathState | None) -> bool:
-    return state is not None and state.kind is PathKind.FILE and state.digest is None
 
 
 def _describe_gaps(
@@ -248,7 +246,7 @@ def _describe_gaps(
     if comparison.vanished:
         folders = names.join(comparison.vanished, folders=True)
         sentences.append(f"Deleted build output, which is not saved for undo: {folders}")
-    if lost := [change.path for change in changes if _is_unsaved(change.before)]:
+    if lost := [change.path for change in changes if is_unsaved(change.before)]:
         sentences.append(
             f"Too large or unreadable to save, so cannot be undone: {names.join(lost)}"
         )

@@ -23,7 +23,7 @@ from sayso.checkpoints.restore import (
     read_state,
 )
 from sayso.config.environment import Environment
-from sayso.domain.changes import Change, PathKind, PathState
+from sayso.domain.changes import Change, PathKind, PathState, is_unsaved
 from sayso.domain.errors import Forbidden, SaysoError
 from sayso.store.contents import Content
 from sayso.store.tables import Edit
@@ -141,7 +141,7 @@ class FilePlanner:
         before, after = change.before, change.after
         if change in self._patches and current:
             return self._unpatched(change, current)
-        if _is_unsaved(before) and change not in self._patches:
+        if is_unsaved(before) and change not in self._patches:
             raise ToolFailed("It was too large to save, or could not be read.", _LEAVE_IT_OUT)
         if has_same_content(current, before):
             return _with_mode_undone(current, change)
@@ -154,7 +154,7 @@ class FilePlanner:
             if has_same_content(before, after):
                 return None  # The call changed only its mode, which has gone with it.
             raise ToolFailed("It has been deleted or moved since.", "put it back first")
-        if _is_unsaved(after):
+        if is_unsaved(after):
             problem = "The call left it too large to save or unreadable, so undoing would lose it."
             raise ToolFailed(problem, f"delete it by hand, or {_LEAVE_IT_OUT}")
         if after is None:
@@ -252,8 +252,6 @@ def _folded(path: str) -> str:
     return unicodedata.normalize("NFC", path).casefold()
 
 
-def _is_unsaved(state: PathState | None) -> bool:
-    return state is not None and state.kind is PathKind.FILE and state.digest is None
 
 
 def _with_mode_undone(state: PathState | None, change: Change) -> PathState | None:

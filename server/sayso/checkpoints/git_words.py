@@ -65,7 +65,7 @@ def _name_repository(git_dir: str) -> str:
 
 def describe_in_detail(change: Change, read: Read) -> str:
     """One line that also names the commits, the staged paths or the stashes."""
-    words = describe_git_change(change) or "saved objects that git may delete"
+    words = describe_git_change(change) or "commits and staged contents that no ref reaches"
     match kind_of(change):
         case PathKind.REF:
             old, new = (RefRecord.load(state, read) for state in (change.before, change.after))

@@ -41,13 +41,13 @@ class QueueDispatcher(Dispatcher):
         except ConnectorException as error:
             raise Unreachable(f"The database failed: {first_line(error.__cause__)}.") from error
 
-    def advance(self, session: Session, conversation_id: str) -> None:
+    def wake(self, session: Session, conversation_id: str) -> None:
         queue = _queue_of(session, conversation_id)
         if queue and not _lock_waiting_job(session, conversation_id):
             self.enqueue(session, ADVANCE_TASK, conversation_id, queue)
 
     def interrupt(self, session: Session, conversation_id: str) -> None:
-        self.advance(session, conversation_id)
+        self.wake(session, conversation_id)
         after_commit(session, partial(self._bus.send, "look", to_self=True))
 
     def is_stranded(self, session: Session, conversation_id: str) -> bool:

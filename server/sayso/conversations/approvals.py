@@ -83,7 +83,7 @@ class Approvals:
     async def answer(self, id: str, answer: ApprovalAnswer, who: Actor) -> Approval:
         """Store the answer to a card, and wake its run. Of several answers, the first wins.
 
-        No call runs here. Once the answer is committed, `Dispatcher.advance` has `Loop.advance`
+        No call runs here. Once the answer is committed, `Dispatcher.wake` has `Loop.advance`
         resume the run, and an allowed call goes through the gate again.
         """
         card = _pending(await self.get(id))
@@ -109,7 +109,7 @@ class Approvals:
                 _record_answer(tx, approval, answer, edited, who)
             _save_rules(tx, answer, who, scopes.tool_names)
             tx.set_run(require(tx.session, Run, approval.run_id), RunStatus.RUNNING)
-            self._dispatcher.advance(tx.session, approval.conversation_id)
+            self._dispatcher.wake(tx.session, approval.conversation_id)
             return approval
 
         return await self._ledger.commit(card.conversation_id, save)

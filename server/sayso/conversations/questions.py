@@ -60,7 +60,7 @@ class Questions:
             call = tx.call(question.call_id)
             tx.audit(call, Decision.ANSWERED, f"The user {status} a question.", actor=actor)
             tx.set_question(question, status, actor)
-            self._dispatcher.advance(tx.session, question.conversation_id)
+            self._dispatcher.wake(tx.session, question.conversation_id)
             return question
 
         return await self._ledger.commit(pending.conversation_id, save)

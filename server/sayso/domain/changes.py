@@ -47,6 +47,11 @@ class PathState:
     """The permission bits of a file or a folder."""
 
 
+def is_unsaved(state: PathState | None) -> bool:
+    """Whether this is a file whose content was too large to save, or could not be read."""
+    return state is not None and state.kind is PathKind.FILE and state.digest is None
+
+
 @dataclass(frozen=True, slots=True)
 class Change:
     """A path whose state changed. `before` or `after` is None where nothing stood there."""

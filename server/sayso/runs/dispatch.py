@@ -25,7 +25,7 @@ Advance = Callable[[str, asyncio.Event], Awaitable[None]]
 class Dispatcher(Protocol):
     """Wakes conversations. `advance` and `interrupt` take effect only if the session commits."""
 
-    def advance(self, session: Session, conversation_id: str) -> None:
+    def wake(self, session: Session, conversation_id: str) -> None:
         """Have `Loop.advance` called for the conversation."""
 
     def interrupt(self, session: Session, conversation_id: str) -> None:
@@ -43,7 +43,7 @@ class Dispatcher(Protocol):
 class NoDispatcher(Dispatcher):
     """Does nothing. It is for commands that run beside a server, which polls for their changes."""
 
-    def advance(self, session: Session, conversation_id: str) -> None:
+    def wake(self, session: Session, conversation_id: str) -> None:
         pass
 
     def interrupt(self, session: Session, conversation_id: str) -> None:
@@ -79,7 +79,7 @@ class LocalDispatcher(Dispatcher):
         self._tasks: set[asyncio.Task[None]] = set()
         self._closed = False
 
-    def advance(self, session: Session, conversation_id: str) -> None:
+    def wake(self, session: Session, conversation_id: str) -> None:
         after_commit(session, partial(self._wake, conversation_id))
 
     def interrupt(self, session: Session, conversation_id: str) -> None:

@@ -42,7 +42,7 @@ def start_job(job: Job, call: Call, dispatcher: Dispatcher, tx: Transaction, run
     Transaction(tx.session, child).queue(input=job.prompt, headless=run.headless, owner=run.owner)
     call.job_id = child.id
     tx.set_call(call, CallStatus.WAITING)
-    dispatcher.advance(tx.session, child.id)
+    dispatcher.wake(tx.session, child.id)
 
 
 def is_job_running(session: Session, call: Call) -> bool:

@@ -139,7 +139,7 @@ class Runs:
                 return []
             jobs = open_job_runs(session, run.id)
             tx.end_run(run, RunStatus.CANCELLED)
-            self._dispatcher.advance(session, run.conversation_id)
+            self._dispatcher.wake(session, run.conversation_id)
             return jobs
 
         run = await self._load(id)
@@ -211,7 +211,7 @@ class Runs:
 
         def advance(session: Session) -> None:
             for id in (*session.exec(running), *session.exec(with_held_question)):
-                self._dispatcher.advance(session, id)
+                self._dispatcher.wake(session, id)
 
         await self._database.write(advance)
 
@@ -239,12 +239,12 @@ class Runs:
                 if run.stopped_by:
                     self._dispatcher.interrupt(session, run.conversation_id)
                 else:
-                    self._dispatcher.advance(session, run.conversation_id)
+                    self._dispatcher.wake(session, run.conversation_id)
 
         await self._database.read(signal)
 
     def wake(self, session: Session, conversation_id: str) -> None:
-        self._dispatcher.advance(session, conversation_id)
+        self._dispatcher.wake(session, conversation_id)
 
     def _queue(self, tx: Transaction, **values: object) -> RunView:
         if tx.conversation.parent_id:
@@ -253,7 +253,7 @@ class Runs:
         if len(open_runs(tx.session, tx.conversation.id)) > limits.QUEUED_RUNS:
             problem = f"{limits.QUEUED_RUNS} messages are already queued."
             raise Conflict(problem, "answer the card or stop a run first", code="queue_full")
-        self._dispatcher.advance(tx.session, tx.conversation.id)
+        self._dispatcher.wake(tx.session, tx.conversation.id)
         return RunView(tx.queue(owner=self._owner, **values))
 
     async def _load(self, id: str) -> Run:
