@@ -7,9 +7,9 @@ import subprocess
 
 import pytest
 
-from sayso.checkpoints.git_changes import commits_made, git_changes, repository_at
-from sayso.checkpoints.git_files import DiskFiles
-from sayso.checkpoints.git_undo import apply_git_undo, plan_git_undo
+from sayso.checkpoints.git.changes import commits_made, git_changes, repository_at
+from sayso.checkpoints.git.files import DiskFiles
+from sayso.checkpoints.git.undo import apply_git_undo, plan_git_undo
 from sayso.domain import limits
 from sayso.domain.changes import Change
 from sayso.domain.errors import Conflict

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from sayso.changes.harm_judge import Effects, History, judge
-from sayso.changes.harm_owners import Step
-from sayso.checkpoints.git_changes import git_changes
+from sayso.changes.harm.judge import Effects, History, judge
+from sayso.changes.harm.owners import Step
+from sayso.checkpoints.git.changes import git_changes
 from sayso.domain.verdicts import Policy
 from sayso.policy.path_patterns import PathRoots
 from sayso.policy.rules import parse_generated_rule, parse_rule

@@ -10,7 +10,7 @@ from functools import partial
 import httpx2
 import pytest
 
-from sayso.changes import undo as undoing
+from sayso.changes.undo import undoer as undoing
 from sayso.checkpoints import restore
 from support.forking import Forked
 from support.model import text, use

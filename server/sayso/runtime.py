@@ -25,8 +25,8 @@ from sayso.agent.recording import Recordings
 from sayso.agent.review import Reviews
 from sayso.agent.start import RunStarter
 from sayso.audit.log import AuditLog
-from sayso.changes.undo import Undoer
-from sayso.changes.undo_for_model import ModelUndos
+from sayso.changes.undo.for_model import ModelUndos
+from sayso.changes.undo.undoer import Undoer
 from sayso.config.environment import Environment
 from sayso.config.operator import OperatorConfig, load_operator_config
 from sayso.config.scopes import Scopes

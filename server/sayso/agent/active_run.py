@@ -121,7 +121,9 @@ class ActiveRun:
             except StorageFailed as error:
                 # This may be the result of a call that has run, and exists nowhere else.
                 log.error("%s Trying again in %d s.", error.problem, _STORAGE_PAUSE_SECONDS)
-                self.ledger.warn_unsaved(self.row.conversation_id, self.row.id, error, is_stopped=self.stop.is_set())
+                self.ledger.warn_unsaved(
+                    self.row.conversation_id, self.row.id, error, is_stopped=self.stop.is_set()
+                )
                 await asyncio.sleep(_STORAGE_PAUSE_SECONDS)
 
     async def cancel(self) -> None:

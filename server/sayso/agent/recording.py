@@ -20,7 +20,7 @@ from sayso.agent.call_context import CallContext
 from sayso.agent.cancellation import unless_stopped
 from sayso.agent.prepared_call import PreparedCall
 from sayso.changes.recorder import Record, Recorder
-from sayso.changes.undo import Undoer
+from sayso.changes.undo.undoer import Undoer
 from sayso.checkpoints.checkpoints import CannotSave, Checkpoint
 from sayso.domain.errors import NoWorker, SaysoError, StorageFailed
 from sayso.domain.modes import Effect

@@ -18,10 +18,10 @@ from sqlmodel import Session, col, select
 from sayso.agent.call_context import CallContext
 from sayso.agent.result_hooks import hold_result, load_held_result
 from sayso.agent.results import describe_review
-from sayso.changes.harm import Harm
+from sayso.changes.harm.assess import Harm
 from sayso.changes.notes import as_note
-from sayso.changes.undo import Undoer
-from sayso.changes.undo_targets import OfCall
+from sayso.changes.undo.targets import OfCall
+from sayso.changes.undo.undoer import Undoer
 from sayso.domain import limits
 from sayso.domain.changes import stored_path
 from sayso.domain.errors import SaysoError, StorageFailed

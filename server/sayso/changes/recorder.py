@@ -14,11 +14,11 @@ from sqlmodel import Session, col, delete, insert
 
 from sayso.changes.concurrent import changes_by_others, is_another_command_running, own_changes
 from sayso.changes.diffs import diff_of
-from sayso.changes.harm import Harm, assess
+from sayso.changes.harm.assess import Harm, assess
 from sayso.changes.notes import PathNames, as_note, count_changes, describe_changes, describe_git
 from sayso.checkpoints.checkpoints import Checkpoint, Comparison
-from sayso.checkpoints.git_changes import GitChanges, git_changes
-from sayso.checkpoints.git_words import describe_git_change
+from sayso.checkpoints.git.changes import GitChanges, git_changes
+from sayso.checkpoints.git.words import describe_git_change
 from sayso.domain.changes import Change, is_unsaved
 from sayso.domain.errors import NotFound, TooLarge
 from sayso.domain.values import JsonObject, storable
@@ -234,8 +234,6 @@ def _within_reach(found: Comparison, workspace: Workspace) -> Comparison:
 
 def _digests(change: Change) -> list[str]:
     return [state.digest for state in (change.before, change.after) if state and state.digest]
-
-
 
 
 def _describe_gaps(

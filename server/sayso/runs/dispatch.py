@@ -23,7 +23,7 @@ Advance = Callable[[str, asyncio.Event], Awaitable[None]]
 
 
 class Dispatcher(Protocol):
-    """Wakes conversations. `advance` and `interrupt` take effect only if the session commits."""
+    """Wakes conversations. `wake` and `interrupt` take effect only if the session commits."""
 
     def wake(self, session: Session, conversation_id: str) -> None:
         """Have `Loop.advance` called for the conversation."""

@@ -7,8 +7,8 @@ from litestar import Router, get, post
 from litestar.params import FromPath, JSONBody
 from pydantic import Field
 
-from sayso.changes.undo_plan import UndoAction
-from sayso.changes.undo_targets import FromRun, OfCall, OfUndo, Target
+from sayso.changes.undo.plan import UndoAction
+from sayso.changes.undo.targets import FromRun, OfCall, OfUndo, Target
 from sayso.domain.errors import Conflict
 from sayso.http.access import CHAT
 from sayso.http.api import responses

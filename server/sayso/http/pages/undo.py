@@ -3,8 +3,8 @@
 from litestar import Response, Router
 from litestar.params import FromPath
 
-from sayso.changes.undo_plan import UndoPlan
-from sayso.changes.undo_targets import FromRun, OfCall, OfUndo, Target
+from sayso.changes.undo.plan import UndoPlan
+from sayso.changes.undo.targets import FromRun, OfCall, OfUndo, Target
 from sayso.domain.errors import NoWorker
 from sayso.domain.statuses import ApprovalKind, ApprovalStatus
 from sayso.domain.values import fingerprint

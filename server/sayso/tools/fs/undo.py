@@ -1,4 +1,4 @@
-"""Records what a file tool is about to change, so that `changes/undo.py` can put it back.
+"""Records what a file tool is about to change, so that `changes/undo/undoer.py` can put it back.
 
 The record is committed before the tool writes, so that a crash cannot lose the old content.
 """

@@ -11,8 +11,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 
 from sayso.checkpoints.checkpoint import is_inside
-from sayso.checkpoints.git_archive import extract, read_summary, summarize, whole_archive
-from sayso.checkpoints.git_files import (
+from sayso.checkpoints.git.archive import extract, read_summary, summarize, whole_archive
+from sayso.checkpoints.git.files import (
     DiskFiles,
     GitUnreadable,
     PlannedFiles,
@@ -20,15 +20,15 @@ from sayso.checkpoints.git_files import (
     is_folder,
     lock_problem,
 )
-from sayso.checkpoints.git_folder import (
+from sayso.checkpoints.git.folder import (
     GitFolder,
     common_dir_of,
     move_refs,
     revert_stash,
     write_operation,
 )
-from sayso.checkpoints.git_index import blobs_in, compare_indexes, paths_between, revert_index
-from sayso.checkpoints.git_records import (
+from sayso.checkpoints.git.index import blobs_in, compare_indexes, paths_between, revert_index
+from sayso.checkpoints.git.records import (
     Read,
     Records,
     RefRecord,
@@ -40,15 +40,15 @@ from sayso.checkpoints.git_records import (
     moved_refs,
     tips_of,
 )
-from sayso.checkpoints.git_scratch import ScratchRepo
-from sayso.checkpoints.git_steps import (
+from sayso.checkpoints.git.scratch import ScratchRepo
+from sayso.checkpoints.git.steps import (
     add_pack,
     apply_git_undo,
     digest_of,
     repo_on_disk,
     write_file,
 )
-from sayso.checkpoints.git_words import name_paths, name_ref, name_target
+from sayso.checkpoints.git.words import name_paths, name_ref, name_target
 from sayso.config.environment import Environment
 from sayso.domain.changes import Change, PathKind, PathState
 from sayso.domain.errors import Conflict, SaysoError

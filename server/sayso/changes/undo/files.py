@@ -14,7 +14,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import pairwise
 
-from sayso.changes.undo_contents import UndoContents
+from sayso.changes.undo.contents import UndoContents
 from sayso.checkpoints.restore import (
     has_same_content,
     is_folder,
@@ -250,8 +250,6 @@ class FilePlanner:
 
 def _folded(path: str) -> str:
     return unicodedata.normalize("NFC", path).casefold()
-
-
 
 
 def _with_mode_undone(state: PathState | None, change: Change) -> PathState | None:

@@ -16,7 +16,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-from sayso.checkpoints.git_files import Files, GitUnreadable, read_text
+from sayso.checkpoints.git.files import Files, GitUnreadable, read_text
 from sayso.config.environment import Environment
 from sayso.domain import limits
 from sayso.domain.values import shorten, storable

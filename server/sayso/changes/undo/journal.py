@@ -5,7 +5,7 @@ from functools import partial
 
 from sqlmodel import Session, col, delete, select
 
-from sayso.changes.undo_targets import load_edits
+from sayso.changes.undo.targets import load_edits
 from sayso.checkpoints.checkpoint import is_inside
 from sayso.domain.errors import Conflict
 from sayso.domain.statuses import CallStatus, ConversationStatus, Decision, EventType

@@ -1,9 +1,9 @@
 """Undoes what calls changed, all or nothing.
 
-1. `undo_targets.py` finds the recorded changes, and `undo_plan.py` turns them into steps.
+1. `targets.py` finds the recorded changes, and `plan.py` turns them into steps.
 2. What the steps replace is saved, and they are committed as an `Undo` row.
-3. `undo_steps.py` takes them on disk.
-4. `undo_journal.py` marks the row as done. One that an error or a crash leaves open is rolled back.
+3. `steps.py` takes them on disk.
+4. `journal.py` marks the row as done. One that an error or a crash leaves open is rolled back.
 """
 
 import asyncio
@@ -16,11 +16,11 @@ from pathlib import Path
 
 from sqlmodel import Session
 
-from sayso.changes import undo_journal as journal
-from sayso.changes.undo_contents import UndoContents
-from sayso.changes.undo_plan import UndoPlan, plan_undo
-from sayso.changes.undo_steps import contents_for, take_steps, take_steps_back
-from sayso.changes.undo_targets import (
+from sayso.changes.undo import journal as journal
+from sayso.changes.undo.contents import UndoContents
+from sayso.changes.undo.plan import UndoPlan, plan_undo
+from sayso.changes.undo.steps import contents_for, take_steps, take_steps_back
+from sayso.changes.undo.targets import (
     Selection,
     Target,
     conversation_of,

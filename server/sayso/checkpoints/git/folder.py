@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from sayso.checkpoints.git_files import Files, WritableFiles, is_file, is_folder, read_text
+from sayso.checkpoints.git.files import Files, WritableFiles, is_file, is_folder, read_text
 from sayso.domain.errors import Conflict
 from sayso.domain.values import storable
 

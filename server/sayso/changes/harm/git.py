@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from sayso.changes.harm_lines import Lines, lines_of
-from sayso.checkpoints.git_files import GitUnreadable
-from sayso.checkpoints.git_repository import RepositoryChange
-from sayso.checkpoints.git_scratch import ScratchRepo
+from sayso.changes.harm.lines import Lines, lines_of
+from sayso.checkpoints.git.files import GitUnreadable
+from sayso.checkpoints.git.repository import RepositoryChange
+from sayso.checkpoints.git.scratch import ScratchRepo
 
 _SUBMODULE = "160000"
 _MAX_NAMED_PATHS = 100

@@ -2,8 +2,8 @@
 
 import os
 
-from sayso.checkpoints.git_folder import OBJECT_ID
-from sayso.checkpoints.git_records import Read, RefRecord, kind_of, load_json
+from sayso.checkpoints.git.folder import OBJECT_ID
+from sayso.checkpoints.git.records import Read, RefRecord, kind_of, load_json
 from sayso.domain.changes import Change, ChangeKind, PathKind
 from sayso.domain.values import shorten, storable
 

@@ -5,8 +5,8 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import TypeAlias
 
-from sayso.checkpoints.git_files import Files, WritableFiles, is_file
-from sayso.checkpoints.git_scratch import ScratchRepo
+from sayso.checkpoints.git.files import Files, WritableFiles, is_file
+from sayso.checkpoints.git.scratch import ScratchRepo
 
 Entries: TypeAlias = dict[str, list[str]]
 """The entries of each path, as `MODE OBJECT STAGE FLAGS`. A path in conflict has several.

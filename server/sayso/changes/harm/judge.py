@@ -1,9 +1,9 @@
 """Decides whether what a command changed needs a review, and says why. It changes nothing.
 
-1. harm_owners.py replays the conversation's earlier changes, to learn what is the user's.
-2. harm_files.py finds the files and uncommitted lines of theirs that were lost.
-3. harm_commits.py finds their commits, stashes and staged work that git no longer reaches.
-4. harm_rules.py adds the guarded paths, and leaves out those that an allow rule names.
+1. owners.py replays the conversation's earlier changes, to learn what is the user's.
+2. files.py finds the files and uncommitted lines of theirs that were lost.
+3. commits.py finds their commits, stashes and staged work that git no longer reaches.
+4. rules.py adds the guarded paths, and leaves out those that an allow rule names.
 """
 
 import os
@@ -13,17 +13,17 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 
-from sayso.changes.harm_commits import CommitJudge
-from sayso.changes.harm_files import FileJudge
-from sayso.changes.harm_findings import Finding, HarmKind, summarize
-from sayso.changes.harm_git import Commit, WorkTree
-from sayso.changes.harm_owners import Ownership, Step, digest_in
-from sayso.changes.harm_rules import is_allowed, over_limit, propose_edit_rules, why_guarded
+from sayso.changes.harm.commits import CommitJudge
+from sayso.changes.harm.files import FileJudge
+from sayso.changes.harm.findings import Finding, HarmKind, summarize
+from sayso.changes.harm.git import Commit, WorkTree
+from sayso.changes.harm.owners import Ownership, Step, digest_in
+from sayso.changes.harm.rules import is_allowed, over_limit, propose_edit_rules, why_guarded
 from sayso.checkpoints.checkpoint import Checkpoint, Comparison
-from sayso.checkpoints.git_changes import GitChanges, commits_made, repository_at
-from sayso.checkpoints.git_files import GitUnreadable
-from sayso.checkpoints.git_folder import GitFolder, common_dir_of
-from sayso.checkpoints.git_records import kind_of
+from sayso.checkpoints.git.changes import GitChanges, commits_made, repository_at
+from sayso.checkpoints.git.files import GitUnreadable
+from sayso.checkpoints.git.folder import GitFolder, common_dir_of
+from sayso.checkpoints.git.records import kind_of
 from sayso.config.environment import Environment
 from sayso.domain.changes import Change, PathKind, PathState
 from sayso.domain.errors import NotFound

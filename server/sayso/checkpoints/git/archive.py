@@ -11,10 +11,10 @@ import stat
 import tarfile
 from collections.abc import Sequence
 
-from sayso.checkpoints.git_files import Files, GitUnreadable, WritableFiles
-from sayso.checkpoints.git_folder import GitFolder, common_dir_of
-from sayso.checkpoints.git_index import read_index
-from sayso.checkpoints.git_scratch import ScratchRepo
+from sayso.checkpoints.git.files import Files, GitUnreadable, WritableFiles
+from sayso.checkpoints.git.folder import GitFolder, common_dir_of
+from sayso.checkpoints.git.index import read_index
+from sayso.checkpoints.git.scratch import ScratchRepo
 from sayso.config.environment import Environment
 from sayso.domain import limits
 from sayso.domain.values import fingerprint

@@ -7,17 +7,17 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from sayso.checkpoints.git_archive import extract, read_summary, summarize
-from sayso.checkpoints.git_files import DiskFiles, Files, WritableFiles, is_file, is_folder
-from sayso.checkpoints.git_folder import (
+from sayso.checkpoints.git.archive import extract, read_summary, summarize
+from sayso.checkpoints.git.files import DiskFiles, Files, WritableFiles, is_file, is_folder
+from sayso.checkpoints.git.folder import (
     GitFolder,
     common_dir_of,
     move_refs,
     revert_stash,
     write_operation,
 )
-from sayso.checkpoints.git_index import revert_index
-from sayso.checkpoints.git_records import (
+from sayso.checkpoints.git.index import revert_index
+from sayso.checkpoints.git.records import (
     Read,
     Records,
     RefRecord,
@@ -26,7 +26,7 @@ from sayso.checkpoints.git_records import (
     kind_of,
     load_json,
 )
-from sayso.checkpoints.git_scratch import ScratchRepo
+from sayso.checkpoints.git.scratch import ScratchRepo
 from sayso.config.environment import Environment
 from sayso.domain.changes import Change, PathKind, PathState
 from sayso.domain.errors import Conflict

@@ -14,17 +14,17 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from sayso.checkpoints.checkpoint import Checkpoint, Comparison, is_inside
-from sayso.checkpoints.git_archive import read_summary, summarize, summary_only, whole_archive
-from sayso.checkpoints.git_files import GitUnreadable, SavedFiles, is_file, is_folder, read_text
-from sayso.checkpoints.git_folder import (
+from sayso.checkpoints.git.archive import read_summary, summarize, summary_only, whole_archive
+from sayso.checkpoints.git.files import GitUnreadable, SavedFiles, is_file, is_folder, read_text
+from sayso.checkpoints.git.folder import (
     OPERATION_FILES,
     OPERATION_FOLDERS,
     GitFolder,
     common_dir_of,
     stash_id,
 )
-from sayso.checkpoints.git_index import blobs_in, compare_indexes, read_index, staged_blobs
-from sayso.checkpoints.git_records import (
+from sayso.checkpoints.git.index import blobs_in, compare_indexes, read_index, staged_blobs
+from sayso.checkpoints.git.records import (
     Read,
     Records,
     list_objects,
@@ -32,9 +32,9 @@ from sayso.checkpoints.git_records import (
     moved_refs,
     tips_of,
 )
-from sayso.checkpoints.git_repository import RepositoryChange, SavedObjects
-from sayso.checkpoints.git_scratch import OBJECT_FILE, ScratchRepo
-from sayso.checkpoints.git_words import describe_in_detail
+from sayso.checkpoints.git.repository import RepositoryChange, SavedObjects
+from sayso.checkpoints.git.scratch import OBJECT_FILE, ScratchRepo
+from sayso.checkpoints.git.words import describe_in_detail
 from sayso.config.environment import Environment
 from sayso.domain.changes import Change, PathKind, PathState
 from sayso.domain.errors import SaysoError

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from sayso.changes.harm_findings import Finding, HarmKind, shown_name
-from sayso.changes.harm_git import Commit, WorkTree
-from sayso.changes.harm_lines import Lines, is_any_left, lines_of, within, without
-from sayso.changes.harm_owners import Ownership, digest_in
+from sayso.changes.harm.findings import Finding, HarmKind, shown_name
+from sayso.changes.harm.git import Commit, WorkTree
+from sayso.changes.harm.lines import Lines, is_any_left, lines_of, within, without
+from sayso.changes.harm.owners import Ownership, digest_in
 from sayso.checkpoints.checkpoint import Checkpoint
-from sayso.checkpoints.git_folder import STASH, common_dir_of
+from sayso.checkpoints.git.folder import STASH, common_dir_of
 from sayso.domain.values import pluralize
 from sayso.policy.path_patterns import path_below
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from sayso.changes.harm_findings import Finding, HarmKind, common_folder
+from sayso.changes.harm.findings import Finding, HarmKind, common_folder
 from sayso.domain.errors import Invalid
 from sayso.domain.values import storable
 from sayso.policy.deny_ask_rules import rule_verdict

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from sayso.changes.harm_findings import Finding, HarmKind
-from sayso.changes.harm_git import WorkTree
-from sayso.changes.harm_lines import Lines, is_any_left, lines_of, within, without
-from sayso.changes.harm_owners import EMPTY, Ownership, digest_in, is_file
+from sayso.changes.harm.findings import Finding, HarmKind
+from sayso.changes.harm.git import WorkTree
+from sayso.changes.harm.lines import Lines, is_any_left, lines_of, within, without
+from sayso.changes.harm.owners import EMPTY, Ownership, digest_in, is_file
 from sayso.checkpoints.checkpoint import Checkpoint
 from sayso.domain.changes import Change, PathKind
 

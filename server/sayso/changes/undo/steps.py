@@ -4,9 +4,9 @@ import errno
 import logging
 from collections.abc import Iterator, Sequence
 
-from sayso.changes.undo_contents import UndoContents, digests_in
-from sayso.changes.undo_targets import is_git, steps_of
-from sayso.checkpoints.git_undo import apply_git_undo
+from sayso.changes.undo.contents import UndoContents, digests_in
+from sayso.changes.undo.targets import is_git, steps_of
+from sayso.checkpoints.git.undo import apply_git_undo
 from sayso.checkpoints.restore import apply_steps, read_content, roll_back
 from sayso.config.environment import Environment
 from sayso.domain.changes import Change

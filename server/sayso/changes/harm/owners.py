@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from sayso.changes.harm_lines import (
+from sayso.changes.harm.lines import (
     Lines,
     is_mostly_in,
     is_mostly_left,

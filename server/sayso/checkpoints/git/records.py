@@ -11,10 +11,10 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import asdict, dataclass, field
 from typing import Any, TypeAlias, TypeGuard
 
-from sayso.checkpoints.git_files import Files
-from sayso.checkpoints.git_folder import STASH, GitFolder
-from sayso.checkpoints.git_index import Entries
-from sayso.checkpoints.git_scratch import ScratchRepo
+from sayso.checkpoints.git.files import Files
+from sayso.checkpoints.git.folder import STASH, GitFolder
+from sayso.checkpoints.git.index import Entries
+from sayso.checkpoints.git.scratch import ScratchRepo
 from sayso.domain import limits
 from sayso.domain.changes import Change, PathKind, PathState
 from sayso.store.contents import Content

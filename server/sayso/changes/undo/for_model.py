@@ -6,9 +6,9 @@ from functools import partial
 
 from sqlmodel import Session, col, or_, select
 
-from sayso.changes.undo import Undoer
-from sayso.changes.undo_plan import UndoPlan
-from sayso.changes.undo_targets import OfCall, edits_of_call
+from sayso.changes.undo.plan import UndoPlan
+from sayso.changes.undo.targets import OfCall, edits_of_call
+from sayso.changes.undo.undoer import Undoer
 from sayso.domain.changes import PathKind, real_path
 from sayso.domain.errors import Conflict, Invalid, NotFound, TooLarge
 from sayso.domain.shapes import quoted

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from sayso.checkpoints.checkpoint import Checkpoint
-from sayso.checkpoints.git_files import SavedFiles
-from sayso.checkpoints.git_folder import GitFolder, GitState, common_dir_of
-from sayso.checkpoints.git_scratch import OBJECT_FILE, ScratchRepo
+from sayso.checkpoints.git.files import SavedFiles
+from sayso.checkpoints.git.folder import GitFolder, GitState, common_dir_of
+from sayso.checkpoints.git.scratch import OBJECT_FILE, ScratchRepo
 from sayso.config.environment import Environment
 
 

@@ -6,12 +6,12 @@ from enum import StrEnum
 from functools import partial
 from pathlib import Path
 
-from sayso.changes.undo_contents import UndoContents
-from sayso.changes.undo_files import FilePlan, FilePlanner
-from sayso.changes.undo_targets import Selection, is_git
+from sayso.changes.undo.contents import UndoContents
+from sayso.changes.undo.files import FilePlan, FilePlanner
+from sayso.changes.undo.targets import Selection, is_git
 from sayso.checkpoints.checkpoint import is_inside
-from sayso.checkpoints.git_undo import GitPlan, plan_git_undo
-from sayso.checkpoints.git_words import describe_git_change, describe_in_detail
+from sayso.checkpoints.git.undo import GitPlan, plan_git_undo
+from sayso.checkpoints.git.words import describe_git_change, describe_in_detail
 from sayso.checkpoints.restore import has_same_content, is_folder
 from sayso.domain.changes import Change, stored_path
 from sayso.domain.errors import Conflict, Forbidden, SaysoError

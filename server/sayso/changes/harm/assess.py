@@ -1,6 +1,6 @@
 """Decides whether what a command changed needs a review, from the conversation's stored changes.
 
-This module loads the facts, and harm_judge.py decides.
+This module loads the facts, and judge.py decides.
 """
 
 import asyncio
@@ -9,10 +9,10 @@ from itertools import groupby
 from sqlalchemy.orm import defer
 from sqlmodel import Session, col, or_, select
 
-from sayso.changes.harm_judge import Effects, Harm, History, judge
-from sayso.changes.harm_owners import Step
+from sayso.changes.harm.judge import Effects, Harm, History, judge
+from sayso.changes.harm.owners import Step
 from sayso.checkpoints.checkpoint import Checkpoint, Comparison
-from sayso.checkpoints.git_changes import GitChanges
+from sayso.checkpoints.git.changes import GitChanges
 from sayso.config.environment import Environment
 from sayso.config.operator import OperatorConfig
 from sayso.policy.ruleset import Rules

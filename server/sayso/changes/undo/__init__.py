@@ -1,0 +1,1 @@
+"""Plans and makes an undo, all or nothing. Start with undoer.py."""

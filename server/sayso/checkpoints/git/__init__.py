@@ -1,0 +1,1 @@
+"""Records what a command did to git's refs, index and stash, and undoes it."""
