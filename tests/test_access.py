@@ -139,7 +139,8 @@ def test_a_clients_token_is_stored_hashed_and_can_be_revoked(sayso, stranger):
     answer = sayso.api("POST", f"/approvals/{card['id']}", {"approved": False}, headers=headers)
     assert answer["answered_by"] == "token ci"
     sayso.stop()
-    assert not any(secret.encode() in file.read_bytes() for file in sayso.data.iterdir())
+    files = [path for path in sayso.data.rglob("*") if path.is_file()]
+    assert not any(secret.encode() in file.read_bytes() for file in files)
     sayso.start()
     assert token("--list").startswith("ci\t")
 

@@ -254,8 +254,9 @@ def test_the_diff_of_a_secret_file_is_masked_and_its_revert_is_not(sayso):
 
 
 def test_a_long_diff_says_that_it_is_cut(sayso):
-    made(sayso, chat := sayso.chat(), use("write_file", path="a.txt", content=NUMBERS * 200))
-    assert "An undo covers all of it" in sayso.request("GET", f"/conversations/{chat}").text
+    call = made(sayso, sayso.chat(), use("write_file", path="a.txt", content=NUMBERS * 200))
+    diff = sayso.request("GET", f"/api/calls/{call}/diff?path=a.txt")
+    assert "An undo covers all of it" in diff.text
 
 
 def test_a_slow_edit_holds_up_only_its_own_file(sayso, monkeypatch):

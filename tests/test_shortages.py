@@ -34,6 +34,9 @@ def small_disk(process):
     """Starts the server with its data on a disk of 8 MB, and gives a function that fills that."""
     process.data.mkdir()
     mount = ["--dev-bind", "/", "/", "--size", "8000000", "--tmpfs", str(process.data)]
+    # A baseline gives back room when its journal closes, so it is kept off the small disk.
+    (baselines := process.root / "baselines").mkdir()
+    mount += ["--bind", str(baselines), str(process.data / "checkpoints")]
     command = [require_program("bwrap"), *mount, "--die-with-parent", COMMAND]
     process.command = script(process.root / "sayso", f'exec {shlex.join(command)} "$@"')
     process.configure({"sandbox": {"enabled": False}})

@@ -187,5 +187,7 @@ def test_a_locked_database_is_a_clear_error_and_loses_no_result(unstarted, monke
         eventually(lambda: "database is locked" in caplog.text)
 
     assert (refused.status_code, refused.json()["code"]) == (503, "storage_failed")
-    assert [call["result"] for call in sayso.wait_for_run(run)["tool_calls"]] == ["finished\n"]
+    assert [call["result"] for call in sayso.wait_for_run(run)["tool_calls"]] == [
+        "finished\n[Created: go, tally.txt]"
+    ]
     assert sayso.words_in("tally.txt") == ["a"]

@@ -115,6 +115,7 @@ class Recording:
             try:
                 return await work()
             except StorageFailed as error:
+                log.error("%s Trying again in %d s.", error.problem, _STORAGE_PAUSE_SECONDS)
                 call, is_stopped = self.call, self.stop.is_set()
                 self.ledger.warn_unsaved(
                     call.conversation_id, call.run_id, error, is_stopped=is_stopped
