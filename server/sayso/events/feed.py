@@ -117,13 +117,15 @@ class Feed:
         self.observer: FeedObserver | None = None
 
     def warn(self, conversation_id: str, run_id: str, text: str) -> None:
-        """Show a warning until the conversation's next commit. It is kept only in memory."""
+        """Show a warning until the conversation's next event. It is kept only in memory."""
         self.warnings[conversation_id] = Delta(run_id, "", "warning", text, text)
         if channel := self._channels.get(conversation_id):
             channel.wake()
 
-    def committed(self, conversation_id: str, *, is_mid_run: bool = False) -> None:
+    def clear_warning(self, conversation_id: str) -> None:
         self.warnings.pop(conversation_id, None)
+
+    def committed(self, conversation_id: str, *, is_mid_run: bool = False) -> None:
         self.wake_followers(conversation_id, is_mid_run=is_mid_run)
         if self.observer:
             self.observer.committed(conversation_id)

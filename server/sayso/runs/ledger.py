@@ -110,6 +110,9 @@ class Ledger:
         """Run `work` in the caller's session, which has locked or created the conversation."""
         tx = Transaction(session, locked, self._notifications, self.metrics)
         result = work(tx)
+        # A commit that stores nothing succeeds on a full disk too, so only an event counts.
+        if locked.id in self.feed.warnings and locked.last_event != tx.events_before:
+            after_commit(session, partial(self.feed.clear_warning, locked.id))
         after_commit(session, partial(self.feed.committed, locked.id, is_mid_run=tx.is_mid_run))
         return result
 
