@@ -18,6 +18,7 @@ from sayso.domain.shapes import quoted
 from sayso.domain.values import new_id
 from sayso.projects.cloning import clone_into
 from sayso.projects.contained import set_contained
+from sayso.projects.labels import is_clone, load_project_labels
 from sayso.projects.sample import create_sample
 from sayso.projects.worker_scope import WorkerScope
 from sayso.sandbox.command_folder import force_remove_tree
@@ -31,10 +32,6 @@ from sayso.store.worktree_tables import Worktree
 from sayso.tools.base import ToolFailed
 from sayso.tools.fs.workspace import Workspace
 from sayso.tools.git.known_remotes import KnownRemotes
-
-
-def is_clone(project: Project) -> bool:
-    return project.path.endswith(f"/clones/{project.id}")
 
 
 def _is_own_clone(session: Session, project: Project, actor: Actor) -> bool:
@@ -144,6 +141,10 @@ class Projects:
         query = select(Project).where(projects_visible_to(actor)).order_by(col(Project.id))
         query = query.where(col(Project.id) > (request.cursor or ""))
         return await self._database.read(lambda s: read_page(s, query, request, lambda row: row.id))
+
+    async def labels(self, actor: Actor) -> dict[str, str]:
+        """Return the label to show for each project that this user can see, by id."""
+        return await self._database.read(lambda session: load_project_labels(session, actor))
 
     async def removable(self, projects: Sequence[Project], actor: Actor) -> set[str]:
         """Return the ids of the projects that this user may remove."""

@@ -33,15 +33,17 @@ async def layout_values(request: AppRequest) -> dict[str, object]:
     runtime = request.runtime
     if runtime.permission_loader.worker_scope.runs_worker:
         runtime.models.warm_up()  # This overlaps with the user writing a first message.
-    recent, waiting = await asyncio.gather(
+    recent, waiting, project_labels = await asyncio.gather(
         runtime.conversations.recent(SIDEBAR_CONVERSATIONS, request.user),
         runtime.conversations.waiting(request.user),
+        runtime.projects.labels(request.user),
     )
     return {
         "conversations": recent,
         "config_error": next(iter(runtime.permission_loader.scopes.errors.values()), None),
         "mcp_error": runtime.mcp_config.error if request.user.is_admin else None,
         "user": request.user,
+        "project_labels": project_labels,
         "has_workers": await has_worker(request, None),
         "models": runtime.models,
         "waiting": waiting,
