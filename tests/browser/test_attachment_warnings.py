@@ -18,7 +18,7 @@ def test_the_composer_warns_of_what_the_chosen_model_would_not_get(sayso, model,
     expect(warnings).to_contain_text(["cannot see images", "only a PDF's text"])
 
     say(page, "Look")
-    expect(page.locator("#problem")).to_contain_text("The message was not sent")
+    expect(page.get_by_role("alert")).to_contain_text("The message was not sent")
     expect(message_box(page)).to_have_value("Look")
     assert model.requests == []
 

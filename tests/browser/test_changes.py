@@ -41,7 +41,7 @@ def test_comments_survive_an_update_and_a_reload_and_go_as_one_message(sayso, pa
 
     page.route("**/comments", lambda route: route.abort(), times=1)
     button(page, "Send comments").click()
-    expect(page.get_by_text("Your comments are kept.")).to_be_visible()
+    expect(page.locator("#comments").get_by_role("alert")).to_contain_text("could not be reached")
     button(page, "Send comments").click()
     expect(page.locator(".said").last).to_have_text(
         "My comments on the changes: > File a.txt, line 6: <b>five Spell it out. "

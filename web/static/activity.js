@@ -1,5 +1,6 @@
 // Polls for the count of waiting cards and for notifications, and runs the preferences page.
-import { byId, on, showProblem } from "./page.js";
+import { byId, on } from "./page.js";
+import { clearProblem, showProblem } from "./problems.js";
 import { fetchWithKey } from "./session.js";
 
 const POLL_MS = 4000;
@@ -53,11 +54,12 @@ export function setUpPreferences(theme, checkbox) {
   });
   checkbox.checked = Boolean(canNotify());
   checkbox.addEventListener("change", async () => {
+    clearProblem();
     if (!checkbox.checked) return localStorage.removeItem("notify");
     if ((await window.Notification?.requestPermission()) === "granted") {
       return localStorage.setItem("notify", "yes");
     }
     checkbox.checked = false;
-    showProblem("This browser has not allowed notifications. They need its permission, and HTTPS or localhost.");
+    showProblem("This browser has not allowed notifications. They need its permission, and HTTPS or localhost.", checkbox);
   });
 }

@@ -118,7 +118,6 @@ export function setUpComments(root) {
     sent = load();
   }, true);
   form.addEventListener("htmx:finally:request", ({ detail: { ctx } }) => {
-    if (!ctx.response) form.querySelector("#comments-problem").textContent = "Sayso could not be reached. Your comments are kept.";
     if (!ctx.response?.raw.ok) return;
     const drafts = load(); // One that was edited on the way stays.
     for (const id in sent) if (drafts[id]?.text === sent[id].text) remove(id);

@@ -1,12 +1,11 @@
 // Fetches images, downloads and artifacts, which a browser would request without the session's key.
-import { on, showProblem } from "./page.js";
+import { create, on } from "./page.js";
+import { showProblem, UNREACHABLE } from "./problems.js";
 import { fetchWithKey } from "./session.js";
-
-const create = (tag, fields) => Object.assign(document.createElement(tag), fields);
 
 async function fetchFile(url) {
   const response = await fetchWithKey(url).catch(() => {
-    throw new Error("Sayso could not be reached. Check that it is running, then try again.");
+    throw new Error(UNREACHABLE);
   });
   if (response.status === 401) throw new Error("You are signed out. Open Sayso's home page to sign in.");
   if (!response.ok) {
@@ -28,7 +27,7 @@ export function setUpDownloads() {
     const link = event.target.closest("a[download]");
     if (!link) return;
     event.preventDefault();
-    fetchFile(link.href).then(save, ({ message }) => showProblem(message));
+    fetchFile(link.href).then(save, ({ message }) => showProblem(message, link));
   });
 }
 

@@ -2,9 +2,4 @@
 
 export const byId = (id) => document.getElementById(id);
 export const on = (name, listener) => document.addEventListener(name, listener);
-
-export function showProblem(text) {
-  const box = Object.assign(document.createElement("div"), { className: "problem", role: "alert" });
-  box.append(Object.assign(document.createElement("p"), { textContent: text }));
-  byId("problem")?.replaceChildren(box);
-}
+export const create = (tag, fields) => Object.assign(document.createElement(tag), fields);

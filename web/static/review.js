@@ -162,10 +162,11 @@ function start(root) {
     for (const row of list.children) row.open = opens;
     openAll.textContent = opens ? "Close all" : "Open all";
   });
-  list.addEventListener("click", ({ target }) => {
+  list.addEventListener("click", (event) => {
+    const { target } = event;
     if (!target.matches(".undo-file")) return;
     const values = { "path-0": target.closest("details").dataset.path };
-    htmx.ajax("POST", `${address}/revert?run=${scope.value}`, { source: target, target: "#file-plan", values });
+    htmx.ajax("POST", `${address}/revert?run=${scope.value}`, { source: target, target: "#file-plan", values, event });
   });
   return refresh;
 }

@@ -3,7 +3,8 @@ import { setUpPreferences, watchActivity } from "./activity.js";
 import { setUpCards } from "./cards.js";
 import { setUpComposer } from "./composer.js";
 import { loadArtifacts, loadImages, setUpDownloads } from "./files.js";
-import { byId, on, showProblem } from "./page.js";
+import { byId, on } from "./page.js";
+import { setUpProblems } from "./problems.js";
 import { setUpChanges } from "./review.js";
 import { addKeyToHtmxRequests } from "./session.js";
 import { followOutput, watchConnection } from "./stream.js";
@@ -83,10 +84,6 @@ function decorate() {
 }
 
 on("htmx:finally:swap", decorate);
-on("htmx:error", (event) => {
-  if (event.detail.ctx?.request.method === "GET") return;
-  showProblem("Sayso could not be reached. Check that it is running, then try again.");
-});
 byId("menu")?.addEventListener("click", ({ currentTarget: menu }) => {
   menu.ariaExpanded = String(menu.ariaExpanded !== "true");
 });
@@ -96,6 +93,7 @@ byId("more")?.addEventListener("beforetoggle", ({ currentTarget, newState }) => 
 });
 
 addKeyToHtmxRequests();
+setUpProblems();
 setUpDownloads();
 setUpCards();
 setUpUndoPlans();

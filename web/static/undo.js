@@ -1,5 +1,6 @@
 // Moves the focus into the plan of an undo when it appears, and back when it closes.
 import { on } from "./page.js";
+import { clearProblem } from "./problems.js";
 
 export function setUpUndoPlans() {
   const openers = new WeakMap();
@@ -9,7 +10,7 @@ export function setUpUndoPlans() {
     openers.set(ctx.target, ctx.sourceElement.querySelector("button") ?? ctx.sourceElement);
   });
   on("htmx:finally:request", ({ detail: { ctx } }) => {
-    if (!ctx.target?.matches?.(".plan")) return;
+    if (!ctx.target?.matches?.(".plan") || !ctx.response?.raw.ok) return;
     ctx.target.focus({ preventScroll: true });
     ctx.target.scrollIntoView({ block: "nearest" });
   });
@@ -24,6 +25,8 @@ export function setUpUndoPlans() {
   // A plan or an error is about the files that were ticked when it appeared.
   on("change", ({ target }) => {
     if (!target.closest(".choose")) return;
-    target.closest(".call-line, .review").querySelector(".plan, .refusal")?.replaceChildren();
+    const call = target.closest(".call-line, .review");
+    call.querySelector(".plan")?.replaceChildren();
+    clearProblem(call);
   });
 }
