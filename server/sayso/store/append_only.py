@@ -6,16 +6,32 @@ order just before the commit, so the transaction that adds them cannot read them
 
 from typing import Any
 
-from sqlalchemy import insert
-from sqlmodel import Session
+from sqlalchemy import bindparam, func, insert
+from sqlmodel import Session, col, select
 
+from sayso.domain.actors import OPERATOR
 from sayso.domain.values import now
-from sayso.store.tables import AuditEntry, Event, Message
+from sayso.store.account_tables import Account
+from sayso.store.tables import AuditEntry, Conversation, Event, Message, Project
 
 Appendable = type[Message] | type[Event] | type[AuditEntry]
 
-_INSERTS = {table: insert(table) for table in (Message, Event, AuditEntry)}
-_EMPTY_ENTRY = dict.fromkeys(AuditEntry.model_fields.keys() - {"id"})
+# An entry outlives its conversation, user and project, so it keeps their names. The insert looks
+# them up itself, which spares each step a query.
+_NAMES = {
+    "owner": select(func.coalesce(Account.name, OPERATOR))
+    .select_from(Conversation)
+    .outerjoin(Account, col(Account.id) == Conversation.owner_id)
+    .where(Conversation.id == bindparam("owner_of"))
+    .scalar_subquery(),
+    "project": select(Project.name).where(Project.id == bindparam("name_of")).scalar_subquery(),
+}
+_INSERTS = {
+    Message: insert(Message),
+    Event: insert(Event),
+    AuditEntry: insert(AuditEntry).values(_NAMES),
+}
+_EMPTY_ENTRY = dict.fromkeys(AuditEntry.model_fields.keys() - {"id", *_NAMES})
 
 
 def append(session: Session, table: Appendable, **values: Any) -> None:
@@ -23,7 +39,9 @@ def append(session: Session, table: Appendable, **values: Any) -> None:
 
 
 def add_audit_entry(session: Session, **values: Any) -> None:
-    append(session, AuditEntry, **(_EMPTY_ENTRY | values | {"at": now()}))
+    entry = _EMPTY_ENTRY | values | {"at": now()}
+    lookups = {"owner_of": entry["conversation_id"], "name_of": entry["project_id"]}
+    append(session, AuditEntry, **entry, **lookups)
 
 
 def write_appended(session: Session) -> None:

@@ -420,6 +420,10 @@ class AuditEntry(SQLModel, table=True):
     outcome: str | None = None
     settings: JsonObject | None = Field(default=None, sa_type=JSON)
     """With a verdict: the run's policy settings, so that the call can be decided again."""
+    owner: str | None = None
+    """The name of the conversation's owner at the time."""
+    project: str | None = None
+    """The project's name at the time."""
 
 
 class SavedRule(SQLModel, table=True):
