@@ -1,5 +1,6 @@
 """The user behind a request, and what their token lets them do."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from enum import StrEnum
@@ -11,6 +12,15 @@ OPERATOR = "operator"
 """The id and the name of the first administrator, who has a token and no account."""
 COMMAND_LINE = "command line"
 """The name in the audit log for what a `sayso` command does."""
+
+# The audit log names the operator by a credential alone, and anyone else as `user (credential)`.
+_OPERATOR_CREDENTIAL = re.compile(
+    r"(?P<device>browser|phone) \((SAYSO_TOKEN|start-up token|token .*)\)"
+    rf"|SAYSO_TOKEN|start-up token|{COMMAND_LINE}|token (?!.*\((browser|phone|token )).*"
+)
+_USER_AND_CREDENTIAL = re.compile(
+    r"(?P<user>.+?) \((?:(?P<device>browser|phone)(?:, token .*)?|(?P<token>token .*))\)"
+)
 
 
 class Right(StrEnum):
@@ -63,3 +73,19 @@ class Actor:
 FIRST_ADMIN = Actor(OPERATOR, "", OPERATOR, OPERATOR, is_admin=True)
 COMMAND_LINE_ADMIN = replace(FIRST_ADMIN, name=COMMAND_LINE)
 """A `sayso` command opens the database itself, so it acts as the first administrator."""
+
+
+def describe_actor(name: str, viewer: str | None = None) -> str:
+    """Turn a stored `Actor.name` into words for a reader whose user name is `viewer`.
+
+    A token is named, since a program may have used it. A browser is the usual way, and is not.
+    """
+    if found := _OPERATOR_CREDENTIAL.fullmatch(name):
+        user = OPERATOR
+        means = found["device"] or (name if name.startswith(("token ", COMMAND_LINE)) else "API")
+    elif found := _USER_AND_CREDENTIAL.fullmatch(name):
+        user, means = found["user"], found["device"] or found["token"]
+    else:
+        return name
+    person = "you" if user == viewer else "the operator" if user == OPERATOR else user
+    return person if means == "browser" else f"{person} ({means})"

@@ -11,6 +11,9 @@ from typing import Any
 import regex
 from markupsafe import Markup, escape
 
+from sayso.domain.actors import describe_actor
+from sayso.domain.card_summaries import SHELL_TOOLS, prose_arguments, summarize_card
+from sayso.domain.invisible import DECEPTIVE_IN_PROSE
 from sayso.domain.money import dollars
 from sayso.domain.values import INVISIBLE_CHARACTER, JsonObject, pluralize, shorten
 from sayso.http.diffs import diff_sections
@@ -20,18 +23,28 @@ from sayso.permissions.provenance import text_pattern
 from sayso.policy.descriptions import describe_rule
 
 
-def verbatim(value: object) -> Markup:
-    """Escape a value, and spell out each character that could hide or reorder a part of it."""
-
+def _spell_out(value: object, hidden: "regex.Pattern[str]") -> Markup:
     def reveal(match: "regex.Match[str]") -> str:
         name = unicodedata.name(match[0], "control character").lower()
         return f'<mark title="{name}">U+{ord(match[0]):04X}</mark>'
 
     text = value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
-    return Markup(INVISIBLE_CHARACTER.sub(reveal, str(escape(text))))
+    return Markup(hidden.sub(reveal, str(escape(text))))
 
 
-def annotated(value: object, matches: Sequence[str] = (), language: str | None = None) -> Markup:
+def verbatim(value: object) -> Markup:
+    """Escape a value, and spell out each character that could hide or reorder a part of it."""
+    return _spell_out(value, INVISIBLE_CHARACTER)
+
+
+def prose(value: object) -> Markup:
+    """Show sentences like `verbatim`, but keep the invisible parts of their words and emoji."""
+    return _spell_out(value, DECEPTIVE_IN_PROSE)
+
+
+def annotated(
+    value: object, matches: Sequence[str] = (), language: str | None = None, is_prose: bool = False
+) -> Markup:
     """Show a value like `verbatim`, with syntax colours and `matches` marked. No text changes."""
     if not isinstance(value, str):
         is_short = len(json.dumps(value)) < 60
@@ -50,7 +63,7 @@ def annotated(value: object, matches: Sequence[str] = (), language: str | None =
     for start, end in pairwise(sorted({0, len(value), *classes, *depth_changes})):
         css_class = classes.get(start, css_class)
         depth += depth_changes[start]
-        piece = verbatim(value[start:end])
+        piece = (prose if is_prose else verbatim)(value[start:end])
         if css_class:
             piece = Markup('<span class="{}">{}</span>').format(css_class, piece)
         pieces.append(Markup('<mark class="traced">{}</mark>').format(piece) if depth else piece)
@@ -88,6 +101,11 @@ def timestamp(at: datetime) -> Markup:
 
 FILTERS: dict[str, Any] = {
     "verbatim": verbatim,
+    "prose": prose,
+    "prose_arguments": prose_arguments,
+    "is_shell_tool": SHELL_TOOLS.__contains__,
+    "card_summary": lambda card: summarize_card(card.tool, card.arguments, card.preview),
+    "person": describe_actor,
     "annotated": annotated,
     "inline_code": inline_code,
     "highlighted": highlighted,

@@ -60,6 +60,7 @@ class Viewer:
     why_cannot_answer: str | None = None
     contained_scopes: Sequence[Scope] = ()
     """Where they can turn the contained mode on from the open card."""
+    user_name: str | None = None
 
     @classmethod
     def of(
@@ -76,7 +77,8 @@ class Viewer:
         why = why_cannot_answer(session, conversation, who)
         open_card = next((card for card in cards if card.status is ApprovalStatus.PENDING), None)
         scopes = contained_scopes_for(session, open_card, who) if open_card else ()
-        return cls(conversation.project_id is not None, who.is_admin, is_owner, why, scopes)
+        in_project = conversation.project_id is not None
+        return cls(in_project, who.is_admin, is_owner, why, scopes, who.user_name)
 
 
 @dataclass(frozen=True)
