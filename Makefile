@@ -11,7 +11,7 @@ CREATE := $(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 endif
 
-.PHONY: run test lint bench soak
+.PHONY: run test lint bench bench-peers soak
 
 run: .venv/.run
 	@exec $(BIN)/sayso serve --config-dir config $(ARGS)
@@ -27,11 +27,19 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-BENCHMARKS ?= footprint agent_hook streams parallel_calls prefix_cache pages changes decisions search sandbox checkpoints
+BENCHMARKS ?= peers footprint agent_hook streams parallel_calls prefix_cache pages changes \
+	decisions search sandbox checkpoints
 
-bench: .venv/.dev .venv/.peers
+# Each line appears as it is printed, in a pipe too.
+export PYTHONUNBUFFERED := 1
+
+bench: $(BENCHMARKS:%=bench-%)
+
+bench-peers: .venv/.peers
 	.venv/peers/bin/python tests/benchmarks/peers.py
-	for name in $(BENCHMARKS); do PYTHONPATH=tests $(BIN)/python tests/benchmarks/$$name.py || exit; done
+
+bench-%: .venv/.dev
+	PYTHONPATH=tests $(BIN)/python tests/benchmarks/$*.py
 
 soak: .venv/.dev
 	PYTHONPATH=tests $(BIN)/python tests/benchmarks/kills.py sqlite

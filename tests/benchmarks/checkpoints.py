@@ -89,13 +89,13 @@ def medians(watches):
 
 
 async def measure(project, count):
+    print(f"\n{count:,} files. Times are elapsed / processor.")
     fill(project, count)
     os.sync()
     time.sleep(1.1)  # Git reads a file again if it is as new as the index.
     git_status(project)
     wall, processor = (await around(project, "true")).milliseconds
     stored = project.stored_bytes()
-    print(f"\n{count:,} files. Times are elapsed / processor.")
     print(f"The first save takes {wall / 1000:.1f} / {processor / 1000:.1f} s.")
     print(f"The baseline is {stored / 2**20:.1f} MB. The other times are in ms.")
 

@@ -77,19 +77,26 @@ def one_start(sayso):
     return found
 
 
+def show(label, figures):
+    print(f"{label}:", "; ".join(f"{name} {value:.2f}" for name, value in figures.items()))
+
+
 def main(root):
     helps = (
         seconds(lambda: subprocess.check_output([COMMAND, "--help"], env={})) for _ in range(11)
     )
     print(f"sayso --help: {statistics.median(helps):.2f} s")
 
+    print(f"Storing {CARDS:,} waiting cards ...")
     servers = {count: with_cards(root / str(count), count) for count in (0, CARDS)}
-    rounds = [{count: one_start(sayso) for count, sayso in servers.items()} for _ in range(ROUNDS)]
-    for count in servers:
-        medians = {name: statistics.median(r[count][name] for r in rounds) for name in rounds[0][0]}
-        print(
-            f"{count:,} cards:", "; ".join(f"{name} {value:.2f}" for name, value in medians.items())
-        )
+    starts = {count: [] for count in servers}
+    for round in range(1, ROUNDS + 1):
+        for count, sayso in servers.items():
+            starts[count].append(found := one_start(sayso))
+            show(f"Round {round} of {ROUNDS}, {count:,} cards", found)
+    for count, results in starts.items():
+        medians = {name: statistics.median(each[name] for each in results) for name in results[0]}
+        show(f"Medians, {count:,} cards", medians)
 
     sayso = servers[0].start()
     requests = requests_past_limits(sayso)

@@ -33,6 +33,7 @@ def main():
         sayso.model.checks = False
         (sayso.folder / "a.txt").write_text("A line of the file.\n" * 20)
         try:
+            print("Storing 2,000 messages ...")
             fill(sayso.start(), chat := sayso.chat())
             browser = require_program("chromium", "chromium-headless-shell")
             page = playwright.chromium.launch(executable_path=browser).new_page()

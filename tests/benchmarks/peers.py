@@ -60,11 +60,13 @@ def in_a_process(*arguments):
 def main():
     trials = defaultdict(list)
     with quick_model(200) as url:
-        for _ in range(ROUNDS):  # Interleaved, so that a slow minute affects every system.
+        # The systems take turns, so that a slow minute affects them all.
+        for round in range(1, ROUNDS + 1):
             for system in SYSTEMS:
-                trials[system].append(in_a_process(system, 200, url))
+                trials[system].append(result := in_a_process(system, 200, url))
+                print(f"Round {round} of {ROUNDS}. {system}: {result['step']:.1f} ms a step")
 
-    print("| | A step, ms | Stored, MB |\n|---|---|---|")
+    print("\n| | A step, ms | Stored, MB |\n|---|---|---|")
     for system, results in trials.items():
         step, stored = (statistics.median(r[name] for r in results) for name in ("step", "stored"))
         print(f"| {system} | {step:.1f} | {stored:.2f} |")

@@ -34,6 +34,7 @@ def seconds(sayso, call):
 def main():
     with tempfile.TemporaryDirectory() as root:
         sayso = SubprocessServer(Path(root), ScriptedModel())
+        print("Writing the repository's files ...")
         fill(sayso.folder)
         try:
             sayso.start()

@@ -48,6 +48,7 @@ async def converse(sayso, chat, wait):
 
 async def main(sayso, chats):
     """They begin over ten seconds, and each lasts twenty."""
+    print(f"Streaming {len(chats)} replies for half a minute ...")
     waits = (1 + 10 * number / len(chats) for number in range(len(chats)))
     results = await asyncio.gather(
         *(converse(sayso, *each) for each in zip(chats, waits, strict=True))
