@@ -2,11 +2,11 @@
 
 import pytest
 
-from support.campaign import Campaign
+from support.kills.campaign import Campaign
 
 
 @pytest.mark.both_databases
 def test_random_kills_lose_nothing_and_repeat_nothing(process):
-    counts = Campaign(process, seed=1).run(kills=8)
+    counts = Campaign(process, seed=1, kills=8).run()
     assert counts["messages"]
     assert counts["calls"]

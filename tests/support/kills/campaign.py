@@ -9,11 +9,14 @@ import secrets
 import threading
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
 
-from support.campaign_reviews import MESSAGE, ReviewLoad
 from support.clusters import Worker
+from support.kills.client_tools import ClientToolLoad
+from support.kills.processes import ProcessLoad
+from support.kills.reviews import ReviewLoad
 from support.model import Turn, text, thought, use
 from support.repositories import script
 from support.waiting import eventually
@@ -26,8 +29,8 @@ SETTINGS = {"permissions": {"allow": ["Bash(./effect auto-*)"]}}
 class Campaign:
     """One run of random clients and kills against a server."""
 
-    def __init__(self, server, seed):
-        self.server, self.seed = server, seed
+    def __init__(self, server, seed, kills):
+        self.server, self.seed, self.kills = server, seed, kills
         self.chance = random.Random(seed)
         self.sent, self.answered, self.titles, self.stopped = {}, {}, {}, set()
         """What the server has acknowledged."""
@@ -35,7 +38,8 @@ class Campaign:
         """Every call for which a client sent an Allow, whether or not it was acknowledged."""
         self.faults, self.cut_off, self.turns = [], 0, 0
         self._done = threading.Event()
-        self.reviews = ReviewLoad(server)
+        self.processes = ProcessLoad(server, files=kills // 2 + 10)
+        self.loads = [ReviewLoad(server), ClientToolLoad(server), self.processes]
         server.model.default_turn = self._random_turn
         script(server.folder / "effect", 'echo "$1" >> effects.txt; sleep "$2"')
 
@@ -43,8 +47,9 @@ class Campaign:
         self.server.model.requests.clear()
         self.server.model.headers.clear()
         self.turns += 1
-        if self.reviews.is_asking(request):
-            return self.reviews.turn(self.chance)
+        for load in self.loads:
+            if load.is_asking(request):
+                return load.turn(self.chance)
         chance, word = self.chance, secrets.token_hex(8)
         if chance.random() < 0.3:
             return Turn([text("Done.")])
@@ -57,22 +62,24 @@ class Campaign:
         ]
         return Turn([thought("Hm."), text("Next."), *chance.sample(calls, chance.randint(1, 3))])
 
-    def run(self, kills):
+    def run(self):
         server, spare = self.server, None
         self.project = server.start().api("POST", "/projects", {"path": str(server.folder)})["id"]
-        self.reviews.start()
+        for load in self.loads:
+            load.start()
         if server.database_url:  # A worker must stay up to take over the killed server's runs.
             (root := server.root / "spare").mkdir()
             spare = Worker(root, server.model, server.database_url).start()
-        clients = [threading.Thread(target=self._act, args=(n,)) for n in range(CLIENTS)]
-        clients.append(threading.Thread(target=self._review))
+        threads = ThreadPoolExecutor(CLIENTS + len(self.loads))
+        clients = [threads.submit(self._act, number) for number in range(CLIENTS)]
+        clients += [threads.submit(self._keep_busy, load) for load in self.loads]
         pauses = random.Random(self.seed)
         try:
-            for client in clients:
-                client.start()
-            for done in range(kills):
-                if done and done % 100 == 0:
-                    print(f"{done} kills, {len(self.faults)} faults so far", flush=True)
+            for done in range(self.kills):
+                assert self.faults == []
+                assert [client.result() for client in clients if client.done()] == []
+                if done and done % 50 == 0:
+                    print(f"{done} kills so far", flush=True)
                 self._wait_to_kill(pauses)
                 server.kill()
                 if "Traceback" in server.log:
@@ -81,11 +88,12 @@ class Campaign:
             server.wait_until_running()
             self._done.set()
             for client in clients:
-                client.join()
+                client.result()
             eventually(self._wind_down, 180)
             return self._check()
         finally:
             self._done.set()
+            threads.shutdown(wait=False)
             if spare:
                 spare.stop()
 
@@ -132,21 +140,21 @@ class Campaign:
             else:
                 self._answer_one(chance)
 
-    def _review(self):
-        """Keep one run going in the contained conversation, and undo or stop some of its work."""
-        chance, chat = random.Random(f"{self.seed}-reviews"), self.reviews.chat
-        run = self._send(chat, MESSAGE)
+    def _keep_busy(self, load):
+        """Keep a run going in the load's conversation, answer its cards, and sometimes stop it."""
+        chance = random.Random(f"{self.seed}-{load.subject}")
+        run = self._send(load.chat, load.subject)
         while not self._done.is_set():
             time.sleep(chance.uniform(0, 0.15))
-            roll, state = chance.random(), self._try("GET", f"/runs/{run}") or {}
-            if state.get("ended_at"):
-                run = self._send(chat, MESSAGE)
-            elif roll < 0.03:
+            if not (state := self._try("GET", f"/runs/{run}")):
+                continue
+            load.act(chance, self._try, state)
+            if state["ended_at"]:
+                run = self._send(load.chat, load.subject)
+            elif chance.random() < 0.02:
                 self._stop(run)
-            elif roll < 0.2:
-                self.reviews.undo_one(chance, self._try)
-            elif state.get("approval"):
-                self._answer("approvals", state["approval"], chance.random() < 0.5)
+            elif state["approval"]:
+                self._answer("approvals", state["approval"], chance.random() < 0.6)
 
     def _send(self, chat, subject="Task"):
         """Send a message, and retry with the same idempotency key until it is acknowledged."""
@@ -197,6 +205,8 @@ class Campaign:
         for kind in ("approvals", "questions"):
             for card in self.server.items(f"/{kind}?status=pending"):
                 self._answer(kind, card, False)
+        if not self.processes.wind_down(self._try):
+            return False
         return not self.server.sql("SELECT 1 FROM conversation WHERE status != 'idle'")
 
     def _check(self):
@@ -208,7 +218,8 @@ class Campaign:
         assert self.server.model.violations == []
 
         runs = {id: rest for id, *rest in sql("SELECT id, input, status FROM run")}
-        assert {id: words for id, (words, _) in runs.items()} == self.sent
+        # The review of a process's changes can have a run of its own, without a message.
+        assert {id: words for id, (words, _) in runs.items() if words} == self.sent
         assert {status for _, status in runs.values()} <= {"completed", "cancelled"}
         assert all(runs[id][1] == "cancelled" for id in self.stopped)
         cards = dict(
@@ -217,13 +228,31 @@ class Campaign:
         assert {id: cards[id] for id in self.answered} == self.answered
         assert self.titles.items() <= dict(sql("SELECT id, title FROM conversation")).items()
 
-        effects, statuses = Counter(self.server.words_in("effects.txt")), Counter()
+        counts = {
+            "messages": len(self.sent),
+            "answers": len(self.answered),
+            "calls": self._count("call"),
+            "interrupted calls": self._count("call WHERE status = 'interrupted'"),
+            "requests cut off": self.cut_off,
+            "reviews": self._count("approval WHERE kind = 'review'"),
+            "undos": self._count("undo"),
+        }
+        assert self._count("call WHERE result IS NULL") == 0
+        self._check_effects()
+        for load in self.loads:
+            counts |= load.check(self.allowed)
+        return counts
+
+    def _count(self, rows):
+        return self.server.sql(f"SELECT count(*) FROM {rows}")[0][0]
+
+    def _check_effects(self):
+        """Check that each call's status agrees with what it did to the project."""
+        sql, effects = self.server.sql, Counter(self.server.words_in("effects.txt"))
         asked = {call for (call,) in sql("SELECT call_id FROM approval")}
         query = "SELECT id, tool, status, CAST(arguments AS text), result FROM call"
-        query += f" WHERE conversation_id != '{self.reviews.chat}'"
+        query += f" WHERE conversation_id NOT IN {tuple(load.chat for load in self.loads)}"
         for id, tool, status, arguments, result in sql(query):
-            statuses[status] += 1
-            assert result is not None, id
             if tool == "bash":
                 times = effects.pop(word := json.loads(arguments)["command"].split()[1], 0)
                 assert id in self.allowed or not (times and word.startswith("ask")), id
@@ -239,11 +268,3 @@ class Campaign:
                 result,
             )
         assert not effects
-        return {
-            "messages": len(self.sent),
-            "answers": len(self.answered),
-            "calls": statuses.total(),
-            "interrupted": statuses["interrupted"],
-            "requests cut off": self.cut_off,
-            **self.reviews.check(),
-        }

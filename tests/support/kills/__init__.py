@@ -1,0 +1,1 @@
+"""The kill campaign, and the kinds of work that go on while it kills the server."""
