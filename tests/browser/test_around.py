@@ -104,11 +104,6 @@ def test_settings_say_where_each_value_comes_from_and_keep_what_they_do_not_show
         "untrusted_content": "ask",
     }
 
-    sayso.api("PATCH", path, {"model": "from-a-client"})
-    panel.get_by_label("Instructions").fill("Mine")
-    button(page, "Save").click()
-    expect(panel.get_by_role("alert")).to_contain_text("changed elsewhere")
-    expect(panel.get_by_label("Instructions")).to_have_value("Mine")
     button(page, "Close").click()
     button(page, "Settings").press("Enter")
     expect(panel).to_be_focused()

@@ -1,7 +1,8 @@
-// Polls for the count of waiting cards and for notifications, and runs the preferences page.
-import { byId, on } from "./page.js";
+// Polls for the count of waiting cards, notifications and banners, and runs the preferences page.
+import { byId, create, on } from "./page.js";
 import { clearProblem, showProblem } from "./problems.js";
 import { fetchWithKey } from "./session.js";
+import { CONNECTION_LOST, SIGNED_OUT } from "./stream.js";
 
 const POLL_MS = 4000;
 const canNotify = () => localStorage.getItem("notify") && window.Notification?.permission === "granted";
@@ -14,6 +15,18 @@ function notify({ id, title, message, conversation_id }) {
     focus();
     if (location.pathname !== path) location.assign(path);
   };
+}
+
+// Says why the page may be out of date. A chat's stream has a notice of its own for that.
+function showOffline(text) {
+  const note = byId("offline");
+  if (!byId("connection") && note.textContent !== text) Object.assign(note, { textContent: text, hidden: !text });
+}
+
+// Replacing an unchanged banner would make a screen reader announce it again.
+function showBanners(html) {
+  const fresh = create("div", { innerHTML: html });
+  if (fresh.textContent !== byId("banners").textContent) byId("banners").replaceChildren(...fresh.childNodes);
 }
 
 export function watchActivity(sidebar) {
@@ -30,16 +43,20 @@ export function watchActivity(sidebar) {
   let shown = 0;
   const poll = async () => {
     const number = ++latest;
+    const response = await fetchWithKey(`/activity?after=${after}`).catch(() => null);
+    const activity = response?.ok && (await response.json().catch(() => null));
+    if (number < shown) return;
+    shown = number;
+    if (!activity) return showOffline(response?.status === 401 ? SIGNED_OUT : CONNECTION_LOST);
+    showOffline("");
+    showCount(activity.waiting);
+    showBanners(activity.banners);
+    const fresh = activity.news.filter(({ id }) => id > after);
+    after = fresh.at(-1)?.id ?? after;
     try {
-      const { waiting, news, has_workers } = await (await fetchWithKey(`/activity?after=${after}`)).json();
-      const fresh = news.filter(({ id }) => id > after);
-      after = fresh.at(-1)?.id ?? after;
-      if (number > shown) showCount(waiting);
-      shown = Math.max(shown, number);
-      byId("workers").hidden = has_workers;
       fresh.forEach(notify);
     } catch {
-      // The server is unreachable, or this browser allows notifications only from a service worker.
+      // This browser allows notifications only from a service worker.
     }
   };
   showCount(Number(sidebar.dataset.waiting));

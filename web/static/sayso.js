@@ -3,12 +3,15 @@ import { setUpPreferences, watchActivity } from "./activity.js";
 import { setUpCards } from "./cards.js";
 import { setUpComposer } from "./composer.js";
 import { loadArtifacts, loadImages, setUpDownloads } from "./files.js";
+import { setUpInbox } from "./inbox.js";
+import { keepLive } from "./live.js";
 import { byId, on } from "./page.js";
 import { setUpProblems } from "./problems.js";
 import { setUpChanges } from "./review.js";
 import { addKeyToHtmxRequests } from "./session.js";
 import { followOutput, watchConnection } from "./stream.js";
 import { setUpUndoPlans } from "./undo.js";
+import { guardUnsavedEdits, hasUnsavedEdits, mayDiscard } from "./unsaved.js";
 
 async function copy(button, text) {
   await navigator.clipboard.writeText(text);
@@ -19,6 +22,7 @@ async function copy(button, text) {
 function setUpPanel(panel) {
   let opener;
   const close = () => {
+    if (!mayDiscard(panel)) return;
     panel.replaceChildren();
     opener?.focus();
   };
@@ -26,10 +30,9 @@ function setUpPanel(panel) {
     if (target.id === "close-panel") close();
     if (target.id === "copy-artifact") copy(target, JSON.parse(target.dataset.content));
   });
-  // Escape must not throw away what has been typed.
-  panel.addEventListener("input", ({ target }) => target.closest(".settings")?.classList.add("changed"));
-  panel.addEventListener("keydown", ({ key }) => {
-    if (key === "Escape" && !panel.querySelector(".settings.changed")) close();
+  panel.addEventListener("keydown", ({ key }) => key === "Escape" && close());
+  on("htmx:config:request", (event) => {
+    if (event.detail.ctx.target === panel && !mayDiscard(panel)) event.preventDefault();
   });
 
   // The panel takes the focus only when a person has opened it.
@@ -50,20 +53,9 @@ function setUpPanel(panel) {
   on("htmx:sse:after:message", () => {
     const fresh = [...document.querySelectorAll(".run:last-child .artifact")].filter(({ id }) => !seen.has(id));
     fresh.forEach(({ id }) => seen.add(id));
-    if (matchMedia("(min-width: 1000px)").matches && !panel.querySelector(".settings, #change-set")) fresh.at(-1)?.click();
+    const isInUse = panel.querySelector(".settings, #change-set") || hasUnsavedEdits(panel);
+    if (matchMedia("(min-width: 1000px)").matches && !isInUse) fresh.at(-1)?.click();
   });
-}
-
-// When a card leaves the inbox, the next one slides under the pointer and could be clicked by mistake.
-function blockClicksAfterShift(inbox) {
-  let timer;
-  new MutationObserver((changes) => {
-    const moved = changes.flatMap(({ removedNodes }) => [...removedNodes]);
-    if (!moved.some((node) => node.className === "letter")) return;
-    inbox.classList.add("shifted");
-    clearTimeout(timer);
-    timer = setTimeout(() => inbox.classList.remove("shifted"), 600);
-  }).observe(inbox, { childList: true });
 }
 
 function decorate() {
@@ -97,9 +89,11 @@ setUpProblems();
 setUpDownloads();
 setUpCards();
 setUpUndoPlans();
+guardUnsavedEdits();
+keepLive();
 if (byId("sidebar")) watchActivity(byId("sidebar"));
 if (byId("theme")) setUpPreferences(byId("theme"), byId("notify"));
-if (byId("inbox")) blockClicksAfterShift(byId("inbox"));
+if (byId("inbox")) setUpInbox(byId("inbox"));
 byId("source")?.querySelector(".traced")?.scrollIntoView({ block: "center" });
 if (byId("composer")) setUpComposer(byId("composer"));
 if (byId("stream")) {

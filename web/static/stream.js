@@ -1,6 +1,8 @@
 // Scrolls with a conversation's output, and reports a lost connection.
 import { byId } from "./page.js";
 
+export const CONNECTION_LOST = "The connection to Sayso is lost. Reconnecting…";
+export const SIGNED_OUT = "You are signed out. Reload the page to sign in.";
 const MIN_VISIBLE_CARD_PX = 60;
 const LATEST_BUTTON_PX = 48;
 
@@ -83,10 +85,10 @@ export function watchConnection(stream, note) {
   const showStatus = (text) => Object.assign(note, { textContent: text, hidden: !text });
   const lost = (status) => {
     const permanent = {
-      401: "You are signed out. Reload the page to sign in.",
+      401: SIGNED_OUT,
       404: "This conversation has been deleted.",
     }[status];
-    showStatus(permanent ?? "The connection to Sayso is lost. Reconnecting…");
+    showStatus(permanent ?? CONNECTION_LOST);
     if (permanent) stream.remove();
   };
   // The extension reconnects a stream that broke, but not one that never opened.
@@ -106,6 +108,7 @@ export function watchConnection(stream, note) {
     document.dispatchEvent(new Event("sayso:changed"));
   };
   const changes = { childList: true, characterData: true, subtree: true };
-  const observer = new MutationObserver(refresh);
-  for (const id of ["announcement", "title"]) observer.observe(byId(id), changes);
+  new MutationObserver(refresh).observe(byId("announcement"), changes);
+  // The title is sent again at every change to the conversation, which includes its settings.
+  byId("title").addEventListener("htmx:before:settle", refresh);
 }

@@ -30,10 +30,11 @@ from sayso.policy.tool_names import ToolNames
 from sayso.runs.authorization import why_cannot_answer
 from sayso.runs.dispatch import Dispatcher
 from sayso.runs.ledger import Ledger, Transaction
+from sayso.runs.views import Viewer
 from sayso.store.call_changes import path_in_store, project_root
 from sayso.store.edit_tables import Edit
 from sayso.store.queries import Page, PageRequest, read_cards_page, require
-from sayso.store.tables import Approval, Conversation, Run
+from sayso.store.tables import Approval, Call, Conversation, Run
 from sayso.store.visibility import cards_visible_to
 from sayso.tools.base import Tool, ToolFailed
 
@@ -67,6 +68,16 @@ class Approvals:
 
     async def get(self, id: str) -> Approval:
         return await self._database.read(lambda session: require(session, Approval, id))
+
+    async def view(self, id: str, who: Actor) -> tuple[Approval, Call, Viewer]:
+        """Return a card with its call, and what this user may do with it."""
+
+        def load(session: Session) -> tuple[Approval, Call, Viewer]:
+            card = require(session, Approval, id)
+            viewer = Viewer.of(session, card.conversation_id, [card], who)
+            return card, require(session, Call, card.call_id), viewer
+
+        return await self._database.read(load)
 
     async def page(
         self,

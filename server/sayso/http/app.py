@@ -49,6 +49,7 @@ from sayso.http.pages import (
     cards,
     changes,
     chat,
+    inbox,
     preferences,
     rules,
     search,
@@ -95,7 +96,7 @@ def shared_app() -> Litestar:
         process_pages,
         *(chat, cards, settings, changes, search, audit_pages, project_pages, rules),
         *(sign_in, preferences, artifacts, mcp_pages, account, user_pages, call_changes, undo),
-        change_set_pages,
+        *(change_set_pages, inbox),
         *(worktree_pages, merge_pages),
     )
     api = Router(

@@ -16,6 +16,7 @@ from sayso.domain.statuses import (
     Scope,
     SteeringStatus,
 )
+from sayso.domain.values import fingerprint
 from sayso.runs.authorization import contained_scopes_for, project_of, why_cannot_answer
 from sayso.store.call_changes import CallChanges, changes_of_calls
 from sayso.store.queries import approvals_of, open_runs, questions_of, require
@@ -61,6 +62,11 @@ class Viewer:
     contained_scopes: Sequence[Scope] = ()
     """Where they can turn the contained mode on from the open card."""
     user_name: str | None = None
+
+    @property
+    def digest(self) -> str:
+        """A short value that changes whenever these permissions do."""
+        return fingerprint(repr(replace(self, contained_scopes=tuple(self.contained_scopes))))[:8]
 
     @classmethod
     def of(

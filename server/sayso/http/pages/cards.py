@@ -8,10 +8,8 @@ from litestar import Response, Router
 from litestar.params import FromPath, FromQuery
 
 from sayso.audit.log import AuditFilter
-from sayso.changes.merge.records import requests_for
 from sayso.config.permissions import PermissionFile
 from sayso.conversations.backtests import PROPOSAL_SOURCE
-from sayso.conversations.inbox import view_inbox
 from sayso.domain.errors import Invalid
 from sayso.domain.statuses import Scope
 from sayso.domain.values import JsonObject, parse_json
@@ -21,7 +19,7 @@ from sayso.http.api.requests import Answer, Remember
 from sayso.http.forms import parse_form_answer
 from sayso.http.forwarding import forward_for
 from sayso.http.pages.call_changes import ticked_paths
-from sayso.http.pages.layout import action, layout_values, page, render_page
+from sayso.http.pages.layout import action, page, render_page
 from sayso.http.pages.undo import plan_review_undo
 from sayso.http.request import AppRequest, validate_form
 from sayso.permissions.provenance import find_source, text_pattern
@@ -29,7 +27,6 @@ from sayso.permissions.saved_rules import parse_savable_rule
 from sayso.policy.descriptions import describe_rule
 from sayso.store.tables import Approval
 
-_MAX_INBOX_CARDS = 20
 _MAX_SOURCE_CHARS = 60_000
 
 
@@ -126,8 +123,9 @@ async def backtest(request: AppRequest, id: FromPath[str]) -> str:
 
 @page("/approvals/{id:str}/record")
 async def show_answered(request: AppRequest, id: FromPath[str]) -> str:
-    card = await request.runtime.approvals.get(id)
-    return await asyncio.to_thread(request.templates.macro, "card_body", card, file="card.html")
+    card, _, viewer = await request.runtime.approvals.view(id, request.user)
+    render = partial(request.templates.macro, file="card.html")
+    return await asyncio.to_thread(render, "card_body", card, viewer.is_owner)
 
 
 @action("/questions/{id:str}", needs=APPROVE)
@@ -156,24 +154,5 @@ async def show_source(
     return await render_page(request, "source.html", **values)
 
 
-@page("/inbox")
-async def show_inbox(request: AppRequest) -> str:
-    """Render the inbox page, or only its list when htmx polls for it."""
-    runtime = request.runtime
-    reading = runtime.database.read(lambda s: view_inbox(s, _MAX_INBOX_CARDS, request.user))
-    merges = await runtime.database.read(lambda session: requests_for(session, request.user))
-    if "hx-request" not in request.headers:
-        layout, items = await asyncio.gather(layout_values(request), reading)
-        render = partial(
-            request.templates.render, "inbox.html", **layout, items=items, merges=merges
-        )
-    else:
-        waiting, items = await asyncio.gather(runtime.conversations.waiting(request.user), reading)
-        render = partial(
-            request.templates.macro, "inbox_items", items, merges, waiting, file="inbox_items.html"
-        )
-    return await asyncio.to_thread(render)
-
-
 _approvals = [answer_approval, backtest, show_answered]
-router = Router("/", route_handlers=[*_approvals, answer_question, show_source, show_inbox])
+router = Router("/", route_handlers=[*_approvals, answer_question, show_source])

@@ -23,7 +23,7 @@ from sayso.http.access import CHAT, CHAT_OR_SETTINGS, Needs
 from sayso.http.api.requests import ConversationChanges, NewConversation, NewMessage, NewWorktree
 from sayso.http.forwarding import forward_for_conversation, forward_to_worker
 from sayso.http.pages import layout, updates
-from sayso.http.pages.layout import action, has_worker, page, redirect_to, render_page
+from sayso.http.pages.layout import action, page, redirect_to, render_page
 from sayso.http.request import AppRequest, validate_form
 from sayso.http.streams import event_stream
 from sayso.model import demo
@@ -53,13 +53,13 @@ async def sidebar(request: AppRequest, current: FromQuery[str] = "") -> str:
 
 @get("/activity")
 async def activity(request: AppRequest, after: FromQuery[str]) -> dict[str, Any]:
-    """Return the count of waiting cards and new notifications. A hidden tab has no stream."""
+    """Return the count of waiting cards, notifications and banners. A hidden tab has no stream."""
     runtime = request.runtime
     news = [asdict(each) for each in await runtime.notifications.after(after, request.user)]
     return {
         "waiting": await runtime.conversations.waiting(request.user),
         "news": news,
-        "has_workers": await has_worker(request, None),
+        "banners": str(await layout.render_banners(request)),
     }
 
 

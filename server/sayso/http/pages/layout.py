@@ -4,6 +4,7 @@ import asyncio
 from functools import partial
 
 from litestar import Response, get, post
+from markupsafe import Markup
 
 from sayso.domain.values import new_id
 from sayso.http.request import THEME_COOKIE, AppRequest
@@ -19,6 +20,19 @@ async def has_worker(request: AppRequest, project_id: str | None) -> bool:
     database = request.runtime.database
     return not database.is_shared or bool(
         await database.read(lambda s: live_workers(s, project_id or CHAT_QUEUE))
+    )
+
+
+async def render_banners(request: AppRequest) -> Markup:
+    """Render the warnings that stand above every page."""
+    runtime = request.runtime
+    config_error = next(iter(runtime.permission_loader.scopes.errors.values()), None)
+    mcp_error = runtime.mcp_config.error if request.user.is_admin else None
+    has_workers = await has_worker(request, None)
+    return Markup(
+        request.templates.macro(
+            "banners", config_error, mcp_error, has_workers, file="banners.html"
+        )
     )
 
 
@@ -40,11 +54,9 @@ async def layout_values(request: AppRequest) -> dict[str, object]:
     )
     return {
         "conversations": recent,
-        "config_error": next(iter(runtime.permission_loader.scopes.errors.values()), None),
-        "mcp_error": runtime.mcp_config.error if request.user.is_admin else None,
+        "banners": await render_banners(request),
         "user": request.user,
         "project_labels": project_labels,
-        "has_workers": await has_worker(request, None),
         "models": runtime.models,
         "waiting": waiting,
         "news_after": new_id("note"),

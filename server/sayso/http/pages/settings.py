@@ -27,7 +27,7 @@ def _digest(conversation: Conversation) -> str:
     return fingerprint(json.dumps([conversation.model, conversation.settings]))
 
 
-async def _render_panel(request: AppRequest, conversation: Conversation, *, saved: bool) -> str:
+async def _render_panel(request: AppRequest, conversation: Conversation) -> str:
     runtime = request.runtime
     permissions = await runtime.permission_loader.for_conversation(conversation.id)
     return request.templates.render(
@@ -43,14 +43,13 @@ async def _render_panel(request: AppRequest, conversation: Conversation, *, save
         models=runtime.models,
         efforts=list(Effort),
         listing=await list_customization(runtime.database, conversation.id, permissions),
-        saved=saved,
     )
 
 
 @page("/settings")
 async def show_settings(request: AppRequest, id: FromPath[str]) -> str:
     await forward_for_conversation(request, id)
-    return await _render_panel(request, await request.runtime.conversations.get(id), saved=False)
+    return await _render_panel(request, await request.runtime.conversations.get(id))
 
 
 @action("/settings", needs=CHAT_OR_SETTINGS)
@@ -61,7 +60,7 @@ async def save_settings(request: AppRequest, id: FromPath[str]) -> str:
     conversation = await conversations.get(id)
     if form.get("digest") != _digest(conversation):
         problem = "These settings were changed elsewhere, so yours were not saved."
-        raise Outdated(problem, "open them again")
+        raise Outdated(problem, "check them as they are now, then save again")
 
     # Keep the settings that the form does not show, such as a client's rules and wildcards.
     chosen = {
@@ -85,7 +84,7 @@ async def save_settings(request: AppRequest, id: FromPath[str]) -> str:
     saved = await conversations.patch(
         id, changes.to_patch(), request.user, [str(conversation.version)]
     )
-    return await _render_panel(request, saved, saved=True)
+    return await _render_panel(request, saved)
 
 
 router = Router("/conversations/{id:str}", route_handlers=[show_settings, save_settings])
