@@ -8,10 +8,13 @@ import pytest
 
 from support.calls import tally
 from support.change_sets import uncommitted_page
+from support.merging import Task, repository
 from support.model import text, use
 from support.repositories import branches, commit, git, with_remote
+from support.sandboxes import require_backend
 from support.servers import PASSWORD
-from support.teams import chat_in, project_for, refusal
+from support.teams import chat_in, project_for, refusal, set_team
+from support.undoing import write
 from support.waiting import eventually
 
 pytestmark = pytest.mark.both_databases
@@ -22,13 +25,17 @@ def sign_in(sayso, name, password):
     return sayso.with_token(None).request("POST", "/sign-in", data=form)
 
 
+def waiting_for(user):
+    return int(re.search(r'data-waiting="(\d+)"', user.request("GET", "/inbox").text)[1])
+
+
 def test_users_are_added_listed_and_removed_on_the_command_line(sayso):
     assert "needs 10 to" in sayso.cli("users", "add", "dev", input="short\n", code=1)
     assert "cannot be a user's name" in sayso.cli(
         "users", "add", "operator", input=PASSWORD, code=1
     )
     sayso.cli("users", "add", "Dev", input=f"{PASSWORD}\n")
-    assert sayso.cli("users", "list").startswith("dev\tuser\t")
+    assert sayso.cli("users", "list").startswith("Dev\tuser\t")
     assert sayso.sql("SELECT password_hash FROM account")[0][0].startswith("$argon2id$")
 
     dev = sayso.with_token(None).signed_in("dev")
@@ -175,8 +182,8 @@ def test_a_member_who_leaves_loses_the_projects_tools(sayso):
     chat = chat_in(dev, project := project_for(sayso, members=["dev"]))
     dev.card(run := dev.send(chat, tally("a")))
     sayso.api("PUT", f"/projects/{project}/members", {})
-    dev.answer(run)
-    assert dev.statuses(run) == ["failed"]
+    dev.wait_for_run(run, "cancelled")
+    assert dev.statuses(dev.send(chat, tally("a"))) == ["failed"]
     assert sayso.words_in("tally.txt") == []
     assert dev.request("GET", f"/conversations/{chat}/changes").status_code == 404
 
@@ -281,13 +288,82 @@ def test_a_users_own_git_config_cannot_aim_sayso_at_anothers_project(sayso):
     assert "confidential" not in shown
 
 
-def test_removing_the_last_approver_lets_nobody_else_in(sayso):
+def test_removing_the_last_approver_lets_nobody_else_in_and_says_so(sayso):
     dev, _ = sayso.user("dev"), sayso.user("reviewer")
-    chat = chat_in(dev, project_for(sayso, members=["dev"], approvers=["reviewer"]))
+    chat = chat_in(dev, project := project_for(sayso, members=["dev"], approvers=["reviewer"]))
     card = dev.card(dev.send(chat, tally("a")))
-    sayso.api("DELETE", "/users/reviewer")
+    [warned] = re.findall(r"Remove (\w+)\?.*nobody to answer", sayso.request("GET", "/users").text)
+    assert warned == "reviewer"
+
+    warning = "its approvers were removed"
+    assert warning in sayso.cli("users", "remove", "reviewer")
+    assert warning in sayso.request("GET", "/users").text
+    assert warning in dev.request("GET", f"/projects/{project}/members").text
     refused = dev.request("POST", f"/api/approvals/{card['id']}", {"approved": True})
     assert "until an administrator names another" in refused.json()["detail"]
+
+
+def test_a_team_has_a_warning_exactly_when_somebodys_card_cannot_be_answered(sayso):
+    project = project_for(sayso)
+    path = f"/projects/{project}/members"
+    assert "no other member" in sayso.api("PUT", path, {"second_person": True})["warning"]
+    card = sayso.card(run := sayso.send(chat_in(sayso, project), tally("a")))
+    answer = "POST", f"/api/approvals/{card['id']}", {"approved": False}
+    assert "adds another member" in sayso.request(*answer).json()["detail"]
+
+    lead = sayso.user("lead", admin=True)
+    assert sayso.api("GET", path)["warning"] is None
+    alone = sayso.api("PUT", path, {"approvers": ["operator"], "second_person": True})
+    assert "runs that operator starts" in alone["warning"]
+    assert all(each.request(*answer).is_error for each in (sayso, lead))
+
+    for team in (
+        {"approvers": ["lead"]},
+        {"approvers": ["operator", "lead"], "second_person": True},
+    ):
+        assert sayso.api("PUT", path, team)["warning"] is None
+    assert lead.request(*answer).is_success
+    sayso.wait_for_run(run)
+
+
+@pytest.mark.parametrize("leaves", ["the project", "Sayso"])
+def test_nothing_of_a_removed_member_waits_or_runs(sayso, leaves):
+    require_backend("bubblewrap")
+    dev, other, lead = map(sayso.user, ("dev", "other", "lead"))
+    set_team(sayso, project := repository(sayso), members=["dev", "other"])
+    serving = chat_in(dev, project, tool_policies={"bash": "auto"})
+    dev.wait_for_run(dev.send(serving, use("bash", command="sleep 300", background=True)))
+    set_team(sayso, project, members=["dev", "other"], approvers=["lead"])
+    task = Task.start(dev, project, settings={})
+    write(task.folder, {"a.txt": "requested\n"})
+    task.merge()
+    dev.card(run := dev.send(chat := chat_in(dev, project), tally("a")))
+    queued = dev.send(chat, text="And then this.")
+    kept = other.card(other.send(chat_in(other, project), tally("b")))
+    assert waiting_for(lead) == 3
+    assert sayso.sql("SELECT status FROM process") == [("running",)]
+
+    if leaves == "Sayso":
+        sayso.api("DELETE", "/users/dev")
+    else:
+        set_team(sayso, project, members=["other"], approvers=["lead"])
+    for each in (run, queued):
+        (sayso if leaves == "Sayso" else dev).wait_for_run(each, "cancelled")
+    assert [card["id"] for card in lead.items("/approvals?status=pending")] == [kept["id"]]
+    assert waiting_for(lead) == 1
+    assert sayso.sql("SELECT status FROM process") == [("stopped",)]
+
+
+def test_a_former_members_card_reaches_no_approver(sayso):
+    dev, lead = sayso.user("dev"), sayso.user("lead")
+    chat = chat_in(dev, project_for(sayso, members=["dev"], approvers=["lead"]))
+    card = dev.card(dev.send(chat, tally("a")))
+    sayso.sql("DELETE FROM member WHERE NOT approves")  # An earlier release left the card open.
+    answer = "POST", f"/api/approvals/{card['id']}", {"approved": True}
+    assert waiting_for(lead) == 0
+    assert card["id"] not in lead.request("GET", "/inbox").text
+    assert lead.request(*answer).status_code == 404
+    assert "no longer a member" in dev.request(*answer).json()["detail"]
 
 
 def test_a_token_without_settings_loosens_nothing_by_any_route(sayso):

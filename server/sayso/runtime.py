@@ -45,6 +45,7 @@ from sayso.conversations.change_sets import ChangeSets
 from sayso.conversations.changes import Changes
 from sayso.conversations.client_calls import ClientCalls
 from sayso.conversations.notification_titles import notification_title
+from sayso.conversations.offboarding import Offboarding
 from sayso.conversations.questions import Questions
 from sayso.conversations.service import Conversations
 from sayso.domain.actors import COMMAND_LINE
@@ -105,6 +106,7 @@ class Runtime:
     users: Users
     grants: UserGrants
     members: Members
+    offboarding: Offboarding
     projects: Projects
     worktrees: Worktrees
     trust: ProjectTrust
@@ -337,6 +339,7 @@ class _Builder:
     def finish(self) -> Runtime:
         database, ledger, loader = self.database, self.ledger, self.permission_loader
         audit = AuditLog(database)
+        users, members = Users(database), Members(database)
         wake_workers = self.cluster.wake_workers if self.cluster else None
         budgets = Budgets(ledger, self.dispatcher, self.config)
         return Runtime(
@@ -357,9 +360,10 @@ class _Builder:
                 None if self.headless else self.environment.secret("SAYSO_TOKEN"),
                 COMMAND_LINE if self.headless else None,
             ),
-            users=Users(database),
+            users=users,
             grants=UserGrants(database, self.extensions.mcp_servers),
-            members=Members(database),
+            members=members,
+            offboarding=Offboarding(database, users, members, self.runs, self.processes),
             projects=Projects(
                 database,
                 self.environment,

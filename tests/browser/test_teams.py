@@ -4,7 +4,7 @@ from playwright.sync_api import expect
 
 from support.calls import tally
 from support.pages import button, card, say, visit
-from support.servers import PASSWORD
+from support.servers import PASSWORD, TOKEN
 
 
 def sign_in(page, sayso, name, password=PASSWORD):
@@ -28,8 +28,14 @@ def test_from_new_users_to_a_card_that_a_second_person_allows(sayso, page, brows
     page.locator("[name='role:dev']").select_option("member")
     page.locator("[name='role:reviewer']").select_option("approver")
     page.wait_for_load_state()
+    page.get_by_label("Nobody answers the cards of their own").check()
+    warning = page.get_by_text("Nobody can answer the cards of runs that reviewer starts")
+    expect(warning).to_be_visible()
     button(page, "Save").click()
     expect(page.get_by_text("Saved.")).to_be_visible()
+    expect(warning).to_be_visible()
+    page.locator("[name='role:dev']").select_option("")
+    expect(page.get_by_text("Saving removes dev from the project")).to_be_visible()
 
     with browser.new_context() as one, browser.new_context() as other:
         dev = sign_in(one.new_page(), sayso, "dev", "not the password")
@@ -70,6 +76,51 @@ def test_a_token_is_shown_once_and_tokens_and_sessions_can_be_ended(sayso, page)
         401,
         401,
     ]
+
+
+def test_signing_in_returns_to_the_page_that_was_asked_for(sayso, page):
+    sayso.user("José")
+    page.goto(asked := f"{sayso.url}/search?q=caf%C3%A9#main")
+    (other_tab := page.context.new_page()).goto(f"{sayso.url}/rules")
+    for password in ("not the password", PASSWORD):
+        page.get_by_label("Name").fill("josé")
+        page.get_by_label("Password").fill(password)
+        with page.expect_navigation():
+            button(page, "Sign in").click()
+    page.wait_for_url(asked)
+    other_tab.close()
+
+    # The next sign-in starts afresh, and no link can choose where it leads.
+    button(page, "Sign out").click()
+    page.wait_for_url(f"{sayso.url}/sign-in")
+    page.goto(f"{sayso.url}/sign-in?token={TOKEN}&next=//other.example.com", wait_until="commit")
+    page.wait_for_url(f"{sayso.url}/")
+
+    # The server's own link opens in another tab. A path that looks like a host stays a path.
+    for path in ("/inbox", "//other.example.com/"):
+        page.context.clear_cookies()
+        page.goto(sayso.url + path)
+        with page.context.new_page() as tab:
+            tab.goto(f"{sayso.url}/sign-in?token={TOKEN}", wait_until="commit")
+            tab.wait_for_url(sayso.url + path)
+
+
+def test_an_administrator_ends_a_users_tokens_on_the_users_page(sayso, page):
+    user = sayso.user("O'Brien")
+    clients = [user.with_scopes("read"), user.with_scopes("chat"), user]
+    visit(page, sayso, "/users")
+    page.on("dialog", lambda dialog: dialog.accept())
+    page.locator("summary", has_text="O'Brien").click()
+    tokens = page.get_by_role("region", name="Tokens and sessions of O'Brien")
+    for name, statuses in (
+        ("Revoke", [401, 200, 200]),
+        ("Sign out every browser", [401, 200, 401]),
+        ("Revoke all", [401, 401, 401]),
+    ):
+        with page.expect_navigation():
+            button(tokens, name).first.click()
+        assert [each.request("GET", "/api/me").status_code for each in clients] == statuses
+    expect(tokens).to_contain_text("There are no API tokens.")
 
 
 def test_an_administrator_grants_and_revokes_on_the_users_page(sayso, page, notes):

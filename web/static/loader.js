@@ -19,10 +19,19 @@
     }
   };
 
+  // Returns the page that sign_in.js remembered, and forgets it.
+  const takeAskedFor = () => {
+    const inThisTab = sessionStorage.getItem("asked-for");
+    const inAnyTab = JSON.parse(localStorage.getItem("asked-for"));
+    sessionStorage.removeItem("asked-for");
+    localStorage.removeItem("asked-for");
+    return inThisTab ?? (inAnyTab?.until > Date.now() ? inAnyTab.address : "/");
+  };
+
   try {
     if (dataset.session) {
       localStorage.setItem("session", dataset.session);
-      location.replace("/");
+      location.replace(takeAskedFor());
     } else {
       loadPage();
     }

@@ -1,12 +1,13 @@
 """Stores a project's members, and which of them answer its cards."""
 
 from pydantic import BaseModel, Field
-from sqlmodel import Session, col, delete, select
+from sqlmodel import Session, col, delete, or_, select
 
 from sayso.accounts.records import audit_access
 from sayso.accounts.users import user_named
+from sayso.domain.actors import OPERATOR, Actor
 from sayso.domain.errors import Invalid, NotFound
-from sayso.store.account_tables import Member
+from sayso.store.account_tables import Account, Member
 from sayso.store.database import Database
 from sayso.store.queries import require
 from sayso.store.tables import Project
@@ -22,18 +23,62 @@ class Team(BaseModel):
     has_lost_approvers: bool = Field(
         default=False, description="Its approvers were removed, so nobody can answer."
     )
+    warning: str | None = Field(
+        default=None, description="Says whose cards nobody can answer, if there are any such."
+    )
+
+
+def _administrators(session: Session) -> set[str]:
+    return {OPERATOR, *session.exec(select(Account.name).where(col(Account.is_admin)))}
+
+
+def _answerers(session: Session, team: Team) -> set[str] | None:
+    """Return those who answer other people's cards, or None if each owner answers their own."""
+    if team.approvers or team.has_lost_approvers:
+        return set(team.approvers)
+    return {*team.members, *_administrators(session)} if team.second_person else None
+
+
+def _warning(session: Session, team: Team) -> str | None:
+    if team.has_lost_approvers:
+        return "Nobody can answer this project's cards, because its approvers were removed."
+    answerers = _answerers(session, team) or set()
+    if not team.second_person or len(answerers) > 1:
+        return None
+    [name] = answerers
+    role = "approver" if team.approvers else "member"
+    return (
+        f"Nobody can answer the cards of runs that {name} starts here, because they need a second "
+        f"person and there is no other {role}."
+    )
 
 
 def load_team(session: Session, project_id: str) -> Team:
     project = require(session, Project, project_id)
     rows = session.exec(select(Member).where(Member.project_id == project_id)).all()
     names = {user_as_actor(session, row.user_id).user_name: row.approves for row in rows}
-    return Team(
+    team = Team(
         members=sorted(names),
         approvers=sorted(name for name, approves in names.items() if approves),
         second_person=project.second_person,
         has_lost_approvers=project.names_approvers and not any(names.values()),
     )
+    team.warning = _warning(session, team)
+    return team
+
+
+def _users_named(session: Session, names: list[str]) -> set[Actor]:
+    try:
+        return {user_named(session, name) for name in names}
+    except NotFound as error:
+        raise Invalid(error.problem, error.help) from None
+
+
+def _guarded_teams(session: Session) -> list[tuple[Project, Team]]:
+    """Return the projects in which owners do not simply answer their own cards."""
+    is_guarded = or_(col(Project.second_person), col(Project.names_approvers))
+    projects = session.exec(select(Project).where(is_guarded).order_by(col(Project.id))).all()
+    return [(project, load_team(session, project.id)) for project in projects]
 
 
 class Members:
@@ -45,19 +90,47 @@ class Members:
     async def of(self, project_id: str) -> Team:
         return await self._database.read(lambda session: load_team(session, project_id))
 
+    async def warnings(self) -> list[tuple[Project, str]]:
+        """List the projects in which some cards have nobody to answer them, and say why."""
+        teams = await self._database.read(_guarded_teams)
+        return [(project, team.warning) for project, team in teams if team.warning]
+
+    async def relying_on(self) -> dict[str, list[str]]:
+        """Map a user's name to the ids of the projects whose cards would be stuck without them."""
+
+        def read(session: Session) -> dict[str, list[str]]:
+            projects: dict[str, list[str]] = {}
+            for project, team in _guarded_teams(session):
+                answerers = _answerers(session, team) or set()
+                if len(answerers) <= (2 if team.second_person else 1):
+                    for name in answerers:
+                        projects.setdefault(name, []).append(project.id)
+            return projects
+
+        return await self._database.read(read)
+
+    async def preview(self, project_id: str, team: Team) -> tuple[str | None, list[str]]:
+        """Return the warning that this team would have, and the members who would have to leave."""
+
+        def read(session: Session) -> tuple[str | None, list[str]]:
+            staying = {*team.members, *team.approvers, *_administrators(session)}
+            members = load_team(session, project_id).members
+            return _warning(session, team), [name for name in members if name not in staying]
+
+        return await self._database.read(read)
+
     async def replace(self, project_id: str, team: Team, actor: str) -> Team:
+        """Store the team. `Offboarding.replace_team` also ends the work of those who leave."""
+
         def replace(session: Session) -> Team:
             project = require(session, Project, project_id)
             before = load_team(session, project_id)
-            try:
-                members = {user_named(session, name).user_id for name in team.members}
-                approvers = {user_named(session, name).user_id for name in team.approvers}
-            except NotFound as error:
-                raise Invalid(error.problem, error.help) from None
+            members = _users_named(session, team.members)
+            approvers = _users_named(session, team.approvers)
             session.exec(delete(Member).where(col(Member.project_id) == project_id))
             session.add_all(
-                Member(project_id=project_id, user_id=id, approves=id in approvers)
-                for id in members | approvers
+                Member(project_id=project_id, user_id=user.user_id, approves=user in approvers)
+                for user in members | approvers
             )
             project.second_person = team.second_person
             project.names_approvers = bool(approvers)

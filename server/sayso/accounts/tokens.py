@@ -3,7 +3,7 @@
 import hashlib
 import secrets
 from dataclasses import dataclass, replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from sqlmodel import Session, col, delete, select
 
@@ -19,7 +19,7 @@ from sayso.store.tables import Token
 from sayso.store.visibility import user_as_actor
 
 INVITATION_SECONDS = 300
-_HANDLE_CHARS = 16
+_ID_CHARS = 16
 
 
 def _digest(secret: str) -> str:
@@ -47,9 +47,23 @@ class SessionSecret:
         return f"{self.cookie}.{self.key}"
 
 
-def token_handle(digest: str) -> str:
-    """Return the short id by which a page refers to a token or a session."""
-    return digest[:_HANDLE_CHARS]
+@dataclass(frozen=True)
+class TokenSummary:
+    """What may be shown of an API token or a browser session."""
+
+    id: str
+    """The start of its digest, from which the secret cannot be found."""
+    name: str
+    is_session: bool
+    scopes: list[Right]
+    device: str | None
+    created_at: datetime
+
+    @classmethod
+    def of(cls, token: Token) -> "TokenSummary":
+        scopes = [right for right in Right if token.scopes is None or right in token.scopes]
+        id = token.digest[:_ID_CHARS]
+        return cls(id, token.name, token.is_session, scopes, token.device, token.created_at)
 
 
 class Tokens:
@@ -196,12 +210,21 @@ class Tokens:
     async def clients(self, user: Actor) -> list[Token]:
         return list((await self._database.read(lambda s: _api_tokens(s, user))).values())
 
-    async def sessions(self, user: Actor) -> list[Token]:
-        query = select(Token).where(col(Token.is_session), Token.user_id == user.user_id)
+    async def of(self, user: Actor) -> list[TokenSummary]:
+        """List the user's tokens and sessions that still work, the oldest first."""
+        return (await self.by_user_id(user)).get(user.user_id, [])
 
-        def read(session: Session) -> list[Token]:
-            rows = session.exec(query.order_by(col(Token.created_at).desc())).all()
-            return [row for row in rows if self._actor(session, row.digest)]
+    async def by_user_id(self, only: Actor | None = None) -> dict[str, list[TokenSummary]]:
+        query = select(Token).order_by(col(Token.created_at))
+        if only:
+            query = query.where(Token.user_id == only.user_id)
+
+        def read(session: Session) -> dict[str, list[TokenSummary]]:
+            grouped: dict[str, list[TokenSummary]] = {}
+            for row in session.exec(query).all():
+                if self._actor(session, row.digest):
+                    grouped.setdefault(row.user_id, []).append(TokenSummary.of(row))
+            return grouped
 
         return await self._database.read(read)
 
@@ -211,18 +234,27 @@ class Tokens:
             if name not in clients:
                 help = suggest(name, clients) if clients else None
                 raise NotFound(f"There is no token {quoted(name)}.", help)
-            _revoke(session, clients[name], user)
+            _revoke(session, clients[name], user, by=user)
 
         await self._database.write(remove)
 
-    async def end(self, handle: str, user: Actor) -> None:
+    async def end(self, id: str, user: Actor, by: Actor) -> None:
         """Revoke one of this user's tokens or sessions."""
 
         def remove(session: Session) -> None:
             rows = session.exec(select(Token).where(Token.user_id == user.user_id))
-            if not (found := [row for row in rows if token_handle(row.digest) == handle]):
-                raise NotFound(f"There is no token or session {quoted(handle)}.")
-            _revoke(session, found[0], user)
+            if not (found := [row for row in rows if row.digest[:_ID_CHARS] == id]):
+                raise NotFound(f"{user.user_name} has no token or session {quoted(id)}.")
+            _revoke(session, found[0], user, by)
+
+        await self._database.write(remove)
+
+    async def end_all(self, user: Actor, by: Actor) -> None:
+        """Revoke all of this user's tokens and sessions. Their password still works."""
+
+        def remove(session: Session) -> None:
+            for row in session.exec(select(Token).where(Token.user_id == user.user_id)).all():
+                _revoke(session, row, user, by)
 
         await self._database.write(remove)
 
@@ -245,11 +277,11 @@ def _phone_name(actor: Actor, inviter: Token | None) -> str:
     return f"phone, token {token}" if token else "phone"
 
 
-def _revoke(session: Session, token: Token, user: Actor) -> None:
+def _revoke(session: Session, token: Token, user: Actor, by: Actor) -> None:
     session.delete(token)
     kind = "session" if token.is_session else "token"
     audit_access(
-        session, user.name, f"The {kind} {quoted(token.name)} of {user.user_name} was revoked."
+        session, by.name, f"The {kind} {quoted(token.name)} of {user.user_name} was revoked."
     )
 
 

@@ -1,41 +1,43 @@
 """Adds, lists and removes users, and signs them in."""
 
-import re
-
 from sqlmodel import Session, col, delete, select, update
 
+from sayso.accounts.names import name_key, normalize_name, parse_new_name
 from sayso.accounts.passwords import Passwords, count_attempt, forget_attempts
 from sayso.accounts.records import audit_access
 from sayso.domain.actors import FIRST_ADMIN, OPERATOR, Actor
 from sayso.domain.errors import Conflict, Invalid, NotFound, suggest
 from sayso.domain.settings import Settings
 from sayso.domain.shapes import quoted
-from sayso.domain.statuses import OPEN_RUN_STATUSES
 from sayso.domain.values import new_id
 from sayso.policy.strictness import restrictions_only
 from sayso.store.account_tables import Account, Member
 from sayso.store.database import Database
-from sayso.store.tables import Conversation, Run, Token
+from sayso.store.tables import Conversation, Token
 from sayso.store.visibility import user_as_actor
 from sayso.store.worktree_tables import Worktree
 
-_NAME = re.compile(r"[a-z0-9][a-z0-9._@+-]{0,63}")
-# The audit log names the first administrator's sessions `browser` and `phone`.
-_RESERVED = (OPERATOR, "browser", "phone")
-
-
-def _normalize(name: str) -> str:
-    return name.strip().lower()
-
 
 def _find(session: Session, name: str) -> Account | None:
-    if not _NAME.fullmatch(name := _normalize(name)):
+    """Find an account by any spelling of its name."""
+    key = name_key(name)
+    if not key.isprintable():  # A database refuses some of these characters.
         return None
-    return session.exec(select(Account).where(Account.name == name)).first()
+    if exact := session.exec(select(Account).where(Account.name == normalize_name(name))).first():
+        return exact
+    return next((row for row in session.exec(select(Account)) if name_key(row.name) == key), None)
+
+
+def stored_name(session: Session, name: str) -> str:
+    """Return a name as its account spells it, or as it would be stored if there is no account."""
+    if name_key(name) == OPERATOR:
+        return OPERATOR
+    account = _find(session, name)
+    return account.name if account else normalize_name(name)
 
 
 def _account(session: Session, name: str) -> Account:
-    if _normalize(name) == OPERATOR:
+    if name_key(name) == OPERATOR:
         raise Invalid("The first administrator has a token, and no account.")
     if (account := _find(session, name)) is None:
         names = session.exec(select(Account.name).limit(20)).all()
@@ -45,7 +47,7 @@ def _account(session: Session, name: str) -> Account:
 
 
 def user_named(session: Session, name: str) -> Actor:
-    if _normalize(name) == OPERATOR:
+    if name_key(name) == OPERATOR:
         return FIRST_ADMIN
     return user_as_actor(session, _account(session, name).id)
 
@@ -70,17 +72,13 @@ class Users:
         self._passwords = Passwords()
 
     async def add(self, name: str, password: str, actor: str, *, is_admin: bool = False) -> Account:
-        name = _normalize(name)
-        if not _NAME.fullmatch(name) or name in _RESERVED:
-            allowed = "use up to 64 letters, digits and . _ @ + -"
-            help = f"{allowed}, other than operator, browser and phone"
-            raise Invalid(f"{quoted(name)} cannot be a user's name.", help)
+        name = parse_new_name(name)
         hashed = await self._passwords.hash(password)
         account = Account(id=new_id("user"), name=name, password_hash=hashed, is_admin=is_admin)
 
         def add(session: Session) -> Account:
-            if _find(session, name):
-                raise Conflict(f"There is already a user {quoted(name)}.", code="name_taken")
+            if other := _find(session, name):
+                raise Conflict(f"There is already a user {quoted(other.name)}.", code="name_taken")
             session.add(account)
             audit_access(session, actor, f"The user {name} was added.", {"admin": is_admin})
             return account
@@ -88,8 +86,8 @@ class Users:
         return await self._database.write(add)
 
     async def all(self) -> list[Account]:
-        query = select(Account).order_by(col(Account.name))
-        return await self._database.read(lambda session: list(session.exec(query)))
+        accounts = await self._database.read(lambda session: session.exec(select(Account)).all())
+        return sorted(accounts, key=lambda account: name_key(account.name))
 
     async def exist(self) -> bool:
         query = select(Account.id).limit(1)
@@ -97,17 +95,6 @@ class Users:
 
     async def named(self, name: str) -> Actor:
         return await self._database.read(lambda session: user_named(session, name))
-
-    async def open_runs(self, name: str) -> list[str]:
-        """Return the user's open runs, newest first, so that stopping one starts no queued one."""
-
-        def read(session: Session) -> list[str]:
-            own = Conversation.owner_id == _account(session, name).id
-            is_open = col(Run.status).in_(OPEN_RUN_STATUSES)
-            query = select(Run.id).join(Conversation).where(own, is_open)
-            return list(session.exec(query.order_by(col(Run.id).desc())))
-
-        return await self._database.read(read)
 
     async def lock_out(self, name: str) -> None:
         """Void the user's password and tokens, so that no run starts during their removal."""
@@ -145,7 +132,7 @@ class Users:
             account.password_hash = hashed
             others = col(Token.user_id) == account.id, col(Token.digest) != by.digest
             session.exec(delete(Token).where(col(Token.is_session), *others))
-            forget_attempts(session, account.name)
+            forget_attempts(session, name_key(account.name))
             audit_access(session, by.name, f"The password of {account.name} was changed.")
 
         await self._database.write(change)
@@ -154,7 +141,7 @@ class Users:
         """Return the user if the password is theirs. Raise TooManyTries at the attempt limit."""
 
         def begin(session: Session) -> Account | None:
-            count_attempt(session, _normalize(name), address)
+            count_attempt(session, name_key(name), address)
             return _find(session, name)
 
         account = await self._database.write(begin)
@@ -163,7 +150,7 @@ class Users:
             return None
 
         def finish(session: Session) -> Actor | None:
-            forget_attempts(session, account.name, address)
+            forget_attempts(session, name_key(account.name), address)
             current = session.get(Account, account.id)
             is_same = current and current.password_hash == stored
             return user_as_actor(session, account.id) if is_same else None

@@ -6,8 +6,7 @@ import click
 
 from sayso.accounts.grants import GrantRequests
 from sayso.cli.local_runtime import with_runtime
-from sayso.cli.output import say
-from sayso.conversations.remove_user import remove_user
+from sayso.cli.output import print_notice, say
 from sayso.domain.actors import COMMAND_LINE, COMMAND_LINE_ADMIN
 from sayso.domain.grants import GrantKind, Grants
 from sayso.runtime import Runtime
@@ -28,14 +27,40 @@ async def show_users(runtime: Runtime) -> None:
 
 @with_runtime
 async def remove_account(runtime: Runtime, name: str) -> None:
-    await remove_user(runtime.users, runtime.runs, name, COMMAND_LINE)
-    say(f"Removed {name}.")
+    user = await runtime.users.named(name)
+    affected = (await runtime.members.relying_on()).get(user.user_name, [])
+    await runtime.offboarding.remove_user(name, COMMAND_LINE_ADMIN)
+    say(f"Removed {user.user_name}.")
+    for project, warning in await runtime.members.warnings():
+        if project.id in affected:
+            print_notice(f"warning: {project.path}: {warning}")
 
 
 @with_runtime
 async def set_password(runtime: Runtime, name: str, password: str) -> None:
     await runtime.users.set_password(name, password, COMMAND_LINE_ADMIN)
     say("The password is changed.")
+
+
+@with_runtime
+async def manage_user_tokens(
+    runtime: Runtime, name: str, revoke: str | None, revoke_all: bool
+) -> None:
+    """Revoke what was asked for, and list the tokens and sessions that remain."""
+    user = await runtime.users.named(name)
+    if revoke_all:
+        await runtime.tokens.end_all(user, COMMAND_LINE_ADMIN)
+    elif revoke is not None:
+        await runtime.tokens.end(revoke, user, COMMAND_LINE_ADMIN)
+
+    tokens = await runtime.tokens.of(user)
+    if not tokens:
+        print_notice(f"{user.user_name} has no tokens or sessions.")
+    for token in tokens:
+        kind = "session" if token.is_session else "token"
+        created = f"{token.created_at.astimezone():%Y-%m-%d}"
+        label = f"{token.name} ({token.device})" if token.device else token.name
+        click.echo("\t".join((token.id, kind, label, created, ",".join(token.scopes))))
 
 
 def _requested(git: Sequence[str], mcp: Sequence[str]) -> GrantRequests:

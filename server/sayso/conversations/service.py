@@ -42,7 +42,7 @@ from sayso.store.queries import (
 )
 from sayso.store.search import SearchHit, search
 from sayso.store.tables import Approval, Blob, Conversation, Message, Project
-from sayso.store.visibility import approver_project_ids, owned_by
+from sayso.store.visibility import approver_project_ids, of_members_in, owned_by
 from sayso.store.worktree_tables import Worktree
 from sayso.worktrees.creation import WorktreeRequest
 from sayso.worktrees.service import Worktrees, require_project
@@ -241,7 +241,7 @@ class Conversations:
             found += session.exec(external.where(Approval.status == ApprovalStatus.PENDING)).one()
             if projects := approver_project_ids(session, who):
                 cards = select(func.count()).select_from(Approval).join(Conversation)
-                cards = cards.where(~owned_by(who), col(Conversation.project_id).in_(projects))
+                cards = cards.where(~owned_by(who), of_members_in(projects))
                 found += session.exec(cards.where(Approval.status == ApprovalStatus.PENDING)).one()
             return found + len(requests_for(session, who))
 

@@ -50,6 +50,7 @@ from sayso.http.pages import (
     changes,
     chat,
     inbox,
+    members,
     preferences,
     rules,
     search,
@@ -96,7 +97,7 @@ def shared_app() -> Litestar:
         process_pages,
         *(chat, cards, settings, changes, search, audit_pages, project_pages, rules),
         *(sign_in, preferences, artifacts, mcp_pages, account, user_pages, call_changes, undo),
-        *(change_set_pages, inbox),
+        *(change_set_pages, inbox, members),
         *(worktree_pages, merge_pages),
     )
     api = Router(

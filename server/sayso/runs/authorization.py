@@ -11,7 +11,7 @@ from sayso.domain.statuses import Scope
 from sayso.projects.contained import check_may_change
 from sayso.store.queries import require
 from sayso.store.tables import Approval, Conversation, Project
-from sayso.store.visibility import may_answer, may_only_tighten, user_as_actor
+from sayso.store.visibility import is_member, may_answer, may_only_tighten, user_as_actor
 
 
 def project_of(session: Session, conversation: Conversation) -> Project | None:
@@ -28,15 +28,25 @@ def refuse_external(conversation: Conversation, to: str) -> None:
 def why_cannot_answer(session: Session, conversation: Conversation, who: Actor) -> str | None:
     """Say why `who` cannot answer the conversation's cards, or return None if they can."""
     project = project_of(session, conversation)
-    if may_answer(session, project, conversation.owner_id, who):
-        return None
     if project is None or not (project.second_person or project.names_approvers):
-        return "Only the conversation's owner answers this card."
+        is_owner = who.user_id == conversation.owner_id
+        return None if is_owner else "Only the conversation's owner answers this card."
     owner = user_as_actor(session, conversation.owner_id)
+    if not is_member(session, project.id, owner):
+        return (
+            f"Nobody can answer this card, because {owner.user_name} is no longer a member of this "
+            "project. Stop the run, and start a new conversation."
+        )
+    if may_answer(session, project, owner.user_id, who):
+        return None
+
+    team = load_team(session, project.id)
     if not project.names_approvers:
+        if team.warning:
+            return "Nobody can answer this card, until an administrator adds another member."
         return "In this project, another member has to answer this card."
-    names = load_team(session, project.id).approvers
-    if others := [name for name in names if not project.second_person or name != owner.user_name]:
+    others = [name for name in team.approvers if not team.second_person or name != owner.user_name]
+    if others:
         return f"In this project, {join_with_or(others)} has to answer this card."
     return "Nobody can answer this card, until an administrator names another approver."
 

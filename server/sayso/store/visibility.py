@@ -46,6 +46,19 @@ def is_member(session: Session, project_id: str, who: Actor) -> bool:
     return who.is_admin or session.get(Member, (project_id, who.user_id)) is not None
 
 
+def owner_is_member(table: type[Conversation | Worktree]) -> Condition:
+    """Match the rows whose owner is a member of their project."""
+    owner = col(table.owner_id)
+    joined = select(Member).where(Member.project_id == table.project_id, Member.user_id == owner)
+    admins = select(Account.id).where(col(Account.is_admin))
+    return or_(owner == OPERATOR, owner.in_(admins), joined.exists().correlate(table))
+
+
+def of_members_in(project_ids: list[str]) -> Condition:
+    """Match the conversations in these projects, except those of former members."""
+    return and_(col(Conversation.project_id).in_(project_ids), owner_is_member(Conversation))
+
+
 def may_answer(session: Session, project: Project | None, owner_id: str, who: Actor) -> bool:
     """Whether `who` may answer the cards of a conversation that `owner_id` owns."""
     is_own = owner_id == who.user_id
@@ -90,7 +103,7 @@ def worktrees_visible_to(who: Actor) -> Condition:
 def cards_visible_to(session: Session, who: Actor) -> Condition:
     """Match the conversations whose cards the user sees. An approver sees only the cards."""
     if projects := approver_project_ids(session, who):
-        return or_(owned_by(who), col(Conversation.project_id).in_(projects))
+        return or_(owned_by(who), of_members_in(projects))
     return owned_by(who)
 
 

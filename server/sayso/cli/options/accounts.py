@@ -51,7 +51,7 @@ def token(
 
 @click.group()
 def users() -> None:
-    """Manage users and their grants. One person alone needs none."""
+    """Manage users, and their grants and tokens. One person alone needs none."""
 
 
 def _new_password() -> str:
@@ -101,6 +101,20 @@ def password(environment: "Environment", name: str) -> None:
     from sayso.cli.users import set_password
 
     set_password(environment, name, _new_password())
+
+
+@users.command()
+@click.argument("name")
+@click.option("--revoke", metavar="ID", help="Revoke the token or session with this id.")
+@click.option("--revoke-all", is_flag=True, help="Revoke all of the user's tokens and sessions.")
+@pass_environment
+def tokens(environment: "Environment", name: str, revoke: str | None, revoke_all: bool) -> None:
+    """List or revoke a user's tokens and browser sessions."""
+    from sayso.cli.users import manage_user_tokens
+
+    if revoke is not None and revoke_all:
+        raise click.UsageError("Give only one of --revoke and --revoke-all.")
+    manage_user_tokens(environment, name, revoke, revoke_all)
 
 
 _git_option = click.option(

@@ -102,7 +102,8 @@ async def get_members(request: AppRequest, id: FromPath[str]) -> Team:
 
 @put("/{id:str}/members", summary="Replace a project's members and approvers", needs=MANAGE_MEMBERS)
 async def set_members(request: AppRequest, id: FromPath[str], data: JSONBody[NewTeam]) -> Team:
-    return await request.runtime.members.replace(id, Team(**data.model_dump()), request.actor)
+    team = Team(**data.model_dump())
+    return await request.runtime.offboarding.replace_team(id, team, request.user)
 
 
 router = Router(

@@ -1,4 +1,4 @@
-"""API routes for the caller, users and their grants."""
+"""API routes for the caller, users, and their grants and tokens."""
 
 from datetime import datetime
 
@@ -6,7 +6,6 @@ from litestar import Router, delete, get, post
 from litestar.params import FromPath, FromQuery, JSONBody
 from pydantic import Field
 
-from sayso.conversations.remove_user import remove_user
 from sayso.domain.actors import Right
 from sayso.domain.grants import GrantKind
 from sayso.http.access import MANAGE_USERS, NOTHING
@@ -29,6 +28,17 @@ class Grants(ResponseBody):
     is_admin: bool = Field(description="An administrator needs no grants, and has none.")
     git: list[str] = Field(description="Hosts, groups, repositories and folders.")
     mcp: list[str] = Field(description="MCP servers. A project's own is `PROJECT_ID/NAME`.")
+
+
+class Token(ResponseBody):
+    """An API token or a browser session, without its secret."""
+
+    id: str
+    name: str
+    is_session: bool
+    scopes: list[Right]
+    device: str | None = Field(description="A session's browser and system, if they are known.")
+    created_at: datetime
 
 
 class Me(ResponseBody):
@@ -63,7 +73,7 @@ async def add_user(request: AppRequest, data: JSONBody[NewUser]) -> User:
 
 @delete("/users/{name:str}", summary="Stop a user's runs, and remove the user", needs=MANAGE_USERS)
 async def delete_user(request: AppRequest, name: FromPath[str]) -> None:
-    await remove_user(request.runtime.users, request.runtime.runs, name, request.actor)
+    await request.runtime.offboarding.remove_user(name, request.user)
 
 
 @get("/users/{name:str}/grants", summary="List a user's grants", needs=MANAGE_USERS)
@@ -88,8 +98,36 @@ async def delete_grant(
     await request.runtime.grants.revoke(name, [(kind, target)], request.user)
 
 
+@get("/users/{name:str}/tokens", summary="List a user's tokens and sessions", needs=MANAGE_USERS)
+async def list_tokens(request: AppRequest, name: FromPath[str]) -> Listing[Token]:
+    tokens = await request.runtime.tokens.of(await request.runtime.users.named(name))
+    return Listing(items=[*map(Token.model_validate, tokens)], next=None)
+
+
+@delete(
+    "/users/{name:str}/tokens/{token_id:str}",
+    summary="Revoke one of a user's tokens or sessions",
+    needs=MANAGE_USERS,
+)
+async def delete_token(request: AppRequest, name: FromPath[str], token_id: FromPath[str]) -> None:
+    user = await request.runtime.users.named(name)
+    await request.runtime.tokens.end(token_id, user, request.user)
+
+
+@delete(
+    "/users/{name:str}/tokens",
+    summary="Revoke all of a user's tokens and sessions",
+    needs=MANAGE_USERS,
+)
+async def delete_tokens(request: AppRequest, name: FromPath[str]) -> None:
+    await request.runtime.tokens.end_all(await request.runtime.users.named(name), request.user)
+
+
 router = Router(
     "/",
-    route_handlers=[get_me, list_users, add_user, delete_user, get_grants, add_grant, delete_grant],
+    route_handlers=[
+        *(get_me, list_users, add_user, delete_user, get_grants, add_grant, delete_grant),
+        *(list_tokens, delete_token, delete_tokens),
+    ],
     tags=["Users"],
 )

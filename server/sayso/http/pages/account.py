@@ -3,7 +3,7 @@
 from litestar import Response, Router, delete
 from litestar.params import FromPath
 
-from sayso.accounts.tokens import token_handle
+from sayso.accounts.scopes import ALL_SCOPES_LABEL, SCOPE_LABELS
 from sayso.domain.actors import OPERATOR, Right, parse_rights
 from sayso.domain.errors import Invalid
 from sayso.http.access import EVERY_SCOPE
@@ -13,16 +13,14 @@ from sayso.http.request import AppRequest
 
 @page(needs=EVERY_SCOPE)
 async def show_account(request: AppRequest) -> str:
-    tokens = request.runtime.tokens
     actor = request.user
     return await render_page(
         request,
         "account.html",
-        tokens=await tokens.clients(actor),
-        sessions=await tokens.sessions(actor),
-        scopes=list(Right),
+        tokens=await request.runtime.tokens.of(actor),
+        scope_labels=SCOPE_LABELS,
+        all_scopes_label=ALL_SCOPES_LABEL,
         has_password=actor.user_id != OPERATOR,
-        token_handle=token_handle,
     )
 
 
@@ -36,7 +34,7 @@ async def create_token(request: AppRequest) -> str:
 
 @delete("/tokens/{handle:str}", status_code=200, needs=EVERY_SCOPE)
 async def revoke_token(request: AppRequest, handle: FromPath[str]) -> Response[str]:
-    await request.runtime.tokens.end(handle, request.user)
+    await request.runtime.tokens.end(handle, request.user, request.user)
     return redirect_to("/account")
 
 

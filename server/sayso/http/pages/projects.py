@@ -1,15 +1,13 @@
-"""The projects page, and each project's trust and members pages."""
+"""The projects page, and each project's trust page."""
 
 import re
 
 from litestar import Response, Router, delete, post
 from litestar.params import FromPath, FromQuery
 
-from sayso.accounts.members import Team
-from sayso.domain.actors import OPERATOR
 from sayso.domain.errors import NoWorker
 from sayso.domain.modes import Mode
-from sayso.http.access import MANAGE_MEMBERS, SETTINGS, TRUST
+from sayso.http.access import SETTINGS, TRUST
 from sayso.http.api.projects import add_on_worker, change_contained, remove_on_worker
 from sayso.http.api.requests import NewProject
 from sayso.http.forwarding import forward_to_worker
@@ -107,35 +105,10 @@ async def remove_project(request: AppRequest, id: FromPath[str]) -> Response[str
     return redirect_to("/projects")
 
 
-@page("/{id:str}/members")
-async def show_members(request: AppRequest, id: FromPath[str]) -> str:
-    runtime = request.runtime
-    project = await runtime.projects.get(id)
-    team = await runtime.members.of(id)
-    everyone = await runtime.users.all() if request.user.is_admin else []
-    people = {OPERATOR: True} | {account.name: account.is_admin for account in everyone}
-    return await render_page(request, "members.html", project=project, team=team, people=people)
-
-
-@action("/{id:str}/members", needs=MANAGE_MEMBERS)
-async def set_members(request: AppRequest, id: FromPath[str]) -> str:
-    form = await request.text_fields()
-    roles = {
-        key.removeprefix("role:"): role for key, role in form.items() if key.startswith("role:")
-    }
-    team = Team(
-        members=[name for name, role in roles.items() if role == "member"],
-        approvers=[name for name, role in roles.items() if role == "approver"],
-        second_person="second_person" in form,
-    )
-    await request.runtime.members.replace(id, team, request.actor)
-    return request.templates.macro("done", "Saved.")
-
-
 router = Router(
     "/projects",
     route_handlers=[
         *(show_projects, show_state, add_project, set_contained, remove_project),
-        *(show_first_save, show_trust, change_trust, show_members, set_members),
+        *(show_first_save, show_trust, change_trust),
     ],
 )

@@ -1,11 +1,10 @@
-"""The users page, on which an administrator manages accounts and grants."""
+"""The users page, on which an administrator manages accounts, their grants and their tokens."""
 
 from urllib.parse import urlencode
 
 from litestar import Response, Router, delete
 from litestar.params import FromPath, FromQuery
 
-from sayso.conversations.remove_user import remove_user
 from sayso.domain.grants import GrantKind
 from sayso.http.access import MANAGE_USERS
 from sayso.http.api.requests import NewGrant
@@ -21,6 +20,9 @@ async def show_users(request: AppRequest, opened: FromQuery[str] = "") -> str:
         "users.html",
         accounts=await runtime.users.all(),
         grants=await runtime.grants.by_user_id(),
+        tokens=await runtime.tokens.by_user_id(),
+        warnings=await runtime.members.warnings(),
+        relying_on=await runtime.members.relying_on(),
         mcp_servers=[*runtime.extensions.mcp_servers()],
         opened=opened,
     )
@@ -37,7 +39,7 @@ async def add_user(request: AppRequest) -> Response[str]:
 
 @delete("/users/{name:str}", status_code=200, needs=MANAGE_USERS)
 async def remove(request: AppRequest, name: FromPath[str]) -> Response[str]:
-    await remove_user(request.runtime.users, request.runtime.runs, name, request.actor)
+    await request.runtime.offboarding.remove_user(name, request.user)
     return redirect_to("/users")
 
 
@@ -45,14 +47,29 @@ async def remove(request: AppRequest, name: FromPath[str]) -> Response[str]:
 async def set_password(request: AppRequest, name: FromPath[str]) -> str:
     password = (await request.text_fields()).get("password", "")
     await request.runtime.users.set_password(name, password, request.user)
-    return request.templates.macro("done", "Changed. Their browsers are signed out.")
+    done = "Changed. Their browsers are signed out, and their API tokens still work."
+    return request.templates.macro("done", done)
 
 
 @action("/users/{name:str}/sign-out", needs=MANAGE_USERS)
-async def sign_out(request: AppRequest, name: FromPath[str]) -> str:
+async def sign_out(request: AppRequest, name: FromPath[str]) -> Response[str]:
     user = await request.runtime.users.named(name)
     await request.runtime.tokens.sign_out(user=user, by=request.actor)
-    return request.templates.macro("done", "Their browsers are signed out.")
+    return _redirect_to_user(name)
+
+
+@delete("/users/{name:str}/tokens/{handle:str}", status_code=200, needs=MANAGE_USERS)
+async def revoke_token(
+    request: AppRequest, name: FromPath[str], handle: FromPath[str]
+) -> Response[str]:
+    await request.runtime.tokens.end(handle, await request.runtime.users.named(name), request.user)
+    return _redirect_to_user(name)
+
+
+@delete("/users/{name:str}/tokens", status_code=200, needs=MANAGE_USERS)
+async def revoke_tokens(request: AppRequest, name: FromPath[str]) -> Response[str]:
+    await request.runtime.tokens.end_all(await request.runtime.users.named(name), request.user)
+    return _redirect_to_user(name)
 
 
 @action("/users/{name:str}/grants", needs=MANAGE_USERS)
@@ -77,5 +94,8 @@ def _redirect_to_user(name: str) -> Response[str]:
 
 router = Router(
     "/",
-    route_handlers=[show_users, add_user, remove, set_password, sign_out, add_grant, revoke_grant],
+    route_handlers=[
+        *(show_users, add_user, remove, set_password, add_grant, revoke_grant),
+        *(sign_out, revoke_token, revoke_tokens),
+    ],
 )
