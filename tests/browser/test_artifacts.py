@@ -113,3 +113,45 @@ def test_a_page_runs_but_reaches_neither_the_network_nor_the_session(
     )
     assert all(select.select([each], [], [], 20)[0] for each in trap)
     loose.close()
+
+
+FORMS = """<p id="out"></p>
+<form id="handled" onsubmit="out.textContent = this.elements.word.value; return false">
+  <input name="word" required aria-label="Word">
+</form>
+<form action="{url}" onsubmit="out.textContent = 'not sent'">
+  <button>Get</button><button formmethod="post">Post</button>
+  <button formtarget="_blank">Tab</button><button formtarget="_top">Top</button>
+  <button formtarget="_parent">Parent</button>
+</form>
+<dialog open><form method="dialog"><button>Close</button></form></dialog>
+<form id="forced" method="post" action="{url}" onsubmit="event.stopPropagation()"></form>"""
+
+
+def test_a_form_works_in_an_artifact_but_is_never_sent(sayso, page, trap):
+    content = FORMS.format(url=f"http://127.0.0.1:{trap[0].getsockname()[1]}/")
+    create(sayso, open_chat(page, sayso), "html", content)
+    frame = page.frame_locator("iframe").frame_locator("iframe")
+    frame.get_by_label("Word").fill("tea")
+    frame.get_by_label("Word").press("Enter")
+    expect(frame.locator("#out")).to_have_text("tea")
+    button(frame, "Close").click()
+    expect(frame.locator("dialog")).to_be_hidden()
+    for name in ("Get", "Post", "Tab", "Top", "Parent"):
+        button(frame, name).click()
+    expect(frame.locator("#out")).to_have_text("not sent")
+    expect(frame.get_by_label("Word")).to_have_value("tea")
+
+    # A script can get past the submit listener, but not past the content security policy.
+    with page.expect_console_message(lambda message: "form-action" in message.text):
+        frame.locator("#forced").evaluate("form => form.requestSubmit()")
+    assert select.select(trap, [], [], 0.5)[0] == []
+    assert page.context.pages == [page]
+
+    # The same form, unsealed, does reach the trap.
+    loose = page.context.browser.new_page()
+    loose.set_content(content)
+    loose.evaluate("forced.requestSubmit()")
+    assert select.select(trap, [], [], 20)[0]
+    loose.close()
+    page.context.faults.clear()

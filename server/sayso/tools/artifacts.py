@@ -38,7 +38,10 @@ class CreateArtifact(BuiltIn[CreateArguments]):
     name = "create_artifact"
     description = (
         "Show a document, a piece of code, a web page or a drawing in a panel beside the chat. Use "
-        "it for work that the user will keep. HTML has no network, so put everything inline."
+        "it for work that the user will keep. HTML and SVG run in a frame with no network, so put "
+        "scripts, styles and images inline. The frame also lacks localStorage and other storage, "
+        "cookies, alert, confirm, prompt, pop-ups, downloads, workers, the clipboard and links to "
+        "other pages. A form is never sent, so handle its submit event in a script."
     )
     shape = CreateArguments
     policy = Policy.AUTO

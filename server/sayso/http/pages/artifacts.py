@@ -19,9 +19,11 @@ _EXTENSIONS = {"markdown": "md", "html": "html", "svg": "svg"}
 # A model's page is never served as a document of its own, because a top-level page may navigate
 # anywhere, with data in the URL. It is the srcdoc of a frame that inherits this policy.
 # `sandbox` gives it an origin with no cookies, and frame-src stops it from navigating.
+# allow-forms lets a form fire its submit event, and form-action stops it from being sent.
 _SANDBOX_HEADERS = {
     "content-security-policy": (
-        "sandbox allow-scripts; default-src 'none'; script-src 'unsafe-inline' 'unsafe-eval'; "
+        "sandbox allow-scripts allow-forms; default-src 'none'; "
+        "script-src 'unsafe-inline' 'unsafe-eval'; "
         "style-src 'unsafe-inline'; img-src data: blob:; media-src data: blob:; font-src data:; "
         "frame-src 'none'; form-action 'none'; base-uri 'none'; frame-ancestors 'self'"
     ),
