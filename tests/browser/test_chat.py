@@ -44,7 +44,7 @@ def test_the_streamed_page_equals_the_loaded_one(sayso, page):
     turn = [thought("Hm."), text("Looking."), use("list_files"), use("bash", command="false")]
     sayso.wait_for_run(sayso.send(chat, ErrorResponse(529), turn, text("Finished.")))
     expect(page.locator(".ending")).to_have_attribute("data-status", "completed")
-    expect(page.locator(".reply").last).to_have_text("Finished.")
+    expect(page.locator(".reply .prose").last).to_have_text("Finished.")
     expect(page.locator(".ending")).to_contain_text("38 tokens in, 14 out")
     expect(page.get_by_text("Hm.")).to_be_hidden()
     streamed = page.locator("#runs").inner_text()
@@ -157,7 +157,7 @@ def test_stop_and_send_ends_the_run_and_keeps_its_words(sayso, model, page):
     button(page, "Stop and send").click()
     expect(message_box(page)).to_be_focused()
     expect(page.get_by_text("The model never saw it.")).to_be_visible()
-    expect(page.locator(".reply")).to_have_text(["Half of a", "New direction."])
+    expect(page.locator(".reply .prose")).to_have_text(["Half of a", "New direction."])
     expect(page.get_by_text("Stopped.", exact=True)).to_be_visible()
 
 

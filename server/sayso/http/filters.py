@@ -18,7 +18,8 @@ from sayso.domain.money import dollars
 from sayso.domain.values import INVISIBLE_CHARACTER, JsonObject, pluralize, shorten
 from sayso.http.diffs import diff_sections
 from sayso.http.forms import form_fields
-from sayso.http.markdown import Markdown, highlight_code, token_classes
+from sayso.http.highlighting import highlight_code, token_classes
+from sayso.http.markdown.renderer import Markdown
 from sayso.permissions.provenance import text_pattern
 from sayso.policy.descriptions import describe_rule
 

@@ -27,11 +27,11 @@ _PUBLIC = ("/healthz", "/readyz", "/sign-in", "/sealed")
 # Probes use a container's or a machine's name, so these skip the Host and Origin checks. That is
 # safe because /readyz says only up or down, and /metrics needs a token.
 _ANY_HOST = ("/readyz", "/metrics")
-_STATIC_FILE = re.compile(r"/static(/\w[\w.-]{0,60}){1,3}", re.ASCII)
+_STATIC_FILE = re.compile(r"/static(/\w[\w.-]{0,60}){1,5}", re.ASCII)
 _CONTENT_POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
-    "img-src 'self' blob:; frame-src {frames}; form-action 'self'; base-uri 'none'; "
-    "frame-ancestors 'none'"
+    "img-src 'self' blob:; font-src 'self'; frame-src {frames}; form-action 'self'; "
+    "base-uri 'none'; frame-ancestors 'none'"
 )
 _SECURITY_HEADERS = {
     "x-content-type-options": "nosniff",

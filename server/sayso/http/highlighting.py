@@ -1,15 +1,8 @@
-"""Renders a model's Markdown as inert HTML, and highlights code.
-
-The content security policy does not stop an injected `hx-post`, with which a model could allow its
-own card. So raw HTML is off, and the parser's output is also filtered by a list of allowed tags.
-"""
+"""Highlights code with Pygments."""
 
 from collections.abc import Iterator
 from functools import cache
 
-import nh3
-from markdown_it import MarkdownIt
-from markupsafe import Markup
 from pygments import highlight
 from pygments.formatters.html import HtmlFormatter
 from pygments.lexer import Lexer
@@ -18,11 +11,6 @@ from pygments.token import STANDARD_TYPES
 from pygments.util import ClassNotFound
 
 _MAX_HIGHLIGHT_CHARS = 20_000
-_TAGS = {
-    *("p", "br", "hr", "em", "strong", "s", "code", "pre", "span", "blockquote", "a"),
-    *("h1", "h2", "h3", "h4", "h5", "h6", "ul", "ol", "li"),
-    *("table", "thead", "tbody", "tr", "th", "td"),
-}
 
 
 def highlight_code(code: str, language: str, _options: str = "") -> str:
@@ -53,24 +41,3 @@ def token_classes(code: str, language: str | None) -> Iterator[tuple[int, str]]:
 @cache
 def _lexer(language: str) -> Lexer:
     return get_lexer_by_name(language)
-
-
-class Markdown:
-    """The `markdown` template filter."""
-
-    def __init__(self) -> None:
-        options = {"html": False, "breaks": True, "highlight": highlight_code}
-        self._parser = MarkdownIt("commonmark", options).enable(["table", "strikethrough"])
-        # The browser would fetch an image at once, and its URL could leak data.
-        self._parser.disable("image")
-        self._cleaner = nh3.Cleaner(
-            tags=_TAGS,
-            attributes={"a": {"href", "title"}, "ol": {"start"}, "span": {"class"}},
-            url_schemes={"http", "https", "mailto"},
-            url_relative="deny",
-            link_rel="noopener noreferrer nofollow",
-            set_tag_attribute_values={"a": {"target": "_blank"}},
-        )
-
-    def __call__(self, text: str) -> Markup:
-        return Markup(self._cleaner.clean(self._parser.render(text)))

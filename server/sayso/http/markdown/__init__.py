@@ -1,0 +1,1 @@
+"""Renders the Markdown of replies and artifacts. Start with `renderer.py`."""
