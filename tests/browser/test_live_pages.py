@@ -3,10 +3,12 @@
 from playwright.sync_api import expect
 
 from support.calls import tally
+from support.merging import Task, repository
 from support.model import use
 from support.pages import button, open_chat, visit
 from support.repositories import branches, commit, script, with_remote
 from support.teams import chat_in, project_for, set_team
+from support.undoing import write
 
 
 def letter(page, card):
@@ -155,3 +157,26 @@ def test_banners_come_and_go_with_their_causes(sayso, page):
     sayso.start()
     expect(page.locator("#offline")).to_be_hidden()
     expect(page.get_by_role("alert")).to_have_count(0)
+
+
+def test_a_merge_follows_a_run_and_an_answer_from_elsewhere(sayso, page):
+    task = Task.start(sayso, project := repository(sayso))
+    visit(page, sayso, f"/conversations/{task.chat}")
+    button(page, "Merge…").click()
+    expect(page.locator("#panel")).to_contain_text("There is nothing to merge")
+    sayso.wait_for_run(sayso.send(task.chat, use("write_file", path="c.txt", content="new\n")))
+    page.get_by_label("Commit message").fill("Half typed")
+    asked = answer_dialogs(page, False, True)
+    button(page, "Close").click()
+    button(page, "Close").click()
+    assert len(asked) == 2
+
+    dev = sayso.user("dev")
+    set_team(sayso, project, members=["dev"], second_person=True)
+    theirs = Task.start(dev, project, settings={})
+    write(theirs.folder, {"d.txt": "more\n"})
+    merge = theirs.merge()["id"]
+    page.goto(f"{sayso.url}/merges/{merge}")
+    expect(button(page, "Decline")).to_be_visible()
+    sayso.api("POST", f"/merges/{merge}", {"approved": False})
+    expect(page.locator(".merge .status")).to_have_text("declined")

@@ -140,6 +140,16 @@ async def show_next_step(request: AppRequest, id: FromPath[str]) -> str:
     return await _render_merge(request, id)
 
 
+@page("/merges/{id:str}/watch")
+async def watch_request(request: AppRequest, id: FromPath[str]) -> Response[str]:
+    """Fire the event `settled` once the request has its answer. This is cheaper than a plan."""
+    merge = await request.runtime.merges.get(id)
+    is_open = merge.status in (MergeStatus.REQUESTED, MergeStatus.MERGING)
+    return Response(
+        "", media_type="text/html", headers={} if is_open else {"hx-trigger": "settled"}
+    )
+
+
 @action("/merges/{id:str}", needs=APPROVE)
 async def answer(request: AppRequest, id: FromPath[str]) -> str:
     await forward_for_merge(request, id)
@@ -161,6 +171,6 @@ router = Router(
     "/",
     route_handlers=[
         *(show_merge, merge, resolve, open_pull_request),
-        *(show_request, show_next_step, answer, undo),
+        *(show_request, show_next_step, watch_request, answer, undo),
     ],
 )
