@@ -4,6 +4,7 @@ import asyncio
 import base64
 import gzip
 import json
+import re
 import socket
 import threading
 from contextlib import closing
@@ -84,6 +85,7 @@ async def why_not(url, *more, **named):
         await ask(url, *more, **named)
     said = f"{failure.value.problem} {failure.value.help}"
     assert not [secret for secret in (KEY, "hidden", BASIC) if secret in said]
+    assert not re.search(r"Error|Errno", said)
     return said
 
 
@@ -130,17 +132,17 @@ async def test_what_is_not_whole_http_fails_without_quoting_the_key(
 async def test_a_reply_that_turns_to_nonsense_is_not_waited_for(serve):
     heard = threading.Event()
     server = serve(CHUNKED + chunk(events("Hello")), heard, b"HTTP/1.1 500\r\n", threading.Event())
-    assert "RemoteProtocolError" in await why_not(server.url, lambda *_: heard.set())
+    assert "did not speak HTTP" in await why_not(server.url, lambda *_: heard.set())
 
 
 async def test_a_server_that_goes_quiet_is_given_up_on(serve, monkeypatch):
     monkeypatch.setattr("anthropic._base_client.DEFAULT_TIMEOUT", httpx2.Timeout(0.2, connect=30))
     monkeypatch.setattr("anthropic._base_client.DEFAULT_STREAM_IDLE_TIMEOUT", 0.2)
-    assert "Timeout" in await why_not(serve(threading.Event()).url)
-    assert "Timeout" in await why_not(serve(CHUNKED, threading.Event()).url)
+    assert "did not answer in time" in await why_not(serve(threading.Event()).url)
+    assert "did not answer in time" in await why_not(serve(CHUNKED, threading.Event()).url)
     with socket.create_server(("127.0.0.1", 0)) as deaf:
         url = f"http://127.0.0.1:{deaf.getsockname()[1]}"
-        assert "Timeout" in await why_not(url, question="a" * 20_000_000)
+        assert "did not answer in time" in await why_not(url, question="a" * 20_000_000)
 
 
 async def test_a_kept_connection_that_turns_out_closed_is_replaced():
@@ -196,7 +198,7 @@ async def test_an_address_may_hold_a_password_and_a_path(serve):
 async def test_a_certificate_must_be_trusted_and_name_the_host(serve, tmp_path, monkeypatch):
     certificate = Certificate(tmp_path, "localhost")
     server = serve(HELLO, tls=certificate.server_context())
-    assert "CERTIFICATE_VERIFY_FAILED" in await why_not(f"https://localhost:{server.port}")
+    assert "certificate was not accepted" in await why_not(f"https://localhost:{server.port}")
 
     monkeypatch.setenv("SSL_CERT_FILE", str(certificate.file))
     assert "mismatch" in await why_not(f"https://127.0.0.1:{server.port}")
@@ -220,7 +222,7 @@ async def test_a_proxy_is_used_unless_the_host_is_excepted(serve, monkeypatch, v
 
 async def test_a_proxy_that_refuses_a_tunnel_is_not_gone_around(serve, monkeypatch):
     monkeypatch.setenv("HTTPS_PROXY", f"http://me:hidden@127.0.0.1:{serve().port}")
-    assert "ProxyError" in await why_not(f"https://127.0.0.1:{free_port()}")
+    assert "proxy refused" in await why_not(f"https://127.0.0.1:{free_port()}")
 
 
 async def test_a_proxy_of_an_unknown_kind_is_refused(serve, monkeypatch):

@@ -5,11 +5,10 @@ from typing import Any
 from sqlmodel import Session, col, select
 
 from sayso.domain.actors import Actor
-from sayso.domain.errors import NotFound
-from sayso.domain.shapes import quoted
 from sayso.store.gate_tables import GateRequest
 from sayso.store.merge_tables import Merge, merges_visible_to
 from sayso.store.process_tables import Process
+from sayso.store.queries import no_such_row
 from sayso.store.tables import (
     Approval,
     Artifact,
@@ -46,8 +45,6 @@ Resource = (
     | GateRequest
 )
 
-_NOUNS: dict[type[Resource], str] = {SavedRule: "rule", GateRequest: "gate request"}
-
 
 def require_visible(session: Session, table: type[Resource], id: str, actor: Actor) -> str | None:
     """Return the resource's project id. Another user's resource is reported as not found."""
@@ -66,7 +63,6 @@ def require_visible(session: Session, table: type[Resource], id: str, actor: Act
         query = query if table is Conversation else query.join(table)
     query = query.where(col(table.id) == id)
     if "\0" in id or (row := session.exec(query.limit(1)).first()) is None:
-        noun = _NOUNS.get(table, table.__name__.lower())
-        raise NotFound(f"There is no {noun} {quoted(id)}.")
+        raise no_such_row(table, id)
     project_id: str | None = row[1]
     return project_id

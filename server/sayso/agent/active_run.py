@@ -16,6 +16,7 @@ from sayso.domain.settings import Headless
 from sayso.domain.shapes import quoted
 from sayso.domain.statuses import CallStatus, RunStatus
 from sayso.domain.values import new_id, pluralize, storable
+from sayso.model.protocol import UnusableModel
 from sayso.permissions.context import PermissionContext
 from sayso.runs.ledger import Ledger, Transaction
 from sayso.runs.situation import Facts
@@ -177,5 +178,10 @@ def yields_to_steering(call: Call, run: Run) -> bool:
 
 
 def fail_run(tx: Transaction, run: Run, error: SaysoError) -> None:
+    conversation = tx.conversation
+    # A job's model comes from its lane or its parent, and nobody chose it for the job itself.
+    own_model = None if conversation.parent_id else conversation.model
+    if isinstance(error, UnusableModel) and error.model == own_model:
+        error = error.set_in("in this conversation's Settings")
     run.error, run.error_code = storable(str(error)), error.code
     tx.end_run(run, RunStatus.FAILED)

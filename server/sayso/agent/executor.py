@@ -21,6 +21,7 @@ from sayso.agent.results import record_stopped
 from sayso.agent.review import HeldCall, Reviews, open_review
 from sayso.agent.todo_hooks import run_todo_hooks
 from sayso.config.hook_events import HookEvent
+from sayso.domain.causes import describe_cause
 from sayso.domain.errors import SaysoError, StorageFailed
 from sayso.domain.modes import Effect
 from sayso.domain.questions import Ask
@@ -54,9 +55,9 @@ def describe_error(error: Exception) -> str:
     if isinstance(error, SaysoError):
         return str(error)
     if isinstance(error, OSError) and error.strerror:
-        return f"{error.strerror}: {error.filename}" if error.filename else error.strerror
+        return describe_cause(error)
     log.error("A tool failed unexpectedly.", exc_info=error)
-    return f"The tool failed unexpectedly ({type(error).__name__}). The server's log has details."
+    return "The tool failed unexpectedly. The server's log has details."
 
 
 class Executor:

@@ -277,7 +277,7 @@ def _record_reply(
         tx.end_run(run, RunStatus.COMPLETED)
     elif cut_offs >= _MAX_CUT_OFFS:
         problem = f"The model's reply was cut off {cut_offs} times in a row."
-        help = "raise model.max_tokens in sayso.yaml, or ask for smaller steps"
+        help = "raise the model's `max_tokens` in sayso.yaml, or ask for smaller steps"
         fail_run(tx, run, RunFailed(problem, help, code="cut_off"))
     return [call for call in calls if not call.status.ended]
 

@@ -14,6 +14,7 @@ from sayso.cli.options import (
     server,
     undo,
 )
+from sayso.domain.causes import describe_cause
 from sayso.domain.errors import ConfigError, SaysoError
 
 _EXIT_BAD_CONFIG = 52
@@ -26,6 +27,11 @@ class _ErrorReportingGroup(click.Group):
         except SaysoError as error:
             click.echo(f"error: {error}", err=True)
             ctx.exit(_EXIT_BAD_CONFIG if isinstance(error, ConfigError) else 1)
+        except BrokenPipeError:
+            raise  # Click ends quietly when the reader of its output has gone.
+        except OSError as error:
+            click.echo(f"error: {describe_cause(error)}", err=True)
+            ctx.exit(1)
 
 
 @click.group(

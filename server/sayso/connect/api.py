@@ -1,10 +1,11 @@
 """Sends the hook's requests. `sayso.client` would take longer to import than the hook may run."""
 
 import json
-from http.client import HTTPConnection, HTTPException, HTTPSConnection
+from http.client import BadStatusLine, HTTPConnection, HTTPException, HTTPSConnection
 from typing import Any
 from urllib.parse import urlsplit
 
+from sayso.domain.causes import describe_cause
 from sayso.domain.errors import SaysoError
 
 _TIMEOUT_SECONDS = 15
@@ -27,7 +28,8 @@ def request(server: str, token: str, method: str, path: str, body: object = None
         response = http.getresponse()
         data = response.read()
     except (OSError, HTTPException) as error:
-        problem = f"Sayso cannot be reached at {server}: {error}."
+        cause = "it does not speak HTTP" if type(error) is BadStatusLine else describe_cause(error)
+        problem = f"Sayso cannot be reached at {server}: {cause}."
         raise Unreachable(problem, "check that it is running, and check --server") from None
     finally:
         http.close()

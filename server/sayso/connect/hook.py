@@ -21,6 +21,7 @@ from typing import Any
 from sayso.connect.agents import DECIDING_EVENTS, Agent, Event
 from sayso.connect.api import Unreachable, request
 from sayso.connect.state import AgentState, Handover
+from sayso.domain.causes import describe_cause
 from sayso.domain.errors import SaysoError
 
 _POLL_SECONDS = 5
@@ -61,7 +62,7 @@ def run_hook(agent: Agent, data_dir: Path) -> None:
     except KeyboardInterrupt:
         answer = Answer(Decision.ASK, "Sayso's hook was stopped.")
     except Exception as error:
-        problem = f"Sayso's hook failed with {type(error).__name__}: {error}."
+        problem = f"Sayso's hook failed: {describe_cause(error)}."
         answer = Answer(Decision.ASK, f"{problem} Run `sayso connect {agent.name}` again.")
     with contextlib.suppress(BrokenPipeError):
         print(json.dumps(_output(event, answer)), flush=True)

@@ -14,6 +14,7 @@ from sayso.config import json_edits
 from sayso.config.document import Document, KeyPath, decode_config, parse_document, read_document
 from sayso.config.json_files import strip_comments
 from sayso.connect.agents import DECIDING_EVENTS, Agent, Event
+from sayso.domain.causes import describe_cause
 from sayso.domain.errors import ConfigError, NotFound
 from sayso.tools.base import ToolFailed
 from sayso.tools.fs.atomic_write import ConcurrentChange, write_atomically
@@ -110,7 +111,8 @@ class SettingsFile:
             problem = "it changed while you read the difference"
             raise ConfigError(f"{self.path}: {problem}", "run the command again") from None
         except (OSError, ToolFailed) as error:
-            raise ConfigError(f"{self.path}: {error}", "make it a writable file") from None
+            problem = f"{self.path}: {describe_cause(error)}"
+            raise ConfigError(problem, "make it a writable file") from None
 
     def _parse(self, text: str) -> Document:
         return parse_document(self.path, text.encode())

@@ -21,6 +21,7 @@ from sayso.changes.undo.contents import UndoContents
 from sayso.changes.undo.targets import OfFiles
 from sayso.domain import limits
 from sayso.domain.actors import Actor
+from sayso.domain.causes import describe_cause
 from sayso.domain.changes import PathState, real_path
 from sayso.domain.errors import Conflict, NotFound
 from sayso.domain.shapes import as_code, quoted
@@ -227,7 +228,8 @@ class _Reader:
                 yield git
         except (ToolFailed, OSError) as error:
             secrets = await self.permissions.find_secrets()
-            raise Conflict(secrets.mask(f"The changes cannot be shown. {error}")) from None
+            why = error if isinstance(error, ToolFailed) else f"{describe_cause(error)}."
+            raise Conflict(secrets.mask(f"The changes cannot be shown. {why}")) from None
 
     def _edits(self, path: str | None, session: Session) -> list[Edit]:
         stored = path and path_in_store(path, self.checkout.path)

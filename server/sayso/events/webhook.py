@@ -15,6 +15,7 @@ import httpx2
 from sayso.config.environment import Environment
 from sayso.config.operator import WebhookConfig
 from sayso.domain.errors import ConfigError, SaysoError
+from sayso.domain.network_causes import describe_network_failure
 from sayso.domain.statuses import RunStatus
 from sayso.domain.values import JsonObject
 
@@ -106,6 +107,7 @@ async def post(payload: WebhookPayload, config: WebhookConfig, environment: Envi
             status = response.status_code
     # The last two come from a proxy variable that cannot be used.
     except (httpx2.HTTPError, httpx2.InvalidURL, TimeoutError, ValueError, ImportError) as error:
-        raise SaysoError(f"The webhook could not be reached ({type(error).__name__}).") from None
+        cause = describe_network_failure(error)
+        raise SaysoError(f"The webhook could not be reached: {cause}.") from None
     if not 200 <= status < 300:
         raise SaysoError(f"The webhook answered with status {status}.")

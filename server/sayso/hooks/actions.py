@@ -15,7 +15,9 @@ import httpx2
 from sayso.config.environment import Environment
 from sayso.config.extension import DATA_VARIABLE, data_folder_for, fill_placeholders
 from sayso.config.hooks import Hook
+from sayso.domain.causes import describe_cause
 from sayso.domain.errors import SaysoError
+from sayso.domain.network_causes import describe_network_failure
 from sayso.domain.values import JsonObject
 from sayso.domain.verdicts import Policy
 from sayso.hooks.outcomes import (
@@ -92,8 +94,10 @@ async def run_hook(hook: Hook, payload: JsonObject, env: HookEnvironment) -> Out
         return await actions[hook.action.type](hook, payload, env)
     except TimeoutError:
         return failure_outcome(hook, f"it did not answer in {hook.seconds:g} s")
-    except (HookFailed, SaysoError, OSError) as error:
+    except (HookFailed, SaysoError) as error:
         return failure_outcome(hook, str(error))
+    except OSError as error:
+        return failure_outcome(hook, describe_cause(error))
 
 
 async def _run_command(hook: Hook, payload: JsonObject, env: HookEnvironment) -> Outcome:
@@ -191,8 +195,7 @@ async def _send_request(hook: Hook, payload: JsonObject, env: HookEnvironment) -
                 async for chunk in response.aiter_bytes():
                     body(chunk)
     except (httpx2.HTTPError, httpx2.InvalidURL, ValueError, ImportError) as error:
-        # The error could quote a header, which may hold a token.
-        why = " ".join(notes) or f"the request failed ({type(error).__name__})"
+        why = " ".join(notes) or f"the request failed: {describe_network_failure(error)}"
         raise HookFailed(why) from None
     if not response.is_success:
         raise HookFailed(" ".join([f"status {response.status_code}.", *notes]))

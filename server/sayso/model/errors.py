@@ -1,5 +1,6 @@
 """Translates a model server's errors into Sayso's, with advice for the user."""
 
+import json
 import math
 import re
 from collections.abc import Mapping
@@ -8,9 +9,17 @@ from dataclasses import dataclass, field
 
 import httpx2
 
+from sayso.domain.causes import describe_cause
 from sayso.domain.errors import RunFailed
+from sayso.domain.network_causes import describe_network_failure
 from sayso.domain.values import shorten, storable
-from sayso.model.protocol import Connection, ModelBusy, PromptTooLong, ThinkingRejected
+from sayso.model.protocol import (
+    Connection,
+    ModelBusy,
+    PromptTooLong,
+    ThinkingRejected,
+    UnusableModel,
+)
 
 # An error in mid-stream arrives under status 200, so its type has to give the status.
 _STATUS_OF_TYPE = {
@@ -114,8 +123,9 @@ def _error_for_status(
             )
             problem = f"The model's server does not serve {api} at this address. {quote}"
         case 404:
-            help = f"check the model's name (SAYSO_MODEL) and {connection.address_help}, then retry"
+            help = f"check the model's name and {connection.address_help}, then retry"
             problem = f"The model's server does not know `{model}`, or this address. {quote}"
+            return UnusableModel(problem, help, "model_refused")
         # An error in mid-stream that has no type counts as 500, though it may be an overflow.
         case 400 | 413 | 500 if status == 413 or _TOO_LONG.search(f"{error.code} {quote}"):
             help = "start a new conversation, or choose a model with a larger context window"
@@ -129,7 +139,7 @@ def _error_for_status(
                 f"The model's server failed with status {status}.", quote, _retry_after(error)
             )
         case _:
-            help = "check the `model` settings in sayso.yaml against what this server accepts"
+            help = f"check `{connection.section}` in sayso.yaml against what this server accepts"
             problem = f"The model's server refused the request. {quote}"
     return RunFailed(problem, help, code="model_refused")
 
@@ -140,9 +150,9 @@ def _is_about_model(error: ErrorResponse, model: str) -> bool:
 
 
 def connection_error(error: Exception, url: httpx2.URL, connection: Connection) -> ModelBusy:
-    cause = redact_key(repr(error.__cause__ or error), connection.key)
-    help = f"check that it is up, and {connection.address_help}: {cause}"
-    return ModelBusy(f"The connection to the model at {url.netloc.decode()} failed.", help)
+    cause = describe_network_failure(error)
+    problem = f"The connection to the model at {url.netloc.decode()} failed: {cause}."
+    return ModelBusy(problem, f"check that it is up, and {connection.address_help}")
 
 
 def web_page_error(connection: Connection, api: str) -> RunFailed:
@@ -151,8 +161,15 @@ def web_page_error(connection: Connection, api: str) -> RunFailed:
 
 
 def unreadable_error(error: Exception, api: str) -> ModelBusy:
-    problem = "The model's server sent a reply that could not be read."
-    return ModelBusy(problem, f"check that it speaks {api} ({error!r})")
+    match error:
+        case json.JSONDecodeError():
+            cause = "a part of it is not JSON"
+        case KeyError():
+            cause = describe_cause(error)
+        case _:
+            cause = "a part of it has the wrong form"
+    problem = f"The model's server sent a reply that could not be read: {cause}."
+    return ModelBusy(problem, f"check that it speaks {api}")
 
 
 def redact_key(text: str, key: str | None) -> str:

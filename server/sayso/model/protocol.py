@@ -125,6 +125,23 @@ class ThinkingRejected(RunFailed):
     code = "model_refused"
 
 
+class UnusableModel(RunFailed):
+    """A model cannot be used under its name, so the advice says where that name was set."""
+
+    def __init__(
+        self, problem: str, advice: str, code: str, model: str = "", place: str = ""
+    ) -> None:
+        help = f"{advice}. The model's name is set {place}" if place else advice
+        super().__init__(problem, help, code=code)
+        self.advice = advice
+        self.model = model
+        """The name, if a conversation can have set it. The id of a listed model is not such."""
+
+    def set_in(self, place: str, model: str = "") -> "UnusableModel":
+        """Return the same error for a name that was set in this place."""
+        return UnusableModel(self.problem, self.advice, self.code, model, place)
+
+
 class Model(Protocol):
     """A client for one model server. A subclass needs only `reply`."""
 
@@ -165,6 +182,8 @@ class Connection:
     """Advice for when the server speaks the other API."""
     workspace_id: str | None = None
     """The Anthropic workspace to act in, for a key that belongs to several."""
+    section: str = "model"
+    """The part of sayso.yaml that holds the model's settings, for error messages."""
 
     @property
     def address_help(self) -> str:

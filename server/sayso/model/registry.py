@@ -26,8 +26,17 @@ from sayso.model import demo
 from sayso.model.capabilities import Capabilities
 from sayso.model.endpoint import Endpoint
 from sayso.model.prices import Quote, published_quote, quote_at
-from sayso.model.protocol import Connection, Model, Provider, Reply, Request, StreamListener, Usage
-from sayso.model.routes import VARIABLES, Route, Routes, default_model
+from sayso.model.protocol import (
+    Connection,
+    Model,
+    Provider,
+    Reply,
+    Request,
+    StreamListener,
+    UnusableModel,
+    Usage,
+)
+from sayso.model.routes import VARIABLES, Route, Routes, default_model, where_model_is_set
 from sayso.model.servers import ServerReport
 
 ONE_SHOT_TOKENS = 16_000
@@ -159,10 +168,13 @@ class ModelRegistry:
         if request.model == demo.NAME:
             return replace(await demo.DemoModel().reply(request, listener), cost=0)
         if not self._is_connected(request.model):
-            raise self._not_connected(request.model)
+            raise self._with_place(self._not_connected(request.model), request.model)
         endpoint = await self._endpoint(request.model)
-        with self._metrics.replies.time():
-            reply = await endpoint.reply(request, self._traits(request.model), listener)
+        try:
+            with self._metrics.replies.time():
+                reply = await endpoint.reply(request, self._traits(request.model), listener)
+        except UnusableModel as error:
+            raise self._with_place(error, request.model) from None
         for name, count in vars(reply.usage).items():
             self._metrics.tokens.labels(name.removesuffix("_tokens")).inc(max(count, 0))
         if reply.usage.total_tokens and (quote := await self.quote(request.model, reply.usage)):
@@ -195,17 +207,22 @@ class ModelRegistry:
     def _is_connected(self, model: str) -> bool:
         return self._routes.is_connected(self._route(model))
 
-    def _not_connected(self, model: str) -> RunFailed:
+    def _with_place(self, error: UnusableModel, model: str) -> UnusableModel:
+        config = self._config.current
+        if model in config.models:
+            return error.set_in(f"under `models.{model}` in sayso.yaml")
+        return error.set_in(where_model_is_set(model, self._environment, config), model)
+
+    def _not_connected(self, model: str) -> UnusableModel:
         key_name = self._route(model).key_name
         if key_name != VARIABLES[MESSAGES_API].key:
             help = f"set {key_name or 'its key_env'}, restart Sayso and retry"
-            return RunFailed(f"The model `{model}` has no key.", help, code="no_model")
+            return UnusableModel(f"The model `{model}` has no key.", help, "no_model")
         help = (
-            "set ANTHROPIC_API_KEY for Claude, or SAYSO_MODEL with OPENAI_API_KEY or "
-            "OPENAI_BASE_URL for another model, restart Sayso and retry; or choose the model "
-            f"`{demo.NAME}`"
+            "set ANTHROPIC_API_KEY for Claude, or OPENAI_API_KEY or OPENAI_BASE_URL for another "
+            f"model, restart Sayso and retry; or choose the model `{demo.NAME}`"
         )
-        return RunFailed("No model is connected.", help, code="no_model")
+        return UnusableModel("No model is connected.", help, "no_model")
 
     async def _endpoint(self, model: str) -> Endpoint:
         route, id = self._route(model), self._id(model)
@@ -229,6 +246,7 @@ class ModelRegistry:
                 route.is_hosted,
                 route.how_to_switch("api" in self._config.current.model.model_fields_set),
                 route.workspace_id,
+                route.section,
             )
             making = asyncio.to_thread(self._providers[route.api], connection)
             self._clients[route] = asyncio.create_task(making)

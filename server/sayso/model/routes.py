@@ -56,13 +56,17 @@ class Route:
             return False
         return not self.url or urlsplit(self.url).hostname == VARIABLES[self.api].usual_host
 
+    @property
+    def section(self) -> str:
+        """The part of sayso.yaml that holds the model's settings."""
+        return f"models.{self.entry}" if self.entry else "model"
+
     def how_to_switch(self, is_api_set: bool) -> str:
         """Say which setting makes this model use the other API."""
         other = CHAT_COMPLETIONS_API if self.api == MESSAGES_API else MESSAGES_API
         steps = []
         if self.entry or is_api_set:
-            place = f"models.{self.entry}" if self.entry else "model"
-            steps.append(f"set `{place}.api` to `{other}` in sayso.yaml")
+            steps.append(f"set `{self.section}.api` to `{other}` in sayso.yaml")
         if self.url_variable:
             new, old = VARIABLES[other], VARIABLES[self.api]
             steps.append(f"use {new.url} and {new.key} in place of {old.url} and {old.key}")
@@ -139,6 +143,20 @@ class Routes:
 
 def default_model(environment: Environment, config: OperatorConfig) -> str:
     return environment.get("SAYSO_MODEL") or config.model.name
+
+
+def where_model_is_set(model: str, environment: Environment, config: OperatorConfig) -> str:
+    """Say which of the server's settings names this model. Return "" if none does."""
+    if model == environment.get("SAYSO_MODEL"):
+        return "in SAYSO_MODEL"
+    if model == default_model(environment, config):
+        if "name" in config.model.model_fields_set:
+            return "as `model.name` in sayso.yaml"
+        return "by default, and SAYSO_MODEL or `model.name` in sayso.yaml changes it"
+    if model == config.model.fast:
+        return "as `model.fast` in sayso.yaml"
+    lanes = (lane.name for lane in config.jobs.lanes if lane.model == model)
+    return next((f"by the lane `{name}` in sayso.yaml" for name in lanes), "")
 
 
 def without_model_variables(environment: Environment, config: OperatorConfig) -> Environment:

@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from sayso.config.sandbox import SandboxConfig
+from sayso.domain.causes import describe_cause
 from sayso.sandbox.backend import SHARED_LOOPBACK, Launch
 from sayso.sandbox.landlock import ABI_SCOPES, ABI_SOCKETS, socket_ruleset
 from sayso.sandbox.layout import Access, Layout
@@ -57,7 +58,7 @@ class Bubblewrap(MountingBackend):
         try:
             done = self._probe({})
         except (OSError, subprocess.TimeoutExpired) as error:
-            return f"be started ({error})", "install it again"
+            return f"be started ({describe_cause(error)})", "install it again"
         if done.returncode == 0:
             return None
         stderr = done.stderr.decode(errors="replace").strip()[-300:]

@@ -24,6 +24,7 @@ from pathlib import Path
 
 from sayso.config.environment import Environment
 from sayso.config.sandbox import SandboxConfig
+from sayso.domain.causes import describe_cause
 from sayso.domain.errors import SandboxFailed
 from sayso.sandbox.backend import LAUNCHER, PROXY_PORT, SHARED_LOOPBACK, Launch, launcher_options
 from sayso.sandbox.guards import lost_guard_note, mount_points
@@ -104,7 +105,7 @@ class _Engine:
         except subprocess.TimeoutExpired:
             raise SandboxFailed(f"no answer in {_ENGINE_SECONDS} s") from None
         except OSError as error:
-            raise SandboxFailed(str(error)) from None
+            raise SandboxFailed(describe_cause(error)) from None
         if done.returncode:
             raise SandboxFailed(done.stderr.decode(errors="replace").strip()[-300:])
         return done.stdout.decode(errors="replace")

@@ -13,6 +13,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from sayso.domain.causes import describe_cause
 from sayso.domain.values import shorten
 from sayso.sandbox.profile import Profile, env_with_safe_path
 from sayso.sandbox.repositories import read_small_file
@@ -87,7 +88,7 @@ class ConfigDraft:
             kept = {key: changes[key] for key in changes if key not in refused}
             write_settings(self.config, kept, git.file, env)
         except (OSError, ValueError, subprocess.SubprocessError) as error:
-            return f"The command's changes to {self.config} were not kept: {error}."
+            return f"The command's changes to {self.config} were not kept: {describe_cause(error)}."
         return _refusal_note(self.config, sorted(refused)) if refused else None
 
 

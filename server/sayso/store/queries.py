@@ -1,5 +1,6 @@
 """The queries that several packages share, and cursor paging."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
@@ -94,8 +95,13 @@ def require(session: Session, table: type[R], id: str, *, lock: bool = False) ->
     if row is None and "\0" not in id:
         row = session.exec(_by_id(table, lock), params={"id": id}).first()
     if row is None:
-        raise NotFound(f"There is no {table.__name__.lower()} {quoted(id)}.")
+        raise no_such_row(table, id)
     return row
+
+
+def no_such_row(table: type, id: str) -> NotFound:
+    noun = re.sub(r"\B(?=[A-Z])", " ", table.__name__).lower().removeprefix("saved ")
+    return NotFound(f"There is no {noun} {quoted(id)}.")
 
 
 def open_runs(session: Session, conversation_id: str) -> list[Run]:

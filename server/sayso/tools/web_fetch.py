@@ -10,6 +10,7 @@ from pydantic import AfterValidator, Field
 
 from sayso.domain import limits
 from sayso.domain.modes import Effect
+from sayso.domain.network_causes import describe_network_failure
 from sayso.domain.shapes import Shape, quoted, validation_error
 from sayso.domain.verdicts import Policy
 from sayso.policy.decide import decide
@@ -82,7 +83,7 @@ class WebFetch(BuiltIn[FetchArguments]):
         except TimeoutError:
             raise ToolFailed(f"The page was not read within {_TIMEOUT_SECONDS} s.") from None
         except (httpx2.HTTPError, httpx2.InvalidURL) as error:
-            raise ToolFailed(f"The fetch failed: {str(error) or type(error).__name__}") from None
+            raise ToolFailed(f"The fetch failed: {describe_network_failure(error)}.") from None
 
         warning = _HOST_MAY_BE_LOST if page.host_may_be_lost else ""
         if page.status >= 300:

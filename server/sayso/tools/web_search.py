@@ -7,6 +7,7 @@ from pydantic import Field
 
 from sayso.config.operator import OperatorConfig
 from sayso.domain.modes import Effect
+from sayso.domain.network_causes import describe_network_failure
 from sayso.domain.shapes import NonBlankText, Shape
 from sayso.domain.values import shorten, storable
 from sayso.domain.verdicts import Policy, Preview
@@ -68,8 +69,8 @@ class WebSearch(BuiltIn[SearchArguments]):
             problem = f"{provider.name} did not answer within {_TIMEOUT_SECONDS} s."
             raise ToolFailed(problem) from None
         except httpx2.HTTPError as error:
-            cause = str(error) or type(error).__name__
-            raise ToolFailed(f"{provider.name} could not be reached: {cause}") from None
+            cause = describe_network_failure(error)
+            raise ToolFailed(f"{provider.name} could not be reached: {cause}.") from None
         return _result(found)
 
 

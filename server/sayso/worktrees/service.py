@@ -17,6 +17,7 @@ from sqlmodel import Session, col, delete, func, select
 
 from sayso.accounts.access import require_visible
 from sayso.domain.actors import Actor
+from sayso.domain.causes import describe_cause
 from sayso.domain.errors import Conflict, Invalid, NotFound, SaysoError
 from sayso.domain.settings import Settings
 from sayso.domain.statuses import ConversationStatus, Decision
@@ -188,8 +189,9 @@ class Worktrees:
                 await self._discard(worktree, who)
                 if not isinstance(error, ToolFailed | OSError):
                     raise
-                problem = f"The worktree could not be made: {error}"
-                raise Conflict(problem, code="worktree_failed") from None
+                problem = f"The worktree could not be made: {describe_cause(error)}."
+                help = error.help if isinstance(error, SaysoError) else None
+                raise Conflict(problem, help, code="worktree_failed") from None
         if self._wake_workers:
             self._wake_workers()
         return worktree
@@ -233,9 +235,7 @@ class Worktrees:
             git, _ = await self._open(worktree.project_id, who)
             return await find_unsaved_work(git, worktree, config, self._environment.work_dir)
         except (SaysoError, OSError) as error:
-            return UnsavedWork(
-                problem=error.problem if isinstance(error, SaysoError) else str(error)
-            )
+            return UnsavedWork(problem=f"{describe_cause(error)}.")
 
     async def _preserve(self, worktree: Worktree, who: Actor, work: UnsavedWork) -> Removal:
         """Put the worktree's unsaved work where it outlasts the folder."""
@@ -257,7 +257,8 @@ class Worktrees:
         try:
             await asyncio.to_thread(removal.write_archive, file, worktree, work.files, git_dir)
         except OSError as error:
-            problem = f"The worktree was not removed, since its files cannot be archived: {error}"
+            cause = describe_cause(error)
+            problem = f"The worktree was not removed, since its files cannot be archived: {cause}."
             raise Conflict(problem, code="worktree_failed") from None
         return Removal(branches, str(file))
 

@@ -24,6 +24,7 @@ from sayso.checkpoints.git.files import DiskFiles, read_text
 from sayso.checkpoints.git.folder import OBJECT_ID, GitFolder, move_refs, revert_stash, stash_branch
 from sayso.checkpoints.git.publishing import Publisher
 from sayso.config.environment import Environment
+from sayso.domain.causes import describe_cause
 from sayso.domain.errors import SandboxFailed, SaysoError
 from sayso.domain.values import shorten, storable
 from sayso.sandbox.command_folder import force_remove_tree
@@ -76,7 +77,7 @@ class WorktreeView:
             with self._locked():
                 notes = self._sync(git_dir, has_changed_config)
         except (OSError, SaysoError) as error:
-            why = error.problem if isinstance(error, SaysoError) else f"{error}."
+            why = f"{describe_cause(error)}."
             raise SandboxFailed(
                 storable(f"The worktree and its repository could not be brought in step. {why}"),
                 "mend that; the worktree's commits are kept, and the next command tries again",

@@ -9,8 +9,9 @@ from typing import Any
 from urllib.parse import quote, urlsplit
 
 import httpx2
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 
+from sayso.domain.network_causes import describe_network_failure
 from sayso.domain.values import JsonObject, shorten
 from sayso.sandbox.profile import env_with_safe_path
 from sayso.tools.base import InspectContext, ToolFailed
@@ -126,7 +127,10 @@ class Forge(ABC):
             expected = TypeAdapter(kind if response.is_success else dict)
             reply = expected.validate_json(response.content)
         except (httpx2.HTTPError, ValueError) as error:
-            problem = f"{self.name} gave no usable answer ({type(error).__name__})."
+            cause = "it is not the JSON that was expected"
+            if not isinstance(error, ValidationError):
+                cause = describe_network_failure(error)
+            problem = f"{self.name} gave no usable answer: {cause}."
             help = "the pull request may exist; look before trying again"
             raise ToolFailed(problem, help if method == "POST" else None) from None
         if response.is_success:

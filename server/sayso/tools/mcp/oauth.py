@@ -19,6 +19,7 @@ from sqlmodel import Session, col, delete
 
 from sayso.config.fields import is_web_address
 from sayso.config.mcp import ServerLaunch
+from sayso.domain.causes import describe_cause
 from sayso.domain.errors import Invalid
 from sayso.domain.values import now
 from sayso.store.database import Database
@@ -65,7 +66,8 @@ def _translate_errors() -> Iterator[None]:
         raise Invalid(problem, f"{help}under `oauth` in mcp.yaml", code="sign_in_failed") from None
     except (OAuthError, ValueError) as error:
         help = "start again from the MCP servers page"
-        raise Invalid(f"The sign-in failed: {error}.", help, code="sign_in_failed") from None
+        problem = f"The sign-in failed: {describe_cause(error)}."
+        raise Invalid(problem, help, code="sign_in_failed") from None
 
 
 def _app(database: Database, launches: Mapping[str, ServerLaunch]) -> OAuthApp:

@@ -14,7 +14,10 @@ from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
+from sayso.domain.causes import describe_cause
 from sayso.domain.errors import SaysoError
+from sayso.domain.network_causes import describe_network_failure
+from sayso.domain.shapes import field_errors
 from sayso.domain.values import JsonObject, shorten, storable
 from sayso.tools.mcp.errors import (
     MoreScopesNeeded,
@@ -33,7 +36,7 @@ _MAX_TOOLS = 2_000
 _MAX_PAGES = 200
 _MAX_LISTEN_PAUSE = 60
 _ERROR_CHARS = 10_000
-_DISCONNECTS = (ConnectionClosedError, SessionNotFoundError, httpx2.TransportError, OSError)
+_DISCONNECTS = (ConnectionClosedError, SessionNotFoundError, OSError)
 _CLOSED_STREAMS = (anyio.ClosedResourceError, anyio.BrokenResourceError)
 
 
@@ -49,7 +52,7 @@ def _translate_errors() -> Iterator[None]:
 
 
 def _translated(error: BaseException) -> SaysoError:
-    detail = shorten(storable(str(error.__cause__ or error) or type(error).__name__), 500)
+    detail = shorten(storable(describe_cause(error.__cause__ or error)), 500)
     match error:
         case SaysoError():
             return error
@@ -60,8 +63,15 @@ def _translated(error: BaseException) -> SaysoError:
             return SignInNeeded("The server wants a sign-in.", help)
         case httpx2.HTTPStatusError():
             return RequestFailed(f"The server answered with status {error.response.status_code}.")
+        case _ if isinstance(error.__cause__ or error, _CLOSED_STREAMS):
+            return SessionLost("The connection failed: the server closed it.")
+        case _ if any(isinstance(each, httpx2.TransportError) for each in (error, error.__cause__)):
+            return SessionLost(f"The connection failed: {describe_network_failure(error)}.")
         case _ if isinstance(error, _DISCONNECTS + _CLOSED_STREAMS):
             return SessionLost(f"The connection failed: {detail}.")
+        case ValidationError():
+            why = field_errors(error)[0].with_path
+            return RequestFailed(f"The server's answer could not be used: {storable(why)}")
         case MCPError():
             refused = error.code in (types.INVALID_PARAMS, types.METHOD_NOT_FOUND)
             kind = RequestRejected if refused else RequestFailed

@@ -11,6 +11,7 @@ import httpx2
 
 from sayso.config.environment import Environment
 from sayso.config.web import WebFetchConfig
+from sayso.domain.network_causes import describe_network_failure
 from sayso.domain.shapes import quoted
 from sayso.domain.values import shorten
 from sayso.sandbox.addresses import is_listed, is_public, resolve
@@ -157,8 +158,8 @@ async def _send(client: httpx2.AsyncClient, url: httpx2.URL, route: _Route) -> h
     except _NOT_CONNECTED as error:
         if route.proxy is None:
             raise
-        cause = str(error) or type(error).__name__
-        raise ToolFailed(f"The fetch through the proxy failed: {cause}") from None
+        cause = describe_network_failure(error)
+        raise ToolFailed(f"The fetch through the proxy failed: {cause}.") from None
 
 
 def _proxy_refusal(status: str) -> ToolFailed:
