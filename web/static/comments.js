@@ -1,11 +1,11 @@
 // Comments on the lines of Changes. Drafts are kept in the browser until they are sent as one message.
-import { byId } from "./page.js";
+import { loadDraft, saveDraft } from "./drafts.js";
+import { byId, create } from "./page.js";
 
 const LINE = ".added, .removed, .same";
 const QUOTED_CHARS = 200;
 
 const randomId = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
-const element = (tag, properties) => Object.assign(document.createElement(tag), properties);
 const nameOf = ({ path, line, side }) => (line ? `${path}, ${side === "old" ? "removed " : ""}line ${line}` : path);
 
 function placeOf(row) {
@@ -28,12 +28,11 @@ export function setUpComments(root) {
   const hint = byId("comment-hint");
   const storageKey = `comments:${root.dataset.conversation}`;
   // Another tab may have added drafts, so every change starts from what is stored.
-  const load = () => JSON.parse(localStorage.getItem(storageKey) ?? "{}");
-  const change = (edit) => {
+  const load = () => JSON.parse(loadDraft(storageKey) || "{}");
+  const change = (edit, field) => {
     const drafts = load();
     edit(drafts);
-    if (Object.keys(drafts).length) localStorage.setItem(storageKey, JSON.stringify(drafts));
-    else localStorage.removeItem(storageKey);
+    saveDraft(storageKey, Object.keys(drafts).length ? JSON.stringify(drafts) : "", field);
     showList();
   };
   const remove = (id) => {
@@ -53,10 +52,10 @@ export function setUpComments(root) {
     hint.hidden = !form.hidden;
     form.querySelector("summary").textContent = `${drafts.length} comment${drafts.length === 1 ? "" : "s"}, not sent yet`;
     form.querySelector("ul").replaceChildren(...drafts.map(([id, draft]) => {
-      const item = element("li");
-      const button = element("button", { type: "button", className: "link", textContent: "Remove" });
+      const item = create("li");
+      const button = create("button", { type: "button", className: "link", textContent: "Remove" });
       button.addEventListener("click", () => remove(id));
-      item.append(element("code", { textContent: nameOf(draft) }), element("span", { textContent: draft.text }), button);
+      item.append(create("code", { textContent: nameOf(draft) }), create("span", { textContent: draft.text }), button);
       return item;
     }));
   };
@@ -68,7 +67,7 @@ export function setUpComments(root) {
     input.addEventListener("input", () => change((drafts) => {
       if (input.value.trim()) drafts[id] = { ...draft, text: input.value };
       else delete drafts[id];
-    }));
+    }, input));
     input.addEventListener("keydown", (event) => {
       if (event.key !== "Escape") return;
       event.stopPropagation(); // It leaves the comment, and not the panel.

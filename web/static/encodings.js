@@ -26,8 +26,6 @@ const ENCODINGS = {
 };
 const MAX_BYTES = 1024 * 1024; // The server refuses longer text.
 
-const chosen = new WeakMap(); // Choices are kept by file, because each change rebuilds the list.
-
 async function isLegacyText(file) {
   if (file.size > MAX_BYTES || /^image\/|^application\/pdf$/.test(file.type)) return false;
   const bytes = new Uint8Array(await file.arrayBuffer());
@@ -40,16 +38,17 @@ async function isLegacyText(file) {
   }
 }
 
-// A menu for the file at this index among those to upload. It shows only if the file needs one.
-export function encodingMenu(file, index) {
+// A menu for the attachment at this index among those to upload. It shows only if the file needs one.
+export function encodingMenu(attachment, index) {
+  const { file } = attachment;
   const menu = Object.assign(document.createElement("select"), {
     name: `encoding:${index}`,
     ariaLabel: `Encoding of ${file.name}`,
     hidden: true,
-    onchange: () => chosen.set(file, menu.value),
+    onchange: () => (attachment.encoding = menu.value),
   });
   menu.append(...Object.entries(ENCODINGS).map(([value, label]) => new Option(label, value)));
-  menu.value = chosen.get(file) ?? "";
+  menu.value = attachment.encoding ?? "";
   // A file that cannot be read, such as a dropped folder, is reported when it is sent.
   isLegacyText(file).then((isNeeded) => (menu.hidden = !isNeeded), () => {});
   return menu;

@@ -1,7 +1,9 @@
 // The entry point: sets up the behaviour that htmx does not provide.
 import { setUpPreferences, watchActivity } from "./activity.js";
+import { setUpCardDrafts } from "./card-drafts.js";
 import { setUpCards } from "./cards.js";
 import { setUpComposer } from "./composer.js";
+import { setUpDrafts } from "./drafts.js";
 import { loadArtifacts, loadImages, setUpDownloads } from "./files.js";
 import { setUpInbox } from "./inbox.js";
 import { keepLive } from "./live.js";
@@ -79,15 +81,19 @@ on("htmx:finally:swap", decorate);
 byId("menu")?.addEventListener("click", ({ currentTarget: menu }) => {
   menu.ariaExpanded = String(menu.ariaExpanded !== "true");
 });
-byId("more")?.addEventListener("submit", ({ currentTarget }) => currentTarget.hidePopover());
+byId("more")?.addEventListener("htmx:after:request", ({ currentTarget, detail: { ctx } }) => {
+  if (ctx.response.raw.ok) currentTarget.hidePopover();
+});
 byId("more")?.addEventListener("beforetoggle", ({ currentTarget, newState }) => {
   if (newState === "open") currentTarget.querySelector("[name=title]").value = byId("title").textContent;
 });
 
 addKeyToHtmxRequests();
 setUpProblems();
+setUpDrafts(document.querySelector(".frame")?.dataset.user);
 setUpDownloads();
 setUpCards();
+setUpCardDrafts();
 setUpUndoPlans();
 guardUnsavedEdits();
 keepLive();

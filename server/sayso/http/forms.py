@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sayso.domain.errors import Invalid
+from sayso.domain.secret_fields import is_secret_field, names_secret
 from sayso.domain.shapes import quoted
 from sayso.domain.values import JsonObject
 
@@ -29,6 +30,8 @@ class FormField:
     required: bool
     default: Any
     choices: list[tuple[Any, str]]
+    is_secret: bool
+    """Whether it may be for a password or the like, of which the browser keeps no draft."""
 
 
 def _mapping(value: object) -> JsonObject:
@@ -72,7 +75,9 @@ def _field(index: int, key: str, schema: JsonObject, required: bool) -> FormFiel
         control = _INPUT_TYPES.get(str(schema.get("format")), "text")
     label = str(schema.get("title") or key)
     description = str(schema.get("description") or "")
-    return FormField(key, f"field-{index}", label, description, control, required, default, choices)
+    is_secret = is_secret_field(key, schema) or names_secret(description)
+    name = f"field-{index}"
+    return FormField(key, name, label, description, control, required, default, choices, is_secret)
 
 
 def form_fields(form: JsonObject) -> list[FormField]:

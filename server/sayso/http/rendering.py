@@ -3,6 +3,7 @@
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from sayso.config.environment import WEB_DIR
+from sayso.domain.secret_fields import names_secret
 from sayso.http import assets
 from sayso.http.filters import FILTERS
 from sayso.model import demo
@@ -24,6 +25,7 @@ class Templates:
             auto_reload=False,
         )
         self._jinja.filters |= FILTERS
+        self._jinja.tests["about_secret"] = names_secret
         self._jinja.tests["call"] = lambda part: isinstance(part, CallView)
         self._jinja.tests["steering"] = lambda part: isinstance(part, SteeringMessage)
         self._jinja.tests["notice"] = lambda part: isinstance(part, Notice)

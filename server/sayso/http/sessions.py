@@ -70,7 +70,8 @@ def start_session(request: AppRequest, secret: SessionSecret) -> Response[str]:
 
 
 def end_session(request: AppRequest, response: Response[str]) -> None:
-    """Make the browser forget its cookie."""
+    """Make the browser forget its cookie, and the drafts that it keeps."""
+    response.set_header("hx-trigger", "signed-out")
     response.set_cookie(cookie_name(request), "", max_age=0, secure=_is_behind_tls(request))
 
 

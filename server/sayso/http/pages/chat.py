@@ -5,6 +5,7 @@ Most actions return an empty response, because the event stream shows their effe
 
 import asyncio
 import contextlib
+import json
 from dataclasses import asdict
 from functools import partial
 from typing import Annotated, Any
@@ -184,7 +185,9 @@ async def earlier(
 async def remove(request: AppRequest, id: FromPath[str]) -> Response[str]:
     await forward_for_conversation(request, id, or_run_here=True)
     await request.runtime.conversations.delete(id, request.actor)
-    return redirect_to("/")
+    response = redirect_to("/")
+    response.set_header("hx-trigger", json.dumps({"conversation-deleted": id}))  # For its drafts.
+    return response
 
 
 @action("/conversations/{id:str}/title", needs=CHAT_OR_SETTINGS)
