@@ -131,6 +131,7 @@ export function setUpProblems() {
 
   // A refusal can also be a part of the plan that replaces a form.
   on("htmx:after:swap", ({ detail: { ctx } }) => {
-    if (ctx.sourceEvent?.type === "submit") ctx.target?.querySelector(".problem")?.scrollIntoView({ block: "nearest" });
+    if (ctx.sourceEvent?.type !== "submit" || !ctx.response.raw.ok) return;
+    ctx.target?.querySelector(".problem")?.scrollIntoView({ block: "nearest" });
   });
 }
