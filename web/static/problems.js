@@ -7,6 +7,7 @@ import { create, on } from "./page.js";
 export const UNREACHABLE = "Sayso could not be reached. Check that it is running, then try again.";
 const REACHABLE = "Sayso is back. If that did not go through, try again.";
 const MIN_WIDTH_PX = 200;
+const READING_MS = 3000;
 const USER_EVENTS = ["submit", "click", "change", "input", "toggle"];
 
 let shown; // The message on show: its box, the element that it is beside, and its request.
@@ -78,8 +79,8 @@ export function parseProblem(html) {
   return root?.matches(".problem") ? root : undefined;
 }
 
-export function describeStatus(status) {
-  if (!status || status >= 500) return UNREACHABLE;
+function describeStatus(status) {
+  if (status >= 500) return UNREACHABLE;
   const reason = status === 413 ? "as too large" : `with status ${status}`;
   return `A proxy in front of Sayso refused the request ${reason}.`;
 }
@@ -92,8 +93,9 @@ function controlOf({ sourceElement, request }) {
   return request.submitter ?? (sourceElement.matches("form") && lastButton ? lastButton : sourceElement);
 }
 
+// Replaces "could not be reached" once a later request succeeds, and there has been time to read it.
 function withdrawUnreachable(startedAt) {
-  if (shown?.box.textContent !== UNREACHABLE || startedAt < shown.at) return;
+  if (shown?.box.textContent !== UNREACHABLE || startedAt < shown.at + READING_MS) return;
   const box = Object.assign(boxWith(REACHABLE, "status"), { id: shown.box.id, className: "notice" });
   shown.box.replaceWith(box);
   shown.box = box;
@@ -116,7 +118,6 @@ export function setUpProblems() {
     if (box && !(elements && isAction(ctx))) return;
     ctx.swap = "none";
     if (elements) show(box ?? boxWith(describeStatus(ctx.response.status)), elements, ctx);
-    ctx.text = "";
   });
 
   on("htmx:error", ({ detail: { ctx } }) => {
@@ -127,7 +128,6 @@ export function setUpProblems() {
   on("htmx:before:response", ({ detail: { ctx } }) => {
     if (ctx.response.raw.ok) withdrawUnreachable(requests.get(ctx).startedAt);
   });
-  on("htmx:sse:after:connection", () => withdrawUnreachable(performance.now()));
 
   // A refusal can also be a part of the plan that replaces a form.
   on("htmx:after:swap", ({ detail: { ctx } }) => {

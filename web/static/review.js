@@ -1,6 +1,7 @@
 // Runs the Changes panel: keeps its list live, and fetches each diff when it comes into view.
 import { setUpComments } from "./comments.js";
-import { byId, on } from "./page.js";
+import { byId, create, on } from "./page.js";
+import { parseProblem } from "./problems.js";
 import { fetchWithKey } from "./session.js";
 
 const POLL_MS = 5000;
@@ -14,14 +15,14 @@ const pathOf = (row) => decodeURIComponent(row.dataset.path);
 
 // Returns the reply as a fragment. For an error, that is the box that explains it.
 async function fetchFragment(address, parameters) {
-  const template = document.createElement("template");
+  const notice = create("p", { className: "notice", textContent: "Sayso could not be reached. This is tried again shortly." });
   try {
     const response = await fetchWithKey(`${address}?${new URLSearchParams(parameters)}`, { "HX-Request": "true" });
-    template.innerHTML = await response.text();
-    return { fragment: template.content, ok: response.ok };
+    const html = await response.text();
+    if (!response.ok) return { fragment: parseProblem(html) ?? notice, ok: false };
+    return { fragment: create("template", { innerHTML: html }).content, ok: true };
   } catch {
-    template.innerHTML = '<p class="notice">Sayso could not be reached. This is tried again shortly.</p>';
-    return { fragment: template.content, ok: false };
+    return { fragment: notice, ok: false };
   }
 }
 
