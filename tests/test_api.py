@@ -133,7 +133,9 @@ def test_bad_queries_and_unknown_things_are_clear_errors(sayso):
 
 
 def test_every_list_pages_without_gaps_or_repeats(sayso):
-    for _ in range(3):
+    for word in "abc":
+        (folder := sayso.root / word).mkdir()
+        sayso.api("POST", "/projects", {"path": str(folder)})
         chat = sayso.chat()
     for word in "abc":
         run = sayso.send(chat, tally(word))

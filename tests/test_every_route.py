@@ -18,7 +18,7 @@ NEEDS = (
     (r"GET /api/me$|POST /sign-out", set()),
     (r"GET /mcp/oauth|POST /mcp/", {"settings"}),
     (r"GET /conversations/.*/preview", {"chat"}),
-    (r"GET |POST .*/(check|test|try|backtest|phone)$", {"read"}),
+    (r"GET |POST .*/(check|test|try|draft|backtest|phone)$", {"read"}),
     (r"POST /(api/)?(approvals|questions|merges)/", {"approve"}),
     (r"PATCH /api/conversations|POST /conversations/.*/(title|settings)$", {"chat", "settings"}),
     (r"\w+ /(api/)?(projects|rules)", {"settings"}),

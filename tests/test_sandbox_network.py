@@ -14,6 +14,7 @@ from support.certificates import Certificate
 from support.model import use
 from support.repositories import git, with_remote
 from support.sandboxes import RecordingSite, put, python, require_backend
+from support.teams import chat_in, project_for
 from support.waiting import require_program
 
 pytestmark = pytest.mark.both_sandboxes
@@ -124,7 +125,8 @@ def test_allow_hosts_asks_holds_for_one_call_and_can_be_remembered(sayso, site):
 
     again = sayso.send(chat, use("bash", command=command, allow_hosts=["example.com"]))
     assert sayso.statuses(again) == ["succeeded"]
-    assert "refused" in sayso.sh(command)  # in another project
+    (other := sayso.root / "other").mkdir()
+    assert "refused" in sayso.sh(command, chat_in(sayso, project_for(sayso, other)))
 
 
 def test_allow_hosts_cannot_lift_a_limit(sayso, site):

@@ -6,6 +6,7 @@ import pytest
 
 from support.mcp import PROGRAMS
 from support.model import use
+from support.teams import chat_in, project_for
 from support.waiting import eventually, is_alive
 
 
@@ -91,7 +92,9 @@ def test_a_projects_server_runs_only_while_it_is_trusted_and_only_there(sayso, n
 
     trust(sayso)
     assert sayso.statuses(sayso.send(chat, use("mcp__notes__read"))) == ["succeeded"]
-    assert "There is no tool" in sayso.call(use("mcp__notes__read"))["result"]
+    (other := sayso.root / "other").mkdir()
+    elsewhere = sayso.send(chat_in(sayso, project_for(sayso, other)), use("mcp__notes__read"))
+    assert "There is no tool" in sayso.wait_for_run(elsewhere)["tool_calls"][0]["result"]
     write(sayso, "server.py", "# changed")
     eventually(lambda: not is_alive(notes.logged("pid")[0]))
     assert sayso.statuses(sayso.send(chat, use("mcp__notes__read"))) == ["failed"]

@@ -138,7 +138,6 @@ def test_rules_are_listed_tried_suggested_saved_and_revoked(sayso, page):
     sayso.wait_for_run(run)
     visit(page, sayso, "/rules")
     page.get_by_label("As they hold in").select_option(sayso.project)
-    button(page, "Show").click()
     expect(page.locator("section", has_text="From sayso.yaml")).to_contain_text("Bash(rm *)")
 
     def tried():

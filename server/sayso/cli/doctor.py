@@ -104,9 +104,10 @@ async def _check_rules(runtime: Runtime, project: Project | None, findings: _Fin
         project, Settings(), as_if_trusted=True, who=COMMAND_LINE_ADMIN
     )
     rules = permissions.rules
+    servers = await runtime.permission_loader.known_servers(project, COMMAND_LINE_ADMIN)
     for rule in rules.rules:
-        if rule.warning:
-            findings.add("warning", f"`{rule.text}` in {rule.source}: {rule.warning}")
+        if warning := rule.warning or servers.warning_for(rule):
+            findings.add("warning", f"`{rule.text}` in {rule.source}: {warning}")
     for rule, winner in find_shadowed_rules(rules):
         by = f"the {winner.policy} rule `{winner.text}` in {winner.source}"
         findings.add("warning", f"`{rule.text}` in {rule.source} is shadowed by {by}")

@@ -31,6 +31,10 @@ async def review_trust(runtime: Runtime, path: Path, digest: str | None, revoke:
             say(f"{label} {name}: {json.dumps(entry)}")
     for name in report.named_files:
         say(f"They name the file {name}")
+    if report.changed:
+        say("These files have changed since they were trusted.")
+    for difference in report.differences:
+        say(f"  {difference.sentence}")
     say(f"Digest: {report.digest}")
 
     if report.trusted or not report.needs_trust:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from pydantic import BaseModel, Field
-from sqlmodel import select
+from sqlmodel import Session, select
 
 from sayso.audit.log import AuditFilter, AuditLog, Record
 from sayso.config.permissions import PermissionFile
@@ -26,9 +26,10 @@ from sayso.permissions.loader import PermissionLoader
 from sayso.policy.decide import PolicyInput, decide
 from sayso.policy.descriptions import describe_rule
 from sayso.policy.proposals import propose_rules
-from sayso.policy.rules import parse_generated_rule
+from sayso.policy.rules import Rule, parse_generated_rule
 from sayso.policy.ruleset import BUILT_IN, Rules
-from sayso.store.tables import Project
+from sayso.store.tables import Conversation, Project
+from sayso.store.visibility import projects_visible_to
 
 PROPOSAL_SOURCE = "the proposal"
 
@@ -101,7 +102,6 @@ class Backtests:
         asked = [each for each in differences if each.call.decision is Decision.ASK]
         freed = [each.call for each in asked if each.would_be is Policy.AUTO]
         declined = sum(call.answer is Decision.DECLINED for call in freed)
-        warnings = (f"`{rule.text}`: {rule.warning}" for rule in proposed.rules if rule.warning)
         return Backtest(
             summary=_summary(differences, declined),
             replayed=len(replays),
@@ -109,8 +109,15 @@ class Backtests:
             would_run=len(freed),
             declined=declined,
             differences=differences,
-            warnings=[*proposed.warnings, *warnings],
+            warnings=[*proposed.warnings, *await self._warnings(proposed.rules, audit_filter)],
         )
+
+    async def _warnings(self, rules: list[Rule], audit_filter: AuditFilter) -> list[str]:
+        loader = self._permission_loader
+        project = await loader.database.read(lambda session: _project_of(session, audit_filter))
+        servers = await loader.known_servers(project, audit_filter.reader)
+        warnings = ((rule, rule.warning or servers.warning_for(rule)) for rule in rules)
+        return [f"`{rule.text}`: {warning}" for rule, warning in warnings if warning]
 
     async def suggest(self, audit_filter: AuditFilter) -> list[Suggestion]:
         replays, _ = await self._replays(replace(audit_filter, decision=Decision.ASK), None)
@@ -158,6 +165,14 @@ class Backtests:
                 call = replace(call, footprint=footprint)
             replays.append(_Replay(record, call, before.rules, after.rules, external))
         return replays, len(verdicts) - len(replays)
+
+
+def _project_of(session: Session, audit_filter: AuditFilter) -> Project | None:
+    """Return the filter's project, or its conversation's, if the reader can see that project."""
+    conversation = session.get(Conversation, audit_filter.conversation_id or "")
+    id = conversation.project_id if conversation else audit_filter.project_id
+    query = select(Project).where(Project.id == id, projects_visible_to(audit_filter.reader))
+    return session.exec(query).first()
 
 
 def _summary(differences: list[Difference], declined: int) -> str:

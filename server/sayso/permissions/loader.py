@@ -29,6 +29,7 @@ from sayso.permissions.fetch_guard import (
     gather_evidence,
     is_in_unchanged_file,
 )
+from sayso.permissions.known_servers import KnownServers
 from sayso.permissions.owner_access import OwnerAccess, load_owner_access
 from sayso.permissions.provenance import hosts_read
 from sayso.permissions.search_guard import why_query_asks
@@ -44,6 +45,7 @@ from sayso.store.checkouts import Checkout
 from sayso.store.database import Database
 from sayso.store.queries import require
 from sayso.store.tables import Conversation, Project, Run
+from sayso.store.visibility import grants_of
 from sayso.tools.base import Tool
 from sayso.tools.client import ClientTool
 from sayso.tools.fs.workspace import Workspace
@@ -120,6 +122,15 @@ class PermissionLoader:
     def find_cached(self, name: str) -> Tool[Any] | None:
         """Find a tool without reading any project's files, which this process may not have."""
         return replace(self._toolbox, in_project=True, grants=UNRESTRICTED).find_cached(name)
+
+    async def known_servers(self, project: Project | None, who: Actor) -> KnownServers:
+        """Return the MCP servers that a rule could name, without starting any."""
+        grants = await self.database.read(lambda session: grants_of(session, who))
+        if project is None:
+            return KnownServers.of(self._toolbox.servers, grants)
+        settings = await asyncio.to_thread(self._trust.settings_of, project.path)
+        started = filter(None, [self._trust.started_servers(project)])
+        return KnownServers.of([*self._toolbox.servers, *started], grants, list(settings.servers))
 
     def check_settings_change(
         self,

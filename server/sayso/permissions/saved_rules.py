@@ -1,8 +1,10 @@
 """Stores the rules that users save. They are rows of their own, so a PATCH keeps them."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
+from itertools import product
 
 from sqlalchemy import ColumnElement, bindparam
 from sqlmodel import Session, col, or_, select
@@ -59,6 +61,8 @@ class ListedRule:
     ignored_because: str | None
     """The reason why it does not count in its own conversation, or else in this user's runs."""
     can_revoke: bool
+    in_own_conversation: bool
+    """An approver can save a rule in another user's conversation, which they cannot open."""
 
 
 def _applies_in(conversation_id: object, project_id: object) -> ColumnElement[bool]:
@@ -196,6 +200,26 @@ class SavedRules:
 
         return await self._database.write(save)
 
+    async def choices(
+        self, conversation_id: str | None, project_id: str | None, who: Actor
+    ) -> dict[Scope, list[Policy]]:
+        """Return the scopes in which this user may save a rule, each with its possible policies."""
+        rows = [SavedRule(scope=Scope.EVERYWHERE)]
+        if project_id:
+            rows.insert(0, SavedRule(scope=Scope.PROJECT, project_id=project_id))
+        if conversation_id:
+            rows.insert(0, SavedRule(scope=Scope.CONVERSATION, conversation_id=conversation_id))
+
+        def read(session: Session) -> dict[Scope, list[Policy]]:
+            choices: dict[Scope, list[Policy]] = {}
+            for row, policy in product(rows, Policy):
+                with suppress(Forbidden):
+                    _check_may_save(session, row, who, loosens=policy is Policy.AUTO)
+                    choices.setdefault(row.scope, []).append(policy)
+            return choices
+
+        return await self._database.read(read)
+
     async def page(
         self,
         paging: PageRequest,
@@ -236,11 +260,13 @@ class SavedRules:
     def _listed(
         self, session: Session, row: SavedRule, viewer: Actor, viewed_in: Project | None
     ) -> ListedRule:
+        conversation = session.get(Conversation, row.conversation_id or "")
         return ListedRule(
             **row.model_dump(exclude={"user_id"}),
             author=author_name(session, row),
             ignored_because=self._why_ignored(session, row, viewer, viewed_in),
             can_revoke=revoke_refusal(session, row, viewer) is None,
+            in_own_conversation=bool(conversation and conversation.owner_id == viewer.user_id),
         )
 
     def _why_ignored(

@@ -14,11 +14,15 @@ _ANY = "\ue000"  # This stands in for a wildcard, so that only another wildcard 
 
 def find_shadowed_rules(rules: Rules) -> Iterator[tuple[Rule, Rule]]:
     """Yield each shadowed rule, with the stricter rule that hides it."""
-    usable = [rule for rule in rules.rules if rule.tools]
-    for rule in usable:
-        stricter = (r for r in usable if r.policy.strictness > rule.policy.strictness)
-        if winner := next((other for other in stricter if _covers(other, rule, rules)), None):
+    for rule in rules.rules:
+        if rule.tools and (winner := shadowing_rule(rule, rules)):
             yield rule, winner
+
+
+def shadowing_rule(rule: Rule, rules: Rules) -> Rule | None:
+    """Return the first stricter rule that covers all that `rule` does, if there is one."""
+    stricter = (r for r in rules.rules if r.tools and r.policy.strictness > rule.policy.strictness)
+    return next((other for other in stricter if _covers(other, rule, rules)), None)
 
 
 def _covers(other: Rule, rule: Rule, rules: Rules) -> bool:

@@ -4,6 +4,7 @@ import asyncio
 import os
 import shutil
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
@@ -17,7 +18,7 @@ from sayso.domain.errors import Conflict, Forbidden, Invalid
 from sayso.domain.shapes import quoted
 from sayso.domain.values import new_id
 from sayso.projects.cloning import clone_into
-from sayso.projects.contained import set_contained
+from sayso.projects.contained import check_may_change, set_contained
 from sayso.projects.labels import is_clone, load_project_labels
 from sayso.projects.sample import create_sample
 from sayso.projects.worker_scope import WorkerScope
@@ -42,6 +43,25 @@ def _is_own_clone(session: Session, project: Project, actor: Actor) -> bool:
 def _project_at(session: Session, folder: Path) -> Project | None:
     query = select(Project).where(Project.path == str(folder)).order_by(col(Project.id))
     return session.exec(query).first()
+
+
+class AlreadyAdded(Conflict):
+    """The folder is already a project. A second one would escape the first one's saved rules."""
+
+    code = "already_added"
+
+    def __init__(self, project: Project) -> None:
+        problem = f"This folder is already the project {quoted(project.name)}."
+        super().__init__(problem, "start a conversation in that project")
+        self.project = project
+
+
+def _refuse_duplicate(projects: Sequence[Project], folder: Path) -> None:
+    """Raise if a project is in this folder under any path, such as that of a link or a mount."""
+    for project in projects:
+        with suppress(OSError):
+            if folder.samefile(project.path):
+                raise AlreadyAdded(project)
 
 
 class Baselines(Protocol):
@@ -76,6 +96,9 @@ class Projects:
     ) -> Project:
         actor.require_admin("add a folder on the host")
         folder = self._check_folder(path)
+        oldest_first = select(Project).order_by(col(Project.id))
+        added = await self._database.read(lambda session: session.exec(oldest_first).all())
+        await asyncio.to_thread(_refuse_duplicate, added, folder)
         project = Project(id=new_id("proj"), name=name or folder.name, path=str(folder))
         return await self._save(project, actor, contained)
 
@@ -152,6 +175,19 @@ class Projects:
             lambda s: {p.id for p in projects if actor.is_admin or _is_own_clone(s, p, actor)}
         )
 
+    async def with_changeable_mode(self, projects: Sequence[Project], actor: Actor) -> set[str]:
+        """Return the ids of the projects whose mode this user may change."""
+
+        def read(session: Session) -> set[str]:
+            ids = set()
+            for project in projects:
+                with suppress(Forbidden):
+                    check_may_change(session, project, actor)
+                    ids.add(project.id)
+            return ids
+
+        return await self._database.read(read)
+
     async def remove(self, id: str, actor: Actor) -> None:
         """Forget a project. Its files stay, a clone's too, since they may hold unpushed work."""
 
@@ -177,6 +213,8 @@ class Projects:
 
     async def _save(self, project: Project, actor: Actor, contained: bool) -> Project:
         def save(session: Session) -> None:
+            if added_meanwhile := _project_at(session, Path(project.path)):
+                raise AlreadyAdded(added_meanwhile)
             session.add(project)
             if not actor.is_admin:
                 session.flush()

@@ -49,6 +49,8 @@ class ProjectSettings:
     worktree: WorktreeSettings | None = None
     worktree_warnings: list[str] = field(default_factory=list)
     digest: str = ""
+    file_digests: dict[str, str] = field(default_factory=dict)
+    """The hash of each settings file by its name, and of each named file by its path."""
     stamps: dict[Path, object] = field(default_factory=dict)
 
     def is_current(self) -> bool:
@@ -70,6 +72,7 @@ def read_project_settings(
         try:
             data = _read(root, name)
             digest.update(f"{name}\0{len(data)}\0".encode() + data)
+            settings.file_digests[name] = hashlib.sha256(data).hexdigest()
             if not data and last_good.has_limits(root, name):
                 # A save that failed, or that is still under way, leaves an empty file.
                 help = "to drop its rules, delete it or write {}"
@@ -96,7 +99,9 @@ def read_project_settings(
         if os.path.isfile(path) and os.access(path, os.R_OK):
             settings.named.append(str(path))
             with path.open("rb") as named:
-                digest.update(os.fsencode(path) + hashlib.file_digest(named, "sha256").digest())
+                content = hashlib.file_digest(named, "sha256")
+            digest.update(os.fsencode(path) + content.digest())
+            settings.file_digests[str(path)] = content.hexdigest()
     settings.hook_paths = _named_paths(root, settings.hooks)
     settings.digest = digest.hexdigest()
     return settings

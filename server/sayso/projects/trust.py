@@ -27,12 +27,14 @@ from sayso.model.routes import without_model_variables
 from sayso.policy.tool_names import ToolNames
 from sayso.projects.last_good import LastGoodLimits
 from sayso.projects.settings import SETTINGS_FILES, ProjectSettings, read_project_settings
+from sayso.projects.trust_differences import TrustDifference, differences_from, outline_of
 from sayso.store.append_only import add_audit_entry
 from sayso.store.database import Database
 from sayso.store.queries import require
 from sayso.store.tables import Project
 from sayso.store.worktree_tables import Worktree
-from sayso.tools.mcp.servers import McpServers
+from sayso.tools.mcp.connection import State
+from sayso.tools.mcp.servers import McpServers, ServerReport
 from sayso.tools.process.env import without_server_secrets
 
 _COMMIT_SCRIPT = "Commit that file, and start a worktree from a base that has it."
@@ -62,6 +64,10 @@ class TrustReport(BaseModel):
     mcp_servers: dict[str, Any]
     hooks: dict[str, Any]
     named_files: list[str] = Field(description="Named by hooks and servers, and in the digest.")
+    changed: bool = Field(description="Whether the files were trusted, and have changed since.")
+    differences: list[TrustDifference] = Field(
+        description="What has changed. It is empty if an earlier version of Sayso took the trust."
+    )
 
 
 def requires_trust(settings: ProjectSettings) -> bool:
@@ -189,6 +195,32 @@ class ProjectTrust:
                 await self._stack.enter_async_context(servers.running())
         return servers
 
+    async def start_servers(self, project: Project) -> McpServers:
+        """Start a trusted project's MCP servers, without waiting for a conversation to do so."""
+        self._trusted[project.id] = project.trusted_digest
+        return await self.servers_of(project)
+
+    def started_servers(self, project: Project) -> McpServers | None:
+        return self._servers.get(project.id)
+
+    async def server_reports(self, project: Project) -> list[ServerReport]:
+        """Report on each MCP server in the project's files. This starts none of them."""
+        settings = await asyncio.to_thread(self.settings_of, project.path)
+        started = self.started_servers(project)
+        running = {report.name: report for report in await started.reports()} if started else {}
+        reports = []
+        for name, server in settings.servers.items():
+            if name in self._reserved():
+                warning = "It is left out, because a server of the operator's has the same name."
+                reports.append(ServerReport.idle(name, State.DISABLED, warning))
+            elif server.launch is None:
+                reports.append(ServerReport.idle(name, State.DISABLED))
+            elif project.trusted_digest != settings.digest:
+                reports.append(ServerReport.idle(name, State.NOT_TRUSTED))
+            else:
+                reports.append(running.get(name) or ServerReport.idle(name, State.NOT_STARTED))
+        return reports
+
     def refresh_trusted(self, projects: Iterable[Project]) -> None:
         """Take the stored digests, since another process may have revoked a project's trust."""
         self._trusted = {project.id: project.trusted_digest for project in projects}
@@ -198,6 +230,8 @@ class ProjectTrust:
 
     async def report(self, project: Project) -> TrustReport:
         settings = await asyncio.to_thread(self.settings_of, project.path)
+        changed = project.trusted_digest not in (None, settings.digest)
+        outline = project.trusted_outline if changed else None
         return TrustReport(
             trusted=project.trusted_digest == settings.digest,
             needs_trust=requires_trust(settings),
@@ -206,6 +240,8 @@ class ProjectTrust:
             mcp_servers=settings.written_servers,
             hooks=settings.hooks,
             named_files=[os.path.relpath(path, project.path) for path in settings.named],
+            changed=changed,
+            differences=differences_from(outline, settings, project.path) if outline else [],
         )
 
     async def change(self, id: str, trusted: bool, digest: str | None, actor: str) -> Project:
@@ -215,10 +251,14 @@ class ProjectTrust:
 
         def change(session: Session) -> Project:
             project = require(session, Project, id, lock=True)
-            if trusted and digest != self.settings_of(project.path).digest:
-                problem = "The project's files have changed since that digest."
-                raise Conflict(problem, "look at them again", code="files_changed")
-            project.trusted_digest = digest if trusted else None
+            project.trusted_digest = project.trusted_outline = None
+            if trusted:
+                settings = self.settings_of(project.path)
+                if digest != settings.digest:
+                    problem = "The project's files have changed since you read them."
+                    raise Conflict(problem, "look at them again", code="files_changed")
+                project.trusted_digest = digest
+                project.trusted_outline = outline_of(settings, project.path)
             add_audit_entry(
                 session,
                 project_id=id,

@@ -33,6 +33,8 @@ class Project(SQLModel, table=True):
     name: str
     path: str = Field(index=True)
     trusted_digest: str | None = None
+    trusted_outline: str | None = None
+    """What the trusted files held, in the form that projects/trust_differences.py compares."""
     second_person: bool = False
     """If set, nobody may answer the cards of their own runs."""
     names_approvers: bool = False

@@ -22,7 +22,7 @@ from sayso.http.api.requests import Proposal, RuleToSave
 from sayso.http.api.responses import Listing, ResponseBody, listing
 from sayso.http.forwarding import forward_to_worker
 from sayso.http.request import AppRequest
-from sayso.permissions.saved_rules import NewRule
+from sayso.permissions.saved_rules import NewRule, parse_savable_rule
 from sayso.store import tables
 
 
@@ -42,6 +42,26 @@ class SavedRule(ResponseBody):
         description="Why it does not count in its conversation, or in your runs. Null if it does."
     )
     can_revoke: bool = Field(description="Whether this token may revoke it.")
+
+
+class NewSavedRule(SavedRule):
+    """A rule that has just been saved."""
+
+    warning: str | None = Field(description="The MCP server or tool in it that does not exist.")
+
+
+async def mcp_warning(request: AppRequest, new: NewRule) -> str | None:
+    """Check a rule's MCP server and tool. This may forward the request, so call it first."""
+    runtime = request.runtime
+    rule = parse_savable_rule(new.text, new.policy, "", runtime.tool_names)
+    if not rule.text.startswith("mcp__"):
+        return None
+    project_id = new.project_id
+    if new.conversation_id:
+        project_id = await request.require(tables.Conversation, new.conversation_id)
+    await forward_to_worker(request, project_id, or_run_here=True)
+    project = await runtime.projects.get(project_id) if project_id else None
+    return (await runtime.permission_loader.known_servers(project, request.user)).warning_for(rule)
 
 
 async def _require_scope(
@@ -78,10 +98,12 @@ async def list_rules(
 
 
 @post("/rules", summary="Save a rule", needs=SETTINGS)
-async def save_rule(request: AppRequest, data: JSONBody[RuleToSave]) -> SavedRule:
+async def save_rule(request: AppRequest, data: JSONBody[RuleToSave]) -> NewSavedRule:
     await _require_scope(request, data.conversation_id, data.project_id)
     new = NewRule(data.rule, data.policy, Scope(data.scope), data.conversation_id, data.project_id)
-    return SavedRule.model_validate(await request.runtime.saved_rules.save(new, request.user))
+    warning = await mcp_warning(request, new)
+    saved = await request.runtime.saved_rules.save(new, request.user)
+    return NewSavedRule.model_validate(vars(saved) | {"warning": warning})
 
 
 @delete("/rules/{id:str}", summary="Revoke a saved rule", needs=SETTINGS)

@@ -1,6 +1,6 @@
 """API routes for projects, their trust and their members."""
 
-from litestar import Router, delete, get, patch, post, put
+from litestar import Response, Router, delete, get, patch, post, put
 from litestar.params import FromPath, JSONBody
 
 from sayso.accounts.members import Team
@@ -12,6 +12,7 @@ from sayso.http.api.requests import NewProject, NewTeam, ProjectChanges, TrustCh
 from sayso.http.api.responses import Listing, Project, listing
 from sayso.http.forwarding import forward_to_each_worker, forward_to_worker
 from sayso.http.request import AppRequest
+from sayso.projects.projects import AlreadyAdded
 from sayso.projects.trust import TrustReport
 from sayso.store import tables
 
@@ -49,8 +50,16 @@ async def remove_on_worker(request: AppRequest, id: str) -> None:
 
 
 @post(summary="Add a folder as a project, or clone a repository", needs=SETTINGS)
-async def create_project(request: AppRequest, data: JSONBody[NewProject]) -> Project:
-    return Project.model_validate(await add_on_worker(request, data))
+async def create_project(request: AppRequest, data: JSONBody[NewProject]) -> Response[Project]:
+    """If the folder is a project already, the reply is that project, with the status 200."""
+    try:
+        return Response(Project.model_validate(await add_on_worker(request, data)))
+    except AlreadyAdded as refusal:
+        project = refusal.project
+        if "contained" in data.model_fields_set and data.contained != project.contained:
+            refusal.help = f"to change its mode, PATCH /api/projects/{project.id}"
+            raise
+        return Response(Project.model_validate(project), status_code=200)
 
 
 @get(summary="List projects")

@@ -56,6 +56,9 @@ class State(StrEnum):
     FAILED = "failed"
     NEEDS_SIGN_IN = "needs_sign_in"
     DISABLED = "disabled"
+    # Only a project's servers can be in these two states.
+    NOT_TRUSTED = "not_trusted"
+    NOT_STARTED = "not_started"
 
 
 class Connection:

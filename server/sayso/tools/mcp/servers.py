@@ -39,6 +39,11 @@ class ServerReport:
     signed_in: bool
     tools: list[McpTool]
 
+    @classmethod
+    def idle(cls, name: str, state: State, *warnings: str) -> "ServerReport":
+        """Report on a server that has no connection."""
+        return cls(name, None, state, None, list(warnings), False, [])
+
 
 class McpServers:
     """The operator's MCP servers, or one project's. `configured` is polled for edits."""
@@ -78,6 +83,11 @@ class McpServers:
 
     def tools(self) -> list[McpTool]:
         return [tool for pair in self._sync() for tool in _tools_of(*pair)]
+
+    def listed_names(self) -> dict[str, list[str]]:
+        """Return each configured server's own names for its tools, as it last listed them."""
+        listed = {each.name: [tool.name for tool in each.tools] for _, each in self._sync()}
+        return {name: listed.get(name, []) for name in self._configured()}
 
     async def find(self, name: str) -> McpTool | None:
         """Return the tool as its server defines it now, waiting for the server to connect."""
@@ -176,7 +186,7 @@ def _tools_of(server: McpServer, connection: Connection) -> list[McpTool]:
 async def _report(server: McpServer, connection: Connection | None) -> ServerReport:
     entry = server.entry
     if connection is None:
-        return ServerReport(entry.name, None, State.DISABLED, None, [], False, [])
+        return ServerReport.idle(entry.name, State.DISABLED)
 
     # A misspelt name under `policies` or `deny` leaves the real tool unguarded.
     real = [tool.name for tool in connection.tools]
