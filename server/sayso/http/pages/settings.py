@@ -15,6 +15,7 @@ from sayso.http.api.requests import ConversationChanges
 from sayso.http.forwarding import forward_for_conversation
 from sayso.http.pages.customization import list_customization
 from sayso.http.pages.layout import action, page
+from sayso.http.pages.settings_choices import SettingsChoices
 from sayso.http.request import AppRequest, validate_form
 from sayso.store.tables import Conversation
 
@@ -35,6 +36,7 @@ async def _render_panel(request: AppRequest, conversation: Conversation) -> str:
         conversation=conversation,
         digest=_digest(conversation),
         permissions=permissions,
+        choices=SettingsChoices(permissions, request.user),
         own_mode=find_mode(permissions.settings.mode),
         modes={mode: runtime.permission_loader.scopes.why_unavailable(mode) for mode in Mode},
         tools=permissions.tool_verdicts(permissions.toolbox.available()),
