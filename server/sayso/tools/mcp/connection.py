@@ -17,6 +17,7 @@ import anyio
 
 from sayso.config.environment import Environment
 from sayso.config.mcp import ServerLaunch, Transport
+from sayso.domain.causes import describe_cause
 from sayso.domain.errors import SaysoError
 from sayso.domain.values import JsonObject, storable
 from sayso.store.database import Database
@@ -326,7 +327,7 @@ class Connection:
         """Describe an error, with the server's last output and without its credentials."""
         if isinstance(error, TimeoutError):
             error = RequestFailed(f"The server did not answer within {CONNECT_SECONDS} s.")
-        problem = str(error) if isinstance(error, SaysoError) else repr(error)
+        problem = str(error) if isinstance(error, SaysoError) else f"{describe_cause(error)}."
         output = self.launch.redact(self._server_log.decode(errors="replace"))
         tail = output.strip()[-_LOG_TAIL_CHARS:]
         if tail and not isinstance(error, SignInNeeded):
