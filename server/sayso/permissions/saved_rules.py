@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cache
+from functools import cache, partial
 from itertools import product
 
 from sqlalchemy import ColumnElement, bindparam
@@ -204,11 +204,13 @@ class SavedRules:
         self, conversation_id: str | None, project_id: str | None, who: Actor
     ) -> dict[Scope, list[Policy]]:
         """Return the scopes in which this user may save a rule, each with its possible policies."""
-        rows = [SavedRule(scope=Scope.EVERYWHERE)]
-        if project_id:
-            rows.insert(0, SavedRule(scope=Scope.PROJECT, project_id=project_id))
+        blank = partial(SavedRule, id="", rule="", created_by=who.name, user_id=who.user_id)
+        rows = []
         if conversation_id:
-            rows.insert(0, SavedRule(scope=Scope.CONVERSATION, conversation_id=conversation_id))
+            rows.append(blank(scope=Scope.CONVERSATION, conversation_id=conversation_id))
+        if project_id:
+            rows.append(blank(scope=Scope.PROJECT, project_id=project_id))
+        rows.append(blank(scope=Scope.EVERYWHERE))
 
         def read(session: Session) -> dict[Scope, list[Policy]]:
             choices: dict[Scope, list[Policy]] = {}
