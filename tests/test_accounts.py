@@ -15,8 +15,11 @@ from sayso.domain.errors import Invalid
 from sayso.http.access import READ
 from sayso.http.app import create_app
 from support.calls import tally
+from support.merging import Task, repository
+from support.repositories import git
 from support.servers import PASSWORD
-from support.teams import chat_in, project_for, refusal
+from support.teams import chat_in, project_for, refusal, set_team
+from support.undoing import write
 
 
 @pytest.mark.parametrize(
@@ -89,6 +92,16 @@ def test_a_name_in_any_script_works_everywhere(sayso):
         assert re.search(r'"entry user" open>.*?<bdi>(.*?)<', page, re.S)[1] == name
         sayso.api("DELETE", f"/users/{quote(name)}")
     assert [user["name"] for user in sayso.items("/users")] == ["Jose"]
+
+
+def test_a_users_name_is_the_author_of_a_merge_if_git_has_none(sayso):
+    user = sayso.user("José.O'Brien-李雷")
+    set_team(sayso, project := repository(sayso), members=["josé.o'brien-李雷"])
+    git(sayso.folder, "config", "--remove-section", "user")
+    task = Task.start(user, project, settings={})
+    write(task.folder, {"a.txt": "changed\n"})
+    task.merge()
+    assert git(sayso.folder, "log", "-1", "--format=%an") == "José.O'Brien-李雷"
 
 
 def test_guesses_at_all_spellings_of_a_name_count_together(sayso):

@@ -131,7 +131,7 @@ def test_a_stale_link_opens_a_signed_in_browser_and_no_other(sayso, page):
     page.goto(f"{sayso.url}/inbox")
     page.get_by_label("Token").fill(TOKEN)
     button(page, "Sign in").click()
-    expect(message_box(page)).to_be_visible()
+    expect(page.get_by_role("heading", name="Inbox")).to_be_visible()
 
     button(page, "Sign out").click()
     expect(page.get_by_role("heading", name="Sign in to Sayso")).to_be_visible()
