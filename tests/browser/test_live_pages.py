@@ -180,3 +180,32 @@ def test_a_merge_follows_a_run_and_an_answer_from_elsewhere(sayso, page):
     expect(button(page, "Decline")).to_be_visible()
     sayso.api("POST", f"/merges/{merge}", {"approved": False})
     expect(page.locator(".merge .status")).to_have_text("declined")
+
+
+def test_members_keep_both_an_edit_here_and_a_change_from_elsewhere(sayso, page):
+    for name in ("dev", "other"):
+        sayso.user(name)
+    path = f"/projects/{(project := project_for(sayso))}/members"
+    visit(page, sayso, path)
+    page.locator("[name='role:dev']").select_option("member")
+    expect(page.locator(".save-state")).to_have_text("You have unsaved changes.")
+
+    page.route(f"**{path}", lambda r: r.abort() if r.request.method == "GET" else r.continue_())
+    set_team(sayso, project, approvers=["other"])
+    button(page, "Save").click()
+    expect(page.get_by_role("alert")).to_contain_text("changed elsewhere")
+    page.unroute(f"**{path}")
+    expect(page.locator("[name='role:other']")).to_have_value("approver")
+    button(page, "Save").click()
+    expect(page.locator(".save-state")).to_have_text("Saved.")
+    team = sayso.api("GET", path)
+    assert (team["members"], team["approvers"]) == (["dev", "other"], ["other"])
+
+
+def test_lists_show_what_is_added_here_or_elsewhere(sayso, page):
+    visit(page, sayso, "/account")
+    page.get_by_label("Name of a new token").fill("nightly")
+    button(page, "Make the token").click()
+    expect(page.locator("#tokens")).to_contain_text("nightly")
+    expect(page.locator("#new-token pre")).to_be_visible()
+    expect(page.get_by_label("Name of a new token")).to_have_value("")

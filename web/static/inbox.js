@@ -20,7 +20,19 @@ function blockClicksAfterShift(inbox) {
   });
 }
 
+// An outcome is much shorter than its card, so it could end up above the view.
+function revealOutcomes(inbox) {
+  let letter;
+  inbox.addEventListener("answered", ({ target }) => (letter = target.closest(".letter")));
+  inbox.addEventListener("htmx:before:settle", () => {
+    if (!letter?.querySelector(".outcome")) return;
+    letter.scrollIntoView({ block: "nearest" });
+    letter = null;
+  });
+}
+
 export function setUpInbox(inbox) {
+  revealOutcomes(inbox);
   blockClicksAfterShift(inbox);
   // The server sends an outcome only for a card that the page names.
   inbox.addEventListener("click", ({ target }) => {

@@ -5,27 +5,41 @@ from litestar.params import FromPath
 
 from sayso.accounts.members import Team
 from sayso.domain.actors import OPERATOR
+from sayso.domain.errors import Outdated
+from sayso.domain.values import fingerprint
 from sayso.http.access import MANAGE_MEMBERS
 from sayso.http.pages.layout import action, page, render_page
 from sayso.http.request import AppRequest
 
 
-@page()
-async def show_members(request: AppRequest, id: FromPath[str]) -> str:
+def _digest(team: Team) -> str:
+    return fingerprint(team.model_dump_json(exclude={"warning"}))
+
+
+async def _render(request: AppRequest, id: str) -> str:
     runtime = request.runtime
     project = await runtime.projects.get(id)
     team = await runtime.members.of(id)
     everyone = await runtime.users.all() if request.user.is_admin else []
     people = {OPERATOR: True} | {account.name: account.is_admin for account in everyone}
-    return await render_page(request, "members.html", project=project, team=team, people=people)
+    values = {"project": project, "team": team, "people": people, "digest": _digest(team)}
+    return await render_page(request, "members.html", **values)
+
+
+@page()
+async def show_members(request: AppRequest, id: FromPath[str]) -> str:
+    return await _render(request, id)
 
 
 @action(needs=MANAGE_MEMBERS)
 async def set_members(request: AppRequest, id: FromPath[str]) -> str:
-    team = await request.runtime.offboarding.replace_team(
-        id, await _read_team(request), request.user
-    )
-    return request.templates.macro("saved", team.warning, file="member_notices.html")
+    runtime = request.runtime
+    team = await _read_team(request)
+    if (await request.text_fields()).get("digest") != _digest(await runtime.members.of(id)):
+        problem = "The members were changed elsewhere, so your changes were not saved."
+        raise Outdated(problem, "check them as they are now, then save again")
+    await runtime.offboarding.replace_team(id, team, request.user)
+    return await _render(request, id)
 
 
 @action("/check", needs=MANAGE_MEMBERS)
