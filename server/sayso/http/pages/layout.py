@@ -7,6 +7,7 @@ from litestar import Response, get, post
 from markupsafe import Markup
 
 from sayso.domain.values import new_id
+from sayso.http.pages.token_limits import token_limits
 from sayso.http.request import THEME_COOKIE, AppRequest
 from sayso.store.heartbeats import CHAT_QUEUE, live_workers
 from sayso.store.queries import PageRequest
@@ -56,6 +57,7 @@ async def layout_values(request: AppRequest) -> dict[str, object]:
         "conversations": recent,
         "banners": await render_banners(request),
         "user": request.user,
+        "token_limits": token_limits(request),
         "project_labels": project_labels,
         "models": runtime.models,
         "waiting": waiting,

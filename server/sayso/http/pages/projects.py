@@ -56,7 +56,8 @@ async def show_state(request: AppRequest, id: FromPath[str]) -> str:
     if not await asyncio.to_thread(os.path.isdir, project.path):
         return request.templates.macro("missing_folder", file=_STATE)
     report, servers = await trust.report(project), await trust.server_reports(project)
-    return request.templates.macro("summary", project, report, servers, file=_STATE)
+    team = await request.runtime.members.of(id)
+    return request.templates.macro("summary", project, report, servers, team, file=_STATE)
 
 
 @page("/{id:str}/mcp")
