@@ -1,10 +1,14 @@
 """Secret files ask before they are read, and their credentials are masked everywhere else."""
 
+import base64
 import json
+import random
+import textwrap
 
 import pytest
 
 from sayso.policy.secret_files import is_secret
+from sayso.tools.fs.diffs import file_diff
 from sayso.tools.masking.mask import MaskedStream, Secrets
 from sayso.tools.masking.values import secrets_in
 from support.hooks import on
@@ -235,3 +239,46 @@ def test_a_mask_is_never_written_back(project, call):
     assert (ended["status"], "stands for a secret" in ended["result"]) == ("failed", True)
     assert (project.folder / ".env").read_text() == ENV
     assert not (project.folder / "new.env").exists()
+
+
+KEY_LINES = textwrap.wrap(base64.b64encode(random.Random(1).randbytes(600)).decode(), 64)
+
+
+def pem(kind="PRIVATE KEY", line="{}"):
+    lines = [f"-----BEGIN {kind}-----", *KEY_LINES, f"-----END {kind}-----"]
+    return "".join(f"{line.format(each)}\n" for each in lines)
+
+
+@pytest.mark.parametrize("changed", ["# the end", KEY_LINES[6]], ids=["below", "within"])
+@pytest.mark.parametrize("line", ["{}", '    "{}\\n" +'])
+def test_a_diff_that_starts_inside_a_private_key_does_not_show_it(sayso, changed, line):
+    with_remote(sayso.folder)
+    commit(sayso.folder, "deploy.py", f"{pem(line=line)}# the end\n")
+    git(sayso.folder, "push", "--quiet", "origin", "main")
+    chat = sayso.chat(edit_file="ask", bash="auto")
+    run = sayso.send(chat, use("edit_file", path="deploy.py", old_string=changed, new_string="#!"))
+    diffs = [sayso.answer(run)["preview"]["diff"]]
+    [edit] = sayso.wait_for_run(run)["tool_calls"]
+    diffs.append(sayso.request("GET", f"/calls/{edit['id']}/diff?path=deploy.py").text)
+    diffs.append(sayso.sh("git diff", chat))
+    git(sayso.folder, "commit", "--quiet", "--all", "--message", "Edit")
+    diffs.append(sayso.card(sayso.send(chat, use("git_push")))["preview"]["diff"])
+
+    for diff in diffs:
+        assert "#!" in diff
+        assert "masked" in diff
+        assert [each for each in KEY_LINES if each[:20] in diff] == []
+
+
+@pytest.mark.parametrize(
+    "old",
+    [
+        pem("CERTIFICATE"),
+        f"{'ab12' * 16}\n" * 9,
+        "src/components/settings/AccountSettingsPanel/index\n" * 9,
+    ],
+    ids=["certificate", "digests", "paths"],
+)
+def test_a_diff_keeps_lines_that_only_resemble_a_key(old):
+    diff = file_diff("a.txt", old, f"{old}more\n")
+    assert Secrets().mask(diff) == diff

@@ -18,6 +18,17 @@ _PRIVATE_KEY = re.compile(
     re.DOTALL,
 )
 _BASE64 = re.compile(r"(?<!\\)[A-Za-z0-9+/]{24,}={0,2}")
+_KEY_MARKER = re.compile(r"-----(?:BEGIN|END) [A-Z ]{1,50}-----")
+_PRIVATE_KEY_END = re.compile(r"-----END [A-Z ]{0,20}PRIVATE KEY")
+# A line of a key, with any signs of a diff and the quotes or comment marks of source code.
+_KEY_LINE = re.compile(
+    r"""^([-+ \t"'`#>*]{0,60}(?:b")?)([A-Za-z0-9+/]{24,100}={0,2})"""
+    r"""((?:\\[rn]|[ \r"'`+,;.\\]){0,10})$""",
+    re.MULTILINE,
+)
+_HUNK_HEADING = re.compile(r"^(@@+ -(\d+)[-+,\d ]*@@+)(.*)", re.MULTILINE)
+_FULL_LINE_CHARS = 40
+_CONTEXT_LINES = 3
 _FILE_IN_DIFF = re.compile(r'^(?:diff --git .*|\+\+\+) "?b/(.+?)"?\t?$', re.MULTILINE)
 _DIFF_MARKUP = re.compile(r"^(?:(?:index |--- |\+\+\+ |@@).*|[-+ ])", re.MULTILINE)
 
@@ -34,6 +45,44 @@ def _mask_for(name: str) -> str:
 def mask_private_keys(text: str) -> str:
     """Mask keys, and keep the line numbers. Do this before a cut, which may drop a header."""
     return _PRIVATE_KEY.sub(lambda key: _BASE64.sub(_mask_for("key"), key[0]), text)
+
+
+def _is_key_line(line: str, min_chars: int = 0) -> bool:
+    """Whether a line is only Base64, and mixed enough not to be a name, a path or a hex digest."""
+    found = _KEY_LINE.match(line)
+    if found is None or len(found[2]) < min_chars:
+        return False
+    return all(re.search(kind, found[2]) for kind in ("[a-z]", "[A-Z]", r"[\d+=]"))
+
+
+def _mask_key_lines(text: str) -> str:
+    return _KEY_LINE.sub(rf"\1{_mask_for('key')}\3", text)
+
+
+def _mask_rest_of_key(hunk: str) -> str:
+    """Mask the start of a hunk that begins inside a private key, below the key's header.
+
+    If the hunk does not reach the footer either, it may be a certificate's, and is masked too.
+    """
+    marker = _KEY_MARKER.search(hunk)
+    start = hunk[: marker.start()] if marker else hunk
+    if marker and marker[0].startswith("-----END"):
+        is_in_key = bool(_PRIVATE_KEY_END.match(marker[0]))
+    else:
+        first_lines = start.lstrip("\n").split("\n", _CONTEXT_LINES)[:_CONTEXT_LINES]
+        is_in_key = any(_is_key_line(line, _FULL_LINE_CHARS) for line in first_lines)
+    return _mask_key_lines(start) + hunk[len(start) :] if is_in_key else hunk
+
+
+def _mask_keys_in_hunks(text: str) -> str:
+    """Mask the parts of private keys that a diff shows without their headers."""
+    before, *pieces = _HUNK_HEADING.split(text)
+    masked = [before]
+    for heading, first_line, context, hunk in zip(*(pieces[i::4] for i in range(4)), strict=True):
+        # Git ends a heading with an earlier line of the file, which it takes for a function's name.
+        masked += [heading, _mask_key_lines(context) if _is_key_line(context) else context]
+        masked.append(hunk if first_line in ("0", "1") else _mask_rest_of_key(hunk))
+    return "".join(masked)
 
 
 class Secrets:
@@ -57,7 +106,7 @@ class Secrets:
     def mask(self, text: str) -> str:
         """Mask these credentials, any private key, and what a diff shows of a secret file."""
         in_diffs = Secrets(_secrets_in_diffs(text))
-        return mask_private_keys(in_diffs._replace(self._replace(text)))
+        return mask_private_keys(in_diffs._replace(self._replace(_mask_keys_in_hunks(text))))
 
     def mask_preview(self, preview: Preview) -> Preview:
         """Mask a card's preview. Its pins stay unchanged, since they detect a stale card."""
