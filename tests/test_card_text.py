@@ -1,9 +1,16 @@
 """Cards show names and sentences as people read them, and hide nothing in either."""
 
+import re
+
 import pytest
 
+from sayso.cli.approvals import card_text
 from sayso.domain.actors import describe_actor
+from sayso.domain.card_summaries import summarize_card
 from sayso.http.filters import prose, verbatim
+from support.model import use
+from support.repositories import git, with_remote
+from support.sandboxes import put
 
 
 def as_tags(text):
@@ -66,3 +73,113 @@ def test_prose_spells_out_what_could_hide_or_reorder_text(text, hidden):
 def test_a_record_names_the_person_and_not_their_session(stored, to_operator, to_bea):
     assert describe_actor(stored, "operator") == to_operator
     assert describe_actor(stored, "bea") == to_bea
+
+
+@pytest.mark.parametrize(
+    ("call", "sentence", "in_view"),
+    [
+        (
+            use("bash", command="echo a" + "\n" * 90 + "rm b", timeout_s=9),
+            "Run 2 commands on 91 lines, with no sandbox.",
+            ["command", "Sandbox", "Undo"],
+        ),
+        (
+            use("bash", command="ls", cwd="link"),
+            "Run a command in `link`, with no sandbox.",
+            ["command", "cwd", "Folder", "Sandbox", "Undo"],
+        ),
+        (use("write_file", path="real/a", content="x"), "Overwrite the file `real/a`.", []),
+        (use("write_file", path="link/b", content="x"), "Create the file `link/b`.", ["File"]),
+        (
+            use("edit_file", path="real/a", old_string="old", new_string="new"),
+            "Edit the file `real/a`.",
+            [],
+        ),
+        (
+            use("write_file", path="a` is safe. `b", content="x"),
+            "Create the file `aU+0060 is safe. U+0060b`.",
+            ["File"],
+        ),
+        (
+            use("web_fetch", url=f"https://docs.{'a' * 60}.example.com/", max_chars=9),
+            f"Fetch a page from `…{'a' * 48}.example.com`.",
+            ["url"],
+        ),
+        (use("git_fetch"), "Fetch the branches and new tags of `origin`.", ["Remote"]),
+        (
+            use("git_push", force=True),
+            "Force-push 1 commit to `origin/main`.",
+            ["Remote", "Commits to push"],
+        ),
+        (
+            use("git_push", tag="v1"),
+            "Push the tag `v1` and 1 commit to `origin`.",
+            ["Remote", "Commits to push"],
+        ),
+        (
+            use("spawn_job", prompt="Count."),
+            "Start a job for this task in the lane `all`.",
+            ["prompt", "Lane", "Runs"],
+        ),
+    ],
+    ids=lambda value: value["name"] if isinstance(value, dict) else "",
+)
+def test_a_summary_folds_away_only_what_its_sentence_says(sayso, call, sentence, in_view):
+    jobs = {"dispatch": True, "lanes": [{"name": "all"}]}
+    sayso.configure({"sandbox": {"enabled": False}, "jobs": jobs})
+    with_remote(sayso.folder)
+    git(sayso.folder, "tag", "v1")
+    put(sayso.folder / "real/a", "old")
+    (sayso.folder / "link").symlink_to("real")
+    chat = sayso.chat(**{call["name"]: "ask"})
+    card = sayso.card(sayso.send(chat, use("read_file", path="real/a"), call))
+
+    summary = summarize_card(card["tool"], card["arguments"], card["preview"])
+    preview = card["preview"] or {"facts": {}, "lists": {}}
+    minor = {*summary.minor_arguments, *summary.minor_facts}
+    names = [*card["arguments"], *preview["facts"], *preview["lists"]]
+    assert summary.sentence == sentence
+    assert [name for name in names if name not in minor] == in_view
+    assert sentence in card_text(card)
+
+
+@pytest.mark.parametrize("ending", ["allowed", "declined", "stopped", "denied"])
+def test_a_note_on_a_stale_card_is_in_the_result_however_the_call_ends(sayso, ending):
+    put(sayso.folder / "go.sh", "echo one")
+    run = sayso.send(sayso.chat(), use("bash", command="sh go.sh"))
+    sayso.card(run)
+    put(sayso.folder / "go.sh", "echo two")
+    sayso.answer(run, note="First note.")
+    assert sayso.card(run)["preview"]["changes"] == ["The script go.sh has changed."]
+
+    if ending == "stopped":
+        sayso.api("POST", f"/runs/{run}/cancel")
+    else:
+        if ending == "denied":
+            sayso.configure({"permissions": {"deny": ["Bash(sh *)"]}})
+        sayso.answer(run, ending != "declined", note="Second note.")
+    [call] = sayso.wait_for_run(run, "cancelled" if ending == "stopped" else "completed")[
+        "tool_calls"
+    ]
+    assert call["result"].count("First note.") == 1
+    assert call["result"].count("Second note.") == (ending != "stopped")
+
+
+def test_a_question_keeps_its_emoji_and_words_whole_open_and_answered(sayso):
+    words = "\u26a0\ufe0f \u0645\u06cc\u200c\u0631\u0648\u0645"
+    chat = sayso.chat()
+    run = sayso.send(chat, use("ask_user", question=words, options=[words]))
+    sayso.question(run)
+    pages = [sayso.request("GET", f"/conversations/{chat}").text]
+    sayso.reply(run, words)
+    sayso.wait_for_run(run)
+    pages.append(sayso.request("GET", f"/conversations/{chat}").text)
+    for page in pages:
+        assert words in page
+        assert not re.search(r"U\+(FE0F|200C)", page)
+    assert "Answered by <bdi>you (API)</bdi>" in pages[1]
+
+
+def test_the_sample_card_is_still_offered_after_a_first_conversation(sayso):
+    sayso.chat()
+    assert "Show me a card" in sayso.request("GET", "/").text

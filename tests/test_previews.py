@@ -74,7 +74,7 @@ def test_a_forged_history_hides_no_commit(sayso, remote, forgery):
     run = sayso.send(sayso.chat(), use("git_push"))
     if forgery == "tracking":
         assert subjects(sayso.card(run)["preview"]) == ["Write plain.txt"]
-        assert "What is sent: it was 1 commit" in changes_after_allow(sayso, run)
+        assert changes_after_allow(sayso, run) == "It would now send 2 commits, not 1 commit."
         assert branches(remote) == before
     assert subjects(sayso.answer(run)["preview"]) == ["Write plain.txt", "Write hidden.txt"]
     assert sayso.statuses(run) == ["succeeded"]
@@ -220,7 +220,7 @@ def test_a_command_is_held_to_the_script_that_it_names(sayso, line, name):
     run = sayso.send(sayso.chat(), use("bash", command=line))
     assert sayso.card(run)["preview"]["lists"]["Held as they are now"] == [name]
     script(file, "touch ran")
-    assert f"Script {name}: it was" in changes_after_allow(sayso, run)
+    assert changes_after_allow(sayso, run) == f"The script {name} has changed."
 
 
 def test_a_command_lists_its_parts_and_is_not_held_to_mere_data(sayso):
@@ -231,7 +231,7 @@ def test_a_command_lists_its_parts_and_is_not_held_to_mere_data(sayso):
     }
     data.write_text("new")
     script(sayso.folder / "new.sh", "true")
-    assert changes_after_allow(sayso, run).startswith("Script new.sh: it was none")
+    assert changes_after_allow(sayso, run) == "The script new.sh has been created."
     data.write_text("newer")
     sayso.answer(run)
     assert sayso.wait_for_run(run)["tool_calls"][0]["result"] == "NEWER"

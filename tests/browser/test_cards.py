@@ -55,7 +55,7 @@ def test_decline_passes_its_note_and_enter_answers_nothing(sayso, model, page):
     button(page, "Decline").click()
 
     expect(page.get_by_text("Understood.")).to_be_visible()
-    expect(page.get_by_text("Declined by browser")).to_be_visible()
+    expect(page.get_by_text("Declined by you")).to_be_visible()
     assert "Not now" in model.results()[0]["content"]
     assert sayso.words_in("tally.txt") == []
 
@@ -144,7 +144,7 @@ def test_a_card_remembers_a_host_and_a_stale_one_says_what_changed(sayso, model,
     (sayso.folder / "go.sh").write_text("echo two")
     page.get_by_text("Always allow").click()
     button(page, "Allow, and save 2 rules").click()
-    expect(card(page, "bash")).to_contain_text("Script go.sh: it was")
+    expect(card(page, "bash")).to_contain_text("The script go.sh has changed.")
     assert [rule["rule"] for rule in sayso.items("/rules")] == [
         "Network(example.com)",
         "Bash(sh go.sh)",
@@ -226,7 +226,7 @@ def test_typing_never_answers_a_card_but_the_keyboard_can(sayso, page):
         page.get_by_label(field).press_sequentially(" \n\n")
     assert sayso.card(run)["status"] == "pending"
 
-    page.get_by_text("Edit, then allow").press("Enter")
+    button(page, "Discard the edit").press("Enter")
     message_box(page).focus()
     for _ in range(30):
         if page.evaluate("document.activeElement.value") != "allow":

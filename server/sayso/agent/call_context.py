@@ -15,9 +15,10 @@ from sayso.config.operator import OperatorConfig
 from sayso.domain.grants import Grants
 from sayso.domain.modes import Mode
 from sayso.domain.questions import Answer, Ask
+from sayso.domain.stale_cards import preview_changes
 from sayso.domain.statuses import CallStatus, DeferredTo
 from sayso.domain.values import JsonObject, storable
-from sayso.domain.verdicts import Policy, Preview, preview_changes
+from sayso.domain.verdicts import Policy, Preview
 from sayso.permissions.context import PermissionContext
 from sayso.permissions.loader import PermissionLoader
 from sayso.policy.decide import PolicyInput, decide

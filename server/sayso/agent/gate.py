@@ -31,6 +31,7 @@ from sayso.domain import limits
 from sayso.domain.errors import StorageFailed, suggest
 from sayso.domain.modes import Effect
 from sayso.domain.shapes import quoted
+from sayso.domain.stale_cards import preview_changes, replacement_preview
 from sayso.domain.statuses import (
     ApprovalStatus,
     CallStatus,
@@ -41,7 +42,7 @@ from sayso.domain.statuses import (
     Scope,
 )
 from sayso.domain.values import JsonObject
-from sayso.domain.verdicts import Policy, Preview, Verdict, preview_changes
+from sayso.domain.verdicts import Policy, Verdict
 from sayso.permissions.contained_offer import offered_scopes
 from sayso.permissions.loader import PermissionLoader
 from sayso.permissions.provenance import trace
@@ -334,7 +335,7 @@ def _apply_verdict(
     elif changes := _changes_since(cards[-1], prepared, evaluation.preview):
         reason = "What this call would do changed after its card was shown."
         _mark_card_stale(tx, call, " ".join([reason, *changes]))
-        preview = (evaluation.preview or Preview({}).stored()) | {"changes": changes}
+        preview = replacement_preview(cards[-1].preview, evaluation.preview, changes)
         again = replace(evaluation, verdict=Verdict(Policy.ASK, reason, BUILT_IN), preview=preview)
         _add_card(again, call, context, tx, run)
         return False

@@ -6,6 +6,7 @@ from sayso.domain.modes import Mode, find_mode
 from sayso.domain.reviews import Review
 from sayso.domain.statuses import ApprovalKind, ApprovalStatus, CallStatus, Decision, QuestionStatus
 from sayso.domain.values import JsonObject, new_id, storable
+from sayso.runs.card_notes import notes_for_model
 from sayso.runs.conversation_updates import update_conversation
 from sayso.runs.ledger import Transaction, with_last_output
 from sayso.store.queries import approvals_of
@@ -41,20 +42,16 @@ def record_result(context: CallContext, result: Result, tx: Transaction, run: Ru
         text = blob_excerpt(text, call.blob_id, room)
     call.next_cwd = result.next_cwd
     call.image_ids = [_add_blob(tx, image.media_type, image.base64) for image in result.images]
-    tx.end_call(call, CallStatus.FAILED if result.is_error else CallStatus.SUCCEEDED, note + text)
+    status = CallStatus.FAILED if result.is_error else CallStatus.SUCCEEDED
+    tx.end_call(call, status, note + text, add_notes=False)
     if result.ends_plan:
         context.run.permissions = None
         _end_plan_mode(context.rules.configured_mode, card.answered_by if card else None, tx, run)
 
 
 def _answers_for_model(cards: list[Approval]) -> str:
-    lines = []
-    for card in cards:
-        if card.kind is ApprovalKind.REVIEW:
-            lines.append(describe_review(card))
-        elif card.note and card.status is ApprovalStatus.ALLOWED:
-            lines.append(f"The user allowed this call, with a note: {card.note}")
-    return "".join(f"{line}\n\n" for line in lines)
+    reviews = (describe_review(card) for card in cards if card.kind is ApprovalKind.REVIEW)
+    return notes_for_model(cards) + "".join(f"{review}\n\n" for review in reviews)
 
 
 def describe_review(card: Approval) -> str:

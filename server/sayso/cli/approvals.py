@@ -10,6 +10,7 @@ import click
 
 from sayso.cli.output import escape_invisible
 from sayso.client import Client
+from sayso.domain.card_summaries import summarize_card
 from sayso.domain.values import JsonObject, shorten
 from sayso.domain.verdicts import SETUP_FACT
 
@@ -33,6 +34,9 @@ def _lines(card: JsonObject) -> Iterator[str]:
     if review:
         title = "This command has run, and its changes need a review"
     yield f"{title}  ({card['id']}, {card['status']})"
+    summary = summarize_card(card["tool"], card["arguments"], card["preview"])
+    if not review:
+        yield f"  {summary.sentence}"
     for name, value in card["arguments"].items():
         text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
         yield _block(name, text)
@@ -46,7 +50,8 @@ def _lines(card: JsonObject) -> Iterator[str]:
         yield from (_block(label, "\n".join(items)) for label, items in preview["lists"].items())
         if preview["diff"]:
             yield _block("Diff", preview["diff"])
-        yield from (_block("Changed", text) for text in preview["changes"])
+        if preview["changes"]:
+            yield _block("Changed", "\n".join([summary.not_done, *preview["changes"]]))
         yield from (_block("WARNING", text) for text in preview["warnings"])
     yield _block("Why Sayso asks", card["reason"])
     for mark in (card["provenance"] or {}).get("marks", []):

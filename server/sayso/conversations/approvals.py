@@ -7,6 +7,7 @@ from typing import Any
 
 from sqlmodel import Session, col, func, select, update
 
+from sayso.conversations.edited_call import EditedCall
 from sayso.domain import limits
 from sayso.domain.actors import Actor, Right
 from sayso.domain.changes import PathKind
@@ -135,6 +136,15 @@ class Approvals:
 
         return await self._ledger.commit(card.conversation_id, save)
 
+    async def inspect_edit(self, card: Approval, arguments: JsonObject, who: Actor) -> EditedCall:
+        """Inspect a card's call with other arguments. Nothing is stored."""
+        conversation = await self._database.read(
+            lambda session: require(session, Conversation, card.conversation_id)
+        )
+        _check_is_owner(conversation, who)
+        permissions = await self._permission_loader.for_conversation(conversation.id)
+        return await EditedCall.inspect(card.tool, arguments, permissions)
+
     async def _validate_edit(
         self, card: Approval, tool: Tool[Any] | None, arguments: JsonObject
     ) -> None:
@@ -174,7 +184,12 @@ def _check_editable(session: Session, card: Approval) -> None:
 def _check_may_answer(tx: Transaction, who: Actor, *, is_edited: bool) -> None:
     if why := why_cannot_answer(tx.session, tx.conversation, who):
         raise Forbidden(why, code="needs_approver")
-    if is_edited and who.user_id != tx.conversation.owner_id:
+    if is_edited:
+        _check_is_owner(tx.conversation, who)
+
+
+def _check_is_owner(conversation: Conversation, who: Actor) -> None:
+    if who.user_id != conversation.owner_id:
         problem = "An edit would run with the owner's rights, and nobody would have checked it."
         raise Forbidden(problem, "decline, with a note that says what to change")
 

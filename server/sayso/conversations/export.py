@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from markdown_it import MarkdownIt
 
+from sayso.domain.actors import describe_actor
 from sayso.domain.statuses import RunStatus, SteeringStatus
 from sayso.domain.values import JsonObject
 from sayso.runs.views import CallView, Notice, Transcript
@@ -108,7 +109,7 @@ def _call_paragraphs(view: CallView) -> Iterator[str]:
     yield f"**{_escape_text(call.tool)}**: {call.status}"
     yield _json_block(call.arguments)
     for card in view.approvals:
-        who = f" by {_escape_text(card.answered_by)}" if card.answered_by else ""
+        who = f" by {_escape_text(describe_actor(card.answered_by))}" if card.answered_by else ""
         is_edited = card.edited_arguments is not None
         status = f"edited and {card.status}" if is_edited else card.status
         yield f"Card: {status}{who}. {_escape_text(card.note or '')}".rstrip()

@@ -170,14 +170,14 @@ def _pull_request(card: _Card) -> CardSummary:
     facts = card.facts
     what = "a draft pull request" if card.arguments.get("draft") else "a pull request"
     start = f"Push {_commits_sent(card)}, and open" if "Push" in facts else "Open"
-    branch = quoted(facts.get("Branch", ""))
+    branch, repository = (quoted(facts.get(label, "")) for label in ("Branch", "Repository"))
     minor_facts = ["Title", "Body", "Push", "Commit"]
     if "Push" not in facts:
         minor_facts.append("Commits to push")
     elif card.lists.get("Commits to push") == card.lists.get("Commits in the pull request"):
         minor_facts.append("Commits in the pull request")
     return CardSummary(
-        f"{start} {what} from {branch}.",
+        f"{start} {what} from {branch} in {repository}.",
         ("base", "branch", "draft", "remote", "base_remote"),
         (*minor_facts,),
         "Nothing was pushed, and no pull request was opened.",

@@ -69,30 +69,3 @@ class Preview:
             },
             "warnings": [*map(storable, self.warnings)],
         }
-
-
-def preview_changes(
-    shown: JsonObject | None, now: JsonObject | None, *, partly: bool = False
-) -> list[str]:
-    """List the changes between two stored previews that make an approval stale.
-
-    With `partly`, a pin that only one preview has is not a change, because a person who edits a
-    call to name another file has chosen that file.
-    """
-    if shown is None:
-        return []
-    now = now or Preview({}).stored()
-    if shown.get("pins"):
-        before, after = shown["pins"], now["pins"]
-        names = [n for n in {**before, **after} if not partly or (n in before and n in after)]
-    elif only_pin := shown.get("basis"):  # Cards stored in format 0001 have one unnamed pin.
-        return [] if only_pin in now["pins"].values() else ["What it would act on has changed."]
-    else:
-        before, after, names = shown["facts"], now["facts"], list(shown["facts"])
-        if shown["diff"] not in (None, now["diff"]):
-            return ["The diff has changed."]
-    return [
-        f"{name}: it was {before.get(name, 'none')}, and is now {after.get(name, 'none')}."
-        for name in names
-        if before.get(name) != after.get(name)
-    ]

@@ -207,7 +207,7 @@ def _preview(caller: Caller, call: ExternalCall) -> Preview:
 
 
 def _finish(tx: Transaction, call: Call, status: CallStatus, reason: str) -> None:
-    tx.end_call(call, status, reason)
+    tx.end_call(call, status, reason, add_notes=False)
     tx.set_run(require(tx.session, Run, call.run_id), RunStatus.COMPLETED)
 
 
@@ -224,12 +224,15 @@ def settle(tx: Transaction, id: str, denial: Verdict | None) -> GateRequest:
     call = tx.call(request.call_id)
     if call.status.ended:  # It was declined or stopped.
         request.decision, request.reason = GateDecision.DENY, call.result or ""
-    elif denial:
-        request.decision, request.reason = GateDecision.DENY, denial.reason
+        return request
+
+    note = approvals_of(tx.session, call.id)[-1].note
+    if denial:
+        request.decision = GateDecision.DENY
+        request.reason = denial.reason + (f" The user's note: {note}" if note else "")
         tx.audit(call, Decision.DENY, denial.reason, source=denial.source, rule=denial.rule)
-        _finish(tx, call, CallStatus.DENIED, denial.reason)
+        _finish(tx, call, CallStatus.DENIED, request.reason)
     else:
-        note = approvals_of(tx.session, call.id)[-1].note
         request.decision = GateDecision.ALLOW
         request.reason = "The user allowed it." + (f" Their note: {note}" if note else "")
         _finish(tx, call, CallStatus.RELEASED, request.reason)

@@ -33,6 +33,7 @@ from sayso.domain.verdicts import Verdict
 from sayso.events.feed import Feed
 from sayso.events.notifications import Notifications
 from sayso.metrics import Metrics
+from sayso.runs.card_notes import notes_for_model
 from sayso.store.append_only import add_audit_entry, append
 from sayso.store.database import Database, after_commit
 from sayso.store.queries import approvals_of, last_run, open_calls, open_runs, questions_of, require
@@ -223,10 +224,17 @@ class Transaction:
         call.status = status
         self.emit(EventType.CALL, call.id, status)
 
-    def end_call(self, call: Call, status: CallStatus, result: str) -> None:
-        """Give a call its one result."""
+    def end_call(
+        self, call: Call, status: CallStatus, result: str, *, add_notes: bool = True
+    ) -> None:
+        """Give a call its one result, after the notes with which it was allowed.
+
+        A caller that has put those in `result`, or knows of none, saves a query with `add_notes`.
+        """
         if call.status.ended:
             raise RuntimeError(f"{call.id} already has a result")
+        if add_notes:
+            result = notes_for_model(approvals_of(self.session, call.id)) + result
         if call.has_changed_arguments:
             edited = shorten(json.dumps(call.arguments, ensure_ascii=False), limits.NOTE_CHARS)
             who = "The user edited" if call.edited else "A hook rewrote"

@@ -126,7 +126,7 @@ async def changes_of_call(request: AppRequest, id: FromPath[str], start: _Start 
     undo_ids = sorted({each.undo_id for each in changes if each.undo_id and each.reverted_by})
     undos = await request.runtime.database.read(lambda s: [require(s, Undo, u) for u in undo_ids])
     can_undo = any(not change.reverted_by for change in changes)
-    return await _render(request, "with_undo", id, listing, undos, can_undo)
+    return await _render(request, "with_undo", id, listing, undos, can_undo, request.user.user_name)
 
 
 @page("/calls/{id:str}/diff")

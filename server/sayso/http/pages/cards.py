@@ -10,6 +10,7 @@ from litestar.params import FromPath, FromQuery
 from sayso.audit.log import AuditFilter
 from sayso.config.permissions import PermissionFile
 from sayso.conversations.backtests import PROPOSAL_SOURCE
+from sayso.conversations.edited_call import EditedCall
 from sayso.domain.errors import Invalid
 from sayso.domain.statuses import Scope
 from sayso.domain.values import JsonObject, parse_json
@@ -71,7 +72,7 @@ async def answer_approval(request: AppRequest, id: FromPath[str]) -> Response[st
     choice = form.get("answer", "")
     remember = _rules_to_save(form) if choice == "always" else None
     arguments = None
-    if choice == "edit":
+    if choice != "decline" and "others" in form:  # The editor is open.
         arguments = _edited_arguments((await approvals.get(id)).arguments, form)
     paths = ticked_paths(form)
     body = validate_form(
@@ -89,13 +90,43 @@ async def answer_approval(request: AppRequest, id: FromPath[str]) -> Response[st
     return _answered()
 
 
+async def _inspect_edit(
+    request: AppRequest, card: Approval, form: dict[str, str]
+) -> EditedCall | None:
+    """Return the call in the card's editor, if that is open and has been changed."""
+    if "others" not in form:
+        return None
+    arguments = _edited_arguments(card.arguments, form)
+    if arguments == card.arguments:
+        return None
+    return await request.runtime.approvals.inspect_edit(card, arguments, request.user)
+
+
 @action("/approvals/{id:str}/backtest", needs=READ)
 async def backtest(request: AppRequest, id: FromPath[str]) -> str:
-    """Try rules on past calls. The result holds the button that saves exactly those rules."""
+    """Try the card's rules. Until the user has written their own, those follow any edit."""
     await forward_for(request, Approval, id)
+    form = await request.text_fields()
+    card = await request.runtime.approvals.get(id)
+    edit = await _inspect_edit(request, card, form)
+    if form.get("rules", "") != form.get("proposed"):
+        return await _backtest_result(request, card, edit, form)
+
+    render = partial(request.templates.macro, file="card_extras.html")
+    proposals = await asyncio.to_thread(edit.proposals) if edit else card.proposals
+    rules = "\n".join(proposals)
+    field = "" if rules == form["proposed"] else render("new_proposals", card, proposals)
+    if not proposals:
+        return field + render("no_proposals")
+    return field + await _backtest_result(request, card, edit, form | {"rules": rules})
+
+
+async def _backtest_result(
+    request: AppRequest, card: Approval, edit: EditedCall | None, form: dict[str, str]
+) -> str:
+    """Try rules on past calls. The result holds the button that saves exactly those rules."""
     runtime = request.runtime
-    remember = validate_form(Remember, **_rules_to_save(await request.text_fields()))
-    card = await runtime.approvals.get(id)
+    remember = validate_form(Remember, **_rules_to_save(form))
     conversation = await runtime.conversations.get(card.conversation_id)
     rules = [
         parse_savable_rule(text, Policy.AUTO, PROPOSAL_SOURCE, runtime.tool_names)
@@ -108,24 +139,21 @@ async def backtest(request: AppRequest, id: FromPath[str]) -> str:
         reader=request.user,
     )
     result = await runtime.backtests.test(PermissionFile(PROPOSAL_SOURCE, rules), search)
-    allowed_calls = (d.call.call_id for d in result.differences if d.would_be is Policy.AUTO)
+    if edit:
+        covers = await asyncio.to_thread(edit.would_run_with, rules)
+    else:
+        freed = (each.call for each in result.differences if each.would_be is Policy.AUTO)
+        covers = any(call.call_id == card.call_id for call in freed)
     coverage = [describe_rule(text, runtime.tool_names) for text in remember.rule]
-    return request.templates.macro(
-        "backtest_result",
-        card,
-        remember,
-        coverage,
-        result,
-        card.call_id in allowed_calls,
-        file="card.html",
-    )
+    values = card, remember, coverage, result, covers, edit is not None
+    return request.templates.macro("backtest_result", *values, file="card_extras.html")
 
 
 @page("/approvals/{id:str}/record")
 async def show_answered(request: AppRequest, id: FromPath[str]) -> str:
     card, _, viewer = await request.runtime.approvals.view(id, request.user)
     render = partial(request.templates.macro, file="card.html")
-    return await asyncio.to_thread(render, "card_body", card, viewer.is_owner)
+    return await asyncio.to_thread(render, "record_body", card, viewer.is_owner)
 
 
 @action("/questions/{id:str}", needs=APPROVE)
