@@ -3,10 +3,12 @@ import { setUpPreferences, watchActivity } from "./activity.js";
 import { setUpCardDrafts } from "./card-drafts.js";
 import { setUpCards } from "./cards.js";
 import { setUpComposer } from "./composer.js";
+import { addCopyButtons, setUpCopying } from "./copy.js";
 import { setUpDrafts } from "./drafts.js";
 import { loadArtifacts, loadImages, setUpDownloads } from "./files.js";
 import { setUpInbox } from "./inbox.js";
 import { keepLive } from "./live.js";
+import { setUpMaths } from "./maths.js";
 import { byId, on } from "./page.js";
 import { setUpProblems } from "./problems.js";
 import { setUpChanges } from "./review.js";
@@ -15,12 +17,6 @@ import { followOutput, watchConnection } from "./stream.js";
 import { setUpUndoPlans } from "./undo.js";
 import { guardUnsavedEdits, hasUnsavedEdits, mayDiscard } from "./unsaved.js";
 
-async function copy(button, text) {
-  await navigator.clipboard.writeText(text);
-  button.textContent = "Copied";
-  setTimeout(() => (button.textContent = "Copy"), 1500);
-}
-
 function setUpPanel(panel) {
   let opener;
   const close = () => {
@@ -28,10 +24,7 @@ function setUpPanel(panel) {
     panel.replaceChildren();
     opener?.focus();
   };
-  panel.addEventListener("click", ({ target }) => {
-    if (target.id === "close-panel") close();
-    if (target.id === "copy-artifact") copy(target, JSON.parse(target.dataset.content));
-  });
+  panel.addEventListener("click", ({ target }) => target.id === "close-panel" && close());
   panel.addEventListener("keydown", ({ key }) => key === "Escape" && close());
   on("htmx:config:request", (event) => {
     if (event.detail.ctx.target === panel && !mayDiscard(panel)) event.preventDefault();
@@ -68,13 +61,7 @@ function decorate() {
     const local = new Date(time.dateTime).toLocaleString([], style);
     if (time.textContent !== local) time.textContent = local;
   }
-  if (!navigator.clipboard) return byId("copy-artifact")?.remove(); // It needs HTTPS or loopback.
-  for (const block of document.querySelectorAll(".reply .prose pre:not(:has(.copy))")) {
-    const button = Object.assign(document.createElement("button"), { className: "copy" });
-    button.textContent = "Copy";
-    button.addEventListener("click", () => copy(button, block.querySelector("code").textContent));
-    block.prepend(button);
-  }
+  addCopyButtons();
 }
 
 on("htmx:finally:swap", decorate);
@@ -92,6 +79,8 @@ addKeyToHtmxRequests();
 setUpProblems();
 setUpDrafts(document.querySelector(".frame")?.dataset.user);
 setUpDownloads();
+setUpCopying();
+setUpMaths();
 setUpCards();
 setUpCardDrafts();
 setUpUndoPlans();
