@@ -25,6 +25,7 @@ def test_check_explains_each_part(unstarted):
         "        `bash` asks by default.",
         "To allow it: Bash(npm test *)",
         "  Allows `npm test` followed by any arguments and options, or by none.",
+        f"No saved rules apply, because Sayso has no database for {unstarted.data} yet.",
     ]
     printed = unstarted.cli("policy", "check", "Edit", "a.py", "--mode", "plan", "--json")
     assert json.loads(printed)["policy"] == "deny"
@@ -47,6 +48,7 @@ def test_doctor_reports_rules_and_services(unstarted, model, notes):
         "deny": ["Bash(git push *)"],
     }
     unstarted.use_mcp(notes.entry()).configure({"permissions": rules})
+    unstarted.copy_migrated_database()
     healthy = unstarted.cli("doctor")
     for words in (
         "sayso.yaml: 3 rules",

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from sqlmodel import Session
 
-from sayso.cli.local_runtime import project_at, with_runtime
+from sayso.cli.local_runtime import project_at, with_runtime_database_optional
 from sayso.cli.mcp import probe_servers
 from sayso.cli.model_check import ModelCheck
 from sayso.cli.output import say
@@ -43,7 +43,7 @@ class _Findings:
             say(f"  {level:<7}  " + text.replace("\n", "\n" + " " * 11))
 
 
-@with_runtime
+@with_runtime_database_optional
 async def run_checks(runtime: Runtime, path: Path | None) -> bool:
     """Return whether every check passed. Warnings do not count as failures."""
     findings = _Findings()
@@ -59,7 +59,7 @@ async def run_checks(runtime: Runtime, path: Path | None) -> bool:
     return not findings.errors
 
 
-@with_runtime
+@with_runtime_database_optional
 async def try_model(runtime: Runtime, name: str) -> bool:
     """Make a short exchange with the named model or the default. Return whether all of it works."""
     findings = _Findings()
@@ -152,7 +152,10 @@ async def _check_database(runtime: Runtime, findings: _Findings) -> None:
         return str(session.connection().exec_driver_sql("PRAGMA quick_check(1)").scalar())
 
     say("Database")
-    if runtime.cluster:
+    if runtime.environment.temporary_database:
+        folder = runtime.environment.data_dir
+        findings.add("absent", f"There is none for {folder} yet. `sayso serve` makes it.")
+    elif runtime.cluster:
         workers = await runtime.cluster.rpc.workers(None)
         level = "ok" if workers else "warning"
         findings.add(level, f"PostgreSQL, with {pluralize(len(workers), 'worker')} up")

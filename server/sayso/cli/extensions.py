@@ -4,7 +4,10 @@ from collections.abc import Iterable
 
 import click
 
-from sayso.cli.local_runtime import with_runtime
+from sayso.cli.local_runtime import (
+    with_runtime_creating_database,
+    with_runtime_database_optional,
+)
 from sayso.cli.output import escape_invisible, say
 from sayso.config.extension import Extension
 from sayso.domain.actors import COMMAND_LINE
@@ -17,7 +20,7 @@ from sayso.extensions.review import Review, changed_files
 from sayso.runtime import Runtime
 
 
-@with_runtime
+@with_runtime_creating_database
 async def install_extension(runtime: Runtime, origin: Origin, digest: str | None) -> bool:
     """Return whether the person trusted it."""
     installer = _installer(runtime)
@@ -32,7 +35,7 @@ async def install_extension(runtime: Runtime, origin: Origin, digest: str | None
         return await _ask_and_trust(installer, candidate, digest)
 
 
-@with_runtime
+@with_runtime_creating_database
 async def update_extensions(
     runtime: Runtime, name: str | None, ref: str | None, digest: str | None
 ) -> bool:
@@ -76,7 +79,7 @@ async def _update(
         return await _ask_and_trust(installer, candidate, digest)
 
 
-@with_runtime
+@with_runtime_database_optional
 async def show_extensions(runtime: Runtime, name: str | None) -> None:
     chosen = [_installer(runtime).find(name)] if name else runtime.extensions.current.installed
     if not chosen:
@@ -90,7 +93,7 @@ async def show_extensions(runtime: Runtime, name: str | None) -> None:
             say(f"{each.extension.title}, from {each.record.origin}")
 
 
-@with_runtime
+@with_runtime_creating_database
 async def remove_extension(runtime: Runtime, name: str) -> None:
     await _installer(runtime).remove(name)
     say(f"{name} is removed.")

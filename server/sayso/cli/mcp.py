@@ -2,7 +2,7 @@
 
 import textwrap
 
-from sayso.cli.local_runtime import with_runtime
+from sayso.cli.local_runtime import with_runtime_database_optional
 from sayso.cli.output import say
 from sayso.domain.actors import COMMAND_LINE_ADMIN
 from sayso.domain.settings import Settings
@@ -18,7 +18,7 @@ async def probe_servers(runtime: Runtime) -> list[ServerReport]:
         return await runtime.mcp.reports()
 
 
-@with_runtime
+@with_runtime_database_optional
 async def show_servers(runtime: Runtime) -> None:
     permissions = await runtime.permission_loader.for_project(
         None, Settings(), who=COMMAND_LINE_ADMIN

@@ -8,8 +8,13 @@ from pathlib import Path
 import click
 
 from sayso.audit.log import AuditFilter
-from sayso.cli.local_runtime import project_at, with_runtime
-from sayso.cli.output import say
+from sayso.cli.local_runtime import (
+    added_project_at,
+    project_at,
+    with_runtime,
+    with_runtime_database_optional,
+)
+from sayso.cli.output import print_notice, say
 from sayso.config.document import read_document
 from sayso.config.fields import CaseInsensitivePolicy, Section
 from sayso.config.permissions import PermissionFile, read_permissions
@@ -17,7 +22,7 @@ from sayso.config.scopes import parse_permissions
 from sayso.conversations.backtests import PROPOSAL_SOURCE
 from sayso.conversations.shorthand import parse_shorthand
 from sayso.domain.actors import COMMAND_LINE_ADMIN
-from sayso.domain.errors import Invalid, NotFound
+from sayso.domain.errors import Invalid
 from sayso.domain.modes import parse_mode
 from sayso.domain.settings import Permissions, Settings
 from sayso.domain.values import JsonObject, pluralize, shorten
@@ -43,7 +48,7 @@ def _settings(runtime: Runtime, mode: str | None) -> Settings:
     return settings
 
 
-@with_runtime
+@with_runtime_database_optional
 async def check_call(
     runtime: Runtime,
     tool: str,
@@ -71,6 +76,9 @@ async def check_call(
         say(f"To allow it: {rule}\n  {description}")
     for line in (*permissions.warnings, *permissions.one_time_notices):
         say(line)
+    if runtime.environment.temporary_database:
+        folder = runtime.environment.data_dir
+        print_notice(f"No saved rules apply, because Sayso has no database for {folder} yet.")
 
 
 def read_proposal(
@@ -88,9 +96,8 @@ def read_proposal(
 
 
 async def _audit_filter(runtime: Runtime, path: Path | None) -> AuditFilter:
-    if path and not (project := await project_at(runtime, path)).id:
-        raise NotFound(f"{path} is not one of Sayso's projects.")
-    return AuditFilter(project_id=project.id if path else None, reader=COMMAND_LINE_ADMIN)
+    project_id = (await added_project_at(runtime, path)).id if path else None
+    return AuditFilter(project_id=project_id, reader=COMMAND_LINE_ADMIN)
 
 
 @with_runtime
@@ -104,12 +111,13 @@ async def backtest(runtime: Runtime, proposed: PermissionFile, path: Path | None
         call = each.call
         shown = shorten(json.dumps(call.arguments, ensure_ascii=False), 150)
         was = call.answer or call.decision
-        say(f"  {call.at:%Y-%m-%d %H:%M}  {was:<8} -> {each.would_be:<4}  {call.tool} {shown}")
+        at = f"{call.at.astimezone():%Y-%m-%d %H:%M %Z}"
+        say(f"  {at}  {was:<8} -> {each.would_be:<4}  {call.tool} {shown}")
     for warning in result.warnings:
         say(f"warning: {warning}")
 
 
-@with_runtime
+@with_runtime_database_optional
 async def run_cases(
     runtime: Runtime, file: Path, proposed: PermissionFile, path: Path | None
 ) -> bool:

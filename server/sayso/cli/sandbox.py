@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from sayso.cli.local_runtime import project_at, with_runtime
+from sayso.cli.local_runtime import project_at, with_runtime_database_optional
 from sayso.cli.output import say
 from sayso.cli.sandbox_check import check_sandbox
 from sayso.domain.actors import COMMAND_LINE_ADMIN
@@ -23,7 +23,7 @@ from sayso.tools.process.run import signal_session
 _INTERACTIVE_VARIABLES = ("TERM", "EDITOR", "VISUAL", "GIT_EDITOR")
 
 
-@with_runtime
+@with_runtime_database_optional
 async def use_sandbox(
     runtime: Runtime, path: Path | None, command: Sequence[str], verify: bool
 ) -> int:

@@ -11,7 +11,7 @@ from sayso.accounts.tokens import Tokens
 from sayso.accounts.users import Users
 from sayso.config.environment import Environment
 from sayso.domain.actors import COMMAND_LINE, OPERATOR, Right, parse_rights
-from sayso.store.connect import open_configured_database
+from sayso.store.connect import open_configured_database, require_database
 from sayso.store.database import Database
 
 
@@ -30,7 +30,7 @@ def manage_tokens(
         if show:
             for token in await tokens.clients(owner):
                 scope_list = f"\t{','.join(token.scopes)}" if token.scopes else ""
-                click.echo(f"{token.name}\t{token.created_at:%Y-%m-%d}{scope_list}")
+                click.echo(f"{token.name}\t{token.created_at.astimezone():%Y-%m-%d}{scope_list}")
         elif revoke:
             await tokens.revoke(revoke, owner)
         elif sign_out:
@@ -38,5 +38,7 @@ def manage_tokens(
         else:
             click.echo(await tokens.create(name, parse_rights(scopes or Right), owner))
 
+    if show or revoke or sign_out or user not in (None, OPERATOR):
+        require_database(environment)
     with closing(open_configured_database(environment)) as database:
         asyncio.run(manage(database))

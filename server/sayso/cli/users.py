@@ -5,14 +5,14 @@ from collections.abc import Sequence
 import click
 
 from sayso.accounts.grants import GrantRequests
-from sayso.cli.local_runtime import with_runtime
+from sayso.cli.local_runtime import with_runtime, with_runtime_creating_database
 from sayso.cli.output import print_notice, say
 from sayso.domain.actors import COMMAND_LINE, COMMAND_LINE_ADMIN
 from sayso.domain.grants import GrantKind, Grants
 from sayso.runtime import Runtime
 
 
-@with_runtime
+@with_runtime_creating_database
 async def add_user(runtime: Runtime, name: str, password: str, is_admin: bool) -> None:
     account = await runtime.users.add(name, password, COMMAND_LINE, is_admin=is_admin)
     say(f"Added {account.name}.")
@@ -22,7 +22,7 @@ async def add_user(runtime: Runtime, name: str, password: str, is_admin: bool) -
 async def show_users(runtime: Runtime) -> None:
     for account in await runtime.users.all():
         role = "administrator" if account.is_admin else "user"
-        click.echo(f"{account.name}\t{role}\t{account.created_at:%Y-%m-%d}")
+        click.echo(f"{account.name}\t{role}\t{account.created_at.astimezone():%Y-%m-%d}")
 
 
 @with_runtime

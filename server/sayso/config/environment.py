@@ -35,6 +35,8 @@ class Environment:
     mode: Mode | None = None
     """The mode that `--mode` chose."""
     managed_file: Path = Path("/etc/sayso/sayso.yaml")
+    temporary_database: Path | None = None
+    """A SQLite file that one command uses in place of a database that does not exist."""
 
     @classmethod
     def find(
@@ -81,11 +83,15 @@ class Environment:
 
     @property
     def postgres_url(self) -> str | None:
+        if self.temporary_database:
+            return None
         return as_postgres_url(self.get("SAYSO_DATABASE_URL") or "")
 
     @property
     def database_file(self) -> Path:
         """The SQLite file. On PostgreSQL, this is the path that it would have by default."""
+        if self.temporary_database:
+            return self.temporary_database
         url = self.get("SAYSO_DATABASE_URL")
         if url is None or self.postgres_url:
             return self.data_dir / "sayso.db"

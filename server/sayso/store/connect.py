@@ -11,7 +11,7 @@ from sqlalchemy import Connection, Engine, inspect, text
 from sqlalchemy.exc import DBAPIError
 
 from sayso.config.environment import Environment
-from sayso.domain.errors import CannotStart
+from sayso.domain.errors import CannotStart, NotFound
 from sayso.store.database import Database, sqlite_database, sqlite_engine
 
 MIGRATIONS = Path(__file__).with_name("migrations")
@@ -27,6 +27,31 @@ def open_sqlite(file: Path) -> Database:
 def open_configured_database(environment: Environment) -> Database:
     url = environment.postgres_url
     return open_postgres(url) if url else open_sqlite(environment.database_file)
+
+
+def has_database(environment: Environment) -> bool:
+    """Whether Sayso has made its database here. This creates and changes nothing."""
+    if not (url := environment.postgres_url):
+        return os.path.isfile(environment.database_file)
+    require_postgres_packages()
+    from sayso.store.postgres import describe_url, postgres_engine
+
+    with _connect(postgres_engine(url, writes=False), f"({describe_url(url)})") as connection:
+        return inspect(connection).has_table("alembic_version")
+
+
+def require_database(environment: Environment) -> None:
+    """Refuse a place where Sayso has never run, which is most likely a mistyped one."""
+    if has_database(environment):
+        return
+    problem = f"There is no database at {environment.database_file}."
+    if url := environment.postgres_url:
+        from sayso.store.postgres import describe_url
+
+        problem = f"Sayso has no tables in {describe_url(url)}."
+    is_named = environment.get("SAYSO_DATABASE_URL")
+    help = "check SAYSO_DATABASE_URL" if is_named else "give the same --data-dir as `sayso serve`"
+    raise NotFound(problem, help)
 
 
 def require_postgres_packages() -> None:
@@ -98,12 +123,19 @@ def _open_private(file: Path) -> int:
 def _migrate(
     engine: Engine, name: object, prepare: Callable[[Connection], None] | None = None
 ) -> None:
+    with _connect(engine, name) as connection:
+        if prepare:
+            prepare(connection)
+        if not _is_current(connection):
+            _upgrade(connection, name)
+
+
+@contextmanager
+def _connect(engine: Engine, name: object) -> Iterator[Connection]:
+    """Use an engine for one transaction, and explain any failure of the database."""
     try:
         with engine.begin() as connection:
-            if prepare:
-                prepare(connection)
-            if not _is_current(connection):
-                _upgrade(connection, name)
+            yield connection
     except DBAPIError as error:
         cause = str(error.orig).strip().partition("\n")[0]
         help = "restore it from a backup, or choose another --data-dir"
