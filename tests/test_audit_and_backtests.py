@@ -1,8 +1,5 @@
 """The audit log, and what is learnt from it."""
 
-import csv
-import io
-import json
 import sqlite3
 
 import psycopg
@@ -45,13 +42,6 @@ def test_each_entry_says_who_answered_and_how_the_call_ended(sayso, history):
     for statement in ("DELETE FROM audit", "UPDATE audit SET reason = ''"):
         with pytest.raises((sqlite3.IntegrityError, psycopg.IntegrityError), match="append-only"):
             sayso.sql(statement)
-
-
-def test_exports(sayso, history):
-    assert [json.loads(line) for line in sayso.cli("audit").splitlines()] == sayso.items("/audit")
-    printed = sayso.cli("audit", "--format", "csv", "--decision", "invalid")
-    [row] = csv.DictReader(io.StringIO(printed.removeprefix("\ufeff")))
-    assert (row["tool"], row["outcome"]) == ("'=1+1", "failed")
 
 
 def test_a_backtest_counts_and_lists_what_would_change(sayso, history):

@@ -5,6 +5,7 @@ import { setUpCards } from "./cards.js";
 import { setUpComposer } from "./composer.js";
 import { addCopyButtons, setUpCopying } from "./copy.js";
 import { setUpDrafts } from "./drafts.js";
+import { setUpLocalDays } from "./dates.js";
 import { loadArtifacts, loadImages, setUpDownloads } from "./files.js";
 import { setUpInbox } from "./inbox.js";
 import { keepLive } from "./live.js";
@@ -90,6 +91,7 @@ if (byId("sidebar")) watchActivity(byId("sidebar"));
 if (byId("theme")) setUpPreferences(byId("theme"), byId("notify"));
 if (byId("inbox")) setUpInbox(byId("inbox"));
 byId("source")?.querySelector(".traced")?.scrollIntoView({ block: "center" });
+if (byId("audit-filters")) setUpLocalDays(byId("audit-filters"));
 if (byId("composer")) setUpComposer(byId("composer"));
 if (byId("stream")) {
   followOutput(byId("scroller"), byId("runs"), byId("latest"));

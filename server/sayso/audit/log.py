@@ -10,6 +10,8 @@ from sqlalchemy.orm import aliased
 from sqlmodel import Session, col, select
 from sqlmodel.sql.expression import SelectOfScalar
 
+from sayso.accounts.users import stored_name
+from sayso.audit.matching import decided_by, involves, mentions
 from sayso.domain import limits
 from sayso.domain.actors import Actor
 from sayso.domain.errors import Invalid
@@ -46,6 +48,8 @@ class Record(BaseModel):
     answered_by: str | None
     answered_at: datetime | None
     outcome: CallStatus | None = Field(description="How the call ended.")
+    owner: str | None = Field(description="Whose conversation it was at the time.")
+    project: str | None = Field(description="The project's name at the time.")
 
 
 @dataclass(frozen=True)
@@ -62,7 +66,18 @@ class AuditFilter:
     since: datetime | None = None
     until: datetime | None = None
     user: str | None = None
+    """Only this user's own decisions."""
+    person: str | None = None
+    """This user's decisions, and everything in their conversations."""
+    search: str | None = None
     reader: Actor = field(kw_only=True)
+
+    def __post_init__(self) -> None:
+        if len(self.search or "") > limits.NAME_CHARS:
+            problem = f"The search is over {limits.NAME_CHARS} characters."
+            raise Invalid(problem, "search for a part of the command")
+        if any("\0" in value for value in vars(self).values() if isinstance(value, str)):
+            raise Invalid("A filter has a NUL character.", "remove it")
 
     def query(self, session: Session) -> SelectOfScalar[AuditEntry]:
         query = select(AuditEntry).where(AuditEntry.decision != Decision.ENDED)
@@ -71,11 +86,15 @@ class AuditFilter:
             if value := getattr(self, name):
                 query = query.where(getattr(AuditEntry, name) == value)
         if self.user:
-            query = query.where(col(AuditEntry.actor).startswith(f"{self.user} (", autoescape=True))
+            query = query.where(decided_by(stored_name(session, self.user)))
+        if self.person:
+            query = query.where(involves(stored_name(session, self.person)))
+        if self.search and not self.search.isspace():
+            query = query.where(mentions(self.search))
         if self.outcome:
             ending = aliased(AuditEntry)
-            ended = select(ending.call_id).where(ending.outcome == self.outcome)
-            query = query.where(col(AuditEntry.call_id).in_(ended))
+            ended = select(ending.id).where(ending.call_id == AuditEntry.call_id)
+            query = query.where(ended.where(ending.outcome == self.outcome).exists())
         if self.since:
             query = query.where(AuditEntry.at >= self.since)
         return query.where(AuditEntry.at < self.until) if self.until else query

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING
 import click
 
 from sayso.cli.options.common import FOLDER, pass_environment
-from sayso.domain.statuses import Decision
+from sayso.domain.statuses import CallStatus, Decision
 
 if TYPE_CHECKING:
+    from sayso.audit.export import Format
     from sayso.config.environment import Environment
 
 
@@ -64,16 +65,22 @@ def list_servers(environment: "Environment") -> None:
 
 @click.command()
 @click.option("--format", type=click.Choice(["jsonl", "csv"]), default="jsonl", show_default=True)
+@click.option("--search", metavar="TEXT", help="A part of a command, a path or an address.")
+@click.option("--person", metavar="NAME", help="A user's conversations and decisions.")
+@click.option("--project", type=click.Path(path_type=Path), help="A project's folder.")
 @click.option("--conversation", help="A conversation's id.")
 @click.option("--tool")
 @click.option(
     "--decision", type=click.Choice([d.value for d in Decision if d is not Decision.ENDED])
 )
-@click.option("--since", help="A date or a time, in ISO 8601.")
-@click.option("--until", help="A date or a time, in ISO 8601.")
+@click.option("--outcome", type=click.Choice([status.value for status in CallStatus]))
+@click.option("--since", help="An ISO 8601 date or time. It is in UTC unless it has an offset.")
+@click.option("--until", help="The first date or time to leave out, written like --since.")
 @pass_environment
-def audit(environment: "Environment", format: str, **filters: str | None) -> None:
-    """Export the audit log."""
+def audit(
+    environment: "Environment", format: "Format", project: Path | None, **filters: str | None
+) -> None:
+    """Export the audit log. Its times are in UTC."""
     from sayso.cli.audit import export_audit
 
-    export_audit(environment, format == "csv", filters)
+    export_audit(environment, format, project, filters)
