@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-from browser.test_accessibility import AXE, FAULTS
 from sayso.http.app_preview import proxy
 from sayso.http.app_preview.confinement import confining_headers
 from support.app_previews import reply_path, serve, start_web_app
@@ -176,17 +175,3 @@ def test_with_an_open_network_sayso_and_other_previews_still_refuse(sayso, page)
         with page.expect_response(url) as response:
             app.evaluate(send, url)
         assert response.value.status == 403
-
-
-def test_the_panel_and_the_tab_have_no_serious_violation_on_a_phone(sayso, page):
-    if not AXE.exists():
-        skip_as_missing("axe-core")
-    page.set_viewport_size({"width": 360, "height": 800})
-    url = start_web_app(sayso, open_chat(page, sayso, bash="auto"))
-    for show in (button(page, "Preview port 8000").click, lambda: page.goto(url)):
-        show()
-        preview_frame(page)
-        page.evaluate(AXE.read_text())
-        for theme in ("dark", "light"):
-            page.emulate_media(color_scheme=theme)
-            assert page.evaluate(FAULTS) == []

@@ -3,10 +3,9 @@
 import pytest
 from playwright.sync_api import expect
 
-from browser.test_accessibility import AXE, FAULTS
+from support.accessibility import check_accessibility
 from support.pages import button, message_box, open_chat, visit
 from support.sandboxes import put
-from support.waiting import skip_as_missing
 
 
 @pytest.fixture(autouse=True)
@@ -70,17 +69,12 @@ def test_completing_by_keyboard_and_seeing_what_was_added(sayso, page):
 
 @pytest.mark.parametrize("browser_options", [{"has_touch": True}])
 def test_completing_by_touch_on_the_home_page(sayso, page):
-    if not AXE.exists():
-        skip_as_missing("axe-core")
     sayso.chat()
     page.set_viewport_size({"width": 390, "height": 844})
     visit(page, sayso)
-    page.evaluate(AXE.read_text())
     message_box(page).press_sequentially("/")
     expect(options(page)).to_have_count(2)
-    for scheme in ("light", "dark"):
-        page.emulate_media(color_scheme=scheme)
-        assert page.evaluate(FAULTS) == []
+    check_accessibility(page, "completions")
     options(page).last.tap()
     expect(message_box(page)).to_be_focused()
     message_box(page).press_sequentially("@app")

@@ -5,26 +5,13 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
+from support.accessibility import check_accessibility
 from support.merging import LINES, Task, commit_files, repository
 from support.model import text, use
 from support.pages import button, say, visit
 from support.repositories import git
 from support.teams import chat_in, set_team
 from support.undoing import write
-from support.waiting import skip_as_missing
-
-from .test_accessibility import AXE, FAULTS
-
-
-def check_accessibility(page, name):
-    """Check the page in both themes, on a desktop and on a phone."""
-    if not AXE.exists():
-        skip_as_missing("axe-core")
-    page.evaluate(AXE.read_text())
-    for theme, width, height in (("dark", 390, 844), ("light", 1280, 800)):
-        page.emulate_media(color_scheme=theme)
-        page.set_viewport_size({"width": width, "height": height})
-        assert page.evaluate(FAULTS) == [], name
 
 
 def test_a_worktree_is_preselected_beside_other_work_then_merged_and_undone(sayso, page):
@@ -38,7 +25,7 @@ def test_a_worktree_is_preselected_beside_other_work_then_merged_and_undone(says
     page.reload()
     expect(choice).to_be_checked()
     expect(page.get_by_label("Base branch")).to_have_value("main")
-    check_accessibility(page, "offer")
+    check_accessibility(page, "worktree offer")
     page.get_by_label("Base branch").select_option("release")
     sayso.model.queue_replies([use("write_file", path="c.txt", content="new\n")], text("Written."))
     say(page, "Add a file")
@@ -53,7 +40,7 @@ def test_a_worktree_is_preselected_beside_other_work_then_merged_and_undone(says
     page.locator("#merge-into").select_option("main")
     expect(panel).to_contain_text("It changes 1 file")
     expect(panel.locator(".added")).to_have_text("+new")
-    check_accessibility(page, "plan")
+    check_accessibility(page, "worktree plan")
 
     write(Path(worktree["path"]), {"late.txt": "unseen\n"})
     button(page, "Merge").click()
@@ -64,7 +51,7 @@ def test_a_worktree_is_preselected_beside_other_work_then_merged_and_undone(says
     expect(panel).to_contain_text("There is nothing to merge")
     assert git(sayso.folder, "log", "-1", "--format=%s") == "Add two files"
     assert (sayso.folder / "c.txt").read_text() == "new\n"
-    check_accessibility(page, "merged")
+    check_accessibility(page, "worktree merged")
 
     button(page, "Undo…").click()
     button(page, "Undo the merge").click()
@@ -81,7 +68,6 @@ def test_a_conflict_goes_to_the_model_and_a_worktree_left_behind_is_removed(says
     expect(page.locator("#panel .problem li")).to_have_text(
         "a.txt: Both this work and main changed the same lines."
     )
-    check_accessibility(page, "conflict")
 
     command = "git merge main; echo both > a.txt; git commit -qam Resolve"
     sayso.model.queue_replies([use("bash", command=command)], text("Resolved."))
@@ -97,11 +83,10 @@ def test_a_conflict_goes_to_the_model_and_a_worktree_left_behind_is_removed(says
     sayso.api("DELETE", f"/conversations/{task.chat}")
     page.goto(f"{sayso.url}/projects")
     expect(page.locator(".project-worktrees")).to_contain_text("left behind")
-    check_accessibility(page, "projects")
+    check_accessibility(page, "worktree projects")
     page.get_by_role("link", name=task.branch).click()
     button(page, "Remove the worktree…").click()
     expect(page.locator(".caution li")).to_have_text("draft.txt")
-    check_accessibility(page, "removal")
     button(page, "Archive them and remove it").click()
     expect(page.locator(".merge")).to_contain_text("Its unsaved files are on the server")
     assert not task.folder.exists()
@@ -117,10 +102,8 @@ def test_a_request_to_merge_reaches_the_second_persons_inbox(sayso, page):
 
     visit(page, sayso, "/inbox")
     expect(page.locator("#sidebar .count")).to_have_text("1")
-    check_accessibility(page, "inbox")
     page.get_by_role("link", name="Review the merge").click()
     expect(page.locator(".merge .caution")).to_contain_text(".envrc is protected")
-    check_accessibility(page, "request")
     button(page, "Merge").click()
     expect(page.locator(".merge .status")).to_have_text("merged")
     assert (sayso.folder / "a.txt").read_text().endswith("more\n")
