@@ -53,6 +53,7 @@ ROUTES = {
         *("/inbox", "/search", "/audit", "/account", "/users", "/mcp", "/schema"),
         *("/projects", "/projects/{id}/state", "/projects/{id}/trust", "/projects/{id}/members"),
         *("/rules", "/rules/suggestions", "/worktree-offer", "/model-options"),
+        "/projects/{id}/mcp",
         f"{CHAT}/sources/{{key}}",
     ],
     "chat": [
@@ -70,7 +71,7 @@ ROUTES = {
 # These send more, or a newer copy, of markup that a tour has checked in its page.
 REPEATS = [
     *("/sidebar", "/mcp/list", "/processes/{id}/log", "/calls/{id}/diff"),
-    *("/approvals/{id}/card", "/merges/{id}/watch", "/projects/{id}/mcp"),
+    *("/approvals/{id}/card", "/merges/{id}/watch"),
     *(f"{CHAT}/earlier", f"{CHAT}/stream", f"{CHAT}/attachment-warnings"),
     *(f"{CHAT}/changes/files", f"{CHAT}/changes/diff", "/projects/{id}/first-save"),
 ]
@@ -219,6 +220,7 @@ def test_a_first_visit(sayso, page, tour, monkeypatch):
 def test_the_places_in_the_sidebar(sayso, notes, page, tour):
     here, source = fill(sayso, notes)
     fill_inbox(sayso)
+    put(sayso.folder / ".mcp.json", '{"mcpServers": {"shop": {"command": "shop-server"}}}')
     project = sayso.project
     sayso.user("dev").with_scopes("read")
     sayso.api("POST", "/rules", {"rule": "Bash(make *)", "scope": "everywhere"})
