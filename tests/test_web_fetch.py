@@ -226,7 +226,7 @@ def test_the_certificate_is_checked_against_the_name(sayso, site, monkeypatch):
     site.serve(b"Secure")
     sayso.configure({"web_fetch": {"allow_private": ["127.0.0.1"]}})
 
-    assert "verify failed" in fetch(sayso, f"https://docs.example.com:{secure.port}/")
+    assert "was not accepted" in fetch(sayso, f"https://docs.example.com:{secure.port}/")
     monkeypatch.setenv("SSL_CERT_FILE", str(certificate.file))
     assert fetch(sayso, f"https://docs.example.com:{secure.port}/").endswith("Secure")
     assert "Hostname mismatch" in fetch(sayso, f"https://other.example.com:{secure.port}/")

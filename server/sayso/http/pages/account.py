@@ -9,6 +9,7 @@ from sayso.domain.errors import Invalid
 from sayso.http.access import EVERY_SCOPE
 from sayso.http.pages.layout import action, page, redirect_to, render_page
 from sayso.http.request import AppRequest
+from sayso.http.sessions import end_session
 
 
 @page(needs=EVERY_SCOPE)
@@ -35,7 +36,10 @@ async def create_token(request: AppRequest) -> str:
 @delete("/tokens/{handle:str}", status_code=200, needs=EVERY_SCOPE)
 async def revoke_token(request: AppRequest, handle: FromPath[str]) -> Response[str]:
     await request.runtime.tokens.end(handle, request.user, request.user)
-    return redirect_to("/account")
+    response = redirect_to("/account")
+    if request.user.digest.startswith(handle):  # It is the session of this browser.
+        end_session(request, response)
+    return response
 
 
 @action("/password", needs=EVERY_SCOPE)
