@@ -162,6 +162,7 @@ def test_banners_come_and_go_with_their_causes(sayso, page):
 def test_a_merge_follows_a_run_and_an_answer_from_elsewhere(sayso, page):
     task = Task.start(sayso, project := repository(sayso))
     visit(page, sayso, f"/conversations/{task.chat}")
+    page.route("**/worktrees/*/merge", lambda route: route.abort(), times=1)  # It is tried again.
     button(page, "Merge…").click()
     expect(page.locator("#panel")).to_contain_text("There is nothing to merge")
     sayso.wait_for_run(sayso.send(task.chat, use("write_file", path="c.txt", content="new\n")))

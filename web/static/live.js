@@ -9,7 +9,17 @@ const POLL_MS = 3000;
 
 const liveElements = (root = document) => [...root.querySelectorAll("[data-live]")];
 
+// A part of a page that could not be fetched would otherwise say that it is loading for ever.
+function retryFailedLoads() {
+  on("htmx:error", ({ detail: { ctx } }) => {
+    if (ctx?.sourceEvent?.type !== "load" || ctx.response) return;
+    const { sourceElement: source, sourceEvent: event, request } = ctx;
+    setTimeout(() => htmx.ajax(request.method, request.action, { source, event }), POLL_MS);
+  });
+}
+
 export function keepLive() {
+  retryFailedLoads();
   const lastSent = new Map(liveElements().map(({ id, outerHTML }) => [id, outerHTML]));
   let actions = 0; // A reply that was rendered before the latest action ended is out of date.
 
