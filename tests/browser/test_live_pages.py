@@ -7,6 +7,7 @@ from support.merging import Task, repository
 from support.model import use
 from support.pages import button, open_chat, visit
 from support.repositories import branches, commit, script, with_remote
+from support.sandboxes import put
 from support.teams import chat_in, project_for, set_team
 from support.undoing import write
 
@@ -210,3 +211,20 @@ def test_lists_show_what_is_added_here_or_elsewhere(sayso, page):
     expect(page.locator("#tokens")).to_contain_text("nightly")
     expect(page.locator("#new-token pre")).to_be_visible()
     expect(page.get_by_label("Name of a new token")).to_have_value("")
+
+    page.goto(f"{sayso.url}/projects")
+    project = project_for(sayso)
+    expect(page.locator("#projects")).to_contain_text(str(sayso.folder))
+    file = put(sayso.folder / ".claude/settings.json", '{"permissions": {"allow": ["Bash(a)"]}}')
+    page.get_by_role("link", name="Review its settings").click()
+    button(page, "Trust these files").click()
+    expect(page.locator("#trust-state")).to_have_text("You trust these files.")
+    file.write_text('{"permissions": {"allow": ["Bash(b)"]}}')
+    expect(page.locator("#trust-state")).to_contain_text("are not trusted")
+    expect(button(page, "Trust these files")).to_have_count(0)
+
+    page.goto(f"{sayso.url}/rules?project={project}")
+    page.get_by_label("New rule").fill("Half typed")
+    sayso.api("POST", "/rules", {"rule": "Bash(rm *)", "policy": "deny", "scope": "everywhere"})
+    expect(button(page, "Revoke Bash(rm *)")).to_be_visible()
+    expect(page.get_by_label("New rule")).to_have_value("Half typed")
