@@ -44,6 +44,14 @@ def test_formulas_reach_the_page_as_they_were_written(text, inline, displayed):
     assert [each["data-tex"] for each in page.select("tex-math[data-display]")] == displayed
 
 
+def test_the_bars_of_a_formula_do_not_split_a_cell_but_those_between_prices_do():
+    rows = [("$|x|$", r"$\|v\|$"), ("$P(A | B)$", "b"), ("$5", "$10"), ("$5", "10$"), ("$", "$")]
+    table = "| In ($) | Out ($) |\n|-|-|\n" + "".join(f"| {a} | {b} |\n" for a, b in rows)
+    page = render(f"{table}\n```\n{table}```")
+    assert [tuple(texts(row, "td")) for row in page.select("tbody tr")] == rows
+    assert page.pre.get_text() == table
+
+
 def test_a_formula_that_is_still_streaming_shows_as_its_source():
     [formula] = render("So:\n$$\na*b*c\n=").select("tex-math")
     assert (formula["data-tex"], formula.get_text()) == ("", "$$\na*b*c\n=")

@@ -7,6 +7,11 @@ const MAX_TEX_CHARS = 5000;
 const MAX_HTML_CHARS = 1_000_000;
 // KaTeX limits how often macros expand, but a macro that doubles its argument still hangs the tab.
 const MACRO_DEFINITION = /\\(?:[gex]?def|(?:future)?let|(?:new|renew|provide)command)(?![a-zA-Z])/;
+// Its internal macros, whose names contain @, can do the same.
+const INTERNAL_MACRO = /\\[a-zA-Z]*@/;
+// KaTeX allocates as many columns as `alignat` asks for, even if that exhausts the tab's memory.
+// So an environment's name must be written plainly, and that number must have one or two digits.
+const UNBOUNDED_ENVIRONMENT = /\\begin(?!\s*\{(?!align(?:ed)?at)[a-zA-Z]+\*?\}|\s*\{[a-z]+\*?\}\s*\{\d\d?\})/;
 const OPTIONS = { trust: false, strict: false, maxSize: 20, maxExpand: 1000 };
 
 const waiting = new Set();
@@ -22,7 +27,8 @@ function loadKatex() {
 
 function typeset({ tex, display }) {
   if (tex.length > MAX_TEX_CHARS) throw new Error("It is too long.");
-  if (MACRO_DEFINITION.test(tex)) throw new Error("It defines a macro.");
+  if (MACRO_DEFINITION.test(tex) || INTERNAL_MACRO.test(tex)) throw new Error("It uses macros of its own.");
+  if (UNBOUNDED_ENVIRONMENT.test(tex)) throw new Error("Its environment is malformed, or has too many columns.");
   const html = katex.renderToString(tex, { ...OPTIONS, displayMode: display !== undefined });
   if (html.length > MAX_HTML_CHARS) throw new Error("It is too large.");
 

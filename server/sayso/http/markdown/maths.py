@@ -31,13 +31,17 @@ _COMMAND = re.compile(r"\\[A-Za-z]|\^")
 _TEX_SIGN = re.compile(r"[\\^_=+]")
 _PRICE = re.compile(r"[\d.,]+[kKMB]?(?:[\s(].*?|/)[^\W\d_]{2}|[\d.,]+[^\x00-\u2fff]|[)\],;]")
 _WORD_START = re.compile(r"(?!(?:th|st|nd|rd|s)\b)[\w{]", re.ASCII)
+_TABLE_ROW = re.compile(r"^[ >]*\|.*", re.MULTILINE)
+_HIDDEN_BAR = "\0"  # The parser has already replaced any NUL in the text.
 
 
 def maths_plugin(parser: MarkdownIt) -> None:
     interrupts = ["paragraph", "reference", "blockquote", "list"]
     parser.block.ruler.before("table", "maths", _block, {"alt": interrupts})
     parser.inline.ruler.before("escape", "maths", _inline)
-    parser.core.ruler.after("block", "maths_fences", _fences)
+    parser.core.ruler.before("block", "hide_bars", _hide_bars)
+    parser.core.ruler.after("block", "restore_bars", _restore_bars)
+    parser.core.ruler.after("restore_bars", "maths_fences", _fences)
     parser.add_render_rule("maths", _render)
 
 
@@ -103,6 +107,22 @@ def _block(state: StateBlock, first: int, end: int, silent: bool) -> bool:
         _fill(token, "" if is_streaming else source if environment else tex, source)
         state.line = after
     return True
+
+
+def _hide_bars(state: StateCore) -> None:
+    """Keep the bars of a formula such as `$|x|$` from splitting its table cell."""
+
+    def hide(match: re.Match[str]) -> str:
+        may_be_two_prices = re.fullmatch(r"\$[\d.,|\s]+\$", match[0])
+        is_formula = _is_formula(match) and not may_be_two_prices
+        return match[0].replace("|", _HIDDEN_BAR) if is_formula else match[0]
+
+    state.src = _TABLE_ROW.sub(lambda row: _INLINE.sub(hide, row[0]), state.src)
+
+
+def _restore_bars(state: StateCore) -> None:
+    for token in state.tokens:
+        token.content = token.content.replace(_HIDDEN_BAR, "|")
 
 
 def _fences(state: StateCore) -> None:
