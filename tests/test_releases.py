@@ -39,7 +39,8 @@ def stored(request, unstarted, monkeypatch):
 
 def test_every_row_is_kept(stored, sayso):
     now = rows(sayso.data / "sayso.db")
-    for table in stored.keys() - {"alembic_version"}:
+    old_index = {table for table in stored if table.startswith("message_search")}
+    for table in stored.keys() - {"alembic_version", *old_index}:
         kept = [
             {key: row[key] for key in old}
             for old, row in zip(stored[table], now[table], strict=True)

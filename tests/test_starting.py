@@ -152,7 +152,7 @@ def test_the_migrations_make_the_tables_that_the_code_expects(tmp_path):
     open_sqlite(tmp_path / "a.db").close()
     engine = database.sqlite_engine(tmp_path / "a.db", writes=False)
     with engine.connect() as connection:
-        but_the_index = {"include_name": lambda name, *_: "message_search" not in (name or "")}
+        but_the_index = {"include_name": lambda name, *_: "search_index" not in (name or "")}
         context = MigrationContext.configure(connection, opts=but_the_index)
         assert compare_metadata(context, SQLModel.metadata) == []
         assert connection.exec_driver_sql("PRAGMA synchronous").scalar() == 2

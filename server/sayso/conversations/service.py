@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager
-from itertools import chain
 from typing import TypedDict
 
 from sqlmodel import Session, col, func, select
@@ -40,7 +39,6 @@ from sayso.store.queries import (
     require,
     root_and_job_ids,
 )
-from sayso.store.search import SearchHit, search
 from sayso.store.tables import Approval, Blob, Conversation, Message, Project
 from sayso.store.visibility import approver_project_ids, of_members_in, owned_by
 from sayso.store.worktree_tables import Worktree
@@ -225,9 +223,6 @@ class Conversations:
     async def transcript(self, id: str, page: TranscriptPage | None = None) -> Transcript:
         return await self._database.read(lambda session: view_transcript(session, id, page))
 
-    async def search(self, query: str, who: Actor) -> list[SearchHit]:
-        return await self._database.read(lambda session: search(session, query, who.user_id))
-
     async def waiting(self, who: Actor) -> int:
         """Count the cards and the requests to merge in this user's inbox."""
 
@@ -277,23 +272,6 @@ class Conversations:
         if paging.cursor:
             query = query.where(col(Conversation.id) < paging.cursor)
         return await self._database.read(lambda s: read_page(s, query, paging, lambda row: row.id))
-
-    async def recent(self, limit: int, who: Actor) -> list[Conversation]:
-        """List the conversations that wait for a person, and then the most recently used."""
-        latest = select(Conversation).where(owned_by(who))
-        latest = latest.order_by(col(Conversation.updated_at).desc()).limit(limit)
-
-        def read(session: Session) -> list[Conversation]:
-            # The index is ordered by status first, so one query for each status avoids a sort.
-            found = {
-                status: session.exec(latest.where(Conversation.status == status)).all()
-                for status in ConversationStatus
-            }
-            waiting = found.pop(ConversationStatus.WAITING)
-            others = sorted(chain(*found.values()), key=lambda row: row.updated_at, reverse=True)
-            return [*waiting, *others[:limit]]
-
-        return await self._database.read(read)
 
     async def messages(self, id: str, paging: PageRequest) -> Page[Message]:
         def read(session: Session) -> Page[Message]:

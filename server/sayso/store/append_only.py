@@ -12,6 +12,7 @@ from sqlmodel import Session, col, select
 from sayso.domain.actors import OPERATOR
 from sayso.domain.values import now
 from sayso.store.account_tables import Account
+from sayso.store.search.index import index_replies
 from sayso.store.tables import AuditEntry, Conversation, Event, Message, Project
 
 Appendable = type[Message] | type[Event] | type[AuditEntry]
@@ -47,3 +48,5 @@ def add_audit_entry(session: Session, **values: Any) -> None:
 def write_appended(session: Session) -> None:
     for table, rows in session.info.pop("appended", {}).items():
         session.connection().execute(_INSERTS[table], rows)
+        if table is Message:
+            index_replies(session.connection(), rows)

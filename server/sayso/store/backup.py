@@ -31,6 +31,7 @@ from sayso.store.connect import (
     require_postgres_packages,
 )
 from sayso.store.database import sqlite_engine
+from sayso.store.search.index import SearchEntry
 
 _BATCH_ROWS = 200
 
@@ -101,9 +102,9 @@ def copy_to_postgres(file: Path, url: str) -> dict[str, int]:
                     problem = f"{postgres.describe_url(url)} is already in use."
                     raise Conflict(problem, "copy into a new database")
                 counts = {table.name: _copy_table(table, old, new) for table in all_tables}
-                new.exec_driver_sql(
-                    "SELECT setval(pg_get_serial_sequence('audit', 'id'), max(id)) FROM audit"
-                )
+                for name in ("audit", SearchEntry.__tablename__):
+                    sequence = f"pg_get_serial_sequence('{name}', 'id')"
+                    new.exec_driver_sql(f"SELECT setval({sequence}, max(id)) FROM {name}")
                 return counts
         except DBAPIError as error:
             raise StorageFailed(f"Nothing was copied: {postgres.first_line(error.orig)}.") from None

@@ -50,6 +50,7 @@ class Conversation(SQLModel, table=True):
     __table_args__ = (
         Index("ix_conversation_owner_id", "owner_id", "id"),
         Index("ix_conversation_owner_status", "owner_id", "status", "updated_at"),
+        Index("ix_conversation_owner_project", "owner_id", "project_id", "updated_at"),
     )
 
     id: str = Field(primary_key=True)
@@ -88,7 +89,7 @@ class Conversation(SQLModel, table=True):
     last_event: int = 0
     """The latest event's number. A row's `position` is the number of its own first event."""
     created_at: datetime = Field(default_factory=now)
-    updated_at: datetime = Field(default_factory=now, index=True)
+    updated_at: datetime = Field(default_factory=now)
 
 
 class Prompt(SQLModel, table=True):

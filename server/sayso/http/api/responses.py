@@ -28,6 +28,7 @@ from sayso.store import tables
 from sayso.store.call_changes import CallChanges
 from sayso.store.checkouts import Checkout
 from sayso.store.queries import Page
+from sayso.store.search.index import HitKind
 
 T = TypeVar("T")
 
@@ -282,7 +283,14 @@ class Hit(ResponseBody):
     conversation_id: str
     title: str | None
     run_id: str | None
+    kind: HitKind
+    source_id: str = Field(
+        description="The id of the conversation, run, steering message, message or question."
+    )
     excerpt: str
+    matches: int | None = Field(
+        default=None, description="In a grouped search, the number of hits in the conversation."
+    )
 
 
 class Approval(WithProposals):

@@ -4,6 +4,7 @@ import asyncio
 import json
 import re
 from collections.abc import Iterable
+from dataclasses import asdict
 from typing import Literal
 
 from litestar import Response, Router, get, post
@@ -15,13 +16,16 @@ from sayso.domain.values import JsonObject
 from sayso.http.access import CHAT
 from sayso.http.api import responses
 from sayso.http.api.conversations import describe
+from sayso.http.api.paging import Filter, Paging
 from sayso.http.api.requests import NewBranch
-from sayso.http.api.responses import Conversation, Hit, Listing, Upload
+from sayso.http.api.responses import Conversation, Hit, Listing, Upload, listing
 from sayso.http.downloads import download_headers
 from sayso.http.forwarding import forward_for_conversation
 from sayso.http.request import AppRequest
 from sayso.runs.attachments import read_attachment
 from sayso.runs.views import Transcript
+from sayso.store.search.hits import Search, find_groups, find_hits
+from sayso.store.search.words import parse_terms
 
 
 @post(
@@ -90,10 +94,21 @@ async def export_conversation(
     return Response(text.encode(), media_type=media_type, headers=headers)
 
 
-@get("/search", summary="Search titles and messages")
-async def search_conversations(request: AppRequest, q: FromQuery[str]) -> Listing[Hit]:
-    hits = await request.runtime.conversations.search(q, request.user)
-    return Listing(items=[Hit.model_validate(hit) for hit in hits], next=None)
+@get("/search", summary="Search titles, messages and answers")
+async def search_conversations(
+    request: AppRequest,
+    q: FromQuery[str],
+    paging: Paging,
+    conversation_id: Filter = None,
+    grouped: FromQuery[bool] = False,
+) -> Listing[Hit]:
+    read = request.runtime.database.read
+    search = Search(parse_terms(q), request.user, conversation_id=conversation_id)
+    if not grouped:
+        return listing(Hit, await read(lambda session: find_hits(session, search, paging)))
+    groups = await read(lambda session: find_groups(session, search, paging, hits_each=1))
+    hits = [Hit(**asdict(group.hits[0]), matches=group.total) for group in groups.items]
+    return Listing(items=hits, next=groups.next)
 
 
 router = Router(

@@ -46,10 +46,10 @@ async def home(request: AppRequest, project: FromQuery[str] = "") -> str:
 
 @page("/sidebar")
 async def sidebar(request: AppRequest, current: FromQuery[str] = "") -> str:
-    conversations = await request.runtime.conversations.recent(
-        layout.SIDEBAR_CONVERSATIONS, request.user
+    recent, labels = await asyncio.gather(
+        layout.sidebar(request, current), request.runtime.projects.labels(request.user)
     )
-    return request.templates.macro("conversation_links", conversations, current)
+    return request.templates.macro("conversations", recent, current, labels, file="sidebar.html")
 
 
 @get("/activity")

@@ -6,13 +6,13 @@ from functools import partial
 from litestar import Response, get, post
 from markupsafe import Markup
 
+from sayso.conversations.recent import Sidebar, read_sidebar
 from sayso.domain.values import new_id
 from sayso.http.pages.token_limits import token_limits
 from sayso.http.request import THEME_COOKIE, AppRequest
 from sayso.store.heartbeats import CHAT_QUEUE, live_workers
 from sayso.store.queries import PageRequest
 
-SIDEBAR_CONVERSATIONS = 200
 ALL_PROJECTS = PageRequest(limit=1_000)
 
 
@@ -37,6 +37,10 @@ async def render_banners(request: AppRequest) -> Markup:
     )
 
 
+async def sidebar(request: AppRequest, current_id: str) -> Sidebar:
+    return await request.runtime.database.read(lambda s: read_sidebar(s, request.user, current_id))
+
+
 async def render_page(request: AppRequest, template: str, **values: object) -> str:
     """Render a template that extends layout.html, off the event loop."""
     layout = await layout_values(request)
@@ -49,12 +53,12 @@ async def layout_values(request: AppRequest) -> dict[str, object]:
     if runtime.permission_loader.worker_scope.runs_worker:
         runtime.models.warm_up()  # This overlaps with the user writing a first message.
     recent, waiting, project_labels = await asyncio.gather(
-        runtime.conversations.recent(SIDEBAR_CONVERSATIONS, request.user),
+        sidebar(request, request.path_params.get("id", "")),
         runtime.conversations.waiting(request.user),
         runtime.projects.labels(request.user),
     )
     return {
-        "conversations": recent,
+        "sidebar": recent,
         "banners": await render_banners(request),
         "user": request.user,
         "token_limits": token_limits(request),

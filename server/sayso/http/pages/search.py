@@ -1,26 +1,68 @@
-"""The page that searches conversations."""
+"""The page that searches conversations, and lists them all when there is nothing to find."""
 
-import re
+from functools import partial
+from urllib.parse import urlencode
 
 from litestar import Router
 from litestar.params import FromQuery
 
+from sayso.conversations.recent import by_period, read_recent
+from sayso.domain import limits
 from sayso.http.pages.layout import page, render_page
 from sayso.http.request import AppRequest
-from sayso.store.search import MAX_HITS, parse_terms
+from sayso.store.queries import PageRequest
+from sayso.store.search.hits import Search, find_groups, find_hits
+from sayso.store.search.words import mark_matches, parse_terms
+from sayso.store.tables import Conversation
+
+_GROUPS = 20
+_HITS_EACH = 3
+_ROWS = 50
+_NO_PROJECT = "none"
 
 
 @page("/search")
-async def show_search(request: AppRequest, q: FromQuery[str] = "") -> str:
-    hits = await request.runtime.conversations.search(q, request.user)
-    excerpts = " ".join(hit.excerpt for hit in hits)
-    patterns = [rf"(?i)\w*{re.escape(term)}\w*" for term in parse_terms(q)]
-    words = {word for pattern in patterns for word in re.findall(pattern, excerpts)}
-    # Title hits that repeat a message hit are dropped, so a full list can be up to a fifth shorter.
-    is_cut = len(hits) >= MAX_HITS * 0.8
-    return await render_page(
-        request, "search.html", query=q, terms=list(words), hits=hits, is_cut=is_cut
-    )
+async def show_search(
+    request: AppRequest,
+    q: FromQuery[str] = "",
+    project: FromQuery[str] = "",
+    conversation: FromQuery[str] = "",
+    cursor: FromQuery[str] = "",
+) -> str:
+    """Render the hits by conversation, or all those of one, or without a query the whole list."""
+    read = request.runtime.database.read
+    query = q.strip()
+    project_id = "" if project == _NO_PROJECT else project or None
+    search = Search(parse_terms(query), request.user, project_id, conversation)
+    paging = PageRequest(cursor, _ROWS)
+
+    async def render(view: str, next_cursor: str | None, **values: object) -> str:
+        chosen = {"q": query, "project": project, "conversation": conversation}
+        here = "/search?" + urlencode({name: value for name, value in chosen.items() if value})
+        return await render_page(
+            request,
+            "search.html",
+            view=view,
+            query=query,
+            max_chars=limits.QUERY_CHARS,
+            project=project,
+            mark_matches=partial(mark_matches, terms=search.terms),
+            first_page=cursor and here,
+            next_page=next_cursor and f"{here}&cursor={next_cursor}",
+            **values,
+        )
+
+    if not query:
+        rows = await read(lambda session: read_recent(session, request.user, project_id, paging))
+        return await render("list", rows.next, periods=by_period(rows.items))
+    if conversation:
+        await request.require(Conversation, conversation)
+        within = await request.runtime.conversations.get(conversation)
+        hits = await read(lambda session: find_hits(session, search, paging))
+        return await render("hits", hits.next, within=within, hits=hits.items)
+    paging = PageRequest(cursor, _GROUPS)
+    groups = await read(lambda session: find_groups(session, search, paging, _HITS_EACH))
+    return await render("groups", groups.next, groups=groups.items)
 
 
 router = Router("/", route_handlers=[show_search])
