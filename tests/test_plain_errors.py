@@ -7,6 +7,7 @@ import httpx2
 import pytest
 
 import sayso as package
+from sayso.config.environment import WEB_DIR
 from sayso.domain.network_causes import describe_network_failure
 from support.loopback import LoopbackServer
 from support.model import ErrorResponse, use
@@ -117,3 +118,11 @@ def test_no_message_is_made_from_an_exceptions_class():
     found = [file for file in root.rglob("*.py") if pattern.search(file.read_text())]
     # There the exception is from the user's own Python function, and its class is what they raised.
     assert found == [root / "client" / "runs.py"]
+
+
+def test_no_template_targets_an_element_that_none_has():
+    """Without its target, htmx would put a reply inside the button that was pressed."""
+    html = "".join(file.read_text() for file in (WEB_DIR / "templates").glob("*.html"))
+    targets = set(re.findall(r'hx-target="#([a-z-]+)"', html))
+    assert len(targets) > 5
+    assert targets <= set(re.findall(r'\bid="([a-z-]+)"', html))
