@@ -218,9 +218,9 @@ def test_a_first_visit(sayso, page, tour, monkeypatch):
 
 
 def test_the_places_in_the_sidebar(sayso, notes, page, tour):
+    put(sayso.folder / ".mcp.json", '{"mcpServers": {"shop": {"command": "shop-server"}}}')
     here, source = fill(sayso, notes)
     fill_inbox(sayso)
-    put(sayso.folder / ".mcp.json", '{"mcpServers": {"shop": {"command": "shop-server"}}}')
     project = sayso.project
     sayso.user("dev").with_scopes("read")
     sayso.api("POST", "/rules", {"rule": "Bash(make *)", "scope": "everywhere"})

@@ -17,7 +17,8 @@ TALLEST_SCREENSHOT = 6000
 VIOLATIONS = """async (options) => {
     document.getAnimations().forEach((animation) => animation.cancel());
     // On a phone, an open panel or menu hides the main content, with its landmark and heading.
-    const enabled = document.querySelector("main")?.checkVisibility() ?? true;
+    const main = document.querySelector("main");
+    const enabled = !main || getComputedStyle(main).visibility !== "hidden";
     const rules = { "landmark-one-main": { enabled }, "page-has-heading-one": { enabled } };
     const settings = { iframes: false, resultTypes: ["violations"], rules, ...options };
     const { violations } = await axe.run(settings);
