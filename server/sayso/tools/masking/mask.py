@@ -22,11 +22,11 @@ _KEY_MARKER = re.compile(r"-----(?:BEGIN|END) [A-Z ]{1,50}-----")
 _PRIVATE_KEY_END = re.compile(r"-----END [A-Z ]{0,20}PRIVATE KEY")
 # A line of a key, with any signs of a diff and the quotes or comment marks of source code.
 _KEY_LINE = re.compile(
-    r"""^([-+ \t"'`#>*]{0,60}(?:b")?)([A-Za-z0-9+/]{24,100}={0,2})"""
+    r"""^([-+ \t"'`#>*]{0,60}+(?:b")?)([A-Za-z0-9+/]{24,100}+={0,2})"""
     r"""((?:\\[rn]|[ \r"'`+,;.\\]){0,10})$""",
     re.MULTILINE,
 )
-_HUNK_HEADING = re.compile(r"^(@@+ -(\d+)[-+,\d ]*@@+)(.*)", re.MULTILINE)
+_HUNK_HEADING = re.compile(r"^(@@+ -(\d++)[-+,\d ]*+@@+)(.*)", re.MULTILINE)
 _FULL_LINE_CHARS = 40
 _CONTEXT_LINES = 3
 _FILE_IN_DIFF = re.compile(r'^(?:diff --git .*|\+\+\+) "?b/(.+?)"?\t?$', re.MULTILINE)
