@@ -104,14 +104,15 @@ def _bash(card: _Card) -> CardSummary:
         minor_arguments.append("cwd")
         minor_facts.append("Folder")
 
-    if "Network" not in facts:
+    sandbox = facts.get("Sandbox", "None")
+    if sandbox.startswith("None"):
         sentence += ", with no sandbox."
-    elif facts["Network"] in ("no host", "closed"):
+    elif facts.get("Network", "").partition(";")[0] in ("no host", "closed"):
         sentence += ", sandboxed and offline."
         minor_facts.append("Network")
     else:
         sentence += ", sandboxed and with network access."
-    if facts.get("Sandbox", "").endswith(". It can write the project, its scratch and cache."):
+    if sandbox.endswith(". It can write the project, its scratch and cache."):
         minor_facts.append("Sandbox")
     flags = ("allow_hosts", "unsandboxed", "without_undo")
     minor_arguments += [name for name in flags if not arguments.get(name)]
