@@ -230,7 +230,7 @@ def test_a_long_conversation_loads_in_stretches_and_search_leads_into_it(sayso, 
     page.get_by_role("link", name="Search").click()
     page.get_by_label("Words to find").fill("message3x")
     page.keyboard.press("Enter")
-    page.get_by_role("main").get_by_role("link").click()
+    page.get_by_role("link", name="Message3x").click()
     expect(page.get_by_text("Message3x")).to_be_in_viewport()
 
 
