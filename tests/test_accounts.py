@@ -157,7 +157,7 @@ ROUTE_WORDS = (
     (r"\w+ /gate", "ask about the calls"),
     (r"POST /(approvals|questions)/{id}$", "answer cards and questions"),
     (r"POST /merges/", "make, decline and undo merges"),
-    (r"\w+ /mcp/", "manage MCP sign-ins and connections"),
+    (r"\w+ .*/mcp/", "manage MCP sign-ins and connections"),
     (r"POST /projects/{id}/trust", "trust projects"),
     (r"PATCH /projects|POST /projects/{id}/contained", "turn the contained mode on or off"),
     (r"POST /projects$|DELETE /projects/{id}$", "add and remove projects"),

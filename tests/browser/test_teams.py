@@ -112,15 +112,15 @@ def test_an_administrator_ends_a_users_tokens_on_the_users_page(sayso, page):
     page.on("dialog", lambda dialog: dialog.accept())
     page.locator("summary", has_text="O'Brien").click()
     tokens = page.get_by_role("region", name="Tokens and sessions of O'Brien")
-    for name, statuses in (
-        ("Revoke", [401, 200, 200]),
-        ("Sign out every browser", [401, 200, 401]),
-        ("Revoke all", [401, 401, 401]),
+    for name, goes, statuses in (
+        ("Revoke", "read", [401, 200, 200]),
+        ("Sign out every browser", "A browser", [401, 200, 401]),
+        ("Revoke all", "chat", [401, 401, 401]),
     ):
-        with page.expect_navigation():
-            button(tokens, name).first.click()
+        expect(row := tokens.locator("strong", has_text=goes)).to_be_visible()
+        button(tokens, name).first.click()
+        expect(row).to_have_count(0)
         assert [each.request("GET", "/api/me").status_code for each in clients] == statuses
-    expect(tokens).to_contain_text("There are no API tokens.")
 
 
 def test_an_administrator_grants_and_revokes_on_the_users_page(sayso, page, notes):

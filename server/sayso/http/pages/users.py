@@ -55,7 +55,7 @@ async def set_password(request: AppRequest, name: FromPath[str]) -> str:
 async def sign_out(request: AppRequest, name: FromPath[str]) -> Response[str]:
     user = await request.runtime.users.named(name)
     await request.runtime.tokens.sign_out(user=user, by=request.actor)
-    return _redirect_to_user(name)
+    return await _after_revoking(request)
 
 
 @delete("/users/{name:str}/tokens/{handle:str}", status_code=200, needs=MANAGE_USERS)
@@ -63,13 +63,13 @@ async def revoke_token(
     request: AppRequest, name: FromPath[str], handle: FromPath[str]
 ) -> Response[str]:
     await request.runtime.tokens.end(handle, await request.runtime.users.named(name), request.user)
-    return _redirect_to_user(name)
+    return await _after_revoking(request)
 
 
 @delete("/users/{name:str}/tokens", status_code=200, needs=MANAGE_USERS)
 async def revoke_tokens(request: AppRequest, name: FromPath[str]) -> Response[str]:
     await request.runtime.tokens.end_all(await request.runtime.users.named(name), request.user)
-    return _redirect_to_user(name)
+    return await _after_revoking(request)
 
 
 @action("/users/{name:str}/grants", needs=MANAGE_USERS)
@@ -86,6 +86,13 @@ async def revoke_grant(
 ) -> Response[str]:
     await request.runtime.grants.revoke(name, [(kind, target)], request.user)
     return _redirect_to_user(name)
+
+
+async def _after_revoking(request: AppRequest) -> Response[str]:
+    """The page's lists refresh themselves, unless the administrator has ended their own session."""
+    if await request.runtime.tokens.is_still_valid(request.user):
+        return Response("", media_type="text/html")
+    return redirect_to("/sign-in")
 
 
 def _redirect_to_user(name: str) -> Response[str]:
