@@ -152,7 +152,7 @@ ROUTE_WORDS = (
     (r"\w+ /users|\w+ .*/members", "all users and members"),
     (r"GET /metrics", "read the metrics"),
     (r"POST /phone", "sign a phone in"),
-    (r"POST .*/(check|test|try|backtest)$", "try rules"),
+    (r"POST .*/(check|test|try|draft|backtest)$", "try rules"),
     (r"DELETE /gate", "withdraw their cards"),
     (r"\w+ /gate", "ask about the calls"),
     (r"POST /(approvals|questions)/{id}$", "answer cards and questions"),

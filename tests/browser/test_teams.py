@@ -50,7 +50,7 @@ def test_from_new_users_to_a_card_that_a_second_person_allows(sayso, page, brows
         sign_in(reviewer := other.new_page(), sayso, "reviewer").wait_for_url(f"{sayso.url}/")
         reviewer.goto(f"{sayso.url}/inbox")
         button(reviewer, "Allow").click()
-        expect(dev.get_by_text("Allowed by reviewer (browser)")).to_be_visible()
+        expect(dev.get_by_text("Allowed by reviewer,")).to_be_visible()
         expect(dev.get_by_text("Done.", exact=True).first).to_be_visible()
     assert sayso.words_in("tally.txt") == ["a"]
 
