@@ -33,7 +33,7 @@ from sayso.store.tables import (
     Question,
     Run,
 )
-from sayso.store.visibility import user_as_actor
+from sayso.store.visibility import is_member, user_as_actor
 from sayso.tools.todos import Todo, current_todos, todos_set_by
 
 _Part = TypeVar("_Part", Message, Call, Approval, Question, SteeringMessage)
@@ -83,7 +83,8 @@ class Viewer:
         why = why_cannot_answer(session, conversation, who)
         open_card = next((card for card in cards if card.status is ApprovalStatus.PENDING), None)
         scopes = contained_scopes_for(session, open_card, who) if open_card else ()
-        in_project = conversation.project_id is not None
+        project_id = conversation.project_id
+        in_project = project_id is not None and is_member(session, project_id, who)
         return cls(in_project, who.is_admin, is_owner, why, scopes, who.user_name)
 
 
