@@ -92,13 +92,19 @@ class Loop:
                 run.waits_for_job = True  # `next_run` sees from the rows which call can go on.
         elif run.row.is_ending:
             await self._finisher.run_stop_hooks(run)
-        elif await self._budget_step.take(run):
-            return
-        elif run.row.only_compacts:
-            await self._model_step.compact(run)
-        elif await self._step_hooks.before_request(run):
-            return
         else:
-            run.check_step_limit(self._config.current.limits.steps)
-            await self._model_step.add_reply(run)
-            await self._step_hooks.after_reply(run)
+            await self._ask_model(run)
+
+    async def _ask_model(self, run: ActiveRun) -> None:
+        """Get the next reply or a summary, unless the budget or a hook takes this step."""
+        if await self._budget_step.take(run):
+            return
+        if run.row.only_compacts:
+            await self._model_step.compact(run)
+            return
+        if await self._step_hooks.before_request(run):
+            return
+
+        run.check_step_limit(self._config.current.limits.steps)
+        await self._model_step.add_reply(run)
+        await self._step_hooks.after_reply(run)
