@@ -84,12 +84,10 @@ async def _default_remote(git: Git, branch: str | None, remotes: list[str]) -> s
     return remotes[0] if len(remotes) == 1 else "origin"
 
 
-async def push_footprint(arguments: PushArguments, context: InspectContext) -> Footprint:
-    """Describes a push to the rules, with the remote and ref that it would really use."""
-    remote, name = arguments.remote, arguments.tag or arguments.branch
-    with contextlib.suppress(ToolFailed):  # The preview reports the failure.
-        push = await plan_push(arguments, context)
-        remote, name = push.remote, push.name
+def push_footprint(arguments: PushArguments, plan: PushPlan | None) -> Footprint:
+    """Describe a push to the rules. The plan has the remote and ref that it would really use."""
+    remote = plan.remote if plan else arguments.remote
+    name = plan.name if plan else arguments.tag or arguments.branch
     kind = "tag" if arguments.tag else "branch"
     resolved = {"remote": remote, kind: name, "force": json.dumps(arguments.force)}
     return Footprint(
@@ -125,7 +123,10 @@ class GitPush(BuiltIn[PushArguments]):
     declares_intent = True
 
     async def footprint(self, arguments: PushArguments, context: InspectContext) -> Footprint:
-        return await push_footprint(arguments, context)
+        plan = None
+        with contextlib.suppress(ToolFailed):  # The preview reports the failure.
+            plan = await plan_push(arguments, context)
+        return push_footprint(arguments, plan)
 
     async def preview(self, arguments: PushArguments, context: Context) -> Preview:
         plan = await plan_push(arguments, context)

@@ -14,7 +14,7 @@ from sayso.policy.footprint import Footprint, words_of
 from sayso.tools.base import BuiltIn, Context, InspectContext, Result, ToolFailed
 from sayso.tools.git.forges import PullRequestSpec
 from sayso.tools.git.pull_plan import PullPlan
-from sayso.tools.git.push import reconcile_push
+from sayso.tools.git.push import PushPlan, reconcile_push
 from sayso.tools.git.secret_scan import find_secret
 from sayso.tools.git_push import GitPush, PushArguments, plan_push, push_footprint
 
@@ -40,21 +40,17 @@ class PullArguments(Shape):
     )
 
 
-async def _push_arguments(arguments: PullArguments, context: InspectContext) -> PushArguments:
-    push = PushArguments(remote=arguments.remote, branch=arguments.branch)
-    if arguments.base_remote and not arguments.remote:
-        # A branch that starts from the upstream tracks it, but belongs in the fork.
-        with contextlib.suppress(ToolFailed):
-            plan = await plan_push(push, context)
-            has_origin = "origin" in (await plan.git.read("remote")).split()
-            if plan.remote == arguments.base_remote and has_origin:
-                return PushArguments(remote="origin", branch=arguments.branch)
-    return push
+async def _plan_push(arguments: PullArguments, context: InspectContext) -> PushPlan:
+    plan = await plan_push(PushArguments(remote=arguments.remote, branch=arguments.branch), context)
+    # A branch that starts from the upstream tracks it, but belongs in the fork.
+    tracks_upstream = not arguments.remote and plan.remote == arguments.base_remote
+    if tracks_upstream and "origin" in (await plan.git.read("remote")).split():
+        return await plan_push(PushArguments(remote="origin", branch=arguments.branch), context)
+    return plan
 
 
 async def _plan(arguments: PullArguments, context: InspectContext) -> PullPlan:
-    push = await plan_push(await _push_arguments(arguments, context), context)
-    return await PullPlan.of(push, arguments.base_remote, context)
+    return await PullPlan.of(await _plan_push(arguments, context), arguments.base_remote, context)
 
 
 class OpenPullRequest(BuiltIn[PullArguments]):
@@ -74,10 +70,11 @@ class OpenPullRequest(BuiltIn[PullArguments]):
     async def footprint(self, arguments: PullArguments, context: InspectContext) -> Footprint:
         base = ["--base", arguments.base] if arguments.base else []
         command = words_of("gh", "pr", "create", "--title", arguments.title, *base)
-        needs_push = False
+        plan, needs_push = None, False
         with contextlib.suppress(ToolFailed):  # The preview reports the failure.
-            needs_push = (await _plan(arguments, context)).push.is_needed
-        push = await push_footprint(await _push_arguments(arguments, context), context)
+            plan = await _plan_push(arguments, context)
+            needs_push = (await PullPlan.of(plan, arguments.base_remote, context)).push.is_needed
+        push = push_footprint(PushArguments(remote=arguments.remote, branch=arguments.branch), plan)
         if arguments.base_remote:
             implied = (*push.implied_arguments, ("base_remote", arguments.base_remote))
             push = replace(push, implied_arguments=implied)
