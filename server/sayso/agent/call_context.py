@@ -14,6 +14,7 @@ from sayso.config.hook_events import HookEvent
 from sayso.config.operator import OperatorConfig
 from sayso.domain.grants import Grants
 from sayso.domain.modes import Mode
+from sayso.domain.paths import is_under
 from sayso.domain.questions import Answer, Ask
 from sayso.domain.stale_cards import preview_changes
 from sayso.domain.statuses import CallStatus, DeferredTo
@@ -26,7 +27,6 @@ from sayso.policy.footprint import Footprint, Part, Target
 from sayso.policy.rules import RuleKind
 from sayso.policy.ruleset import Rules
 from sayso.runs.questions import hold_question
-from sayso.sandbox.profile import is_under
 from sayso.sandbox.sandbox import NoSandbox, Sandbox
 from sayso.store.database import Database
 from sayso.store.tables import Call

@@ -17,12 +17,12 @@ from sayso.changes.diffs import diff_of
 from sayso.changes.harm.assess import Harm, assess
 from sayso.changes.notes import PathNames, as_note, count_changes, describe_changes, describe_git
 from sayso.changes.undo.contents import digests_in
-from sayso.checkpoints.checkpoint import is_inside
 from sayso.checkpoints.checkpoints import Checkpoint, Comparison
 from sayso.checkpoints.git.changes import GitChanges, git_changes
 from sayso.checkpoints.git.words import describe_git_change
 from sayso.domain.changes import Change, is_unsaved
 from sayso.domain.errors import NotFound, TooLarge
+from sayso.domain.paths import is_under
 from sayso.domain.values import JsonObject, storable
 from sayso.permissions.context import PermissionContext
 from sayso.store.contents import Content, load_content, save_in_batches
@@ -177,7 +177,7 @@ class Recorder:
             return others
         # The view has told its work in git from the others'.
         shared = [root for root in self.checkpoint.roots if root in self.checkpoint.git_folders]
-        return {path: each for path, each in others.items() if not is_inside(path, *shared)}
+        return {path: each for path, each in others.items() if not is_under(path, *shared)}
 
     def _find_own(
         self, found: Sequence[Change], load_others: LoadChanges, session: Session

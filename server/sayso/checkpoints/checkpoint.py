@@ -18,14 +18,11 @@ from sayso.checkpoints.storage import CHUNK_BYTES, compressed_chunks
 from sayso.checkpoints.unsaved import BuildOutput
 from sayso.domain.changes import Change, PathState
 from sayso.domain.errors import NotFound
+from sayso.domain.paths import is_under
 from sayso.store.contents import Content
 from sayso.tools.fs.threads import run_in_cancellable_thread
 
 log = logging.getLogger(__name__)
-
-
-def is_inside(path: str, *folders: str) -> bool:
-    return any(path == folder or path.startswith(f"{folder}/") for folder in folders)
 
 
 @dataclass(frozen=True)
@@ -169,7 +166,7 @@ class Checkpoint:
     def _is_git(self, change: Change) -> bool:
         path = change.path
         holder = self._holder(path)
-        if holder is None or is_inside(path, *self._named_git_folders):
+        if holder is None or is_under(path, *self._named_git_folders):
             return True
         if path.endswith("/.git") and (
             path in holder.before.folders or path in holder.after.folders
@@ -179,7 +176,7 @@ class Checkpoint:
 
     def _holder(self, path: str) -> SavedRoot | None:
         """The first root that holds a path. A further folder may hold the project itself."""
-        return next((each for each in self._saved if is_inside(path, each.root)), None)
+        return next((each for each in self._saved if is_under(path, each.root)), None)
 
     def read(self, digest: str) -> Content:
         """Any content from before the call, or from the latest comparison."""

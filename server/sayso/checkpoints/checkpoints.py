@@ -23,13 +23,14 @@ from pathlib import Path
 from typing import TypeAlias
 
 from sayso.checkpoints.baseline import MEGABYTE, Baseline, Caller, CannotSave, stored_roots
-from sayso.checkpoints.checkpoint import Checkpoint, Comparison, SavedRoot, is_inside
+from sayso.checkpoints.checkpoint import Checkpoint, Comparison, SavedRoot
 from sayso.checkpoints.scan import ScanSettings
 from sayso.checkpoints.snapshot import Note
 from sayso.checkpoints.unsaved import OutputLists
 from sayso.config.environment import Environment
 from sayso.config.operator import OperatorConfig
 from sayso.config.watched import WatchedFile
+from sayso.domain.paths import is_under
 from sayso.sandbox.repositories import Repository
 from sayso.tools.fs.threads import run_in_cancellable_thread
 
@@ -262,10 +263,10 @@ class Checkpoints:
         project = os.path.realpath(root)
         repository = Repository.around(project, self._environment.home)
         git_folders = repository.writable() if repository else []
-        required = [project, *(path for path in git_folders if not is_inside(path, project))]
+        required = [project, *(path for path in git_folders if not is_under(path, project))]
         others: list[str] = []
         for path in sorted(map(os.path.realpath, further)):
-            if os.path.lexists(path) and not is_inside(path, *required, *others, *self._private):
+            if os.path.lexists(path) and not is_under(path, *required, *others, *self._private):
                 others.append(path)
         return _Plan(required, others, git_folders)
 
@@ -273,7 +274,7 @@ class Checkpoints:
         config = self._config.current
 
         def within(paths: Sequence[str]) -> frozenset[str]:
-            return frozenset(path for path in paths if is_inside(path, root))
+            return frozenset(path for path in paths if is_under(path, root))
 
         return ScanSettings(
             OutputLists(tuple(config.checkpoints.skip), tuple(config.checkpoints.keep)),

@@ -15,6 +15,7 @@ from sayso.conversations.budgets import Budgets
 from sayso.conversations.denied_cards import close_denied_cards
 from sayso.domain.actors import Actor
 from sayso.domain.errors import Conflict, Outdated
+from sayso.domain.paths import is_under
 from sayso.domain.settings import Settings
 from sayso.domain.statuses import ApprovalStatus, ConversationStatus
 from sayso.domain.values import JsonObject, new_id
@@ -28,7 +29,7 @@ from sayso.runs.service import Runs, find_conversation_by_key
 from sayso.runs.spending import pass_to_parent
 from sayso.runs.views import Transcript, TranscriptPage, view_transcript
 from sayso.sandbox.command_folder import force_remove_tree
-from sayso.sandbox.profile import is_under, scratch_dir
+from sayso.sandbox.profile import scratch_dir
 from sayso.store.checkouts import ITS_WORKTREE, WORKING_FOLDER, Checkout, checkouts_of
 from sayso.store.queries import (
     Page,

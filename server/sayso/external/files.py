@@ -3,9 +3,9 @@
 import os
 from dataclasses import dataclass, replace
 
+from sayso.domain.paths import is_under
 from sayso.policy.footprint import Target
 from sayso.policy.path_patterns import expand_home
-from sayso.sandbox.profile import is_under
 from sayso.tools.fs.workspace import Workspace
 
 

@@ -13,6 +13,7 @@ from sqlmodel import Session, col, select
 from sayso.domain import limits
 from sayso.domain.actors import Actor
 from sayso.domain.errors import Conflict
+from sayso.domain.paths import is_under
 from sayso.domain.statuses import (
     ApprovalStatus,
     CallStatus,
@@ -25,7 +26,6 @@ from sayso.domain.values import JsonObject, fingerprint, new_id, shorten
 from sayso.domain.verdicts import AGENT_FACT, Policy, Preview, Verdict
 from sayso.external.calls import AUDIT_KEY, ExternalCall, display_name
 from sayso.runs.ledger import Transaction
-from sayso.sandbox.profile import is_under
 from sayso.store.gate_tables import GateRequest
 from sayso.store.queries import approvals_of, open_runs, require
 from sayso.store.tables import Call, Conversation, Project, Run

@@ -14,6 +14,7 @@ from sayso.config.operator import OperatorConfig
 from sayso.domain.errors import Forbidden, Invalid, NotFound, SaysoError, suggest
 from sayso.domain.grants import Grants
 from sayso.domain.modes import Effect
+from sayso.domain.paths import is_under
 from sayso.domain.settings import Settings, tool_name_help
 from sayso.domain.shapes import quoted
 from sayso.domain.values import JsonObject
@@ -24,7 +25,6 @@ from sayso.policy.decide import PolicyInput, decide, is_tool_denied
 from sayso.policy.footprint import Footprint
 from sayso.policy.proposals import propose_rules
 from sayso.policy.ruleset import Rules
-from sayso.sandbox.profile import is_under
 from sayso.sandbox.sandbox import NoSandbox, Sandbox
 from sayso.store.checkouts import Checkout
 from sayso.tools.base import Tool, ToolFailed, UndoGaps

@@ -9,6 +9,8 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from itertools import product
 
+from sayso.domain.paths import path_below
+
 
 @dataclass(frozen=True)
 class PathRoots:
@@ -37,13 +39,6 @@ def fold_name(text: str) -> str:
     from a page may hold no-break spaces, and so does the name of a macOS screenshot.
     """
     return re.sub("[\xa0\u202f]", " ", unicodedata.normalize("NFD", text).lower())
-
-
-def path_below(folder: str, path: str) -> str | None:
-    if path == folder:
-        return ""
-    prefix = folder.rstrip("/") + "/"
-    return path[len(prefix) :] if path.startswith(prefix) else None
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,10 @@
 
 import posixpath
 
+from sayso.domain.paths import path_below
 from sayso.domain.shapes import as_code
 from sayso.policy.footprint import UNKNOWN_TARGET, Target
-from sayso.policy.path_patterns import PathRoots, path_below
+from sayso.policy.path_patterns import PathRoots
 from sayso.policy.ruleset import Rules
 
 # Git, editors, shells and agents later run or obey these files with the operator's rights, so an

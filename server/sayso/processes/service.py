@@ -10,10 +10,10 @@ from typing import Any
 
 from sqlmodel import col, or_
 
-from sayso.checkpoints.checkpoint import is_inside
 from sayso.checkpoints.checkpoints import CannotSave, Checkpoint
 from sayso.domain import limits
 from sayso.domain.errors import Conflict, NotFound, SaysoError, StorageFailed
+from sayso.domain.paths import is_under
 from sayso.domain.statuses import EventType, ProcessStatus
 from sayso.domain.values import new_id, now
 from sayso.permissions.context import PermissionContext
@@ -244,7 +244,7 @@ class Processes:
         """Keep a merge off the record of the processes here. `paths` include their folders."""
         async with contextlib.AsyncExitStack() as stack:
             for _, watch in sorted(self._watches.items()):  # Locks are taken in one order.
-                if any(is_inside(path, watch.checkpoint.root) for path in paths):
+                if any(is_under(path, watch.checkpoint.root) for path in paths):
                     await stack.enter_async_context(watch.leaving_out(paths))
             yield
 

@@ -20,9 +20,10 @@ from sqlmodel import Session, col, select
 from sayso.changes.notes import as_note
 from sayso.changes.recorder import Findings, Record, Recorder
 from sayso.changes.undo.targets import is_git
-from sayso.checkpoints.checkpoint import Checkpoint, is_inside
+from sayso.checkpoints.checkpoint import Checkpoint
 from sayso.domain.changes import Change
 from sayso.domain.errors import NotFound, SaysoError, StorageFailed
+from sayso.domain.paths import is_under
 from sayso.domain.statuses import CallStatus, ConversationStatus, EventType
 from sayso.domain.values import new_id, now, storable
 from sayso.permissions.context import PermissionContext
@@ -150,7 +151,7 @@ class Watch:
 
     def _is_out_of_reach(self, change: Change) -> bool:
         """Whether no process can have made this change, which shows that the user is at work."""
-        is_in_git = is_inside(change.path, f"{self.checkpoint.root}/.git")
+        is_in_git = is_under(change.path, f"{self.checkpoint.root}/.git")
         return is_in_git and not self.can_write_git
 
     async def _reload_permissions(self) -> None:

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 
 from sayso.domain.errors import NoWorker
-from sayso.sandbox.profile import is_under
+from sayso.domain.paths import is_under
 
 
 def no_worker_error(has_project: bool) -> NoWorker:

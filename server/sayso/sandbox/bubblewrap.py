@@ -10,13 +10,14 @@ from pathlib import Path
 
 from sayso.config.sandbox import SandboxConfig
 from sayso.domain.causes import describe_cause
+from sayso.domain.paths import is_under
 from sayso.sandbox.backend import SHARED_LOOPBACK, Launch
 from sayso.sandbox.landlock import ABI_SCOPES, ABI_SOCKETS, socket_ruleset
 from sayso.sandbox.layout import Access, Layout
 from sayso.sandbox.memfd import create_memfd
 from sayso.sandbox.mounts import Mount, MountingBackend, blank_file, kept_in_tmp, listed_sockets
 from sayso.sandbox.network import Loopback, Loopbacks, Network, join_argv
-from sayso.sandbox.profile import Profile, is_under
+from sayso.sandbox.profile import Profile
 from sayso.sandbox.repositories import read_small_file
 
 _BASE = (

@@ -26,6 +26,7 @@ from sayso.config.environment import Environment
 from sayso.config.sandbox import SandboxConfig
 from sayso.domain.causes import describe_cause
 from sayso.domain.errors import SandboxFailed
+from sayso.domain.paths import is_under
 from sayso.sandbox.backend import LAUNCHER, PROXY_PORT, SHARED_LOOPBACK, Launch, launcher_options
 from sayso.sandbox.guards import lost_guard_note, mount_points
 from sayso.sandbox.layout import Access, Layout
@@ -33,7 +34,7 @@ from sayso.sandbox.memfd import create_memfd
 from sayso.sandbox.mounts import Mount, MountingBackend, blank_file, kept_in_tmp, listed_sockets
 from sayso.sandbox.network import RelayedNetwork
 from sayso.sandbox.perl import find_perl, script_argv
-from sayso.sandbox.profile import CERTIFICATE_VARIABLES, Profile, env_with_safe_path, is_under
+from sayso.sandbox.profile import CERTIFICATE_VARIABLES, Profile, env_with_safe_path
 
 _RELAY = Path(__file__).with_name("relay.pl")
 _OWN_FILES = "/.sayso"

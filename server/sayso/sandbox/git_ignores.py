@@ -7,9 +7,9 @@ import stat
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from sayso.domain.paths import is_under
 from sayso.sandbox.layout import Access, Layout
 from sayso.sandbox.placeholders import is_placeholder
-from sayso.sandbox.profile import is_under
 from sayso.sandbox.repositories import read_small_file
 
 

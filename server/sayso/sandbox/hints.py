@@ -8,8 +8,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from sayso.domain.paths import is_under
 from sayso.sandbox.layout import Access, Layout
-from sayso.sandbox.profile import is_under
 from sayso.sandbox.sandbox import Sandbox
 
 _SEARCHED_CHARS = 4_000

@@ -13,13 +13,14 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from sayso.config.sandbox import SandboxConfig
 from sayso.domain.errors import SandboxFailed
+from sayso.domain.paths import is_under
 from sayso.sandbox import libc
 from sayso.sandbox.backend import NO_LOOPBACK, SHARED_LOOPBACK, Backend, Launch
 from sayso.sandbox.glob_paths import list_folder
 from sayso.sandbox.layout import Access, Layout
 from sayso.sandbox.layout_builder import build_layout
 from sayso.sandbox.perl import SYSTEM_CALLS
-from sayso.sandbox.profile import Profile, is_under
+from sayso.sandbox.profile import Profile
 
 # These are from linux/landlock.h. Each ABI_ constant is the first version that has the feature.
 _CREATE_RULESET, _ADD_RULE = 444, 445

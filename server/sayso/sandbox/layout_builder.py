@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from sayso.config.sandbox import WILDCARD
+from sayso.domain.paths import is_under
 from sayso.domain.verdicts import Policy
 from sayso.policy.path_patterns import PathPattern
 from sayso.policy.protected import AGENT_SETTINGS, SHELL_STARTUP_FILES
@@ -15,7 +16,7 @@ from sayso.sandbox.glob_paths import is_closed, matching_paths, nested_repositor
 from sayso.sandbox.layout import Access, Layout
 from sayso.sandbox.package_settings import account_files, without_proxies
 from sayso.sandbox.placeholders import is_placeholder
-from sayso.sandbox.profile import Profile, is_under
+from sayso.sandbox.profile import Profile
 from sayso.sandbox.repositories import (
     Repository,
     hooks_and_includes,

@@ -8,10 +8,11 @@ import stat
 import sys
 from pathlib import Path
 
+from sayso.domain.paths import is_under
 from sayso.sandbox import credentials
 from sayso.sandbox.layout import Access
 from sayso.sandbox.layout_builder import build_layout
-from sayso.sandbox.profile import Profile, is_under
+from sayso.sandbox.profile import Profile
 from sayso.sandbox.toolchains import settings_files, toolchain_paths
 
 _SYSTEM_LIBRARIES = (

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from sayso.config.sandbox import SandboxConfig
 from sayso.domain.errors import SandboxFailed
+from sayso.domain.paths import is_under
 from sayso.sandbox.backend import Backend, Launch
 from sayso.sandbox.command_folder import CleanupRecord, folders_for_placeholders
 from sayso.sandbox.git_config import ConfigDraft
@@ -16,7 +17,7 @@ from sayso.sandbox.git_ignores import empty_repository, exclude_guarded_paths
 from sayso.sandbox.git_view import BORROWED_FOLDER, GitView
 from sayso.sandbox.layout import Access, Layout
 from sayso.sandbox.placeholders import is_placeholder, placeholder_at, restore_link
-from sayso.sandbox.profile import Profile, is_under
+from sayso.sandbox.profile import Profile
 from sayso.sandbox.repositories import read_small_file
 
 MAX_MOUNTS = 1_000

@@ -15,9 +15,10 @@ from dataclasses import dataclass
 from itertools import starmap
 from urllib.parse import urlsplit
 
+from sayso.domain.paths import is_under
 from sayso.policy.hosts import parse_host_pattern
 from sayso.policy.path_patterns import expand_home
-from sayso.sandbox.profile import Profile, env_with_safe_path, is_under
+from sayso.sandbox.profile import Profile, env_with_safe_path
 from sayso.sandbox.repositories import read_small_file
 from sayso.sandbox.toolchains import symlinks_in_path
 

@@ -10,9 +10,10 @@ from pathlib import Path
 
 from sayso.config.environment import Environment
 from sayso.config.sandbox import SandboxConfig
+from sayso.domain.paths import is_under
 from sayso.domain.verdicts import Policy
 from sayso.policy.hosts import host_without_port, is_ip_address, matches_host, normalize_host
-from sayso.policy.path_patterns import expand_home, path_below
+from sayso.policy.path_patterns import expand_home
 from sayso.policy.rules import Rule, RuleKind
 from sayso.policy.ruleset import Rules
 from sayso.sandbox.git_view import GitView
@@ -35,10 +36,6 @@ def scratch_dir(environment: Environment, conversation_id: str) -> Path:
 
 def project_cache_dir(environment: Environment, root: str) -> Path:
     return environment.sandbox_dir / "caches" / hashlib.sha256(os.fsencode(root)).hexdigest()[:16]
-
-
-def is_under(path: str, *folders: str) -> bool:
-    return any(path_below(folder, path) is not None for folder in folders)
 
 
 def env_with_safe_path(environment: Environment, *writable: str) -> dict[str, str]:

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sayso.domain.errors import SandboxFailed
+from sayso.domain.paths import is_under
 from sayso.sandbox.glob_paths import is_closed, list_folder
-from sayso.sandbox.profile import Profile, env_with_safe_path, is_under
+from sayso.sandbox.profile import Profile, env_with_safe_path
 
 CONFIG_QUERY_ARGS = ("config", "-z", "--show-origin", "--type=path", "--get-regexp")
 HOOK_AND_INCLUDE_KEYS = r"^(core\.hookspath|include(if\..*)?\.path)$"

@@ -4,9 +4,10 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from sayso.domain.paths import is_under
 from sayso.sandbox import caches, credentials
 from sayso.sandbox.glob_paths import list_folder
-from sayso.sandbox.profile import Profile, is_under
+from sayso.sandbox.profile import Profile
 
 # Where a folder also holds logins, history or the user's own code, only its safe parts are listed.
 IN_HOME = (

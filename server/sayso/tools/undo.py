@@ -11,12 +11,12 @@ from pydantic import Field
 from sayso.domain.changes import stored_path
 from sayso.domain.errors import Forbidden
 from sayso.domain.modes import Effect
+from sayso.domain.paths import is_under
 from sayso.domain.shapes import NonBlankText, Shape
 from sayso.domain.verdicts import Policy, Preview
 from sayso.policy.decide import PolicyInput
 from sayso.policy.footprint import Footprint, Part
 from sayso.policy.rules import EDIT_TOOLS, RuleKind
-from sayso.sandbox.profile import is_under
 from sayso.tools.base import BuiltIn, Context, InspectContext, Result, ToolFailed
 from sayso.tools.git.client import Git
 

@@ -12,10 +12,10 @@ from sayso.checkpoints.scan import OPEN_FILE, open_folder
 from sayso.config.document import decode_config
 from sayso.domain.changes import stored_path
 from sayso.domain.errors import Invalid
+from sayso.domain.paths import is_under
 from sayso.domain.shapes import quoted
 from sayso.permissions.context import PermissionContext
 from sayso.sandbox.layout_builder import build_layout
-from sayso.sandbox.profile import is_under
 from sayso.sandbox.repositories import read_small_file
 from sayso.sandbox.sandbox import Sandbox
 from sayso.worktrees.creation import WorkTreeGit

@@ -10,8 +10,8 @@ from sayso.changes.harm.lines import Lines, is_any_left, lines_of, within, witho
 from sayso.changes.harm.owners import Ownership, digest_in
 from sayso.checkpoints.checkpoint import Checkpoint
 from sayso.checkpoints.git.folder import STASH, common_dir_of
+from sayso.domain.paths import path_below
 from sayso.domain.values import pluralize
-from sayso.policy.path_patterns import path_below
 
 _MAX_COMPARED_COMMITS = 200
 

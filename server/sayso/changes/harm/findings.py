@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from enum import Enum
 
 from sayso.domain.changes import stored_path
+from sayso.domain.paths import path_below
 from sayso.domain.shapes import as_code
 from sayso.domain.values import INVISIBLE_CHARACTER, pluralize, shorten, storable
-from sayso.policy.path_patterns import path_below
 
 _MAX_NAMES = 3
 _MAX_CLAUSES = 3

@@ -7,10 +7,10 @@ from dataclasses import replace
 
 from sayso.changes.harm.findings import Finding, HarmKind, common_folder
 from sayso.domain.errors import Invalid
+from sayso.domain.paths import path_below
 from sayso.domain.values import storable
 from sayso.policy.deny_ask_rules import rule_verdict
 from sayso.policy.footprint import Target
-from sayso.policy.path_patterns import path_below
 from sayso.policy.protected import why_protected
 from sayso.policy.rules import EDIT_TOOLS, Rule, RuleKind, parse_generated_rule
 from sayso.policy.ruleset import Rules

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from sqlmodel import Session, col, select
 
-from sayso.checkpoints.checkpoint import is_inside
 from sayso.domain.actors import Actor, Right
 from sayso.domain.errors import Conflict, Forbidden
+from sayso.domain.paths import is_under
 from sayso.domain.statuses import ConversationStatus, Decision
 from sayso.store.append_only import add_audit_entry
 from sayso.store.merge_tables import Merge, MergeStatus, merges_visible_to
@@ -82,7 +82,7 @@ def open_merges(session: Session, folder: str | None = None) -> list[tuple[Merge
     return [
         (merge, path)
         for merge, path in session.exec(query.where(col(Merge.status).in_(_OPEN)))
-        if folder in (None, merge.folder) or is_inside(path, folder) or is_inside(folder, path)
+        if folder in (None, merge.folder) or is_under(path, folder) or is_under(folder, path)
     ]
 
 

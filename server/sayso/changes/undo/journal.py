@@ -6,8 +6,8 @@ from functools import partial
 from sqlmodel import Session, col, delete, select
 
 from sayso.changes.undo.targets import load_edits
-from sayso.checkpoints.checkpoint import is_inside
 from sayso.domain.errors import Conflict
+from sayso.domain.paths import is_under
 from sayso.domain.statuses import CallStatus, ConversationStatus, Decision, EventType
 from sayso.runs.ledger import Ledger, Transaction
 from sayso.runs.revert_notes import list_paths
@@ -26,7 +26,7 @@ def open_undos(session: Session, folder: str | None = None) -> list[Undo]:
 
 
 def _overlap(folder: str, other: str) -> bool:
-    return is_inside(folder, other) or is_inside(other, folder)
+    return is_under(folder, other) or is_under(other, folder)
 
 
 def done_undos(conversation_id: str, session: Session) -> list[Undo]:

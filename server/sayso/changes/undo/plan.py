@@ -9,12 +9,12 @@ from pathlib import Path
 from sayso.changes.undo.contents import UndoContents
 from sayso.changes.undo.files import FilePlan, FilePlanner
 from sayso.changes.undo.targets import Selection, is_git
-from sayso.checkpoints.checkpoint import is_inside
 from sayso.checkpoints.git.undo import GitPlan, plan_git_undo
 from sayso.checkpoints.git.words import describe_git_change, describe_in_detail
 from sayso.checkpoints.restore import has_same_content, is_folder
 from sayso.domain.changes import Change, stored_path
 from sayso.domain.errors import Conflict, Forbidden, SaysoError
+from sayso.domain.paths import is_under
 from sayso.domain.values import pluralize
 from sayso.permissions.context import PermissionContext
 from sayso.sandbox.repositories import Repository
@@ -171,7 +171,7 @@ def _writable_folders(permissions: PermissionContext) -> list[str]:
 def _check_path(permissions: PermissionContext, folders: list[str], path: str) -> None:
     """The conversation may have lost the use of a folder since its call changed it."""
     workspace = permissions.workspace
-    if not is_inside(path, *folders):
+    if not is_under(path, *folders):
         raise Forbidden("It is outside the folders that this conversation may change now.")
     if workspace.is_off_limits(path):
         raise Forbidden("It is part of Sayso's own data, config or code, or of another project.")

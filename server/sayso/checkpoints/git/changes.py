@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from sayso.checkpoints.checkpoint import Checkpoint, Comparison, is_inside
+from sayso.checkpoints.checkpoint import Checkpoint, Comparison
 from sayso.checkpoints.git.archive import read_summary, summarize, summary_only, whole_archive
 from sayso.checkpoints.git.files import GitUnreadable, SavedFiles, is_file, is_folder, read_text
 from sayso.checkpoints.git.folder import (
@@ -40,6 +40,7 @@ from sayso.checkpoints.git.words import describe_in_detail
 from sayso.config.environment import Environment
 from sayso.domain.changes import Change, PathKind, PathState
 from sayso.domain.errors import SaysoError
+from sayso.domain.paths import is_under
 from sayso.domain.values import storable
 from sayso.store.contents import Content
 from sayso.tools.fs.threads import run_in_cancellable_thread
@@ -207,14 +208,14 @@ class _Repository:
         """The git folders of the project's work trees. Other people work in the rest."""
         checkpoint = self.finder.checkpoint
         tops = {path: each.top or path for path, each in (self.new_trees | self.old_trees).items()}
-        around = [path for path, top in tops.items() if is_inside(checkpoint.root, top)]
+        around = [path for path, top in tops.items() if is_under(checkpoint.root, top)]
         nearest = sorted(around, key=lambda path: len(tops[path]))[-1:]
         if checkpoint.uses_git_view and self.path in checkpoint.roots:
             return set(nearest)  # A further folder may hold the others, but they are read-only.
         # A git folder outside the project is a root too, but no work tree is inside it.
         roots = [root for root in checkpoint.roots if root not in checkpoint.git_folders]
-        own = {*nearest, *(path for path, top in tops.items() if is_inside(top, *roots))}
-        is_in_project = is_inside(self.path, checkpoint.root)
+        own = {*nearest, *(path for path, top in tops.items() if is_under(top, *roots))}
+        is_in_project = is_under(self.path, checkpoint.root)
         return own or ({self.path} if is_in_project else set())
 
     def _changed(self, git_dir: str) -> set[str]:

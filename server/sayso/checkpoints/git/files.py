@@ -13,10 +13,11 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from pathlib import Path
 from typing import Protocol
 
-from sayso.checkpoints.checkpoint import Checkpoint, is_inside
+from sayso.checkpoints.checkpoint import Checkpoint
 from sayso.domain import limits
 from sayso.domain.changes import PathKind, PathState
 from sayso.domain.errors import Conflict, SaysoError
+from sayso.domain.paths import is_under
 from sayso.domain.values import storable
 
 PLAIN_FILE = stat.S_IFREG | 0o666
@@ -316,7 +317,7 @@ class PlannedFiles:
 
     def remove(self, path: str) -> None:
         if is_folder(self, path):
-            self._written = {p: v for p, v in self._written.items() if not is_inside(p, path)}
+            self._written = {p: v for p, v in self._written.items() if not is_under(p, path)}
         self._written.pop(path, None)
         self._removed.add(path)
 

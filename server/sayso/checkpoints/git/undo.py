@@ -10,7 +10,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 
-from sayso.checkpoints.checkpoint import is_inside
 from sayso.checkpoints.git.archive import extract, read_summary, summarize, whole_archive
 from sayso.checkpoints.git.files import (
     DiskFiles,
@@ -53,6 +52,7 @@ from sayso.checkpoints.git.words import name_paths, name_ref, name_target
 from sayso.config.environment import Environment
 from sayso.domain.changes import Change, PathKind, PathState
 from sayso.domain.errors import Conflict, SaysoError
+from sayso.domain.paths import is_under
 from sayso.store.contents import Content
 
 __all__ = ["GitPlan", "apply_git_undo", "plan_git_undo"]
@@ -167,7 +167,7 @@ class _Planner:
             left, _ = read_summary(self._read(digest_of(change.after)))
             if summarize(planned, path, self._environment) != left:
                 raise Conflict("The repository has commits, stashes or staged work from later on.")
-            self._packs = {p: step for p, step in self._packs.items() if not is_inside(p, path)}
+            self._packs = {p: step for p, step in self._packs.items() if not is_under(p, path)}
         elif Records().file_state(planned, path) not in (None, change.before, change.after):
             raise Conflict("It has changed since.")
 
@@ -246,20 +246,20 @@ class _Planner:
         move_refs(self._planned, git_dir, moves)
 
     def finish(self) -> GitPlan:
-        whole = sorted(path for path in self._whole if not is_inside(path, *self._whole - {path}))
+        whole = sorted(path for path in self._whole if not is_under(path, *self._whole - {path}))
         for path in whole:
             with self._blaming(path):
                 self._add_step(
                     path, self._archive(self._disk, path), self._archive(self._planned, path)
                 )
         for path in sorted(self._files):
-            if not is_inside(path, *whole):
+            if not is_under(path, *whole):
                 with self._blaming(path):
                     sides = (self._disk, self._planned)
                     self._add_step(path, *(self._records.file_state(each, path) for each in sides))
 
         self._records.changes += self._packs.values()
-        folders = [path for path in self._folders if not is_inside(path, *whole)]
+        folders = [path for path in self._folders if not is_under(path, *whole)]
         for common_dir in sorted(set(map(common_dir_of, folders))):
             with self._blaming(common_dir):
                 self._compare(common_dir, [p for p in folders if common_dir_of(p) == common_dir])

@@ -11,10 +11,10 @@ from pathlib import Path, PurePosixPath
 
 from sayso.config.environment import Environment
 from sayso.domain.errors import Forbidden, NotFound
+from sayso.domain.paths import is_under
 from sayso.domain.shapes import quoted
 from sayso.policy.footprint import Target
 from sayso.policy.path_patterns import expand_home
-from sayso.sandbox.profile import is_under
 from sayso.sandbox.repositories import Repository, paths_git_may_read
 from sayso.sandbox.sandbox import Sandbox
 

@@ -10,8 +10,8 @@ from sayso.config.operator import OperatorConfig
 from sayso.domain.errors import Forbidden
 from sayso.domain.git_addresses import GitAddress, local_folder_of
 from sayso.domain.grants import GrantKind, Grants
+from sayso.domain.paths import is_under
 from sayso.domain.shapes import quoted
-from sayso.sandbox.profile import is_under
 from sayso.tools.git.client import Git, strip_credentials
 from sayso.tools.git.isolated_repo import ConfigEntry
 from sayso.tools.git.known_forges import forge_logins

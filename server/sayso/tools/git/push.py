@@ -9,11 +9,11 @@ from dataclasses import dataclass
 
 from sayso.domain.errors import Forbidden
 from sayso.domain.git_addresses import local_folder_of
+from sayso.domain.paths import is_under
 from sayso.domain.values import JsonObject, fingerprint, pluralize, storable
 from sayso.domain.verdicts import Preview
 from sayso.policy.path_patterns import expand_home
 from sayso.sandbox.git_config import write_settings
-from sayso.sandbox.profile import is_under
 from sayso.sandbox.repositories import read_small_file
 from sayso.sandbox.sandbox import Sandbox
 from sayso.tools.base import Context, InspectContext, Result, ToolFailed

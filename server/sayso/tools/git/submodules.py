@@ -6,8 +6,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from sayso.domain.paths import is_under
 from sayso.domain.values import pluralize
-from sayso.sandbox.profile import is_under
 from sayso.sandbox.repositories import Repository, paths_git_may_read
 from sayso.tools.base import ToolFailed
 from sayso.tools.fs.workspace import Workspace
