@@ -11,7 +11,7 @@ CREATE := $(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 endif
 
-.PHONY: run test lint bench bench-peers soak
+.PHONY: run test lint screenshots bench bench-peers soak
 
 run: .venv/.run
 	@exec $(BIN)/sayso serve --config-dir config $(ARGS)
@@ -26,6 +26,9 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+screenshots: .venv/.dev
+	MANUAL_IMAGES=docs/images $(BIN)/pytest -q --basetemp="$$(mktemp -d)" tests/browser/test_tutorial.py
 
 BENCHMARKS ?= peers footprint agent_hook streams parallel_calls prefix_cache pages changes \
 	decisions search sandbox checkpoints
