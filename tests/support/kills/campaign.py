@@ -41,6 +41,8 @@ class Campaign:
         self.processes = ProcessLoad(server, files=kills // 2 + 10)
         self.loads = [ReviewLoad(server), ClientToolLoad(server), self.processes]
         server.model.default_turn = self._random_turn
+        self.effects = server.folder / "effects.txt"
+        self.effects.touch()
         script(server.folder / "effect", 'echo "$1" >> effects.txt; sleep "$2"')
 
     def _random_turn(self, request):
@@ -100,13 +102,15 @@ class Campaign:
     def _wait_to_kill(self, pauses):
         """Wait for a moment to kill. It goes by progress, so that a slow machine does work too."""
         roll, turns = pauses.random(), self.turns + pauses.randint(1, 4)
-        effects = len(self.server.words_in("effects.txt"))
+        # Most kills that aim at a call aim at a plain command, and the rest at a process.
+        tally = self.processes.tally if roll > 0.88 else self.effects
+        size = tally.stat().st_size
         if roll > 0.1:  # Otherwise it is killed while it starts.
             self.server.wait_until_running()
         if roll > 0.2:  # Otherwise it is killed while it recovers from the last kill.
             eventually(lambda: self.turns >= turns, 90)
         if roll > 0.6:  # Wait for a call, or a backlog of runs would only ever ask the model.
-            eventually(lambda: len(self.server.words_in("effects.txt")) > effects, 90)
+            eventually(lambda: tally.stat().st_size > size, 180)
         time.sleep(pauses.uniform(0, 0.3))
 
     def _try(self, method, path, body=None, **options):
@@ -153,8 +157,10 @@ class Campaign:
                 run = self._send(load.chat, load.subject)
             elif chance.random() < 0.02:
                 self._stop(run)
-            elif state["approval"]:
-                self._answer("approvals", state["approval"], chance.random() < 0.6)
+            elif state["status"] != "running":  # The card may be an earlier run's.
+                path = f"/approvals?status=pending&conversation_id={load.chat}"
+                for card in (self._try("GET", path) or {"items": []})["items"]:
+                    self._answer("approvals", card, chance.random() < 0.6)
 
     def _send(self, chat, subject="Task"):
         """Send a message, and retry with the same idempotency key until it is acknowledged."""
@@ -248,7 +254,7 @@ class Campaign:
 
     def _check_effects(self):
         """Check that each call's status agrees with what it did to the project."""
-        sql, effects = self.server.sql, Counter(self.server.words_in("effects.txt"))
+        sql, effects = self.server.sql, Counter(self.effects.read_text().split())
         asked = {call for (call,) in sql("SELECT call_id FROM approval")}
         query = "SELECT id, tool, status, CAST(arguments AS text), result FROM call"
         query += f" WHERE conversation_id NOT IN {tuple(load.chat for load in self.loads)}"

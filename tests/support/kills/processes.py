@@ -40,15 +40,15 @@ class ProcessLoad(Load):
 
     def turn(self, chance):
         roll, running = chance.random(), self.running
-        if roll < 0.25:
+        if roll < 0.15:
             return Turn([text("Done.")])
-        if roll < 0.5 and running:
+        if roll < 0.4 and running:
             tool = chance.choice(["read_process", "stop_process"])
             return Turn([use(tool, process_id=chance.choice(running))])
         word, name = secrets.token_hex(8), "nothing"
-        if self.spared and chance.random() < 0.4:
+        if self.spared and chance.random() < 0.5:
             self.deleters[name := self.spared.pop()] = word
-        delay, life = chance.choice([0, 0.5, 1.2, 2]), chance.choice([0, 1, 600, 600])
+        delay, life = chance.choice([0, 0.1, 0.3, 1.2]), chance.choice([0, 1, 600, 600])
         command = f"./serve {word} {delay} {name} {life}"
         return Turn([use("bash", command=command, background=True, timeout_s=1)])
 
