@@ -11,6 +11,7 @@ from sayso.http.filters import prose, verbatim
 from support.model import use
 from support.repositories import git, with_remote
 from support.sandboxes import put
+from support.teams import chat_in, project_for
 
 
 def as_tags(text):
@@ -183,3 +184,19 @@ def test_a_question_keeps_its_emoji_and_words_whole_open_and_answered(sayso):
 def test_the_sample_card_is_still_offered_after_a_first_conversation(sayso):
     sayso.chat()
     assert "Show me a card" in sayso.request("GET", "/").text
+
+
+def test_only_the_owner_can_try_rules_on_an_edit(sayso):
+    dev, reviewer = map(sayso.user, ("dev", "reviewer"))
+    chat = chat_in(dev, project_for(sayso, members=["dev"], approvers=["reviewer"]))
+    card = dev.card(dev.send(chat, use("bash", command="make test")))
+    proposed = "\n".join(card["proposals"])
+    form = {"rules": proposed, "proposed": proposed, "scope": "conversation", "others": "{}"}
+    address = f"/approvals/{card['id']}/backtest"
+
+    def tried(user, command):
+        return user.request("POST", address, data=form | {"text-0": command})
+
+    assert "Bash(make lint)" in tried(dev, "make lint").text
+    assert "no rule to propose" in tried(dev, "$RUN").text
+    assert tried(reviewer, "make lint").status_code == 403
