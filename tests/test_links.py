@@ -22,7 +22,7 @@ def broken_links(user):
         response = user.request("GET", address := waiting.pop())
         if response.is_error:
             broken[address] = found_on[address]
-        elif response.headers["content-type"].startswith("text/html"):
+        elif response.headers.get("content-type", "").startswith("text/html"):
             for link in LINK.findall(response.text):
                 link = urldefrag(html.unescape(link)).url
                 if link not in found_on and not TAKES_FORM_VALUES.search(link):
