@@ -2,6 +2,7 @@
 
 from playwright.sync_api import expect
 
+from support.accessibility import check_accessibility
 from support.calls import tally
 from support.merging import Task, repository
 from support.model import use
@@ -42,7 +43,7 @@ def test_the_inbox_shows_what_came_of_each_card_in_its_place(sayso, page):
     expect(letter(page, first)).to_contain_text("Nothing was pushed. The new card is below.")
     second = sayso.card(push)
     button(letter(page, second), "Allow").click()
-    expect(letter(page, second).locator(".status")).to_have_text("failed")
+    expect(letter(page, second).locator(".outcome .status")).to_have_text("failed")
     expect(letter(page, second)).to_contain_text("No pushes on Fridays")
     assert branches(remote) == {}
     sayso.wait_for_run(push)
@@ -59,6 +60,7 @@ def test_the_inbox_shows_what_came_of_each_card_in_its_place(sayso, page):
     sayso.answer(run, False)
     statuses = page.locator(".outcome .status")
     expect(statuses).to_have_text(["held back", "failed", "succeeded", "declined"])
+    check_accessibility(page, "inbox outcomes")
     button(page, "Clear the answered cards").click()
     expect(page.locator(".letter")).to_have_count(0)
 

@@ -66,7 +66,8 @@ def accessibility_faults(page, name):
 
 
 def check_accessibility(page, name):
-    assert accessibility_faults(page, name) == []
+    faults = accessibility_faults(page, name)
+    assert not faults, "\n".join(faults)
 
 
 def _save_screenshot(page, name):
