@@ -27,6 +27,7 @@ def test_a_token_with_few_scopes_turns_off_what_it_cannot_do(sayso, page):
     expect(page.get_by_role("button", name="Allow, and save")).to_be_disabled()
     page.get_by_text("Always allow").first.click()
     button(page, "Allow").click()
+    expect(button(page, "Decline")).to_have_count(0)
     assert sayso.statuses(run) == ["succeeded"]
 
     page.goto(f"{sayso.url}/projects")
