@@ -32,9 +32,10 @@ def link(page, name):
     return page.get_by_role("navigation").get_by_role("link", name=name)
 
 
-def test_a_new_user_can_follow_the_tutorial(process, page, picture):
+def test_a_new_user_can_follow_the_tutorial(process, page, picture, tmp_path_factory):
     commit, push, rule, reset, add_file = (each.strip() for each in code_blocks(TUTORIAL, "text"))
     process.env = {name: value for name, value in process.env.items() if "ANTHROPIC" not in name}
+    process.data = tmp_path_factory.mktemp("sayso")  # The pictures show its path.
     page.set_viewport_size({"width": 1280, "height": 800})
     visit(page, sayso := process.start())
     expect(page.get_by_text("No model is connected")).to_be_visible()
@@ -67,6 +68,7 @@ def test_a_new_user_can_follow_the_tutorial(process, page, picture):
     button(page, "Allow").click()
     expect(page.locator("main")).to_contain_text("succeeded")
     assert git(f"{folder}.git", "log", "-1", "--format=%s") == "Say when orders ship"
+    expect(page.get_by_text("Needs an answer")).to_be_hidden()
     picture("inbox")
 
     link(page, "Rules").click()
@@ -76,6 +78,7 @@ def test_a_new_user_can_follow_the_tutorial(process, page, picture):
     page.get_by_label("New rule").fill(rule)
     button(page, "Save").click()
     expect(button(page, f"Revoke {rule}")).to_be_visible()
+    expect(page.get_by_text("Looking at your past cards")).to_be_hidden()
     picture("rules")
     link(page, "A first card").click()
     say(page, reset)
