@@ -36,6 +36,7 @@ async def _render_panel(request: AppRequest, conversation: Conversation) -> str:
         conversation=conversation,
         digest=_digest(conversation),
         permissions=permissions,
+        project_labels=await runtime.projects.labels(request.user),
         choices=SettingsChoices(permissions, request.user),
         own_mode=find_mode(permissions.settings.mode),
         modes={mode: runtime.permission_loader.scopes.why_unavailable(mode) for mode in Mode},
