@@ -9,7 +9,7 @@ from urllib.parse import quote
 import pytest
 
 import sayso as package
-from sayso.accounts.names import name_key, parse_new_name
+from sayso.accounts.names import look_alike, name_key, parse_new_name
 from sayso.accounts.scopes import ALL_SCOPES_LABEL, SCOPE_LABELS
 from sayso.domain.errors import Invalid
 from sayso.http.access import READ
@@ -59,13 +59,34 @@ def test_spellings_of_one_name_are_the_same_name(name, other_spellings):
         ("\uff2fperator", "first administrator"),
         ("SAYSO_TOKEN", "first administrator"),
         ("\u043eperator", "look alike"),
+        ("\u043e\u0440\u0435\u0433\u0430\u0442\u043e\u0433", "first administrator"),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_a_name_that_is_refused_says_why(name, reason):
     with pytest.raises(Invalid) as raised:
         parse_new_name(name)
     assert reason in raised.value.help
+
+
+@pytest.mark.parametrize(
+    ("name", "other", "expected"),
+    [
+        ("\u0430\u0441\u0435", "ace", True),  # Cyrillic
+        ("\u0410\u041d\u041c\u0415\u0422", "Ahmet", True),  # Cyrillic capitals
+        ("\u0396\u039f\u0395", "zoe", True),  # Greek
+        ("\u03a1\u039f\u039c", "\u0420\u041e\u041c", True),  # Greek and Cyrillic
+        ("\u0408\u043e\u0455\u0435\u0301", "José", True),
+        ("AIice", "alice", True),
+        ("Al", "Ai", False),
+        ("Jose", "José", False),
+        ("Иван", "Ivan", False),
+        ("李雷", "李蕾", False),
+        ("dev1", "dev2", False),
+    ],
+)
+def test_names_that_look_alike_are_recognized(name, other, expected):
+    assert look_alike(name, other) == look_alike(other, name) == expected
 
 
 @pytest.mark.both_databases
@@ -75,6 +96,8 @@ def test_a_name_in_any_script_works_everywhere(sayso):
     assert [user.api("GET", "/me")["user"] for user in users] == names
     twin = {"name": "JOSE\u0301", "password": PASSWORD}
     assert refusal(sayso, "POST", "/users", twin) == (409, "name_taken")
+    cyrillic = {"name": "\u0408\u043e\u0455\u0435\u0301", "password": PASSWORD}
+    assert refusal(sayso, "POST", "/users", cyrillic) == (409, "name_taken")
     sayso.user("Jose")
     assert sayso.with_token(None).signed_in("o\u2019brien").api("GET", "/me")["user"] == "O'Brien"
 

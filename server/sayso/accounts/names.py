@@ -1,4 +1,4 @@
-"""Checks user names, and decides when two spellings are the same name."""
+"""Checks user names, and decides when two spellings are the same name or look alike."""
 
 import unicodedata
 
@@ -37,6 +37,28 @@ def name_key(typed: str) -> str:
     return folded.replace("i\u0307", "i").translate(_SAME_LETTERS)
 
 
+def look_alike(name: str, other: str) -> bool:
+    """Whether a reader could take one name for the other, letter by letter."""
+    name, other = unicodedata.normalize("NFD", name), unicodedata.normalize("NFD", other)
+    return len(name) == len(other) and all(map(_letters_look_alike, name, other))
+
+
+def _letters_look_alike(one: str, other: str) -> bool:
+    if one.isascii() and other.isascii():
+        # Comparing other cases here would refuse `Al` beside `Ai`, since `I` looks like `l`.
+        return one.lower() == other.lower() or not _shapes(one).isdisjoint(_shapes(other))
+    return not _shapes(one + one.swapcase()).isdisjoint(_shapes(other + other.swapcase()))
+
+
+def _shapes(letters: str) -> set[str]:
+    """Return the letters, and all that Unicode lists as easily confused with them."""
+    # The import reads a large table, which only adding a user needs.
+    from confusable_homoglyphs.confusables import is_confusable  # type: ignore[import-untyped]
+
+    found = is_confusable(letters, greedy=True) or ()
+    return {*letters, *(glyph["c"] for each in found for glyph in each["homoglyphs"])}
+
+
 def parse_new_name(typed: str) -> str:
     """Return the name to store for a new user. Raises Invalid, with the reason."""
     name = normalize_name(typed)
@@ -59,6 +81,8 @@ def _how_to_mend(name: str) -> str | None:
         return "choose another, because records use this one for the first administrator"
     if any(map(_mixes_alphabets, _WORD.findall(name))):
         return "do not mix Latin, Cyrillic and Greek letters in one word, because they look alike"
+    if any(look_alike(name, reserved) for reserved in _RESERVED):
+        return "choose another, because this one looks like a name for the first administrator"
     return None
 
 

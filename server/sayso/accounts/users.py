@@ -2,7 +2,7 @@
 
 from sqlmodel import Session, col, delete, select, update
 
-from sayso.accounts.names import name_key, normalize_name, parse_new_name
+from sayso.accounts.names import look_alike, name_key, normalize_name, parse_new_name
 from sayso.accounts.passwords import Passwords, count_attempt, forget_attempts
 from sayso.accounts.records import audit_access
 from sayso.domain.actors import FIRST_ADMIN, OPERATOR, Actor
@@ -46,6 +46,15 @@ def _account(session: Session, name: str) -> Account:
     return account
 
 
+def _require_free(session: Session, name: str) -> None:
+    if account := _find(session, name):
+        raise Conflict(f"There is already a user {quoted(account.name)}.", code="name_taken")
+    for other in session.exec(select(Account.name)).all():
+        if look_alike(name, other):
+            problem = f"{quoted(name)} looks too much like the name of the user {quoted(other)}."
+            raise Conflict(problem, "choose another name", code="name_taken")
+
+
 def user_named(session: Session, name: str) -> Actor:
     if name_key(name) == OPERATOR:
         return FIRST_ADMIN
@@ -77,8 +86,7 @@ class Users:
         account = Account(id=new_id("user"), name=name, password_hash=hashed, is_admin=is_admin)
 
         def add(session: Session) -> Account:
-            if other := _find(session, name):
-                raise Conflict(f"There is already a user {quoted(other.name)}.", code="name_taken")
+            _require_free(session, name)
             session.add(account)
             audit_access(session, actor, f"The user {name} was added.", {"admin": is_admin})
             return account
