@@ -89,6 +89,21 @@ def test_a_record_names_the_person_and_not_their_session(stored, to_operator, to
             "Run a command in `link`, with no sandbox.",
             ["command", "cwd", "Folder", "Sandbox", "Undo"],
         ),
+        (
+            use("bash", command="ls", cwd="namesake"),
+            "Run a command in `namesake`, with no sandbox.",
+            ["command", "cwd", "Folder", "Sandbox", "Undo"],
+        ),
+        (
+            use("bash", command="ls", cwd="real/"),
+            "Run a command in `real/`, with no sandbox.",
+            ["command", "Sandbox", "Undo"],
+        ),
+        (
+            use("bash", command="ls", cwd=None, background=None, allow_hosts=None),
+            "Run a command, with no sandbox.",
+            ["command", "Sandbox", "Undo"],
+        ),
         (use("write_file", path="real/a", content="x"), "Overwrite the file `real/a`.", []),
         (use("write_file", path="link/b", content="x"), "Create the file `link/b`.", ["File"]),
         (
@@ -104,6 +119,16 @@ def test_a_record_names_the_person_and_not_their_session(stored, to_operator, to
         (
             use("web_fetch", url=f"https://docs.{'a' * 60}.example.com/", max_chars=9),
             f"Fetch a page from `…{'a' * 48}.example.com`.",
+            ["url"],
+        ),
+        (
+            use("web_fetch", url="https://\u0430pp.example.com/"),
+            "Fetch a page from `xn--pp-6kc.example.com`.",
+            ["url"],
+        ),
+        (
+            use("web_fetch", url="https://a]b.example.com/"),
+            "Fetch a page from `a%5Db.example.com`.",
             ["url"],
         ),
         (use("git_fetch"), "Fetch the branches and new tags of `origin`.", ["Remote"]),
@@ -132,6 +157,8 @@ def test_a_summary_folds_away_only_what_its_sentence_says(sayso, call, sentence,
     git(sayso.folder, "tag", "v1")
     put(sayso.folder / "real/a", "old")
     (sayso.folder / "link").symlink_to("real")
+    (sayso.folder / "real/namesake").mkdir()
+    (sayso.folder / "namesake").symlink_to("real/namesake")
     chat = sayso.chat(**{call["name"]: "ask"})
     card = sayso.card(sayso.send(chat, use("read_file", path="real/a"), call))
 
@@ -142,6 +169,7 @@ def test_a_summary_folds_away_only_what_its_sentence_says(sayso, call, sentence,
     assert summary.sentence == sentence
     assert [name for name in names if name not in minor] == in_view
     assert sentence in card_text(card)
+    assert card["id"] in sayso.request("GET", "/inbox").text
 
 
 @pytest.mark.parametrize("ending", ["allowed", "declined", "stopped", "denied"])

@@ -7,7 +7,8 @@ model enters it only as code, and so cannot pass for Sayso's own words.
 import posixpath
 from collections.abc import Callable
 from dataclasses import dataclass
-from urllib.parse import urlsplit
+
+import httpx2
 
 from sayso.domain.client_tools import CLIENT_PREFIX
 from sayso.domain.shapes import quoted
@@ -97,7 +98,7 @@ def _bash(card: _Card) -> CardSummary:
     minor_arguments = ["timeout_s", "background"]
     minor_facts = ["Commands", "Held as they are now", "Container"]
 
-    folder = arguments.get("cwd", ".")
+    folder = arguments.get("cwd") or "."  # A model may send null to leave an argument out.
     if folder != ".":
         sentence += f" in {quoted(folder)}"
     if folder == "." or _is_said_by(folder, facts.get("Folder", "")):
@@ -191,8 +192,9 @@ def _git_fetch(card: _Card) -> CardSummary:
 
 
 def _web_fetch(card: _Card) -> CardSummary:
+    # This is the name that is looked up, in which a look-alike letter shows as `xn--`.
+    host = httpx2.URL(card.arguments["url"]).raw_host.decode()
     # The end of a name says whose it is, so a long one loses its start.
-    host = urlsplit(card.arguments["url"]).hostname or ""
     shown = host if len(host) <= 60 else f"…{host[-60:]}"
     return CardSummary(f"Fetch a page from {quoted(shown)}.", ("max_chars", "content"))
 

@@ -1,6 +1,7 @@
 """The bash tool, which runs a command in the sandbox unless it is allowed to leave it."""
 
 import asyncio
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -270,7 +271,8 @@ class Bash(BuiltIn[BashArguments]):
         sandbox, folder = plan.sandbox, str(plan.folder)
         parts = (await plan.analyse(arguments)).parts
         scripts = await asyncio.to_thread(script_pins, parts, plan.workspace)
-        facts = {"Folder": folder}
+        is_linked = folder != os.path.normpath(plan.workspace.written(arguments.cwd))
+        facts = {"Folder": f"{folder} (through a link)" if is_linked else folder}
         if arguments.background:
             facts["Runs"] = "In the background, with no time limit, until it is stopped."
         pins = {f"Folder {arguments.cwd}": folder, **scripts}
