@@ -52,6 +52,11 @@ def test_the_bars_of_a_formula_do_not_split_a_cell_but_those_between_prices_do()
     assert page.pre.get_text() == table
 
 
+def test_an_escaped_delimiter_in_a_table_starts_no_formula():
+    page = render("| a | b |\n|-|-|\n| \\$x|y$ |")
+    assert texts(page, "td") == ["$x", "y$"]
+
+
 def test_a_formula_that_is_still_streaming_shows_as_its_source():
     [formula] = render("So:\n$$\na*b*c\n=").select("tex-math")
     assert (formula["data-tex"], formula.get_text()) == ("", "$$\na*b*c\n=")

@@ -24,6 +24,8 @@ _INLINE = re.compile(
       | \\\[        (?P<square> (?:\\[^][]|[^\\`])+ )       \\\]""",
     re.VERBOSE | re.DOTALL,
 )
+# In a search, this also steps over escapes. Starting inside each one would take quadratic time.
+_INLINE_OR_ESCAPE = re.compile(rf"{_INLINE.pattern} | \\.", _INLINE.flags)
 _BLOCK_START = re.compile(
     r"\$\$(?!\$)|\\\[|\\begin\{(?P<environment>(?:equation|align|alignat|gather)\*?)\}"
 )
@@ -114,10 +116,10 @@ def _hide_bars(state: StateCore) -> None:
 
     def hide(match: re.Match[str]) -> str:
         may_be_two_prices = re.fullmatch(r"\$[\d.,|\s]+\$", match[0])
-        is_formula = _is_formula(match) and not may_be_two_prices
+        is_formula = match.lastgroup and _is_formula(match) and not may_be_two_prices
         return match[0].replace("|", _HIDDEN_BAR) if is_formula else match[0]
 
-    state.src = _TABLE_ROW.sub(lambda row: _INLINE.sub(hide, row[0]), state.src)
+    state.src = _TABLE_ROW.sub(lambda row: _INLINE_OR_ESCAPE.sub(hide, row[0]), state.src)
 
 
 def _restore_bars(state: StateCore) -> None:
