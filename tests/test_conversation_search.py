@@ -13,7 +13,7 @@ from sayso.store.connect import MIGRATIONS
 from sayso.store.database import sqlite_engine
 from sayso.store.postgres import postgres_engine
 from sayso.store.search.index import answer_text
-from sayso.store.search.words import excerpt, mark_matches, parse_terms
+from sayso.store.search.words import excerpt, fold, mark_matches, parse_terms
 from support.model import text, use
 from support.recent import add_conversations, add_project
 
@@ -180,11 +180,25 @@ def test_answers_and_messages_with_files_are_found_through_branches_and_renames(
 
 def test_secret_answers_are_not_indexed():
     secrets = {name: {} for name in ("db_password", "apiKey", "accessToken", "PIN")}
+    secrets |= {name: {} for name in ("DBPassword", "PGPASSWORD", "JWTSecret", "ssh_key")}
+    secrets |= {"d": {"description": "Your API key"}, "e": {"anyOf": [{"format": "password"}]}}
     secrets |= {"a": {"format": "password"}, "b": {"writeOnly": True}, "c": {"title": "Secret"}}
     form = {"properties": secrets | {"shipping": True, "pinned": {}}}
     answer = dict.fromkeys(secrets, "hidden") | {"shipping": ["air", "sea"], "pinned": 2}
     assert answer_text("Order?", answer, form) == "Order?\nshipping: air, sea\npinned: 2"
     assert answer_text("Your password?", "hidden", None) == "Your password?"
+    assert answer_text("Your password?", {"value": "hidden"}, {}) == "Your password?"
+
+
+def test_any_answer_to_any_form_can_be_indexed():
+    assert answer_text("Ports?", {"open": [80, 443]}, {"properties": []}) == "Ports?\nopen: 80, 443"
+
+
+@pytest.mark.parametrize("marks", ["\u0f73", "\u0f72\u200d\u0f71", "\uff9e\u0334"])
+def test_an_endless_run_of_marks_is_cut_before_it_is_sorted(marks):
+    """Unicode's normalization sorts such a run, in quadratic time."""
+    assert parse_terms(f"a{marks * 100} b")[-1] == " b"
+    assert fold(f"a{marks * 500_000} b") == fold(f"a{marks * 30} b")
 
 
 @pytest.mark.parametrize("kind", ["sqlite", "postgres"])

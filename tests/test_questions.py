@@ -6,6 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from sayso.http.forms import form_fields, parse_form_answer
+from sayso.http.rendering import Templates
+from sayso.store.tables import Call, Question
 from support.calls import tally
 from support.mcp import NAME_FORM
 from support.model import use
@@ -206,3 +208,13 @@ def test_a_form_of_any_shape_can_be_drawn_and_read():
     form = {"properties": dict(zip("abcdef", odd, strict=True)), "required": "a"}
     assert [field.label for field in form_fields(form)] == list("abcdef")
     assert parse_form_answer(form, {"field-0": "x"}) == {"a": "x"}
+
+
+def test_no_field_keeps_a_draft_if_the_form_as_a_whole_asks_for_a_secret():
+    def card(text):
+        form = {"properties": {"value": {"type": "string"}}}
+        question = Question(id="q", text=text, form=form, server="notes", state={})
+        return Templates().macro("open_card", question, Call(tool="add"), file="question.html")
+
+    assert "data-secret" in card("Enter your API key.")
+    assert "data-secret" not in card("Enter your city.")

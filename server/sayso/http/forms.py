@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sayso.domain.errors import Invalid
-from sayso.domain.secret_fields import is_secret_field, names_secret
+from sayso.domain.secret_fields import is_secret_field
 from sayso.domain.shapes import quoted
 from sayso.domain.values import JsonObject
 
@@ -54,6 +54,7 @@ def _choices(schema: JsonObject) -> list[tuple[Any, str]]:
 
 
 def _field(index: int, key: str, schema: JsonObject, required: bool) -> FormField:
+    is_secret = is_secret_field(key, schema)
     # An optional field is often written as a choice between its type and null.
     variants = map(_mapping, _list(schema.get("anyOf")))
     others = [variant for variant in variants if variant.get("type") != "null"]
@@ -75,7 +76,6 @@ def _field(index: int, key: str, schema: JsonObject, required: bool) -> FormFiel
         control = _INPUT_TYPES.get(str(schema.get("format")), "text")
     label = str(schema.get("title") or key)
     description = str(schema.get("description") or "")
-    is_secret = is_secret_field(key, schema) or names_secret(description)
     name = f"field-{index}"
     return FormField(key, name, label, description, control, required, default, choices, is_secret)
 

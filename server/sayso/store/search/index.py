@@ -54,13 +54,15 @@ def reply_text(content: list[JsonObject]) -> str:
 
 def answer_text(question: str, answer: object, form: JsonObject | None) -> str:
     """Return a question and its answer, without any part of that which may be a secret."""
+    if not answer or names_secret(question):
+        return question
     if not isinstance(answer, dict):
-        return f"{question}\n{answer}" if answer and not names_secret(question) else question
-    fields = (form or {}).get("properties", {})
+        return f"{question}\n{answer}"
+    fields = (form or {}).get("properties")
     lines = [question]
     for name, value in answer.items():
-        if not is_secret_field(name, fields.get(name)):
-            shown = ", ".join(value) if isinstance(value, list) else value
+        if not is_secret_field(name, fields.get(name) if isinstance(fields, dict) else None):
+            shown = ", ".join(map(str, value)) if isinstance(value, list) else value
             lines.append(f"{name}: {shown}")
     return "\n".join(lines)
 

@@ -19,6 +19,9 @@ _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}
 # Accents, Hebrew's and Arabic's optional vowels, and invisible characters but the zero-width space.
 _OPTIONAL = r"[\u0300-\u036f\u0591-\u05c7&&\p{M}]\u0640\u064b-\u065f\u0670[\p{DI}--\u200b]"
 _IGNORED = regex.compile(rf"(?V1)[{_OPTIONAL}]+")
+# Normalizing sorts each run of marks in quadratic time, and no language needs more than 30.
+_MARK = rf"[\p{{M}}\uff9e\uff9f{_OPTIONAL}]"
+_EXCESS_MARKS = regex.compile(rf"(?V1)({_MARK}{{30}}){_MARK}+")
 _WORD = regex.compile(
     rf"(?V1)[[{_UNSPACED}]&&[\p{{L}}\p{{N}}]][\p{{M}}\uff9e\uff9f]*"
     rf"|[[\p{{L}}\p{{N}}\p{{M}}{_OPTIONAL}]--[{_UNSPACED}]]+"
@@ -43,6 +46,7 @@ class Piece(NamedTuple):
 
 def fold(text: str) -> str:
     """Return the text's words without case or accents, each after one space."""
+    text = _EXCESS_MARKS.sub(r"\1", text)
     lower = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", text).casefold())
     plain = unicodedata.normalize("NFC", _IGNORED.sub("", lower)).translate(_PLAIN_LETTERS)
     return "".join(f" {word[:_WORD_CHARS]}" for word in _WORD.findall(plain))
