@@ -1,11 +1,9 @@
 // Completes a slash command at the start of a message, and an @path anywhere in it.
-import { byId } from "./page.js";
+import { byId, create } from "./page.js";
 import { fetchWithKey } from "./session.js";
 
 const TYPED = /^\s*(\/[^\s/]*)$|(?:^|[\s(])(@"[^"\n]*(?:\/")?|@[^\s"]*)$/;
 const DELAY_MS = 60;
-
-const create = (tag, fields) => Object.assign(document.createElement(tag), fields);
 
 function option({ text, argument_hint, description }, index) {
   const item = create("li", { id: `completion-${index}`, role: "option" });

@@ -1,4 +1,6 @@
 // The menu by which a person names the encoding of an attached text file.
+import { create } from "./page.js";
+
 const ENCODINGS = {
   "": "Guess the encoding",
   cp1252: "Western (Windows-1252)",
@@ -41,7 +43,7 @@ async function isLegacyText(file) {
 // A menu for the attachment at this index among those to upload. It shows only if the file needs one.
 export function encodingMenu(attachment, index) {
   const { file } = attachment;
-  const menu = Object.assign(document.createElement("select"), {
+  const menu = create("select", {
     name: `encoding:${index}`,
     ariaLabel: `Encoding of ${file.name}`,
     hidden: true,

@@ -154,7 +154,7 @@ function start(root) {
   scope.addEventListener("change", () => {
     list.replaceChildren();
     summary.dataset.version = "";
-    summary.replaceChildren(Object.assign(document.createElement("p"), { className: "empty", textContent: "Loading…" }));
+    summary.replaceChildren(create("p", { className: "empty", textContent: "Loading…" }));
     byId("file-plan").replaceChildren();
     refresh();
   });
