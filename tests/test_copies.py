@@ -1,10 +1,13 @@
 """sayso db backup, and sayso db copy."""
 
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
 
+from sayso.store.connect import open_sqlite
 from support.calls import tally
 from support.model import use
 from support.postgres import binary
@@ -91,8 +94,12 @@ def test_a_backup_that_cannot_be_written_says_why(sayso):
     assert ("No backup was made" in said, "Traceback" in said) == (True, False)
 
 
-def test_a_copy_knows_every_table_without_the_servers_imports():
+def test_a_copy_knows_every_table_without_the_servers_imports(tmp_path):
     """Other tests fork a process that has imported everything, which would hide a missing table."""
     code = "from sayso.store.backup import SQLModel; print(*SQLModel.metadata.tables)"
     tables = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert {"account", "member", "user_grant", "conversation"} <= set(tables)
+    open_sqlite(tmp_path / "a.db").close()
+    with closing(sqlite3.connect(tmp_path / "a.db")) as stored:
+        rows = stored.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
+    derived = ("search_index", "alembic_version", "sqlite_")
+    assert set(tables) == {name for (name,) in rows if not name.startswith(derived)}

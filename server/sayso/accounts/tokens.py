@@ -13,9 +13,8 @@ from sayso.domain.actors import ALL_RIGHTS, COMMAND_LINE, FIRST_ADMIN, OPERATOR,
 from sayso.domain.errors import Conflict, Invalid, NotFound, suggest
 from sayso.domain.shapes import quoted
 from sayso.domain.values import now
-from sayso.store.account_tables import Account, Invitation
+from sayso.store.account_tables import Account, Invitation, Token
 from sayso.store.database import Database
-from sayso.store.tables import Token
 from sayso.store.visibility import user_as_actor
 
 INVITATION_SECONDS = 300

@@ -11,9 +11,9 @@ from sayso.domain.settings import Settings
 from sayso.domain.shapes import quoted
 from sayso.domain.values import new_id
 from sayso.policy.strictness import restrictions_only
-from sayso.store.account_tables import Account, Member
+from sayso.store.account_tables import Account, Member, Token
 from sayso.store.database import Database
-from sayso.store.tables import Conversation, Token
+from sayso.store.tables import Conversation
 from sayso.store.visibility import user_as_actor
 from sayso.store.worktree_tables import Worktree
 

@@ -18,9 +18,9 @@ from sayso.domain.errors import Invalid
 from sayso.domain.shapes import quoted
 from sayso.domain.statuses import CallStatus, Decision
 from sayso.domain.values import JsonObject
+from sayso.store.audit_tables import AuditEntry
 from sayso.store.database import Database
 from sayso.store.queries import Page, PageRequest, read_page
-from sayso.store.tables import AuditEntry
 from sayso.store.visibility import Condition, audit_entries_visible_to
 
 _VERDICTS = (Decision.AUTO, Decision.ASK, Decision.DENY, Decision.PASS)

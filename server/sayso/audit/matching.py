@@ -8,7 +8,7 @@ from sqlalchemy import Text, cast
 from sqlmodel import and_, col, or_
 
 from sayso.domain.actors import COMMAND_LINE, OPERATOR
-from sayso.store.tables import AuditEntry
+from sayso.store.audit_tables import AuditEntry
 from sayso.store.visibility import Condition
 
 # The arguments are searched as JSON text, and these keep its syntax out of the results.
@@ -16,7 +16,8 @@ _JSON_SPACE = r"(?: |\\[nrt])+"
 _NOT_IN_AN_ESCAPE = r"(?<![^\\]\\[bfnrtu])" + "".join(
     rf"(?<!\\u[0-9a-f]{{{digits}}})" for digits in range(1, 5)
 )
-_NOT_IN_A_KEY = '(?![a-z_]*":)'
+# Without a bound, one very long key would take quadratic time.
+_NOT_IN_A_KEY = '(?![a-z_]{0,64}":)'
 
 _ACTOR = col(AuditEntry.actor)
 

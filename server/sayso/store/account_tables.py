@@ -2,6 +2,7 @@
 
 from datetime import datetime
 
+from sqlalchemy import JSON
 from sqlmodel import Field, SQLModel
 
 from sayso.domain.values import now
@@ -33,6 +34,21 @@ class Grant(SQLModel, table=True):
     user_id: str = Field(foreign_key="account.id", ondelete="CASCADE", primary_key=True)
     kind: str = Field(primary_key=True)
     target: str = Field(primary_key=True)
+
+
+class Token(SQLModel, table=True):
+    """A client's token or a browser's session, stored as its SHA-256."""
+
+    digest: str = Field(primary_key=True)
+    name: str
+    is_session: bool
+    parent: str | None = None
+    """The digest of the token that opened this session. The session ends when that token does."""
+    user_id: str = Field(index=True)
+    scopes: list[str] | None = Field(default=None, sa_type=JSON)
+    """None means all of them."""
+    device: str | None = None
+    created_at: datetime = Field(default_factory=now)
 
 
 class Attempt(SQLModel, table=True):

@@ -12,8 +12,9 @@ from sqlmodel import Session, col, select
 from sayso.domain.actors import OPERATOR
 from sayso.domain.values import now
 from sayso.store.account_tables import Account
+from sayso.store.audit_tables import AuditEntry
 from sayso.store.search.index import index_replies
-from sayso.store.tables import AuditEntry, Conversation, Event, Message, Project
+from sayso.store.tables import Conversation, Event, Message, Project
 
 Appendable = type[Message] | type[Event] | type[AuditEntry]
 

@@ -15,8 +15,10 @@ from sayso.config.environment import Environment
 from sayso.domain.errors import Conflict, NotFound, StorageFailed
 from sayso.store import (  # noqa: F401  (They fill SQLModel.metadata.)
     account_tables,
+    audit_tables,
     edit_tables,
     gate_tables,
+    mcp_tables,
     merge_tables,
     process_tables,
     steering_tables,

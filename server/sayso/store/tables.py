@@ -1,4 +1,4 @@
-"""The database's tables. A change here needs a migration, and a test fails until it has one."""
+"""The main tables. A change to any table needs a migration, and a test fails until it has one."""
 
 from datetime import datetime
 from typing import Any
@@ -12,7 +12,6 @@ from sayso.domain.statuses import (
     ApprovalStatus,
     CallStatus,
     ConversationStatus,
-    Decision,
     DeferredTo,
     Ending,
     EventType,
@@ -363,26 +362,6 @@ class Artifact(SQLModel, table=True):
     created_at: datetime = Field(default_factory=now)
 
 
-class McpPin(SQLModel, table=True):
-    """The accepted definition of an MCP tool, by which a change to it is noticed."""
-
-    __tablename__ = "mcp_pin"
-
-    server: str = Field(primary_key=True)
-    tool: str = Field(primary_key=True)
-    definition: JsonObject = Field(sa_type=JSON)
-
-
-class McpSecret(SQLModel, table=True):
-    """OAuth tokens, registrations and sign-ins under way, in the MCP SDK's own format."""
-
-    __tablename__ = "mcp_secret"
-
-    key: str = Field(primary_key=True)
-    value: str
-    expires_at: datetime | None
-
-
 IS_NOTICE = text("type = 'notice'")
 """A query must use this very text, or SQLite will not use the index of notices."""
 
@@ -402,33 +381,6 @@ class Event(SQLModel, table=True):
     """The subject's new status, or the text of a notice."""
 
 
-class AuditEntry(SQLModel, table=True):
-    """A decision in the append-only audit log. With no foreign keys, it outlives its run."""
-
-    __tablename__ = "audit"
-
-    id: int | None = Field(default=None, primary_key=True)
-    at: datetime = Field(default_factory=now)
-    project_id: str | None = None
-    conversation_id: str | None = Field(default=None, index=True)
-    run_id: str | None = None
-    call_id: str | None = Field(default=None, index=True)
-    tool: str | None = None
-    arguments: JsonObject = Field(sa_type=JSON)
-    decision: Decision = enum_column(Decision)
-    reason: str
-    source: str | None = None
-    rule: str | None = None
-    actor: str | None = None
-    outcome: str | None = None
-    settings: JsonObject | None = Field(default=None, sa_type=JSON)
-    """With a verdict: the run's policy settings, so that the call can be decided again."""
-    owner: str | None = None
-    """The name of the conversation's owner at the time."""
-    project: str | None = None
-    """The project's name at the time."""
-
-
 class SavedRule(SQLModel, table=True):
     """A rule that a user saved for a conversation, for a project or everywhere."""
 
@@ -442,19 +394,4 @@ class SavedRule(SQLModel, table=True):
     project_id: str | None = parent_key("project", default=None, index=True)
     created_by: str
     user_id: str
-    created_at: datetime = Field(default_factory=now)
-
-
-class Token(SQLModel, table=True):
-    """A client's token or a browser's session, stored as its SHA-256."""
-
-    digest: str = Field(primary_key=True)
-    name: str
-    is_session: bool
-    parent: str | None = None
-    """The digest of the token that opened this session. The session ends when that token does."""
-    user_id: str = Field(index=True)
-    scopes: list[str] | None = Field(default=None, sa_type=JSON)
-    """None means all of them."""
-    device: str | None = None
     created_at: datetime = Field(default_factory=now)

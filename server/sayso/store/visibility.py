@@ -7,7 +7,8 @@ from sayso.domain.actors import FIRST_ADMIN, OPERATOR, Actor
 from sayso.domain.grants import GrantKind, Grants
 from sayso.domain.statuses import Scope
 from sayso.store.account_tables import Account, Grant, Member
-from sayso.store.tables import Approval, AuditEntry, Conversation, Project, SavedRule
+from sayso.store.audit_tables import AuditEntry
+from sayso.store.tables import Approval, Conversation, Project, SavedRule
 from sayso.store.worktree_tables import Worktree
 
 Condition = ColumnElement[bool]

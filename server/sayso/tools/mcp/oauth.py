@@ -23,7 +23,7 @@ from sayso.domain.causes import describe_cause
 from sayso.domain.errors import Invalid
 from sayso.domain.values import now
 from sayso.store.database import Database
-from sayso.store.tables import McpSecret
+from sayso.store.mcp_tables import McpSecret
 
 CALLBACK_PATH = "/mcp/oauth/{issuer_hash}/callback"
 

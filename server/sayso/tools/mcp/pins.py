@@ -6,7 +6,7 @@ from sqlmodel import Session, select
 
 from sayso.domain.values import JsonObject
 from sayso.store.database import Database
-from sayso.store.tables import McpPin
+from sayso.store.mcp_tables import McpPin
 from sayso.tools.mcp.listing import ListedTool
 
 
