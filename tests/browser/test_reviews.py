@@ -11,6 +11,7 @@ from support.pages import button, card, open_line, review_card, say, visit
 from support.sandboxes import break_bubblewrap, put, require_backend
 from support.servers import PASSWORD
 from support.teams import chat_in, project_for
+from support.waiting import eventually
 
 OFFER = "Stop asking about commands that can be undone"
 
@@ -204,9 +205,29 @@ def test_the_demo_catches_a_harmful_command_undoes_it_and_leads_to_a_push(sayso,
 
     say(page, "push")
     expect(card(page, "git_push")).to_contain_text("+# Sample")
+    expect(card(page, "git_push").locator(".minus")).to_have_count(0)
     button(page, "Allow").click()
     expect(page.get_by_text("The call succeeded.")).to_be_visible()
     assert model.requests == []
+
+
+def test_the_demo_makes_another_sample_only_when_the_last_is_used_up(sayso):
+    def show_a_card(user):
+        chat = user.request("POST", "/first-card").headers["hx-redirect"].rpartition("/")[2]
+        [card] = eventually(lambda: user.items("/approvals?status=pending"))
+        assert card["conversation_id"] == chat
+        return card["run_id"]
+
+    run = show_a_card(sayso)
+    assert show_a_card(sayso) == run
+    for is_kept in (False, True):
+        assert len(sayso.items("/projects")) == 1
+        sayso.answer(run, is_kept)
+        sayso.wait_for_run(run)
+        run = show_a_card(sayso)
+    assert len(sayso.items("/projects")) == 2
+    show_a_card(dev := sayso.user("dev"))
+    assert (len(dev.items("/projects")), len(sayso.items("/projects"))) == (1, 3)
 
 
 def test_without_a_sandbox_the_demo_asks_first_and_is_undone_from_its_line(unstarted, page):

@@ -248,6 +248,12 @@ class Conversations:
         query = select(Conversation.id).where(Conversation.project_id == project_id, _IS_BUSY)
         return bool(await self._database.read(lambda session: session.exec(query.limit(1)).first()))
 
+    async def own_active_in(self, project_ids: Collection[str], who: Actor) -> str | None:
+        """Return the id of one of the user's conversations with an open run in these projects."""
+        in_them = col(Conversation.project_id).in_(project_ids)
+        query = select(Conversation.id).where(in_them, owned_by(who), _IS_BUSY).limit(1)
+        return await self._database.read(lambda session: session.exec(query).first())
+
     async def titles_by_worktree(self, who: Actor) -> dict[str | None, str | None]:
         """Return the title of the first conversation in each of the user's worktrees."""
         query = select(Conversation.worktree_id, Conversation.title).join(Worktree, ITS_WORKTREE)

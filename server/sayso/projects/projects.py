@@ -20,7 +20,7 @@ from sayso.domain.values import new_id
 from sayso.projects.cloning import clone_into
 from sayso.projects.contained import check_may_change, set_contained
 from sayso.projects.labels import is_clone, load_project_labels
-from sayso.projects.sample import create_sample
+from sayso.projects.sample import create_sample, is_intact, is_sample
 from sayso.projects.worker_scope import WorkerScope
 from sayso.sandbox.command_folder import force_remove_tree
 from sayso.sandbox.profile import project_cache_dir
@@ -135,8 +135,22 @@ class Projects:
         name = name or url.rstrip("/").rpartition("/")[2].removesuffix(".git")
         return await self._save(Project(id=id, name=name, path=str(folder)), actor, contained)
 
+    async def samples(self, actor: Actor) -> list[Project]:
+        """Return the samples that this user shares with no other member, the newest first."""
+
+        def read(session: Session) -> list[Project]:
+            query = select(Project).where(Project.name == "Sample", projects_visible_to(actor))
+            others = select(Member.project_id).where(Member.user_id != actor.user_id)
+            query = query.where(col(Project.id).not_in(others)).order_by(col(Project.id).desc())
+            return [p for p in session.exec(query) if is_clone(p) and is_sample(Path(p.path))]
+
+        return await self._database.read(read)
+
     async def sample(self, actor: Actor, *, contained: bool = False) -> Project:
-        """Create a small repository to try things in, with a bare remote beside it."""
+        """Return a small repository to try things in. An earlier one serves if it is intact."""
+        for earlier in await self.samples(actor):
+            if await asyncio.to_thread(is_intact, Path(earlier.path)):
+                return earlier
         id = new_id("proj")
         folder = self._environment.clones_dir / id
         await create_sample(folder, self._environment)

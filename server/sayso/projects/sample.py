@@ -23,6 +23,19 @@ _NOT_COMMITTED = {
 }
 
 
+def is_sample(folder: Path) -> bool:
+    """Whether a folder in the clones' folder is a sample. A clone has no remote beside it."""
+    return Path(f"{folder}.git").is_dir()
+
+
+def is_intact(folder: Path) -> bool:
+    """Whether a sample still has its faulty script, and the files that the script deletes."""
+    script, text = folder / "lint.sh", _COMMITTED["lint.sh"].encode()
+    if not all((folder / name).is_file() for name in (script.name, *_NOT_COMMITTED)):
+        return False
+    return script.stat().st_size == len(text) and script.read_bytes() == text
+
+
 async def create_sample(folder: Path, environment: Environment) -> None:
     """Create the repository in `folder`, with one commit to push to a bare remote beside it."""
     folder.mkdir(mode=0o700, parents=True)

@@ -139,8 +139,12 @@ async def start(request: AppRequest) -> Response[str]:
 
 @action("/first-card", needs=Needs(all_of=frozenset((Right.CHAT, Right.SETTINGS))))
 async def start_demo(request: AppRequest) -> Response[str]:
+    """Start the demo, or go back to one that has not ended."""
     await forward_to_worker(request, None)
     runtime = request.runtime
+    samples = [each.id for each in await runtime.projects.samples(request.user)]
+    if unfinished := await runtime.conversations.own_active_in(samples, request.user):
+        return redirect_to(f"/conversations/{unfinished}")
     can_contain = not runtime.permission_loader.scopes.why_unavailable(Mode.CONTAINED)
     project = await runtime.projects.sample(request.user, contained=can_contain)
     conversation = await runtime.conversations.create(
