@@ -9,8 +9,9 @@ from sayso.conversations.outcomes import Outcome, describe_outcome
 from sayso.domain.actors import Actor
 from sayso.domain.statuses import ApprovalStatus, QuestionStatus
 from sayso.runs.authorization import project_of
+from sayso.runs.card_notes import notes_for_model
 from sayso.runs.views import Viewer
-from sayso.store.queries import PageRequest, read_cards_page
+from sayso.store.queries import PageRequest, approvals_of, read_cards_page
 from sayso.store.tables import Approval, Call, Conversation, Project, Question
 from sayso.store.visibility import cards_visible_to, owned_by, user_as_actor
 
@@ -68,8 +69,10 @@ def view_inbox(
         )
         outcome = None
         if isinstance(card, Approval) and not _is_open(card):
-            asks_again = call.id in asking
-            outcome = describe_outcome(card, call, is_owner=viewer.is_owner, asks_again=asks_again)
+            notes = notes_for_model(approvals_of(session, call.id))
+            outcome = describe_outcome(
+                card, call, notes, is_owner=viewer.is_owner, asks_again=call.id in asking
+            )
         items.append(InboxItem(card, call, conversation, project, owner, viewer, outcome))
     order = list(dict.fromkeys(item.group for item in items))
     return sorted(items, key=lambda item: order.index(item.group))

@@ -16,12 +16,18 @@ class Outcome:
 
     label: str
     tone: Literal["succeeded", "running", "waiting", "failed", "neutral"]
-    sentence: str
+    sentence: str = ""
+    """What the label leaves unsaid."""
     output: str | None = None
 
 
-def describe_outcome(card: Approval, call: Call, *, is_owner: bool, asks_again: bool) -> Outcome:
+def describe_outcome(
+    card: Approval, call: Call, notes: str, *, is_owner: bool, asks_again: bool
+) -> Outcome:
     """Describe a settled card. `asks_again` says whether its call has another card open.
+
+    `notes` is what the result tells the model of the cards' notes. It would push the call's own
+    output out of view, so it is left out.
 
     Only the conversation's owner gets the call's result. An approver learns its status alone, as
     in the audit log.
@@ -45,7 +51,8 @@ def describe_outcome(card: Approval, call: Call, *, is_owner: bool, asks_again: 
 
     outcome = _of_allowed(call, nothing_ran)
     if is_owner and call.result and call.status is not CallStatus.RELEASED:
-        return replace(outcome, output=truncate_middle(call.result, _OUTPUT_CHARS))
+        output = call.result.replace(notes, "", 1)
+        return replace(outcome, output=truncate_middle(output, _OUTPUT_CHARS))
     if outcome.tone == "failed":
         return replace(outcome, sentence=f"{outcome.sentence} The run's owner can see why.")
     return outcome
@@ -58,7 +65,7 @@ def _of_allowed(call: Call, nothing_ran: str) -> Outcome:
         case CallStatus.SUCCEEDED if call.tool == "bash" and call.arguments.get("background"):
             return Outcome("started", "succeeded", "It was started in the background.")
         case CallStatus.SUCCEEDED:
-            return Outcome("succeeded", "succeeded", "It has finished.")
+            return Outcome("succeeded", "succeeded")
         case CallStatus.FAILED:
             what = "the push" if call.tool == "git_push" else "it"
             return Outcome("failed", "failed", f"It was allowed, but {what} did not succeed.")
