@@ -6,7 +6,9 @@ from playwright.sync_api import expect
 
 from support.model import use
 from support.pages import button, message_box, open_chat, say, visit
+from support.repositories import git, with_remote
 from support.servers import PASSWORD
+from support.teams import chat_in, project_for
 
 STORED_FILES = """async () => {
   const done = (ask) => new Promise((resolve) => (ask.onsuccess = () => resolve(ask.result)));
@@ -59,6 +61,75 @@ def test_attachments_survive_a_reload_until_they_are_sent(sayso, model, page):
     page.wait_for_url(f"{sayso.url}/")
     assert "Never sent" not in stored_text(page)
     assert page.evaluate(STORED_FILES) == []
+
+
+def test_a_message_that_is_on_its_way_survives_a_reload_and_is_sent_once(sayso, model, page):
+    chat = open_chat(page, sayso)
+    held = []
+    page.route("**/messages", lambda route: held.append(route), times=1)
+    attach(page, notes=b"Remember this")
+    with page.expect_request("**/messages"):
+        say(page, "Look")
+    expect(message_box(page)).to_have_value("")
+    page.reload()
+    expect(page.get_by_role("alert")).to_contain_text("had not confirmed this message")
+    expect(message_box(page)).to_have_value("Look")
+    expect(button(page, "Remove notes")).to_be_visible()
+
+    # This time the message arrives, and only the answer is lost.
+    page.evaluate("""() => {
+      const hang = (...request) => fetch(...request).then(() => new Promise(() => {}));
+      document.addEventListener("htmx:before:request", ({ detail: { ctx } }) => {
+        if (ctx.request.method === "POST") ctx.fetch = hang;
+      });
+    }""")
+    button(page, "Send").click()
+    expect(page.get_by_text("Done.")).to_be_visible()
+    page.reload()
+    expect(page.get_by_role("alert")).to_contain_text("had not confirmed this message")
+    button(page, "Send").click()
+    page.wait_for_function("() => !JSON.stringify(localStorage).includes('Look')")
+    assert page.evaluate(STORED_FILES) == []
+    roles = [message["role"] for message in sayso.items(f"/conversations/{chat}/messages")]
+    assert roles == ["user", "assistant"]
+    assert "Remember this" in str(model.requests[0]["messages"])
+
+
+def test_the_home_page_keeps_a_drafts_choices_while_its_projects_change(sayso, page):
+    with_remote(sayso.folder)
+    git(sayso.folder, "branch", "side")
+    (spare := sayso.root / "spare").mkdir()
+    other = sayso.api("POST", "/projects", {"path": str(spare)})["id"]
+    visit(page, sayso, f"/?project={other}")
+    project, model = page.get_by_label("Project", exact=True), page.get_by_label("Model")
+    message_box(page).fill("Half typed")
+    mine = project_for(sayso)
+    project.select_option(mine)
+    model.select_option(label="Demo (not a language model)")
+    page.get_by_label("Work in a worktree").check()
+    page.get_by_label("Base branch").select_option("side")
+
+    run = sayso.send(chat_in(sayso, mine), use("ask_user", question="Which one?"))
+    expect(page.locator("#composer")).to_contain_text("Another conversation is active")
+    sayso.reply(run, "That one")
+    expect(page.locator("#composer")).not_to_contain_text("Another conversation is active")
+    for _ in range(2):
+        page.reload()
+        expect(project).to_have_value(mine)
+        expect(model).to_have_value("demo")
+        expect(page.get_by_label("Work in a worktree")).to_be_checked()
+        expect(page.get_by_label("Base branch")).to_have_value("side")
+
+    page.goto(f"{sayso.url}/inbox")
+    page.goto(f"{sayso.url}/?project={other}")
+    expect(project).to_have_value(other)
+    sayso.api("DELETE", f"/projects/{other}")
+    expect(page.get_by_role("alert")).to_contain_text("no longer available")
+    expect(project).to_have_value("")
+    button(page, "Send").click()
+    page.wait_for_url("**/conversations/*")
+    expect(message_box(page)).to_have_value("")
+    assert "choices:" not in stored_text(page)
 
 
 def test_a_note_an_edit_and_an_answer_survive_a_reload(sayso, page):

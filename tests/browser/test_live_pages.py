@@ -49,10 +49,13 @@ def test_the_inbox_shows_what_came_of_each_card_in_its_place(sayso, page):
     sayso.wait_for_run(push)
 
     third = sayso.card(run := sayso.send(sayso.chat(), slow))
+    page.get_by_label("Note for the assistant").fill("Take your time.")
     button(letter(page, third), "Allow").click()
     expect(letter(page, third)).to_contain_text("It is still running.")
     (sayso.folder / "go").touch()
     expect(letter(page, third).locator(".result")).to_contain_text("Went")
+    said = letter(page, third).inner_text()
+    assert (said.count("succeeded"), said.count("Take your time.")) == (1, 1)
     sayso.wait_for_run(run)
 
     fourth = sayso.card(run := sayso.send(sayso.chat(), tally("a")))
@@ -213,6 +216,15 @@ def test_lists_show_what_is_added_here_or_elsewhere(sayso, page):
     expect(page.locator("#tokens")).to_contain_text("nightly")
     expect(page.locator("#new-token pre")).to_be_visible()
     expect(page.get_by_label("Name of a new token")).to_have_value("")
+
+    page.goto(f"{sayso.url}/users")
+    sayso.user("zoe")
+    page.get_by_text("Manage", exact=True).click()
+    page.get_by_label("New password for zoe").fill("half typed")
+    sayso.user("amy")
+    expect(page.locator(".user")).to_have_count(2)
+    expect(page.get_by_label("New password for zoe")).to_be_visible()
+    expect(page.get_by_label("New password for zoe")).to_have_value("half typed")
 
     page.goto(f"{sayso.url}/projects")
     project = project_for(sayso)

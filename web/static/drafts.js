@@ -6,7 +6,7 @@ import { on } from "./page.js";
 import { clearProblem, showProblem } from "./problems.js";
 
 const OWNER = "drafts-of";
-const DRAFT_KEY = /^(draft|comments|card):/;
+const DRAFT_KEY = /^(draft|sending|choices|comments|card):/;
 const STORE = "attachments";
 const NO_ROOM_FOR_TEXT =
   "This browser has no room to keep this draft, so a reload would lose some of it. You can still send it.";
@@ -87,7 +87,7 @@ export function setUpDrafts(signedIn) {
 
   on("signed-out", () => handOver(""));
   on("conversation-deleted", ({ detail: { value: id } }) => {
-    for (const kind of ["draft", "comments"]) saveDraft(`${kind}:${id}`, "");
+    for (const kind of ["draft", "sending", "comments"]) saveDraft(`${kind}:${id}`, "");
     saveAttachments(`draft:${id}`, []);
   });
 }

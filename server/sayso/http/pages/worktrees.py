@@ -30,7 +30,7 @@ async def show_offer(request: AppRequest, project: FromQuery[str] = "") -> str:
     except SaysoError as error:
         problem = error.problem
     is_busy = await runtime.conversations.any_active_in(project)
-    return request.templates.macro("offer", bases, is_busy, problem, file=_TEMPLATE)
+    return request.templates.macro("offer", project, bases, is_busy, problem, file=_TEMPLATE)
 
 
 @page("/worktrees/{id:str}")
