@@ -42,6 +42,7 @@ export function setUpComposer(form) {
     if (stored.length) attachments.set([...stored, ...attachments.all()]);
     if (!sentKey || text.value !== draft || isEmpty()) return;
     key.value = sentKey;
+    saveDraft(`sending:${id}`, sentKey);
     showProblem(UNCONFIRMED, form.querySelector("button.primary"));
   };
   resume();
