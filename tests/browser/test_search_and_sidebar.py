@@ -8,8 +8,12 @@ from support.recent import add_conversations, add_project
 def test_each_kind_of_hit_opens_at_its_place(sayso, page):
     chat = sayso.api("POST", "/conversations", {"title": "Planning"})["id"]
     filler = text("A line.\n\n" * 60)
+    long = text(
+        "A line.\n\n" * 60
+        + "## Die **Übersicht**\n\n- `a_b` 2*3*4 [link](https://example.com/zebra)"
+    )
     question = use("ask_user", question="Which?", options=["Tea"])
-    turns = [filler, question], [text("Die Übersicht"), question], filler
+    turns = [filler, question], [long, question], filler
     run = sayso.send(chat, *turns, text="Größe messen")
     sayso.question(run)
     body = {"text": "Use metres", "steer": True}
@@ -27,6 +31,11 @@ def test_each_kind_of_hit_opens_at_its_place(sayso, page):
         expect(page.locator(".hit mark")).to_have_text(word)
         page.locator(".hit").click()
         expect(page.locator(":target").get_by_text(word).first).to_be_in_viewport()
+
+    # An excerpt has no markup, unless that is where the word is.
+    for query, shown in (("übersicht", "Die Übersicht a_b 2*3*4 link"), ("zebra", ".com/zebra)")):
+        page.goto(f"{sayso.url}/search?q={query}")
+        expect(page.locator(".hit")).to_contain_text(shown)
 
 
 def test_the_sidebar_keeps_its_order_under_the_pointer_and_its_state_between_pages(sayso, page):

@@ -6,6 +6,24 @@ export const SIGNED_OUT = "You are signed out. Reload the page to sign in.";
 const MIN_VISIBLE_CARD_PX = 60;
 const LATEST_BUTTON_PX = 48;
 
+// A search hit's word can be far down a long message.
+function showWord(scroller, message, word) {
+  const texts = document.createTreeWalker(message, NodeFilter.SHOW_TEXT);
+  while (word && texts.nextNode()) {
+    const start = texts.currentNode.data.indexOf(word);
+    if (start < 0) continue;
+    const range = new Range();
+    range.setStart(texts.currentNode, start);
+    range.setEnd(texts.currentNode, start + word.length);
+    const { top, height } = range.getBoundingClientRect();
+    if (!height) continue; // It is in a collapsed section.
+    CSS.highlights?.set("found", new Highlight(range));
+    const below = top - scroller.getBoundingClientRect().top - scroller.clientHeight / 2;
+    scroller.scrollTop += Math.max(below, 0);
+    return;
+  }
+}
+
 export function followOutput(scroller, content, latest) {
   let following = true;
   let lastTop = 0;
@@ -56,6 +74,9 @@ export function followOutput(scroller, content, latest) {
   if (linked) {
     follow(false);
     linked.scrollIntoView();
+    // Until the page has loaded, the browser itself scrolls to the start of the message.
+    const word = new URLSearchParams(location.search).get("find");
+    addEventListener("load", () => requestAnimationFrame(() => showWord(scroller, linked, word)));
   }
   observer.observe(content);
   observer.observe(scroller);

@@ -4,11 +4,13 @@ The content security policy does not stop an injected `hx-post`, with which a mo
 own card. So raw HTML is off, and the parser's output is also filtered by a list of allowed tags.
 """
 
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 import nh3
 from markdown_it import MarkdownIt
 from markdown_it.rules_core import StateCore
+from markdown_it.token import Token
 from markupsafe import Markup
 
 from sayso.http.highlighting import highlight_code
@@ -66,6 +68,20 @@ class Markdown:
     def __call__(self, text: str, id: str = "text") -> Markup:
         """Render `text`. Its footnotes' ids contain `id`, so that texts can share a page."""
         return Markup(self._cleaner.clean(self._parser.render(text, {"docId": id})))
+
+    def plain_text(self, text: str) -> str:
+        """Return the words that a reader of the rendered `text` sees, without its markup."""
+        return "".join(_words_of(self._parser.parse(text, {"docId": "text"})))
+
+
+def _words_of(tokens: Iterable[Token]) -> Iterator[str]:
+    for token in tokens:
+        if token.children:
+            yield from _words_of(token.children)
+        else:
+            yield token.content
+        if token.block or token.type.endswith("break"):
+            yield " "
 
 
 def _align_cells(state: StateCore) -> None:

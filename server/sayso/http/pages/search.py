@@ -8,6 +8,7 @@ from litestar.params import FromQuery
 
 from sayso.conversations.recent import by_period, read_recent
 from sayso.domain import limits
+from sayso.http.markdown.renderer import Markdown
 from sayso.http.pages.layout import page, render_page
 from sayso.http.request import AppRequest
 from sayso.store.queries import PageRequest
@@ -19,6 +20,7 @@ _GROUPS = 20
 _HITS_EACH = 3
 _ROWS = 50
 _NO_PROJECT = "none"
+_MARKDOWN = Markdown()
 
 
 @page("/search")
@@ -33,7 +35,9 @@ async def show_search(
     read = request.runtime.database.read
     query = q.strip()
     project_id = "" if project == _NO_PROJECT else project or None
-    search = Search(parse_terms(query), request.user, project_id, conversation)
+    search = Search(
+        parse_terms(query), request.user, project_id, conversation, _MARKDOWN.plain_text
+    )
     paging = PageRequest(cursor, _ROWS)
 
     async def render(view: str, next_cursor: str | None, **values: object) -> str:

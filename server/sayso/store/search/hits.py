@@ -1,7 +1,7 @@
 """Searches a user's conversations, and lists the hits singly or by conversation."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 from sqlalchemy import ColumnElement, and_, case, or_, text
 from sqlalchemy.orm import aliased
@@ -10,12 +10,13 @@ from sqlmodel import Session, col, func, select
 from sayso.domain.actors import Actor
 from sayso.store.queries import Page, PageRequest, read_page, require
 from sayso.store.search.index import HitKind, SearchEntry, answer_text
-from sayso.store.search.words import excerpt
+from sayso.store.search.words import excerpt, fold
 from sayso.store.steering_tables import SteeringMessage
 from sayso.store.tables import Conversation, Message, Question, Run
 from sayso.store.visibility import owned_by
 
 _INDEXED_WORDS = 8
+_MAX_PARSED_CHARS = 20_000  # A page has dozens of hits, and parsing Markdown is slow.
 _TITLE_RANK = 2**40  # This is above any entry's id.
 # This must be the very expression that the index was made on. An entry that is too long for a
 # tsvector is indexed as `-`, which every search looks at.
@@ -37,6 +38,8 @@ class Search:
     project_id: str | None = None
     """An empty id stands for the conversations without a project."""
     conversation_id: str | None = None
+    without_markup: Callable[[str], str] | None = None
+    """Turns a reply's Markdown into plain text, for its excerpt."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +77,7 @@ def find_hits(session: Session, search: Search, paging: PageRequest) -> Page[Sea
     if paging.cursor:
         query = query.where(col(SearchEntry.id) < paging.number)
     page = read_page(session, query.order_by(col(SearchEntry.id).desc()), paging, lambda e: e.id)
-    return Page([_hit(session, entry, search.terms) for entry in page.items], page.next)
+    return Page([_hit(session, entry, search) for entry in page.items], page.next)
 
 
 def find_groups(
@@ -95,7 +98,7 @@ def find_groups(
     groups = []
     for id, _, total in rows[: paging.limit]:
         conversation = require(session, Conversation, id)
-        within = Search(search.terms, search.who, conversation_id=id)
+        within = replace(search, project_id=None, conversation_id=id)
         hits = find_hits(session, within, PageRequest(limit=hits_each)).items
         groups.append(HitGroup(conversation, hits, total or 1))
     return Page(groups, str(rows[-2][1]) if len(rows) > len(groups) else None)
@@ -133,9 +136,15 @@ def _is_listed(terms: Sequence[str]) -> ColumnElement[bool]:
     return or_(col(SearchEntry.kind) != HitKind.TITLE, ~others.exists())
 
 
-def _hit(session: Session, entry: SearchEntry, terms: Sequence[str]) -> SearchHit:
+def _hit(session: Session, entry: SearchEntry, search: Search) -> SearchHit:
     title = require(session, Conversation, entry.conversation_id).title
-    found = excerpt(_source_text(session, entry), terms)
+    source = _source_text(session, entry)
+    if search.without_markup and entry.kind == HitKind.REPLY and len(source) <= _MAX_PARSED_CHARS:
+        plain = search.without_markup(source)
+        words = fold(plain)
+        if any(term in words for term in search.terms):  # It may be only in a link's address.
+            source = plain
+    found = excerpt(source, search.terms)
     return SearchHit(entry.conversation_id, title, entry.run_id, entry.kind, entry.source_id, found)
 
 
