@@ -184,7 +184,7 @@ def test_cluster_files_are_touched_only_by_a_worker_that_has_them(cluster, tmp_p
     assert not (cluster.folder / "a.txt").exists()
 
     having.stop()
-    assert "No worker that has" in web.request("GET", f"/conversations/{chat}/project").text
+    assert "No running worker has" in web.request("GET", f"/conversations/{chat}/project").text
     assert web.request("GET", f"/conversations/{chat}/changes").status_code == 503
     web.answer(run)
     web.wait_for_run(web.send(web.api("POST", "/conversations")["id"]))  # any worker can chat

@@ -67,7 +67,7 @@ def test_a_folder_is_added_only_once_however_it_is_written(sayso):
 
     sayso.folder.rename(moved := sayso.root / "moved")
     state = text_of(sayso.request("GET", f"/projects/{first.json()['id']}/state"))
-    assert ("no worker has it" if sayso.database_url else "no longer exists") in state
+    assert ("no worker has its folder" if sayso.database_url else "no longer exists") in state
     sayso.folder.symlink_to(moved)
     sayso.api("POST", "/projects", {"path": str(moved)})
     assert sayso.items("/projects") == [first.json()]

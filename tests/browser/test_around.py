@@ -137,7 +137,7 @@ def test_rules_are_listed_tried_suggested_saved_and_revoked(sayso, page):
     sayso.answer(run := sayso.send(sayso.chat_with(), use("bash", command="make test")))
     sayso.wait_for_run(run)
     visit(page, sayso, "/rules")
-    page.get_by_label("As they hold in").select_option(sayso.project)
+    page.get_by_label("Show the rules for").select_option(sayso.project)
     expect(page.locator("section", has_text="From sayso.yaml")).to_contain_text("Bash(rm *)")
 
     def tried():

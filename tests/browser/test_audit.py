@@ -30,7 +30,7 @@ def test_days_are_the_browsers_own_and_the_export_follows_the_filters(sayso, pag
     button(page, "Filter").click()
     expect(page.locator(".entry .gist")).to_have_text(["list_files last", "list_files first"])
     expect(page.locator(".entry time")).to_have_text(["5 Apr 2026, 23:30", "5 Apr 2026, 00:30"])
-    expect(page.locator(".whose").first).to_contain_text("operator's conversation")
+    expect(page.locator(".whose").first).to_contain_text("your conversation")
     for label in ("Since", "Until"):
         expect(page.get_by_label(label)).to_have_value("2026-04-05")
 

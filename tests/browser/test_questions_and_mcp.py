@@ -85,7 +85,7 @@ def test_an_mcp_card_shows_hints_and_a_change_and_then_a_form(sayso, notes, page
 
 def test_the_servers_page_follows_the_file(sayso, notes, page):
     visit(page, sayso, "/mcp")
-    expect(page.get_by_text("No servers yet")).to_be_visible()
+    expect(page.get_by_text("No shared servers yet")).to_be_visible()
     sayso.use_mcp(notes.entry(policies={"drop": "deny"}), {"name": "gone", "command": "no-such"})
     expect(page.get_by_role("region", name="gone")).to_contain_text("no-such was not found")
     server = page.get_by_role("region", name="notes")

@@ -180,7 +180,10 @@ def test_the_projects_page_turns_the_mode_on_and_off(sayso, page):
     button(page, "Add project").click()
     page.wait_for_url("**/?project=*")
     page.goto(f"{sayso.url}/projects")
-    for press, then, is_on in (("Ask first again", OFFER, False), (OFFER, "Ask first again", True)):
+    for press, then, is_on in (
+        ("Ask before commands again", OFFER, False),
+        (OFFER, "Ask before commands again", True),
+    ):
         button(page, press).click()
         expect(button(page, then)).to_be_visible()
         assert [each["contained"] for each in sayso.items("/projects")] == [is_on]

@@ -39,7 +39,7 @@ def test_a_draft_is_tried_and_saved_in_the_project_that_is_selected(sayso, page,
 
     page.get_by_label("Policy").select_option("deny")
     draft.fill("mcp__ntoes")
-    page.get_by_label("As they hold in").select_option(other)
+    page.get_by_label("Show the rules for").select_option(other)
     expect(page).to_have_url(f"{sayso.url}/rules?project={other}")
     button(page, "Save").click()
     expect(result).to_contain_text("Did you mean notes?")
@@ -57,6 +57,15 @@ def test_a_draft_is_tried_and_saved_in_the_project_that_is_selected(sayso, page,
     expect(page.get_by_label("Scope")).to_have_value("project")
     page.get_by_label("Policy").select_option("auto")
     expect(page.get_by_label("Scope")).to_have_value("")
+    expect(page.locator("#draft-scope :checked")).to_have_text("Choose where it applies")
+
+    # A policy that was only one project's default is not carried to the next project.
+    for project, policy in ((sayso.project, "auto"), (other, "ask")):
+        page.reload()
+        page.get_by_label("Show the rules for").select_option(project)
+        expect(page).to_have_url(f"{sayso.url}/rules?project={project}")
+        expect(page.get_by_label("Policy")).to_have_value(policy)
+    expect(page.locator("#saved-rules")).to_contain_text("by you")
 
 
 def test_projects_shows_broken_files_changed_trust_and_servers(sayso, page, notes):

@@ -28,7 +28,7 @@ def test_from_new_users_to_a_card_that_a_second_person_allows(sayso, page, brows
     page.locator("[name='role:dev']").select_option("member")
     page.locator("[name='role:reviewer']").select_option("approver")
     page.wait_for_load_state()
-    page.get_by_label("Nobody answers the cards of their own").check()
+    page.get_by_label("Require a second person").check()
     warning = page.get_by_text("Nobody can answer the cards of runs that reviewer starts")
     expect(warning).to_be_visible()
     button(page, "Save").click()

@@ -72,7 +72,7 @@ def test_a_new_user_can_follow_the_tutorial(process, page, picture, tmp_path_fac
     picture("inbox")
 
     link(page, "Rules").click()
-    page.get_by_label("As they hold in").select_option(label="Sample")
+    page.get_by_label("Show the rules for").select_option(label="Sample")
     expect(page.get_by_label("Scope")).to_contain_text("In Sample")
     page.get_by_label("Policy").select_option("deny")
     page.get_by_label("New rule").fill(rule)

@@ -6,17 +6,18 @@ function offerScopes() {
   const scopes = byId("draft-scope");
   for (const option of scopes?.options ?? []) {
     option.disabled = !option.dataset.policies.split(" ").includes(byId("draft-policy").value);
-    if (option.disabled && option.selected) scopes.selectedIndex = -1;
+    if (option.disabled && option.selected) scopes.value = "";
   }
 }
 
 let shown = byId("rules");
-let policy = byId("draft-policy").value;
+let policy; // Until the user has touched the draft, each project shows its own default.
 
 on("input", ({ target }) => {
   if (!target.closest("#rules form")) return;
   byId("verdict").replaceChildren();
-  if (target.closest("#draft")) byId("draft-result").replaceChildren();
+  if (!target.closest("#draft")) return;
+  byId("draft-result").replaceChildren();
   policy = byId("draft-policy").value;
   offerScopes();
 });

@@ -75,6 +75,11 @@ COMMAND_LINE_ADMIN = replace(FIRST_ADMIN, name=COMMAND_LINE)
 """A `sayso` command opens the database itself, so it acts as the first administrator."""
 
 
+def describe_user(user: str, viewer: str | None = None) -> str:
+    """Turn a user's name into words for a reader whose user name is `viewer`."""
+    return "you" if user == viewer else "the operator" if user == OPERATOR else user
+
+
 def describe_actor(name: str, viewer: str | None = None) -> str:
     """Turn a stored `Actor.name` into words for a reader whose user name is `viewer`.
 
@@ -87,5 +92,5 @@ def describe_actor(name: str, viewer: str | None = None) -> str:
         user, means = found["user"], found["device"] or found["token"]
     else:
         return name
-    person = "you" if user == viewer else "the operator" if user == OPERATOR else user
+    person = describe_user(user, viewer)
     return person if means == "browser" else f"{person} ({means})"

@@ -53,8 +53,8 @@ from sayso.tools.masking.finder import SecretFinder
 from sayso.tools.registry import Toolbox
 
 _UNTRUSTED = (
-    "This project's settings ask for more than they are given, because these exact files are not "
-    "trusted. Their deny and ask rules hold. To look at the rest, run `sayso trust {root}`."
+    "This project's settings files are not trusted, so only their deny and ask rules apply. An "
+    "administrator can review and trust them under Projects, or with `sayso trust {root}`."
 )
 
 

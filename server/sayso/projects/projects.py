@@ -51,7 +51,7 @@ class AlreadyAdded(Conflict):
     code = "already_added"
 
     def __init__(self, project: Project) -> None:
-        problem = f"This folder is already the project {quoted(project.name)}."
+        problem = f"This folder is already the project {quoted(project.name)}, at {project.path}."
         super().__init__(problem, "start a conversation in that project")
         self.project = project
 

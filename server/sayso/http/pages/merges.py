@@ -32,7 +32,8 @@ async def _refusal_of(step: Awaitable[Merge]) -> Conflict | None:
 
 
 async def _render(request: AppRequest, macro: str, *values: object) -> str:
-    return await asyncio.to_thread(request.templates.macro, macro, *values, file="merge.html")
+    render, viewer = request.templates.macro, request.user.user_name
+    return await asyncio.to_thread(render, macro, *values, viewer, file="merge.html")
 
 
 async def _render_worktree(
