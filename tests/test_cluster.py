@@ -167,7 +167,7 @@ def test_cluster_files_are_touched_only_by_a_worker_that_has_them(cluster, tmp_p
     (elsewhere := tmp_path / "elsewhere").mkdir()
     with_remote(cluster.folder)
     [web] = cluster.ready(cluster.web())
-    assert 'id="workers" class="banner" >' in web.request("GET", "/").text
+    assert "No worker is running." in web.request("GET", "/").text
     assert (
         web.request("POST", "/api/projects", {"path": str(elsewhere)}).json()["code"] == "no_worker"
     )
