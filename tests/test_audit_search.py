@@ -43,7 +43,7 @@ def test_a_search_finds_commands_as_they_were_typed(sayso):
         'echo "a b" C:\\new',
         "echo 100%_done [x]",
         "cd a\npm2 start",
-        "cat U\u0308bersicht.md 報告",
+        "cat U\u0308bersicht.md 報告 Größe",
     )
     decline_all(sayso, sayso.chat_with(), *commands)
     for phrase, found in {
@@ -56,6 +56,8 @@ def test_a_search_finds_commands_as_they_were_typed(sayso):
         "a pm2": [lines],
         "übersicht": [accents],
         "報告": [accents],
+        "GRÖSSE": [accents],
+        "größe": [accents],
         " ": list(commands),
         "npm": [],  # It is only in the stored form of the line break.
         "command": [],  # It is only the argument's name.

@@ -47,8 +47,10 @@ def _pattern_of(word: str, *, in_json: bool) -> list[str]:
     Each lists the character's cases, because what a database folds depends on its locale.
     """
     patterns = []
-    for char in word:
+    for char in re.findall("^.|[sS]{2}|.", word):
         cases = {char, char.lower(), char.upper()}
+        if char.casefold() == "ss":  # In capitals, `ß` is written `SS`.
+            cases |= {"ß", "ss", "sS", "Ss", "SS"}
         forms = cases | {unicodedata.normalize("NFD", each) for each in cases}
         if in_json:
             # SQLite's JSON has other scripts as they are, and PostgreSQL's has them escaped.
