@@ -235,4 +235,4 @@ def test_the_server_decides_what_is_retried(sayso, model):
 
     headers = {"x-should-retry": "true", "retry-after-ms": 1, "retry-after": 3600}
     run = sayso.wait_for_run(sayso.send(sayso.chat(), ErrorResponse(400, headers=headers)))
-    assert "Trying again in 0 s" in run["notices"][0]
+    assert "follows a wait of 0 s" in run["notices"][0]

@@ -50,7 +50,7 @@ def test_the_streamed_page_equals_the_loaded_one(sayso, page):
     streamed = page.locator("#runs").inner_text()
     page.reload()
     assert page.locator("#runs").inner_text() == streamed
-    assert "The model is overloaded. Trying again" in streamed
+    assert "The model is overloaded. Attempt 2 of" in streamed
 
 
 def test_stop_ends_a_command_whose_output_was_streaming(sayso, model, page):

@@ -27,7 +27,8 @@ async def with_retries(run: ActiveRun, retries: int, attempt: Callable[[], Await
             wait = _backoff(failures) if busy.wait is None else busy.wait
             if failures > retries or wait > _MAX_WAIT_SECONDS:
                 raise _final_error(busy, failures, wait) from None
-            notice = f"Trying again in {wait:.0f} s (attempt {failures + 1} of {retries + 1})."
+            # The notice stays in the transcript, so it must still be true afterwards.
+            notice = f"Attempt {failures + 1} of {retries + 1} follows a wait of {wait:.0f} s."
             await run.notify(f"{busy.problem} {notice}")
             await unless_stopped(asyncio.sleep(wait), run.stop)
 
