@@ -5,7 +5,7 @@ import re
 import pytest
 
 from sayso.cli.approvals import card_text
-from sayso.domain.actors import describe_actor
+from sayso.domain.actors import describe_actor, describe_sign_in
 from sayso.domain.card_summaries import summarize_card
 from sayso.http.filters import prose, verbatim
 from support.model import use
@@ -228,3 +228,18 @@ def test_only_the_owner_can_try_rules_on_an_edit(sayso):
     assert "Bash(make lint)" in tried(dev, "make lint").text
     assert "no rule to propose" in tried(dev, "$RUN").text
     assert tried(reviewer, "make lint").status_code == 403
+
+
+@pytest.mark.parametrize(
+    ("stored", "means"),
+    [
+        ("browser", "a password"),
+        ("browser (SAYSO_TOKEN)", "the server's token"),
+        ("browser (start-up token)", "the server's token"),
+        ("browser (token ci (old))", "the token ci (old)"),
+        ("browser, token ci (old)", "the token ci (old)"),
+        ("phone (SAYSO_TOKEN)", "a link for a phone"),
+    ],
+)
+def test_a_session_says_how_it_signed_in(stored, means):
+    assert describe_sign_in(stored) == f"Signed in with {means}"

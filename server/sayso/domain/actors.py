@@ -21,6 +21,7 @@ _OPERATOR_CREDENTIAL = re.compile(
 _USER_AND_CREDENTIAL = re.compile(
     r"(?P<user>.+?) \((?:(?P<device>browser|phone)(?:, token .*)?|(?P<token>token .*))\)"
 )
+_SESSION_TOKEN = re.compile(r"browser(?: \(token (?P<operators>.*)\)|, token (?P<users>.*))")
 
 
 class Right(StrEnum):
@@ -94,3 +95,12 @@ def describe_actor(name: str, viewer: str | None = None) -> str:
         return name
     person = describe_user(user, viewer)
     return person if means == "browser" else f"{person} ({means})"
+
+
+def describe_sign_in(name: str) -> str:
+    """Say how a browser session began, given its stored name."""
+    if name.startswith("phone"):
+        return "Signed in with a link for a phone"
+    if token := _SESSION_TOKEN.fullmatch(name):
+        return f"Signed in with the token {token['operators'] or token['users']}"
+    return "Signed in with a password" if name == "browser" else "Signed in with the server's token"

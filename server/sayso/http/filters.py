@@ -11,7 +11,7 @@ from typing import Any
 import regex
 from markupsafe import Markup, escape
 
-from sayso.domain.actors import describe_actor, describe_user
+from sayso.domain.actors import describe_actor, describe_sign_in, describe_user
 from sayso.domain.card_summaries import SHELL_TOOLS, prose_arguments, summarize_card
 from sayso.domain.invisible import DECEPTIVE_IN_PROSE
 from sayso.domain.money import dollars
@@ -107,6 +107,7 @@ FILTERS: dict[str, Any] = {
     "is_shell_tool": SHELL_TOOLS.__contains__,
     "card_summary": lambda card: summarize_card(card.tool, card.arguments, card.preview),
     "person": describe_actor,
+    "sign_in": describe_sign_in,
     "user_label": describe_user,
     "annotated": annotated,
     "inline_code": inline_code,
