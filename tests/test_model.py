@@ -106,7 +106,7 @@ def test_a_passing_fault_is_retried_with_a_notice(sayso, model, fault, notice):
     run = sayso.wait_for_run(sayso.send(sayso.chat(bash="auto"), fault, text("Fine.")))
     assert (run["text"], run["tool_calls"]) == ("Fine.", [])
     assert notice in run["notices"][0]
-    assert "attempt 2 of 6" in run["notices"][0]
+    assert "Attempt 2 of 6" in run["notices"][0]
     assert model.requests[0] == model.requests[1]
 
 
