@@ -112,7 +112,7 @@ def test_a_name_in_any_script_works_everywhere(sayso):
         grant = {"kind": "git", "target": "example.com"}
         granted = sayso.request("POST", f"/users/{quote(name)}/grants", data=grant)
         page = html.unescape(sayso.request("GET", granted.headers["hx-redirect"]).text)
-        assert re.search(r'"entry user" open>.*?<bdi>(.*?)<', page, re.S)[1] == name
+        assert re.search(r'"entry user"[^>]* open>.*?<bdi>(.*?)<', page, re.S)[1] == name
         sayso.api("DELETE", f"/users/{quote(name)}")
     assert [user["name"] for user in sayso.items("/users")] == ["Jose"]
 
