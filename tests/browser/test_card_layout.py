@@ -120,7 +120,7 @@ def test_a_stale_push_says_what_is_new_and_its_note_reaches_the_model(sayso, mod
 def test_always_allow_keeps_an_edit_and_saves_a_rule_for_it(sayso, page):
     sayso.send(open_chat(page, sayso), use("bash", command="touch theirs"))
     command = page.get_by_role("textbox", name="command")
-    rules = page.get_by_label("Rules, one a line")
+    rules = page.get_by_label("Rules, one per line")
     buttons = page.locator(".card button:visible")
 
     def green_buttons():

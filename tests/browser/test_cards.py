@@ -157,7 +157,7 @@ def test_always_allow_shows_its_backtest_before_it_can_be_saved(sayso, page):
     sayso.wait_for_run(run)
     run = sayso.send(chat, use("bash", command="make test"), use("bash", command="make test -j2"))
     page.get_by_text("Always allow").click()
-    rules = page.get_by_label("Rules, one a line")
+    rules = page.get_by_label("Rules, one per line")
     expect(rules).to_have_value("Bash(make test)")
     expect(page.locator(".tried")).to_contain_text("Allows make test with exactly these arguments.")
     expect(page.locator(".tried")).to_contain_text("1 call that asked, 0 of which you declined")
@@ -304,7 +304,7 @@ def test_on_a_phone_always_allow_opens_in_view_and_nothing_covers_the_card(sayso
     expect(page.locator("#latest")).to_be_hidden()
     page.get_by_text("Always allow").click()
     expect(button(page, "Allow, and save 1 rule")).to_be_in_viewport(ratio=1)
-    page.get_by_label("Rules, one a line").fill("Bash(make a\u200bb *)")
+    page.get_by_label("Rules, one per line").fill("Bash(make a\u200bb *)")
     expect(page.locator(".tried")).to_contain_text("invisible characters: Bash(make aU+200Bb *)")
 
 

@@ -127,7 +127,7 @@ def test_keeping_with_the_proposed_rule_stops_the_next_review(sayso, page):
     run = start_review(page, sayso, "rm out/a.txt out/b.txt")
     chat = sayso.card(run)["conversation_id"]
     page.get_by_text("Always keep changes like these").click()
-    expect(page.get_by_label("Rules, one a line")).to_have_value("Edit(/out/**)")
+    expect(page.get_by_label("Rules, one per line")).to_have_value("Edit(/out/**)")
     button(page, "Keep all, and save 1 rule").click()
     expect(page.locator(".record")).to_contain_text("Kept by")
     sayso.wait_for_run(run)
