@@ -211,9 +211,8 @@ class Campaign:
         for kind in ("approvals", "questions"):
             for card in self.server.items(f"/{kind}?status=pending"):
                 self._answer(kind, card, False)
-        if not self.processes.wind_down(self._try):
-            return False
-        return not self.server.sql("SELECT 1 FROM conversation WHERE status != 'idle'")
+        have_ended = [load.wind_down(self.chance, self._try) for load in self.loads]
+        return all(have_ended) and not self._count("conversation WHERE status != 'idle'")
 
     def _check(self):
         sql = self.server.sql

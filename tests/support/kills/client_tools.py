@@ -46,6 +46,14 @@ class ClientToolLoad(Load):
         if request("POST", f"/calls/{id}/result", {"content": result}):
             self.results[id] = result
 
+    def wind_down(self, chance, request):
+        """Let the programs finish, since a call that is handed out waits for them."""
+        query = f"SELECT id FROM run WHERE conversation_id = '{self.chat}' AND status = 'waiting'"
+        runs = self.server.sql(query)
+        for (id,) in runs:
+            self.act(chance, request, self.server.api("GET", f"/runs/{id}"))
+        return not runs
+
     def check(self, allowed):
         times, calls = Counter(id for id, _ in self.ran), self.calls()
         for call in calls:

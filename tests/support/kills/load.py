@@ -24,6 +24,10 @@ class Load:
     def is_asking(self, request):
         return f"{self.subject} " in json.dumps(request["messages"][0])
 
+    def wind_down(self, chance, request):
+        """End what would otherwise go on for ever. Return whether nothing of that is left."""
+        return True
+
     def calls(self):
         ids = self.server.sql(f"SELECT id FROM call WHERE conversation_id = '{self.chat}'")
         return [self.server.api("GET", f"/calls/{id}") for (id,) in sorted(ids)]

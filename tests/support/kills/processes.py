@@ -65,7 +65,7 @@ class ProcessLoad(Load):
     def _ids(self, condition):
         return [id for (id,) in self.server.sql(f"SELECT id FROM process WHERE {condition}")]
 
-    def wind_down(self, request):
+    def wind_down(self, chance, request):
         """Stop the processes. Return whether all have ended, with their last changes recorded."""
         self.running = []
         running = self._ids("status = 'running'")
