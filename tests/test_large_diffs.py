@@ -40,8 +40,15 @@ def uncommitted_counts(sayso):
 
 
 def counts_on(page):
-    heading = r'<summary><code>([^<]*)</code>\s*<span class="plus">\+(\d+)</span>\s*.*?&minus;(\d+)'
-    return {html.unescape(name): (int(a), int(r)) for name, a, r in re.findall(heading, page)}
+    """Return the lines added and removed in each file. The page leaves out a count of zero."""
+    headings = re.findall(r"<summary><code>([^<]*)</code>(.*?)</summary>", page, re.S)
+    return {
+        html.unescape(name): tuple(
+            sum(map(int, re.findall(rf"{sign}(\d+)", rest.replace(",", ""))))
+            for sign in (r"\+", "&minus;")
+        )
+        for name, rest in headings
+    }
 
 
 def counts_in(diff):

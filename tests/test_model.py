@@ -159,7 +159,7 @@ def test_an_unreachable_model_is_named(unstarted):
     unstarted.env["ANTHROPIC_BASE_URL"] = f"http://127.0.0.1:{port}"
     unstarted.configure("model: {retries: 0}")
     run = unstarted.wait_for_run(unstarted.send(unstarted.start().chat()), "failed")
-    assert f"The connection to the model at 127.0.0.1:{port} failed." in run["error"]
+    assert f"the model at 127.0.0.1:{port} failed: the connection was refused." in run["error"]
 
 
 def test_whole_calls_under_end_turn_run(sayso):

@@ -172,7 +172,7 @@ def test_a_write_shows_its_diff_and_holds_to_the_file(sayso):
     run = sayso.send(sayso.chat(write_file="ask"), read, write)
     assert sayso.card(run)["preview"]["diff"].endswith("@@ -1,2 +1,2 @@\n one\n-two\n+2")
     file.write_text("one\nmine\n")
-    assert "Content of a.txt" in changes_after_allow(sayso, run)
+    assert "The file a.txt has changed." in changes_after_allow(sayso, run)
     assert file.read_text() == "one\nmine\n"
     assert (
         "-mine" in sayso.answer(run, arguments={"path": "a.txt", "content": "3"})["preview"]["diff"]

@@ -136,7 +136,7 @@ def test_an_approver_can_revoke_the_deny_that_they_saved_on_a_card(sayso):
 def test_a_former_member_cannot_save_a_project_rule_from_an_old_card(sayso):
     dev, project = sayso.user("dev"), project_for(sayso, members=["dev"])
     card = dev.card(dev.send(chat_in(dev, project), tally("a")))
-    set_team(sayso, project)
+    sayso.sql("DELETE FROM member")  # An earlier release left a removed member's cards open.
     answer = {"approved": False, "remember": {"rule": "Bash", "scope": "project"}}
     assert refusal(dev, "POST", f"/approvals/{card['id']}", answer) == (403, "forbidden")
     assert sayso.items("/rules") == []

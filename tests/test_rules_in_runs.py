@@ -6,6 +6,7 @@ from sayso.domain.errors import ConfigError
 from support.calls import tally
 from support.model import use
 from support.repositories import branches, with_remote
+from support.teams import chat_in, project_for
 
 
 def bash(command):
@@ -62,7 +63,8 @@ def test_a_remembered_rule_applies_at_once_in_its_scope_until_revoked(sayso, sco
     assert sayso.words_in("tally.txt") == ["a", "b"]
 
     sayso.restart().api("PATCH", f"/conversations/{chat}", {"settings": {}})
-    others = [sayso.chat_with(), sayso.chat()]
+    (other_folder := sayso.root / "other").mkdir()
+    others = [sayso.chat_with(), chat_in(sayso, project_for(sayso, other_folder))]
     assert [sayso.check(each, "echo")["policy"] for each in (chat, *others)] == ["auto", *elsewhere]
     [rule] = sayso.items(f"/rules?conversation_id={chat}")
     sayso.api("DELETE", f"/rules/{rule['id']}")

@@ -21,7 +21,7 @@ def picture(page, tmp_path):
 
     def take(name):
         page.mouse.move(0, 0)
-        page.screenshot(path=folder / f"{name}.png", animations="disabled")
+        page.screenshot(path=folder / f"{name}.png", caret="initial")
         taken.append(name)
 
     yield take

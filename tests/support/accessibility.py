@@ -72,4 +72,5 @@ def check_accessibility(page, name):
 
 def _save_screenshot(page, name):
     if folder := os.environ.get("SCREENSHOTS"):
-        page.screenshot(path=Path(folder, re.sub(r"\W+", "-", name.lower()) + ".png"))
+        path = Path(folder, re.sub(r"\W+", "-", name.lower()) + ".png")
+        page.screenshot(path=path, caret="initial")  # To hide it, Playwright would add styles.
