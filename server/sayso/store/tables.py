@@ -48,8 +48,9 @@ class Conversation(SQLModel, table=True):
 
     __table_args__ = (
         Index("ix_conversation_owner_id", "owner_id", "id"),
-        Index("ix_conversation_owner_status", "owner_id", "status", "updated_at"),
-        Index("ix_conversation_owner_project", "owner_id", "project_id", "updated_at"),
+        # Every page filters by the last column of these two, and so need not read the rows.
+        Index("ix_conversation_owner_status", "owner_id", "status", "updated_at", "agent"),
+        Index("ix_conversation_owner_project", "owner_id", "project_id", "updated_at", "status"),
     )
 
     id: str = Field(primary_key=True)
