@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+from sqlalchemy import bindparam
 from sqlmodel import Session, col, or_, select
 
 from sayso.domain.changes import real_path
@@ -24,12 +25,19 @@ def list_paths(edits: Sequence[Edit], is_hidden: Callable[[str], bool] = lambda 
     return f"{listed} and {more:,} more" if more else listed
 
 
+# Every run starts with this query, and building it takes longer than running it.
+_JOBS = select(Conversation.id).where(Conversation.root_id == bindparam("id"))
+_UNTOLD_EDITS = (
+    select(Edit)
+    .where(or_(Edit.conversation_id == bindparam("id"), col(Edit.conversation_id).in_(_JOBS)))
+    .where(col(Edit.is_untold))
+    .order_by(Edit.call_id, Edit.path)
+)
+
+
 def untold_edits(session: Session, conversation_id: str) -> Sequence[Edit]:
     """Find the edits, of the conversation or its jobs, whose undo the model does not know of."""
-    jobs = select(Conversation.id).where(Conversation.root_id == conversation_id)
-    is_own = or_(Edit.conversation_id == conversation_id, col(Edit.conversation_id).in_(jobs))
-    untold = select(Edit).where(is_own, col(Edit.is_untold))
-    return session.exec(untold.order_by(Edit.call_id, Edit.path)).all()
+    return session.exec(_UNTOLD_EDITS, params={"id": conversation_id}).all()
 
 
 def take_revert_notes(tx: Transaction, is_hidden: Callable[[str], bool]) -> str | None:

@@ -104,12 +104,16 @@ def no_such_row(table: type, id: str) -> NotFound:
     return NotFound(f"There is no {noun} {quoted(id)}.")
 
 
+_OPEN_RUNS = (
+    select(Run)
+    .where(Run.conversation_id == bindparam("id"), col(Run.status).in_(OPEN_RUN_STATUSES))
+    .order_by(col(Run.position))
+)
+
+
 def open_runs(session: Session, conversation_id: str) -> list[Run]:
     """Return the active run first, then those queued behind it."""
-    query = select(Run).where(
-        Run.conversation_id == conversation_id, col(Run.status).in_(OPEN_RUN_STATUSES)
-    )
-    return list(session.exec(query.order_by(col(Run.position))))
+    return list(session.exec(_OPEN_RUNS, params={"id": conversation_id}))
 
 
 def last_run(session: Session, conversation_id: str) -> Run | None:
