@@ -90,10 +90,10 @@ def main(root):
     print(f"Storing {CARDS:,} waiting cards ...")
     servers = {count: with_cards(root / str(count), count) for count in (0, CARDS)}
     starts = {count: [] for count in servers}
-    for round in range(1, ROUNDS + 1):
+    for number in range(1, ROUNDS + 1):
         for count, sayso in servers.items():
             starts[count].append(found := one_start(sayso))
-            show(f"Round {round} of {ROUNDS}, {count:,} cards", found)
+            show(f"Round {number} of {ROUNDS}, {count:,} cards", found)
     for count, results in starts.items():
         medians = {name: statistics.median(each[name] for each in results) for name in results[0]}
         show(f"Medians, {count:,} cards", medians)

@@ -25,6 +25,8 @@ def fill(sayso, chat):
         turns = [[text(REPLY), use("read_file", path="a.txt")] for _ in range(2)]
         sayso.wait_for_run(sayso.send(chat, *turns, text(REPLY), text=f"Question {number}"))
         sayso.model.requests.clear()
+        if number % 100 == 99:
+            print(f"Stored {4 * (number + 1):,} messages.")
 
 
 def main():
@@ -45,8 +47,9 @@ def main():
                 while not (painted := page.evaluate("window.painted")):
                     page.wait_for_timeout(50)
                 assert page.locator(".said").last.inner_text() == "Question 499"
-                served = page.evaluate("performance.getEntriesByType('navigation')[0].responseEnd")
-                times.append((served, painted))
+                # The browser's own timing is that of the loader, which then fetches the page.
+                response = sayso.request("GET", f"/conversations/{chat}").raise_for_status()
+                times.append((response.elapsed.total_seconds() * 1000, painted))
                 page.wait_for_timeout(300)
             served, painted = (statistics.median(each) for each in zip(*times, strict=True))
             print(f"2,000 messages: served in {served:.0f} ms, painted at {painted:.0f} ms")

@@ -61,10 +61,10 @@ def main():
     trials = defaultdict(list)
     with quick_model(200) as url:
         # The systems take turns, so that a slow minute affects them all.
-        for round in range(1, ROUNDS + 1):
+        for number in range(1, ROUNDS + 1):
             for system in SYSTEMS:
                 trials[system].append(result := in_a_process(system, 200, url))
-                print(f"Round {round} of {ROUNDS}. {system}: {result['step']:.1f} ms a step")
+                print(f"Round {number} of {ROUNDS}. {system}: {result['step']:.1f} ms a step")
 
     print("\n| | A step, ms | Stored, MB |\n|---|---|---|")
     for system, results in trials.items():
