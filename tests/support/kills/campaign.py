@@ -23,6 +23,7 @@ from support.waiting import eventually
 
 CLIENTS = 3
 RUNS_A_CONVERSATION = 6
+MOST_OPEN_RUNS = 8
 SETTINGS = {"permissions": {"allow": ["Bash(./effect auto-*)"]}}
 
 
@@ -136,7 +137,9 @@ class Campaign:
                 )
                 chat, runs = made and made["id"], []
             elif roll < 0.12:
-                runs.append(self._send(chat))
+                # A backlog that grew without limit would crowd out every other kind of work.
+                if self._count("run WHERE ended_at IS NULL") < MOST_OPEN_RUNS:
+                    runs.append(self._send(chat))
             elif roll < 0.15 and runs:
                 self._stop(chance.choice(runs))
             elif roll < 0.2:
