@@ -61,10 +61,9 @@ class ClientToolLoad(Load):
             assert times[id] in ((1,) if succeeded else (0, 1)), call
             if times[id] and call["tool"] == "client__refund":
                 assert id in allowed, call
-            if times[id] and not succeeded:  # Its run was stopped before the result came.
-                assert "unknown" in call["result"], call
             if succeeded:
-                assert call["arguments"]["word"] in call["result"], call
-            if id in self.results:
-                assert self.results[id] in call["result"], call
+                assert self.results.get(id, call["arguments"]["word"]) in call["result"], call
+            elif times[id]:  # Its run was stopped, before the result came or before it was read.
+                is_reported = "reported that this call succeeded" in call["result"]
+                assert is_reported or ("unknown" in call["result"] and id not in self.results), call
         return {"client calls": len(calls), "run by a client": len(times)}
