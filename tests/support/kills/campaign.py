@@ -79,7 +79,7 @@ class Campaign:
         pauses = random.Random(self.seed)
         try:
             for done in range(self.kills):
-                assert self.faults == []
+                assert not self.faults, self.faults
                 assert [client.result() for client in clients if client.done()] == []
                 if done and done % 50 == 0:
                     print(f"{done} kills so far", flush=True)
@@ -219,7 +219,7 @@ class Campaign:
 
     def _check(self):
         sql = self.server.sql
-        assert self.faults == []
+        assert not self.faults, self.faults
         for (chat,) in sql("SELECT id FROM conversation"):  # so that each whole history is sent
             self.server.wait_for_run(self._send(chat))
             self.server.model.requests.clear()
