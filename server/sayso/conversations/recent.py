@@ -15,7 +15,7 @@ from sayso.domain.statuses import ConversationStatus
 from sayso.domain.values import now
 from sayso.store.queries import Page, PageRequest, read_page
 from sayso.store.search.hits import in_project
-from sayso.store.tables import Conversation, Project
+from sayso.store.tables import IS_NOT_WAITING, Conversation, Project
 from sayso.store.visibility import owned_by
 
 _WAITING_ROWS = 50
@@ -60,7 +60,7 @@ def read_sidebar(session: Session, who: Actor, current_id: str) -> Sidebar:
     is_waiting = col(Conversation.status) == ConversationStatus.WAITING
     waiting = session.exec(_latest(who).where(is_waiting).limit(_WAITING_ROWS + 1)).all()
     # PostgreSQL follows the index for `project_id IS NULL` only if the order names that column too.
-    others = _latest(who, col(Conversation.project_id).desc()).where(~is_waiting)
+    others = _latest(who, col(Conversation.project_id).desc()).where(IS_NOT_WAITING)
     current = session.exec(others.where(Conversation.id == current_id)).first()
 
     project_ids = _projects_by_last_use(session, others)[:_PROJECTS]

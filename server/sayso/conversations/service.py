@@ -40,7 +40,7 @@ from sayso.store.queries import (
     require,
     root_and_job_ids,
 )
-from sayso.store.tables import Approval, Blob, Conversation, Message, Project
+from sayso.store.tables import IS_EXTERNAL, Approval, Blob, Conversation, Message, Project
 from sayso.store.visibility import approver_project_ids, of_members_in, owned_by
 from sayso.store.worktree_tables import Worktree
 from sayso.worktrees.creation import WorktreeRequest
@@ -229,11 +229,10 @@ class Conversations:
 
         def count(session: Session) -> int:
             waits = Conversation.status == ConversationStatus.WAITING
-            is_external = col(Conversation.agent).is_not(None)
             own = select(func.count()).where(owned_by(who), waits)
-            found = session.exec(own.where(~is_external)).one()
+            found = session.exec(own.where(col(Conversation.agent).is_(None))).one()
             # An external agent's session can have several cards open at once.
-            external = own.select_from(Conversation).join(Approval).where(is_external)
+            external = own.select_from(Conversation).join(Approval).where(IS_EXTERNAL)
             found += session.exec(external.where(Approval.status == ApprovalStatus.PENDING)).one()
             if projects := approver_project_ids(session, who):
                 cards = select(func.count()).select_from(Approval).join(Conversation)

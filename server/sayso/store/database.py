@@ -74,8 +74,8 @@ class Database:
     async def write(self, work: Callable[[Session], T], *, exclusive: bool = True) -> T:
         """Commit all of `work`, or none of it.
 
-        Writes run one at a time. One that is not `alone` may overlap with others on PostgreSQL, and
-        must lock the rows that it relies on.
+        Writes run one at a time. One that is not `exclusive` may overlap with others on PostgreSQL,
+        and must lock the rows that it relies on.
         """
         return await self._submit(work, writes=True)
 

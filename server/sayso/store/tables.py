@@ -43,14 +43,31 @@ class Project(SQLModel, table=True):
     created_at: datetime = Field(default_factory=now)
 
 
+# A query uses a partial index only if it has the same condition, so these are shared.
+IS_EXTERNAL = text("agent IS NOT NULL")
+IS_NOT_WAITING = text("status != 'waiting'")
+
+
 class Conversation(SQLModel, table=True):
     """A thread of runs with one owner. A job is a conversation that a call started."""
 
     __table_args__ = (
         Index("ix_conversation_owner_id", "owner_id", "id"),
-        # Every page filters by the last column of these two, and so need not read the rows.
+        Index("ix_conversation_owner_project", "owner_id", "project_id", "updated_at"),
+        # With these three, the inbox's count and the sidebar stay quick when many cards wait.
         Index("ix_conversation_owner_status", "owner_id", "status", "updated_at", "agent"),
-        Index("ix_conversation_owner_project", "owner_id", "project_id", "updated_at", "status"),
+        Index(
+            "ix_conversation_external",
+            *("owner_id", "status"),
+            sqlite_where=IS_EXTERNAL,
+            postgresql_where=IS_EXTERNAL,
+        ),
+        Index(
+            "ix_conversation_not_waiting",
+            *("owner_id", "project_id", "updated_at"),
+            sqlite_where=IS_NOT_WAITING,
+            postgresql_where=IS_NOT_WAITING,
+        ),
     )
 
     id: str = Field(primary_key=True)
