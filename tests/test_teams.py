@@ -2,6 +2,7 @@
 
 import json
 import re
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -46,6 +47,23 @@ def test_users_are_added_listed_and_removed_on_the_command_line(sayso):
     assert dev.request("GET", "/api/me").status_code == 401
     sayso.wait_for_run(run, "cancelled")  # and it is now the first administrator's
     assert sayso.cli("users", "list") == ""
+
+
+def test_of_several_saves_of_one_members_page_only_the_first_counts(sayso):
+    names = [f"dev{number}" for number in range(4)]
+    for name in names:
+        sayso.user(name)
+    path = f"/projects/{project_for(sayso)}/members"
+    digest = re.search(r'name="digest" value="(\w+)"', sayso.request("GET", path).text)[1]
+
+    def save(name):
+        form = {"digest": digest, f"role:{name}": "member"}
+        return sayso.request("POST", path, data=form).status_code
+
+    with ThreadPoolExecutor(len(names)) as threads:
+        statuses = list(threads.map(save, names))
+    assert sorted(statuses) == [200, 412, 412, 412]
+    assert sayso.api("GET", path)["members"] == [names[statuses.index(200)]]
 
 
 def test_guessing_is_limited_and_says_nothing_of_who_exists(sayso):

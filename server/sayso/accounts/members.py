@@ -1,12 +1,15 @@
 """Stores a project's members, and which of them answer its cards."""
 
+from dataclasses import dataclass
+
 from pydantic import BaseModel, Field
 from sqlmodel import Session, col, delete, or_, select
 
 from sayso.accounts.records import audit_access
 from sayso.accounts.users import user_named
 from sayso.domain.actors import OPERATOR, Actor
-from sayso.domain.errors import Invalid, NotFound
+from sayso.domain.errors import Invalid, NotFound, Outdated
+from sayso.domain.values import fingerprint
 from sayso.store.account_tables import Account, Member
 from sayso.store.database import Database
 from sayso.store.queries import require
@@ -26,6 +29,20 @@ class Team(BaseModel):
     warning: str | None = Field(
         default=None, description="Says whose cards nobody can answer, if there are any such."
     )
+
+    @property
+    def digest(self) -> str:
+        return fingerprint(self.model_dump_json(exclude={"warning"}))
+
+
+@dataclass(frozen=True)
+class Gaps:
+    """Where some cards have nobody to answer them, now or if one user left."""
+
+    warnings: list[tuple[Project, str]]
+    """The projects that have such cards now, each with the reason."""
+    relying_on: dict[str, list[str]]
+    """The ids of the projects whose cards would be stuck without a user, by the user's name."""
 
 
 def _administrators(session: Session) -> set[str]:
@@ -74,11 +91,18 @@ def _users_named(session: Session, names: list[str]) -> set[Actor]:
         raise Invalid(error.problem, error.help) from None
 
 
-def _guarded_teams(session: Session) -> list[tuple[Project, Team]]:
-    """Return the projects in which owners do not simply answer their own cards."""
+def _find_gaps(session: Session) -> Gaps:
+    gaps = Gaps([], {})
     is_guarded = or_(col(Project.second_person), col(Project.names_approvers))
-    projects = session.exec(select(Project).where(is_guarded).order_by(col(Project.id))).all()
-    return [(project, load_team(session, project.id)) for project in projects]
+    for project in session.exec(select(Project).where(is_guarded).order_by(col(Project.id))).all():
+        team = load_team(session, project.id)
+        if team.warning:
+            gaps.warnings.append((project, team.warning))
+        answerers = _answerers(session, team) or set()
+        if len(answerers) <= (2 if team.second_person else 1):
+            for name in answerers:
+                gaps.relying_on.setdefault(name, []).append(project.id)
+    return gaps
 
 
 class Members:
@@ -90,24 +114,8 @@ class Members:
     async def of(self, project_id: str) -> Team:
         return await self._database.read(lambda session: load_team(session, project_id))
 
-    async def warnings(self) -> list[tuple[Project, str]]:
-        """List the projects in which some cards have nobody to answer them, and say why."""
-        teams = await self._database.read(_guarded_teams)
-        return [(project, team.warning) for project, team in teams if team.warning]
-
-    async def relying_on(self) -> dict[str, list[str]]:
-        """Map a user's name to the ids of the projects whose cards would be stuck without them."""
-
-        def read(session: Session) -> dict[str, list[str]]:
-            projects: dict[str, list[str]] = {}
-            for project, team in _guarded_teams(session):
-                answerers = _answerers(session, team) or set()
-                if len(answerers) <= (2 if team.second_person else 1):
-                    for name in answerers:
-                        projects.setdefault(name, []).append(project.id)
-            return projects
-
-        return await self._database.read(read)
+    async def gaps(self) -> Gaps:
+        return await self._database.read(_find_gaps)
 
     async def preview(self, project_id: str, team: Team) -> tuple[str | None, list[str]]:
         """Return the warning that this team would have, and the members who would have to leave."""
@@ -119,12 +127,18 @@ class Members:
 
         return await self._database.read(read)
 
-    async def replace(self, project_id: str, team: Team, actor: str) -> Team:
-        """Store the team. `Offboarding.replace_team` also ends the work of those who leave."""
+    async def replace(self, project_id: str, team: Team, actor: str, digest: str | None) -> Team:
+        """Store the team. If a digest is given, it must be that of the team that is replaced.
+
+        `Offboarding.replace_team` also ends the work of those who leave.
+        """
 
         def replace(session: Session) -> Team:
             project = require(session, Project, project_id)
             before = load_team(session, project_id)
+            if digest not in (None, before.digest):
+                problem = "The members were changed elsewhere, so your changes were not saved."
+                raise Outdated(problem, "check them as they are now, then save again")
             members = _users_named(session, team.members)
             approvers = _users_named(session, team.approvers)
             session.exec(delete(Member).where(col(Member.project_id) == project_id))

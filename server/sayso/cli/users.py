@@ -28,10 +28,10 @@ async def show_users(runtime: Runtime) -> None:
 @with_runtime
 async def remove_account(runtime: Runtime, name: str) -> None:
     user = await runtime.users.named(name)
-    affected = (await runtime.members.relying_on()).get(user.user_name, [])
+    affected = (await runtime.members.gaps()).relying_on.get(user.user_name, [])
     await runtime.offboarding.remove_user(name, COMMAND_LINE_ADMIN)
     say(f"Removed {user.user_name}.")
-    for project, warning in await runtime.members.warnings():
+    for project, warning in (await runtime.members.gaps()).warnings:
         if project.id in affected:
             print_notice(f"warning: {project.path}: {warning}")
 

@@ -40,9 +40,11 @@ class Offboarding:
         await self._end_work(owned_by(user), worktrees, "Its owner was removed.", by)
         await self._users.remove(name, by.name)
 
-    async def replace_team(self, project_id: str, team: Team, by: Actor) -> Team:
+    async def replace_team(
+        self, project_id: str, team: Team, by: Actor, digest: str | None = None
+    ) -> Team:
         """Replace a project's team, and end the work there of everyone who is not in it."""
-        saved = await self._members.replace(project_id, team, by.name)
+        saved = await self._members.replace(project_id, team, by.name, digest)
 
         def left_behind(table: type[Conversation | Worktree]) -> Condition:
             return and_(col(table.project_id) == project_id, ~owner_is_member(table))

@@ -5,15 +5,9 @@ from litestar.params import FromPath
 
 from sayso.accounts.members import Team
 from sayso.domain.actors import OPERATOR
-from sayso.domain.errors import Outdated
-from sayso.domain.values import fingerprint
 from sayso.http.access import MANAGE_MEMBERS
 from sayso.http.pages.layout import action, page, render_page
 from sayso.http.request import AppRequest
-
-
-def _digest(team: Team) -> str:
-    return fingerprint(team.model_dump_json(exclude={"warning"}))
 
 
 async def _render(request: AppRequest, id: str) -> str:
@@ -22,8 +16,7 @@ async def _render(request: AppRequest, id: str) -> str:
     team = await runtime.members.of(id)
     everyone = await runtime.users.all() if request.user.is_admin else []
     people = {OPERATOR: True} | {account.name: account.is_admin for account in everyone}
-    values = {"project": project, "team": team, "people": people, "digest": _digest(team)}
-    return await render_page(request, "members.html", **values)
+    return await render_page(request, "members.html", project=project, team=team, people=people)
 
 
 @page()
@@ -33,12 +26,9 @@ async def show_members(request: AppRequest, id: FromPath[str]) -> str:
 
 @action(needs=MANAGE_MEMBERS)
 async def set_members(request: AppRequest, id: FromPath[str]) -> str:
-    runtime = request.runtime
+    digest = (await request.text_fields()).get("digest", "")
     team = await _read_team(request)
-    if (await request.text_fields()).get("digest") != _digest(await runtime.members.of(id)):
-        problem = "The members were changed elsewhere, so your changes were not saved."
-        raise Outdated(problem, "check them as they are now, then save again")
-    await runtime.offboarding.replace_team(id, team, request.user)
+    await request.runtime.offboarding.replace_team(id, team, request.user, digest)
     return await _render(request, id)
 
 

@@ -21,8 +21,7 @@ async def show_users(request: AppRequest, opened: FromQuery[str] = "") -> str:
         accounts=await runtime.users.all(),
         grants=await runtime.grants.by_user_id(),
         tokens=await runtime.tokens.by_user_id(),
-        warnings=await runtime.members.warnings(),
-        relying_on=await runtime.members.relying_on(),
+        gaps=await runtime.members.gaps(),
         mcp_servers=[*runtime.extensions.mcp_servers()],
         opened=opened,
     )
