@@ -103,6 +103,10 @@ def test_emphasis_works_beside_any_punctuation(text, html):
     [
         ("See https://example.com/a_b_c.", "https://example.com/a_b_c"),
         ("(https://example.com/a_(b))", "https://example.com/a_(b)"),
+        (
+            "https://example.com/1/https://example.org/a",
+            "https://example.com/1/https://example.org/a",
+        ),
         ("At http://localhost:3000/x, now", "http://localhost:3000/x"),
         ("詳細はhttps://example.com/a。次", "https://example.com/a"),
         ("（https://example.com/a）です", "https://example.com/a"),

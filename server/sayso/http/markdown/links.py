@@ -11,6 +11,7 @@ from markdown_it.rules_core import StateCore
 from sayso.http.markdown.punctuation import CJK
 
 _MAX_LINK_CHARS = 10_000
+_MAX_SCHEMES = 10  # An address can hold others, as a web archive's does.
 _MAY_HOLD_LINK = re.compile(r"://|www\.|@", re.IGNORECASE)
 # Trying each `www.` within a word would take time that grows with the square of its length.
 _WWW_STARTS_WORD = regex.compile(r"(?<=(?:^|\s)\p{P}{0,2}www\.)", regex.IGNORECASE)
@@ -37,7 +38,9 @@ class _LinkFinder(LinkifyIt):  # type: ignore[misc]
         return super().match(_BOUNDARY.sub(" ", text))
 
     def match_at_start(self, text: str) -> Any:
-        return super().match_at_start(_BOUNDARY.split(text[:_MAX_LINK_CHARS], maxsplit=1)[0])
+        # This runs at every `://`, so a text full of them would otherwise be read many times over.
+        head = "://".join(text[:_MAX_LINK_CHARS].split("://", _MAX_SCHEMES + 1)[: _MAX_SCHEMES + 1])
+        return super().match_at_start(_BOUNDARY.split(head, maxsplit=1)[0])
 
     def _measure_www(self, text: str, start: int) -> int:
         """Return the length of the address after `www.`, or 0 if there is none."""
