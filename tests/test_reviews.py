@@ -202,7 +202,14 @@ def test_a_review_is_notified_and_is_for_approvers(unstarted):
     assert refusal(owner, "POST", path, answer) == (403, "needs_approver")
     assert len(approver.items(f"{path}/changes")) == 3
     approver.api("POST", path, answer)
-    assert only_call(owner, run)["changes"][0]["reverted_by"].startswith("bea")
+    call = only_call(owner, run)
+    assert call["changes"][0]["reverted_by"].startswith("bea")
+
+    redo = f"/undos/{call['changes'][0]['undo_id']}/revert"
+    assert refusal(owner, "POST", redo) == (403, "needs_approver")
+    shown = owner.request("GET", f"/calls/{call['id']}/changes").text
+    assert "a review card that you may not answer" in shown
+    assert redo not in shown
 
 
 def test_a_jobs_command_is_reviewed(sayso):

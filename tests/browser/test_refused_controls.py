@@ -30,6 +30,9 @@ def test_a_token_with_few_scopes_turns_off_what_it_cannot_do(sayso, page):
     expect(button(page, "Decline")).to_have_count(0)
     assert sayso.statuses(run) == ["succeeded"]
 
+    button(page, "Settings").click()
+    expect(page.get_by_text("can lower a budget, but cannot raise one")).to_be_visible()
+
     page.goto(f"{sayso.url}/projects")
     expect(button(page, "Add project")).to_be_disabled()
     expect(button(page, "Remove")).to_be_disabled()

@@ -7,10 +7,11 @@ from sqlmodel import Session
 from sayso.accounts.members import load_team
 from sayso.domain.actors import Actor, Right
 from sayso.domain.errors import Conflict, Forbidden, join_with_or
-from sayso.domain.statuses import Scope
+from sayso.domain.statuses import ApprovalKind, ApprovalStatus, Scope
 from sayso.projects.contained import check_may_change
-from sayso.store.queries import require
+from sayso.store.queries import approvals_of, require
 from sayso.store.tables import Approval, Conversation, Project
+from sayso.store.undo_tables import Undo
 from sayso.store.visibility import is_member, may_answer, may_only_tighten, user_as_actor
 
 
@@ -49,6 +50,17 @@ def why_cannot_answer(session: Session, conversation: Conversation, who: Actor) 
     if others:
         return f"In this project, {join_with_or(others)} has to answer this card."
     return "Nobody can answer this card, until an administrator names another approver."
+
+
+def check_may_overrule_reviews(session: Session, undo: Undo, who: Actor) -> None:
+    """Taking back an undo that a review card's answer made is a Keep, and needs the same rights."""
+    call_ids = () if undo.is_redo else {call_id for call_id, _ in undo.edits}
+    cards = (card for call_id in call_ids for card in approvals_of(session, call_id))
+    if any(c.kind is ApprovalKind.REVIEW and c.status is ApprovalStatus.DECLINED for c in cards):
+        who.needs(Right.APPROVE, to="bring back what was undone on a review card")
+        if why_cannot_answer(session, require(session, Conversation, undo.conversation_id), who):
+            problem = "This was undone on a review card that you may not answer."
+            raise Forbidden(problem, "run the command again, for a new card", code="needs_approver")
 
 
 def check_loosening(session: Session, project: Project | None, who: Actor, how: str) -> None:

@@ -29,19 +29,18 @@ from sayso.changes.undo.targets import (
     steps_of,
     stored_step,
 )
-from sayso.domain.actors import Actor, Right
+from sayso.domain.actors import Actor
 from sayso.domain.changes import Change, PathKind, stored_path
-from sayso.domain.errors import Conflict, Forbidden, NotFound, SaysoError, StorageFailed
-from sayso.domain.statuses import ApprovalKind, ApprovalStatus
+from sayso.domain.errors import Conflict, NotFound, SaysoError, StorageFailed
 from sayso.domain.values import new_id
 from sayso.permissions.context import PermissionContext
 from sayso.permissions.loader import PermissionLoader
 from sayso.policy.protected import AGENT_SETTINGS
 from sayso.projects.settings import SETTINGS_FILES
-from sayso.runs.authorization import check_loosening, project_of, why_cannot_answer
+from sayso.runs.authorization import check_loosening, check_may_overrule_reviews, project_of
 from sayso.runs.ledger import Ledger
 from sayso.store.contents import save_in_batches
-from sayso.store.queries import approvals_of, require
+from sayso.store.queries import require
 from sayso.store.tables import Conversation
 from sayso.store.undo_tables import Undo
 from sayso.tools.base import ToolFailed
@@ -160,8 +159,8 @@ class Undoer:
             if who and any(_is_setting(change, permissions) for change in selection.changes):
                 project = project_of(session, require(session, Conversation, conversation_id))
                 check_loosening(session, project, who, "change a settings file")
-            if who and selection.reverts and not selection.reverts.is_redo:
-                _check_may_overrule_reviews(session, selection, conversation_id, who)
+            if who and selection.reverts:
+                check_may_overrule_reviews(session, selection.reverts, who)
             return selection
 
         return await self._database.read(select)
@@ -208,19 +207,6 @@ class Undoer:
         await asyncio.to_thread(take_steps_back, undo, contents, self._environment)
         with suppress(StorageFailed):  # Rolling it back again later changes nothing.
             await self._database.write(partial(journal.discard, undo.id), exclusive=False)
-
-
-def _check_may_overrule_reviews(
-    session: Session, selection: Selection, conversation_id: str, who: Actor
-) -> None:
-    """Bringing back what a review card's answer undid is a Keep, and needs the same rights."""
-    call_ids = {edit.call_id for edit in selection.edits}
-    cards = (card for call_id in call_ids for card in approvals_of(session, call_id))
-    if any(c.kind is ApprovalKind.REVIEW and c.status is ApprovalStatus.DECLINED for c in cards):
-        who.needs(Right.APPROVE, to="bring back what was undone on a review card")
-        if why_cannot_answer(session, require(session, Conversation, conversation_id), who):
-            problem = "This was undone on a review card that you may not answer."
-            raise Forbidden(problem, "run the command again, for a new card", code="needs_approver")
 
 
 def _is_setting(change: Change, permissions: PermissionContext) -> bool:

@@ -6,19 +6,23 @@ A card has routes of its own, because an approver may see the card without seein
 import asyncio
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import PurePosixPath
 from typing import Annotated
 from urllib.parse import unquote
 
 from litestar import Router
 from litestar.params import FromPath, FromQuery, QueryParameter
+from sqlmodel import Session
 
+from sayso.domain.actors import Actor
 from sayso.domain.changes import ChangeKind, PathKind
-from sayso.domain.errors import NotFound, NoWorker
+from sayso.domain.errors import Forbidden, NotFound, NoWorker
 from sayso.domain.statuses import ApprovalKind
 from sayso.http.forwarding import forward_for
 from sayso.http.pages.layout import page
 from sayso.http.request import AppRequest
+from sayso.runs.authorization import check_may_overrule_reviews
 from sayso.store.call_changes import ChangeView
 from sayso.store.queries import require
 from sayso.store.tables import Approval, Call
@@ -106,6 +110,18 @@ async def _listing(
     )
 
 
+def _load_undos(ids: list[str], who: Actor, session: Session) -> list[tuple[Undo, str | None]]:
+    """Load undos, each with the reason why the user may not redo it, if there is one."""
+    undos: list[tuple[Undo, str | None]] = []
+    for undo in (require(session, Undo, id) for id in ids):
+        try:
+            check_may_overrule_reviews(session, undo, who)
+            undos.append((undo, None))
+        except Forbidden as refusal:
+            undos.append((undo, refusal.problem))
+    return undos
+
+
 async def _render(request: AppRequest, macro: str, *arguments: object) -> str:
     return await asyncio.to_thread(request.templates.macro, macro, *arguments, file=_TEMPLATE)
 
@@ -124,7 +140,7 @@ async def changes_of_call(request: AppRequest, id: FromPath[str], start: _Start 
         return await _render(request, "files", listing)
 
     undo_ids = sorted({each.undo_id for each in changes if each.undo_id and each.reverted_by})
-    undos = await request.runtime.database.read(lambda s: [require(s, Undo, u) for u in undo_ids])
+    undos = await request.runtime.database.read(partial(_load_undos, undo_ids, request.user))
     can_undo = any(not change.reverted_by for change in changes)
     return await _render(request, "with_undo", id, listing, undos, can_undo, request.user.user_name)
 

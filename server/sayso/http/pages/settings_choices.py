@@ -19,6 +19,10 @@ class SettingsChoices:
     def may_loosen(self) -> bool:
         return self.user.has(Right.SETTINGS) and not self.permissions.rules.may_only_tighten
 
+    @property
+    def may_raise_budget(self) -> bool:
+        return self.user.has(Right.SETTINGS)
+
     def allows(self, **changes: object) -> bool:
         if self.may_loosen:
             return True
