@@ -10,6 +10,7 @@ from argon2 import PasswordHasher, profiles
 
 from sayso.sandbox.container import Container
 from support.chat_model import ScriptedChatModel
+from support.clusters import Cluster
 from support.machines import Machine
 from support.mcp import HttpServer, NotesServer
 from support.model import ScriptedModel
@@ -127,6 +128,14 @@ def postgres():
     server = Postgres(url) if url else OwnPostgres("md5")  # SCRAM is slow on purpose
     yield server
     server.close()
+
+
+@pytest.fixture
+def cluster(tmp_path, model, postgres):
+    """A cluster on an empty database, in which the test starts web processes and workers."""
+    cluster = Cluster(tmp_path, model, postgres.migrated())
+    yield cluster
+    cluster.close()
 
 
 @pytest.fixture

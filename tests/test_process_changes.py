@@ -4,6 +4,7 @@ import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
+import psycopg
 import pytest
 
 from support.background import WAIT, background, ended, let_go, log_of, processes, start
@@ -213,6 +214,57 @@ def test_harm_before_a_crash_is_reviewed_after_it(process):
     sayso.answer(card["run_id"], False)
     sayso.wait_for_run(card["run_id"])
     assert sayso.words_in("a.txt") == ["mine"]
+
+
+def harm_unseen(web):
+    """Have a process delete a file while no run is there to notice. Return the conversation."""
+    put(web.folder / "a.txt", "mine\n")
+    chat = web.chat_with(mode="contained")
+    start(web, chat, "until [ -e go ]; do sleep 0.02; done; rm go a.txt; sleep 300")
+    put(web.folder / "go", "")
+    eventually(lambda: not web.words_in("a.txt"))
+    return chat
+
+
+def expire_heartbeats(web):
+    with psycopg.connect(web.database_url) as connection:
+        connection.execute("DELETE FROM presence")
+
+
+def assert_reviewed_once(web, chat):
+    [card] = eventually(lambda: web.items("/approvals?status=pending"))
+    eventually(lambda: web.sql("SELECT checkpoint_key FROM process") == [(None,)])
+    web.answer(card["run_id"], False)
+    web.wait_for_run(card["run_id"])
+    assert changed(web, chat) == [("process_changes", ["a.txt"])]
+    assert web.words_in("a.txt") == ["mine"]
+
+
+def test_a_restarted_worker_takes_a_process_over_under_its_own_name(cluster):
+    web, worker = cluster.ready(cluster.web(), cluster.worker())
+    chat = harm_unseen(web)
+    worker.kill()
+    expire_heartbeats(web)
+    worker.start()
+    assert web.sql("SELECT host FROM process") == web.sql("SELECT id FROM presence")
+    assert_reviewed_once(web, chat)
+
+
+def test_a_worker_that_seemed_dead_leaves_the_record_to_the_one_that_took_over(cluster):
+    web, first = cluster.ready(cluster.web(), cluster.worker())
+    chat = harm_unseen(web)
+    first.freeze()
+    cluster.ready(cluster.worker("--data-dir", first.data))
+    # No comparison is made while a command runs, so both workers come to wait for this one.
+    other = web.chat_with(**AUTO)
+    run = web.send(other, bash("echo began; sleep 300"))
+    eventually(lambda: web.sql("SELECT id FROM call WHERE status = 'running' AND printed > ''"))
+    host = web.sql("SELECT host FROM process")
+    expire_heartbeats(web)
+    eventually(lambda: web.sql("SELECT host FROM process") != host)
+    first.thaw()
+    web.api("POST", f"/runs/{run}/cancel")
+    assert_reviewed_once(web, chat)
 
 
 def test_an_unattended_run_undoes_harm_and_leaves_nothing_running(unstarted, model):

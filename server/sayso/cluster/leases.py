@@ -89,6 +89,8 @@ class FencedJobManager(JobManager):
     @property
     def name(self) -> str:
         """The worker's name, which is also the name of its private queue for RPC requests."""
+        if self.number is None:
+            raise RuntimeError("The worker has not registered yet.")
         return f"worker-{self.number}"
 
     async def register_worker(self) -> int:

@@ -36,16 +36,25 @@ class ClusterNode:
         self._worker = Worker(self._url, self._database, loop, worker_scope, trust, self.rpc.run)
         self.bus.on("look", self._worker.wake)
 
+    async def register_worker(self) -> None:
+        """Make the worker known to the others, if there is one. It takes no jobs yet."""
+        if self._worker:
+            self._tasks.append(asyncio.create_task(self._worker.run()))
+            await self._wait_for(self._worker.is_registered)
+
     async def start_worker(self, rpc_handler: Callable[[str], Awaitable[str]]) -> None:
-        """Start the worker, if there is one, and wait until it is ready."""
+        """Let the registered worker take jobs, if there is one, and wait until it is ready."""
         if self._worker:
             self.rpc.handler = rpc_handler
-            working = asyncio.create_task(self._worker.run())
-            self._tasks.append(working)
-            ready = asyncio.create_task(self._worker.is_ready.wait())
-            await asyncio.wait([working, ready], return_when=asyncio.FIRST_COMPLETED)
-            ready.cancel()
-            self.check()
+            self._worker.may_take_jobs.set()
+            await self._wait_for(self._worker.is_ready)
+
+    async def _wait_for(self, event: asyncio.Event) -> None:
+        """Wait for the event, or raise if a task ends first."""
+        waiting = asyncio.create_task(event.wait())
+        await asyncio.wait([*self._tasks, waiting], return_when=asyncio.FIRST_COMPLETED)
+        waiting.cancel()
+        self.check()
 
     def worker_name(self) -> str | None:
         return self._worker.name if self._worker else None

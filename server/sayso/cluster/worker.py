@@ -106,6 +106,9 @@ class Worker:
         self._app.task(name=RPC_TASK)(run_rpc)
         self._leases: dict[Epoch, _Lease] = {}
         self._woken = asyncio.Event()
+        self.is_registered = asyncio.Event()
+        """The worker has its name, and the other processes can see that it is alive."""
+        self.may_take_jobs = asyncio.Event()
         self.is_ready = asyncio.Event()
 
     @property
@@ -165,6 +168,7 @@ class Worker:
         while True:
             with contextlib.suppress(ConnectorException):
                 await self._jobs.heartbeat()
+                self.is_registered.set()
                 if time.monotonic() - heartbeat_at > 2.5 * _HEARTBEAT_SECONDS:
                     steady_since = time.monotonic()
                 heartbeat_at = time.monotonic()
@@ -178,7 +182,7 @@ class Worker:
             await asyncio.sleep(_HEARTBEAT_SECONDS)
 
     async def _poll(self) -> None:
-        await self._jobs.registered.wait()
+        await self.may_take_jobs.wait()
         while True:
             self._woken.clear()
             with contextlib.suppress(StorageFailed, ConnectorException):

@@ -72,11 +72,14 @@ class Server(uvicorn.Server):
         if self.runs_background_work:
             if self._has_pages and sockets:
                 self._runtime.notifications.begin(local_url(*sockets[0].getsockname()[:2]))
+            # What recovery takes over is stored under the worker's name, so that comes first.
+            if cluster := self._runtime.cluster:
+                await cluster.register_worker()
             await self._runtime.undoer.recover()
             await self._runtime.merges.recover()
             await self._runtime.processes.recover()
             await self._runtime.runs.recover()
-            if cluster := self._runtime.cluster:
+            if cluster:
                 await cluster.start_worker(partial(serve_forwarded, self._app.app))
         await super().startup(sockets)
         self._on_ready()

@@ -93,6 +93,9 @@ class Campaign:
             for client in clients:
                 client.result()
             eventually(self._wind_down, 180)
+            self.faults += [
+                each.log for each in (server, spare) if each and "Traceback" in each.log
+            ]
             return self._check()
         finally:
             self._done.set()
