@@ -16,13 +16,6 @@ from support.waiting import eventually, long_running_command
 
 
 @pytest.fixture
-def cluster(tmp_path, model, postgres):
-    cluster = Cluster(tmp_path, model, postgres.migrated())
-    yield cluster
-    cluster.close()
-
-
-@pytest.fixture
 def new_cluster(tmp_path, model, postgres):
     """Its database is its own, and has no tables, so all that start try to migrate it."""
     cluster = Cluster(tmp_path, model, url := postgres.create())

@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from support.clusters import Cluster
 from support.git_host import GitHost
 from support.model import text, use
 from support.teams import chat_in, project_for, refusal
@@ -243,20 +242,16 @@ def test_a_projects_own_server_needs_a_grant_that_names_the_project(sayso, notes
     assert dev.statuses(dev.send(chat, use("mcp__notes__add"))) == ["succeeded"]
 
 
-def test_cluster_a_worker_applies_the_grants(tmp_path, model, postgres, notes, host):
-    cluster = Cluster(tmp_path, model, postgres.migrated())
-    try:
-        web, worker = cluster.ready(cluster.web(), cluster.worker())
-        for member in (web, worker):
-            member.use_mcp(notes.entry(policy="auto"))
-        dev, app = web.user("dev"), host.add("app")
-        chat = chat_in(dev, None)
-        assert dev.statuses(dev.send(chat, use("mcp__notes__add"))) == ["failed"]
-        assert (clone(dev, app), host.requested, notes.logged("call")) == (NOT_GRANTED, [], [])
+def test_cluster_a_worker_applies_the_grants(cluster, notes, host):
+    web, worker = cluster.ready(cluster.web(), cluster.worker())
+    for member in (web, worker):
+        member.use_mcp(notes.entry(policy="auto"))
+    dev, app = web.user("dev"), host.add("app")
+    chat = chat_in(dev, None)
+    assert dev.statuses(dev.send(chat, use("mcp__notes__add"))) == ["failed"]
+    assert (clone(dev, app), host.requested, notes.logged("call")) == (NOT_GRANTED, [], [])
 
-        grant(web, "mcp", "notes")
-        grant(web, "git", app)
-        assert dev.statuses(dev.send(chat, use("mcp__notes__add"))) == ["succeeded"]
-        assert clone(dev, app) == (201, None)
-    finally:
-        cluster.close()
+    grant(web, "mcp", "notes")
+    grant(web, "git", app)
+    assert dev.statuses(dev.send(chat, use("mcp__notes__add"))) == ["succeeded"]
+    assert clone(dev, app) == (201, None)

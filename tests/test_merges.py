@@ -6,7 +6,6 @@ import subprocess
 import pytest
 
 from sayso.changes.merge import steps, switch
-from support.clusters import Cluster
 from support.merging import LINES, Task, commit_files, repository
 from support.model import use
 from support.repositories import git, script
@@ -344,15 +343,11 @@ def test_a_file_saved_during_a_merge_is_kept_and_the_rest_is_rolled_back(sayso, 
     assert sayso.items("/merges") == []
 
 
-def test_cluster_a_merge_is_made_by_the_worker_that_has_the_worktree(tmp_path, model, postgres):
-    cluster = Cluster(tmp_path, model, postgres.migrated())
-    try:
-        web, *_ = cluster.ready(cluster.web(), cluster.worker(), cluster.worker())
-        task = Task.start(web, repository(web))
-        write(task.folder, {"a.txt": "new\n"})
-        merge = task.merge(plan=task.plan()["digest"])
-        assert (web.folder / "a.txt").read_text() == "new\n"
-        web.api("POST", f"/merges/{merge['id']}/revert")
-        assert (web.folder / "a.txt").read_text() == LINES
-    finally:
-        cluster.close()
+def test_cluster_a_merge_is_made_by_the_worker_that_has_the_worktree(cluster):
+    web, *_ = cluster.ready(cluster.web(), cluster.worker(), cluster.worker())
+    task = Task.start(web, repository(web))
+    write(task.folder, {"a.txt": "new\n"})
+    merge = task.merge(plan=task.plan()["digest"])
+    assert (web.folder / "a.txt").read_text() == "new\n"
+    web.api("POST", f"/merges/{merge['id']}/revert")
+    assert (web.folder / "a.txt").read_text() == LINES

@@ -9,7 +9,6 @@ from standardwebhooks import Webhook, WebhookVerificationError
 
 from sayso.accounts import tokens
 from support.calls import tally
-from support.clusters import Cluster
 from support.loopback import LoopbackServer
 from support.merging import Task, repository
 from support.model import ErrorResponse
@@ -118,17 +117,11 @@ def test_a_former_members_title_is_replaced_by_the_projects_name(sayso, receiver
     assert titles_posted(receiver, 1) == ["project"]
 
 
-def test_cluster_a_web_process_without_the_files_posts_no_title(
-    tmp_path, model, postgres, receiver
-):
-    cluster = Cluster(tmp_path, model, postgres.migrated())
-    try:
-        members = cluster.ready(cluster.web(), cluster.worker())
-        web, _ = (with_ntfy_and_a_credential(member, receiver) for member in members)
-        web.wait_for_run(web.send(web.chat(), text=CREDENTIAL))
-        assert titles_posted(receiver, 1) == ["Demo"]
-    finally:
-        cluster.close()
+def test_cluster_a_web_process_without_the_files_posts_no_title(cluster, receiver):
+    members = cluster.ready(cluster.web(), cluster.worker())
+    web, _ = (with_ntfy_and_a_credential(member, receiver) for member in members)
+    web.wait_for_run(web.send(web.chat(), text=CREDENTIAL))
+    assert titles_posted(receiver, 1) == ["Demo"]
 
 
 def test_ntfy_gets_its_own_format(unstarted, receiver):

@@ -20,7 +20,6 @@ from support.background import (
     start,
     start_server,
 )
-from support.clusters import Cluster
 from support.model import text, use
 from support.repositories import commit, init
 from support.sandboxes import put, require_backend
@@ -263,23 +262,19 @@ def test_other_products_names_work_in_rules(sayso):
         assert sayso.api("POST", f"/conversations/{chat}/check", body)["policy"] == policy
 
 
-def test_runs_follow_a_process_to_its_worker_until_that_dies(tmp_path, model, postgres):
-    cluster = Cluster(tmp_path, model, postgres.migrated())
-    try:
-        web, *workers = cluster.ready(cluster.web(), cluster.worker(), cluster.worker())
-        put(web.folder / "index.html", "the shop")
-        chat = web.chat_with(**AUTO)
-        id = start_server(web, chat)
-        holder, _ = cluster.busy(*workers)
-        assert [web.sh(GET_PAGE, chat) for _ in range(4)] == ["the shop"] * 4
-        eventually(lambda: log_of(web, id).count("GET /") == 4)
+def test_runs_follow_a_process_to_its_worker_until_that_dies(cluster):
+    web, *workers = cluster.ready(cluster.web(), cluster.worker(), cluster.worker())
+    put(web.folder / "index.html", "the shop")
+    chat = web.chat_with(**AUTO)
+    id = start_server(web, chat)
+    holder, _ = cluster.busy(*workers)
+    assert [web.sh(GET_PAGE, chat) for _ in range(4)] == ["the shop"] * 4
+    eventually(lambda: log_of(web, id).count("GET /") == 4)
 
-        is_alive = start_sleeper(web, chat)
-        stopped = web.api("POST", f"/processes/{processes(web, chat)[1]['id']}/stop")
-        assert (stopped["stop_reason"], is_alive()) == ("The user stopped it.", 0)
+    is_alive = start_sleeper(web, chat)
+    stopped = web.api("POST", f"/processes/{processes(web, chat)[1]['id']}/stop")
+    assert (stopped["stop_reason"], is_alive()) == ("The user stopped it.", 0)
 
-        holder.kill()
-        assert web.sh("echo elsewhere", chat) == "elsewhere\n"
-        eventually(lambda: processes(web, chat)[0]["status"] == "stopped", 60)
-    finally:
-        cluster.close()
+    holder.kill()
+    assert web.sh("echo elsewhere", chat) == "elsewhere\n"
+    eventually(lambda: processes(web, chat)[0]["status"] == "stopped", 60)

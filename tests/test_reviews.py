@@ -6,7 +6,6 @@ import os
 import pytest
 
 from sayso.checkpoints.checkpoints import CannotSave
-from support.clusters import Cluster
 from support.hooks import HookLog, on
 from support.loopback import LoopbackServer
 from support.model import use
@@ -279,18 +278,14 @@ def test_with_nobody_to_ask_changes_found_after_a_crash_stay(process):
     assert files(process) == ["tally.txt", "typed.txt"]
 
 
-def test_another_worker_undoes_what_a_dead_one_recorded(tmp_path, model, postgres):
-    cluster = Cluster(tmp_path, model, postgres.migrated())
-    try:
-        web, first = cluster.ready(cluster.web(), cluster.worker())
-        _, run = harm(web)
-        card = web.card(run)
-        assert "-my a" in web.api("GET", f"/calls/{card['call_id']}/diff?path=a.txt")["diff"]
-        first.stop()
-        web.answer(run, False)
-        assert files(web) == ["tally.txt"]
-        cluster.ready(cluster.worker())  # Its data folder is its own, and holds no baseline.
-        assert "undid them all" in only_call(web, run)["result"]
-        assert files(web) == ["a.txt", "b.txt"]
-    finally:
-        cluster.close()
+def test_another_worker_undoes_what_a_dead_one_recorded(cluster):
+    web, first = cluster.ready(cluster.web(), cluster.worker())
+    _, run = harm(web)
+    card = web.card(run)
+    assert "-my a" in web.api("GET", f"/calls/{card['call_id']}/diff?path=a.txt")["diff"]
+    first.stop()
+    web.answer(run, False)
+    assert files(web) == ["tally.txt"]
+    cluster.ready(cluster.worker())  # Its data folder is its own, and holds no baseline.
+    assert "undid them all" in only_call(web, run)["result"]
+    assert files(web) == ["a.txt", "b.txt"]

@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 
 from sayso.cli.approvals import card_text
-from support.clusters import Cluster
 from support.hooks import on
 from support.mcp import tool
 from support.model import text, use
@@ -444,21 +443,17 @@ def test_run_works_in_a_worktree_and_says_where(sayso, model):
     assert Path(worktree["path"], "a.txt").exists()
 
 
-def test_cluster_a_worktree_is_served_by_the_worker_that_made_it(tmp_path, model, postgres):
-    cluster = Cluster(tmp_path, model, postgres.migrated())
-    try:
-        web, *_ = cluster.ready(cluster.web(), cluster.worker(), cluster.worker())
-        chat, folder, workspace = start(web, repository(web))
-        for name in "abcd":
-            [call] = calls_of(web, chat, use("write_file", path=name, content="x"))
-            assert (folder / name).exists()
-        web.api("POST", f"/calls/{call['id']}/revert")
-        path = f"/worktrees/{workspace['worktree_id']}"
-        assert web.api("GET", path)["unsaved"]["uncommitted"] == ["a", "b", "c"]
-        web.api("DELETE", f"{path}?archive=true")
-        assert not folder.exists()
-    finally:
-        cluster.close()
+def test_cluster_a_worktree_is_served_by_the_worker_that_made_it(cluster):
+    web, *_ = cluster.ready(cluster.web(), cluster.worker(), cluster.worker())
+    chat, folder, workspace = start(web, repository(web))
+    for name in "abcd":
+        [call] = calls_of(web, chat, use("write_file", path=name, content="x"))
+        assert (folder / name).exists()
+    web.api("POST", f"/calls/{call['id']}/revert")
+    path = f"/worktrees/{workspace['worktree_id']}"
+    assert web.api("GET", path)["unsaved"]["uncommitted"] == ["a", "b", "c"]
+    web.api("DELETE", f"{path}?archive=true")
+    assert not folder.exists()
 
 
 def test_a_card_says_that_a_server_runs_outside_the_worktree(sayso, notes):

@@ -5,7 +5,6 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-from support.clusters import Cluster
 from support.model import use
 from support.pages import button, card, open_line, review_card, say, visit
 from support.sandboxes import break_bubblewrap, put, require_backend
@@ -52,13 +51,6 @@ def test_a_review_undoes_the_ticked_file_and_leaves_a_record(sayso, page, model)
     assert "I need b." in str(model.requests[-1]["messages"])
     expect(page.locator(".record")).to_contain_text("1 change undone, and the rest kept, by")
     expect(page.locator(".call-line > summary .status")).to_have_text("partly undone")
-
-
-@pytest.fixture
-def cluster(tmp_path, model, postgres):
-    cluster = Cluster(tmp_path, model, postgres.migrated())
-    yield cluster
-    cluster.close()
 
 
 def test_on_postgres_a_worker_serves_the_review_and_a_redo(cluster, page):
