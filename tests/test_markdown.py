@@ -127,6 +127,12 @@ def test_a_bare_address_becomes_a_link_without_the_punctuation_around_it(text, a
     assert page.get_text().strip() == text.replace("**", "")
 
 
+def test_a_long_run_of_addresses_is_cut_between_two_of_them():
+    addresses = [f"https://example.com/{number}" for number in range(12)]
+    links = [link["href"] for link in render(",".join(addresses)).select("a")]
+    assert links == [",".join(addresses[:10]), ",".join(addresses[10:])]
+
+
 def test_links_lead_neither_into_sayso_nor_to_scripts():
     page = render("[a](/sign-out) [b](//example.com) [c](#main) [d](javascript:x) ![e](x.png)")
     assert page.select("[href], img") == []

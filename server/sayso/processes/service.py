@@ -205,7 +205,6 @@ class Processes:
             self._ledger,
             self._loader,
             self._dispatcher,
-            self._host,
             row.conversation_id,
             permissions,
             checkpoint,

@@ -51,8 +51,6 @@ class Watch:
     loader: PermissionLoader
     dispatcher: Dispatcher | None
     """It wakes an idle conversation for a review. There is none during a shutdown."""
-    host: str
-    """The name of this runtime. Another takes the processes over if this one seems dead."""
     conversation_id: str
     permissions: PermissionContext
     checkpoint: Checkpoint
@@ -119,7 +117,7 @@ class Watch:
         if await read(is_being_changed):
             return False
         conversation, processes = await read(self._load)
-        if not processes:  # The first one could not start, or another host has taken over.
+        if not processes:  # The first one could not start.
             return True
         started_at, call = now(), self._new_call(processes)
 
@@ -130,7 +128,7 @@ class Watch:
         if findings and not all(map(self._is_out_of_reach, findings.changes)):
             await self._reload_permissions()
             recorder.permissions = self.permissions
-            await self._store(recorder, findings, processes)
+            await self._store(recorder, findings, any(each.is_reviewed for each in processes))
         if findings:
             self.checkpoint = await self.checkpoint.advance(started_at.timestamp())
             await self.ledger.commit(self.conversation_id, partial(self._mark, started_at))
@@ -138,13 +136,10 @@ class Watch:
         self.merged_paths.clear()
         return True
 
-    async def _store(
-        self, recorder: Recorder, findings: Findings, processes: list[Process]
-    ) -> None:
+    async def _store(self, recorder: Recorder, findings: Findings, is_reviewed: bool) -> None:
         commit = partial(self.ledger.commit, self.conversation_id)
         is_user_at_work = any(map(self._is_out_of_reach, findings.changes))
         await commit(partial(self._add_call, recorder.call, is_user_at_work))
-        is_reviewed = any(each.is_reviewed for each in processes)
         store = partial(recorder.store, doubts=[], is_reviewed=is_reviewed)
         record = await store(findings)
         if record.harm and self.supervisors:
@@ -152,7 +147,7 @@ class Watch:
             # They may have done more before they stopped.
             if (more := await self._find(recorder)) and more.changes:
                 record = await store(more)
-        await commit(partial(self._publish, recorder.call.id, processes[-1].id, record))
+        await commit(partial(self._publish, recorder.call.id, record))
 
     def _is_out_of_reach(self, change: Change) -> bool:
         """Whether no process can have made this change, which shows that the user is at work."""
@@ -201,9 +196,8 @@ class Watch:
         )
 
     def _processes(self, session: Session) -> list[Process]:
-        """Return the processes that use the checkpoint, if they are still this host's."""
         watched = Process.checkpoint_key == self.checkpoint.key
-        return list(session.exec(without_logs().where(watched, Process.host == self.host)))
+        return list(session.exec(without_logs().where(watched)))
 
     def _load(self, session: Session) -> tuple[Conversation, list[Process]]:
         return require(session, Conversation, self.conversation_id), self._processes(session)
@@ -224,11 +218,12 @@ class Watch:
         }
         tx.session.add(Call.model_validate(call.model_dump() | place))
 
-    def _publish(self, call_id: str, process_id: str, record: Record, tx: Transaction) -> None:
+    def _publish(self, call_id: str, record: Record, tx: Transaction) -> None:
         """Finish the call, and leave the model a note on it, or the loop a review."""
         call = tx.call(call_id)
         call.result, call.change_notes = storable(record.note), [*map(storable, record.warnings)]
-        process, conversation = require(tx.session, Process, process_id), tx.conversation
+        processes = self._processes(tx.session)
+        process, conversation = processes[-1], tx.conversation
         is_idle = conversation.status is ConversationStatus.IDLE
         may_redact = any(hook.may_redact for hook in self.permissions.hooks)
         note = record.note_without_names if may_redact else record.note
@@ -242,8 +237,7 @@ class Watch:
             return
 
         process.pending_review = {"call_id": call.id, "harm": asdict(record.harm), "note": note}
-        reasons = {each.stop_reason for each in self._processes(tx.session)}
-        is_being_deleted = records.CONVERSATION_DELETED in reasons
+        is_being_deleted = any(p.stop_reason == records.CONVERSATION_DELETED for p in processes)
         if is_idle and self.dispatcher and not is_being_deleted:
             tx.queue(is_ending=True)  # This run holds the card, and does not ask the model.
             self.dispatcher.wake(tx.session, conversation.id)
@@ -269,17 +263,13 @@ class Watch:
         await self._close()
 
     async def _close(self) -> None:
-        def forget(tx: Transaction) -> bool:
-            """Return whether another host has taken the checkpoint over, and still needs it."""
+        def forget(tx: Transaction) -> None:
             for process in self._processes(tx.session):
                 process.checkpoint_key = None
-            others = select(Process.id).where(Process.checkpoint_key == self.checkpoint.key)
-            return tx.session.exec(others).first() is not None
 
         self.is_closed = True
         with suppress(NotFound, StorageFailed):
-            if await self.ledger.commit(self.conversation_id, forget):
-                return
+            await self.ledger.commit(self.conversation_id, forget)
         await self.checkpoint.release()
 
 

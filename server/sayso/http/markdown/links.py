@@ -1,6 +1,7 @@
 """Turns bare addresses into links, and opens every link in a new tab."""
 
 import re
+from itertools import islice
 from typing import Any
 
 import regex
@@ -12,6 +13,7 @@ from sayso.http.markdown.punctuation import CJK
 
 _MAX_LINK_CHARS = 10_000
 _MAX_SCHEMES = 10  # An address can hold others, as a web archive's does.
+_SCHEME = re.compile(r"(?:https?)?://")
 _MAY_HOLD_LINK = re.compile(r"://|www\.|@", re.IGNORECASE)
 # Trying each `www.` within a word would take time that grows with the square of its length.
 _WWW_STARTS_WORD = regex.compile(r"(?<=(?:^|\s)\p{P}{0,2}www\.)", regex.IGNORECASE)
@@ -39,7 +41,9 @@ class _LinkFinder(LinkifyIt):  # type: ignore[misc]
 
     def match_at_start(self, text: str) -> Any:
         # This runs at every `://`, so a text full of them would otherwise be read many times over.
-        head = "://".join(text[:_MAX_LINK_CHARS].split("://", _MAX_SCHEMES + 1)[: _MAX_SCHEMES + 1])
+        head = text[:_MAX_LINK_CHARS]
+        if extra := next(islice(_SCHEME.finditer(head), _MAX_SCHEMES, None), None):
+            head = head[: extra.start()]
         return super().match_at_start(_BOUNDARY.split(head, maxsplit=1)[0])
 
     def _measure_www(self, text: str, start: int) -> int:
