@@ -250,21 +250,18 @@ def test_a_restarted_worker_takes_a_process_over_under_its_own_name(cluster):
     assert_reviewed_once(web, chat)
 
 
-def test_a_worker_that_seemed_dead_leaves_the_record_to_the_one_that_took_over(cluster):
+def test_a_worker_that_only_seems_dead_keeps_its_checkpoint(cluster):
     web, first = cluster.ready(cluster.web(), cluster.worker())
     chat = harm_unseen(web)
-    first.freeze()
-    cluster.ready(cluster.worker("--data-dir", first.data))
-    # No comparison is made while a command runs, so both workers come to wait for this one.
-    other = web.chat_with(**AUTO)
-    run = web.send(other, bash("echo began; sleep 300"))
-    eventually(lambda: web.sql("SELECT id FROM call WHERE status = 'running' AND printed > ''"))
     host = web.sql("SELECT host FROM process")
+    first.freeze()
     expire_heartbeats(web)
-    eventually(lambda: web.sql("SELECT host FROM process") != host)
+    eventually(lambda: processes(web, chat)[0]["status"] == "stopped")
+    cluster.ready(cluster.worker("--data-dir", first.data))  # It recovers before it is ready.
+    assert web.sql("SELECT host FROM process") == host
     first.thaw()
-    web.api("POST", f"/runs/{run}/cancel")
     assert_reviewed_once(web, chat)
+    eventually(lambda: not list(first.data.glob("**/watch_*.lock")))
 
 
 def test_an_unattended_run_undoes_harm_and_leaves_nothing_running(unstarted, model):

@@ -19,6 +19,7 @@ from sayso.domain.values import new_id, now
 from sayso.permissions.context import PermissionContext
 from sayso.permissions.loader import PermissionLoader
 from sayso.processes import records
+from sayso.processes.locks import CheckpointLocks
 from sayso.processes.log import ProcessLog
 from sayso.processes.revocation import Authorization
 from sayso.processes.supervisor import Supervisor
@@ -71,6 +72,7 @@ class Processes:
         self._supervisors: dict[str, Supervisor] = {}
         self._watches: dict[str, Watch] = {}
         """The watch that a conversation's next process joins, by the conversation's id."""
+        self._locks = CheckpointLocks(loader.scopes.environment.work_dir)
         self._tasks: set[asyncio.Task[None]] = set()
         self._is_closed = False
 
@@ -194,6 +196,7 @@ class Processes:
                     raise ToolFailed(f"It was not started. {error.problem}", error.help) from None
                 return None  # The call's result says that its changes are not on record.
             conversation = await self._database.read(lambda s: require(s, Conversation, id))
+            self._locks.take(checkpoint.key)
             watch = self._watches[id] = self._watch(row, permissions, checkpoint)
             watch.compared_event = conversation.last_event
             await stack.enter_async_context(watch.lock)
@@ -222,7 +225,9 @@ class Processes:
         """Record what a process changed last."""
         if watch:
             await watch.compare_when_possible()
-            if watch.is_closed and self._watches.get(watch.conversation_id) is watch:
+        if watch and watch.is_closed:
+            self._locks.release(watch.checkpoint.key)
+            if self._watches.get(watch.conversation_id) is watch:
                 del self._watches[watch.conversation_id]
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
@@ -304,7 +309,22 @@ class Processes:
 
     async def _adopt(self, orphan: Process) -> None:
         """End a dead host's processes. If their checkpoint is here, take over their watch too."""
-        watch = await self._reopen_watch(orphan)
+        with contextlib.ExitStack() as unless_taken_over:
+            if key := orphan.checkpoint_key:
+                try:
+                    self._locks.take(key)
+                except OSError:  # Its host is alive after all, or the disk is full for now.
+                    return
+                unless_taken_over.callback(self._locks.release, key)
+            watch = await self._reopen_watch(orphan)
+            if await self._take_over(orphan, watch) and watch:
+                unless_taken_over.pop_all()
+                watch.can_write_git = True  # How its processes were confined is not on record.
+                self._watches.setdefault(orphan.conversation_id, watch)
+                self._spawn(self._finish(watch))
+
+    async def _take_over(self, orphan: Process, watch: Watch | None) -> bool:
+        """Store the end of the processes that share a checkpoint. Return whether any were left."""
         # On PostgreSQL, the worker that has the checkpoint may yet come back.
         is_overdue = orphan.ended_at and now() - orphan.ended_at > _WAIT_FOR_WORKER
         is_lost = watch is None and (is_overdue or not self._database.is_shared)
@@ -324,11 +344,8 @@ class Processes:
             return bool(rows)
 
         if not (watch or is_lost or orphan.status is ProcessStatus.RUNNING):
-            return
-        if await self._ledger.commit(orphan.conversation_id, take_over) and watch:
-            watch.can_write_git = True  # How its processes were confined is not on record.
-            self._watches.setdefault(orphan.conversation_id, watch)
-            self._spawn(self._finish(watch))
+            return False
+        return await self._ledger.commit(orphan.conversation_id, take_over)
 
     async def _reopen_watch(self, orphan: Process) -> Watch | None:
         if not (orphan.checkpoint_key and self._loader.worker_scope.runs_worker):
@@ -353,3 +370,4 @@ class Processes:
             for task in unfinished:
                 task.cancel()
             await asyncio.gather(*unfinished, return_exceptions=True)
+        self._locks.release_all()
