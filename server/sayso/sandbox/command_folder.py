@@ -19,7 +19,7 @@ from pydantic import BaseModel
 from sayso.config.environment import Environment
 from sayso.sandbox.glob_paths import list_folder
 from sayso.sandbox.placeholders import (
-    clear_placeholder,
+    clear_abandoned_placeholder,
     is_placeholder,
     missing_folders,
     restore_link,
@@ -87,7 +87,7 @@ def clean_up_after_crash(environment: Environment) -> None:
 def _clean_up(folder: Path) -> None:
     record = CleanupRecord.load(folder)
     for path, folders in record.placeholders.items():
-        clear_placeholder(path, folders)
+        clear_abandoned_placeholder(path, folders)
     for link, target in record.links.items():
         with contextlib.suppress(FileNotFoundError):
             if note := restore_link(link, target):

@@ -2,34 +2,50 @@
 
 import contextlib
 import fcntl
+import glob
 import os
 import secrets
 import stat
 import time
 from collections.abc import Iterator
+from itertools import filterfalse
 from pathlib import Path
 
 from sayso.domain.errors import SandboxFailed
+from sayso.sandbox.glob_paths import list_folder
 
 # This modification time marks a placeholder, so that any process can tell it from a user's file.
 _MARK_SECONDS = 315_532_802
+# Setting the time is a second step, which a crash can prevent. Until then a folder is marked by
+# this mode, whose sticky bit has no use in a private folder, and a file by this part of its name.
+_NEW_FOLDER_MODE = 0o1700
+_DRAFT = ".sayso-draft-"
 # These hold a line of text. Every other placeholder is empty.
 _FILLED = ("commondir", ".bash_profile", ".bash_login")
 
 
 def has_placeholder_mark(path: str, status: os.stat_result) -> bool:
     """Whether a path has the mark, and no content that a placeholder would not have."""
-    if status.st_mtime != _MARK_SECONDS:
+    if not _is_marked(path, status):
         return False
-    is_filled = os.path.basename(path) in _FILLED and status.st_size < 20
+    is_filled = os.path.basename(path).partition(_DRAFT)[0] in _FILLED and status.st_size < 20
     return stat.S_ISDIR(status.st_mode) or status.st_size == 0 or is_filled
 
 
 def is_placeholder(path: str) -> bool:
     try:
-        return os.lstat(path).st_mtime == _MARK_SECONDS
+        return _is_marked(path, os.lstat(path))
     except OSError:
         return False
+
+
+def _is_marked(path: str, status: os.stat_result) -> bool:
+    if status.st_mtime == _MARK_SECONDS:
+        return True
+    if not stat.S_ISDIR(status.st_mode):
+        return _DRAFT in os.path.basename(path)
+    mode = stat.S_IMODE(status.st_mode) & ~stat.S_ISGID  # A new folder can inherit this bit.
+    return mode == _NEW_FOLDER_MODE and not list_folder(path)
 
 
 @contextlib.contextmanager
@@ -78,6 +94,16 @@ def clear_placeholder(path: str, folders: list[str]) -> None:
                 os.rmdir(folder)
 
 
+def clear_abandoned_placeholder(path: str, folders: list[str]) -> None:
+    """Remove what a dead process left of a placeholder, which it may have half made or removed."""
+    for draft in glob.glob(f"{glob.escape(path)}{_DRAFT}*"):
+        clear_placeholder(draft, [])
+    clear_placeholder(path, [])
+    for folder in filterfalse(is_placeholder, folders):
+        with contextlib.suppress(OSError):  # It is missing, or it holds something else by now.
+            os.rmdir(folder)
+
+
 def _parents(path: str) -> list[str]:
     return [str(parent) for parent in Path(path).parents]
 
@@ -107,19 +133,33 @@ def _open_locked(path: str, content: bytes | None) -> int:
 
 
 def _make(path: str, content: bytes | None) -> None:
+    """Make a placeholder. Another process may remove it at any step, so the caller checks."""
     os.makedirs(os.path.dirname(path), exist_ok=True)
     if content is None:
-        os.mkdir(path)
-        os.utime(path, (_MARK_SECONDS, _MARK_SECONDS), follow_symlinks=False)
+        os.mkdir(path, _NEW_FOLDER_MODE)
+        with contextlib.suppress(FileNotFoundError):
+            _finish_folder(path)
         return
-    draft = f"{path}.{secrets.token_hex(4)}"  # Git must never find it half written.
+    draft = f"{path}{_DRAFT}{secrets.token_hex(4)}"  # Git must never find it half written.
     with open(draft, "xb") as file:
         file.write(content)
+    with contextlib.suppress(FileNotFoundError):
+        try:
+            os.utime(draft, (_MARK_SECONDS, _MARK_SECONDS), follow_symlinks=False)
+            os.link(draft, path)
+        finally:
+            os.unlink(draft)
+
+
+def _finish_folder(path: str) -> None:
+    # A running command may have swapped it for a link, which must not be followed.
+    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     try:
-        os.utime(draft, (_MARK_SECONDS, _MARK_SECONDS), follow_symlinks=False)
-        os.link(draft, path)
+        os.utime(descriptor, (_MARK_SECONDS, _MARK_SECONDS))
+        with contextlib.suppress(PermissionError):  # Some file systems have no modes.
+            os.chmod(descriptor, 0o755)
     finally:
-        os.unlink(draft)
+        os.close(descriptor)
 
 
 def restore_link(link: str, target: str) -> str | None:

@@ -10,6 +10,7 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import httpx2
 
@@ -252,6 +253,9 @@ class Campaign:
         self._check_effects()
         for load in self.loads:
             counts |= load.check(self.allowed)
+        # The work makes no hidden files, so any would be Sayso's placeholders or temporary files.
+        for (folder,) in sql("SELECT path FROM project"):
+            assert not (left := list(Path(folder).rglob(".*"))), (left, counts)
         return counts
 
     def _count(self, rows):
