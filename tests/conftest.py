@@ -10,6 +10,7 @@ from argon2 import PasswordHasher, profiles
 
 from sayso.sandbox.container import Container
 from support.chat_model import ScriptedChatModel
+from support.checkpoints import Project
 from support.clusters import Cluster
 from support.machines import Machine
 from support.mcp import HttpServer, NotesServer
@@ -128,6 +129,14 @@ def postgres():
     server = Postgres(url) if url else OwnPostgres("md5")  # SCRAM is slow on purpose
     yield server
     server.close()
+
+
+@pytest.fixture
+async def project(tmp_path):
+    """A project folder and its checkpoints, with no server around them."""
+    project = Project(tmp_path)
+    yield project
+    await project.close()
 
 
 @pytest.fixture

@@ -11,16 +11,9 @@ import pytest
 from sayso.checkpoints.checkpoints import CannotSave
 from sayso.domain import limits
 from sayso.domain.errors import NotFound
-from support.checkpoints import Project, listed
+from support.checkpoints import listed
 
 MEGABYTE = 1024 * 1024
-
-
-@pytest.fixture
-async def project(tmp_path):
-    project = Project(tmp_path)
-    yield project
-    await project.close()
 
 
 def noise(megabytes, seed=0):

@@ -12,13 +12,6 @@ from sayso.domain.errors import ConfigError
 from support.checkpoints import Project, listed
 
 
-@pytest.fixture
-async def project(tmp_path):
-    project = Project(tmp_path)
-    yield project
-    await project.close()
-
-
 def files(*names):
     return dict.fromkeys(names, "x")
 

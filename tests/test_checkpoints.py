@@ -18,13 +18,6 @@ from sayso.sandbox.placeholders import placeholder_at
 from support.checkpoints import Project, listed
 
 
-@pytest.fixture
-async def project(tmp_path):
-    project = Project(tmp_path)
-    yield project
-    await project.close()
-
-
 async def test_changes_are_found_with_their_exact_contents(project):
     project.write({"crlf.txt": b"a\r\nb\r\n", "gone/deep/x": b"\0\xff", "same": "s", "run": "r"})
     project.sh("mkdir empty; ln -s same link; echo '* text=auto' > .gitattributes")

@@ -9,7 +9,6 @@ import pytest
 from sayso.checkpoints.checkpoints import Comparison
 from sayso.sandbox.command_folder import clean_up_after_crash
 from sayso.sandbox.placeholders import is_placeholder, placeholder_at
-from support.checkpoints import Project
 
 CRASHED = 9
 
@@ -34,12 +33,9 @@ with command_folder(project.environment) as folder:
 """
 
 
-@pytest.fixture
-async def project(tmp_path):
-    project = Project(tmp_path)
+@pytest.fixture(autouse=True)
+def _own_file(project):
     project.write({"kept/mine": "1"})
-    yield project
-    await project.close()
 
 
 def crashes(project, name, content):
